@@ -1,0 +1,1 @@
+"""A device: its state machine, its local solver and its gRPC client."""

@@ -1,0 +1,1 @@
+"""The wire format: gRPC services, their generated stubs and the codec."""

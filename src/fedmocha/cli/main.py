@@ -1,0 +1,78 @@
+"""Picks the command, and turns its errors into one line and an exit status."""
+
+import argparse
+import importlib
+import os
+import sys
+from typing import NoReturn
+
+from fedmocha.core.errors import EXIT_FAILED, FedmochaError, InputError
+
+# Only the chosen command's module is imported, which keeps `--help` and `status` quick.
+COMMANDS = {
+    "demo": "train a built-in fleet and compare local, global and multi-task models",
+    "run": "train DATA with a coordinator and agents on this machine",
+    "simulate": "train DATA in one process, on a virtual clock",
+    "coordinator": "serve a fleet",
+    "invite": "print a string that lets a device or an operator join",
+    "agent": "be one device of a fleet",
+    "status": "show how a running fleet is doing",
+    "stop": "stop a running coordinator",
+    "leave-out": "take a device out of training and erase its vectors",
+    "revoke": "cut a device off for good",
+    "predict": "score rows with a model",
+    "adapt": "make a model for a device that took no part",
+    "export": "write a model as JSON",
+    "report": "write a finished run as one HTML page",
+    "fleet": "run DATA as throttled containers",
+    "study": "repeat the paper's experiments",
+    "data": "fetch or split a data set",
+}
+_EXTRAS = {"aiohttp", "docker", "joblib", "matplotlib", "plotly", "prometheus_client", "yaml"}
+_EXIT_INTERRUPTED = 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see `{self.prog} --help`)")
+
+
+def _dispatch(words: list[str]) -> int:
+    parser = _Parser(prog="fedmocha", description="Federated multi-task learning.")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if words[:1] == [name]:
+            module = importlib.import_module(f"fedmocha.cli.commands.{name.replace('-', '_')}")
+            module.add_arguments(command)
+            command.set_defaults(run_command=module.run)
+    args = parser.parse_args(words or ["--help"])
+    return int(args.run_command(args))
+
+
+def _fail(message: str, status: int) -> int:
+    print("fedmocha:", "".join(c if c.isprintable() else " " for c in message), file=sys.stderr)
+    return status
+
+
+def main(words: list[str] | None = None) -> int:
+    # Devices are the unit of parallelism, and an agent must leave its host's other cores alone.
+    for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):
+        os.environ.setdefault(variable, "1")
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    try:
+        return _dispatch(sys.argv[1:] if words is None else words)
+    except FedmochaError as error:
+        return _fail(str(error), error.exit_status)
+    except ModuleNotFoundError as error:
+        if error.name not in _EXTRAS:
+            raise
+        advice = "in the checkout, run `pip install '.[all]'`"
+        return _fail(f"this command needs the package {error.name}: {advice}", EXIT_FAILED)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return EXIT_FAILED
+    except OSError as error:
+        return _fail(str(error), EXIT_FAILED)
+    except KeyboardInterrupt:
+        return _EXIT_INTERRUPTED

@@ -1,0 +1,199 @@
+"""What to train and how. One list of options serves flags, config files and Python keywords.
+
+The command line imports this module to print its help, so it imports nothing heavy.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
+from numbers import Integral, Real
+from typing import Any, Self
+
+from fedmocha.core.errors import InputError
+from fedmocha.core.limits import MAX_COMPONENTS, MAX_FOLDS
+
+CLASSIFICATION_LOSSES = ("hinge", "smooth-hinge", "logistic")
+REGRESSION_LOSSES = ("squared", "huber")
+REGULARIZERS = ("covariance", "mean", "clustered", "graphical", "graph", "local", "global")
+FLEET_METHODS = ("splitting", "mocha", "cocoa")
+SIMULATED_METHODS = ("minibatch-sdca", "minibatch-sgd")
+SCALES = ("none", "center", "standard")
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Relationships that the user gives: Ω's entries, or the edges whose Laplacian is Ω."""
+
+    names: tuple[str, ...]
+    entries: tuple[tuple[int, int, float], ...]
+    """Two positions in `names` and a weight: each edge once, or every non-zero entry of Ω."""
+    laplacian: bool
+
+
+@dataclass(frozen=True)
+class Option:
+    """How one field of `Job` is described and checked."""
+
+    kind: type
+    help: str
+    choices: tuple[str, ...] = ()
+    above: float = -math.inf
+    least: float = -math.inf
+    below: float = math.inf
+    most: float = math.inf
+
+    def check(self, name: str, value: object) -> None:
+        if self.choices and value not in self.choices:
+            raise InputError(f"{name} must be one of {', '.join(self.choices)}, not {value!r}")
+        if self.kind is bool and not isinstance(value, bool):
+            raise InputError(f"{name} must be true or false, not {value!r}")
+        if self.kind not in (int, float):
+            return
+        wanted, noun = (Integral, "a whole number") if self.kind is int else (Real, "a number")
+        if isinstance(value, bool) or not isinstance(value, wanted):
+            raise InputError(f"{name} must be {noun}, not {value!r}")
+        number = float(value)
+        for holds, rule in (
+            (math.isfinite(number), "finite"),
+            (number > self.above, f"above {self.above:g}"),
+            (number >= self.least, f"at least {self.least:g}"),
+            (number < self.below, f"below {self.below:g}"),
+            (number <= self.most, f"at most {self.most:g}"),
+        ):
+            if not holds:
+                raise InputError(f"{name} must be {rule}, not {value}")
+
+
+def _option(default: object, kind: type, help: str, **rules: Any) -> Any:
+    return field(default=default, metadata={"option": Option(kind, help, **rules)})
+
+
+@dataclass(frozen=True)
+class Job:
+    """The options of one training job. `None` leaves the choice to the fleet."""
+
+    loss: str | None = _option(
+        None,
+        str,
+        "the loss (default: hinge for classes, squared for numbers)",
+        choices=CLASSIFICATION_LOSSES + REGRESSION_LOSSES,
+    )
+    positive: str | None = _option(None, str, "learn this label against all the others")
+    class_weight: str = _option(
+        "none", str, "balanced makes every class count equally", choices=("none", "balanced")
+    )
+    smoothing: float = _option(0.5, float, "width of the smooth hinge's corner", above=0)
+    huber_delta: float | None = _option(
+        None, float, "where Huber turns linear (default: the target's standard deviation)", above=0
+    )
+    regularizer: str = _option(
+        "covariance", str, "how the devices' models relate", choices=REGULARIZERS
+    )
+    lam: float | None = _option(
+        None, float, "the regularizer's strength (default: cross-validated)", least=1e-30, most=1e30
+    )
+    ridge: float | None = _option(
+        None, float, "weight of ‖W‖² (default: lam/100, or cross-validated with lam)", least=0
+    )
+    eta: float = _option(0.01, float, "clustered: how far a device may leave its cluster", above=0)
+    clusters: int = _option(3, int, "clustered: the number of clusters", least=1)
+    l1: float = _option(0.0, float, "graphical: weight of ‖W‖₁", least=0)
+    omega_l1: float | None = _option(
+        None, float, "graphical: weight of ‖Ω‖₁ (default: from lam and the features)", above=0
+    )
+    graph: Graph | None = _option(None, Graph, "graph: a table of edges, or Ω itself")
+    groups: Mapping[str, str] | None = _option(None, Mapping, "mean: a table of device and group")
+    tasks: Mapping[str, str] | None = _option(
+        None, Mapping, "a table of device and task; the devices of a task train one model"
+    )
+    weighting: str = _option(
+        "device", str, "count each device equally, or each row", choices=("device", "row")
+    )
+    scale: str | None = _option(
+        None,
+        str,
+        "one transform for the fleet (default: cross-validated; standard if lam is given)",
+        choices=SCALES,
+    )
+    kernel: str = _option("linear", str, "rbf gives nonlinear models", choices=("linear", "rbf"))
+    components: int = _option(
+        2048, int, "rbf: the number of random features", least=2, most=MAX_COMPONENTS
+    )
+    width: float | None = _option(
+        None,
+        float,
+        "rbf: the kernel's width, in typical distances between rows "
+        "(default: cross-validated; 0.5 if lam is given)",
+        above=0,
+    )
+    folds: int = _option(5, int, "folds of the cross-validation", least=2, most=MAX_FOLDS)
+    test_fraction: float = _option(
+        0.0, float, "share of each device's rows held out for the test error", least=0, below=1
+    )
+    compare: bool = _option(False, bool, "also score local and global models on held-out rows")
+    method: str = _option(
+        "splitting", str, "the coordinator's step", choices=FLEET_METHODS + SIMULATED_METHODS
+    )
+    gamma: float = _option(
+        1.0, float, "mocha: the share of an update that is kept", above=0, most=1
+    )
+    sigma_prime: str | float = _option(
+        "per-task", object, "mocha: the safe σ′ 'per-task', the safe σ′ 'shared', or a number"
+    )
+    omega_every: int = _option(10, int, "mocha, graphical: rounds between updates of Ω", least=1)
+    theta: float | None = _option(
+        None,
+        float,
+        "local accuracy θ at which a device stops (default: by method)",
+        above=0,
+        below=1,
+    )
+    batch: int = _option(100, int, "mini-batch methods: rows a device and round", least=1)
+    step_size: float = _option(
+        1.0, float, "mini-batch methods: SDCA's β, SGD's first step", above=0
+    )
+    tol: float = _option(1e-3, float, "relative duality gap to stop at", above=0, below=1)
+    deadline: float | None = _option(
+        None, float, "seconds a round (default: adapts to the fleet)", above=0
+    )
+    max_passes: float | None = _option(
+        None, float, "cap on a device's work a round, in passes over its rows", above=0
+    )
+    max_rounds: int | None = _option(None, int, "stop after this many rounds", least=1)
+    seed: int = _option(0, int, "seed of every random choice", least=0, below=2**32)
+
+    def __post_init__(self) -> None:
+        for each in fields(self):
+            value = getattr(self, each.name)
+            if value is not None or each.default is not None:
+                OPTIONS[each.name].check(each.name.replace("_", "-"), value)
+        if self.sigma_prime not in ("per-task", "shared"):
+            Option(float, "", above=0).check("sigma-prime", self.sigma_prime)
+        self._check_combination()
+
+    def _check_combination(self) -> None:
+        name = self.regularizer
+        if name == "graph" and self.graph is None:
+            raise InputError("the graph regularizer needs a graph: give --graph FILE")
+        if self.graph is not None and name != "graph":
+            raise InputError(f"a graph needs --regularizer graph, not {name}")
+        if self.groups is not None and name != "mean":
+            raise InputError(f"groups need --regularizer mean, not {name}")
+        if self.ridge == 0 and name in ("mean", "graph"):
+            raise InputError(f"ridge must be positive for the {name} regularizer")
+        if self.compare and self.test_fraction == 0:
+            raise InputError("compare needs held-out rows: give a test-fraction above 0")
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, values: Mapping[str, Any]) -> Self:
+        graph = values.get("graph")
+        if graph is not None:
+            entries = tuple(map(tuple, graph["entries"]))
+            graph = Graph(tuple(graph["names"]), entries, graph["laplacian"])
+        return cls(**{**values, "graph": graph})
+
+
+OPTIONS: dict[str, Option] = {each.name: each.metadata["option"] for each in fields(Job)}

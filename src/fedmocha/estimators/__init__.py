@@ -1,0 +1,1 @@
+"""Multi-task models with the interface of scikit-learn."""

@@ -1,0 +1,1 @@
+"""Versioned, atomically replaced files."""

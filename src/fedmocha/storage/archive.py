@@ -1,0 +1,38 @@
+"""A `Snapshot` as one `.npz` file that names its kind and its format's version."""
+
+import json
+from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
+
+from fedmocha.core.errors import InputError
+from fedmocha.core.snapshot import Snapshot
+from fedmocha.storage.atomic import replacing
+
+
+def write_archive(
+    path: Path, kind: str, version: int, snapshot: Snapshot, *, private: bool = False
+) -> None:
+    header = json.dumps({"kind": kind, "version": version, "values": snapshot.values})
+    with replacing(path, private=private) as file:
+        np.savez(file, allow_pickle=False, fedmocha=np.bytes_(header.encode()), **snapshot.arrays)
+
+
+def read_archive(path: Path, kind: str, version: int) -> Snapshot:
+    try:
+        with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
+            arrays = dict(archive)
+        header = json.loads(arrays.pop("fedmocha").item())
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except (BadZipFile, EOFError, KeyError, ValueError) as error:
+        raise InputError(f"{path} is damaged, or is not a fedmocha {kind}") from error
+    if header["kind"] != kind:
+        raise InputError(f"{path} is a fedmocha {header['kind']}, not a {kind}")
+    if header["version"] != version:
+        raise InputError(
+            f"{path} has format version {header['version']}, and this fedmocha reads version "
+            f"{version}: upgrade fedmocha"
+        )
+    return Snapshot(header["values"], arrays)
