@@ -1,0 +1,57 @@
+"""What the coordinator's steps ask of a regularizer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+
+from fedmocha.core.arrays import Array
+from fedmocha.core.job import Job
+from fedmocha.core.regularizers.metric import Metric
+from fedmocha.core.relationships import Relationships
+
+
+class Regularizer(ABC):
+    """R(W) for one problem. Where Ω is learned and R is convex, R is the least over all Ω."""
+
+    alternates = False
+    """`value`, `conjugate` and `prox` hold for the current Ω only, so `refit` changes them."""
+    settled = True
+    """The last `refit` of an alternating regularizer gained next to nothing."""
+
+    def __init__(self, job: Job, names: Sequence[str], weights: int) -> None:
+        assert job.lam is not None, "lam is chosen before a regularizer is made"
+        self.names = tuple(names)
+        self.lam = job.lam
+        self.ridge = job.lam / 100 if job.ridge is None else job.ridge
+
+    @abstractmethod
+    def value(self, w: Array) -> float: ...
+
+    @abstractmethod
+    def conjugate(self, v: Array) -> float:
+        """R*(V). Where it is inexact it errs upwards, so that the dual stays a bound."""
+
+    @abstractmethod
+    def prox(self, s: Array, tau: float) -> Array:
+        """The W that minimises τ · R(W) + ½‖W − S‖²."""
+
+    @abstractmethod
+    def metric(self) -> Metric:
+        """The paper's M for the current Ω: tr(WᵀAW) has M = (2A)⁻¹."""
+
+    @abstractmethod
+    def relationships(self, w: Array) -> Relationships:
+        """The Ω that goes with these models."""
+
+    def gradient(self, v: Array) -> Array:
+        """The paper's w(α): the gradient of R* at V, for the current Ω."""
+        return self.metric().apply(v)
+
+    def refit(self, w: Array) -> None:  # noqa: B027
+        """The paper's update of Ω, where it is learned."""
+
+    def state(self) -> dict[str, Array]:
+        """Whatever `refit` has changed."""
+        return {}
+
+    def restore(self, state: Mapping[str, Array]) -> None:  # noqa: B027
+        """Take up the `state` of a regularizer over the same tasks."""

@@ -1,0 +1,61 @@
+"""The losses and regularizers written again in CVXPY, from their definitions, as an oracle."""
+
+import cvxpy as cp
+import numpy as np
+
+
+def given_omega(job, names):
+    """The fixed Ω of `mean` or `graph`, entry by entry."""
+    if job.regularizer == "mean":
+        labels = np.array([job.groups[name] if job.groups else "" for name in names])
+        together = labels[:, None] == labels
+        return np.eye(len(names)) - together / together.sum(axis=1)
+    omega = np.zeros((len(names), len(names)))
+    for i, j, weight in job.graph.entries:
+        ends = [names.index(job.graph.names[end]) for end in (i, j)]
+        if job.graph.laplacian:
+            omega[np.ix_(ends, ends)] += weight * np.array([[1, -1], [-1, 1]])
+        else:
+            omega[tuple(ends)] = weight
+    return omega
+
+
+def quadratic(w, omega):
+    values, basis = np.linalg.eigh(omega)
+    return cp.sum_squares((basis * np.sqrt(np.maximum(values, 0))).T @ w)
+
+
+def penalty(job, names, w):
+    """R(W) for a CVXPY expression, and the constraints on any variables that it brings in."""
+    tasks = len(names)
+    if job.regularizer in ("local", "global"):
+        return job.lam * cp.sum_squares(w), []
+    if job.regularizer == "clustered":
+        omega = cp.Variable((tasks, tasks), symmetric=True)
+        rules = [omega >> 0, omega << np.eye(tasks), cp.trace(omega) == min(job.clusters, tasks)]
+        return job.lam * cp.matrix_frac(w, job.eta * np.eye(tasks) + omega), rules
+    ridge = job.ridge * cp.sum_squares(w)
+    if job.regularizer == "covariance":
+        omega = cp.Variable((tasks, tasks), PSD=True)
+        return job.lam * cp.matrix_frac(w, omega) + ridge, [cp.trace(omega) == 1]
+    return job.lam * quadratic(w, given_omega(job, list(names))) + ridge, []
+
+
+def losses(name, width, scores, targets):
+    """One loss a row."""
+    if name == "hinge":
+        return cp.pos(1 - cp.multiply(targets, scores))
+    if name == "smooth-hinge":
+        return cp.huber(cp.pos(1 - cp.multiply(targets, scores)), width) / (2 * width)
+    if name == "logistic":
+        return cp.logistic(-cp.multiply(targets, scores))
+    if name == "huber":
+        return cp.huber(scores - targets, width) / 2
+    return cp.square(scores - targets) / 2
+
+
+def minimum(objective, rules=()):
+    problem = cp.Problem(cp.Minimize(objective), list(rules))
+    problem.solve(solver=cp.CLARABEL)
+    assert problem.status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE)
+    return problem.value
