@@ -1,9 +1,15 @@
 """One device's rows, as read and before the fleet's transform."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from fedmocha.core.arrays import Indices
+from fedmocha.core.errors import InputError
+
+_BLOCK_CELLS = 2**18
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,6 +19,9 @@ class Text:
     levels: tuple[str, ...]
     codes: Indices
     """One a row; -1 is an empty cell."""
+
+    def __getitem__(self, which: Indices | slice) -> "Text":
+        return Text(self.levels, self.codes[which])
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,3 +38,29 @@ class Table:
 
     def __len__(self) -> int:
         return int(self.numbers.shape[0])
+
+    @property
+    def sparse(self) -> bool:
+        return not isinstance(self.numbers, np.ndarray)
+
+    def take(self, which: Indices | slice) -> "Table":
+        target = None if self.target is None else self.target[which]
+        text = {name: column[which] for name, column in self.text.items()}
+        return Table(self.numbers[which], self.names, target, text, self.source)
+
+    def blocks(self, which: Indices | None, width: int) -> Iterator[tuple[slice, Indices | slice]]:
+        """Cut the rows `which` into pieces whose copies, `width` cells a row, stay small.
+
+        Yields each piece's place among those rows, and its rows in this table.
+        """
+        step = max(16, _BLOCK_CELLS // max(width, 1))
+        for start in range(0, len(self if which is None else which), step):
+            place = slice(start, start + step)
+            yield place, place if which is None else which[place]
+
+    def error(self, message: str) -> InputError:
+        return InputError(f"{self.source}: {message}" if self.source else message)
+
+
+def column_names(names: tuple[str, ...] | None, count: int) -> tuple[str, ...]:
+    return names or tuple(f"x{i}" for i in range(count))

@@ -1,0 +1,49 @@
+"""The options that name DATA and its columns."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fedmocha.core.table import Table
+
+_BUILT_IN = "demo"
+
+
+def add_data_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "data",
+        type=Path,
+        metavar="DATA",
+        help="a folder with one table a device, one table with --device-column, an .npz or a "
+        f".mat; `{_BUILT_IN}` is a built-in fleet",
+    )
+    add_column_arguments(parser)
+    parser.add_argument(
+        "--device-column", metavar="COLUMN", help="the column that says whose each row is"
+    )
+
+
+def add_column_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--label", metavar="COLUMN", help="the target (default: the column called `label`)"
+    )
+    parser.add_argument(
+        "--ignore",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="leave this column out; may be repeated",
+    )
+
+
+def fleet_from(args: argparse.Namespace) -> "dict[str, Table]":
+    if str(args.data) == _BUILT_IN and not args.data.exists():
+        from fedmocha.simulation.synthetic import demo_fleet
+
+        return demo_fleet()
+    from fedmocha.tables.fleet import read_fleet
+
+    return read_fleet(
+        args.data, label=args.label, ignore=args.ignore, device_column=args.device_column
+    )

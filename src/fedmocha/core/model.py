@@ -1,0 +1,109 @@
+"""A trained fleet's models, and what they say about new rows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fedmocha.core.arrays import Array, Indices, Singles
+from fedmocha.core.errors import InputError
+from fedmocha.core.messages import Features, Schema
+from fedmocha.core.relationships import Relationships
+from fedmocha.core.table import Table
+from fedmocha.core.transform import Transform
+from fedmocha.core.words import listing, quote
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    devices: tuple[str, ...]
+    weights: Array
+    """Devices × outputs × weights, for the design matrix."""
+    schema: Schema
+    features: Features
+    loss: str
+    loss_width: float
+    weighting: str
+    balanced: bool
+    freedom: Array
+    """For each output, the τ with which a newcomer refines the fleet's mean model."""
+    relationships: Relationships | None = None
+    directions: Singles | None = None
+    """Of the random features, where they were stored; otherwise they follow from the seed."""
+
+    @cached_property
+    def transform(self) -> Transform:
+        return Transform(self.schema, self.features, self.directions)
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        """What `coef` multiplies: the user's columns, or an rbf model's random features."""
+        count = self.features.components
+        if not count:
+            return self.transform.input_names()
+        pairs = range((count + 1) // 2)
+        return tuple(f"{wave}{i}" for wave in ("cos", "sin") for i in pairs)[:count]
+
+    @property
+    def coef(self) -> Array:
+        """Devices × features, or devices × classes × features for more than two classes."""
+        return _drop_single_output(self.in_users_units(self.weights)[0])
+
+    @property
+    def intercept(self) -> Array:
+        return _drop_single_output(self.in_users_units(self.weights)[1])
+
+    def in_users_units(self, weights: Array) -> tuple[Array, Array]:
+        """Fold the fleet's scaling into weights, giving coefficients and intercepts."""
+        transform = self.transform
+        coef, intercept = weights[..., :-1], weights[..., -1] + transform.target_centre
+        if self.features.components:
+            return coef, intercept
+        coef = coef * transform.factor
+        return coef, intercept - coef @ transform.shift
+
+    def weights_of(self, device: str | None) -> Array:
+        """Outputs × weights of one device or, for None, of the fleet's mean model."""
+        if device is None:
+            return self._mean
+        if device not in self.positions:
+            raise InputError(
+                f"the model has no device {quote(device)}: it has {listing(self.devices)}"
+            )
+        return np.asarray(self.weights[self.positions[device]])
+
+    def scores(self, table: Table, device: str | None = None) -> Array:
+        """Outputs × rows. For a regression these are the predictions."""
+        weights = self.weights_of(device)
+        if table.sparse and not self.features.components:
+            scores = self.transform.rows(table, None).scores(weights)
+        else:
+            scores = np.empty((len(weights), len(table)))
+            for place, piece in table.blocks(None, self.transform.size):
+                scores[:, place] = self.transform.rows(table.take(piece), None).scores(weights)
+        return scores + self.transform.target_centre
+
+    def choices(self, scores: Array) -> Indices:
+        """Each row's class, as a position in `schema.classes`."""
+        return (scores[0] > 0).astype(np.intp) if len(scores) == 1 else scores.argmax(axis=0)
+
+    def labels(self, scores: Array) -> list[str]:
+        return [self.schema.classes[choice] for choice in self.choices(scores).tolist()]
+
+    def probabilities(self, scores: Array) -> Array:
+        """Classes × rows, for the logistic loss: each class against the rest, scaled to sum to 1."""
+        logs = -np.logaddexp(0, -(np.vstack([-scores, scores]) if len(scores) == 1 else scores))
+        chances = np.exp(logs - logs.max(axis=0))
+        return np.asarray(chances / chances.sum(axis=0))
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {name: i for i, name in enumerate(self.devices)}
+
+    @cached_property
+    def _mean(self) -> Array:
+        return np.asarray(self.weights.mean(axis=0))
+
+
+def _drop_single_output(values: Array) -> Array:
+    return values[:, 0] if values.shape[1] == 1 else values

@@ -1,0 +1,83 @@
+"""Checks that a peer's Summary or Schema is whole, finite and within the limits."""
+
+import numpy as np
+
+from fedmocha.core.errors import PeerError
+from fedmocha.core.limits import (
+    MAX_CLASSES,
+    MAX_FEATURES,
+    MAX_LEVELS,
+    MAX_MAGNITUDE,
+    MAX_TEXT_LENGTH,
+)
+from fedmocha.core.messages import Schema, Summary
+from fedmocha.core.words import key
+
+_LARGEST = 2 * MAX_MAGNITUDE  # Leaves room for rounding to single precision.
+_MOST_ROWS = 2**40
+
+
+def check_summary(summary: Summary) -> None:
+    _check_outline(summary)
+    rows, empty, counts = summary.rows, summary.empty_cells, summary.class_counts
+    _require(0 < rows <= _MOST_ROWS, "the number of rows")
+    _require(
+        not empty or (len(empty) == len(summary.means) and 0 <= min(empty) <= max(empty) <= rows),
+        "the counts of empty cells",
+    )
+    _require(
+        len(counts) == len(summary.classes)
+        and (not counts or (min(counts) >= 0 and sum(counts) == rows)),
+        "the counts of the classes",
+    )
+    quantity = summary.target_mean is not None
+    _require(quantity == (summary.target_spread is not None), "the target's statistics")
+    _require(bool(counts) or (quantity and summary.positive is None), "the target")
+
+
+def check_schema(schema: Schema) -> None:
+    _check_outline(schema)
+    classes, shares = schema.classes, schema.class_shares
+    _require(len(classes) != 1 and (schema.positive is None or len(classes) == 2), "the classes")
+    _require(
+        len(shares) == len(classes) and all(1 / _MOST_ROWS**2 < share <= 1 for share in shares),
+        "the shares of the classes",
+    )
+
+
+def _require(holds: bool | np.bool_, what: str) -> None:
+    if not holds:
+        raise PeerError(f"malformed outline of the data: {what}")
+
+
+def _are_names(words: tuple[str, ...], most: int) -> bool:
+    return not words or (
+        len(words) <= most
+        and max(map(len, words)) <= MAX_TEXT_LENGTH
+        and len(set(map(key, words))) == len(words)
+    )
+
+
+def _check_outline(outline: Summary | Schema) -> None:
+    means, spreads, text = outline.means, outline.spreads, outline.text
+    features = means.size + sum(len(column.values) for column in text)
+    _require(features <= MAX_FEATURES, f"more than {MAX_FEATURES:,} features")
+    # NaN fails every one of these comparisons.
+    _require(means.ndim == 1 and np.abs(means).max(initial=0) <= _LARGEST, "the columns' means")
+    _require(
+        spreads.size == 0
+        or (spreads.shape == means.shape and spreads.min() >= 0 and spreads.max() <= _LARGEST),
+        "the columns' spreads",
+    )
+    names = outline.names + tuple(column.name for column in text)
+    _require(
+        (len(outline.names) == len(means) or not names) and _are_names(names, MAX_FEATURES),
+        "the columns' names",
+    )
+    _require(all(_are_names(column.values, MAX_LEVELS) for column in text), "a text column")
+    _require(_are_names(outline.classes, MAX_CLASSES), "the classes")
+    _require(len(outline.positive or "") <= MAX_TEXT_LENGTH, "the positive label")
+    _require(
+        abs(outline.target_mean or 0) <= _LARGEST and 0 <= (outline.target_spread or 0) <= _LARGEST,
+        "the target's statistics",
+    )

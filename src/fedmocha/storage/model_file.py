@@ -1,0 +1,70 @@
+"""`model.npz`: arrays that NumPy alone can score with, and what fedmocha needs to read it back."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedmocha.core.errors import InputError, PeerError
+from fedmocha.core.messages import Features, Levels, Schema
+from fedmocha.core.model import Model
+from fedmocha.core.relationships import Relationships
+from fedmocha.core.schema import check_schema, outputs
+from fedmocha.core.snapshot import Snapshot
+from fedmocha.storage.archive import read_archive, write_archive
+
+_KIND = "model"
+_VERSION = 1
+_SETTINGS = ("loss", "loss_width", "weighting", "balanced")
+
+
+def write_model(path: Path, model: Model) -> None:
+    schema = asdict(model.schema)
+    arrays: dict[str, Any] = {
+        "devices": np.array(model.devices, np.str_),
+        "features": np.array(model.feature_names, np.str_),
+        "classes": np.array(model.schema.classes, np.str_),
+        "coef": model.coef,
+        "intercept": model.intercept,
+        "weights": model.weights,
+        "freedom": model.freedom,
+        "means": schema.pop("means"),
+        "spreads": schema.pop("spreads"),
+    }
+    if model.features.components:
+        arrays["directions"] = model.transform.directions
+    if model.relationships is not None:
+        arrays |= model.relationships.to_arrays()
+    values = {name: getattr(model, name) for name in _SETTINGS}
+    values |= {"schema": schema, "features": asdict(model.features)}
+    write_archive(Path(path), _KIND, _VERSION, Snapshot(values, arrays))
+
+
+def read_model(path: Path) -> Model:
+    stored = read_archive(Path(path), _KIND, _VERSION)
+    try:
+        return _model_from(stored.values, stored.arrays)
+    except (KeyError, TypeError, ValueError, PeerError) as error:
+        raise InputError(f"{path} is damaged, or is not a fedmocha model") from error
+
+
+def _model_from(values: dict[str, Any], arrays: dict[str, Any]) -> Model:
+    fields = {k: tuple(v) if isinstance(v, list) else v for k, v in values["schema"].items()}
+    fields["text"] = tuple(Levels(each["name"], tuple(each["values"])) for each in fields["text"])
+    schema = Schema(means=arrays["means"], spreads=arrays["spreads"], **fields)
+    check_schema(schema)
+    related = any(name.startswith("omega") for name in arrays)
+    model = Model(
+        devices=tuple(arrays["devices"].tolist()),
+        weights=arrays["weights"],
+        schema=schema,
+        features=Features(**values["features"]),
+        freedom=arrays["freedom"],
+        relationships=Relationships.from_arrays(arrays) if related else None,
+        directions=arrays.get("directions"),
+        **{name: values[name] for name in _SETTINGS},
+    )
+    if model.weights.shape != (len(model.devices), outputs(schema), model.transform.size):
+        raise ValueError("the weights do not fit the schema")
+    return model
