@@ -59,4 +59,5 @@ class LowRank:
         sizes = np.abs(self.basis)
         bound, largest = sizes @ (self.gains * sizes.sum(axis=0)), self.gains.max(initial=0)
         # Either is safe, but a mixture of the two is not.
-        return self.floor + (bound if bound.mean() < largest else np.full(len(bound), largest))
+        sums = bound if bound.mean() < largest else np.full(len(bound), largest)
+        return self.floor + sums

@@ -28,7 +28,7 @@ def _wide(w: Array) -> Array:
 def squared_spectrum(w: Array) -> Array:
     """The squares of W's singular values, largest first."""
     wide = _wide(w)
-    return np.maximum(np.linalg.eigvalsh(wide @ wide.T)[::-1], 0)
+    return np.asarray(np.maximum(np.linalg.eigvalsh(wide @ wide.T)[::-1], 0))
 
 
 def _decompose(wide: Array) -> tuple[Array, Array]:
