@@ -1,16 +1,64 @@
 """The design matrix that a device's solver works on."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from fedmocha.core.arrays import Array
+import numpy as np
+
+from fedmocha.core.arrays import Array, Indices
+
+# Cells widened to float64 at a time: they stay in the processor's cache.
+_BLOCK_CELLS = 2**17
+_LEAST_BLOCK_ROWS = 128
 
 
 @dataclass(frozen=True, slots=True)
 class Rows:
-    """Row i is `matrix[i] - offset`. The last column is the constant 1."""
+    """Row i is `matrix[i] - offset`. The last column is the constant 1.
+
+    Every product is taken in float64, and none copies the matrix.
+    """
 
     matrix: Any
     """A C-ordered float32 or float64 array, or a SciPy CSR array."""
     offset: Array | None = None
     """Centres a sparse matrix without filling it in."""
+
+    @property
+    def sparse(self) -> bool:
+        return not isinstance(self.matrix, np.ndarray)
+
+    def scores(self, models: Array) -> Array:
+        """Each model's score of each row: k × D to k × n."""
+        scores = np.empty((len(models), self.matrix.shape[0]))
+        for span, block in self._widened():
+            scores[:, span] = models @ block.T
+        if self.offset is not None:
+            scores -= (models @ self.offset)[:, None]
+        return scores
+
+    def combine(self, alpha: Array) -> Array:
+        """Weighted sums of the rows: k × n to k × D."""
+        sums = np.zeros((len(alpha), self.matrix.shape[1]))
+        for span, block in self._widened():
+            sums += alpha[:, span] @ block
+        if self.offset is not None:
+            sums -= np.outer(alpha.sum(axis=1), self.offset)
+        return sums
+
+    def dense(self, which: Indices | slice) -> Array:
+        """A few rows, written out. The result may be a view of the matrix."""
+        block = self.matrix[which]
+        rows = np.asarray(block.toarray() if self.sparse else block, dtype=np.float64)
+        return rows if self.offset is None else rows - self.offset
+
+    def _widened(self) -> Iterator[tuple[slice, Any]]:
+        if self.sparse or self.matrix.dtype == np.float64:
+            yield slice(None), self.matrix
+            return
+        count, size = self.matrix.shape
+        height = max(_BLOCK_CELLS // size, _LEAST_BLOCK_ROWS)
+        for start in range(0, count, height):
+            span = slice(start, start + height)
+            yield span, self.matrix[span].astype(np.float64)

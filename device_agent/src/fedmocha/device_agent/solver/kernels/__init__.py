@@ -1,0 +1,1 @@
+"""The solver's compiled loops. Python calls only those of `entries`."""

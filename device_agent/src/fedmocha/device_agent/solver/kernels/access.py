@@ -1,0 +1,52 @@
+"""The two things that kernels do with a row, whatever its layout."""
+
+import numpy as np
+
+from fedmocha.core.arrays import Array, Floats
+from fedmocha.device_agent.solver.kernels.jit import inlined, vectorised
+from fedmocha.device_agent.solver.state import GRAM, SINGLES, SPARSE, Layout
+
+
+@vectorised
+def inner(left: Floats, right: Array) -> float:
+    total = 0.0
+    for j in range(len(left)):
+        total += left[j] * right[j]
+    return total
+
+
+@vectorised
+def accumulate(scale: float, source: Floats, target: Array) -> None:
+    for j in range(len(source)):
+        target[j] += scale * source[j]
+
+
+@inlined
+def dot(rows: Layout, i: int, model: Array) -> float:
+    """The model's score of row i."""
+    total: float
+    if rows.kind == GRAM:
+        total = model[i]
+    elif rows.kind == SINGLES:
+        total = inner(rows.singles[i], model)
+    elif rows.kind == SPARSE:
+        total = -model[-2] * rows.leans[i] - model[-1]
+        for at in range(rows.starts[i], rows.starts[i + 1]):
+            total += rows.values[np.uint64(at)] * model[np.uint32(rows.columns[np.uint64(at)])]
+    else:
+        total = inner(rows.doubles[i], model)
+    return total
+
+
+@inlined
+def add(rows: Layout, i: int, scale: float, model: Array) -> None:
+    """Add a multiple of row i to the model."""
+    if rows.kind == SINGLES:
+        accumulate(scale, rows.singles[i], model)
+    elif rows.kind == SPARSE:
+        for at in range(rows.starts[i], rows.starts[i + 1]):
+            model[np.uint32(rows.columns[np.uint64(at)])] += scale * rows.values[np.uint64(at)]
+        model[-2] += scale
+        model[-1] += scale * (rows.leans[i] - rows.leans[-1])
+    else:
+        accumulate(scale, rows.doubles[i], model)

@@ -1,0 +1,171 @@
+"""The kernels that Python calls. Importing this module compiles them, or loads them."""
+
+from typing import Any
+
+import numpy as np
+from numba import from_dtype, typeof, types
+
+from fedmocha.core.arrays import Array, Indices
+from fedmocha.core.losses import Loss
+from fedmocha.device_agent.solver.kernels import pivots, sweeps, terms
+from fedmocha.device_agent.solver.kernels.access import add, dot
+from fedmocha.device_agent.solver.kernels.jit import entry, kernel
+from fedmocha.device_agent.solver.state import (
+    BOOK,
+    DONE,
+    FACTOR,
+    GRAM,
+    PIVOT,
+    SETTLE,
+    SURVEY,
+    SWEEP,
+    Layout,
+    Problem,
+    Scratch,
+)
+
+
+def _array(dimensions: int, dtype: Any = types.float64, *, readonly: bool = False) -> Any:
+    return types.Array(dtype, dimensions, "C", readonly=readonly)
+
+
+_REAL, _WHOLE = types.float64, types.int64
+_VECTOR, _MATRIX = _array(1), _array(2)
+_GIVEN_VECTOR, _GIVEN_MATRIX = _array(1, readonly=True), _array(2, readonly=True)
+_BOOK = from_dtype(BOOK)
+_LOSS = typeof(Loss(0.0, 1.0))
+_LAYOUT = types.NamedTuple(
+    (
+        *(_WHOLE, _REAL, _REAL),
+        *(_GIVEN_MATRIX, _array(2, types.float32, readonly=True), _GIVEN_VECTOR),
+        *(_array(1, types.int32, readonly=True), _array(1, _WHOLE, readonly=True), _GIVEN_VECTOR),
+    ),
+    Layout,
+)
+_PROBLEM = types.NamedTuple((_GIVEN_VECTOR, _GIVEN_VECTOR, _VECTOR, _VECTOR, _VECTOR), Problem)
+_SCRATCH = types.NamedTuple((_array(1, types.int32), _MATRIX, _VECTOR), Scratch)
+
+
+@kernel
+def _score(rows: Layout, model: Array, scores: Array) -> None:
+    for i in range(len(scores)):
+        scores[i] = dot(rows, i, model)
+
+
+@entry(_LAYOUT, _GIVEN_MATRIX, _MATRIX)
+def score(rows: Layout, models: Array, scores: Array) -> None:
+    for j in range(len(models)):
+        _score(rows, models[j], scores[j])
+
+
+@entry(_LAYOUT, _GIVEN_MATRIX, _MATRIX)
+def combine(rows: Layout, alpha: Array, sums: Array) -> None:
+    for j in range(len(alpha)):
+        for i in range(alpha.shape[1]):
+            if alpha[j, i] != 0:
+                add(rows, i, alpha[j, i], sums[j])
+
+
+@entry(_LOSS, _GIVEN_VECTOR, _GIVEN_VECTOR, _GIVEN_VECTOR, types.boolean)
+def total(loss: Loss, targets: Array, weights: Array, points: Array, dual: bool) -> float:
+    """The sum of the rows' losses at these scores, or of their conjugates at these alphas."""
+    result = 0.0
+    for i in range(len(points)):
+        y, c = targets[i], weights[i]
+        if c > 0:
+            at = points[i]
+            result += terms.conjugate(loss, y, c, at) if dual else terms.value(loss, y, c, at)
+    return result
+
+
+@entry(_LOSS, *[_GIVEN_VECTOR] * 5, _VECTOR, _VECTOR)
+def respond(
+    loss: Loss,
+    targets: Array,
+    weights: Array,
+    anchor: Array,
+    scores: Array,
+    stiffness: Array,
+    alpha: Array,
+    rates: Array,
+) -> None:
+    """Each row's best alpha, held to its anchor by a spring, and how fast its score moves it."""
+    for i in range(len(alpha)):
+        y, c = targets[i], weights[i]
+        alpha[i] = rates[i] = 0.0
+        if c > 0:
+            alpha[i] = terms.best(loss, y, c, anchor[i], scores[i], stiffness[i])
+            low, high = terms.bounds(loss, y, c)
+            if low < alpha[i] < high:
+                share = y * alpha[i] / c
+                curvature = 1 / (share * (1 - share)) if loss.entropy else loss.curvature
+                rates[i] = 1 / (curvature / c + stiffness[i])
+
+
+@kernel
+def _plan(rows: Layout, loss: Loss, problem: Problem, book: Any, scratch: Scratch) -> None:
+    """Choose between sweeping and pivoting until the next survey."""
+    survey = len(problem.alpha) * sweeps.visit_flops(rows, loss)
+    room = scratch.factor.shape[1]
+    size = book.free if book.free < room else room
+    pivot = size * (rows.dot_flops + rows.add_flops + 3 * size)
+    factor = book.free * size * (0.5 * rows.dot_flops + 0.4 * size)
+    if book.factored == room:
+        book.factored = 0
+    elif book.factored > 0 or (
+        book.free < (2 * room if loss.curvature == 0 else room)
+        and book.work + 2 * factor < book.turn_ends
+        and book.work >= book.kappa * (factor + (book.active - size) * pivot)
+        and book.work > 0
+    ):
+        pivots.resume(loss, problem, book, scratch)
+        book.stage, book.stage_ends = FACTOR, book.work + factor + book.k2 * survey + 8 * pivot
+        return
+    book.stage, book.stage_ends = SWEEP, book.work + book.k3 * survey + 0.25 * book.work
+
+
+@entry(_LAYOUT, _GIVEN_VECTOR, _LOSS, _PROBLEM, _BOOK, _SCRATCH, _REAL)
+def advance(
+    rows: Layout,
+    norms: Array,
+    loss: Loss,
+    problem: Problem,
+    book: Any,
+    scratch: Scratch,
+    flops: float,
+) -> tuple[float, bool]:
+    """Carry on with a turn for about this many flops. A turn begins and ends with fresh scores.
+
+    Returns the flops spent, and whether the turn is over.
+    """
+    before = book.work + book.overhead
+    until = book.work + flops if book.work + flops < book.turn_ends else book.turn_ends
+    if book.stage == SURVEY:
+        book.factored = book.stalls = 0
+        sweeps.survey(loss, problem, book, scratch.rows)
+    over = book.stage == DONE or flops == 0
+    while not over:
+        if book.stage == SURVEY:
+            _plan(rows, loss, problem, book, scratch)
+        if book.stage == SWEEP:
+            sweeps.sweep(rows, norms, loss, problem, book, scratch.rows, until)
+        elif book.stage == FACTOR:
+            pivots.factorise(rows, loss, problem, book, scratch, until)
+        elif book.stage == PIVOT:
+            pivots.pivot(rows, norms, loss, problem, book, scratch)
+        if book.stage == SETTLE:
+            pivots.settle(rows, loss, problem, book, scratch, until)
+        over = book.work >= book.turn_ends
+        if book.stage == SURVEY or over:
+            _score(rows, problem.model, problem.scores)
+            sweeps.survey(loss, problem, book, scratch.rows)
+            cost = len(problem.alpha) * sweeps.visit_flops(rows, loss)
+            over = over or book.stage == DONE
+            if over:
+                book.overhead += cost
+            else:
+                book.work += cost
+                _plan(rows, loss, problem, book, scratch)
+        if book.work >= until:
+            break
+    return book.work + book.overhead - before, over

@@ -1,0 +1,102 @@
+"""Coordinate descent over the rows that are out of place, and the survey that finds them."""
+
+from typing import Any
+
+import numpy as np
+
+from fedmocha.core.arrays import Array, Indices
+from fedmocha.core.losses import Loss
+from fedmocha.device_agent.solver.kernels.access import add, dot
+from fedmocha.device_agent.solver.kernels.jit import inlined, kernel
+from fedmocha.device_agent.solver.kernels.terms import best, bounds, conjugate, decrease, value
+from fedmocha.device_agent.solver.state import DONE, SURVEY, Layout, Problem
+
+# The scalar work of visiting a row, without and with logarithms.
+_VISIT_FLOPS, _ENTROPY_FLOPS = 16.0, 400.0
+_ROUNDING = 1e-15
+_PATIENCE = 4
+
+
+@inlined
+def visit_flops(rows: Layout, loss: Loss) -> float:
+    return rows.dot_flops + (_ENTROPY_FLOPS if loss.entropy else _VISIT_FLOPS)
+
+
+@kernel
+def survey(loss: Loss, problem: Problem, book: Any, working: Indices) -> None:
+    """Prove a duality gap from fresh scores, and list the rows that may have to move."""
+    gap = scale = 0.0
+    active = free = 0
+    for i in range(len(problem.alpha)):
+        y, c, alpha = problem.targets[i], problem.weights[i], problem.alpha[i]
+        if c == 0:
+            continue
+        primal, dual = value(loss, y, c, problem.scores[i]), conjugate(loss, y, c, alpha)
+        own = primal + dual + alpha * problem.scores[i]
+        gap += own
+        scale += primal + abs(dual)
+        low, high = bounds(loss, y, c)
+        inside = low < alpha < high
+        free += inside
+        working[active] = i
+        active += inside or own > _ROUNDING * (primal + abs(dual))
+
+    idle = book.gain - book.surveyed_gain <= _ROUNDING * scale
+    book.stalls = book.stalls + 1 if idle and gap >= book.least_gap else 0
+    if gap < book.least_gap:
+        book.least_gap = gap
+    book.gap = gap if gap > 0 else 0.0
+    book.surveyed_gain = book.gain
+    book.active, book.free, book.cursor = active, free, 0
+    wanted = gap > book.enough and gap > book.theta * (gap + book.gain)
+    possible = active > 0 and gap > _ROUNDING * scale and book.stalls < _PATIENCE
+    book.stage = SURVEY if wanted and possible else DONE
+
+
+@inlined
+def _draw(book: Any, count: int) -> int:
+    """A number below `count`, from Knuth's 64-bit linear congruential generator."""
+    book.random = book.random * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+    return int(np.int64(((book.random >> np.uint64(32)) * np.uint64(count)) >> np.uint64(32)))
+
+
+@kernel
+def sweep(
+    rows: Layout,
+    norms: Array,
+    loss: Loss,
+    problem: Problem,
+    book: Any,
+    working: Indices,
+    until: float,
+) -> None:
+    """Step on the working rows in random order, dropping those that rest on a bound."""
+    visit = visit_flops(rows, loss)
+    while True:
+        at = book.cursor
+        other = at + _draw(book, book.active - at)
+        i = np.int64(working[other])
+        working[other] = working[at]
+        working[at] = i
+
+        y, c, old = problem.targets[i], problem.weights[i], problem.alpha[i]
+        score, stiffness = dot(rows, i, problem.model), book.tau * norms[i]
+        new = best(loss, y, c, old, score, stiffness)
+        book.work += visit
+        if new != old:
+            problem.alpha[i] = new
+            add(rows, i, book.tau * (new - old), problem.model)
+            book.gain += decrease(loss, y, c, old, new, score) - 0.5 * stiffness * (new - old) ** 2
+            book.work += rows.add_flops
+            book.cursor += 1
+        else:
+            book.active -= 1
+            working[at] = working[book.active]
+
+        if book.cursor >= book.active:
+            book.cursor = 0
+            if book.active == 0 or book.work >= book.stage_ends:
+                book.stage = SURVEY
+                return
+        if book.work >= until:
+            return

@@ -1,0 +1,84 @@
+"""What Python and the kernels pass between them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fedmocha.core.arrays import Array, Indices, Singles
+
+DOUBLES, SINGLES, SPARSE, GRAM = range(4)
+
+
+class Layout(NamedTuple):
+    """The rows as kernels see them. Arrays that this kind has no use for are empty.
+
+    Kernels only score a row against a model and add a row to a model. So a model is held in
+    whatever form makes those cheap: its weights; for SPARSE, its weights before centring, then
+    how much of the offset they owe, then the model's product with the offset; for GRAM, its
+    score of every row.
+    """
+
+    kind: int
+    dot_flops: float
+    add_flops: float
+    doubles: Array
+    singles: Singles
+    values: Array
+    columns: Indices
+    starts: Indices
+    leans: Array
+    """Each stored row's product with the offset, and last the offset's with itself."""
+
+
+class Problem(NamedTuple):
+    """One subproblem: the rows' targets and weights, and the solver's present answer."""
+
+    targets: Array
+    weights: Array
+    alpha: Array
+    scores: Array
+    """Of the model, as of the last survey."""
+    model: Array
+    """centre + tau · X'alpha, in the form that the layout asks for."""
+
+
+class Scratch(NamedTuple):
+    """Room for one problem's turn."""
+
+    rows: Indices
+    """The rows being worked on, and after n of them those in the factor."""
+    factor: Array
+    """A square for the Cholesky factor, and below it three rows for vectors of the same length."""
+    probe: Array
+    """A model that is zero between uses."""
+
+
+BOOK = np.dtype(
+    [
+        ("tau", float),
+        ("theta", float),  # Wanted.
+        ("enough", float),
+        ("gap", float),  # As of the last survey.
+        ("least_gap", float),
+        ("gain", float),
+        ("surveyed_gain", float),
+        ("work", float),  # This and the next three are in floating-point operations.
+        ("turn_ends", float),
+        ("stage_ends", float),
+        ("overhead", float),  # Work that measured, and did not improve.
+        ("kappa", float),
+        ("k2", float),
+        ("k3", float),
+        ("random", np.uint64),
+        ("stalls", np.int64),
+        ("active", np.int64),  # The length of the working list.
+        ("cursor", np.int64),
+        ("free", np.int64),  # Rows strictly between their bounds.
+        ("factored", np.int64),
+        ("stage", np.int64),
+    ]
+)
+"""One problem's running account."""
+
+SURVEY, SWEEP, FACTOR, SETTLE, PIVOT, DONE = range(6)
+"""The stage that a problem is to take up next."""
