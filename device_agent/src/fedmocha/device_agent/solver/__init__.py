@@ -11,7 +11,7 @@ from fedmocha.core.rows import Rows
 from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.solver.design import Design, frozen
 from fedmocha.device_agent.solver.kernels import entries
-from fedmocha.device_agent.solver.state import BOOK, DONE, GRAM, Problem, Scratch
+from fedmocha.device_agent.solver.state import BOOK, Problem, Scratch
 
 TUNE = [0.2, 4.0, 2.0]
 

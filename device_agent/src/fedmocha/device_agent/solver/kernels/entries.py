@@ -2,10 +2,9 @@
 
 from typing import Any
 
-import numpy as np
 from numba import from_dtype, typeof, types
 
-from fedmocha.core.arrays import Array, Indices
+from fedmocha.core.arrays import Array
 from fedmocha.core.losses import Loss
 from fedmocha.device_agent.solver.kernels import pivots, sweeps, terms
 from fedmocha.device_agent.solver.kernels.access import add, dot
@@ -14,7 +13,6 @@ from fedmocha.device_agent.solver.state import (
     BOOK,
     DONE,
     FACTOR,
-    GRAM,
     PIVOT,
     SETTLE,
     SURVEY,
