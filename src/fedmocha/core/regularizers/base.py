@@ -46,8 +46,8 @@ class Regularizer(ABC):
         """The paper's w(α): the gradient of R* at V, for the current Ω."""
         return self.metric().apply(v)
 
-    def refit(self, w: Array) -> None:  # noqa: B027
-        """The paper's update of Ω, where it is learned."""
+    def refit(self, w: Array, v: Array | None = None) -> None:  # noqa: B027
+        """The paper's update of Ω, where it is learned. `v` tells how far W is from its best."""
 
     def state(self) -> dict[str, Array]:
         """Whatever `refit` has changed."""

@@ -53,7 +53,7 @@ class Graphical(Quadratic):
         self._last_gradient = lasso(self._hessian, v, self.l1, self._last_gradient)
         return self._last_gradient.copy()
 
-    def refit(self, w: Array) -> None:
+    def refit(self, w: Array, v: Array | None = None) -> None:
         tasks, weights = w.shape
         scatter, strength = w @ w.T / weights, self.lam * weights
         if self.omega_l1 is None:

@@ -18,7 +18,9 @@ from fedmocha.core.relationships import Relationships
 _FAINT = 1e-12
 _FIRST_SMOOTHING = 0.3
 _SMOOTHING_DECAY = 0.7
-_LEAST_SMOOTHING = 1e-6
+# The smoothing shrinks once it causes this share of the gap.
+_SMOOTHING_SHARE = 0.6
+_LEAST_SMOOTHING = 1e-9
 
 
 def _wide(w: Array) -> Array:
@@ -88,14 +90,20 @@ class Spectral(Regularizer):
         values = self._metric_of(self._omega)
         return LowRank(values[-1], self._basis, values[: self._basis.shape[1]] - values[-1])
 
-    def refit(self, w: Array) -> None:
+    def refit(self, w: Array, v: Array | None = None) -> None:
         sigma, basis = _task_directions(w)
         if not sigma.size:
             return
-        # A direction that Ω once drops can never come back, so they all fade slowly.
-        self._omega = self._best_omega(np.hypot(self._padded(sigma), self._smoothing * sigma[0]))
-        self._basis = basis
-        self._smoothing = max(self._smoothing * _SMOOTHING_DECAY, _LEAST_SMOOTHING)
+        # A direction that Ω drops can hardly come back, so Ω is smoothed: by as much as the
+        # progress so far can hide, and by less as the gap closes.
+        self._basis, self._omega = basis, self._smoothed(sigma)
+        if v is None:
+            return
+        pull = sigma / self._metric_of(self._omega)[: len(sigma)]
+        caused = self._of_spectrum(sigma) + self.conjugate(np.diag(pull)) - sigma @ pull
+        if caused > _SMOOTHING_SHARE * (self.value(w) + self.conjugate(v) - np.vdot(w, v)):
+            self._smoothing = max(self._smoothing * _SMOOTHING_DECAY, _LEAST_SMOOTHING)
+            self._omega = self._smoothed(sigma)
 
     def relationships(self, w: Array) -> Relationships:
         sigma, basis = _task_directions(w)
@@ -111,6 +119,9 @@ class Spectral(Regularizer):
     def restore(self, state: Mapping[str, Array]) -> None:
         self._basis, self._omega = state["basis"], state["omega"]
         self._smoothing = float(state["smoothing"])
+
+    def _smoothed(self, sigma: Array) -> Array:
+        return self._best_omega(np.hypot(self._padded(sigma), self._smoothing * sigma[0]))
 
     def _padded(self, sigma: Array) -> Array:
         return np.pad(sigma, (0, len(self.names) - len(sigma)))
