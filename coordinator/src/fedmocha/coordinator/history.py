@@ -1,6 +1,7 @@
 """A run's rounds in bounded space: the latest in full, and the whole run ever more thinly."""
 
 import base64
+import math
 import zlib
 from collections import deque
 from collections.abc import Mapping
@@ -83,9 +84,14 @@ class History:
 
 
 def _to_columns(records: list[RoundRecord]) -> dict[str, list[Any]]:
-    return {name: [getattr(each, name) for each in records] for name in _COLUMNS}
+    columns = {name: [getattr(each, name) for each in records] for name in _COLUMNS}
+    # A round that waits for everyone has an infinite deadline, which JSON cannot hold.
+    columns["deadline"] = [None if math.isinf(each) else each for each in columns["deadline"]]
+    return columns
 
 
 def _from_columns(columns: Mapping[str, list[Any]]) -> list[RoundRecord]:
+    deadlines = [math.inf if each is None else each for each in columns["deadline"]]
+    columns = {**columns, "deadline": deadlines}
     rows = zip(*(columns[name] for name in _COLUMNS), strict=True)
     return [RoundRecord(**dict(zip(_COLUMNS, row, strict=True)), outcomes=b"") for row in rows]

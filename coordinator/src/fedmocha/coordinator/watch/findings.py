@@ -1,0 +1,108 @@
+"""The operator's three questions, answered in words for the terminal, the page and the report."""
+
+from fedmocha.coordinator.watch.run import Run
+from fedmocha.coordinator.watch.survey import TROUBLED, Survey
+from fedmocha.coordinator.watch.trend import Trend
+from fedmocha.core.figures import count, duration, error_text, scientific
+from fedmocha.protos.v1.status_pb2 import Finding
+
+_SILENT_ROUNDS = 3
+_SERIOUS_SHARE = 1 / 3
+_NOTABLE_GAIN = 0.02  # Of the baseline's error. Less is likely to be noise.
+_BASELINES = {"local": "training alone", "global": "one shared model"}
+
+
+def _finding(level: str, headline: str, detail: str) -> Finding:
+    return Finding(level=level, headline=headline, detail=detail)
+
+
+def progress(run: Run, survey: Survey, trend: Trend) -> Finding:
+    """Is training going well?"""
+    if run.phase == "waiting":
+        joined = len(run.devices) - survey.states["joining"] - survey.states["left-out"]
+        detail = f"{joined:,} of {run.expected:,} have joined. Training starts with the last."
+        return _finding("neutral", "Waiting for devices", detail)
+    goal = scientific(run.job.tol)
+    gap = "" if run.gap is None else f"The gap is {scientific(run.gap)}, and the goal {goal}."
+    if run.phase == "finished":
+        rounds = count(run.round, "round")
+        if run.converged and run.gap is not None:
+            detail = f"The objective is proven to be within {100 * run.gap:.2g}% of its optimum."
+            return _finding("good", f"Converged in {rounds}", detail)
+        return _finding("warning", f"Stopped short after {rounds}", gap or "No gap was proven.")
+    latest = list(run.history.recent)[-_SILENT_ROUNDS:]
+    if len(latest) == _SILENT_ROUNDS and not any(each.replied for each in latest):
+        return _finding("bad", "No device is replying", "Training goes on as soon as one does.")
+    if run.activity == "tuning":
+        detail = (
+            f"Cross-validating on the devices' rows: {count(len(run.trials), 'setting')} scored."
+        )
+        return _finding("neutral", "Tuning", detail)
+    if run.activity != "training":
+        return _finding("neutral", run.activity.capitalize(), "A baseline for the comparison.")
+    if run.gap is None:
+        return _finding("neutral", "Training", "No gap is proven yet.")
+    if trend.stalled_rounds:
+        headline = f"Stalled for {count(trend.stalled_rounds, 'round')}"
+        return _finding("warning", headline, gap)
+    if trend.seconds_left is None:
+        return _finding("neutral", "Training", gap)
+    return _finding("good", f"Converging, about {duration(max(trend.seconds_left, 1))} left", gap)
+
+
+def health(run: Run, survey: Survey) -> Finding:
+    """Which devices hold it back, and why?"""
+    states, total = survey.states, len(survey.ranked)
+    if not total:
+        return _finding("neutral", "No devices yet", "`fedmocha invite` lets one join.")
+    worst = survey.describe(survey.ranked[0])
+    blame = f"{worst.name}: {worst.last_error or worst.reason}."
+    troubled = sum(states[state] for state in TROUBLED)
+    if troubled:
+        kinds = ", ".join(f"{states[state]:,} {state}" for state in TROUBLED if states[state])
+        serious = run.phase != "finished" and troubled > _SERIOUS_SHARE * total
+        headline = f"{kinds} of {count(total, 'device')}"
+        return _finding("bad" if serious else "warning", headline, blame)
+    if survey.faults:
+        return _finding("warning", f"{count(survey.faults, 'device')} had an error", blame)
+    if not states["ok"] + states["partial"]:
+        return _finding(
+            "neutral", f"{count(states['ready'], 'device')} ready", "No round has closed."
+        )
+    notes = [
+        f"{states[state]:,} {note}"
+        for state, note in (
+            ("partial", "out of time before the work was done, which still counts"),
+            ("ready", "yet to take part"),
+            ("joining", "joining"),
+            ("held-back", "held back for having too few rows"),
+            ("left-out", "left out"),
+        )
+        if states[state]
+    ]
+    on_time = count(states["ok"] + states["partial"], "device")
+    detail = "; ".join(notes) + "." if notes else "None is late or missing."
+    return _finding("good", f"{on_time} on time", detail)
+
+
+def benefit(run: Run, survey: Survey) -> Finding:
+    """Was federating worth it?"""
+    if not run.job.compare:
+        options = "--compare" if run.job.test_fraction else "--compare --test-fraction 0.25"
+        detail = f"`{options}` scores training alone, and one shared model, on the same rows."
+        return _finding("neutral", "Not measured", detail)
+    if not survey.baselines or run.phase != "finished":
+        return _finding("neutral", "Not known yet", "The comparison is made when training ends.")
+    measure = run.error_measure
+    others = " and ".join(
+        f"{error_text(each.test_error, measure)} for {_BASELINES[each.name]}"
+        for each in survey.baselines
+    )
+    rival = min(survey.baselines, key=lambda each: each.test_error)
+    detail = f"Test error {error_text(rival.own_error, measure)}, against {others}."
+    gain, name = rival.test_error - rival.own_error, _BASELINES[rival.name]
+    if abs(gain) <= _NOTABLE_GAIN * rival.test_error:
+        return _finding("neutral", f"About as good as {name}", detail)
+    if gain < 0:
+        return _finding("warning", f"Worse than {name}", detail)
+    return _finding("good", f"{gain / rival.test_error:.0%} less error than {name}", detail)

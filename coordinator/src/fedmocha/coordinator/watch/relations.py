@@ -1,0 +1,60 @@
+"""Ω as a person can take it in: a small map ordered by cluster, and nearest neighbours."""
+
+import numpy as np
+
+from fedmocha.core.arrays import Array, Indices
+from fedmocha.core.relationships import Relationships
+from fedmocha.protos.v1.status_pb2 import Neighbour, RelationshipMap, RelationshipRow
+
+MAP_ROWS = 100
+NEIGHBOURS = 5
+_ENTRIES_AT_ONCE = 1_000_000
+
+
+def evenly(total: int, most: int) -> Indices:
+    """Up to `most` positions out of `total`, the first and the last among them."""
+    return np.linspace(0, total - 1, min(total, most)).round().astype(np.int64)
+
+
+def relationship_map(relationships: Relationships | None) -> RelationshipMap:
+    if relationships is None:
+        return RelationshipMap()
+    names = relationships.names
+    rows = evenly(len(names), MAP_ROWS)
+    rows = rows[_cluster_order(relationships.similarity(rows, rows))]
+    similarity = relationships.similarity(rows, rows).round(4)
+    return RelationshipMap(
+        tasks=len(names),
+        rows=[
+            RelationshipRow(name=names[row], similarity=values, neighbours=nearest)
+            for row, values, nearest in zip(
+                rows, similarity.tolist(), neighbours(relationships, rows), strict=True
+            )
+        ],
+    )
+
+
+def neighbours(relationships: Relationships, rows: Indices) -> list[list[Neighbour]]:
+    """For each of `rows`, the tasks most like it. Unrelated tasks are no neighbours."""
+    names = relationships.names
+    everyone, most = np.arange(len(names)), min(NEIGHBOURS, len(names))
+    step, found = max(_ENTRIES_AT_ONCE // len(names), 1), []
+    for start in range(0, len(rows), step):
+        some = rows[start : start + step]
+        for row, alike in zip(some, relationships.similarity(some, everyone), strict=True):
+            alike[row] = 0
+            best = sorted(np.argpartition(-alike, most - 1)[:most], key=lambda i: (-alike[i], i))
+            found.append(
+                [Neighbour(name=names[i], similarity=alike[i]) for i in best if alike[i] > 0]
+            )
+    return found
+
+
+def _cluster_order(similarity: Array) -> Indices:
+    if len(similarity) < 3:
+        return np.arange(len(similarity))
+    # Imported here because a coordinator that nobody watches has no use for it.
+    from scipy.cluster.hierarchy import leaves_list, linkage
+
+    distances = 1 - similarity[np.triu_indices(len(similarity), 1)]
+    return np.asarray(leaves_list(linkage(distances, "average", optimal_ordering=True)))

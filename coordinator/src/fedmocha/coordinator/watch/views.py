@@ -1,0 +1,162 @@
+"""A run as the messages of `status.proto`. Nothing is computed until someone asks."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+
+import numpy as np
+
+from fedmocha.coordinator.device import Device
+from fedmocha.coordinator.record import Outcome, RoundRecord
+from fedmocha.coordinator.watch import findings
+from fedmocha.coordinator.watch.cache import Rationed
+from fedmocha.coordinator.watch.relations import evenly, neighbours
+from fedmocha.coordinator.watch.run import Run
+from fedmocha.coordinator.watch.survey import Survey
+from fedmocha.coordinator.watch.trend import Trend, trend
+from fedmocha.core.figures import scientific
+from fedmocha.core.job import Job
+from fedmocha.core.messages import Scores
+from fedmocha.core.model import Model
+from fedmocha.core.relationships import Relationships
+from fedmocha.protos.v1 import status_pb2 as pb
+
+LARGEST_PAGE = 1_000
+TIMELINE_ROWS = 40
+_ERROR_ROWS = 60
+_LETTERS = ".rplm"  # By `Outcome`.
+
+
+class Views:
+    def __init__(self, run: Callable[[], Run]) -> None:
+        self.run = run
+        self._survey = Rationed(lambda: Survey(run()))
+        self._model = Rationed(lambda: run().model())
+
+    def stage(self) -> object:
+        """Changes when a view that is kept would mislead, and not merely lag."""
+        run = self.run()
+        return run.phase, run.activity, len(run.devices)
+
+    def survey(self) -> Survey:
+        return self._survey.get(self.stage())
+
+    def model(self) -> Model | None:
+        return self._model.get(self.stage())
+
+    def relationships(self) -> Relationships | None:
+        model = self.model()
+        return model.relationships if model else None
+
+    def status(self, offset: int = 0, limit: int = 0, match: str = "") -> pb.FleetStatus:
+        run, survey = self.run(), self.survey()
+        heading = trend(run.history, run.job.tol) if run.phase == "training" else Trend()
+        listed, wanted = survey.ranked, match.casefold()
+        if wanted:
+            listed = [device for device in listed if wanted in device.name.casefold()]
+        return pb.FleetStatus(
+            phase=run.phase,
+            activity=run.activity,
+            converged=run.converged,
+            round=run.round,
+            gap=run.gap,
+            primal=run.primal,
+            dual=run.dual,
+            tolerance=run.job.tol,
+            sigma_prime=run.sigma_prime,
+            deadline=None if run.deadline == math.inf else run.deadline,
+            seconds=run.seconds,
+            seconds_left=heading.seconds_left,
+            bytes_up=run.bytes_up,
+            bytes_down=run.bytes_down,
+            test_error=survey.test_error,
+            error_measure=run.error_measure,
+            job=_job_text(run.job),
+            expected_devices=run.expected,
+            device_count=len(survey.ranked),
+            connected_devices=survey.connected,
+            states=survey.states,
+            progress=findings.progress(run, survey, heading),
+            health=findings.health(run, survey),
+            benefit=findings.benefit(run, survey),
+            matching_devices=len(listed),
+            devices=map(survey.describe, listed[offset : offset + limit]),
+            baselines=survey.baselines,
+        )
+
+    def history(self, devices: int = TIMELINE_ROWS) -> pb.RunHistory:
+        run = self.run()
+        recent = run.history.recent
+        # In order of joining, so that rows stay where they are as the ranking shifts.
+        worst = sorted(self.survey().ranked[:devices], key=lambda device: device.number)
+        timeline = pb.Timeline(
+            rounds=[each.round for each in recent],
+            rows=[pb.TimelineRow(name=each.name, outcomes=self._letters(each)) for each in worst],
+            replied=[each.outcomes.count(Outcome.REPLIED) for each in recent],
+            partial=[each.outcomes.count(Outcome.PARTIAL) for each in recent],
+            late=[each.outcomes.count(Outcome.LATE) for each in recent],
+            missing=[each.outcomes.count(Outcome.MISSING) for each in recent],
+        )
+        return pb.RunHistory(
+            rounds=map(round_message, run.history.curve()),
+            timeline=timeline,
+            trials=[pb.Trial(**trial) for trial in run.trials],
+        )
+
+    def errors(self) -> list[pb.DeviceStatus]:
+        """The scored devices from the highest error down; of a large fleet, an even sample."""
+        survey = self.survey()
+        tested = survey.test_error is not None
+        pairs = [(each.test if tested else each.train, each) for each in survey.ranked]
+        scored = [(-scores.error, each.number, each) for scores, each in pairs if scores]
+        scored.sort(key=lambda entry: entry[:2])
+        return [survey.describe(scored[i][2]) for i in evenly(len(scored), _ERROR_ROWS)]
+
+    def details(self, devices: Sequence[Device]) -> list[pb.DeviceDetail]:
+        survey, nearest = self.survey(), self._neighbours(devices)
+        return [
+            pb.DeviceDetail(
+                status=survey.describe(device),
+                outcomes=self._letters(device),
+                train=_scores(device.train),
+                test=_scores(device.test),
+                neighbours=nearest.get(device.name),
+            )
+            for device in devices
+        ]
+
+    def _neighbours(self, devices: Sequence[Device]) -> dict[str, list[pb.Neighbour]]:
+        relationships, tasks = self.relationships(), self.run().job.tasks or {}
+        if relationships is None:
+            return {}
+        places = {task: row for row, task in enumerate(relationships.names)}
+        rows = {each.name: places.get(tasks.get(each.name, each.name)) for each in devices}
+        known = {name: row for name, row in rows.items() if row is not None}
+        found = neighbours(relationships, np.array(list(known.values()), np.int64))
+        return dict(zip(known, found, strict=True))
+
+    def _letters(self, device: Device) -> str:
+        number = device.number
+        return "".join(
+            _LETTERS[each.outcomes[number] if number < len(each.outcomes) else Outcome.ABSENT]
+            for each in self.run().history.recent
+        )
+
+
+def round_message(record: RoundRecord) -> pb.Round:
+    return pb.Round(**{name: getattr(record, name) for name in pb.Round.DESCRIPTOR.fields_by_name})
+
+
+def _scores(scores: Scores | None) -> pb.DeviceScores | None:
+    return pb.DeviceScores(**asdict(scores)) if scores else None
+
+
+def _job_text(job: Job) -> str:
+    parts = (
+        job.loss and f"{job.loss} loss",
+        f"{job.regularizer} regularizer",
+        job.lam and f"lam {scientific(job.lam)}",
+        job.kernel != "linear" and f"{job.kernel} kernel",
+        f"{job.method} method",
+    )
+    return ", ".join(part for part in parts if part)

@@ -1,0 +1,130 @@
+"""A fleet's status, drawn for a terminal. What the coordinator sent is only ever `Text`."""
+
+import sys
+from collections.abc import Iterator
+from io import TextIOWrapper
+
+from rich.console import Console, Group, RenderableType
+from rich.segment import Segment
+from rich.table import Table
+from rich.text import Text
+
+from fedmocha.cli.text import printable
+from fedmocha.core.errors import FedmochaError
+from fedmocha.core.figures import duration, error_text, scientific, size
+from fedmocha.protos.v1.status_pb2 import DeviceStatus, FleetStatus
+
+_LEVELS = {"good": "bold green", "warning": "bold yellow", "bad": "bold red", "neutral": "bold"}
+_STATES = {"forgotten": "red", "offline": "red", "missing": "red", "late": "yellow", "ok": "green"}
+_WIDTH_OF_A_PIPE = 160
+_WIDTH_FOR_REASONS = 110
+
+
+def show(updates: Iterator[FleetStatus | FedmochaError], watch: bool) -> None:
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    console = Console(highlight=False, width=None if sys.stdout.isatty() else _WIDTH_OF_A_PIPE)
+    frames = _frames(updates, console)
+    if not (watch and console.is_terminal):
+        for frame in frames:
+            lines = console.render_lines(frame, pad=False)
+            console.print(*(_trimmed(line) for line in lines), sep="\n", end="\n" * (1 + watch))
+        return
+    from rich.live import Live
+
+    with Live(next(frames), console=console, auto_refresh=False) as live:
+        for frame in frames:
+            live.update(frame, refresh=True)
+
+
+def _trimmed(segments: list[Segment]) -> Text:
+    line = Text.assemble(*((each.text, each.style or "") for each in segments))
+    line.rstrip()
+    return line
+
+
+def _frames(
+    updates: Iterator[FleetStatus | FedmochaError], console: Console
+) -> Iterator[RenderableType]:
+    last: RenderableType = ""
+    for update in updates:
+        if isinstance(update, FedmochaError):
+            yield Group(_text(f"Trying again: {update}", "bold red"), "", last)
+        else:
+            last = render(update, console.width)
+            yield last
+
+
+def render(status: FleetStatus, width: int) -> RenderableType:
+    summary = Table.grid(padding=(0, 2))
+    summary.add_column(style="dim", no_wrap=True)
+    summary.add_column(overflow="fold")
+    findings = {"Training": status.progress, "Devices": status.health, "Benefit": status.benefit}
+    for label, finding in findings.items():
+        headline = _text(finding.headline + ".", _LEVELS.get(finding.level, ""))
+        summary.add_row(label, Text.assemble(headline, " ", _text(finding.detail)))
+    summary.add_row("Job", _text(status.job))
+    summary.add_row("Now", _text(", ".join(_figures(status))))
+    parts: list[RenderableType] = [summary]
+    if status.devices:
+        parts += ["", *_devices(status, width >= _WIDTH_FOR_REASONS)]
+    if (unlisted := status.matching_devices - len(status.devices)) > 0 and status.devices:
+        parts.append(
+            Text(f"and {unlisted:,} more, none worse: see --limit, --match, --json", "dim")
+        )
+    if status.device_count and not status.matching_devices:
+        parts += ["", "No device has such a name."]
+    return Group(*parts)
+
+
+def _figures(status: FleetStatus) -> Iterator[str]:
+    yield status.phase
+    if not status.round:
+        return
+    yield f"round {status.round:,} after {duration(status.seconds)}"
+    if status.HasField("gap"):
+        yield f"gap {scientific(status.gap)}"
+    if status.HasField("test_error"):
+        yield f"test error {error_text(status.test_error, status.error_measure)}"
+    if status.phase == "training" and status.HasField("deadline"):
+        yield f"deadline {duration(status.deadline)}"
+    yield f"{size(status.bytes_up)} up, {size(status.bytes_down)} down"
+
+
+def _devices(status: FleetStatus, wide: bool) -> Iterator[RenderableType]:
+    """A narrow terminal gets the reasons below the table, where they have room."""
+    reasons = [_reason(device) for device in status.devices]
+    beside = wide and any(reasons)
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    table.add_column("device", overflow="fold", max_width=32)
+    table.add_column("state", no_wrap=True)
+    for heading in ("rows", "passes", "θ", "round trip", "missed"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    if beside:
+        table.add_column("why", overflow="fold")
+    for device, reason in zip(status.devices, reasons, strict=True):
+        table.add_row(
+            _text(device.name),
+            _text(device.state, _STATES.get(device.state, "")),
+            f"{device.rows:,}",
+            f"{device.passes:,.1f}" if device.HasField("last_round") else "-",
+            scientific(device.theta) if device.HasField("theta") else "-",
+            duration(device.round_trip) if device.HasField("round_trip") else "-",
+            f"{device.missed_rounds:,}",
+            *([reason] if beside else []),
+        )
+    yield table
+    if any(reasons) and not beside:
+        yield ""
+        for device, reason in zip(status.devices, reasons, strict=True):
+            if reason:
+                yield Text.assemble(_text(device.name, "bold"), ": ", reason)
+
+
+def _reason(device: DeviceStatus) -> Text:
+    parts = (_text(device.reason), _text(device.last_error, "red"))
+    return Text("; ").join(part for part in parts if part)
+
+
+def _text(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)

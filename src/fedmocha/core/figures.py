@@ -1,0 +1,34 @@
+"""Figures as people read them."""
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 0.9995:
+        return f"{seconds * 1e3:.{0 if seconds >= 0.00995 else 1}f} ms"
+    for limit, unit, name in ((100, 1, "s"), (6000, 60, "min"), (172800, 3600, "h")):
+        if seconds < limit:
+            return f"{seconds / unit:.{int(seconds < 9.95 * unit)}f} {name}"
+    return f"{seconds / 86400:.0f} days"
+
+
+def size(octets: float) -> str:
+    for name in ("B", "kB", "MB", "GB"):
+        if octets < 999.5:
+            return f"{octets:.3g} {name}"
+        octets /= 1000
+    return f"{octets:.3g} TB"
+
+
+def scientific(value: float) -> str:
+    """Two digits and a short exponent, as in 1e-3 and 4.2e-4. From 0.1 up, a plain decimal."""
+    if value == 0 or 0.1 <= abs(value) < 99:
+        return f"{value:.2g}"
+    digits, exponent = f"{value:.1e}".split("e")
+    return f"{digits.removesuffix('.0')}e{int(exponent)}"
+
+
+def error_text(error: float, measure: str) -> str:
+    return f"{error:.4g}" if measure == "RMSE" else f"{error:.2%}"
