@@ -12,6 +12,7 @@ from fedmocha.core.regularizers.graphical import MAX_TASKS, Graphical
 from fedmocha.core.regularizers.local import Local
 from fedmocha.core.regularizers.mean import Mean
 from fedmocha.core.regularizers.metric import Metric
+from fedmocha.core.words import listing
 
 __all__ = ["Metric", "Regularizer", "check_names", "make_regularizer"]
 
@@ -23,7 +24,6 @@ _REGISTRY: dict[str, Callable[[Job, Sequence[str], int], Regularizer]] = {
     "local": Local,
     "mean": Mean,
 }
-_NAMES_SHOWN = 5
 
 
 def make_regularizer(job: Job, names: Sequence[str], weights: int) -> Regularizer:
@@ -57,8 +57,5 @@ def check_names(job: Job, names: Sequence[str], complete: bool) -> None:
 
 
 def _refuse(fault: str, names: Iterable[str], known: Collection[str]) -> None:
-    strangers = [repr(name) for name in names if name not in known]
-    if strangers:
-        more = len(strangers) - _NAMES_SHOWN
-        listed = ", ".join(strangers[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
-        raise InputError(f"{fault}: {listed}")
+    if strangers := [name for name in names if name not in known]:
+        raise InputError(f"{fault}: {listing(strangers)}")
