@@ -1,14 +1,17 @@
 """A trained fleet's models, and what they say about new rows."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from fedmocha.core.arrays import Array, Indices, Singles
+from fedmocha.core.columns import without
 from fedmocha.core.errors import InputError
 from fedmocha.core.messages import Features, Schema
 from fedmocha.core.relationships import Relationships
+from fedmocha.core.summary import as_labels
 from fedmocha.core.table import Table
 from fedmocha.core.transform import Transform
 from fedmocha.core.words import listing, quote
@@ -83,15 +86,31 @@ class Model:
                 scores[:, place] = self.transform.rows(table.take(piece), None).scores(weights)
         return scores + self.transform.target_centre
 
+    def scores_by_device(self, table: Table, rows: Mapping[str, Indices]) -> Array:
+        """Score each device's rows with its own model, and a stranger's with the fleet's."""
+        scores = np.empty((self.weights.shape[1], len(table)))
+        for name, own in rows.items():
+            scores[:, own] = self.scores(table.take(own), name if name in self.positions else None)
+        return scores
+
+    def check_labels(self, table: Table) -> None:
+        """Refuse rows to learn from whose labels the fleet never saw."""
+        classes = self.schema.classes
+        checked = classes and self.schema.positive is None
+        if checked and (unknown := without(as_labels(table.target).levels, classes)):
+            raise table.error(
+                f"it has the labels {listing(unknown)}, and the model's are {listing(classes)}"
+            )
+
     def choices(self, scores: Array) -> Indices:
         """Each row's class, as a position in `schema.classes`."""
-        return (scores[0] > 0).astype(np.intp) if len(scores) == 1 else scores.argmax(axis=0)
+        return np.asarray(scores[0] > 0 if len(scores) == 1 else scores.argmax(axis=0), np.intp)
 
     def labels(self, scores: Array) -> list[str]:
         return [self.schema.classes[choice] for choice in self.choices(scores).tolist()]
 
     def probabilities(self, scores: Array) -> Array:
-        """Classes × rows, for the logistic loss: each class against the rest, scaled to sum to 1."""
+        """Classes × rows, for the logistic loss: each against the rest, scaled to sum to 1."""
         logs = -np.logaddexp(0, -(np.vstack([-scores, scores]) if len(scores) == 1 else scores))
         chances = np.exp(logs - logs.max(axis=0))
         return np.asarray(chances / chances.sum(axis=0))

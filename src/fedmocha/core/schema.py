@@ -112,11 +112,11 @@ def _text_names(outline: Summary | Schema) -> tuple[str, ...]:
 
 def _pool_text(everyone: Sequence[Summary]) -> tuple[Levels, ...]:
     names: dict[str, str] = {}
-    values: dict[str, dict[str, None]] = {}
+    values: dict[str, list[str]] = {}
     for summary in everyone:
         for column in summary.text:
             name = names.setdefault(key(column.name), column.name)
-            values.setdefault(name, {}).update(dict.fromkeys(column.values))
+            values.setdefault(name, []).extend(column.values)
     text = tuple(Levels(name, in_order(levels)) for name, levels in values.items())
     for column in text:
         if len(column.values) > MAX_LEVELS:

@@ -124,7 +124,8 @@ def _sparse_moments(
     empty = np.bincount(matrix.indices[~known], minlength=width)
     means = np.bincount(columns, values, width) / np.maximum(rows - empty, 1)
     zeros = rows - empty - np.bincount(columns, minlength=width)
-    squares = np.bincount(columns, (values - means[columns]) ** 2, width) + zeros * means**2
+    squares: Array = zeros * means**2
+    squares += np.bincount(columns, (values - means[columns]) ** 2, width)
     return means, squares, empty if empty.any() else None
 
 
@@ -159,7 +160,7 @@ def _levels(table: Table, name: str, which: Indices | None) -> Levels:
     return Levels(name, tuple(sorted(level for level, count in counts.items() if count >= least)))
 
 
-def _could_be_classes(values: Array) -> bool:
+def could_be_classes(values: Array) -> bool:
     """Holds for every part of a column if it holds for the whole, however its rows fall."""
     distinct = _distinct(values)
     return len(distinct) <= MAX_NUMBERED_CLASSES and all(v % 1 == 0 for v in distinct.tolist())
@@ -179,7 +180,7 @@ def _classes(table: Table, values: Any, target: str) -> dict[str, int]:
             )
         return counts
     if target != "classes":
-        wanted = target == "auto" and _could_be_classes(values)
+        wanted = target == "auto" and could_be_classes(values)
         return _counts(as_labels(values)) if wanted else {}
     distinct = _distinct(values)
     if len(distinct) > (MAX_NUMBERED_CLASSES if (distinct % 1).any() else MAX_CLASSES):
@@ -198,7 +199,7 @@ def _against_the_rest(values: Any, positive: str) -> dict[str, int]:
     if hits == 0 and (
         not _looks_private(counts, MAX_NUMBERED_CLASSES)
         if isinstance(values, Text)
-        else _could_be_classes(values)
+        else could_be_classes(values)
     ):
         return counts
     both = {rest_of(positive): rows - hits, positive: hits}

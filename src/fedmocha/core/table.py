@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedmocha.core.arrays import Indices
 from fedmocha.core.errors import InputError
@@ -22,6 +23,10 @@ class Text:
 
     def __getitem__(self, which: Indices | slice) -> "Text":
         return Text(self.levels, self.codes[which])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[np.str_]:
+        """Each row's word, and an empty one for an empty cell."""
+        return np.array([*self.levels, ""], np.str_)[self.codes]
 
 
 @dataclass(frozen=True, slots=True)

@@ -113,7 +113,7 @@ class Transform:
         if not classes:
             if isinstance(values, Text):
                 raise table.error("its target is words, and the fleet's is a quantity")
-            return np.subtract(values, self.target_centre, dtype=np.float64)[None, :]
+            return np.atleast_2d(np.asarray(values, np.float64) - self.target_centre)
         labels = as_labels(values)
         wanted = classes if len(classes) > 2 else classes[1:]
         own = positions(labels.levels, wanted)[labels.codes]

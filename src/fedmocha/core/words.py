@@ -2,18 +2,21 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 import numpy as np
 
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,2})?")
+_INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\ufeff"))
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _LONGEST_QUOTE = 40
 
 
 def tidy(text: str) -> str:
     """One spelling for text that looks the same: composed accents and single spaces."""
-    return " ".join(unicodedata.normalize("NFC", text).split())
+    return " ".join(unicodedata.normalize("NFC", text.translate(_INVISIBLE)).split())
 
 
 def is_number(text: str) -> bool:
@@ -22,19 +25,24 @@ def is_number(text: str) -> bool:
 
 def spell(number: float) -> str:
     """A number as a label. Fractions get single precision, which every source can hold."""
-    return str(int(number)) if number.is_integer() else str(np.float32(number))
+    if not number.is_integer():
+        number = float(str(np.float32(number)))
+    return str(int(number)) if number.is_integer() else repr(number)
 
 
 @lru_cache(maxsize=4096)
 def key(text: str) -> str:
-    """Equal for `Walk` and `walk`, and for `1` and `1.0`."""
-    return spell(float(text)) if is_number(text) else tidy(text).casefold()
+    """Equal for `Walk`, `walk` and `walk.`, and for `1` and `1.0`."""
+    text = tidy(text).translate(_FULL_WIDTH).casefold()
+    if is_number(text):
+        return spell(float(text))
+    return text.removesuffix(".") if text[-3:-1].isalpha() else text
 
 
 def in_order(words: Iterable[str]) -> tuple[str, ...]:
-    """Each word once, in its first spelling: numbers by value, then the others by letter."""
+    """Each word once, in its commonest spelling: numbers by value, then the others by letter."""
     first: dict[str, str] = {}
-    for word in words:
+    for word, _ in Counter(words).most_common():
         first.setdefault(key(word), word)
     numbers = sorted(filter(is_number, first), key=float)
     others = sorted(each for each in first if not is_number(each))

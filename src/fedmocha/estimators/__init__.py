@@ -1,1 +1,6 @@
-"""Multi-task models with the interface of scikit-learn."""
+"""Multi-task models with scikit-learn's interface, trained by the fleet's own logic in-process."""
+
+from fedmocha.estimators.classifier import MultiTaskClassifier
+from fedmocha.estimators.regressor import MultiTaskRegressor
+
+__all__ = ["MultiTaskClassifier", "MultiTaskRegressor"]

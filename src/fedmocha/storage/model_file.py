@@ -50,7 +50,9 @@ def read_model(path: Path) -> Model:
 
 
 def _model_from(values: dict[str, Any], arrays: dict[str, Any]) -> Model:
-    fields = {k: tuple(v) if isinstance(v, list) else v for k, v in values["schema"].items()}
+    fields: dict[str, Any] = {
+        k: tuple(v) if isinstance(v, list) else v for k, v in values["schema"].items()
+    }
     fields["text"] = tuple(Levels(each["name"], tuple(each["values"])) for each in fields["text"])
     schema = Schema(means=arrays["means"], spreads=arrays["spreads"], **fields)
     check_schema(schema)

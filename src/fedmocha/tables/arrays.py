@@ -1,6 +1,8 @@
 """Tables from what is already in memory: arrays, sparse matrices and data frames."""
 
 from collections.abc import Sequence
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -9,35 +11,46 @@ from fedmocha.core.errors import InputError
 from fedmocha.core.limits import MAX_FEATURES, MAX_MAGNITUDE
 from fedmocha.core.table import Table, Text, column_names
 from fedmocha.core.words import quote
-from fedmocha.tables.values import as_text, check_names, is_empty
+from fedmocha.tables.values import as_text, check_names, is_blank, is_empty
 
 _NUMERIC_KINDS = "biuf"
 
 
-def table_of(X: Any, y: Any, source: str = "", names: Sequence[str] | None = None) -> Table:
+def table_of(
+    X: Any,
+    y: Any,
+    source: str = "",
+    names: Sequence[str] | None = None,
+    text: dict[str, Text] | None = None,
+) -> Table:
     """All the rows as one table, without a copy where they are already floats."""
-    text: dict[str, Text] = {}
+    text = text or {}
     if hasattr(X, "columns"):
         numbers, names, text = _from_frame(X, source)
     else:
         numbers = _matrix(X, source)
     if names is not None and len(names) != numbers.shape[1]:
         raise _error(source, f"X has {numbers.shape[1]:,} columns and {len(names):,} names")
+    if any(len(column.codes) != numbers.shape[0] for column in text.values()):
+        raise _error(source, "a text column and X have different numbers of rows")
     target = None if y is None else column_of(y, "y", numbers.shape[0], source)
     table = Table(numbers, None if names is None else tuple(names), target, text, source)
     check_table(table)
     return table
 
 
-def column_of(values: Any, name: str, rows: int, source: str) -> Any:
-    """One value for each row, none of them empty: a float array or `Text`."""
+def column_of(values: Any, name: str, rows: int, source: str, *, names: bool = False) -> Any:
+    """One value for each row, none of them empty: a float array or `Text`.
+
+    `names` are taken exactly as they are: `A` is not `a`, and no digit of a long number is lost.
+    """
     if not isinstance(values, Text):
         values = np.asarray(values)
         if values.ndim > 1 and values.size == max(values.shape):
             values = values.ravel()
         if values.ndim != 1:
             raise _error(source, f"{name} must have one value a row, not the shape {values.shape}")
-        values = _typed(values)
+        values = _names(values) if names and values.dtype.kind != "f" else _typed(values)
     empty = values.codes < 0 if isinstance(values, Text) else np.isnan(values)
     if len(empty) != rows:
         raise _error(source, f"X has {rows:,} rows, and {name} has {len(empty):,}")
@@ -103,13 +116,21 @@ def _typed(values: Any) -> Any:
         values = np.char.decode(values, errors="replace")
     cells = values.tolist()
     if values.dtype.kind == "O":
-        given = [cell for cell in cells if not is_empty(str(cell))]
-        if not any(isinstance(cell, str) for cell in given):
-            try:
-                return np.array([np.nan if is_empty(str(c)) else float(c) for c in cells])
-            except (TypeError, ValueError):
-                pass
+        cells = [None if cell is None or is_empty(str(cell)) else cell for cell in cells]
+        if all(cell is None or isinstance(cell, Real | Decimal | np.bool_) for cell in cells):
+            return np.array(cells, np.float64)
     return as_text(["" if cell is None else str(cell) for cell in cells])
+
+
+def _names(values: Any) -> Text:
+    if values.dtype.kind == "O":
+        cells = [
+            "" if c is None or (not isinstance(c, str) and is_empty(str(c))) else str(c)
+            for c in values
+        ]
+        return as_text(cells, str, str, is_blank)
+    distinct, codes = np.unique(values, return_inverse=True)
+    return Text(tuple(distinct.astype(np.str_).tolist()), codes)
 
 
 def _from_frame(frame: Any, source: str) -> tuple[Any, list[str], dict[str, Text]]:

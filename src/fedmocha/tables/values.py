@@ -1,32 +1,62 @@
 """What a cell's text means: nothing, a word, or a column's name."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from fedmocha.core.errors import InputError
 from fedmocha.core.limits import MAX_TEXT_LENGTH
 from fedmocha.core.table import Text
-from fedmocha.core.words import key, quote, tidy
+from fedmocha.core.words import is_number, key, quote, tidy
 
 _EMPTY = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "?"})
+_FORMULA = re.compile(r"'*[=+\-@].")
+
+Spelling = Callable[[str], str]
 
 
 def is_empty(cell: str) -> bool:
     return cell.strip().casefold() in _EMPTY
 
 
-def as_text(cells: Sequence[str]) -> Text:
-    """Words that differ only in letter case or spacing are one level, in its first spelling."""
-    levels: list[str] = []
-    by_key: dict[str, int] = {}
-    codes = dict.fromkeys(cells, -1)
-    for cell in codes:
-        if not is_empty(cell):
-            codes[cell] = by_key.setdefault(key(cell), len(levels))
-            if codes[cell] == len(levels):
-                levels.append(tidy(cell))
-    return Text(tuple(levels), np.fromiter(map(codes.__getitem__, cells), np.int32, len(cells)))
+def is_blank(cell: str) -> bool:
+    return not cell.strip()
+
+
+def guard(text: str) -> str:
+    """Text as a CSV cell that neither a spreadsheet nor a terminal will act on."""
+    if not text.isprintable():
+        text = "".join(c if c >= "\xa0" or c.isprintable() else "\ufffd" for c in text)
+    return f"'{text}" if _FORMULA.match(text) and not is_number(text) else text
+
+
+def unguard(cell: str) -> str:
+    text = tidy(cell)
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
+
+
+def as_text(
+    cells: Sequence[str],
+    spelling: Spelling = unguard,
+    same: Spelling = key,
+    empty: Callable[[str], bool] = is_empty,
+) -> Text:
+    levels = [cell for cell in dict.fromkeys(cells) if not empty(cell)]
+    codes = {level: i for i, level in enumerate(levels)}
+    column = np.fromiter((codes.get(cell, -1) for cell in cells), np.int32, len(cells))
+    return merge_spellings(Text(tuple(levels), column), spelling, same)
+
+
+def merge_spellings(column: Text, spelling: Spelling = unguard, same: Spelling = key) -> Text:
+    """Make one level of those that are the `same`, spelled as most of its rows spell it."""
+    counts = np.bincount(column.codes + 1, minlength=len(column.levels) + 1)[1:]
+    merged: dict[str, tuple[int, str]] = {}
+    codes = np.full(len(column.levels) + 1, -1, np.int32)  # The last is for empty cells.
+    for old in np.argsort(-counts, kind="stable").tolist():
+        level = spelling(column.levels[old])
+        codes[old] = merged.setdefault(same(level), (len(merged), level))[0]
+    return Text(tuple(level for _, level in merged.values()), codes[column.codes])
 
 
 def check_names(names: Sequence[str], source: str) -> None:

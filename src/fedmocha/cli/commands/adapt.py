@@ -1,0 +1,51 @@
+"""`fedmocha adapt`: a model for a device that took no part in training."""
+
+import argparse
+from pathlib import Path
+
+from fedmocha.cli.data_options import add_column_arguments
+from fedmocha.cli.model_options import add_model_argument, model_from, model_path
+from fedmocha.core.errors import EXIT_DONE, InputError
+from fedmocha.core.limits import check_device_name
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_argument(parser)
+    parser.add_argument(
+        "file",
+        type=Path,
+        nargs="?",
+        metavar="FILE",
+        help="the device's labelled rows; without any it gets the fleet's mean model",
+    )
+    parser.add_argument("--out", type=Path, required=True, help="an .npz, or a folder for one")
+    parser.add_argument("--name", help="the device's name (default: FILE's stem)")
+    add_column_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from dataclasses import replace
+
+    from fedmocha.storage.model_file import write_model
+    from fedmocha.tables.device import read_table
+
+    fleet = model_from(args)
+    name = args.name or (args.file.stem if args.file else "fleet")
+    check_device_name(name)
+    path = args.out if args.out.suffix.lower() == ".npz" else args.out / "model.npz"
+    if path.exists() and path.samefile(model_path(args)):
+        raise InputError(f"--out would replace the fleet's model, {path}: give another")
+    if args.file is None:
+        model = replace(
+            fleet, devices=(name,), weights=fleet.weights_of(None)[None], relationships=None
+        )
+    else:
+        from fedmocha.device_agent.refine import refine
+
+        table = read_table(args.file, label=args.label, ignore=args.ignore, schema=fleet.schema)
+        fleet.check_labels(table)
+        model = refine(fleet, table, name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_model(path, model)
+    print(path)
+    return EXIT_DONE

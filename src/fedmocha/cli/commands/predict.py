@@ -1,0 +1,79 @@
+"""`fedmocha predict`: a model's answer for each row of a file, as CSV."""
+
+import argparse
+import csv
+import io
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fedmocha.cli.data_options import add_column_arguments
+from fedmocha.cli.model_options import add_model_argument, model_from
+from fedmocha.core.errors import EXIT_DONE
+
+if TYPE_CHECKING:
+    from fedmocha.core.arrays import Array
+    from fedmocha.core.model import Model
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_argument(parser)
+    parser.add_argument(
+        "file", type=Path, metavar="FILE", help="a table with the model's columns, in any order"
+    )
+    whose = parser.add_mutually_exclusive_group()
+    whose.add_argument(
+        "--device", metavar="NAME", help="whose model to use (default: the fleet's mean model)"
+    )
+    whose.add_argument(
+        "--device-column", metavar="COLUMN", help="score each row with the device that it names"
+    )
+    add_column_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from fedmocha.core.words import listing
+    from fedmocha.tables.device import read_rows
+    from fedmocha.tables.fleet import rows_by_device
+    from fedmocha.tables.layout import Request
+
+    model = model_from(args)
+    model.weights_of(args.device)  # An unknown name is refused before a large file is read.
+    request = Request(args.label, args.ignore, args.device_column, False, model.schema)
+    table, owners = read_rows(args.file, request)
+    if args.device_column:
+        groups = rows_by_device(owners)
+        scores = model.scores_by_device(table, groups)
+        if strangers := [name for name in groups if name not in model.positions]:
+            print(f"Using the fleet's mean model for {listing(strangers)}.", file=sys.stderr)
+    else:
+        scores = model.scores(table, args.device)
+        if args.device is None and len(model.devices) > 1:
+            print("Using the fleet's mean model; --device picks a device's own.", file=sys.stderr)
+    _write(_columns(model, scores))
+    return EXIT_DONE
+
+
+def _columns(model: "Model", scores: "Array") -> dict[str, list[Any]]:
+    from fedmocha.tables.values import guard
+
+    classes = [guard(label) for label in model.schema.classes]
+    if not classes:
+        return {"prediction": scores[0].tolist()}
+    columns = {"prediction": [classes[choice] for choice in model.choices(scores).tolist()]}
+    if len(scores) == 1:
+        columns["score"] = scores[0].tolist()
+    else:
+        columns |= zip((f"score_{label}" for label in classes), scores.tolist(), strict=True)
+    if model.loss == "logistic":
+        chances = model.probabilities(scores).tolist()
+        columns |= zip((f"probability_{label}" for label in classes), chances, strict=True)
+    return columns
+
+
+def _write(columns: dict[str, list[Any]]) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(columns)
+    writer.writerows(zip(*columns.values(), strict=True))

@@ -1,0 +1,110 @@
+"""What the classifier and the regressor share: their inputs, the fit, and scoring by device."""
+
+import warnings
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+from fedmocha.simulation.fleet import simulate
+from fedmocha.simulation.world import World
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+from fedmocha.core.arrays import Array
+from fedmocha.core.errors import FedmochaError, InputError
+from fedmocha.core.model import Model
+from fedmocha.core.table import Table
+from fedmocha.estimators.options import Keywords, job_of
+from fedmocha.tables.arrays import column_of, table_of
+from fedmocha.tables.fleet import rows_by_device, split_table
+
+WANTS_DEVICES = {"devices": True}
+_NUMBERS = {
+    "accept_sparse": "csr",
+    "dtype": [np.float64, np.float32],
+    "ensure_all_finite": "allow-nan",
+}
+
+
+class MultiTaskEstimator(Keywords, BaseEstimator):  # type: ignore[misc]
+    # With metadata routing on, `devices` reaches these methods without being asked for.
+    __metadata_request__fit = WANTS_DEVICES
+    __metadata_request__predict = WANTS_DEVICES
+    __metadata_request__score = WANTS_DEVICES
+
+    _losses: ClassVar[tuple[str, ...]]
+    model_: Model
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        return tags
+
+    @property
+    def omega_(self) -> Array | None:
+        """Devices × devices, and so formed only when asked for."""
+        check_is_fitted(self)
+        relationships = self.model_.relationships
+        return None if relationships is None else relationships.dense()
+
+    def _train(self, table: Table, target: Any, devices: Any, **fixed: Any) -> None:
+        if self.loss not in (None, *self._losses):
+            raise InputError(f"loss must be one of {', '.join(self._losses)}, not {self.loss!r}")
+        table = table_of(table.numbers, target, "", table.names, table.text)
+        devices = np.zeros(len(table), int) if devices is None else np.ravel(devices)
+        groups = rows_by_device(column_of(devices, "devices", len(table), "", names=True))
+        job = job_of(self, list(groups), **fixed)
+        coordinator = simulate(split_table(table, groups), job, World.instant())
+        self.result_ = coordinator.result()
+        if (model := coordinator.model()) is None:
+            raise FedmochaError("training ended before there was a model: raise max_rounds")
+        if not coordinator.converged:
+            warnings.warn(
+                f"stopped after {coordinator.round} rounds without proving a duality gap of "
+                f"{job.tol:g}: raise max_rounds, tol or lam",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        order = [model.positions[name] for name in groups]
+        self.model_ = replace(model, devices=tuple(groups), weights=model.weights[order])
+        self.devices_ = devices[[rows[0] for rows in groups.values()]]
+        self.features_ = np.array(model.feature_names, object)
+        self.coef_, self.intercept_ = self.model_.coef, self.model_.intercept
+        self.lam_, self.n_iter_ = self.result_["job"]["lam"], coordinator.round
+
+    def _scores(self, X: Any, devices: Any) -> Array:
+        check_is_fitted(self)
+        table, devices = self._rows(X, devices, reset=False)
+        if table.names is None or not self.model_.schema.names:
+            # Where either side has no names, scikit-learn goes by the columns' order.
+            table = replace(table, names=self.model_.schema.names or None)
+        if devices is not None:
+            owners = column_of(devices, "devices", len(table), "", names=True)
+            return self.model_.scores_by_device(table, rows_by_device(owners))
+        if len(self.devices_) > 1:
+            warnings.warn(
+                "no devices were given, so every row gets the fleet's mean model; in a search or "
+                "a pipeline, set device_column or enable metadata routing",
+                stacklevel=3,
+            )
+        return self.model_.scores(table)
+
+    def _rows(self, X: Any, devices: Any, *, reset: bool) -> tuple[Table, Any]:
+        """X's features as a table, and whose each row is."""
+        column = self.device_column
+        if column is None and not hasattr(X, "columns"):
+            return table_of(validate_data(self, X, reset=reset, **_NUMBERS), None), devices
+        validate_data(self, X, reset=reset, skip_check_array=True)
+        if column is None:
+            return table_of(X, None), devices
+        if devices is not None:
+            raise InputError("give either devices or device_column, not both")
+        if hasattr(X, "columns"):
+            if column not in (names := list(X.columns)):
+                raise InputError(f"X has no column {column!r} for device_column")
+            return table_of(X[[name for name in names if name != column]], None), X[column]
+        X = check_array(X, dtype=None, ensure_all_finite=False)
+        if not isinstance(column, int) or not -X.shape[1] <= column < X.shape[1]:
+            raise InputError(f"in an array, device_column must be a position, not {column!r}")
+        return table_of(check_array(np.delete(X, column, 1), **_NUMBERS), None), X[:, column]

@@ -1,0 +1,77 @@
+"""One classifier a device."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import assert_all_finite, column_or_1d
+
+from fedmocha.core.arrays import Array
+from fedmocha.core.errors import InputError
+from fedmocha.core.job import CLASSIFICATION_LOSSES
+from fedmocha.core.table import Text
+from fedmocha.core.words import key, listing
+from fedmocha.estimators.base import WANTS_DEVICES, MultiTaskEstimator
+
+
+class MultiTaskClassifier(ClassifierMixin, MultiTaskEstimator):  # type: ignore[misc]
+    """A classifier for each device, all learned together.
+
+    The keywords are the job options of `fedmocha run --help`, and `device_column`: the name (or,
+    in an array, the position) of a column of X that stands in for `devices`. With `positive`, the
+    classes are False and True.
+
+    After `fit`, the rows of `coef_`, `intercept_` and `omega_` follow `devices_`, and the last
+    axis of `coef_` follows `features_`. A device that `fit` never saw gets the fleet's mean model.
+    """
+
+    __metadata_request__decision_function = WANTS_DEVICES
+    __metadata_request__predict_proba = WANTS_DEVICES
+
+    _losses = CLASSIFICATION_LOSSES
+
+    def fit(self, X: Any, y: Any, devices: Any = None) -> Self:
+        table, devices = self._rows(X, devices, reset=True)
+        y = column_or_1d(y, warn=True)
+        assert_all_finite(y, input_name="y")
+        check_classification_targets(y)
+        classes, codes = np.unique(self._outcomes(y), return_inverse=True)
+        if len(classes) < 2:
+            labels = listing(list(map(str, np.unique(y))))
+            against = "" if self.positive is None else f" under positive={self.positive!r}"
+            raise InputError(f"y has only one class{against}: its labels are {labels}")
+        # The fleet sees positions, so that it neither merges nor reorders Python's labels.
+        positions = Text(tuple(map(str, range(len(classes)))), codes)
+        self._train(table, positions, devices, positive=None)
+        self.classes_ = classes[list(map(int, self.model_.schema.classes))]
+        schema = replace(self.model_.schema, classes=tuple(map(str, self.classes_)))
+        self.model_ = replace(self.model_, schema=schema)
+        return self
+
+    def decision_function(self, X: Any, devices: Any = None) -> Array:
+        scores = self._scores(X, devices)
+        return np.asarray(scores[0] if len(scores) == 1 else scores.T)
+
+    def predict(self, X: Any, devices: Any = None) -> Any:
+        scores = self._scores(X, devices)
+        return self.classes_[self.model_.choices(scores)]
+
+    @available_if(lambda self: self.loss == "logistic")  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any, devices: Any = None) -> Array:
+        scores = self._scores(X, devices)
+        return self.model_.probabilities(scores).T
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, devices: Any = None) -> float:
+        """The share of rows that are right."""
+        predicted = self.predict(X, devices)
+        return float(accuracy_score(self._outcomes(y), predicted, sample_weight=sample_weight))
+
+    def _outcomes(self, y: Any) -> Any:
+        if self.positive is None:
+            return y
+        labels, codes = np.unique(y, return_inverse=True)
+        return np.array([key(str(label)) == key(str(self.positive)) for label in labels])[codes]

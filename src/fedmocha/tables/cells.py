@@ -1,0 +1,120 @@
+"""The cells of a CSV, TSV or Excel file as text, before any of them is given a meaning."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+
+from fedmocha.core.errors import InputError
+
+Row = tuple[int, list[str]]
+"""A row's number in its file, and its cells."""
+
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+HEAD_ROWS = 50  # The separator and the header are looked for in this many.
+_SEPARATORS = "\t;|,"  # On a tie the first wins: commas are the likeliest to be inside cells.
+_DECLARED = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A text file or a worksheet."""
+
+    name: str
+    head: list[Row]
+    """The first rows that have anything in them."""
+    rest: Iterator[Row]
+    separator: str = ""
+
+
+def read_cells(path: Path) -> list[Row]:
+    """Every row with anything in it, without the spaces around cells; a workbook's first sheet."""
+    with open_sheets(Path(path)) as (sheet, *_):
+        rows = chain(sheet.head, sheet.rest)
+        return [(number, [cell.strip() for cell in cells]) for number, cells in rows]
+
+
+@contextmanager
+def open_sheets(path: Path) -> Iterator[list[Sheet]]:
+    """The file's sheets that have anything in them, of which there is at least one."""
+    if path.suffix.lower() in WORKBOOKS:
+        yield _with_rows(path, _worksheets(path))
+    else:
+        with open_lines(path) as lines:
+            yield _with_rows(path, [_delimited(path, lines)])
+
+
+@contextmanager
+def open_lines(path: Path) -> Iterator[Iterator[str]]:
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            yield file
+    except OSError as error:
+        raise unreadable(path, error) from error
+    except UnicodeDecodeError as error:
+        raise InputError(f'{path} is not UTF-8 text: save it as "CSV UTF-8" or .xlsx') from error
+
+
+def unreadable(path: Path, error: Exception) -> InputError:
+    return InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}")
+
+
+def _with_rows(path: Path, sheets: Iterable[Sheet]) -> list[Sheet]:
+    if filled := [sheet for sheet in sheets if sheet.head]:
+        return filled
+    raise InputError(f"{path} is empty")
+
+
+def _sheet(name: str, rows: Iterable[Row], separator: str = "") -> Sheet:
+    filled = (row for row in rows if any(map(str.strip, row[1])))
+    return Sheet(name, list(islice(filled, HEAD_ROWS)), filled, separator)
+
+
+def _delimited(path: Path, lines: Iterator[str]) -> Sheet:
+    head = list(islice(lines, HEAD_ROWS))
+    if head and (declared := _DECLARED.fullmatch(head[0])):
+        separator, head[0] = declared[1], "\n"
+    else:
+        separator = max(_SEPARATORS, key=lambda each: _even_rows(head, each))
+        if not _even_rows(head, separator):
+            separator = " " if path.suffix.lower() in (".txt", ".dat") else ","
+    return _sheet("", _records(path, chain(head, lines), separator), separator)
+
+
+def _even_rows(lines: Sequence[str], separator: str) -> int:
+    """How many of these lines the separator cuts into one and the same number of cells."""
+    counts = Counter(re.sub(r'"[^"]*"', "", line).count(separator) for line in lines)
+    return max((rows for count, rows in counts.items() if count), default=0)
+
+
+def _records(path: Path, lines: Iterable[str], separator: str) -> Iterator[Row]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    number = 1
+    try:
+        for cells in reader:
+            yield number, cells
+            number = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{path}: row {number}: {error}; is a quote left open?") from error
+
+
+def _worksheets(path: Path) -> Iterator[Sheet]:
+    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+    try:
+        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
+            for each in book.sheets_metadata:
+                if each.visible == SheetVisibleEnum.Visible and each.typ == SheetTypeEnum.WorkSheet:
+                    rows = book.get_sheet_by_name(each.name).to_python(skip_empty_area=False)
+                    cells = (list(map(_spell_cell, row)) for row in rows)
+                    yield _sheet(each.name, enumerate(cells, 1))
+    except (OSError, CalamineError) as error:
+        raise unreadable(path, error) from error
+
+
+def _spell_cell(value: object) -> str:
+    return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)

@@ -1,0 +1,50 @@
+"""Numbers as people write them: 1,234.5, 1.234,5, 1 234,5, (0.5), 12% and $3."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+_DECORATED = re.compile(
+    r"(?P<open>\()?(?P<sign>[+-])? ?[$€£¥]? ?(?P<inner>-)?(?P<digits>[0-9.,][0-9.,' ]*?)"
+    r"(?P<power>[eE][+-]?[0-9]+)? ?(?P<unit>[%$€£¥])?(?P<after>-)?(?(open)\))"
+)
+_DIGITS = {
+    mark: re.compile(
+        rf"(?=.*[0-9])([0-9]*|[1-9][0-9]{{0,2}}([{group}' ][0-9]{{3}})+)([{mark}][0-9]*)?"
+    )
+    for mark, group in (".,", ",.")
+}
+_SIGNS = str.maketrans("−–’", "--'")
+_LONGEST = 100
+
+
+def parse_number(cell: str, mark: str) -> float | None:
+    """The cell's value where `mark` is the decimal mark; None if it is no number."""
+    if len(cell) > _LONGEST:
+        return None
+    found = _DECORATED.fullmatch(unicodedata.normalize("NFKC", cell).strip().translate(_SIGNS))
+    if not found or not _DIGITS[mark].fullmatch(found["digits"]):
+        return None
+    minuses = sum(map(bool, (found["open"], found["sign"] == "-", found["inner"], found["after"])))
+    if minuses > 1:
+        return None
+    digits = re.sub(rf"[^0-9{mark}]", "", found["digits"]).replace(",", ".")
+    value = float(digits + (found["power"] or "")) / (100 if found["unit"] == "%" else 1)
+    return -value if minuses else value
+
+
+def find_mark(cells: Iterable[str]) -> tuple[str | None, str | None]:
+    """The decimal mark that these cells prove or, failing that, one that reads both ways."""
+    doubtful = None
+    votes = {".": 0, ",": 0}
+    for cell in cells:
+        if "." in cell or "," in cell:
+            point, comma = parse_number(cell, "."), parse_number(cell, ",")
+            if point is not None and comma is not None:
+                # A comma is the more telling: 1.234 is plain enough in most files.
+                doubtful = doubtful if doubtful and "," in doubtful else cell
+            elif point is not None or comma is not None:
+                votes["." if comma is None else ","] += 1
+                if abs(votes["."] - votes[","]) >= 20:
+                    break
+    return (max(votes, key=votes.__getitem__), None) if any(votes.values()) else (None, doubtful)

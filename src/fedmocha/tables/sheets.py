@@ -1,0 +1,95 @@
+"""Finding the table in a CSV, TSV or Excel file, among titles, notes and empty space."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+
+from fedmocha.core.errors import InputError
+from fedmocha.core.table import Table, Text
+from fedmocha.core.words import key, listing, quote
+from fedmocha.tables.builder import Builder
+from fedmocha.tables.cells import Row, Sheet, open_sheets
+from fedmocha.tables.layout import Request
+from fedmocha.tables.values import unguard
+
+log = logging.getLogger(__name__)
+
+_BATCH_CELLS = 2**15
+_LEAST_BATCH_ROWS = 64
+_TOTALS = frozenset({"total", "totals", "total:", "grand total", "sum"})
+
+
+def read_sheet(path: Path, request: Request) -> tuple[Table, Text | None]:
+    known = request.known_names()
+    with open_sheets(path) as sheets:
+        sheet = _choose(path, sheets, known)
+        source = f"{path}, sheet {quote(sheet.name)}" if len(sheets) > 1 else str(path)
+        at = _header_position(sheet.head, known)
+        header = _header(sheet.head[at][1], source)
+        builder = Builder(header, request, source, plain_points=sheet.separator != ";")
+        rows = _regular(chain(sheet.head[at + 1 :], sheet.rest), header, source)
+        while batch := list(islice(rows, max(_LEAST_BATCH_ROWS, _BATCH_CELLS // len(header)))):
+            numbers, cells = zip(*batch, strict=True)
+            builder.add(numbers, list(zip(*cells, strict=False)))
+    return builder.finish()
+
+
+def _known_count(row: Row, known: set[str]) -> int:
+    return len(known.intersection(map(key, row[1])))
+
+
+def _choose(path: Path, sheets: Sequence[Sheet], known: set[str]) -> Sheet:
+    if len(sheets) == 1:
+        return sheets[0]
+    fits = [max(_known_count(row, known) for row in sheet.head) for sheet in sheets]
+    best = [sheet for sheet, fit in zip(sheets, fits, strict=True) if fit == max(fits)]
+    if len(best) > 1 and max(fits) > 0:
+        names = listing([sheet.name for sheet in best])
+        raise InputError(f"{path} has a table on each of the sheets {names}: keep one to a file")
+    return best[0]
+
+
+def _header_position(head: Sequence[Row], known: set[str]) -> int:
+    """The first of the fullest rows among those that name the most columns asked for."""
+    # An empty corner, above row names, does not make a header any less full.
+    filled = [1 + sum(map(bool, map(str.strip, cells[1:]))) for _, cells in head]
+    best = (0, 0, 0)
+    for position, row in enumerate(head):
+        best = max(best, (_known_count(row, known), filled[position], -position))
+        if best[0] and best[1] == max(filled) and best[0] >= len(known) - 1:
+            break
+    return -best[2]
+
+
+def _header(cells: Sequence[str], source: str) -> list[str]:
+    header = [unguard(cell) for cell in cells]
+    header[0] = header[0].removeprefix("# ")  # As numpy.savetxt writes it.
+    while len(header) > 1 and not header[-1]:
+        header.pop()
+    if header[0] in ("", "Unnamed: 0"):
+        log.info("%s: the first column has no name, and is left out as row names", source)
+        header[0] = ""
+    return header
+
+
+def _regular(rows: Iterator[Row], header: Sequence[str], source: str) -> Iterator[Row]:
+    """Pass on rows that fit the header, and refuse any other."""
+    width = len(header)
+    unnamed = [i for i in range(1, width) if not header[i]]
+    totals: list[int] = []
+    number = 0
+    for number, cells in rows:
+        if len(cells) < width or (len(cells) > width and any(map(str.strip, cells[width:]))):
+            raise InputError(
+                f"{source}: row {number}, which starts with {quote(cells[0])}, does not "
+                f"fit the header: it has {len(cells)} of {width} cells"
+            )
+        for i in unnamed:
+            if cells[i].strip():
+                raise InputError(f"{source}: row {number}: column {i + 1} has a value and no name")
+        if next(filter(None, cells)).strip().casefold() in _TOTALS:
+            totals = [*totals[:1], number]
+        yield number, cells
+    if totals == [number]:
+        raise InputError(f"{source}: row {number} looks like a row of totals: delete it")
