@@ -10,7 +10,7 @@ from fedmocha.core.columns import among, mismatch, positions, without
 from fedmocha.core.errors import InputError
 from fedmocha.core.limits import MAX_CLASSES, MAX_FEATURES, MAX_LEVELS
 from fedmocha.core.messages import Levels, Schema, Summary
-from fedmocha.core.summary import MAX_NUMBERED_CLASSES, rest_of
+from fedmocha.core.summary import LEAST_IDENTIFIERS, MAX_NUMBERED_CLASSES, private_column, rest_of
 from fedmocha.core.table import column_names
 from fedmocha.core.wellformed import check_schema, check_summary
 from fedmocha.core.words import in_order, is_number, key, listing, quote
@@ -118,7 +118,13 @@ def _pool_text(everyone: Sequence[Summary]) -> tuple[Levels, ...]:
             name = names.setdefault(key(column.name), column.name)
             values.setdefault(name, []).extend(column.values)
     text = tuple(Levels(name, in_order(levels)) for name, levels in values.items())
+    for summary in everyone if text else ():
+        if both := without(among(summary.names, list(values)), _blank(summary)):
+            raise InputError(f"{listing(both)} has text on some devices and numbers on others")
     for column in text:
+        # Devices too small to tell keep their lone values, but together they can tell.
+        if not column.values and sum(each.rows for each in everyone) >= LEAST_IDENTIFIERS:
+            raise InputError(private_column(column.name))
         if len(column.values) > MAX_LEVELS:
             raise InputError(
                 f"the column {quote(column.name)} has {len(column.values):,} distinct values, "

@@ -12,6 +12,7 @@ from fedmocha.core.table import Table, Text
 from fedmocha.core.words import is_number, key, listing, quote, spell, tidy
 
 MAX_NUMBERED_CLASSES = 20  # A target with more distinct whole numbers than this is a quantity.
+LEAST_IDENTIFIERS = 10  # Fewer values than this can all differ by chance.
 _LONGEST_LEVEL = 100  # Characters. Anything longer is prose.
 _NO_SPREADS = np.empty(0, np.float32)
 
@@ -75,6 +76,13 @@ def fingerprint(table: Table, salt: bytes) -> int:
 def rest_of(positive: str) -> str:
     """The name of the class that holds every other label."""
     return f"not {positive}"
+
+
+def private_column(name: str) -> str:
+    return (
+        f"the column {quote(name)} looks like identifiers or free text, which must not leave a "
+        f"device: leave it out with --ignore {quote(name)}"
+    )
 
 
 def as_labels(target: Any) -> Text:
@@ -143,7 +151,7 @@ def _looks_private(counts: dict[str, int], most: int) -> bool:
     once = sum(count == 1 for count in counts.values())
     return (
         len(counts) > most
-        or (once >= 10 and once >= 0.75 * sum(counts.values()))
+        or (once >= LEAST_IDENTIFIERS and once >= 0.75 * sum(counts.values()))
         or any(len(level) > _LONGEST_LEVEL for level in counts)
     )
 
@@ -151,10 +159,7 @@ def _looks_private(counts: dict[str, int], most: int) -> bool:
 def _levels(table: Table, name: str, which: Indices | None) -> Levels:
     counts = _counts(table.text[name] if which is None else table.text[name][which])
     if _looks_private(counts, MAX_LEVELS):
-        raise table.error(
-            f"the column {quote(name)} looks like identifiers or free text, which must not leave "
-            f"the device: leave it out with --ignore {quote(name)}"
-        )
+        raise table.error(private_column(name))
     # Where values seldom repeat there is no telling what they are, so the lone ones stay here.
     least = 2 if 2 * len(counts) > sum(counts.values()) else 1
     return Levels(name, tuple(sorted(level for level, count in counts.items() if count >= least)))

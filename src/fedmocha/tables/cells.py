@@ -109,7 +109,8 @@ def _worksheets(path: Path) -> Iterator[Sheet]:
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
             for each in book.sheets_metadata:
                 if each.visible == SheetVisibleEnum.Visible and each.typ == SheetTypeEnum.WorkSheet:
-                    rows = book.get_sheet_by_name(each.name).to_python(skip_empty_area=False)
+                    sheet = book.get_sheet_by_name(each.name, load_merged_cells=False)
+                    rows = sheet.to_python(skip_empty_area=False)
                     cells = (list(map(_spell_cell, row)) for row in rows)
                     yield _sheet(each.name, enumerate(cells, 1))
     except (OSError, CalamineError) as error:

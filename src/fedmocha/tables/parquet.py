@@ -7,17 +7,23 @@ import numpy as np
 from arro3.core import DataType
 from arro3.io import read_parquet as open_parquet
 
-from fedmocha.core.errors import FedmochaError
+from fedmocha.core.errors import InputError
 from fedmocha.core.table import Table, Text
 from fedmocha.core.words import tidy
 from fedmocha.tables.builder import Builder, Cells
 from fedmocha.tables.cells import unreadable
 from fedmocha.tables.layout import Request
 
+_ENDING = b"PAR1"
+
 
 def read_parquet(path: Path, request: Request) -> tuple[Table, Text | None]:
     try:
         with path.open("rb") as file:
+            # arro3 prints a Rust panic for a file that is cut short, or is something else.
+            file.seek(max(0, path.stat().st_size - len(_ENDING)))
+            if file.read() != _ENDING:
+                raise InputError(f"{path} is cut short, or is not a Parquet file")
             batches = open_parquet(file)
             names = batches.schema.names
             # pandas stores a frame's row numbers under such a name.
@@ -31,9 +37,11 @@ def read_parquet(path: Path, request: Request) -> tuple[Table, Text | None]:
                 }
                 builder.add(range(row, row + batch.num_rows), columns)
                 row += batch.num_rows
-    except FedmochaError:
+    except (InputError, KeyboardInterrupt, SystemExit):
         raise
-    except Exception as error:  # arro3 raises plain Exceptions.
+    except (
+        BaseException
+    ) as error:  # arro3 raises plain Exceptions, and panics that are not even that.
         raise unreadable(path, error) from error
     return builder.finish()
 

@@ -1,0 +1,37 @@
+"""Small tables and schemas for tests."""
+
+import numpy as np
+
+from fedmocha.core.schema import agree, check_match, check_schema, check_summary
+from fedmocha.core.summary import summarize
+from fedmocha.tables.arrays import table_of
+
+
+def labelled(labels):
+    """A table of one dull column with these labels."""
+    return table_of(np.arange(len(labels))[:, None], labels)
+
+
+def summary_of(table, *, positive=None, target="auto", which=None):
+    summary = summarize(table, which, positive=positive, target=target, spreads=True)
+    check_summary(summary)
+    return summary
+
+
+def schema_of(*tables, positive=None, target="auto"):
+    """What a coordinator would agree on, had these devices joined in this order."""
+    summaries = [summary_of(table, positive=positive, target=target) for table in tables]
+    for summary in summaries:
+        check_match(summaries[0], summary, target)
+    schema = agree({f"{i:03}": summary for i, summary in enumerate(summaries)}, target)
+    check_schema(schema)
+    return schema
+
+
+def contents(table):
+    """Everything in a table, in a form that ignores the order and letter case of columns."""
+    numbers = np.where(np.isnan(table.numbers), None, table.numbers)
+    columns = dict(zip(table.names, numbers.T, strict=True)) | table.text
+    return {name.lower(): np.asarray(column).tolist() for name, column in columns.items()} | {
+        "target": np.asarray(table.target).tolist()
+    }
