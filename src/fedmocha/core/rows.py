@@ -48,7 +48,7 @@ class Rows:
         return sums
 
     def dense(self, which: Indices | slice) -> Array:
-        """A few rows, written out. The result may be a view of the matrix."""
+        """A few rows, written out. A slice may give a view of the matrix."""
         block = self.matrix[which]
         rows = np.asarray(block.toarray() if self.sparse else block, dtype=np.float64)
         return rows if self.offset is None else rows - self.offset

@@ -1,6 +1,9 @@
-"""The device's anytime solver."""
+"""The device's anytime solver.
 
-from collections.abc import Iterable
+For each problem it minimises Σ (c·loss)*(−α) + centre·v + tau/2·‖v‖² over α, where v = X'α.
+Stopped at any moment, it leaves an α that is feasible and no worse.
+"""
+
 from typing import NamedTuple
 
 import numpy as np
@@ -9,28 +12,62 @@ from fedmocha.core.arrays import Array
 from fedmocha.core.losses import Loss
 from fedmocha.core.rows import Rows
 from fedmocha.device_agent.meter import Meter
-from fedmocha.device_agent.solver.design import Design, frozen
+from fedmocha.device_agent.solver import newton
+from fedmocha.device_agent.solver.attempt import Attempt, make_scratch
+from fedmocha.device_agent.solver.design import Design, doubles
 from fedmocha.device_agent.solver.kernels import entries
-from fedmocha.device_agent.solver.state import BOOK, Problem, Scratch
+from fedmocha.device_agent.solver.kernels.jit import warm_up
+from fedmocha.device_agent.solver.schedule import Habits, Schedule
+from fedmocha.device_agent.solver.spectral import Spectra
+from fedmocha.device_agent.solver.state import BOOK, ENTROPY_FLOPS, VISIT_FLOPS, Problem
 
+__all__ = ["Progress", "Solver", "warm_up"]
 TUNE = [0.2, 4.0, 2.0]
 
 
 class Progress(NamedTuple):
+    """What one call achieved, for each problem that it was given."""
+
     v: Array
     passes: Array
+    """The work done, in units of a coordinate step on every row."""
     theta: Array
+    """A proven bound on the share of the possible improvement that was left."""
     solved: bool
+    """Whether no problem was cut short by the meter."""
+    scores: Array
+    """Of the model centre + tau·v."""
 
 
 class Solver:
+    """Solves any number of problems over one set of rows, and keeps what they can share."""
+
+    __slots__ = ("_design", "_habits", "_loss", "_spectra", "_targets", "_weights")
+
     def __init__(self, rows: Rows) -> None:
+        warm_up()
         self._design = Design(rows)
-        self.row_flops = self._design.flops
-        self._work = 0.0
+        self._habits = Habits()
+        self._spectra: Spectra | None = None
+
+    @property
+    def row_flops(self) -> float:
+        """The cost of one product with the rows."""
+        return self._design.flops
+
+    @property
+    def norms(self) -> Array:
+        """Each row's squared length."""
+        return self._design.norms
 
     def pose(self, loss: Loss, targets: Array, weights: Array) -> None:
-        self._loss, self._targets, self._weights = loss, frozen(targets), frozen(weights)
+        """Set K problems, from K × n arrays. A row of weight 0 is held out: its α stays 0."""
+        if not targets.shape == weights.shape == (len(targets), self._design.count):
+            raise ValueError("targets and weights need a row a problem and a column a row")
+        self._loss, self._targets, self._weights = loss, doubles(targets), doubles(weights)
+        self._habits.needs_newton = False
+        direct = loss.quadratic and Spectra.suit(self._design)
+        self._spectra = Spectra(self._design, self._weights, self._spectra) if direct else None
 
     def improve(
         self,
@@ -45,84 +82,81 @@ class Solver:
         meter: Meter,
         seed: int,
     ) -> Progress:
-        design, loss, k = self._design, self._loss, len(problems)
-        while self._work * 8 > design.gram_flops and meter.grant() > 0 and max_passes > 20:
-            meter.spend(design.extend_gram())
-        models = centre + tau[:, None] * design.combine(alpha[list(problems)])
+        """Improve the rows `problems` of a feasible K × n `alpha`, in place.
+
+        `centre`, `tau` and `enough` have one entry for each of those. A problem is done once its
+        proven θ is at most `theta` or its gap at most `enough`. Otherwise it stops at
+        `max_passes` or with the meter; even with no time at all it makes a little progress.
+        """
+        design, loss, habits, count = self._design, self._loss, self._habits, len(problems)
+        if alpha.shape != self._targets.shape or alpha.dtype != float or not alpha.flags.carray:
+            raise ValueError("alpha must be a writable C-ordered float64 array like the targets")
+        visit = ENTROPY_FLOPS if loss.entropy else VISIT_FLOPS
+        pass_flops = 2 * design.flops + design.count * visit
+        schedule = Schedule(design, habits, meter, pass_flops, max_passes)
+        schedule.charge(3 * count * design.flops)
+
+        models = design.combine(alpha.take(problems, 0))
+        models *= tau[:, None]
+        models += centre
         scores = design.scores(models)
-        held = design.held(models, scores)
-        meter.spend(3 * k * design.flops)
-        books = np.zeros(k, BOOK)
-        books["tau"], books["theta"], books["enough"] = tau, theta, enough
-        books["least_gap"], books["random"] = np.inf, seed % 2**64
-        books["kappa"], books["k2"], books["k3"] = TUNE
-        n = design.count
-        room = (
-            0
-            if loss.entropy
-            else min(n + 1, 512, (design.size + 2) * (1 if loss.curvature == 0 else 2))
-        )
-        scratch = Scratch(
-            np.empty(n + room, np.int32), np.empty((room + 3, room)), np.zeros(held.shape[1])
-        )
-        solved = True
+        held, scratch = design.held(models, scores), make_scratch(design, loss)
+        books, attempts = np.zeros(count, BOOK), []
+        habits.calls += 1
         for j, p in enumerate(problems):
             book = books[j]
+            book["kappa"], book["k2"], book["k3"] = TUNE
+            entries.open_book(book, tau[j], theta, enough[j], hash((seed, p, habits.calls)))
             problem = Problem(self._targets[p], self._weights[p], alpha[p], scores[j], held[j])
-            book["turn_ends"] = min(max_passes, 1e5) * 2 * design.flops
-            over = False
-            while not over:
-                flops = meter.grant()
-                if flops == 0:
-                    solved = False
-                    flops = design.flops / 8
-                    book["turn_ends"] = book["work"] + flops
-                spent, over = entries.advance(
-                    design.layout, design.norms, loss, problem, book, scratch, flops
-                )
-                meter.spend(spent)
-                self._work += spent
-        gap = books["gap"]
-        bound = gap / np.maximum(gap + np.maximum(books["gain"], 0), 1e-300)
-        return Progress(
-            design.combine(alpha[list(problems)]), books["work"] / (2 * design.flops), bound, solved
-        )
+            attempts.append(Attempt(design, loss, problem, book, scratch))
+        spectra = [self._spectra.of_problem[p] for p in problems] if self._spectra else []
+        solved = not attempts or schedule.run(attempts, spectra)
+
+        passes, bounds, by_newton = np.empty(count), np.empty(count), 0
+        for j, attempt in enumerate(attempts):
+            passes[j], bounds[j] = attempt.work / pass_flops, attempt.theta
+            by_newton += attempt.newton is not None and attempt.done
+        # Now and then the cheaper methods get the first try again.
+        habits.needs_newton = loss.curvature > 0 and 2 * by_newton > count and habits.calls % 8 > 0
+        return Progress(design.combine(alpha.take(problems, 0)), passes, bounds, solved, scores)
 
     def make_feasible(self, alpha: Array) -> None:
-        loss = self._loss
-        sign = self._targets if loss.margin else 1.0
+        """Move a K × n `alpha` to the nearest point of the dual's domain."""
+        signs = self._targets if self._loss.margin else 1.0
         used = self._weights > 0
         scale = np.where(used, self._weights, 1.0)
-        alpha[:] = used * sign * np.clip(alpha * sign, scale * loss.low, scale * loss.high)
+        inside = np.clip(alpha * signs, scale * self._loss.low, scale * self._loss.high)
+        alpha[:] = np.where(used, signs * inside, 0.0)
 
     def combine(self, alpha: Array) -> Array:
+        """X'α: k × n to k × D."""
         return self._design.combine(alpha)
 
     def scores(self, models: Array) -> Array:
+        """Each model's score of each row: k × D to k × n."""
         return self._design.scores(models)
 
     def losses(self, problems: tuple[int, ...], scores: Array) -> Array:
-        return np.array(
-            [
-                entries.total(
-                    self._loss,
-                    self._targets[p],
-                    self._weights[p],
-                    np.ascontiguousarray(scores[j]),
-                    False,
-                )
-                for j, p in enumerate(problems)
-            ]
-        )
+        """Σ c·loss(score, y) for each of `problems`, from its row of the k × n `scores`."""
+        return np.array([self._total(p, scores[j], False) for j, p in enumerate(problems)])
 
     def duals(self, problems: tuple[int, ...], alpha: Array) -> Array:
-        return np.array(
-            [
-                -entries.total(self._loss, self._targets[p], self._weights[p], alpha[p], True)
-                for p in problems
-            ]
+        """−Σ (c·loss)*(−α) for each of `problems`, from the whole K × n `alpha`."""
+        return np.array([-self._total(p, alpha[p], True) for p in problems])
+
+    def respond(self, problem: int, anchor: Array, scores: Array, stiffness: Array) -> Array:
+        """For each row, the a that minimises (c·loss)*(−a) + score·a + stiffness/2·(a − anchor)².
+
+        With no stiffness that is minus a subgradient of c·loss.
+        """
+        targets, weights = self._targets[problem], self._weights[problem]
+        given = (
+            doubles(np.broadcast_to(each, targets.shape)) for each in (anchor, scores, stiffness)
         )
+        return newton.respond(self._loss, targets, weights, *given)[0]
 
-
-def warm_up(losses: Iterable[str] = (), sparse: bool = False, dtype: type = np.float64) -> None:
-    """Importing this package has compiled the kernels."""
+    def _total(self, problem: int, points: Array, dual: bool) -> float:
+        if points.shape != (self._design.count,):
+            raise ValueError(f"expected one value a row, not an array of shape {points.shape}")
+        targets, weights = self._targets[problem], self._weights[problem]
+        return entries.total(self._loss, targets, weights, doubles(points), dual)

@@ -1,92 +1,75 @@
-"""A device's rows, with the products and caches that the solver needs of them."""
+"""A device's rows, with the products that the solver needs of them."""
 
-from typing import Any
+import math
+from collections.abc import Generator
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from fedmocha.core.arrays import Array
+from fedmocha.core.arrays import Array, Indices
 from fedmocha.core.rows import Rows
 from fedmocha.device_agent.solver.kernels import entries
 from fedmocha.device_agent.solver.state import DOUBLES, GRAM, SINGLES, SPARSE, Layout
 
-_MOST_GRAM_ROWS = 3000  # 72 MB.
-_GRAM_BLOCK_ROWS = 256
+Result = TypeVar("Result")
+Task: TypeAlias = Generator[float, None, Result]
+"""Long work that can be put down: it yields the flops of each piece as it finishes it."""
+
+MATRIX_SPEEDUP = 4
+"""How many times more flops a second a matrix product does than the kernels."""
+
+_MOST_GRAM_ROWS = 2500  # 50 MB.
+_LEAST_GRAM_FLOPS = 2e4  # With a cheaper product than this, the memory would buy nothing.
+_BLOCK = 512
+_BLOCK_CELLS = 2**17
 # Below this many models at once, a matrix product gains nothing on the kernels.
 _BATCH = 6
 
 
-def frozen(array: Any, dtype: type = np.float64) -> Any:
-    """A read-only view, so that kernels see one type whether or not the array can be written."""
-    view: Any = np.ascontiguousarray(array, dtype).view()
-    view.setflags(write=False)
-    return view
-
-
-_EMPTY = Layout(
-    DOUBLES,
-    0.0,
-    0.0,
-    frozen(np.empty((0, 0))),
-    frozen(np.empty((0, 0)), np.float32),
-    frozen(np.empty(0)),
-    frozen(np.empty(0), np.int32),
-    frozen(np.empty(0), np.int64),
-    frozen(np.empty(0)),
-)
+def doubles(array: Array) -> Array:
+    """The array as kernels need it; not a copy if it is so already."""
+    return np.ascontiguousarray(array, np.float64)
 
 
 class Design:
-    """Products with the rows, and their Gram matrix once it has earned its cost."""
+    """Products with the rows, each by the quickest means."""
 
-    __slots__ = (
-        "_gram",
-        "_gram_rows",
-        "_stored",
-        "count",
-        "flops",
-        "layout",
-        "norms",
-        "rows",
-        "size",
-    )
+    __slots__ = ("_rows", "_stored", "count", "flops", "layout", "norms", "size", "width")
 
     def __init__(self, rows: Rows) -> None:
-        self.rows = rows
+        self._rows = rows
         matrix = rows.matrix
         self.count: int = matrix.shape[0]
         self.size: int = matrix.shape[1]
         if rows.sparse:
-            self._stored, norms = _lay_out_sparse(rows)
+            self._stored, self.norms = _lay_out_sparse(rows)
         else:
             width = 2.0 * self.size
             if matrix.dtype == np.float32:
-                singles = frozen(matrix, np.float32)
-                self._stored = Layout(SINGLES, width, width, _EMPTY.doubles, singles, *_EMPTY[5:])
+                self._stored = Layout(SINGLES, width, width, singles=np.ascontiguousarray(matrix))
             else:
-                self._stored = Layout(DOUBLES, width, width, frozen(matrix), *_EMPTY[4:])
-            norms = np.einsum("ij,ij->i", matrix, matrix, dtype=np.float64)
-        self.norms: Array = frozen(norms)
+                self._stored = Layout(DOUBLES, width, width, doubles(matrix))
+            self.norms = np.einsum("ij,ij->i", matrix, matrix, dtype=np.float64)
         self.layout = self._stored
-        """The quickest layout to work in."""
-        self.flops = max(self.count * self._stored.dot_flops, 1.0)
-        """The cost of one product."""
-        self._gram = _EMPTY.doubles
-        self._gram_rows = 0
+        """The layout to work in: the Gram matrix, once there is one."""
+        self.width = self._stored.dot_flops
+        """The flops of a product with one row."""
+        self.flops = max(self.count, 1) * self.width
 
     def scores(self, models: Array) -> Array:
         if len(models) >= _BATCH or self._stored.kind == SPARSE:
-            return self.rows.scores(models)
+            return self._rows.scores(models)
         scores = np.empty((len(models), self.count))
-        entries.score(self._stored, np.ascontiguousarray(models, np.float64), scores)
+        entries.score(self._stored, _shaped(models, self.size), scores)
         return scores
 
     def combine(self, alpha: Array) -> Array:
         # The kernel skips rows whose alpha is zero, as most are under the hinge.
-        many = len(alpha) >= _BATCH and np.count_nonzero(alpha) * 4 > alpha.size
+        many = len(alpha) >= _BATCH and np.count_nonzero(alpha) * MATRIX_SPEEDUP > alpha.size
         if many or self._stored.kind == SPARSE:
-            return self.rows.combine(alpha)
+            return self._rows.combine(alpha)
         sums = np.zeros((len(alpha), self.size))
-        entries.combine(self._stored, np.ascontiguousarray(alpha, np.float64), sums)
+        entries.combine(self._stored, _shaped(alpha, self.count), sums)
         return sums
 
     def held(self, models: Array, scores: Array) -> Array:
@@ -94,36 +77,82 @@ class Design:
         if self.layout.kind == GRAM:
             return scores
         if self.layout.kind != SPARSE:
-            return models
+            return doubles(models)
         held = np.zeros((len(models), self.size + 2))
         held[:, :-2] = models
-        if self.rows.offset is not None:
-            held[:, -1] = models @ self.rows.offset
+        if self._rows.offset is not None:
+            held[:, -1] = models @ self._rows.offset
         return held
 
-    @property
-    def gram_flops(self) -> float:
-        """The cost of the rest of the Gram matrix; infinite if it is built, or no use."""
-        useful = self.count <= min(self._stored.dot_flops, _MOST_GRAM_ROWS)
-        if not useful or self.layout.kind == GRAM or self._stored.kind == SPARSE:
-            return np.inf
-        return (self.count**2 - self._gram_rows**2) * self._stored.dot_flops / 2
+    def effect(self, alpha: Array) -> tuple[Array, Array]:
+        """The model X'alpha, as `layout` holds it, and its scores."""
+        if self.layout.kind == GRAM:
+            scores = alpha @ self.layout.doubles
+            return scores, scores
+        models = self.combine(alpha)
+        scores = self.scores(models)
+        return self.held(models, scores), scores
 
-    def extend_gram(self) -> float:
-        """Compute some more rows of the Gram matrix, and return the flops that it took."""
-        if self._gram_rows == 0:
-            self._gram = np.empty((self.count, self.count))
-        start = self._gram_rows
-        stop = min(start + _GRAM_BLOCK_ROWS, self.count)
-        block = self.rows.dense(slice(start, stop))
-        self._gram[start:stop, start:stop] = block @ block.T
-        earlier = Rows(self.rows.matrix[:start], self.rows.offset).scores(block)
-        self._gram[start:stop, :start] = earlier
-        self._gram[:start, start:stop] = earlier.T
-        self._gram_rows = stop
-        if stop == self.count:
-            self.layout = Layout(GRAM, 0.0, 2.0 * self.count, frozen(self._gram), *_EMPTY[4:])
-        return (stop**2 - start**2) * self._stored.dot_flops / 2
+    @property
+    def effect_flops(self) -> float:
+        return self.count * (self.layout.dot_flops + self.layout.add_flops)
+
+    def gram_flops(self, count: int) -> float:
+        """The cost of `gram` for this many rows."""
+        return count**2 * (8.0 if self.layout.kind == GRAM else self.width / 2)
+
+    def gram(self, which: Indices) -> Task[Array]:
+        """The products of these rows with each other."""
+        matrix, offset = self._rows.matrix, self._rows.offset
+        gram: Array
+        if self.layout.kind == GRAM:
+            gram = self.layout.doubles[which[:, None], which]
+        elif self.layout.kind == SPARSE:
+            chosen = matrix[which].astype(np.float64)
+            gram = (chosen @ chosen.T).toarray()
+            if offset is not None:
+                leans = self.layout.leans[which]
+                gram += self.layout.leans[-1] - leans - leans[:, None]
+        else:
+            gram = np.zeros((len(which), len(which)))
+            columns = self.size // max(self.size // _BLOCK, 1) + 1
+            for start in range(0, self.size, columns):
+                block = doubles(matrix[which, start : start + columns])
+                gram += block @ block.T
+                yield float(len(which) * block.size)
+            return gram
+        yield self.gram_flops(len(which))
+        return gram
+
+    def moment(self, which: Indices, weights: Array) -> Task[Array]:
+        """The sum of weight · x x' over these rows."""
+        moment = np.zeros((self.size, self.size))
+        height = max(_BLOCK_CELLS // self.size, _BLOCK)
+        for start in range(0, len(which), height):
+            chosen = which[start : start + height]
+            block = self._rows.dense(chosen)
+            block *= np.sqrt(weights[chosen])[:, None]
+            moment += block.T @ block
+            yield float(block.size * self.size)
+        return moment
+
+    @property
+    def switch_flops(self) -> float:
+        """The cost of `switch_to_gram`; infinite if that is done, or of no use."""
+        few = self.count <= self.width and self.count <= _MOST_GRAM_ROWS
+        useful = few and self.flops >= _LEAST_GRAM_FLOPS and self.layout.kind != GRAM
+        return self.gram_flops(self.count) if useful else math.inf
+
+    def switch_to_gram(self) -> Task[None]:
+        gram = yield from self.gram(np.arange(self.count))
+        self.layout = Layout(GRAM, 0.0, 2.0 * self.count, doubles(gram))
+
+
+def _shaped(array: Array, length: int) -> Array:
+    """Kernels check no index, so an array of the wrong shape must not reach one."""
+    if array.ndim != 2 or array.shape[1] != length:
+        raise ValueError(f"expected rows of length {length}, not an array of shape {array.shape}")
+    return doubles(array)
 
 
 def _lay_out_sparse(rows: Rows) -> tuple[Layout, Array]:
@@ -135,13 +164,13 @@ def _lay_out_sparse(rows: Rows) -> tuple[Layout, Array]:
     # The sum cancels for a row near the offset; too large a norm only shortens its steps.
     norms = np.maximum(squares - 2 * leans[:-1] + leans[-1], 0) + 1e-14 * (squares + leans[-1])
     width = 2.0 * matrix.nnz / max(count, 1) + 4
-    layout = _EMPTY._replace(
-        kind=SPARSE,
-        dot_flops=width,
-        add_flops=width,
-        values=frozen(matrix.data),
-        columns=frozen(matrix.indices, np.int32),
-        starts=frozen(matrix.indptr, np.int64),
-        leans=frozen(leans),
+    layout = Layout(
+        SPARSE,
+        width,
+        width,
+        values=doubles(matrix.data),
+        columns=np.ascontiguousarray(matrix.indices, np.int32),
+        starts=np.ascontiguousarray(matrix.indptr, np.int64),
+        leans=leans,
     )
     return layout, norms

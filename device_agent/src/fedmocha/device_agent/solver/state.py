@@ -8,6 +8,9 @@ from fedmocha.core.arrays import Array, Indices, Singles
 
 DOUBLES, SINGLES, SPARSE, GRAM = range(4)
 
+VISIT_FLOPS, ENTROPY_FLOPS = 16.0, 400.0
+"""The scalar work of visiting a row, without and with logarithms."""
+
 
 class Layout(NamedTuple):
     """The rows as kernels see them. Arrays that this kind has no use for are empty.
@@ -21,12 +24,12 @@ class Layout(NamedTuple):
     kind: int
     dot_flops: float
     add_flops: float
-    doubles: Array
-    singles: Singles
-    values: Array
-    columns: Indices
-    starts: Indices
-    leans: Array
+    doubles: Array = np.empty((0, 0))
+    singles: Singles = np.empty((0, 0), np.float32)
+    values: Array = np.empty(0)
+    columns: Indices = np.empty(0, np.int32)
+    starts: Indices = np.empty(0, np.int64)
+    leans: Array = np.empty(0)
     """Each stored row's product with the offset, and last the offset's with itself."""
 
 
@@ -62,10 +65,9 @@ BOOK = np.dtype(
         ("least_gap", float),
         ("gain", float),
         ("surveyed_gain", float),
-        ("work", float),  # This and the next three are in floating-point operations.
+        ("work", float),  # This and the next two are in floating-point operations.
         ("turn_ends", float),
         ("stage_ends", float),
-        ("overhead", float),  # Work that measured, and did not improve.
         ("kappa", float),
         ("k2", float),
         ("k3", float),

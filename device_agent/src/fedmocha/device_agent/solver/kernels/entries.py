@@ -1,5 +1,6 @@
-"""The kernels that Python calls. Importing this module compiles them, or loads them."""
+"""The kernels that Python calls. Nothing checks their arguments: arrays must be C-ordered."""
 
+import math
 from typing import Any
 
 from numba import from_dtype, typeof, types
@@ -12,6 +13,7 @@ from fedmocha.device_agent.solver.kernels.jit import entry, kernel
 from fedmocha.device_agent.solver.state import (
     BOOK,
     DONE,
+    DOUBLES,
     FACTOR,
     PIVOT,
     SETTLE,
@@ -22,26 +24,13 @@ from fedmocha.device_agent.solver.state import (
     Scratch,
 )
 
-
-def _array(dimensions: int, dtype: Any = types.float64, *, readonly: bool = False) -> Any:
-    return types.Array(dtype, dimensions, "C", readonly=readonly)
-
-
 _REAL, _WHOLE = types.float64, types.int64
-_VECTOR, _MATRIX = _array(1), _array(2)
-_GIVEN_VECTOR, _GIVEN_MATRIX = _array(1, readonly=True), _array(2, readonly=True)
+_VECTOR, _MATRIX = _REAL[::1], _REAL[:, ::1]
 _BOOK = from_dtype(BOOK)
 _LOSS = typeof(Loss(0.0, 1.0))
-_LAYOUT = types.NamedTuple(
-    (
-        *(_WHOLE, _REAL, _REAL),
-        *(_GIVEN_MATRIX, _array(2, types.float32, readonly=True), _GIVEN_VECTOR),
-        *(_array(1, types.int32, readonly=True), _array(1, _WHOLE, readonly=True), _GIVEN_VECTOR),
-    ),
-    Layout,
-)
-_PROBLEM = types.NamedTuple((_GIVEN_VECTOR, _GIVEN_VECTOR, _VECTOR, _VECTOR, _VECTOR), Problem)
-_SCRATCH = types.NamedTuple((_array(1, types.int32), _MATRIX, _VECTOR), Scratch)
+_LAYOUT = typeof(Layout(DOUBLES, 0.0, 0.0))
+_PROBLEM = types.NamedUniTuple(_VECTOR, len(Problem._fields), Problem)
+_SCRATCH = types.NamedTuple((types.int32[::1], _MATRIX, _VECTOR), Scratch)
 
 
 @kernel
@@ -50,13 +39,13 @@ def _score(rows: Layout, model: Array, scores: Array) -> None:
         scores[i] = dot(rows, i, model)
 
 
-@entry(_LAYOUT, _GIVEN_MATRIX, _MATRIX)
+@entry(_LAYOUT, _MATRIX, _MATRIX)
 def score(rows: Layout, models: Array, scores: Array) -> None:
     for j in range(len(models)):
         _score(rows, models[j], scores[j])
 
 
-@entry(_LAYOUT, _GIVEN_MATRIX, _MATRIX)
+@entry(_LAYOUT, _MATRIX, _MATRIX)
 def combine(rows: Layout, alpha: Array, sums: Array) -> None:
     for j in range(len(alpha)):
         for i in range(alpha.shape[1]):
@@ -64,7 +53,7 @@ def combine(rows: Layout, alpha: Array, sums: Array) -> None:
                 add(rows, i, alpha[j, i], sums[j])
 
 
-@entry(_LOSS, _GIVEN_VECTOR, _GIVEN_VECTOR, _GIVEN_VECTOR, types.boolean)
+@entry(_LOSS, _VECTOR, _VECTOR, _VECTOR, types.boolean)
 def total(loss: Loss, targets: Array, weights: Array, points: Array, dual: bool) -> float:
     """The sum of the rows' losses at these scores, or of their conjugates at these alphas."""
     result = 0.0
@@ -76,7 +65,7 @@ def total(loss: Loss, targets: Array, weights: Array, points: Array, dual: bool)
     return result
 
 
-@entry(_LOSS, *[_GIVEN_VECTOR] * 5, _VECTOR, _VECTOR)
+@entry(_LOSS, *[_VECTOR] * 7)
 def respond(
     loss: Loss,
     targets: Array,
@@ -122,7 +111,13 @@ def _plan(rows: Layout, loss: Loss, problem: Problem, book: Any, scratch: Scratc
     book.stage, book.stage_ends = SWEEP, book.work + book.k3 * survey + 0.25 * book.work
 
 
-@entry(_LAYOUT, _GIVEN_VECTOR, _LOSS, _PROBLEM, _BOOK, _SCRATCH, _REAL)
+@entry(_BOOK, _REAL, _REAL, _REAL, _WHOLE)
+def open_book(book: Any, tau: float, theta: float, enough: float, seed: int) -> None:
+    book.tau, book.theta, book.enough, book.random = tau, theta, enough, seed
+    book.least_gap = math.inf
+
+
+@entry(_LAYOUT, _VECTOR, _LOSS, _PROBLEM, _BOOK, _SCRATCH, _REAL, _REAL)
 def advance(
     rows: Layout,
     norms: Array,
@@ -130,21 +125,25 @@ def advance(
     problem: Problem,
     book: Any,
     scratch: Scratch,
+    turn: float,
     flops: float,
-) -> tuple[float, bool]:
-    """Carry on with a turn for about this many flops. A turn begins and ends with fresh scores.
+) -> tuple[float, int, float]:
+    """Do about `flops` of a turn that has `turn` flops left; with none left, only end it.
 
-    Returns the flops spent, and whether the turn is over.
+    A turn begins and ends with fresh scores, and ends in the stage SURVEY or DONE. Returns the
+    flops spent (not counting the surveys at a turn's ends), the stage and the proven theta.
     """
-    before = book.work + book.overhead
-    until = book.work + flops if book.work + flops < book.turn_ends else book.turn_ends
+    began = book.work
+    book.turn_ends = began + turn
+    until = began + (flops if flops < turn else turn)
     if book.stage == SURVEY:
         book.factored = book.stalls = 0
         sweeps.survey(loss, problem, book, scratch.rows)
-    over = book.stage == DONE or flops == 0
-    while not over:
+    while book.stage != DONE and (book.stage != SURVEY or book.work < book.turn_ends):
         if book.stage == SURVEY:
             _plan(rows, loss, problem, book, scratch)
+        if book.work >= until and book.work > began:
+            break
         if book.stage == SWEEP:
             sweeps.sweep(rows, norms, loss, problem, book, scratch.rows, until)
         elif book.stage == FACTOR:
@@ -153,17 +152,10 @@ def advance(
             pivots.pivot(rows, norms, loss, problem, book, scratch)
         if book.stage == SETTLE:
             pivots.settle(rows, loss, problem, book, scratch, until)
-        over = book.work >= book.turn_ends
-        if book.stage == SURVEY or over:
+        if book.stage == SURVEY or book.work >= book.turn_ends:
             _score(rows, problem.model, problem.scores)
             sweeps.survey(loss, problem, book, scratch.rows)
-            cost = len(problem.alpha) * sweeps.visit_flops(rows, loss)
-            over = over or book.stage == DONE
-            if over:
-                book.overhead += cost
-            else:
-                book.work += cost
-                _plan(rows, loss, problem, book, scratch)
-        if book.work >= until:
-            break
-    return book.work + book.overhead - before, over
+            if book.stage == SURVEY and book.work < book.turn_ends:
+                book.work += len(problem.alpha) * sweeps.visit_flops(rows, loss)
+    theta = book.gap / (book.gap + (book.gain if book.gain > 0 else 0.0)) if book.gap > 0 else 0.0
+    return book.work - began, book.stage, theta

@@ -9,17 +9,22 @@ from fedmocha.core.losses import Loss
 from fedmocha.device_agent.solver.kernels.access import add, dot
 from fedmocha.device_agent.solver.kernels.jit import inlined, kernel
 from fedmocha.device_agent.solver.kernels.terms import best, bounds, conjugate, decrease, value
-from fedmocha.device_agent.solver.state import DONE, SURVEY, Layout, Problem
+from fedmocha.device_agent.solver.state import (
+    DONE,
+    ENTROPY_FLOPS,
+    SURVEY,
+    VISIT_FLOPS,
+    Layout,
+    Problem,
+)
 
-# The scalar work of visiting a row, without and with logarithms.
-_VISIT_FLOPS, _ENTROPY_FLOPS = 16.0, 400.0
 _ROUNDING = 1e-15
 _PATIENCE = 4
 
 
 @inlined
 def visit_flops(rows: Layout, loss: Loss) -> float:
-    return rows.dot_flops + (_ENTROPY_FLOPS if loss.entropy else _VISIT_FLOPS)
+    return rows.dot_flops + (ENTROPY_FLOPS if loss.entropy else VISIT_FLOPS)
 
 
 @kernel

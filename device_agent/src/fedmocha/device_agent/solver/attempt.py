@@ -1,0 +1,85 @@
+"""One problem's progress within one call of the solver."""
+
+import math
+
+import numpy as np
+
+from fedmocha.core.arrays import Array
+from fedmocha.core.losses import Loss
+from fedmocha.device_agent.meter import Meter
+from fedmocha.device_agent.solver.design import Design, Task
+from fedmocha.device_agent.solver.kernels import entries
+from fedmocha.device_agent.solver.state import DONE, GRAM, SURVEY, Problem, Scratch
+
+_MOST_FACTORED = 768
+_LEAST_FACTORED = 64
+
+
+def make_scratch(design: Design, loss: Loss) -> Scratch:
+    """Room for the kernels. With a corner in the loss, at most D free rows are independent."""
+    room = design.size + 2 if loss.curvature == 0 else max(2 * design.size, _LEAST_FACTORED)
+    room = 0 if loss.entropy else min(room, design.count + 1, _MOST_FACTORED)
+    return Scratch(
+        np.empty(design.count + room, np.int32),
+        np.empty((room + 3, room)),
+        np.zeros(max(design.size + 2, design.count if design.count <= design.width else 0)),
+    )
+
+
+class Attempt:
+    """Every method moves alpha through here, and only to a point that is better."""
+
+    __slots__ = ("book", "design", "done", "loss", "newton", "problem", "scratch", "theta", "work")
+
+    def __init__(
+        self, design: Design, loss: Loss, problem: Problem, book: np.void, scratch: Scratch
+    ) -> None:
+        self.design, self.loss, self.problem = design, loss, problem
+        self.book, self.scratch = book, scratch
+        self.work = 0.0
+        self.theta = 1.0
+        self.done = False
+        self.newton: Task[None] | None = None
+
+    def descend(self, turn: float, meter: Meter, *, regardless: bool = False) -> None:
+        """Sweep and pivot for `turn` flops, or until the meter stops (if not `regardless`)."""
+        stage = None
+        while stage not in (SURVEY, DONE):
+            flops = math.inf if regardless else meter.grant()
+            spent, stage = self._advance(turn if flops > 0 else 0.0, flops)
+            meter.spend(spent)
+            turn -= spent
+        meter.spend(self.design.count * self.design.layout.dot_flops)
+
+    def offer(self, alpha: Array, move: Array, shift: Array) -> bool:
+        """Take a feasible alpha if it is better, given how it moves the model and the scores."""
+        targets, weights, old, scores, model = self.problem
+        gain = entries.total(self.loss, targets, weights, old, True)
+        gain -= entries.total(self.loss, targets, weights, alpha, True)
+        gain -= float((alpha - old) @ (scores + 0.5 * shift))
+        # Near the optimum the gain is lost in rounding, while the gap can still be closed.
+        better = gain >= -1e-15 * float(np.abs(alpha) @ np.abs(targets))
+        if better:
+            old[:] = alpha
+            scores += shift
+            if self.design.layout.kind != GRAM:
+                model += move
+            self.book["gain"] += max(gain, 0.0)
+            self._advance(0.0, 0.0)
+        return better
+
+    def _advance(self, turn: float, flops: float) -> tuple[float, int]:
+        design = self.design
+        spent, stage, self.theta = entries.advance(
+            design.layout,
+            design.norms,
+            self.loss,
+            self.problem,
+            self.book,
+            self.scratch,
+            turn,
+            flops,
+        )
+        self.work += spent
+        self.done = stage == DONE
+        return spent, stage

@@ -1,0 +1,82 @@
+"""The squared loss in closed form: one eigendecomposition serves every tau and every centre."""
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+
+from fedmocha.core.arrays import Array
+from fedmocha.device_agent.solver.attempt import Attempt
+from fedmocha.device_agent.solver.design import Design, Task
+from fedmocha.device_agent.solver.newton import MOST_UNKNOWNS
+
+_EIGEN_FLOPS = 10  # Times the cube of the size.
+_MOST_CELLS = 2**24  # Of all a device's decompositions: 128 MB.
+_LEAST_ROWS = 48  # With fewer, the kernels' own Cholesky factor is quicker, and keeps nothing.
+
+
+class Spectrum:
+    """Of X'CX or of √C·XX'·√C, whichever is smaller, for the weights on C's diagonal."""
+
+    def __init__(self, design: Design, weights: Array) -> None:
+        self._design, self._weights = design, weights
+        self._which = np.flatnonzero(weights)
+        self._tall = len(self._which) > design.size
+        self.size = min(len(self._which), design.size)
+        self.ready = False
+        self.building = self._build()
+        self.flops = self.size**2 * (len(self._which) if self._tall else 0) + (
+            _EIGEN_FLOPS * self.size**3 + (0 if self._tall else design.gram_flops(self.size))
+        )
+
+    def _build(self) -> Task[None]:
+        if self._tall:
+            matrix = yield from self._design.moment(self._which, self._weights)
+        else:
+            matrix = yield from self._design.gram(self._which)
+            roots = np.sqrt(self._weights[self._which])
+            matrix *= roots * roots[:, None]
+        values, self._vectors = np.linalg.eigh(matrix)
+        self._values = np.maximum(values, 0)
+        self.ready = True
+        yield float(_EIGEN_FLOPS * self.size**3)
+
+    def solve(self, attempts: Sequence[Attempt]) -> float:
+        """Offer each problem its optimum. Returns the flops spent on each."""
+        design, which, vectors = self._design, self._which, self._vectors
+        curvature = attempts[0].loss.curvature
+        tau = np.array([[each.book["tau"]] for each in attempts])
+        alpha = np.array([each.problem.alpha for each in attempts])
+        errors = np.array([each.problem.targets - each.problem.scores for each in attempts])
+        # The step solves (curvature·I + tau·C·XX') step = residual.
+        step = self._weights * errors - curvature * alpha
+        gains = 1 / (curvature + tau * self._values)
+        if self._tall:
+            models = (design.combine(step) @ vectors * (tau * gains)) @ vectors.T
+            step = (step - self._weights * design.scores(models)) / curvature
+        else:
+            roots = np.sqrt(self._weights[which])
+            step[:, which] = ((step[:, which] / roots) @ vectors * gains) @ vectors.T * roots
+        moves, shifts = design.effect(tau * step)
+        for attempt, *offer in zip(attempts, alpha + step, moves, shifts, strict=True):
+            attempt.offer(*offer)
+        return (1 + self._tall) * design.effect_flops + 4.0 * self.size**2
+
+
+class Spectra:
+    """The spectra of one set of problems. Those with equal weights, as in one fold, share one."""
+
+    def __init__(self, design: Design, weights: Array, earlier: "Spectra | None") -> None:
+        self._by_digest: dict[bytes, Spectrum] = {}
+        self.of_problem: list[Spectrum | None] = []
+        known = earlier._by_digest if earlier else {}
+        room = _MOST_CELLS // max(min(design.count, design.size), 1) ** 2
+        for row in weights:
+            digest = hashlib.blake2b(row.data).digest()
+            if digest not in self._by_digest and len(self._by_digest) < room:
+                self._by_digest[digest] = known.get(digest) or Spectrum(design, row.copy())
+            self.of_problem.append(self._by_digest.get(digest))
+
+    @staticmethod
+    def suit(design: Design) -> bool:
+        return design.count >= _LEAST_ROWS and min(design.count, design.size) <= MOST_UNKNOWNS
