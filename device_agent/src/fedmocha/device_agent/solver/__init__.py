@@ -22,7 +22,6 @@ from fedmocha.device_agent.solver.spectral import Spectra
 from fedmocha.device_agent.solver.state import BOOK, ENTROPY_FLOPS, VISIT_FLOPS, Problem
 
 __all__ = ["Progress", "Solver", "warm_up"]
-TUNE = [0.2, 4.0, 2.0]
 
 
 class Progress(NamedTuple):
@@ -104,8 +103,7 @@ class Solver:
         books, attempts = np.zeros(count, BOOK), []
         habits.calls += 1
         for j, p in enumerate(problems):
-            book = books[j]
-            book["kappa"], book["k2"], book["k3"] = TUNE
+            book = books[j : j + 1]
             entries.open_book(book, tau[j], theta, enough[j], hash((seed, p, habits.calls)))
             problem = Problem(self._targets[p], self._weights[p], alpha[p], scores[j], held[j])
             attempts.append(Attempt(design, loss, problem, book, scratch))

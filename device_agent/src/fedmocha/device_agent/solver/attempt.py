@@ -1,8 +1,10 @@
 """One problem's progress within one call of the solver."""
 
 import math
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedmocha.core.arrays import Array
 from fedmocha.core.losses import Loss
@@ -29,17 +31,26 @@ def make_scratch(design: Design, loss: Loss) -> Scratch:
 class Attempt:
     """Every method moves alpha through here, and only to a point that is better."""
 
-    __slots__ = ("book", "design", "done", "loss", "newton", "problem", "scratch", "theta", "work")
+    __slots__ = ("books", "design", "done", "loss", "newton", "problem", "scratch", "theta", "work")
 
     def __init__(
-        self, design: Design, loss: Loss, problem: Problem, book: np.void, scratch: Scratch
+        self,
+        design: Design,
+        loss: Loss,
+        problem: Problem,
+        books: NDArray[np.void],
+        scratch: Scratch,
     ) -> None:
         self.design, self.loss, self.problem = design, loss, problem
-        self.book, self.scratch = book, scratch
+        self.books, self.scratch = books, scratch
         self.work = 0.0
         self.theta = 1.0
         self.done = False
         self.newton: Task[None] | None = None
+
+    @property
+    def book(self) -> Any:
+        return self.books[0]
 
     def descend(self, turn: float, meter: Meter, *, regardless: bool = False) -> None:
         """Sweep and pivot for `turn` flops, or until the meter stops (if not `regardless`)."""
@@ -75,7 +86,7 @@ class Attempt:
             design.norms,
             self.loss,
             self.problem,
-            self.book,
+            self.books,
             self.scratch,
             turn,
             flops,

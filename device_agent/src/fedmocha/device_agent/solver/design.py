@@ -18,7 +18,7 @@ Task: TypeAlias = Generator[float, None, Result]
 MATRIX_SPEEDUP = 4
 """How many times more flops a second a matrix product does than the kernels."""
 
-_MOST_GRAM_ROWS = 2500  # 50 MB.
+_MOST_GRAM_ROWS = 3000  # 72 MB.
 _LEAST_GRAM_FLOPS = 2e4  # With a cheaper product than this, the memory would buy nothing.
 _BLOCK = 512
 _BLOCK_CELLS = 2**17

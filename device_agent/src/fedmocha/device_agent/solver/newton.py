@@ -40,7 +40,7 @@ def expected_flops(design: Design, loss: Loss, free: int) -> float:
         return math.inf
     system = min(_row_system_flops(design, free), _weight_system_flops(design, free))
     step = system / MATRIX_SPEEDUP + _fixed_flops(design, loss) + _PYTHON_FLOPS
-    return step * (3 if loss.curvature > 0 else 30)
+    return step * (3 if loss.curvature > 0 else 60)
 
 
 def _row_system_flops(design: Design, count: int) -> float:

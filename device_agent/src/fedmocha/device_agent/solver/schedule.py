@@ -15,6 +15,8 @@ from fedmocha.device_agent.solver.spectral import Spectrum
 
 _FIRST_PASSES, _FIRST_FLOPS = 4, 1e6
 _GROWTH = 3
+_PIVOT_PATIENCE = 8
+_FORESIGHT = 6  # A cache serves the rounds to come as well as this one.
 _LEAST_PASSES = 1 / 16  # Made even when there is no time at all.
 _SPECTRAL_PASSES = 2
 # Past this many passes, a lap that closes next to none of the gap is the last.
@@ -61,15 +63,13 @@ class Schedule:
         while pending:
             if unsolved:
                 self._solve_directly(unsolved, quantum)
-            else:
-                self._consider_gram(pending, quantum)
+                pending = [attempt for attempt in pending if not attempt.done]
+            self._consider_gram(pending, quantum)
             short, later = False, []
             for place, attempt in enumerate(pending):
-                if attempt.done:
-                    continue
                 turn = min(quantum, self._allowance - attempt.work)
                 share = self._share(len(pending) - place)
-                hopeful = self._take_turn(attempt, min(turn, share))
+                hopeful = self._take_turn(attempt, min(turn, share), share)
                 if not attempt.done and attempt.work < self._allowance and hopeful:
                     later.append(attempt)
                     short |= share < min(turn, self._pass)
@@ -86,7 +86,7 @@ class Schedule:
             return max(grant / sharers - self._design.flops, 0.0)
         return math.inf if grant > 0 else 0.0
 
-    def _take_turn(self, attempt: Attempt, turn: float) -> bool:
+    def _take_turn(self, attempt: Attempt, turn: float, share: float) -> bool:
         """Returns whether another turn could still be of use."""
         habits, began = self._habits, attempt.work
         least = min(_LEAST_PASSES * self._pass, self._allowance)
@@ -96,7 +96,7 @@ class Schedule:
             attempt.descend(least, self._meter, regardless=True)
         elif turn > 0:
             if began > 0 or habits.needs_newton:
-                self._try_newton(attempt, turn)
+                self._try_newton(attempt, turn, share)
             if not attempt.done and attempt.work - began < turn:
                 attempt.descend(turn - (attempt.work - began), self._meter)
             if not attempt.done and attempt.book["gain"] == 0:
@@ -104,13 +104,15 @@ class Schedule:
         habits.work += attempt.work - began
         return not long or attempt.book["gain"] - gain > 1e-3 * attempt.book["gap"]
 
-    def _try_newton(self, attempt: Attempt, turn: float) -> None:
+    def _try_newton(self, attempt: Attempt, turn: float, share: float) -> None:
         """Run Newton's method to its end, if it is due and the time allowed looks enough."""
         if attempt.newton is None:
             free = attempt.book["free"] if attempt.work > 0 else self._design.count
             cost = expected_flops(self._design, attempt.loss, int(free))
-            allowed = min(self._allowance - attempt.work, self._share(1))
-            due = self._habits.needs_newton or cost <= attempt.work + turn
+            allowed = min(self._allowance - attempt.work, share)
+            # Where the free rows fit in the kernels' factor, pivoting is usually quicker.
+            patience = _PIVOT_PATIENCE if free < attempt.scratch.factor.shape[1] else 1
+            due = self._habits.needs_newton or patience * cost <= attempt.work + turn
             if not due or cost > allowed:
                 return
             attempt.newton = newton_steps(attempt)
@@ -132,13 +134,14 @@ class Schedule:
     def _build(self, task: Task[None], cost: float, sharers: int, quantum: float) -> None:
         """Work on a cache, if the work done without it and now in hand would have paid for it."""
         at_hand = sharers * min(quantum, self._allowance, self._share(sharers) / 2)
-        if cost <= MATRIX_SPEEDUP * (self._habits.work + at_hand):
-            self._drive(task, min(MATRIX_SPEEDUP * at_hand, self._share(1) / 2))
+        worth = MATRIX_SPEEDUP * _FORESIGHT
+        if cost <= worth * (self._habits.work + at_hand):
+            self._drive(task, min(worth * at_hand, self._share(1) / 2))
 
     def _consider_gram(self, pending: Sequence[Attempt], quantum: float) -> None:
         design, habits = self._design, self._habits
         cost = design.switch_flops
-        if cost == math.inf:
+        if cost == math.inf or not pending:
             return
         habits.gram = habits.gram or design.switch_to_gram()
         self._build(habits.gram, cost, len(pending), quantum)

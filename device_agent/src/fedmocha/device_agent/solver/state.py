@@ -68,9 +68,6 @@ BOOK = np.dtype(
         ("work", float),  # This and the next two are in floating-point operations.
         ("turn_ends", float),
         ("stage_ends", float),
-        ("kappa", float),
-        ("k2", float),
-        ("k3", float),
         ("random", np.uint64),
         ("stalls", np.int64),
         ("active", np.int64),  # The length of the working list.

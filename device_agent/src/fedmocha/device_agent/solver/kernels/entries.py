@@ -9,7 +9,7 @@ from fedmocha.core.arrays import Array
 from fedmocha.core.losses import Loss
 from fedmocha.device_agent.solver.kernels import pivots, sweeps, terms
 from fedmocha.device_agent.solver.kernels.access import add, dot
-from fedmocha.device_agent.solver.kernels.jit import entry, kernel
+from fedmocha.device_agent.solver.kernels.jit import entry, inlined
 from fedmocha.device_agent.solver.state import (
     BOOK,
     DONE,
@@ -26,29 +26,24 @@ from fedmocha.device_agent.solver.state import (
 
 _REAL, _WHOLE = types.float64, types.int64
 _VECTOR, _MATRIX = _REAL[::1], _REAL[:, ::1]
-_BOOK = from_dtype(BOOK)
+_BOOKS = from_dtype(BOOK)[::1]  # Of one book: a bare record takes far longer to pass.
 _LOSS = typeof(Loss(0.0, 1.0))
 _LAYOUT = typeof(Layout(DOUBLES, 0.0, 0.0))
 _PROBLEM = types.NamedUniTuple(_VECTOR, len(Problem._fields), Problem)
 _SCRATCH = types.NamedTuple((types.int32[::1], _MATRIX, _VECTOR), Scratch)
 
 
-@kernel
-def _score(rows: Layout, model: Array, scores: Array) -> None:
-    for i in range(len(scores)):
-        scores[i] = dot(rows, i, model)
-
-
 @entry(_LAYOUT, _MATRIX, _MATRIX)
 def score(rows: Layout, models: Array, scores: Array) -> None:
-    for j in range(len(models)):
-        _score(rows, models[j], scores[j])
+    for i in range(scores.shape[1]):
+        for j in range(len(models)):
+            scores[j, i] = dot(rows, i, models[j])
 
 
 @entry(_LAYOUT, _MATRIX, _MATRIX)
 def combine(rows: Layout, alpha: Array, sums: Array) -> None:
-    for j in range(len(alpha)):
-        for i in range(alpha.shape[1]):
+    for i in range(alpha.shape[1]):
+        for j in range(len(alpha)):
             if alpha[j, i] != 0:
                 add(rows, i, alpha[j, i], sums[j])
 
@@ -89,41 +84,40 @@ def respond(
                 rates[i] = 1 / (curvature / c + stiffness[i])
 
 
-@kernel
+@inlined
 def _plan(rows: Layout, loss: Loss, problem: Problem, book: Any, scratch: Scratch) -> None:
-    """Choose between sweeping and pivoting until the next survey."""
+    """Choose between sweeping and pivoting, and for how long before the next survey."""
     survey = len(problem.alpha) * sweeps.visit_flops(rows, loss)
     room = scratch.factor.shape[1]
     size = book.free if book.free < room else room
     pivot = size * (rows.dot_flops + rows.add_flops + 3 * size)
     factor = book.free * size * (0.5 * rows.dot_flops + 0.4 * size)
-    if book.factored == room:
-        book.factored = 0
-    elif book.factored > 0 or (
-        book.free < (2 * room if loss.curvature == 0 else room)
-        and book.work + 2 * factor < book.turn_ends
-        and book.work >= book.kappa * (factor + (book.active - size) * pivot)
-        and book.work > 0
-    ):
+    fits = book.free < (2 * room if loss.curvature == 0 else room)
+    in_time = book.work + 2 * factor < book.turn_ends
+    # Sweeps go on until they have cost a fifth of what pivots would: few rows need a pivot.
+    due = book.work > 0.2 * (factor + (book.active - size) * pivot)
+    if book.factored < room and (book.factored > 0 or (fits and in_time and due)):
         pivots.resume(loss, problem, book, scratch)
-        book.stage, book.stage_ends = FACTOR, book.work + factor + book.k2 * survey + 8 * pivot
-        return
-    book.stage, book.stage_ends = SWEEP, book.work + book.k3 * survey + 0.25 * book.work
+        book.stage, book.stage_ends = FACTOR, book.work + factor + 4 * survey + 8 * pivot
+    else:
+        book.factored = 0
+        book.stage, book.stage_ends = SWEEP, 1.25 * book.work + survey
 
 
-@entry(_BOOK, _REAL, _REAL, _REAL, _WHOLE)
-def open_book(book: Any, tau: float, theta: float, enough: float, seed: int) -> None:
+@entry(_BOOKS, _REAL, _REAL, _REAL, _WHOLE)
+def open_book(books: Any, tau: float, theta: float, enough: float, seed: int) -> None:
+    book = books[0]
     book.tau, book.theta, book.enough, book.random = tau, theta, enough, seed
     book.least_gap = math.inf
 
 
-@entry(_LAYOUT, _VECTOR, _LOSS, _PROBLEM, _BOOK, _SCRATCH, _REAL, _REAL)
+@entry(_LAYOUT, _VECTOR, _LOSS, _PROBLEM, _BOOKS, _SCRATCH, _REAL, _REAL)
 def advance(
     rows: Layout,
     norms: Array,
     loss: Loss,
     problem: Problem,
-    book: Any,
+    books: Any,
     scratch: Scratch,
     turn: float,
     flops: float,
@@ -133,6 +127,7 @@ def advance(
     A turn begins and ends with fresh scores, and ends in the stage SURVEY or DONE. Returns the
     flops spent (not counting the surveys at a turn's ends), the stage and the proven theta.
     """
+    book = books[0]
     began = book.work
     book.turn_ends = began + turn
     until = began + (flops if flops < turn else turn)
@@ -153,9 +148,11 @@ def advance(
         if book.stage == SETTLE:
             pivots.settle(rows, loss, problem, book, scratch, until)
         if book.stage == SURVEY or book.work >= book.turn_ends:
-            _score(rows, problem.model, problem.scores)
+            for i in range(len(problem.scores)):
+                problem.scores[i] = dot(rows, i, problem.model)
             sweeps.survey(loss, problem, book, scratch.rows)
             if book.stage == SURVEY and book.work < book.turn_ends:
-                book.work += len(problem.alpha) * sweeps.visit_flops(rows, loss)
+                cost = len(problem.alpha) * sweeps.visit_flops(rows, loss)
+                book.work = terms.clip(book.work + cost, 0.0, book.turn_ends)
     theta = book.gap / (book.gap + (book.gain if book.gain > 0 else 0.0)) if book.gap > 0 else 0.0
     return book.work - began, book.stage, theta

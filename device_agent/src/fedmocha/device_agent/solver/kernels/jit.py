@@ -12,6 +12,9 @@ from filelock import FileLock
 from numba import njit
 from numba.core.caching import FunctionCache
 
+from fedmocha.core.errors import FedmochaError
+from fedmocha.core.losses import Loss
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Kernels allocate nothing, so they go without numba's reference counts, which would cost more
@@ -23,7 +26,8 @@ _entries: list[tuple[Any, tuple[Any, ...]]] = []
 _COMPILE = f"""
 import sys
 sys.modules["scipy"] = None
-from {__name__} import compile_entries
+from {__name__} import attach_caches, compile_entries
+attach_caches()
 compile_entries()
 """
 
@@ -52,7 +56,6 @@ def entry(*arguments: Any) -> Callable[[Function], Function]:
 
     def declare(function: Function) -> Function:
         dispatcher: Any = njit(nogil=True, **_OPTIONS)(function)
-        dispatcher._cache = _Cache(function)
         _entries.append((dispatcher, arguments))
         return cast(Function, dispatcher)
 
@@ -63,7 +66,8 @@ def entry(*arguments: Any) -> Callable[[Function], Function]:
 def _sources_digest() -> str:
     folder = Path(__file__).parent
     sources = [*sorted(folder.glob("*.py")), folder.parent / "state.py"]
-    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
+    text = b"".join(source.read_bytes() for source in sources) + repr(Loss._fields).encode()
+    return hashlib.sha256(text).hexdigest()
 
 
 class _Cache(FunctionCache):
@@ -79,6 +83,16 @@ class _Cache(FunctionCache):
 
     def holds(self, sig: Any, codegen: Any) -> bool:
         return self._cache_file.load(self._index_key(sig, codegen)) is not None
+
+
+def attach_caches() -> None:
+    try:
+        for dispatcher, _ in _entries:
+            dispatcher._cache = _Cache(dispatcher.py_func)
+    except RuntimeError as error:
+        raise FedmochaError(
+            "there is nowhere to keep the compiled solver: set NUMBA_CACHE_DIR to a writable folder"
+        ) from error
 
 
 def compile_entries() -> None:
@@ -101,6 +115,7 @@ def warm_up() -> None:
 
     One child process compiles for all who wait, and takes the compiler's memory away with it.
     """
+    attach_caches()
     if not _cached():
         with FileLock(Path(_entries[0][0]._cache.cache_path) / "compile.lock"):
             if not _cached():
