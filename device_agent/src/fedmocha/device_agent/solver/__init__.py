@@ -95,9 +95,7 @@ class Solver:
         schedule = Schedule(design, habits, meter, pass_flops, max_passes)
         schedule.charge(3 * count * design.flops)
 
-        models = design.combine(alpha.take(problems, 0))
-        models *= tau[:, None]
-        models += centre
+        models = centre + tau[:, None] * design.combine(alpha.take(problems, 0))
         scores = design.scores(models)
         held, scratch = design.held(models, scores), make_scratch(design, loss)
         books, attempts = np.zeros(count, BOOK), []

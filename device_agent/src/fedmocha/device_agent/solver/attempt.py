@@ -22,7 +22,7 @@ def make_scratch(design: Design, loss: Loss) -> Scratch:
     room = design.size + 2 if loss.curvature == 0 else max(2 * design.size, _LEAST_FACTORED)
     room = 0 if loss.entropy else min(room, design.count + 1, _MOST_FACTORED)
     return Scratch(
-        np.empty(design.count + room, np.int32),
+        np.empty(design.count + room, np.int64),
         np.empty((room + 3, room)),
         np.zeros(max(design.size + 2, design.count if design.count <= design.width else 0)),
     )

@@ -30,7 +30,7 @@ _BOOKS = from_dtype(BOOK)[::1]  # Of one book: a bare record takes far longer to
 _LOSS = typeof(Loss(0.0, 1.0))
 _LAYOUT = typeof(Layout(DOUBLES, 0.0, 0.0))
 _PROBLEM = types.NamedUniTuple(_VECTOR, len(Problem._fields), Problem)
-_SCRATCH = types.NamedTuple((types.int32[::1], _MATRIX, _VECTOR), Scratch)
+_SCRATCH = types.NamedTuple((_WHOLE[::1], _MATRIX, _VECTOR), Scratch)
 
 
 @entry(_LAYOUT, _MATRIX, _MATRIX)

@@ -33,7 +33,8 @@ compile_entries()
 
 
 def _inner(function: Function, **options: Any) -> Function:
-    return cast(Function, njit(no_cpython_wrapper=True, **_OPTIONS, **options)(function))
+    options |= {**_OPTIONS, "no_cpython_wrapper": True}
+    return cast(Function, njit(**options)(function))
 
 
 def kernel(function: Function) -> Function:
@@ -75,11 +76,11 @@ class _Cache(FunctionCache):
 
     def _index_key(self, sig: Any, codegen: Any) -> Any:
         # Numba would notice a change only in the entry's own file.
-        return super()._index_key(sig, codegen), _sources_digest()
+        return super()._index_key(sig, codegen), _sources_digest()  # type: ignore[no-untyped-call]
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         # Numba would first import its whole compiler, and SciPy: a second and 50 MB.
-        return self._load_overload(sig, target_context)
+        return self._load_overload(sig, target_context)  # type: ignore[no-untyped-call]
 
     def holds(self, sig: Any, codegen: Any) -> bool:
         return self._cache_file.load(self._index_key(sig, codegen)) is not None
@@ -88,7 +89,7 @@ class _Cache(FunctionCache):
 def attach_caches() -> None:
     try:
         for dispatcher, _ in _entries:
-            dispatcher._cache = _Cache(dispatcher.py_func)
+            dispatcher._cache = _Cache(dispatcher.py_func)  # type: ignore[no-untyped-call]
     except RuntimeError as error:
         raise FedmochaError(
             "there is nowhere to keep the compiled solver: set NUMBA_CACHE_DIR to a writable folder"

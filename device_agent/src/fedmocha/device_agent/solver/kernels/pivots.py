@@ -8,8 +8,6 @@ that a Newton step is one back-substitution. Every step stops at the first bound
 import math
 from typing import Any
 
-import numpy as np
-
 from fedmocha.core.arrays import Array
 from fedmocha.core.losses import Loss
 from fedmocha.device_agent.solver.kernels.access import accumulate, add, dot, inner
@@ -40,7 +38,7 @@ def _append(
     members[size] = i
     add(rows, i, 1.0, scratch.probe)
     for at in range(size + 1):
-        column[at] = book.tau * dot(rows, np.int64(members[at]), scratch.probe)
+        column[at] = book.tau * dot(rows, members[at], scratch.probe)
     add(rows, i, -1.0, scratch.probe)
     book.work += size * (rows.dot_flops + size) + 2 * rows.add_flops
 
@@ -124,7 +122,7 @@ def settle(
         # The model hears of a row's move only when the row leaves or the steps end.
         last = blocked < 0 or book.work >= until
         for at in range(0 if last else blocked, size if last else blocked + 1):
-            member = np.int64(members[at])
+            member = members[at]
             add(rows, member, book.tau * (problem.alpha[member] - applied[at]), problem.model)
             applied[at] = problem.alpha[member]
             book.work += rows.add_flops
@@ -145,7 +143,7 @@ def resume(loss: Loss, problem: Problem, book: Any, scratch: Scratch) -> None:
     factor, size, working = scratch.factor, book.factored, scratch.rows
     members, pull = working[len(problem.alpha) :], factor[_PULL]
     for at in range(size):
-        i = np.int64(members[at])
+        i = members[at]
         pull[at] = _descent(loss, problem, i, problem.scores[i])
         # The survey's list is sorted, and a row is struck by negating it.
         low, high = 0, book.active
@@ -176,7 +174,7 @@ def factorise(
     """Move the free rows from the working list into the factor, as far as they are independent."""
     working, room = scratch.rows, scratch.factor.shape[1]
     while book.cursor < book.active and book.factored < room:
-        i = np.int64(working[book.cursor])
+        i = working[book.cursor]
         low, high = bounds(loss, problem.targets[i], problem.weights[i])
         if low < problem.alpha[i] < high and _append(
             rows, loss, problem, book, scratch, i, _DEPENDENT
@@ -201,7 +199,7 @@ def pivot(
     looks = 4 + book.factored * (rows.add_flops + book.factored) / (rows.dot_flops + 16)
     at = book.cursor if book.cursor < book.active else 0
     while at < book.active and (looks > 0 or chosen < 0):
-        i = np.int64(working[at])
+        i = working[at]
         descent = _descent(loss, problem, i, dot(rows, i, problem.model))
         low, high = bounds(loss, problem.targets[i], problem.weights[i])
         book.work += rows.dot_flops + 16
@@ -217,7 +215,7 @@ def pivot(
     if book.active == 0 or book.work >= book.stage_ends or book.factored == len(scratch.factor[0]):
         book.stage = SURVEY
     elif chosen >= 0:
-        _append(rows, loss, problem, book, scratch, np.int64(working[chosen]), -math.inf)
+        _append(rows, loss, problem, book, scratch, working[chosen], -math.inf)
         book.active -= 1
         working[chosen] = working[book.active]
         book.stage = SETTLE

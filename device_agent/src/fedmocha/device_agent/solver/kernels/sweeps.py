@@ -80,7 +80,7 @@ def sweep(
     while True:
         at = book.cursor
         other = at + _draw(book, book.active - at)
-        i = np.int64(working[other])
+        i = working[other]
         working[other] = working[at]
         working[at] = i
 
