@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from fedmocha.protos.v1.control_pb2_grpc import ControlStub
 
 INVITE_VARIABLE = "FEDMOCHA_INVITE"
+STATE_VARIABLE = "FEDMOCHA_STATE"
 CALL_SECONDS = 60.0
 
 
@@ -37,9 +38,21 @@ def add_invite_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_state_argument(parser: argparse.ArgumentParser, help: str, *, needed: bool = True) -> None:
+    default = os.environ.get(STATE_VARIABLE) or None
+    parser.add_argument(
+        "--state",
+        metavar="DIR",
+        type=Path,
+        default=default,
+        required=needed and default is None,
+        help=f"{help} (default: ${STATE_VARIABLE})",
+    )
+
+
 def add_connection_arguments(parser: argparse.ArgumentParser) -> None:
     """For an operator's command."""
-    parser.add_argument("--state", metavar="DIR", type=Path, help="the coordinator's state folder")
+    add_state_argument(parser, "the coordinator's state folder", needed=False)
     add_invite_arguments(parser)
 
 
@@ -67,10 +80,14 @@ def redirected(invite: "Invite", args: argparse.Namespace) -> "Invite":
     return replace(invite, addresses=(Address.to_dial(args.coordinator),))
 
 
+def uses_state(args: argparse.Namespace) -> bool:
+    return args.state is not None and not (args.join or args.join_file or args.insecure)
+
+
 def operator_invite(args: argparse.Namespace) -> "Invite":
     from fedmocha.protos.invite import Invite
 
-    if args.state is not None and not (args.join or args.join_file or args.insecure):
+    if uses_state(args):
         return redirected(Invite.of_operator(args.state), args)
     invite = given_invite(args)
     if invite is None:

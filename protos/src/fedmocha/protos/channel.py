@@ -12,6 +12,7 @@ from fedmocha.protos.invite import Invite
 TRAIN_METHOD = "/fedmocha.v1.Training/Train"
 NAME_HEADER = "fedmocha-name-bin"
 INVITE_HEADER = "fedmocha-invite"
+ADMITTED_HEADER = "fedmocha-admitted"
 KEEPALIVE_MS = 10_000
 
 SHARED_OPTIONS: list[tuple[str, Any]] = [
@@ -26,14 +27,12 @@ _CLIENT_OPTIONS: list[tuple[str, Any]] = [
     *SHARED_OPTIONS,
     ("grpc.initial_reconnect_backoff_ms", 200),
     ("grpc.max_reconnect_backoff_ms", 3_000),
-    # Despite its name, the time allowed for one attempt to connect.
-    ("grpc.min_reconnect_backoff_ms", 8_000),
     # Otherwise a new channel inherits the backoff of the one that it replaces.
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.enable_retries", 0),
 ]
 
-REFUSALS = {
+_REFUSALS = {
     grpc.StatusCode.UNAUTHENTICATED,
     grpc.StatusCode.PERMISSION_DENIED,
     grpc.StatusCode.ALREADY_EXISTS,
@@ -42,14 +41,18 @@ REFUSALS = {
 }
 """The coordinator's answer to what the user gave: asking again will not change it."""
 
+_STRANGER = (
+    "it is not the coordinator that made the invite, so nothing was sent: check the address, or "
+    "ask for a new invite"
+)
+_NO_ROUTE = "there is no route to it: check the address, and this machine's network"
+_SILENCE = "it does not answer: check the address and any firewall"
 # What gRPC's own words for a failed connection contain, and what to do about each.
 _WRONG_END = {
     "certificate has expired": "its certificate has expired by this machine's clock: check that",
     "certificate is not yet valid": "its certificate is not yet valid: check this machine's clock",
-    "certificate_verify_failed": (
-        "it is not the coordinator that made the invite, so nothing was sent: check the address, "
-        "or ask for a new invite"
-    ),
+    "certificate_verify_failed": _STRANGER,
+    "bad_signature": _STRANGER,
     "verification check failed": (
         "the name {name} is not in its certificate: the operator must --advertise a name that is, "
         "and make a new invite"
@@ -59,11 +62,11 @@ _WRONG_END = {
 _NO_END = {
     "refused": "nothing listens there: is it running, and is the port right?",
     "resolv": "the name is unknown: check its spelling, and this machine's network",
-    "unreachable": "there is no route to it: check the address, and this machine's network",
-    "no route": "there is no route to it: check the address, and this machine's network",
-    "timed out": "it does not answer: check the address and any firewall",
-    "timeout": "it does not answer: check the address and any firewall",
-    "deadline": "it does not answer: check the address and any firewall",
+    "unreachable": _NO_ROUTE,
+    "no route": _NO_ROUTE,
+    "timed out": _SILENCE,
+    "timeout": _SILENCE,
+    "deadline": _SILENCE,
 }
 
 
@@ -101,6 +104,15 @@ def open_device_channel(invite: Invite) -> grpc.aio.Channel:
     return grpc.aio.secure_channel(target, _trust(invite), options)
 
 
+def is_final(error: grpc.RpcError) -> bool:
+    """Trying again cannot help."""
+    return error.code() in _REFUSALS or _is_too_large(error)
+
+
+def _is_too_large(error: grpc.RpcError) -> bool:
+    return "larger than max" in (error.details() or "")
+
+
 def is_wrong_end(error: grpc.RpcError) -> bool:
     """Something answered, and could not prove to be the coordinator."""
     return any(sign in (error.details() or "").lower() for sign in _WRONG_END)
@@ -110,8 +122,10 @@ def explain(error: grpc.RpcError, invite: Invite) -> FedmochaError:
     """A failed call in the user's terms."""
     code = error.code()
     details = "".join(c if c.isprintable() else " " for c in (error.details() or code.name)[:600])
-    if code in REFUSALS:
+    if code in _REFUSALS:
         return InputError(f"the coordinator refuses: {details}")
+    if _is_too_large(error):
+        return FedmochaError(f"a message is past the limit of {MAX_MESSAGE_BYTES // 2**20} MiB")
     if code not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED):
         return FedmochaError(f"the call to {invite.place} failed: {details}")
     known = (text for sign, text in (_WRONG_END | _NO_END).items() if sign in details.lower())

@@ -84,7 +84,7 @@ class _Layout:
 
 
 _layout = cache(_Layout)
-_ENVELOPES = {
+_ENVELOPES: dict[type, tuple[Any, str, _Layout]] = {
     kind: (envelope, kind.__name__.lower(), _layout(kind))
     for envelope, kinds in ((device_pb2.Uplink, Uplink), (device_pb2.Downlink, Downlink))
     for kind in get_args(kinds)

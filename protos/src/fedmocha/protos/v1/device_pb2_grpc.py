@@ -55,7 +55,7 @@ class TrainingServicer(object):
         and always:
         fedmocha-name-bin the device's name, in UTF-8
 
-        The coordinator sends its headers once it has admitted the device, which says nothing sooner.
+        A device says nothing until the coordinator has answered with the header fedmocha-admitted.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

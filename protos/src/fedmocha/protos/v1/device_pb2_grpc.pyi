@@ -46,7 +46,7 @@ class TrainingStub:
     and always:
       fedmocha-name-bin the device's name, in UTF-8
 
-    The coordinator sends its headers once it has admitted the device, which says nothing sooner.
+    A device says nothing until the coordinator has answered with the header fedmocha-admitted.
     """
 
 @_typing.type_check_only
@@ -63,7 +63,7 @@ class TrainingAsyncStub(TrainingStub):
     and always:
       fedmocha-name-bin the device's name, in UTF-8
 
-    The coordinator sends its headers once it has admitted the device, which says nothing sooner.
+    A device says nothing until the coordinator has answered with the header fedmocha-admitted.
     """
 
 class TrainingServicer(metaclass=_abc_1.ABCMeta):
@@ -83,7 +83,7 @@ class TrainingServicer(metaclass=_abc_1.ABCMeta):
         and always:
           fedmocha-name-bin the device's name, in UTF-8
 
-        The coordinator sends its headers once it has admitted the device, which says nothing sooner.
+        A device says nothing until the coordinator has answered with the header fedmocha-admitted.
         """
 
 def add_TrainingServicer_to_server(servicer: TrainingServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -1,0 +1,1 @@
+"""Who may talk to the coordinator: certificates, invites, credentials and the audit log."""

@@ -1,0 +1,1 @@
+"""The coordinator on real sockets, clocks and disks."""

@@ -1,0 +1,60 @@
+"""What all calls share: their credential, the guard on the operator's, and errors as statuses."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, NoReturn
+
+import grpc
+
+from fedmocha.coordinator.access.gate import Gate, Throttled, host_of
+from fedmocha.coordinator.access.registry import Refusal
+from fedmocha.core.errors import FedmochaError, InputError, PeerError
+from fedmocha.protos.channel import TRAIN_METHOD
+
+Context = grpc.aio.ServicerContext[Any, Any]
+
+
+class NameInUse(InputError):
+    pass
+
+
+_CODES = (
+    (Refusal, grpc.StatusCode.UNAUTHENTICATED),
+    (NameInUse, grpc.StatusCode.ALREADY_EXISTS),
+    (Throttled, grpc.StatusCode.RESOURCE_EXHAUSTED),
+    ((InputError, PeerError), grpc.StatusCode.INVALID_ARGUMENT),
+    (Exception, grpc.StatusCode.UNAVAILABLE),
+)
+
+
+async def abort(context: Context, error: Exception) -> NoReturn:
+    await context.abort(next(code for kind, code in _CODES if isinstance(error, kind)), str(error))
+
+
+def bearer(metadata: Iterable[tuple[str, Any]] | None) -> str:
+    scheme, _, secret = str(dict(metadata or ()).get("authorization", "")).partition(" ")
+    return secret.strip() if scheme.lower() == "bearer" else ""
+
+
+class OperatorGuard(grpc.aio.ServerInterceptor):
+    """Closes every method but `Train`, which has its own check, and the health check."""
+
+    def __init__(self, gate: Gate) -> None:
+        self._gate = gate
+
+    async def intercept_service(
+        self, continuation: Callable[[Any], Awaitable[Any]], handler_call_details: Any
+    ) -> Any:
+        method = handler_call_details.method
+        secret = bearer(handler_call_details.invocation_metadata)
+        is_open = method == TRAIN_METHOD or method.startswith("/grpc.health.v1.Health/")
+        if is_open or self._gate.is_operator(secret):
+            return await continuation(handler_call_details)
+
+        # As a stream, whatever the method, so that none of a stranger's request is read.
+        async def refuse(_: object, context: Context) -> None:
+            try:
+                self._gate.check_operator(secret, host_of(context.peer()), method)
+            except FedmochaError as error:
+                await abort(context, error)
+
+        return grpc.stream_stream_rpc_method_handler(refuse)

@@ -1,0 +1,84 @@
+"""The operator's commands: stop, leave out and revoke."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+
+from fedmocha.coordinator.access.gate import Gate, host_of
+from fedmocha.coordinator.access.office import revoke
+from fedmocha.coordinator.access.registry import Refusal
+from fedmocha.coordinator.serve.calls import Context, abort
+from fedmocha.coordinator.serve.hub import Hub
+from fedmocha.core.errors import FedmochaError, InputError
+from fedmocha.core.messages import Goodbye
+from fedmocha.protos.v1 import control_pb2 as wire
+from fedmocha.protos.v1.control_pb2_grpc import ControlServicer
+
+_log = logging.getLogger(__name__)
+
+
+class ControlService(ControlServicer):
+    """Each call answers only once its effect is on the disk."""
+
+    def __init__(
+        self, hub: Hub, gate: Gate, save: Callable[[], Awaitable[None]], *, insecure: bool
+    ) -> None:
+        self._hub = hub
+        self._gate = gate
+        self._save = save
+        self._insecure = insecure
+
+    async def Stop(self, request: wire.StopRequest, context: Context) -> wire.StopResponse:
+        _log.info("stopping at an operator's word")
+        self._gate.record("stopped", host=host_of(context.peer()))
+        if request.agents_too:
+            self._hub.dismiss_all(Goodbye("the operator has stopped the fleet", 0))
+        try:
+            await self._save()
+        except FedmochaError as error:
+            await abort(context, error)
+        finally:
+            self._hub.end()
+        return wire.StopResponse()
+
+    async def LeaveOut(
+        self, request: wire.LeaveOutRequest, context: Context
+    ) -> wire.LeaveOutResponse:
+        hub, name = self._hub, request.name
+        try:
+            if name not in hub.machine.devices:
+                raise InputError(f"the fleet has no device called {name[:200]!r}")
+            if request.undo and name in self._gate.registry.revoked():
+                raise InputError(f"{name!r} is revoked: only an invite with its --name undoes that")
+            event = "let-back-in" if request.undo else "left-out"
+            (hub.readmit if request.undo else hub.leave_out)(name)
+            _log.info("%s is %s", name, event.replace("-", " "))
+            self._gate.record(event, name=name, host=host_of(context.peer()))
+            await self._save()
+        except FedmochaError as error:
+            await abort(context, error)
+        return wire.LeaveOutResponse()
+
+    async def Revoke(self, request: wire.RevokeRequest, context: Context) -> wire.RevokeResponse:
+        gate, host = self._gate, host_of(context.peer())
+        name = None if request.all_invites else request.name[:200]
+        try:
+            if self._insecure:
+                raise InputError(
+                    "with --insecure there are no credentials: use `fedmocha leave-out`"
+                )
+            still_open = await asyncio.to_thread(revoke, gate.registry, gate.folder, name, host)
+            _log.info("revoked %s", name or "every invite")
+            if name is not None:
+                cut_off(self._hub, name)
+                await self._save()
+        except FedmochaError as error:
+            await abort(context, error)
+        return wire.RevokeResponse(open_invites=still_open)
+
+
+def cut_off(hub: Hub, name: str) -> None:
+    if (stream := hub.streams.get(name)) is not None:
+        hub.detach(stream, Refusal(f"the credential of {name!r} has been revoked"))
+    if name in hub.machine.devices and hub.machine.devices[name].standing != "left-out":
+        hub.leave_out(name)

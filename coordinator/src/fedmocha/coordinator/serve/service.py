@@ -1,0 +1,153 @@
+"""The coordinator as a long-lived service on its state folder."""
+
+import asyncio
+import logging
+import secrets
+import sys
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fedmocha.coordinator.changes import job_changes
+from fedmocha.coordinator.machine import Coordinator
+from fedmocha.coordinator.outputs import collect
+
+from fedmocha.coordinator.access.authority import OwnAuthority
+from fedmocha.coordinator.access.gate import Gate
+from fedmocha.coordinator.access.given import GivenCertificate
+from fedmocha.coordinator.access.registry import Registry
+from fedmocha.coordinator.serve.addresses import from_elsewhere, from_this_machine
+from fedmocha.coordinator.serve.control import cut_off
+from fedmocha.coordinator.serve.hub import Hub
+from fedmocha.coordinator.serve.server import Identity, Server
+from fedmocha.coordinator.serve.session import Display, Session
+from fedmocha.coordinator.timing import Timing
+from fedmocha.core.errors import FedmochaError, InputError
+from fedmocha.core.job import Job
+from fedmocha.core.snapshot import Snapshot
+from fedmocha.protos.address import Address
+from fedmocha.protos.invite import OPERATOR_FILE, Invite
+from fedmocha.storage.archive import read_archive, write_archive
+from fedmocha.storage.folder import holding, kept_secret, write_text
+from fedmocha.storage.keeper import Write
+
+STATE_FILE = "state.npz"
+TOKEN_FILE = "operator.token"
+_FORMAT = ("coordinator state", 1)
+_RETURN_SECONDS = 10.0
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Settings:
+    state: Path
+    listen: Address
+    devices: int
+    advertise: Address | None = None
+    insecure: bool = False
+    certificate: GivenCertificate | None = None
+    retrain: bool = False
+    exit_when_done: bool = False
+
+
+async def serve(settings: Settings, job: Job, timing: Timing, display: Display) -> Coordinator:
+    state = settings.state
+    _allow_many_sockets()
+    with holding(state), closing(Registry(state)) as registry:
+        saved = _saved(settings, job)
+        machine = Coordinator(job, settings.devices, timing, secrets.randbits(31), saved)
+        server = _listen(settings, Gate(registry, kept_secret(state / TOKEN_FILE), state))
+        session = Session(machine, server, lambda: _prepare(machine, state), display)
+        async with session.running():
+            if not settings.insecure:
+                # Some may have been revoked while no coordinator ran, or since the last checkpoint.
+                for name in registry.revoked():
+                    cut_off(session.hub, name)
+            if settings.exit_when_done:
+                session.start(_end_when_done(session))
+    return machine
+
+
+def _allow_many_sockets() -> None:
+    """Each device takes one, and shells commonly start at 1,024."""
+    if sys.platform != "win32":
+        import resource
+
+        _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
+def _saved(settings: Settings, job: Job) -> Snapshot | None:
+    path = settings.state / STATE_FILE
+    if not path.exists():
+        return None
+    saved = read_archive(path, *_FORMAT)
+    if changes := "; ".join(job_changes(saved, job)):
+        if not settings.retrain:
+            raise InputError(
+                f"{settings.state} holds another job ({changes}): give the options as they were, "
+                "or add --retrain to keep the devices and train anew"
+            )
+        _log.info("training anew (%s)", changes)
+    else:
+        _log.info("resuming from %s", path)
+    return saved
+
+
+def _prepare(machine: Coordinator, state: Path) -> Write:
+    snapshot, outputs = machine.snapshot(), collect(machine)
+
+    def write() -> None:
+        write_archive(state / STATE_FILE, *_FORMAT, snapshot, private=True)
+        outputs.write(state)
+
+    return write
+
+
+def _listen(settings: Settings, gate: Gate) -> Server:
+    """Take the port, and record it for invites and for the operator's commands."""
+    state, advertised = settings.state, settings.advertise
+    identity: Identity | None = settings.certificate
+    if identity is None and not settings.insecure:
+        named = (*from_elsewhere(settings.listen), *([advertised] if advertised else []))
+        identity = OwnAuthority.kept_in(state, named)
+    server = _bind(settings, identity, gate)
+    listen = settings.listen._replace(port=server.port)
+    blank = Invite((advertised,) if advertised else from_elsewhere(listen))
+    if identity is not None:
+        blank = replace(blank, authorities=identity.authorities, server_name=identity.server_name)
+    gate.registry.publish(blank)
+    own = replace(blank, addresses=(from_this_machine(listen),), secret=gate.owner_secret)
+    write_text(state / OPERATOR_FILE, replace(own, operator=True).format() + "\n", private=True)
+    if identity is None:
+        _log.warning("listening on %s with no TLS: whoever reaches it is an operator", listen)
+    else:
+        _log.info("listening on %s; invites send devices to %s", listen, blank.place)
+        _log.info("let devices in with `fedmocha invite --state %s`", state)
+    return server
+
+
+def _bind(settings: Settings, identity: Identity | None, gate: Gate) -> Server:
+    listen = settings.listen
+    if listen.port == 0:
+        # Devices know the port that was chosen last time.
+        with suppress(FedmochaError):
+            port = Invite.of_operator(settings.state).addresses[0].port
+            return Server(listen._replace(port=port), identity, gate)
+    return Server(listen, identity, gate)
+
+
+async def _end_when_done(session: Session) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_RETURN_SECONDS):
+            await _devices_back(session.hub)
+    await session.end_when_done()
+
+
+async def _devices_back(hub: Hub) -> None:
+    """After a restart, agents may still be waiting for their model, and to be told to end."""
+    away = [d for d in hub.machine.devices.values() if d.standing in ("enrolled", "held-back")]
+    while away:
+        away = [device for device in away if not device.connected]
+        await asyncio.sleep(0.5)

@@ -1,0 +1,107 @@
+"""The `Train` call: admitting a device, then carrying its messages until either side ends it."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from typing import Any
+
+import grpc
+
+from fedmocha.coordinator.access.gate import Gate, host_of
+from fedmocha.coordinator.access.registry import Refusal
+from fedmocha.coordinator.serve.calls import Context, NameInUse, abort, bearer
+from fedmocha.coordinator.serve.hub import Hub, Stream
+from fedmocha.core.errors import FedmochaError, PeerError
+from fedmocha.core.limits import check_device_name
+from fedmocha.protos.channel import ADMITTED_HEADER, INVITE_HEADER, NAME_HEADER, TRAIN_METHOD
+
+_log = logging.getLogger(__name__)
+
+
+class TrainingService:
+    def __init__(self, hub: Hub, gate: Gate, *, insecure: bool) -> None:
+        self._hub = hub
+        self._gate = gate
+        self._insecure = insecure
+
+    def add_to(self, server: grpc.aio.Server) -> str:
+        # With no serializers: the codec works on the bytes, which are counted too.
+        _, service, method = TRAIN_METHOD.split("/")
+        handlers: dict[str, Any] = {method: grpc.stream_stream_rpc_method_handler(self._train)}
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, handlers)])
+        return service
+
+    async def _train(self, _: object, context: Context) -> None:
+        host = host_of(context.peer())
+        try:
+            stream = await self._admit(context, host)
+        except FedmochaError as refusal:
+            await abort(context, refusal)
+        _log.info("%s connected from %s", stream.name, host)
+        tasks = [asyncio.create_task(pump(stream, context)) for pump in (self._read, self._write)]
+        try:
+            error = await asyncio.shield(stream.cut)
+        finally:
+            for task in tasks:
+                task.cancel()
+            self._hub.detach(stream)
+            if not self._hub.ended.done():
+                _log.info("%s disconnected", stream.name)
+        if isinstance(error, PeerError):
+            self._gate.refused(host, str(error), name=stream.name)
+        if error is not None:
+            await abort(context, error)
+
+    async def _admit(self, context: Context, host: str) -> Stream:
+        """Decided on the headers alone: nothing that a stranger sends is read."""
+        headers: dict[str, Any] = dict(context.invocation_metadata() or ())
+        secret = bearer(headers.items())
+        name = headers.get(NAME_HEADER, b"").decode(errors="replace")
+        hub, gate = self._hub, self._gate
+        if self._insecure:
+            check_device_name(name)
+        elif await gate.admit_device(name, secret, headers.get(INVITE_HEADER, ""), host):
+            self._take_over(name)
+        while (holder := hub.streams.get(name)) is not None:
+            if await holder.answers():
+                reason = (
+                    f"a device called {name!r} is connected already: give this one its own --name"
+                )
+                gate.refused(host, reason, name=name)
+                raise NameInUse(reason)
+            hub.detach(holder, ConnectionError("another stream has taken this one's place"))
+        if not self._insecure:
+            # It may have been revoked while it waited.
+            gate.registry.knows_device(name, secret)
+        if hub.ended.done():
+            raise FedmochaError("it is stopping")
+        return hub.attach(name)
+
+    def _take_over(self, name: str) -> None:
+        """A known name has a new credential, which only an invite made for that name can cause."""
+        hub = self._hub
+        if (holder := hub.streams.get(name)) is not None:
+            hub.detach(holder, Refusal(f"the credential of {name!r} has been replaced"))
+        if name in hub.machine.devices and hub.machine.devices[name].standing == "left-out":
+            hub.readmit(name)
+
+    async def _read(self, stream: Stream, context: Context) -> None:
+        try:
+            with suppress(grpc.aio.BaseError):
+                while (data := await context.read()) is not grpc.aio.EOF:
+                    self._hub.receive(stream, data)
+        except PeerError as error:
+            if stream.name in self._hub.machine.devices:
+                self._hub.machine.refuse(stream.name, str(error))
+            stream.end(error)
+        finally:
+            stream.end()
+
+    async def _write(self, stream: Stream, context: Context) -> None:
+        try:
+            with suppress(grpc.aio.BaseError):
+                await context.send_initial_metadata([(ADMITTED_HEADER, "1")])
+                while True:
+                    await context.write(await stream.outbox.take())
+        finally:
+            stream.end()

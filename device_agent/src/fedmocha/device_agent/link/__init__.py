@@ -1,0 +1,1 @@
+"""The agent on real sockets, clocks and disks."""

@@ -1,0 +1,79 @@
+"""One admitted stream, from Hello until it breaks or the coordinator says Goodbye."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import grpc
+from fedmocha.device_agent.machine import Agent
+
+from fedmocha.core.messages import Downlink, Goodbye, Uplink
+from fedmocha.device_agent.meter import ClockMeter
+from fedmocha.protos.codec import PING, decode_downlink, encode
+from fedmocha.protos.mailbox import Mailbox
+
+Work = Callable[[], list[Uplink]]
+Compute = Callable[[Work], Awaitable[list[Uplink]]]
+"""Runs everything that touches an `Agent`, one piece at a time and in order."""
+
+
+class Conversation:
+    def __init__(self, agent: Agent, call: Any, compute: Compute) -> None:
+        self._agent = agent
+        self._call = call
+        self._compute = compute
+        self._inbox: Mailbox[Downlink] = Mailbox()
+        self._writing = asyncio.Lock()
+        self._meter = ClockMeter()
+        self._over = False
+
+    async def hold(self) -> Goodbye:
+        """Raises the call's error, or ConnectionError, where the stream ends without a Goodbye."""
+        worker, reader = asyncio.create_task(self._work()), asyncio.create_task(self._read())
+        try:
+            await asyncio.wait([worker, reader], return_when=asyncio.FIRST_EXCEPTION)
+            if reader.done():
+                reader.result()
+            return worker.result()
+        finally:
+            self._over = True
+            self._meter.cancel()
+            worker.cancel()
+            reader.cancel()
+            await asyncio.gather(worker, reader, return_exceptions=True)
+
+    async def send(self, messages: Iterable[Uplink]) -> None:
+        await self._write(map(encode, messages))
+
+    async def _write(self, frames: Iterable[bytes]) -> None:
+        async with self._writing:
+            # The reader learns why the stream broke, and may have a Goodbye to hand over first.
+            with suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
+                for frame in frames:
+                    await self._call.write(frame)
+
+    async def _read(self) -> None:
+        while (data := await self._call.read()) is not grpc.aio.EOF:
+            if data == PING:
+                await self._write([PING])
+                continue
+            message = decode_downlink(data)
+            self._inbox.put(type(message), message)
+            if type(message) is Goodbye:
+                self._meter.cancel()
+                return
+        raise ConnectionError("the coordinator closed the stream")
+
+    async def _work(self) -> Goodbye:
+        await self.send(await self._compute(lambda: [self._agent.hello()]))
+        while not isinstance(message := await self._inbox.take(), Goodbye):
+            await self.send(await self._compute(partial(self._receive, message)))
+        return message
+
+    def _receive(self, message: Downlink) -> list[Uplink]:
+        meter = self._meter = ClockMeter()
+        if self._over:
+            meter.cancel()
+        return self._agent.receive(message, meter)

@@ -1,0 +1,113 @@
+"""Dialling the coordinator, again and again, until it says Goodbye or refuses for good."""
+
+import asyncio
+import logging
+import math
+import random
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from typing import Any
+
+import grpc
+from fedmocha.device_agent.machine import Agent
+
+from fedmocha.core.errors import EXIT_BAD_INPUT, EXIT_DONE, FedmochaError, InputError
+from fedmocha.core.messages import Goodbye, Uplink
+from fedmocha.device_agent.link.conversation import Compute, Conversation
+from fedmocha.protos import channel as wire
+from fedmocha.protos.invite import Invite
+
+_FIRST_PAUSE = 0.1
+_LONGEST_PAUSE = 3.0
+_log = logging.getLogger(__name__)
+
+Dial = Callable[[Invite], AbstractAsyncContextManager[grpc.aio.Channel]]
+
+
+def check_parting(goodbye: Goodbye) -> None:
+    """Raise the coordinator's reason, unless it sent the device away with its work done."""
+    if goodbye.exit_status != EXIT_DONE:
+        kind = InputError if goodbye.exit_status == EXIT_BAD_INPUT else FedmochaError
+        raise kind(f"the coordinator says: {goodbye.reason[:2000]}")
+
+
+class Link:
+    """A subclass that has something to store does so in `admitted` and `leaving`."""
+
+    def __init__(
+        self, agent: Agent, invite: Invite, secret: str, compute: Compute, *, known: bool = True
+    ) -> None:
+        """`known`: this coordinator has been met before, so a stranger in its place will pass."""
+        self._agent = agent
+        self._invite = invite
+        self._compute = compute
+        self._known = known
+        self._conversation: Conversation | None = None
+        self._headers: list[tuple[str, str | bytes]] = [(wire.NAME_HEADER, agent.name.encode())]
+        if not invite.insecure:
+            self._headers.append(("authorization", f"Bearer {secret}"))
+            self._headers.append((wire.INVITE_HEADER, invite.secret))
+
+    async def admitted(self) -> None:
+        """The coordinator has accepted this device."""
+
+    async def leaving(self) -> None:
+        """The coordinator has said Goodbye, and waits for the stream to close."""
+
+    async def send(self, messages: list[Uplink]) -> None:
+        """Does nothing between streams: the next one's Hello tells the same."""
+        if self._conversation is not None:
+            await self._conversation.send(messages)
+
+    async def run(
+        self, dial: Dial = wire.open_device_channel, give_up_after: float = math.inf
+    ) -> Goodbye:
+        """Each attempt dials anew, since gRPC waits minutes to look an unknown name up again."""
+        now = asyncio.get_running_loop().time
+        pause, said, give_up_at = _FIRST_PAUSE, "", now() + give_up_after
+        while True:
+            self._conversation = None
+            try:
+                async with dial(self._invite) as channel:
+                    return await self._attempt(channel, give_up_at)
+            except (grpc.aio.AioRpcError, ConnectionError, TimeoutError) as error:
+                trouble = self._diagnose(error)
+                if isinstance(error, TimeoutError):
+                    trouble = said or trouble
+            if self._conversation is not None:
+                pause, said, give_up_at = _FIRST_PAUSE, "", now() + give_up_after
+                _log.warning("lost the coordinator, and will reconnect: %s", trouble)
+            elif now() >= give_up_at:
+                raise FedmochaError(f"gave up after {give_up_after:g} s: {trouble}")
+            elif trouble != said:
+                _log.warning("%s (trying again until it answers)", said := trouble)
+            await asyncio.sleep(min(random.uniform(pause / 2, pause), give_up_at - now()))
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    def _diagnose(self, error: Exception) -> str:
+        """Raises what waiting cannot cure."""
+        invite = self._invite
+        if not isinstance(error, grpc.aio.AioRpcError):
+            return str(error) or f"the coordinator at {invite.place} does not answer"
+        explained = wire.explain(error, invite)
+        # Of several addresses, one may well be another machine's on this device's own network.
+        mistaken = wire.is_wrong_end(error) and not self._known and len(invite.addresses) == 1
+        if mistaken or wire.is_final(error):
+            raise explained from error
+        return str(explained) if self._conversation is None else error.details() or "no reason"
+
+    async def _attempt(self, channel: grpc.aio.Channel, give_up_at: float) -> Goodbye:
+        call: Any = channel.stream_stream(wire.TRAIN_METHOD)(metadata=self._headers)
+        try:
+            async with asyncio.timeout_at(None if give_up_at == math.inf else give_up_at):
+                if wire.ADMITTED_HEADER not in await call.initial_metadata():
+                    await call.read()
+                    raise ConnectionError(f"what answers at {self._invite.place} is no coordinator")
+            self._known = True
+            await self.admitted()
+            self._conversation = Conversation(self._agent, call, self._compute)
+            goodbye = await self._conversation.hold()
+            await self.leaving()
+            return goodbye
+        finally:
+            call.cancel()

@@ -1,0 +1,41 @@
+"""`fedmocha demo`."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from fedmocha.cli.local.launch import add_local_arguments, train_locally
+from fedmocha.coordinator.timing import Timing
+from fedmocha.core.job import Job
+
+_JOB = Job(test_fraction=0.5, compare=True, max_rounds=10_000)
+_SLOW, _DROPPING = 2, 3
+_DELAY, _DROP = 0.15, 0.1
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help="keep result.json and model.npz there"
+    )
+    add_local_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from itertools import chain, repeat
+
+    from fedmocha.simulation.synthetic import demo_fleet
+
+    from fedmocha.cli.local.workers import Habits
+
+    tables = demo_fleet()
+    habits = chain(
+        [Habits(delay=_DELAY)] * _SLOW, [Habits(drop=_DROP)] * _DROPPING, repeat(Habits())
+    )
+    fleet = {name: (table, next(habits)) for name, table in tables.items()}
+    print(
+        f"Training {len(fleet)} built-in devices over gRPC with TLS. {_SLOW} of them miss their "
+        f"deadlines, and {_DROPPING} keep losing their connections.",
+        file=sys.stderr,
+    )
+    timing = Timing(shortest_deadline=_DELAY / 2, forget_after=args.forget_after)
+    return train_locally(fleet, _JOB, timing, args)

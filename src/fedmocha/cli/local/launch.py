@@ -1,0 +1,88 @@
+"""What `run` and `demo` do once they have their rows and their job."""
+
+import argparse
+import logging
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+from fedmocha.cli.logs import add_log_arguments, set_up_logs
+from fedmocha.cli.serving import add_serving_arguments, page_addresses
+from fedmocha.cli.values import whole_number
+from fedmocha.coordinator.timing import Timing
+from fedmocha.core.errors import EXIT_STOPPED_SHORT, FedmochaError, InputError
+from fedmocha.core.job import Job
+
+if TYPE_CHECKING:
+    from fedmocha.cli.local.workers import Share
+
+_MOST_PROCESSES = 256
+
+
+def add_local_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--processes",
+        type=whole_number(1, _MOST_PROCESSES),
+        default=min(_cores(), _MOST_PROCESSES),
+        metavar="N",
+        help="workers to pack the agents into (default: the cores, %(default)s)",
+    )
+    add_serving_arguments(parser, page="off", forget_after="30s")
+    add_log_arguments(parser)
+
+
+def _cores() -> int:
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def _deal(fleet: "Share", hands: int) -> "list[Share]":
+    """Largest first and round the table, so that the workers have about the same to do."""
+    names = sorted(fleet, key=lambda name: -len(fleet[name][0]))
+    return [{name: fleet[name] for name in names[hand::hands]} for hand in range(hands)]
+
+
+def train_locally(fleet: "Share", job: Job, timing: Timing, args: argparse.Namespace) -> int:
+    """Prints the result, and returns the exit status."""
+    import asyncio
+
+    from fedmocha.cli.local.workers import started
+    from fedmocha.coordinator.access.registry import REGISTRY_FILE
+    from fedmocha.storage.folder import holding
+
+    set_up_logs(args)
+    if args.log_level == "info":
+        # Every device would report its arrival.
+        logging.getLogger("fedmocha.coordinator.serve.training").setLevel(logging.WARNING)
+    page, out = page_addresses(args), args.out
+    shares = _deal(fleet, min(args.processes, len(fleet)))
+    with ExitStack() as stack:
+        if out is not None:
+            if (out / REGISTRY_FILE).exists():
+                raise InputError(f"{out} is a coordinator's state folder: give --out another")
+            stack.enter_context(holding(out, private=False))
+        # Its threads wait on the workers, so it must be shut down after they are.
+        threads = stack.enter_context(ThreadPoolExecutor(len(shares)))
+        workers = stack.enter_context(started(len(shares)))
+
+        # Imported while the workers import their own.
+        from fedmocha.cli.progress import RoundProgress
+        from fedmocha.cli.summary import print_result
+
+        from fedmocha.cli.local.host import host
+        from fedmocha.coordinator.serve.session import Display
+
+        with RoundProgress() as bar:
+            assigned = dict(zip(workers, shares, strict=True))
+            display = Display(page, bar.show)
+            coordinator = asyncio.run(host(assigned, threads, job, timing, out, display))
+    if coordinator.phase == "finished":
+        print_result(coordinator.result())
+        return coordinator.exit_status
+    if out is None or coordinator.model() is None:
+        raise FedmochaError("stopped before there was a model to write")
+    print_result(coordinator.result())
+    return EXIT_STOPPED_SHORT

@@ -1,0 +1,92 @@
+"""Starting and ending the processes that carry the agents."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+
+import psutil
+
+from fedmocha.core.errors import FedmochaError
+from fedmocha.core.table import Table
+from fedmocha.protos.invite import Invite
+
+
+@dataclass(frozen=True)
+class Habits:
+    """How a device misbehaves, for show."""
+
+    delay: float = 0.0
+    """Seconds that each of its replies is held up."""
+    drop: float = 0.0
+    """The chance that its connection breaks instead of carrying a reply."""
+
+
+Share = dict[str, tuple[Table, Habits]]
+
+
+def _end_children(process: psutil.Process) -> None:
+    """On a cold cache, a worker has a child that compiles the kernels."""
+    with suppress(psutil.Error):
+        for child in process.children(recursive=True):
+            child.kill()
+
+
+def _main(pipe: Connection) -> None:
+    def end_with_parent() -> None:
+        parent = multiprocessing.parent_process()
+        assert parent is not None
+        parent.join()
+        _end_children(psutil.Process())
+        os._exit(1)
+
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    from fedmocha.cli.local.packed import carry
+
+    with suppress(EOFError, ConnectionError):
+        pipe.send(carry(pipe.recv))
+
+
+class Worker:
+    def __init__(self) -> None:
+        # Never forked: gRPC's threads would not survive it.
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(target=_main, args=(theirs,))
+        self._process.start()
+        theirs.close()
+
+    def carry(self, invite: Invite, share: Share) -> FedmochaError | None:
+        """Blocks until its devices are done or one fails. Raises ChildProcessError if it dies."""
+        try:
+            self._pipe.send((invite, share))
+            outcome: FedmochaError | None = self._pipe.recv()
+        except (EOFError, OSError) as error:
+            raise ChildProcessError from error
+        return outcome
+
+    def end(self) -> None:
+        """It has nothing to save."""
+        if self._process.is_alive():
+            _end_children(psutil.Process(self._process.pid))
+            self._process.kill()
+        self._process.join()
+
+
+@contextmanager
+def started(number: int) -> Iterator[list[Worker]]:
+    with ExitStack() as stack:
+        workers = []
+        # Inherited, so that Ctrl-C reaches the coordinator alone, even while they start.
+        before = signal.signal(signal.SIGINT, signal.SIG_IGN)
+        try:
+            for _ in range(number):
+                workers.append(Worker())
+                stack.callback(workers[-1].end)
+        finally:
+            signal.signal(signal.SIGINT, before)
+        yield workers
