@@ -6,6 +6,7 @@ import os
 import sys
 from typing import NoReturn
 
+from fedmocha.cli.text import printable
 from fedmocha.core.errors import EXIT_FAILED, FedmochaError, InputError
 
 # Only the chosen command's module is imported, which keeps `--help` and `status` quick.
@@ -28,7 +29,16 @@ COMMANDS = {
     "study": "repeat the paper's experiments",
     "data": "fetch or split a data set",
 }
-_EXTRAS = {"aiohttp", "docker", "joblib", "matplotlib", "plotly", "prometheus_client", "yaml"}
+_EXTRAS = {
+    "aiohttp",
+    "distributed",
+    "docker",
+    "joblib",
+    "matplotlib",
+    "plotly",
+    "prometheus_client",
+    "yaml",
+}
 _EXIT_INTERRUPTED = 130
 
 
@@ -51,7 +61,7 @@ def _dispatch(words: list[str]) -> int:
 
 
 def _fail(message: str, status: int) -> int:
-    print("fedmocha:", "".join(c if c.isprintable() else " " for c in message), file=sys.stderr)
+    print("fedmocha:", printable(message), file=sys.stderr)
     return status
 
 

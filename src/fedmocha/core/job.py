@@ -29,6 +29,14 @@ class Graph:
     """Two positions in `names` and a weight: each edge once, or every non-zero entry of Ω."""
     laplacian: bool
 
+    @classmethod
+    def from_json(cls, values: Mapping[str, Any]) -> Self:
+        try:
+            entries = tuple((int(a), int(b), float(weight)) for a, b, weight in values["entries"])
+            return cls(tuple(values["names"]), entries, bool(values["laplacian"]))
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError("graph must be the path of a table") from error
+
 
 @dataclass(frozen=True)
 class Option:
@@ -47,6 +55,8 @@ class Option:
             raise InputError(f"{name} must be one of {', '.join(self.choices)}, not {value!r}")
         if self.kind is bool and not isinstance(value, bool):
             raise InputError(f"{name} must be true or false, not {value!r}")
+        if self.kind in (Graph, Mapping) and not isinstance(value, self.kind):
+            raise InputError(f"{name} must be the path of a table, not {value!r}")
         if self.kind not in (int, float):
             return
         wanted, noun = (Integral, "a whole number") if self.kind is int else (Real, "a number")
@@ -99,7 +109,7 @@ class Job:
     clusters: int = _option(3, int, "clustered: the number of clusters", least=1)
     l1: float = _option(0.0, float, "graphical: weight of ‖W‖₁", least=0)
     omega_l1: float | None = _option(
-        None, float, "graphical: weight of ‖Ω‖₁ (default: from lam and the features)", above=0
+        None, float, "graphical: weight of ‖Ω‖₁ (default: from the size of the weights)", above=0
     )
     graph: Graph | None = _option(None, Graph, "graph: a table of edges, or Ω itself")
     groups: Mapping[str, str] | None = _option(None, Mapping, "mean: a table of device and group")
@@ -190,10 +200,7 @@ class Job:
     @classmethod
     def from_json(cls, values: Mapping[str, Any]) -> Self:
         graph = values.get("graph")
-        if graph is not None:
-            entries = tuple(map(tuple, graph["entries"]))
-            graph = Graph(tuple(graph["names"]), entries, graph["laplacian"])
-        return cls(**{**values, "graph": graph})
+        return cls(**{**values, "graph": graph and Graph.from_json(graph)})
 
 
 OPTIONS: dict[str, Option] = {each.name: each.metadata["option"] for each in fields(Job)}

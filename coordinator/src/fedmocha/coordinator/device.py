@@ -1,6 +1,8 @@
 """What the coordinator knows about one device, apart from its vectors."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
 
 from fedmocha.core.messages import Scores, Summary
 
@@ -13,7 +15,13 @@ class Device:
     standing: str = "joining"
     """`joining` (no summary yet), `enrolled`, `held-back`, `forgotten` or `left-out`."""
     connected: bool = False
+    briefed: bool = False
+    """It has been sent the schema and the stage on its present stream."""
+    held_back: bool = False
+    """It says that it has too few rows to take part."""
     data_version: int = 0
+    surveyed: bool = False
+    """Its summary of this version of its rows has been accepted."""
     summary: Summary | None = None
     """Kept only until the fleet's schema is fixed."""
     rows: int = 0
@@ -21,6 +29,8 @@ class Device:
     ceiling: float = 0.0
     """Bounds its mean loss at w = 0, and thereby what an honest update can be."""
     last_heard: float = 0.0
+    silence: float = 0.0
+    """Seconds for which others have been training since its last counted reply."""
     last_round: int | None = None
     """The last round in which a reply of its was counted."""
     missed_rounds: int = 0
@@ -31,9 +41,35 @@ class Device:
     solved: bool = True
     work_seconds: float = 0.0
     round_trip: float | None = None
+    need: float | None = None
+    """Seconds from an order to its reply that it takes to solve its subproblem, as estimated."""
     punctual: bool = True
     """It met its previous deadline, so a round waits for it."""
     last_error: str | None = None
     train: Scores | None = None
     test: Scores | None = None
     """Both are of the last model that it acknowledged."""
+    baselines: dict[str, Scores] = field(default_factory=dict)
+    """Its test scores under the `local` and `global` models of a comparison."""
+
+    def to_json(self) -> dict[str, Any]:
+        values = {name: getattr(self, name) for name in _STORED}
+        values["train"], values["test"] = _plain(self.train), _plain(self.test)
+        values["baselines"] = {name: _plain(scores) for name, scores in self.baselines.items()}
+        return values
+
+    @classmethod
+    def from_json(cls, values: Mapping[str, Any]) -> Self:
+        device = cls(**{name: values[name] for name in _STORED})
+        device.train, device.test = (values[k] and Scores(**values[k]) for k in ("train", "test"))
+        device.baselines = {name: Scores(**each) for name, each in values["baselines"].items()}
+        return device
+
+
+_OF_THE_MOMENT = ("connected", "briefed", "summary", "last_heard", "silence")
+_SCORES = ("train", "test", "baselines")
+_STORED = [each.name for each in fields(Device) if each.name not in _OF_THE_MOMENT + _SCORES]
+
+
+def _plain(scores: Scores | None) -> dict[str, Any] | None:
+    return scores and {name: getattr(scores, name) for name in Scores.__slots__}  # type: ignore[return-value]

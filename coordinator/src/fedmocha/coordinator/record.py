@@ -18,7 +18,7 @@ class RoundRecord:
     seconds: float
     """Of training so far."""
     activity: str
-    """`training` for the job's own fit; otherwise `tuning`, or a baseline such as `fitting local`."""
+    """`training` for the job's own fit; else `tuning`, `tuning local`, `fitting global`, ..."""
     primal: float | None
     dual: float | None
     gap: float | None

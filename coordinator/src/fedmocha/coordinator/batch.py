@@ -1,0 +1,99 @@
+"""A round's replies as arrays, and the checks that keep a bad one from harming anybody."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fedmocha.coordinator.device import Device
+from fedmocha.core.arrays import Array
+from fedmocha.core.messages import Order, Reply
+
+# Room for rounding in the test that a subproblem improved, relative to the size of its terms.
+_SLACK = 1e-4
+# A warm start owes no improvement, but its v is never a thousand times too long.
+_ABSURD = 1e6
+
+
+@dataclass(slots=True)
+class Answer:
+    device: Device
+    order: Order
+    reply: Reply
+    late: bool
+
+
+def wrong_size(order: Order, reply: Reply, problems: int, trials: int, weights: int) -> str | None:
+    """Why the reply cannot be an answer to the order, if it cannot."""
+    count = problems if reply.resync else len(order.problems)
+    if reply.delta_v.size != count * weights:
+        return f"its update had {reply.delta_v.size} values, not {count * weights}"
+    worked = 0 if reply.resync else count
+    if (
+        reply.dual.size != count
+        or not reply.loss.size == reply.passes.size == reply.theta.size == worked
+        or reply.probe_loss.size != (worked if order.probe.size else 0)
+        or reply.validation.size != (trials if worked else 0)
+    ):
+        return "its update had the wrong number of scores"
+    return None
+
+
+class Batch:
+    """Answers to the same problems. Arrays are answers × problems (× weights)."""
+
+    def __init__(self, answers: Sequence[Answer], problems: Sequence[int], weights: int) -> None:
+        self.answers = answers
+        self.problems = problems
+        self.resync = answers[0].reply.resync
+        self.delta_v = self._stack(lambda a: a.reply.delta_v).reshape(len(answers), -1, weights)
+        self.dual = self._stack(lambda a: a.reply.dual)
+        self.loss = self._stack(lambda a: a.reply.loss)
+        self.passes = self._stack(lambda a: a.reply.passes)
+        self.theta = self._stack(lambda a: a.reply.theta)
+        self.validation = self._stack(lambda a: a.reply.validation)
+        self.probe_loss = self._stack(lambda a: a.reply.probe_loss)
+        self.tau = self._stack(lambda a: a.order.sigma_prime) * self._stack(
+            lambda a: a.order.metric
+        )
+        zero = np.zeros(self.tau.shape[1] * weights, np.float32)
+        w = self._stack(lambda a: a.order.w if a.order.w.size else zero)
+        self.w = w.reshape(len(answers), -1, weights)
+
+    def _stack(self, part: Callable[[Answer], Any]) -> Array:
+        parts = [part(answer) for answer in self.answers]
+        return np.concatenate(parts, axis=None, dtype=np.float64).reshape(len(parts), -1)
+
+    def faults(self, ceiling: Array, share: Array, ascends: bool) -> Iterator[tuple[int, str]]:
+        """The position of each answer to reject, and why.
+
+        `ceiling` bounds each device's loss at w = 0, and so its share of the dual. `share` is what
+        that was before this reply.
+        """
+        ceiling = ceiling[:, None]
+        with np.errstate(all="ignore"):
+            length = np.einsum("akd,akd->ak", self.delta_v, self.delta_v)
+            scores = np.hstack(
+                [self.loss, self.passes, self.theta, self.validation, self.probe_loss]
+            )
+            finite = np.isfinite(np.hstack([length, self.dual, scores])).all(axis=1)
+            plausible = (scores >= 0).all(axis=1)
+            if ascends:
+                plausible &= (self.dual <= ceiling).all(axis=1)
+                plausible &= self._bounded(length, ceiling, share).all(axis=1)
+        for position in np.flatnonzero(~(finite & plausible)):
+            reason = "was implausibly large" if finite[position] else "held NaN or infinity"
+            yield int(position), f"its update {reason}"
+
+    def _bounded(self, length: Array, ceiling: Array, share: Array) -> Any:
+        reach = np.einsum("akd,akd->ak", self.w, self.w) / self.tau
+        if (
+            self.resync
+        ):  # It covers problems that the order did not, and that have a τ of their own.
+            tau, reach = self.tau.min(axis=1)[:, None], reach.max(axis=1)[:, None]
+            return tau * length <= _ABSURD * (ceiling + reach)
+        linear, quadratic = np.einsum("akd,akd->ak", self.w, self.delta_v), self.tau * length
+        loss_of_value = linear + quadratic / 2 - (self.dual - share)
+        improved = loss_of_value <= _SLACK * (ceiling + abs(share) + abs(linear) + quadratic)
+        return np.where(np.isnan(share), quadratic <= _ABSURD * (ceiling + reach), improved)

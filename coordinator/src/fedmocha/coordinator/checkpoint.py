@@ -1,0 +1,66 @@
+"""The coordinator as a `Snapshot`, and back.
+
+Orders in flight are not kept. Devices that have moved on since resynchronise, which makes any
+earlier checkpoint a correct place to resume from.
+"""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from fedmocha.coordinator.changes import same_problem
+from fedmocha.coordinator.course import Course
+from fedmocha.coordinator.device import Device
+from fedmocha.coordinator.history import History
+from fedmocha.coordinator.tuning import Size
+from fedmocha.core.snapshot import Snapshot, nest, unnest
+from fedmocha.storage.schema_file import pack_schema, unpack_schema
+
+if TYPE_CHECKING:
+    from fedmocha.coordinator.machine import Coordinator
+
+
+def capture(coordinator: "Coordinator") -> Snapshot:
+    values: dict[str, Any] = {
+        "job": coordinator.given.to_json(),
+        "devices": [device.to_json() for device in coordinator.devices.values()],
+    }
+    training, schema = coordinator.training, coordinator.schema
+    if training is None or schema is None:
+        return Snapshot(values, {})
+    values["training"], arrays = training.state()
+    packed, outcomes = pack_schema(schema), training.course.outcomes
+    values |= {
+        "schema": packed.values,
+        "size": asdict(training.course.size),
+        "stages": len(outcomes),
+        "run": training.run,
+        "round": coordinator.round,
+        "traffic": asdict(coordinator.traffic),
+        "history": coordinator.history.to_json(),
+    }
+    scored = {str(place): each for place, each in enumerate(outcomes) if each is not None}
+    return Snapshot(values, arrays | nest("schema", packed.arrays) | nest("outcome", scored))
+
+
+def restore(coordinator: "Coordinator", saved: Snapshot) -> None:
+    values, roster = saved.values, coordinator.roster
+    resumes = "training" in values and same_problem(saved, coordinator.given)
+    for stored in values["devices"]:
+        device = Device.from_json(stored)
+        if not resumes:
+            standing = "left-out" if device.standing == "left-out" else "joining"
+            device = Device(device.name, device.number, standing)
+        roster.devices[device.name] = device
+    if not resumes:
+        return
+    schema = unpack_schema(Snapshot(values["schema"], unnest("schema", saved.arrays)))
+    roster.schema = schema
+    coordinator.rounds.number = values["round"]
+    coordinator.traffic.up, coordinator.traffic.down = (
+        values["traffic"][k] for k in ("up", "down")
+    )
+    coordinator.history = History.from_json(values["history"])
+    scored = unnest("outcome", saved.arrays)
+    outcomes = [scored.get(str(place)) for place in range(values["stages"])]
+    course = Course(coordinator.given, schema, Size(**values["size"]), outcomes)
+    coordinator.start(course, values["run"]).restore(values["training"], saved.arrays)

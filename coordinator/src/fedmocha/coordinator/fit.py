@@ -1,0 +1,291 @@
+"""The mathematics of one stage: its problems, the orders they call for, the replies they take."""
+
+import hashlib
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fedmocha.coordinator.batch import Answer, Batch
+from fedmocha.coordinator.device import Device
+from fedmocha.coordinator.goal import Goal
+from fedmocha.coordinator.problem import Problem, relative_gap
+from fedmocha.coordinator.steps import Steps
+from fedmocha.coordinator.steps.base import take_rows
+from fedmocha.core.arrays import Array, Indices, Mask, Singles
+from fedmocha.core.job import Job
+from fedmocha.core.messages import Order, Schema, Stage
+from fedmocha.core.schema import outputs
+from fedmocha.core.snapshot import nest, unnest
+from fedmocha.core.transform import Transform
+
+_NOTHING: Singles = np.empty(0, np.float32)
+# The share of the tolerance that the devices' unfinished subproblems may use up between them.
+_LOCAL_SHARE = 0.05
+_ROUNDS_BETWEEN_PROBES = 3
+
+
+def stage_for(goal: Goal, schema: Schema, steps: Steps, run: int, place: int) -> Stage:
+    """`run` tells this stage from an equal one of another run, whose vectors a device may hold."""
+    job = goal.candidates[0]
+    assert job.loss is not None
+    trials = [(each.lam, each.ridge, goal.features) for each in goal.candidates]
+    digest = hashlib.blake2b(repr((run, place, trials)).encode(), digest_size=7).digest()
+    return Stage(
+        key=int.from_bytes(digest),
+        features=goal.features,
+        loss=job.loss,
+        loss_width=job.huber_delta if job.loss == "huber" and job.huber_delta else job.smoothing,
+        weighting=job.weighting,
+        balanced=job.class_weight == "balanced" and bool(schema.classes),
+        folds=job.folds,
+        held_out=goal.held_out * len(goal.candidates),
+        parents=goal.parents,
+        gamma=job.gamma if job.method in ("mocha", "cocoa") else 1.0,
+        theta=job.theta or steps[job.method].default_theta,
+        max_passes=job.max_passes,
+    )
+
+
+@dataclass
+class _Probe:
+    """The feasible model that devices sharing a task are to score."""
+
+    id: int = 0
+    age: float = math.inf
+    patience: float = 20.0
+
+
+class Fit:
+    """Each enrolled device has a row. It enters the problems at its first reply."""
+
+    def __init__(
+        self,
+        goal: Goal,
+        stage: Stage,
+        schema: Schema,
+        steps: Steps,
+        names: list[str],
+        entered: Mask,
+    ) -> None:
+        self.goal, self.stage = goal, stage
+        self.step_type = steps[goal.candidates[0].method]
+        self.outputs = outputs(schema)
+        self.weights = Transform(schema, stage.features).size
+        self._set_rows(names, entered)
+        self.bases = [0] * len(names)
+        self.problems = [
+            self._new_problem(job)
+            for job in goal.candidates
+            for _ in range(len(goal.held_out) * self.outputs)
+        ]
+        self.active = tuple(range(len(self.problems)))
+        self.validation = np.full((len(names), len(stage.held_out) * goal.tuning), np.nan)
+        self.movement = math.inf
+        """How far the last round's replies moved their devices' models, relative to their size."""
+        self.sigma_prime = 1.0
+        self._probe = _Probe()
+
+    def _new_problem(self, job: Job) -> Problem:
+        if not self.names:  # A regularizer needs a task, even while the fleet is empty.
+            job = replace(job, regularizer="local", graph=None, groups=None)
+            return Problem(job, self.step_type, [""], np.ones(1, bool), self.weights)
+        return Problem(job, self.step_type, self.names, self._members(), self.weights)
+
+    def _set_rows(self, names: list[str], entered: Mask) -> None:
+        self.names, self.entered = names, entered
+        self.row = {name: row for row, name in enumerate(names)}
+
+    def _members(self) -> Mask:
+        return self.entered if self.entered.any() else ~self.entered
+
+    def inherit(self, before: "Fit") -> None:
+        for number, problem in enumerate(self.problems):
+            trial, output = divmod(number, self.outputs)
+            if (parent := self.stage.parents[trial]) >= 0:
+                problem.inherit(before.problems[parent * self.outputs + output])
+
+    def rearrange(self, names: list[str]) -> None:
+        """Give exactly these devices a row, erasing the vectors of any other."""
+        source = np.array([self.row.get(name, -1) for name in names], np.intp)
+        self.bases = [self.bases[row] if row >= 0 else 0 for row in source]
+        self.validation = take_rows(self.validation, source, np.nan)
+        self._set_rows(names, take_rows(self.entered, source, 0) > 0)
+        self._recouple(source)
+
+    def _recouple(self, source: Indices) -> None:
+        for number, problem in enumerate(self.problems):
+            if self.names and (source >= 0).any():
+                problem.recouple(self.names, self._members(), source)
+            else:
+                self.problems[number] = self._new_problem(problem.job)
+        self._objective_changed()
+
+    def reset_row(self, name: str) -> None:
+        row = self.row[name]
+        self.bases[row] = 0
+        for problem in self.problems:
+            problem.reset_row(row)
+        self._objective_changed()
+
+    def _objective_changed(self) -> None:
+        self._probe.age = self.movement = math.inf
+        if not self.goal.tuning:
+            self.active = tuple(range(len(self.problems)))
+
+    def orders(
+        self, devices: Sequence[Device], first_id: int, deadline: float, tol: float
+    ) -> Iterator[Order]:
+        problems = [self.problems[number] for number in self.active]
+        w, sigma_prime, metric = (
+            np.stack(part, axis=1, dtype=np.float32)
+            for part in zip(*(problem.step.orders(problem.v) for problem in problems), strict=True)
+        )
+        self.sigma_prime = float(sigma_prime.mean())
+        share = 0 if self.step_type.exact_work else _LOCAL_SHARE * tol / len(self.names)
+        enough = np.array([share * max(problem.dual, 0) for problem in problems], np.float32)
+        probes, wanted = self._probes(problems, first_id)
+        blank = not w.any()
+        for offset, device in enumerate(devices):
+            row = self.row[device.name]
+            yield Order(
+                first_id + offset,
+                self.stage.key,
+                self.bases[row],
+                self.active,
+                # A copy, or one unanswered order would keep the whole round's matrix alive.
+                _NOTHING if blank else w[row].copy(),
+                sigma_prime[row],
+                metric[row],
+                enough,
+                deadline,
+                device.round_trip or 0.0,
+                self._probe.id,
+                probes[row].copy() if wanted[row] else _NOTHING,
+            )
+
+    def _probes(self, problems: list[Problem], fresh_id: int) -> tuple[Singles, list[bool]]:
+        """The models to be scored, and which devices have yet to score them."""
+        if not problems[0].tied:
+            return _NOTHING, [False] * len(self.names)
+        probe = self._probe
+        probe.age += 1
+        scored = not np.isnan(problems[0].loss[self._members()]).any()
+        if probe.age >= (_ROUNDS_BETWEEN_PROBES if scored else probe.patience):
+            probe.patience *= 1.0 if scored or math.isinf(probe.age) else 2.0
+            probe.id, probe.age = fresh_id, 0
+            for problem in problems:
+                problem.propose()
+        probes = np.stack([problem.u for problem in problems], axis=1, dtype=np.float32)
+        return probes, np.isnan(problems[0].loss).tolist()
+
+    def absorb(
+        self, answers: Sequence[Answer], tol: float
+    ) -> Iterator[tuple[Batch, dict[int, str]]]:
+        """Apply a round's answers. Yields them in batches, with the faults of those rejected."""
+        alike: defaultdict[tuple[Any, ...], list[Answer]] = defaultdict(list)
+        for answer in answers:
+            alike[answer.order.problems, answer.reply.resync, answer.reply.probe_loss.size].append(
+                answer
+            )
+        entered = self.entered.copy()
+        self._moved = self._size = 0.0
+        for (numbers, resync, _), group in alike.items():
+            batch = Batch(group, range(len(self.problems)) if resync else numbers, self.weights)
+            rows = np.array([self.row[answer.device.name] for answer in group])
+            share = np.stack([self.problems[n].share[rows] for n in batch.problems], axis=1)
+            faults = dict(batch.faults(self._ceilings(group), share, self.step_type.ascends))
+            good = np.setdiff1d(np.arange(len(group)), list(faults)) if faults else slice(None)
+            self._apply(batch, good, rows[good])
+            entered[rows[good]] = True
+            for position, answer in enumerate(group):
+                if position not in faults:
+                    self.bases[rows[position]] = answer.reply.state
+            yield batch, faults
+        if (entered != self.entered).any():
+            members, self.entered = self._members(), entered
+            if (members != entered).any():
+                self._recouple(np.arange(len(entered)))
+        if self._size > 0:
+            self.movement = math.sqrt(self._moved / self._size)
+        if answers:
+            for number in self.active:
+                self.problems[number].close(tol)
+
+    def _ceilings(self, answers: Sequence[Answer]) -> Array:
+        by_row = self.stage.weighting == "row"
+        return np.array([a.device.ceiling * (a.device.rows if by_row else 1) for a in answers])
+
+    def _apply(self, batch: Batch, good: Indices | slice, rows: Indices) -> None:
+        tied = self.problems[0].tied
+        current = np.array([a.order.probe_id == self._probe.id for a in batch.answers])[good]
+        probed = current & bool(batch.probe_loss.size)
+        for column, number in enumerate(batch.problems):
+            problem, delta_v = self.problems[number], batch.delta_v[good, column]
+            problem.share[rows] = batch.dual[good, column]
+            if batch.resync:
+                problem.v[rows] = delta_v
+                continue
+            problem.v[rows] = v = problem.v[rows] + delta_v
+            shift = batch.tau[good, column, None] * delta_v
+            u = batch.w[good, column] + shift
+            problem.step.absorb(rows, u, v, batch.passes[good, column], batch.theta[good, column])
+            change = shift if tied else u - problem.u[rows]
+            self._moved += float(np.vdot(change, change))
+            self._size += float(np.vdot(u, u))
+            if not tied:
+                problem.u[rows], problem.loss[rows] = u, batch.loss[good, column]
+            elif probed.any():
+                problem.loss[rows[probed]] = batch.probe_loss[good, column][probed]
+        if batch.validation.size:
+            trials = np.unique(np.array(batch.problems) // self.outputs)
+            usable = probed if tied else np.ones(len(rows), bool)
+            self.validation[np.ix_(rows[usable], trials)] = batch.validation[good][usable][
+                :, trials
+            ]
+
+    def bounds(self) -> tuple[float | None, float | None, float | None]:
+        """The primal value, the dual value and their relative gap, over the members."""
+        counted = [self.problems[n] for n in self.active] if self.goal.tuning else self.problems
+        primal, dual = sum(p.primal for p in counted), sum(p.dual for p in counted)
+        return (
+            primal if math.isfinite(primal) else None,
+            dual if math.isfinite(dual) else None,
+            relative_gap(primal, dual),
+        )
+
+    def model(self) -> Array:
+        """Devices × outputs × weights."""
+        return np.stack([problem.model() for problem in self.problems], axis=1)
+
+    def freedom(self) -> Array:
+        """For each output, the τ at which the members' v would take them as far from the fleet's
+        mean model as they are: how far a newcomer's rows should be let to take it."""
+        taus = []
+        for problem in self.problems:
+            w, v = problem.model()[self.entered], problem.v[self.entered]
+            spread, pull = np.linalg.norm(w - w.mean(axis=0)), np.linalg.norm(v - v.mean(axis=0))
+            alone = problem.job.regularizer == "local" or len(w) == 1 or pull == 0
+            assert problem.job.lam is not None
+            taus.append(1 / (2 * problem.job.lam) if alone else spread / pull)
+        return np.array(taus, np.float64)
+
+    def state(self) -> dict[str, Any]:
+        state: dict[str, Any] = {
+            "entered": self.entered.copy(),
+            "bases": np.array(self.bases, np.uint64),
+            "active": np.array(self.active, np.int64),
+            "validation": self.validation.copy(),
+        }
+        for number, problem in enumerate(self.problems):
+            state |= nest(str(number), problem.state())
+        return state
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self.bases, self.active = state["bases"].tolist(), tuple(state["active"].tolist())
+        self.validation = state["validation"].copy()
+        for number, problem in enumerate(self.problems):
+            problem.restore(unnest(str(number), state))

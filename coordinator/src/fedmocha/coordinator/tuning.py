@@ -1,0 +1,190 @@
+"""Federated cross-validation: a search over λ, the ridge, the scaling and the kernel's width.
+
+The search is a generator. It yields stages and is sent their scores, so replaying the scores
+brings it back to where it was after a restart.
+"""
+
+import math
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fedmocha.coordinator.goal import Goal, features_of
+from fedmocha.core.arrays import Array
+from fedmocha.core.job import Job
+from fedmocha.core.messages import Schema
+from fedmocha.core.transform import Transform
+
+Search = Generator[Goal, Array | None, None]
+"""Is sent candidates × device numbers, NaN where a device gave no score; None to cut it short."""
+
+DEFAULT_WIDTH = 0.5
+# Further folds cost bytes and no longer change the choice once this many rows have been scored.
+_ENOUGH_SCORED_ROWS = 10_000
+# How far each axis may be widened from the first guess, in its own steps.
+_RANGES = {"strength": (-12, 12), "ratio": (-2, 3), "width": (-6, 8)}
+_WITH_RIDGE = ("covariance", "mean", "graph", "graphical")
+# A grid is widened only while that lowers the score by more than this share.
+_WORTHWHILE = 0.002
+
+
+@dataclass(frozen=True)
+class Size:
+    """Of the fleet when training started."""
+
+    devices: int
+    rows: int
+
+
+class _Point(NamedTuple):
+    scale: str
+    width: int = 0
+    """In factors of √2."""
+    strength: int = 0
+    """In factors of √10."""
+    ratio: int = 0
+    """Of the ridge to λ, in factors of 10."""
+
+
+class Tuner:
+    def __init__(self, job: Job, schema: Schema, size: Size, *, baseline: bool) -> None:
+        self._job, self._schema, self._size, self._baseline = job, schema, size, baseline
+        folds = math.ceil(job.folds * _ENOUGH_SCORED_ROWS / size.rows)
+        self._held_out = tuple(range(min(job.folds, folds)))
+        self._scores: dict[_Point, Array] = {}
+        self._previous: Sequence[_Point] = ()
+        self._hurried = False
+        self._scales = (job.scale,) if job.scale else ("standard", "center")
+
+    def search(self) -> Search:
+        for scale in self._scales:
+            yield from self._line(_Point(scale), "strength", 2, (-1, 0, 1))
+        if self._job.kernel == "rbf" and self._job.width is None:
+            yield from self._line(self._best(), "width", 1, (-1, 1))
+        if self._job.regularizer in _WITH_RIDGE and self._job.ridge is None:
+            yield from self._line(self._best(), "ratio", 1, (-1, 1, 2))
+        yield from self._line(self._best(), "strength", 1, (-1, 1))
+
+    def chosen(self) -> Goal:
+        """The best candidate, to be trained on every row."""
+        best = self._best()
+        job = replace(self._candidate(best), method=self._job.method)
+        parent = self._parent(best) if job.method == "splitting" else -1
+        return Goal(
+            (job,), parents=(max(parent * len(self._held_out), -1),), baseline=self._baseline
+        )
+
+    def trials(self) -> list[dict[str, Any]]:
+        best = self._best()
+        return [
+            {
+                name: getattr(self._candidate(point), name)
+                for name in ("scale", "width", "lam", "ridge")
+            }
+            | {"error": mean, "chosen": point == best}
+            for point, mean in self._means().items()
+            if math.isfinite(mean)
+        ]
+
+    def _line(self, centre: _Point, axis: str, step: int, first: Sequence[int]) -> Search:
+        """Try points along one axis, and go on outwards while the best is at an edge."""
+        low, high = _RANGES[axis]
+
+        def at(offset: int) -> _Point:
+            place: Any = min(max(getattr(centre, axis) + step * offset, low), high)
+            return centre._replace(**{axis: place})
+
+        tried = sorted({0, *first})
+        yield from self._score([at(offset) for offset in tried])
+        while not self._hurried:
+            means = self._means()
+            line = [means[at(offset)] for offset in tried]
+            if line[0] < min(line[1:]) * (1 - _WORTHWHILE):
+                tried.insert(0, further := tried[0] - 1)
+            elif line[-1] < min(line[:-1]) * (1 - _WORTHWHILE):
+                tried.append(further := tried[-1] + 1)
+            else:
+                return
+            yield from self._score([at(further)])
+
+    def _score(self, wanted: Sequence[_Point]) -> Search:
+        fresh = [point for point in dict.fromkeys(wanted) if point not in self._scores]
+        for width in dict.fromkeys(point.width for point in fresh):
+            points = [point for point in fresh if point.width == width]
+            if self._hurried:
+                return
+            folds = len(self._held_out)
+            parents = [
+                -1 if (parent := self._parent(point)) < 0 else parent * folds + fold
+                for point in points
+                for fold in range(folds)
+            ]
+            candidates = tuple(map(self._candidate, points))
+            scores = yield Goal(candidates, self._held_out, tuple(parents), self._baseline)
+            if scores is None:
+                self._hurried, self._previous = True, ()
+            else:
+                self._scores.update(zip(points, scores, strict=True))
+                self._previous = points
+
+    def _parent(self, point: _Point) -> int:
+        """The nearest candidate of the stage before, if it had the same design matrix."""
+        distances = [
+            abs(other.strength - point.strength) + abs(other.ratio - point.ratio)
+            for other in self._previous
+            if other[:2] == point[:2]
+        ]
+        return int(np.argmin(distances)) if distances else -1
+
+    def _means(self) -> dict[_Point, float]:
+        """Each candidate's score. Devices come and go, so an absent one's usual score stands in."""
+        if not self._scores:
+            return {}
+        table = np.full((len(self._scores), max(map(len, self._scores.values()))), np.nan)
+        for row, scores in zip(table, self._scores.values(), strict=True):
+            row[: len(scores)] = scores
+        known = ~np.isnan(table)
+        common = known[known.any(axis=1)].all(axis=0)
+        if known.any() and 2 * common.sum() >= known.any(axis=0).sum():
+            known &= common
+        usual = np.where(known, table, 0).sum(axis=0) / np.maximum(known.sum(axis=0), 1)
+        means = np.where(known, table, usual).sum(axis=1) / max(known.any(axis=0).sum(), 1)
+        means[~known.any(axis=1)] = math.inf
+        return dict(zip(self._scores, means.tolist(), strict=True))
+
+    def _best(self) -> _Point:
+        means = self._means()
+        # Of equal scores, the strongest regularizer is the safest.
+        return min(means, key=lambda p: (means[p], -p.strength), default=_Point(self._scales[0]))
+
+    def _candidate(self, point: _Point) -> Job:
+        job = replace(self._job, scale=point.scale, method="splitting")
+        if job.kernel == "rbf" and job.width is None:
+            job = replace(job, width=DEFAULT_WIDTH * 2 ** (point.width / 2))
+        strength = self._first_strength(job) * 10 ** (point.strength / 2)
+        ratio = 10.0 ** (point.ratio - 1)
+        if job.regularizer not in _WITH_RIDGE or job.ridge is not None:
+            return replace(job, lam=_rounded(strength))
+        # Either way, `strength` is what the direction that all devices share is charged.
+        lam = strength / (1 + ratio) if job.regularizer == "covariance" else strength / ratio
+        return replace(job, lam=_rounded(lam), ridge=_rounded(lam * ratio))
+
+    def _first_strength(self, job: Job) -> float:
+        """A guess that is in step with the rows' length and number, so that units do not matter."""
+        length = 1.0
+        if job.kernel == "linear":
+            schema = self._schema
+            factor = Transform(schema, features_of(job)).factor[: len(schema.means)]
+            length = float(np.sum((schema.spreads * factor) ** 2)) + len(schema.text)
+            length += float(np.sum(schema.means.astype(float) ** 2)) * (job.scale == "none")
+        per_row = 0.01 * (length or 1.0)
+        per_row /= self._size.devices**0.5 if job.regularizer == "global" else 1
+        return (
+            per_row * self._size.devices / self._size.rows if job.weighting == "device" else per_row
+        )
+
+
+def _rounded(value: float) -> float:
+    return min(max(float(f"{value:.3g}"), 1e-30), 1e30)

@@ -1,0 +1,45 @@
+"""A model for a device that took no part: the fleet's, moved as far as its own rows warrant."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from fedmocha.core.losses import make_loss
+from fedmocha.core.model import Model
+from fedmocha.core.table import Table
+from fedmocha.device_agent.meter import ClockMeter
+from fedmocha.device_agent.solver import Solver
+from fedmocha.device_agent.weighting import class_weights, row_weights
+
+_THETA = 1e-6
+_LONGEST = 60.0  # Seconds.
+
+
+def refine(model: Model, table: Table, name: str) -> Model:
+    """Minimise the rows' loss plus ‖w − the fleet's mean‖² / (2 · freedom)."""
+    weights = np.array(model.weights_of(None), np.float64)
+    problems = tuple(np.flatnonzero(model.freedom > 0).tolist())
+    if len(table) and problems:
+        targets = model.transform.targets(table, None)
+        each = row_weights(class_weights(targets, model.schema, model.balanced), model.weighting)
+        solver, meter = Solver(model.transform.rows(table, None)), ClockMeter()
+        solver.pose(
+            make_loss(model.loss, model.loss_width), targets, np.tile(each, (len(targets), 1))
+        )
+        meter.limit(_LONGEST)
+        chosen = list(problems)
+        tau = model.freedom[chosen]
+        progress = solver.improve(
+            np.zeros(targets.shape),
+            problems,
+            weights[chosen],
+            tau,
+            theta=_THETA,
+            enough=np.zeros(len(tau)),
+            max_passes=math.inf,
+            meter=meter,
+            seed=0,
+        )
+        weights[chosen] += tau[:, None] * progress.v
+    return replace(model, devices=(name,), weights=weights[None], relationships=None)

@@ -1,0 +1,65 @@
+"""`fedmocha simulate`."""
+
+import argparse
+from pathlib import Path
+
+from fedmocha.cli.data_options import add_data_arguments, fleet_from
+from fedmocha.cli.job_options import add_job_arguments, job_from
+from fedmocha.core.job import Option
+from fedmocha.simulation.world import NETWORKS, World
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_data_arguments(parser)
+    parser.add_argument(
+        "--out", type=Path, required=True, metavar="DIR", help="where the results go"
+    )
+    world = parser.add_argument_group("world")
+    world.add_argument("--network", choices=NETWORKS, default="wifi", help="(default: wifi)")
+    for flag, metavar, default, text in (
+        ("--drop", "P", 0.0, "chance that a reply is lost"),
+        ("--slow", "SHARE", 0.0, "share of the devices that are slower than the others"),
+        ("--slowdown", "X", 20.0, "how many times slower those are (default: 20)"),
+        ("--variability", "SHARE", 0.0, "most of its speed that a device loses in a round"),
+        ("--gflops", "X", World.speed / 1e9, "a device's speed (default: 1)"),
+    ):
+        world.add_argument(flag, type=float, default=default, metavar=metavar, help=text)
+    world.add_argument(
+        "--true-theta", action="store_true", help="report each device's true θ, not its bound"
+    )
+    add_job_arguments(parser)
+
+
+def _world(args: argparse.Namespace, names: list[str]) -> World:
+    for name in ("drop", "slow", "variability"):
+        Option(float, "", least=0, below=1).check(name, getattr(args, name))
+    for name in ("slowdown", "gflops"):
+        Option(float, "", above=0).check(name, getattr(args, name))
+    # Spread evenly over the fleet, so that the slow ones are not all of one kind.
+    slow = [name for i, name in enumerate(names) if int((i + 1) * args.slow) > int(i * args.slow)]
+    return World(
+        link=NETWORKS[args.network],
+        speed=args.gflops * 1e9,
+        slowdown=dict.fromkeys(slow, args.slowdown),
+        variability=args.variability,
+        drop=args.drop,
+        true_theta=args.true_theta,
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    job, tables = job_from(args), fleet_from(args)
+    world = _world(args, list(tables))
+
+    from fedmocha.cli.progress import RoundProgress
+    from fedmocha.cli.summary import print_result
+    from fedmocha.coordinator.outputs import collect
+    from fedmocha.simulation.fleet import simulate
+
+    args.out.mkdir(parents=True, exist_ok=True)
+    with RoundProgress() as bar:
+        coordinator = simulate(tables, job, world, bar.show)
+    outputs = collect(coordinator)
+    outputs.write(args.out)
+    print_result(outputs.result)
+    return coordinator.exit_status

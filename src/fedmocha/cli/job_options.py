@@ -1,0 +1,73 @@
+"""The job's options as flags and as a `--config` file."""
+
+import argparse
+import json
+import tomllib
+from collections.abc import Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from fedmocha.core.errors import InputError
+from fedmocha.core.job import OPTIONS, Graph, Job
+
+_FILES = [name for name, option in OPTIONS.items() if option.kind in (Graph, Mapping)]
+
+
+def _word_or_number(text: str) -> str | float:
+    return text if text in ("per-task", "shared") else float(text)
+
+
+def add_job_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("job")
+    group.add_argument(
+        "--config", type=Path, metavar="FILE", help="a TOML file of these options; flags win"
+    )
+    for each in fields(Job):
+        option, flag = OPTIONS[each.name], f"--{each.name.replace('_', '-')}"
+        text = option.help if not each.default else f"{option.help} (default: {each.default})"
+        if option.kind is bool:
+            group.add_argument(flag, action="store_true", default=None, help=text)
+        elif each.name in _FILES:
+            group.add_argument(flag, type=Path, metavar="FILE", help=text)
+        elif option.choices:
+            group.add_argument(flag, choices=option.choices, help=text)
+        else:
+            parse: Any = _word_or_number if option.kind is object else option.kind
+            metavar = {int: "N", float: "X"}.get(option.kind, "VALUE")
+            group.add_argument(flag, type=parse, metavar=metavar, help=text)
+
+
+def job_from(args: argparse.Namespace, **defaults: Any) -> Job:
+    flags = {name: value for name in OPTIONS if (value := getattr(args, name)) is not None}
+    values = defaults | (_read_config(args.config) if args.config else {}) | flags
+    for name in _FILES:
+        if isinstance(path := values.get(name), Path):
+            from fedmocha.tables.relations import read_assignment, read_graph
+
+            values[name] = read_graph(path) if name == "graph" else read_assignment(path)
+    return Job(**values)
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    """TOML as people write it, or the `job` of a `result.json` saved as a `.json` file."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        given = json.loads(text) if path.suffix == ".json" else tomllib.loads(text)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from error
+    if not isinstance(given, dict):
+        raise InputError(f"{path} must hold options by name")
+    values = {key.replace("-", "_"): value for key, value in given.items() if value is not None}
+    if unknown := [key for key in values if key not in OPTIONS]:
+        raise InputError(f"{path}: {unknown[0]!r} is not a job option (see --help)")
+    for name in _FILES:
+        if isinstance(values.get(name), str):
+            values[name] = path.parent / values[name]
+    if isinstance(values.get("graph"), dict):
+        values["graph"] = Graph.from_json(values["graph"])
+    if "positive" in values:
+        values["positive"] = str(values["positive"])
+    return values

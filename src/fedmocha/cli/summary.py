@@ -1,0 +1,91 @@
+"""A finished run in a few lines on standard output."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fedmocha.cli.text import printable
+
+_MOST_DEVICES_LISTED = 40
+_MOST_NAMES = 10
+
+
+def print_result(result: Mapping[str, Any]) -> None:
+    lines = [_outcome(result), result["loss_reason"], _settings(result), *_notes(result)]
+    if result["comparison"]:
+        lines += ["", *_comparison(result)]
+    elif result["test_error"] is not None:
+        lines.append(f"Test {_measures(result, 'test')}.")
+    elif result["train_error"] is not None:
+        lines.append(f"Training {_measures(result, 'train')}; --test-fraction holds rows out.")
+    print("\n".join(map(printable, lines)))
+
+
+def _outcome(result: Mapping[str, Any]) -> str:
+    gap, rounds = result["gap"], result["rounds"]
+    proof = "no proven gap" if gap is None else f"a proven gap of {gap:.1e}"
+    if result["primal"] is not None:
+        proof = f"objective {result['primal']:.7g} with {proof}"
+    megabytes = (result["bytes_up"] + result["bytes_down"]) / 1e6
+    return (
+        f"{'Converged' if result['converged'] else 'Stopped short of the tolerance'} after "
+        f"{rounds:,} round{'s' * (rounds != 1)} ({result['seconds']:.1f} s, {megabytes:.1f} MB): "
+        f"{proof}."
+    )
+
+
+def _settings(result: Mapping[str, Any]) -> str:
+    job, trials = result["job"], result["tuning"]["trials"]
+    names = ["lam", "scale", "width"]
+    if job["regularizer"] not in ("local", "global", "clustered"):
+        names.insert(1, "ridge")
+    values = {name: job[name] for name in names if job[name] is not None}
+    chosen = "".join(f", {k} {v if isinstance(v, str) else f'{v:.3g}'}" for k, v in values.items())
+    how = f", the best of {len(trials)} by cross-validation" if trials else ""
+    return f"Regularizer {job['regularizer']}{chosen}{how}."
+
+
+def _notes(result: Mapping[str, Any]) -> list[str]:
+    notes = []
+    if cells := result["empty_cells"]:
+        notes.append(f"Empty cells filled with the fleet's mean: {cells:,}.")
+    if missing := result["missing"]:
+        more = f" and {len(missing) - _MOST_NAMES:,} more" * (len(missing) > _MOST_NAMES)
+        notes.append(f"Missing devices: {', '.join(missing[:_MOST_NAMES])}{more}.")
+    if not result["converged"] and result["job"]["scale"] in ("none", "center"):
+        notes.append("If the columns differ widely in size, --scale standard converges sooner.")
+    return notes
+
+
+def _error(result: Mapping[str, Any], value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.2%}" if result["classes"] else f"{value:.4g}"
+
+
+def _measures(result: Mapping[str, Any], prefix: str) -> str:
+    text = f"{'error' if result['classes'] else 'RMSE'} {_error(result, result[f'{prefix}_error'])}"
+    if (auc := result[f"{prefix}_auc"]) is not None:
+        text += f", balanced error {result[f'{prefix}_balanced_error']:.2%}, AUC {auc:.4f}"
+    return text
+
+
+def _comparison(result: Mapping[str, Any]) -> list[str]:
+    models = result["comparison"]
+    rows = [["Test error" if result["classes"] else "Test RMSE", *models]]
+    devices = [device for device in result["devices"] if device["test"]]
+    for device in sorted(devices, key=lambda d: (len(d["name"]), d["name"])):
+        scores = device["baselines"] | {"multi-task": device["test"]}
+        errors = (scores[name]["error"] if name in scores else None for name in models)
+        rows.append([device["name"], *(_error(result, error) for error in errors)])
+    if len(devices) > _MOST_DEVICES_LISTED:
+        del rows[1:]
+    rows.append(["Mean", *(_error(result, each["test_error"]) for each in models.values())])
+    if all(each["test_auc"] is not None for each in models.values()):
+        rows.append(["Balanced", *(f"{m['test_balanced_error']:.2%}" for m in models.values())])
+        rows.append(["AUC", *(f"{m['test_auc']:.4f}" for m in models.values())])
+    return _aligned(rows)
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    width = max(len(row[0]) for row in rows)
+    return [row[0].ljust(width) + "".join(cell.rjust(12) for cell in row[1:]) for row in rows]

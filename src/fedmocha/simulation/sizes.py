@@ -1,0 +1,27 @@
+"""How many bytes a message would take on the wire."""
+
+from typing import Any
+
+from fedmocha.core.messages import Downlink, Order, Reply, Schema, Stage, Uplink
+from fedmocha.protos.codec import encode
+
+
+class Sizes:
+    """Encodes one message of each shape, since encoding them all would cost as much as solving."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[Any, ...], int] = {}
+
+    def of(self, message: Uplink | Downlink) -> int:
+        shape: tuple[Any, ...]
+        if isinstance(message, Order):
+            shape = (Order, len(message.problems), message.w.size, message.probe.size)
+        elif isinstance(message, Reply):
+            shape = (Reply, message.delta_v.size, message.probe_loss.size, message.validation.size)
+        elif isinstance(message, Schema | Stage):
+            shape = (type(message), getattr(message, "key", 0))
+        else:
+            return len(encode(message))
+        if shape not in self._known:
+            self._known[shape] = len(encode(message))
+        return self._known[shape]
