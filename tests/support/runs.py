@@ -1,7 +1,14 @@
 """Rounds and runs written by hand, for tests of what the operator is shown."""
 
+from dataclasses import replace
+
+from fedmocha.coordinator.device import Device
 from fedmocha.coordinator.history import History
 from fedmocha.coordinator.record import RoundRecord
+from fedmocha.coordinator.watch.run import Run
+from fedmocha.coordinator.watch.views import Views
+from fedmocha.core.job import Job
+from fedmocha.core.messages import Scores
 
 
 def record(number, outcomes="r", gap=0.1, activity="training"):
@@ -26,3 +33,38 @@ def history_of(records):
     for each in records:
         history.add(each)
     return history
+
+
+def device(name, number, **facts):
+    usual = {"standing": "enrolled", "connected": True, "rows": 50, "last_round": 1}
+    return Device(name, number, **usual | facts)
+
+
+def scores(error):
+    return Scores(rows=10, error=error, balanced_error=None, auc=None)
+
+
+def views_of(devices=(), records=(), **facts):
+    history = history_of(records)
+    last = history.recent[-1] if history.recent else record(0, gap=None)
+    run = Run(
+        job=Job(loss="hinge", lam=0.1),
+        phase="training",
+        activity=last.activity,
+        converged=False,
+        round=last.round,
+        gap=last.gap,
+        primal=last.primal,
+        dual=last.dual,
+        sigma_prime=1.0,
+        deadline=1.0,
+        bytes_up=1200,
+        bytes_down=3400,
+        expected=len(devices),
+        devices={each.name: each for each in devices},
+        history=history,
+        trials=list,
+        model=lambda: None,
+        live=True,
+    )
+    return Views(lambda: replace(run, **facts))

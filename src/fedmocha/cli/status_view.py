@@ -96,7 +96,7 @@ def _devices(status: FleetStatus, wide: bool) -> Iterator[RenderableType]:
     reasons = [_reason(device) for device in status.devices]
     beside = wide and any(reasons)
     table = Table(box=None, pad_edge=False, header_style="dim")
-    table.add_column("device", overflow="fold", max_width=32)
+    table.add_column("device", overflow="fold")
     table.add_column("state", no_wrap=True)
     for heading in ("rows", "passes", "θ", "round trip", "missed"):
         table.add_column(heading, justify="right", no_wrap=True)

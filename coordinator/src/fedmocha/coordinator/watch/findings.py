@@ -16,6 +16,10 @@ def _finding(level: str, headline: str, detail: str) -> Finding:
     return Finding(level=level, headline=headline, detail=detail)
 
 
+def _roughly(seconds: float) -> str:
+    return duration(max(round(seconds), 1)).replace(".0 ", " ")
+
+
 def progress(run: Run, survey: Survey, trend: Trend) -> Finding:
     """Is training going well?"""
     if run.phase == "waiting":
@@ -30,16 +34,16 @@ def progress(run: Run, survey: Survey, trend: Trend) -> Finding:
             detail = f"The objective is proven to be within {100 * run.gap:.2g}% of its optimum."
             return _finding("good", f"Converged in {rounds}", detail)
         return _finding("warning", f"Stopped short after {rounds}", gap or "No gap was proven.")
+    if not run.live:
+        return _finding("warning", f"Unfinished after {count(run.round, 'round')}", gap)
     latest = list(run.history.recent)[-_SILENT_ROUNDS:]
     if len(latest) == _SILENT_ROUNDS and not any(each.replied for each in latest):
         return _finding("bad", "No device is replying", "Training goes on as soon as one does.")
     if run.activity == "tuning":
-        detail = (
-            f"Cross-validating on the devices' rows: {count(len(run.trials), 'setting')} scored."
-        )
-        return _finding("neutral", "Tuning", detail)
+        return _finding("neutral", "Tuning", "Cross-validating settings on the devices' own rows.")
     if run.activity != "training":
-        return _finding("neutral", run.activity.capitalize(), "A baseline for the comparison.")
+        detail = "The baselines come first, and then the job's own fit."
+        return _finding("neutral", f"{run.activity.capitalize()} models to compare with", detail)
     if run.gap is None:
         return _finding("neutral", "Training", "No gap is proven yet.")
     if trend.stalled_rounds:
@@ -47,7 +51,7 @@ def progress(run: Run, survey: Survey, trend: Trend) -> Finding:
         return _finding("warning", headline, gap)
     if trend.seconds_left is None:
         return _finding("neutral", "Training", gap)
-    return _finding("good", f"Converging, about {duration(max(trend.seconds_left, 1))} left", gap)
+    return _finding("good", f"Converging, about {_roughly(trend.seconds_left)} left", gap)
 
 
 def health(run: Run, survey: Survey) -> Finding:
@@ -61,7 +65,7 @@ def health(run: Run, survey: Survey) -> Finding:
     if troubled:
         kinds = ", ".join(f"{states[state]:,} {state}" for state in TROUBLED if states[state])
         serious = run.phase != "finished" and troubled > _SERIOUS_SHARE * total
-        headline = f"{kinds} of {count(total, 'device')}"
+        headline = f"{kinds}, of {count(total, 'device')}"
         return _finding("bad" if serious else "warning", headline, blame)
     if survey.faults:
         return _finding("warning", f"{count(survey.faults, 'device')} had an error", blame)

@@ -4,10 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from fedmocha.coordinator.machine import Coordinator
-
 from fedmocha.coordinator.device import Device
 from fedmocha.coordinator.history import History
+from fedmocha.coordinator.machine import Coordinator
 from fedmocha.core.job import CLASSIFICATION_LOSSES, Job
 from fedmocha.core.model import Model
 
@@ -29,7 +28,7 @@ class Run:
     expected: int
     devices: Mapping[str, Device]
     history: History
-    trials: Sequence[Mapping[str, Any]]
+    trials: Callable[[], Sequence[Mapping[str, Any]]]
     model: Callable[[], Model | None]
     live: bool
     """In a saved run, who was connected at the last moment says nothing about the training."""
@@ -37,15 +36,16 @@ class Run:
     @classmethod
     def of(cls, coordinator: Coordinator) -> Self:
         """Copies nothing, so it costs the same for any fleet."""
+        primal, dual, gap = coordinator.bounds()
         return cls(
             job=coordinator.job,
             phase=coordinator.phase,
             activity=coordinator.activity,
             converged=coordinator.converged,
             round=coordinator.round,
-            gap=coordinator.gap,
-            primal=coordinator.primal,
-            dual=coordinator.dual,
+            gap=gap,
+            primal=primal,
+            dual=dual,
             sigma_prime=coordinator.sigma_prime,
             deadline=coordinator.deadline,
             bytes_up=coordinator.traffic.up,
@@ -53,7 +53,7 @@ class Run:
             expected=coordinator.expected,
             devices=coordinator.devices,
             history=coordinator.history,
-            trials=coordinator.trials,
+            trials=lambda: coordinator.trials,
             model=coordinator.model,
             live=True,
         )

@@ -36,10 +36,11 @@ def document(head: str, scripts: str) -> str:
 
 def policy(scripts: str, styles: str) -> str:
     """A content security policy that allows these sources and nothing else."""
-    # Plotly fills an empty style element through the DOM, and paints heat maps as data images.
+    # Plotly fills an empty style element, sets style attributes and paints heat maps as data
+    # images. The style sheet of its geographic maps stays blocked, and is not missed.
     return (
         f"default-src 'none'; script-src {scripts}; style-src {styles} {digest('')}; "
-        "img-src data:; base-uri 'none'; form-action 'none'"
+        "style-src-attr 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'"
     )
 
 

@@ -44,9 +44,10 @@ class Survey:
         self.states = Counter(states)
         self.connected = sum(device.connected for device in devices)
         self.faults = sum(device.last_error is not None for device in devices)
-        errors = [device.test.error for device in devices if device.test]
+        members = [device for device in devices if device.standing == "enrolled"]
+        errors = [device.test.error for device in members if device.test]
         self.test_error = fmean(errors) if errors else None
-        self.baselines = _baselines(devices)
+        self.baselines = _baselines(members)
 
     def describe(self, device: Device) -> DeviceStatus:
         state = self._state(device)
@@ -132,7 +133,7 @@ class Survey:
             return "has never replied"
         rounds = count(self._present[device.number], "round")
         if self._missing[device.number] == self._present[device.number]:
-            return f"silent for {duration(device.silence)}; {last}"
+            return f"silent; {last}"
         lost = self._missing[device.number] + self._late[device.number]
         return f"missed {lost} of the last {rounds}"
 

@@ -1,7 +1,7 @@
 """A run as the messages of `status.proto`. Nothing is computed until someone asks."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
 
 import numpy as np
@@ -91,7 +91,9 @@ class Views:
         worst = sorted(self.survey().ranked[:devices], key=lambda device: device.number)
         timeline = pb.Timeline(
             rounds=[each.round for each in recent],
-            rows=[pb.TimelineRow(name=each.name, outcomes=self._letters(each)) for each in worst],
+            rows=[
+                pb.TimelineRow(name=each.name, outcomes=_letters(recent, each)) for each in worst
+            ],
             replied=[each.outcomes.count(Outcome.REPLIED) for each in recent],
             partial=[each.outcomes.count(Outcome.PARTIAL) for each in recent],
             late=[each.outcomes.count(Outcome.LATE) for each in recent],
@@ -100,7 +102,7 @@ class Views:
         return pb.RunHistory(
             rounds=map(round_message, run.history.curve()),
             timeline=timeline,
-            trials=[pb.Trial(**trial) for trial in run.trials],
+            trials=[pb.Trial(**trial) for trial in run.trials()],
         )
 
     def errors(self) -> list[pb.DeviceStatus]:
@@ -113,11 +115,12 @@ class Views:
         return [survey.describe(scored[i][2]) for i in evenly(len(scored), _ERROR_ROWS)]
 
     def details(self, devices: Sequence[Device]) -> list[pb.DeviceDetail]:
+        recent = self.run().history.recent
         survey, nearest = self.survey(), self._neighbours(devices)
         return [
             pb.DeviceDetail(
                 status=survey.describe(device),
-                outcomes=self._letters(device),
+                outcomes=_letters(recent, device),
                 train=_scores(device.train),
                 test=_scores(device.test),
                 neighbours=nearest.get(device.name),
@@ -135,12 +138,13 @@ class Views:
         found = neighbours(relationships, np.array(list(known.values()), np.int64))
         return dict(zip(known, found, strict=True))
 
-    def _letters(self, device: Device) -> str:
-        number = device.number
-        return "".join(
-            _LETTERS[each.outcomes[number] if number < len(each.outcomes) else Outcome.ABSENT]
-            for each in self.run().history.recent
-        )
+
+def _letters(records: Iterable[RoundRecord], device: Device) -> str:
+    number = device.number
+    return "".join(
+        _LETTERS[each.outcomes[number] if number < len(each.outcomes) else Outcome.ABSENT]
+        for each in records
+    )
 
 
 def round_message(record: RoundRecord) -> pb.Round:

@@ -19,14 +19,14 @@ function label(name) {
 
 function axis(settings) {
   const lines = { gridcolor: colour("line"), linecolor: colour("line"), zeroline: false };
-  return { ...lines, automargin: true, fixedrange: true, ...settings };
+  return { ...lines, ticks: "", ticklabelstandoff: 4, automargin: true, fixedrange: true, ...settings };
 }
 
 const titled = (text) => ({ text, standoff: 6 });
 
 // Devices are placed by number, since Plotly would take some names for dates or quantities.
 function nameAxis(names, room, settings) {
-  const step = Math.ceil(names.length / room);
+  const step = Math.max(Math.ceil(names.length / room), 1);
   const tickvals = names.map((_, i) => i).filter((i) => i % step === 0);
   const ticktext = tickvals.map((i) => label(names[i]));
   return axis({ tickvals, ticktext, tickfont: { size: 10 }, showgrid: false, ...settings });
@@ -162,7 +162,7 @@ function errorsChart({ errors, status }, width) {
   const sample = errors.length < status.device_count ? `; ${errors.length} of ${whole(status.device_count)} devices` : "";
   return {
     note: `${measure === "RMSE" ? measure : "Share wrong"} on ${held ? "held-out" : "training"} rows${sample}`,
-    height: 360,
+    height: status.baselines.length ? 320 : 360,
     pick: (point) => names[point.x],
     traces,
     layout: {
@@ -173,10 +173,10 @@ function errorsChart({ errors, status }, width) {
   };
 }
 
-function relationshipsChart({ relationships: { rows, tasks } }) {
-  if (rows.length < 2) return null;
+function relationshipsChart({ relationships: { rows, tasks }, status }, width) {
   const names = rows.map((row) => row.name);
   const others = rows.flatMap((row, i) => row.similarity.filter((_, j) => i !== j));
+  if (!others.some(Boolean)) return null;
   const [least, most] = [Math.min(...others), Math.max(...others)];
   // The colours span what differs: learned models often all correlate above 0.9.
   const [zmin, zmax] = most - least > 1e-3 ? [least, most] : [Math.min(least, 0), 1];
@@ -184,13 +184,14 @@ function relationshipsChart({ relationships: { rows, tasks } }) {
   const scale = zmin < -0.05 * reach
     ? { zmin: -reach, zmax: reach, colorscale: [[0, colour("opposed")], [0.5, colour("low")], [1, colour("high")]] }
     : { zmin, zmax, colorscale: [[0, colour("low")], [1, colour("high")]] };
+  const height = Math.min(status.baselines.length ? 450 : 360, width - 90);
   const nearest = rows.map((row) => row.neighbours.slice(0, 3).map((each) => label(each.name)).join(", "));
   const text = rows.map((row, i) =>
     names.map((other) => `<b>${label(row.name)}</b> and <b>${label(other)}</b><br>Nearest to ${label(row.name)}: ${nearest[i] || "none"}`),
   );
   return {
     note: `Similarity, ordered by cluster${rows.length < tasks ? `; a sample of ${rows.length} of ${whole(tasks)}` : ""}`,
-    height: 360,
+    height,
     pick: (point) => names[point.y],
     traces: [{
       type: "heatmap",
@@ -202,17 +203,17 @@ function relationshipsChart({ relationships: { rows, tasks } }) {
     }],
     layout: {
       xaxis: axis({ visible: false, constrain: "domain" }),
-      yaxis: nameAxis(names, 32, { autorange: "reversed", scaleanchor: "x", constrain: "domain" }),
+      yaxis: nameAxis(names, height / 10.5, { autorange: "reversed", scaleanchor: "x", constrain: "domain" }),
     },
   };
 }
 
-function tuningChart({ history: { trials } }) {
+function tuningChart({ history: { trials }, status }) {
   if (!trials.length) return null;
   const family = (trial) => [
     `scale ${literal(trial.scale)}`,
     ...(trial.width ? [`width ${short(trial.width)}`] : []),
-    ...(trial.ridge ? [`ridge ${short(trial.ridge / trial.lam)} × lam`] : []),
+    ...(trial.ridge ? [`ridge ${short(trial.ridge / trial.lam, 1)} × lam`] : []),
   ].join(", ");
   const points = (some, looks) => ({
     x: some.map((trial) => trial.lam),
@@ -229,13 +230,13 @@ function tuningChart({ history: { trials } }) {
   const ring = { symbol: "circle-open", size: 15, color: colour("text"), line: { width: 2 } };
   traces.push(points(chosen, { mode: "markers", marker: ring, showlegend: false }));
   return {
-    note: chosen.length ? `Chose lam ${scientific(chosen[0].lam)}, ${family(chosen[0])}` : "Still searching",
+    note: chosen.map((best) => `${status.activity === "tuning" ? "Best so far:" : "Chose"} lam ${scientific(best.lam)}, ${family(best)}`).join(""),
     traces,
     layout: {
       showlegend: families.size <= 6,
       colorway: ["accent", "local", "global", "good", "bad", "muted"].map(colour),
       xaxis: logAxis(trials.map((trial) => trial.lam), { title: titled("lam") }),
-      yaxis: axis({ title: titled("cross-validated score") }),
+      yaxis: axis({ title: titled("cross-validated error") }),
     },
   };
 }

@@ -53,9 +53,8 @@ function showComparison({ baselines, error_measure: measure }) {
   const rows = tableRows([
     ["Model", "", (model) => BASELINES[model.name] ?? model.name],
     ["Test error", "number", (model) => errorText(model.test_error, measure)],
-    ["Job wins on", "number", (model) => whole(model.better)],
-    ["ties", "number", (model) => whole(model.equal)],
-    ["loses", "number", (model) => whole(model.worse)],
+    ["This job wins on", "number", (model) => model.better == null ? "" : `${whole(model.better)} of ${whole(model.better + model.equal + model.worse)}`],
+    ["and loses on", "number", (model) => model.worse?.toLocaleString("en") ?? ""],
   ], models);
   const least = Math.min(...models.map((model) => model.test_error));
   models.forEach((model, i) => rows[i + 1].classList.toggle("best", model.test_error === least));

@@ -1,0 +1,63 @@
+"""A run, read back from the files that it left in its folder."""
+
+import json
+import zlib
+from pathlib import Path
+from typing import Any
+
+from fedmocha.coordinator.device import Device
+from fedmocha.coordinator.history import History
+from fedmocha.coordinator.results import FORMAT_VERSION
+from fedmocha.coordinator.watch.run import Run
+from fedmocha.core.errors import InputError
+from fedmocha.core.job import Job
+from fedmocha.core.model import Model
+from fedmocha.storage.model_file import read_model
+
+
+def read_run(folder: Path) -> Run:
+    result, history = _read(folder / "result.json"), _read(folder / "history.json")
+    model = read_model(path) if (path := folder / "model.npz").exists() else None
+    try:
+        return _run(result, History.from_json(history), model)
+    except InputError:
+        raise
+    except (AttributeError, LookupError, TypeError, ValueError, zlib.error) as error:
+        raise InputError(f"result.json or history.json in {folder} is damaged") from error
+
+
+def _read(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(
+            f"cannot read {path}: {error.strerror}; give the --out of `run` or `simulate`, or a "
+            "coordinator's --state"
+        ) from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is damaged: it is not JSON") from error
+
+
+def _run(result: dict[str, Any], history: History, model: Model | None) -> Run:
+    if result["version"] != FORMAT_VERSION:
+        raise InputError(
+            f"result.json has format version {result['version']}, and this fedmocha reads "
+            f"version {FORMAT_VERSION}: upgrade fedmocha"
+        )
+    if result["phase"] == "waiting":
+        raise InputError("there is nothing to report: training has not started")
+    unsaid = Device("", 0).to_json()
+    devices = {each["name"]: Device.from_json(unsaid | each) for each in result["devices"]}
+    trials = result["tuning"]["trials"]
+    same = ("phase", "activity", "converged", "gap", "primal", "dual", "sigma_prime", "deadline")
+    return Run(
+        **{name: result[name] for name in (*same, "bytes_up", "bytes_down")},
+        job=Job.from_json(result["job"]),
+        round=result["rounds"],
+        expected=len(devices),
+        devices=devices,
+        history=history,
+        trials=lambda: trials,
+        model=lambda: model,
+        live=False,
+    )
