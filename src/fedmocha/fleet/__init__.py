@@ -1,0 +1,1 @@
+"""A fleet of throttled Docker containers, one a device."""
