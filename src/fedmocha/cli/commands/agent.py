@@ -38,6 +38,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="with fewer rows, send nothing derived from them (default: %(default)s)",
     )
     parser.add_argument(
+        "--max-memory",
+        type=whole_number(1, 10**9),
+        metavar="MIB",
+        help="refuse a job that needs more (default: half of this machine's)",
+    )
+    parser.add_argument(
+        "--max-work",
+        type=seconds,
+        default="10m",
+        metavar="TIME",
+        help="the most to spend on one round, whatever its deadline (default: %(default)s)",
+    )
+    parser.add_argument(
         "--give-up-after",
         type=seconds,
         default=math.inf,
@@ -60,6 +73,12 @@ def _give_way() -> None:
         process.nice(psutil.BELOW_NORMAL_PRIORITY_CLASS)
     else:
         process.nice(max(process.nice(), _LOW_PRIORITY))
+
+
+def _max_memory(args: argparse.Namespace) -> float:
+    import psutil
+
+    return float(args.max_memory * 2**20 if args.max_memory else psutil.virtual_memory().total / 2)
 
 
 def _invite(args: argparse.Namespace) -> "Invite":
@@ -93,10 +112,9 @@ def run(args: argparse.Namespace) -> int:
     check_device_name(name)
     invite = _invite(args)
     with holding(args.state):
-        from fedmocha.device_agent.machine import Agent
-
         from fedmocha.device_agent.link.daemon import Daemon, saved_state
         from fedmocha.device_agent.link.link import check_parting
+        from fedmocha.device_agent.machine import Agent
         from fedmocha.device_agent.solver import warm_up
 
         # Popped, so that these rows are freed once the file changes.
@@ -106,10 +124,12 @@ def run(args: argparse.Namespace) -> int:
             secrets.randbits(31),
             positive=args.positive,
             min_rows=args.min_rows,
+            max_memory=_max_memory(args),
             saved=saved_state(args.state),
         )
         warm_up()
-        goodbye = asyncio.run(Daemon(agent, source, invite, args.state).serve(args.give_up_after))
+        daemon = Daemon(agent, source, invite, args.state, args.max_work)
+        goodbye = asyncio.run(daemon.serve(args.give_up_after))
     if goodbye is not None:
         check_parting(goodbye)
     logging.getLogger(__name__).info("%s", goodbye.reason if goodbye else "stopped")

@@ -1,12 +1,13 @@
 """`fedmocha coordinator`."""
 
 import argparse
+import sys
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedmocha.cli.job_options import add_job_arguments, job_from
-
 from fedmocha.cli.connect import add_state_argument
+from fedmocha.cli.job_options import add_job_arguments, job_from
 from fedmocha.cli.logs import add_log_arguments, set_up_logs
 from fedmocha.cli.serving import add_serving_arguments, check_servable, page_addresses
 from fedmocha.cli.values import whole_number
@@ -91,16 +92,20 @@ def run(args: argparse.Namespace) -> int:
     set_up_logs(args)
     job, settings = check_servable(job_from(args)), _settings(args)
 
+    from fedmocha.cli.progress import RoundProgress
     from fedmocha.cli.summary import print_result
-
     from fedmocha.coordinator.serve.narrator import Narrator
     from fedmocha.coordinator.serve.service import serve
     from fedmocha.coordinator.serve.session import Display
     from fedmocha.coordinator.timing import Timing
 
-    display = Display(page_addresses(args), Narrator().notice)
     timing = Timing(forget_after=args.forget_after)
-    coordinator = asyncio.run(serve(settings, job, timing, display))
+    with ExitStack() as stack:
+        # A bar suits a run that someone watches to its end, and a log suits a service.
+        watched = settings.exit_when_done and sys.stderr.isatty()
+        progress = stack.enter_context(RoundProgress()).show if watched else Narrator().notice
+        display = Display(page_addresses(args), progress)
+        coordinator = asyncio.run(serve(settings, job, timing, display))
     if not (settings.exit_when_done and coordinator.phase == "finished"):
         return EXIT_DONE
     print_result(coordinator.result())

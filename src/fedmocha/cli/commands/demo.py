@@ -10,7 +10,7 @@ from fedmocha.core.job import Job
 
 _JOB = Job(test_fraction=0.5, compare=True, max_rounds=10_000)
 _SLOW, _DROPPING = 2, 3
-_DELAY, _DROP = 0.15, 0.1
+_DELAY, _DROP = 0.04, 0.2
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,9 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from itertools import chain, repeat
 
-    from fedmocha.simulation.synthetic import demo_fleet
-
     from fedmocha.cli.local.workers import Habits
+    from fedmocha.simulation.synthetic import demo_fleet
 
     tables = demo_fleet()
     habits = chain(
@@ -33,9 +32,9 @@ def run(args: argparse.Namespace) -> int:
     )
     fleet = {name: (table, next(habits)) for name, table in tables.items()}
     print(
-        f"Training {len(fleet)} built-in devices over gRPC with TLS. {_SLOW} of them miss their "
-        f"deadlines, and {_DROPPING} keep losing their connections.",
+        f"Training {len(fleet)} built-in devices over gRPC with TLS. {_SLOW} of them are too slow for the "
+        f"deadlines, and {_DROPPING} lose {_DROP:.0%} of their replies.",
         file=sys.stderr,
     )
-    timing = Timing(shortest_deadline=_DELAY / 2, forget_after=args.forget_after)
+    timing = Timing(shortest_deadline=_DELAY / 2, resend_after=0.0, forget_after=args.forget_after)
     return train_locally(fleet, _JOB, timing, args)

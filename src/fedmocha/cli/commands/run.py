@@ -3,9 +3,8 @@
 import argparse
 from pathlib import Path
 
-from fedmocha.cli.job_options import add_job_arguments, job_from
-
 from fedmocha.cli.data_options import add_data_arguments, fleet_from
+from fedmocha.cli.job_options import add_job_arguments, job_from
 from fedmocha.cli.local.launch import add_local_arguments, train_locally
 from fedmocha.cli.serving import check_servable
 from fedmocha.coordinator.timing import Timing

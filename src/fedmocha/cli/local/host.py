@@ -9,13 +9,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from fedmocha.coordinator.machine import Coordinator
-from fedmocha.coordinator.outputs import collect
-
-from fedmocha.cli.local.workers import Share, Worker
+from fedmocha.cli.local.workers import Assignment, Share, Worker
 from fedmocha.coordinator.access.authority import OwnAuthority, new_authority
 from fedmocha.coordinator.access.gate import Gate
 from fedmocha.coordinator.access.registry import Registry
+from fedmocha.coordinator.machine import Coordinator
+from fedmocha.coordinator.outputs import collect
 from fedmocha.coordinator.serve.server import Server
 from fedmocha.coordinator.serve.session import Display, Session
 from fedmocha.coordinator.timing import Timing
@@ -47,6 +46,8 @@ async def host(
     gate.registry.publish(blank)
     invite = gate.registry.invite(math.inf, uses=devices)
     alive = set(shares)
+    # A device that only waits for its turn must not be forgotten. CoCoA waits for everyone anyway.
+    lap = math.inf if job.method == "cocoa" else timing.forget_after / 2
 
     def prepare() -> Write:
         if out is None or machine.phase == "waiting":
@@ -54,9 +55,10 @@ async def host(
         return partial(collect(machine).write, out)
 
     async def employ(worker: Worker, share: Share) -> None:
+        assignment = Assignment(invite, share, lap)
         try:
             loop = asyncio.get_running_loop()
-            if error := await loop.run_in_executor(threads, worker.carry, invite, share):
+            if error := await loop.run_in_executor(threads, worker.carry, assignment):
                 raise error
         except ChildProcessError:
             alive.discard(worker)

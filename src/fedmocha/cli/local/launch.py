@@ -69,10 +69,9 @@ def train_locally(fleet: "Share", job: Job, timing: Timing, args: argparse.Names
         workers = stack.enter_context(started(len(shares)))
 
         # Imported while the workers import their own.
+        from fedmocha.cli.local.host import host
         from fedmocha.cli.progress import RoundProgress
         from fedmocha.cli.summary import print_result
-
-        from fedmocha.cli.local.host import host
         from fedmocha.coordinator.serve.session import Display
 
         with RoundProgress() as bar:

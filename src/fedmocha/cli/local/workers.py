@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
+from typing import NamedTuple
 
 import psutil
 
@@ -23,10 +24,17 @@ class Habits:
     delay: float = 0.0
     """Seconds that each of its replies is held up."""
     drop: float = 0.0
-    """The chance that its connection breaks instead of carrying a reply."""
+    """The chance that a reply is lost."""
 
 
 Share = dict[str, tuple[Table, Habits]]
+
+
+class Assignment(NamedTuple):
+    invite: Invite
+    share: Share
+    lap: float
+    """Seconds of solving in which every device of the share is to have had its turn."""
 
 
 def _end_children(process: psutil.Process) -> None:
@@ -60,10 +68,10 @@ class Worker:
         self._process.start()
         theirs.close()
 
-    def carry(self, invite: Invite, share: Share) -> FedmochaError | None:
+    def carry(self, assignment: Assignment) -> FedmochaError | None:
         """Blocks until its devices are done or one fails. Raises ChildProcessError if it dies."""
         try:
-            self._pipe.send((invite, share))
+            self._pipe.send(assignment)
             outcome: FedmochaError | None = self._pipe.recv()
         except (EOFError, OSError) as error:
             raise ChildProcessError from error

@@ -50,6 +50,8 @@ class ControlService(ControlServicer):
                 raise InputError(f"the fleet has no device called {name[:200]!r}")
             if request.undo and name in self._gate.registry.revoked():
                 raise InputError(f"{name!r} is revoked: only an invite with its --name undoes that")
+            if request.undo and hub.machine.devices[name].standing != "left-out":
+                raise InputError(f"{name!r} has not been left out")
             event = "let-back-in" if request.undo else "left-out"
             (hub.readmit if request.undo else hub.leave_out)(name)
             _log.info("%s is %s", name, event.replace("-", " "))

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from fedmocha.coordinator.machine import Coordinator
-
 from fedmocha.core.errors import PeerError
 from fedmocha.core.messages import Downlink, Goodbye, Hello
 from fedmocha.protos.codec import PING, decode_uplink, encode

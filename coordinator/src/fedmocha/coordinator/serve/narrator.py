@@ -4,7 +4,6 @@ import logging
 import time
 
 from fedmocha.coordinator.machine import Coordinator
-
 from fedmocha.core.figures import count, scientific
 
 _EVERY_SECONDS = 10.0

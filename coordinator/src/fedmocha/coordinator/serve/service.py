@@ -8,14 +8,13 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fedmocha.coordinator.changes import job_changes
-from fedmocha.coordinator.machine import Coordinator
-from fedmocha.coordinator.outputs import collect
-
 from fedmocha.coordinator.access.authority import OwnAuthority
 from fedmocha.coordinator.access.gate import Gate
 from fedmocha.coordinator.access.given import GivenCertificate
 from fedmocha.coordinator.access.registry import Registry
+from fedmocha.coordinator.changes import job_changes
+from fedmocha.coordinator.machine import Coordinator
+from fedmocha.coordinator.outputs import collect
 from fedmocha.coordinator.serve.addresses import from_elsewhere, from_this_machine
 from fedmocha.coordinator.serve.control import cut_off
 from fedmocha.coordinator.serve.hub import Hub

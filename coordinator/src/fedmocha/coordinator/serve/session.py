@@ -7,7 +7,6 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 from fedmocha.coordinator.machine import Coordinator
-
 from fedmocha.coordinator.serve.hub import Hub
 from fedmocha.coordinator.serve.server import Server
 from fedmocha.core.errors import FedmochaError

@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any
 
 import grpc
-from fedmocha.device_agent.machine import Agent
 
 from fedmocha.core.messages import Downlink, Goodbye, Uplink
+from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.meter import ClockMeter
 from fedmocha.protos.codec import PING, decode_downlink, encode
 from fedmocha.protos.mailbox import Mailbox
@@ -19,11 +19,21 @@ Compute = Callable[[Work], Awaitable[list[Uplink]]]
 """Runs everything that touches an `Agent`, one piece at a time and in order."""
 
 
+class _CappedMeter(ClockMeter):
+    def __init__(self, most_seconds: float) -> None:
+        super().__init__()
+        self._most = most_seconds
+
+    def limit(self, seconds: float) -> None:
+        super().limit(min(self._most, seconds))
+
+
 class Conversation:
-    def __init__(self, agent: Agent, call: Any, compute: Compute) -> None:
+    def __init__(self, agent: Agent, call: Any, compute: Compute, longest_solve: float) -> None:
         self._agent = agent
         self._call = call
         self._compute = compute
+        self._longest_solve = longest_solve
         self._inbox: Mailbox[Downlink] = Mailbox()
         self._writing = asyncio.Lock()
         self._meter = ClockMeter()
@@ -73,7 +83,7 @@ class Conversation:
         return message
 
     def _receive(self, message: Downlink) -> list[Uplink]:
-        meter = self._meter = ClockMeter()
+        meter = self._meter = _CappedMeter(self._longest_solve)
         if self._over:
             meter.cancel()
         return self._agent.receive(message, meter)

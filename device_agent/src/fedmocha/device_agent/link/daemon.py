@@ -6,8 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from fedmocha.device_agent.machine import Agent
-
 from fedmocha.core.errors import InputError
 from fedmocha.core.figures import count
 from fedmocha.core.messages import Goodbye, Uplink
@@ -17,6 +15,7 @@ from fedmocha.device_agent.link import credential
 from fedmocha.device_agent.link.conversation import Work
 from fedmocha.device_agent.link.link import Link
 from fedmocha.device_agent.link.source import Source
+from fedmocha.device_agent.machine import Agent
 from fedmocha.protos.invite import Invite
 from fedmocha.storage.archive import read_archive, write_archive
 from fedmocha.storage.keeper import Keeper, Write
@@ -34,10 +33,14 @@ def saved_state(state: Path) -> Snapshot | None:
 
 
 class Daemon(Link):
-    def __init__(self, agent: Agent, source: Source, invite: Invite, state: Path) -> None:
+    def __init__(
+        self, agent: Agent, source: Source, invite: Invite, state: Path, longest_solve: float
+    ) -> None:
         secret = "" if invite.insecure else credential.secret_for(invite, state)
         known = credential.has_met(invite, state)
-        super().__init__(agent, invite, secret, self._in_thread, known=known)
+        super().__init__(
+            agent, invite, secret, self._in_thread, longest_solve=longest_solve, known=known
+        )
         self._source = source
         self._state = state
         self._thread = ThreadPoolExecutor(1)
@@ -82,10 +85,8 @@ class Daemon(Link):
         return write
 
     def _model(self) -> Write:
-        model = self._agent.model
-
         def write() -> None:
-            if model is not None:
+            if (model := self._thread.submit(lambda: self._agent.model).result()) is not None:
                 write_model(self._state / MODEL_FILE, model)
                 _log.info("wrote %s", self._state / MODEL_FILE)
 

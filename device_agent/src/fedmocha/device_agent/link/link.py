@@ -9,11 +9,11 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 import grpc
-from fedmocha.device_agent.machine import Agent
 
 from fedmocha.core.errors import EXIT_BAD_INPUT, EXIT_DONE, FedmochaError, InputError
 from fedmocha.core.messages import Goodbye, Uplink
 from fedmocha.device_agent.link.conversation import Compute, Conversation
+from fedmocha.device_agent.machine import Agent
 from fedmocha.protos import channel as wire
 from fedmocha.protos.invite import Invite
 
@@ -35,9 +35,17 @@ class Link:
     """A subclass that has something to store does so in `admitted` and `leaving`."""
 
     def __init__(
-        self, agent: Agent, invite: Invite, secret: str, compute: Compute, *, known: bool = True
+        self,
+        agent: Agent,
+        invite: Invite,
+        secret: str,
+        compute: Compute,
+        *,
+        longest_solve: float = math.inf,
+        known: bool = True,
     ) -> None:
         """`known`: this coordinator has been met before, so a stranger in its place will pass."""
+        self._longest_solve = longest_solve
         self._agent = agent
         self._invite = invite
         self._compute = compute
@@ -105,7 +113,7 @@ class Link:
                     raise ConnectionError(f"what answers at {self._invite.place} is no coordinator")
             self._known = True
             await self.admitted()
-            self._conversation = Conversation(self._agent, call, self._compute)
+            self._conversation = Conversation(self._agent, call, self._compute, self._longest_solve)
             goodbye = await self._conversation.hold()
             await self.leaving()
             return goodbye
