@@ -1,0 +1,133 @@
+"""The paper's studies of progress against time: networks, stragglers and dropped replies."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from statistics import mean
+
+from fedmocha.core.errors import InputError
+from fedmocha.core.job import FLEET_METHODS, SIMULATED_METHODS
+from fedmocha.simulation.fleet import MAX_ROUNDS
+from fedmocha.simulation.world import NETWORKS, World
+from fedmocha.studies.accuracy import split
+from fedmocha.studies.baselines import tuned_baselines
+from fedmocha.studies.plots import curve_plot
+from fedmocha.studies.runs import Curve, Reference, trace
+from fedmocha.studies.study import Findings, Study
+
+Panels = dict[str, dict[str, Curve]]
+
+_LEVELS = (1e-1, 1e-2, 1e-3)
+_TITLES = {"wifi": "Wi-Fi", "lte": "LTE", "3g": "3G"}
+_THETAS = (0.1, 0.9)
+_CHANCES = (0.0, 0.25, 0.5, 0.75, 0.9)
+# Stragglers matter only where computing does, so these devices are slow: a pass over the average
+# one's rows takes several Wi-Fi round trips.
+_PASS_SECONDS = 0.02
+_DEADLINES = (0.06, 0.15)
+_VARIABILITY = 0.9
+
+
+def networks(study: Study) -> Findings:
+    worlds = {_TITLES[name]: World(link) for name, link in NETWORKS.items()}
+    return _findings(study, _race(study, worlds, ()), "network", "method")
+
+
+def stragglers(study: Study) -> Findings:
+    skewed = replace(study, tables=split(study.tables, (study.job.seed, 0), skewed=True)[0])
+    panels = _race(skewed, {"uneven data": World()}, _DEADLINES)
+    panels |= _race(study, {"uneven devices": World(variability=_VARIABILITY)}, _DEADLINES)
+    return _findings(study, panels, "stragglers", "method")
+
+
+def drops(study: Study) -> Findings:
+    if len(study.tables) < 2:
+        raise InputError("this study needs two devices or more, since one never replies")
+    reference = Reference.solve(study.tables, study.job)
+    rounds, link = reference.job.max_rounds or MAX_ROUNDS, NETWORKS["lte"]
+    runs = {
+        f"{chance:g}": (World(link, drop=chance), math.ceil(rounds / (1 - chance)))
+        for chance in _CHANCES
+    }
+    silent = partial(_only, next(iter(study.tables)))
+    runs["one never replies"] = (World(link, drop=silent), rounds)
+    cases = {
+        (method, label): (reference, replace(reference.job, method=method, max_rounds=limit), world)
+        for method in ("mocha", "splitting")
+        for label, (world, limit) in runs.items()
+    }
+    panels: Panels = {}
+    for (method, label), curve in zip(cases, study.run(trace, list(cases.values())), strict=True):
+        panels.setdefault(method, {})[label] = curve
+    return _findings(study, panels, "method", "drop chance")
+
+
+def _only(silent: str, device: str, round_number: int) -> float:
+    return float(device == silent)
+
+
+def _race(study: Study, worlds: Mapping[str, World], deadlines: Sequence[float]) -> Panels:
+    """Every method at its best setting in each world. With `deadlines`, devices are slow."""
+    reference = Reference.solve(study.tables, study.job)
+    if deadlines:
+        flops = 4 * reference.weights * mean(map(len, study.tables.values()))
+        worlds = {name: replace(w, speed=flops / _PASS_SECONDS) for name, w in worlds.items()}
+    cases, labels = [], []
+    for method in FLEET_METHODS:
+        job = replace(reference.job, method=method)
+        if method == "cocoa":
+            settings = {f"θ {theta:g}": replace(job, theta=theta) for theta in _THETAS}
+        else:
+            settings = {"": job} | {
+                f"deadline {s:g} s": replace(job, deadline=s) for s in deadlines
+            }
+        for name, world in worlds.items():
+            cases += [(reference, each, world, setting) for setting, each in settings.items()]
+            labels += [(name, method)] * len(settings)
+    tried = tuned_baselines(study, reference, worlds)
+    for label, curve in zip(labels, study.run(trace, cases), strict=True):
+        tried.setdefault(label, []).append(curve)
+    panels = {}
+    for name in worlds:
+        horizon = min(curve.seconds[-1] for curve in tried[name, "mocha"])
+        panels[name] = {
+            method: min(tried[name, method], key=partial(_standing, horizon))
+            for method in FLEET_METHODS + SIMULATED_METHODS
+        }
+    return panels
+
+
+def _standing(horizon: float, curve: Curve) -> tuple[float, float]:
+    """Settings that never reach the last level are judged by where they are when `mocha` ends."""
+    return curve.time_to(_LEVELS[-1]), curve.left_at(horizon)
+
+
+def _findings(study: Study, panels: Panels, panel_kind: str, curve_kind: str) -> Findings:
+    summary, records = [], []
+    for title, curves in panels.items():
+        for label, curve in curves.items():
+            names = {panel_kind: title, curve_kind: label}
+            times = {f"to {level:.1%}".replace(".0", ""): curve.time_to(level) for level in _LEVELS}
+            times["to proof"] = curve.proven
+            summary.append(
+                names
+                | {key: "-" if math.isinf(time) else f"{time:.4g}" for key, time in times.items()}
+                | {
+                    "rounds": f"{curve.rounds[-1]:.0f}",
+                    "ended": f"{curve.seconds[-1]:.4g}",
+                    "left": f"{curve.suboptimality[-1]:.1e}",
+                    "setting": curve.setting,
+                }
+            )
+            records += curve.records(**names)
+    caption = (
+        "Simulated seconds to come within a share of the optimum, and to a proven gap of "
+        f"{study.job.tol:g}; then the rounds, seconds and suboptimality at the run's end."
+    )
+    lines = {
+        title: {label: (curve.seconds, curve.suboptimality) for label, curve in curves.items()}
+        for title, curves in panels.items()
+    }
+    figure = curve_plot(lines, curve_kind, floor=study.job.tol / 100)
+    return Findings(caption, summary, records, figure)
