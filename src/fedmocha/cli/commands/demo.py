@@ -8,7 +8,7 @@ from fedmocha.cli.local.launch import add_local_arguments, train_locally
 from fedmocha.coordinator.timing import Timing
 from fedmocha.core.job import Job
 
-_JOB = Job(test_fraction=0.5, compare=True, max_rounds=10_000)
+_JOB = Job(scale="standard", test_fraction=0.5, compare=True, max_rounds=10_000)
 _SLOW, _DROPPING = 2, 3
 _DELAY, _DROP = 0.04, 0.2
 
@@ -32,8 +32,8 @@ def run(args: argparse.Namespace) -> int:
     )
     fleet = {name: (table, next(habits)) for name, table in tables.items()}
     print(
-        f"Training {len(fleet)} built-in devices over gRPC with TLS. {_SLOW} of them are too slow for the "
-        f"deadlines, and {_DROPPING} lose {_DROP:.0%} of their replies.",
+        f"Training {len(fleet)} built-in devices over gRPC with TLS. {_SLOW} of them are slow, "
+        f"and {_DROPPING} lose {_DROP:.0%} of their replies.",
         file=sys.stderr,
     )
     timing = Timing(shortest_deadline=_DELAY / 2, resend_after=0.0, forget_after=args.forget_after)
