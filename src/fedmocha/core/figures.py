@@ -23,8 +23,8 @@ def size(octets: float) -> str:
 
 
 def scientific(value: float) -> str:
-    """Two digits and a short exponent, as in 1e-3 and 4.2e-4. From 0.1 up, a plain decimal."""
-    if value == 0 or 0.1 <= abs(value) < 99:
+    """Two digits and a short exponent, as in 1e-3 and 4.2e-4. From 0.01 up, a plain decimal."""
+    if value == 0 or 0.01 <= abs(value) < 99:
         return f"{value:.2g}"
     digits, exponent = f"{value:.1e}".split("e")
     return f"{digits.removesuffix('.0')}e{int(exponent)}"

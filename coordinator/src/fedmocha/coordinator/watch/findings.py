@@ -85,6 +85,8 @@ def health(run: Run, survey: Survey) -> Finding:
         if states[state]
     ]
     on_time = count(states["ok"] + states["partial"], "device")
+    if survey.lost_share:
+        notes.append(f"{max(survey.lost_share, 0.01):.0%} of recent replies were late or lost")
     detail = "; ".join(notes) + "." if notes else "None is late or missing."
     return _finding("good", f"{on_time} on time", detail)
 
@@ -95,7 +97,11 @@ def benefit(run: Run, survey: Survey) -> Finding:
         options = "--compare" if run.job.test_fraction else "--compare --test-fraction 0.25"
         detail = f"`{options}` scores training alone, and one shared model, on the same rows."
         return _finding("neutral", "Not measured", detail)
-    if not survey.baselines or run.phase != "finished":
+    if run.phase == "finished" and not survey.baselines:
+        return _finding(
+            "neutral", "Not measured", "Training ended before the baselines were scored."
+        )
+    if run.phase != "finished":
         return _finding("neutral", "Not known yet", "The comparison is made when training ends.")
     measure = run.error_measure
     others = " and ".join(

@@ -1,5 +1,6 @@
 """One pass over the fleet: each device's state and the reason for it, worst first."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
@@ -7,6 +8,7 @@ from statistics import fmean
 import numpy as np
 from numpy.typing import NDArray
 
+from fedmocha.coordinator.course import BASELINES
 from fedmocha.coordinator.device import Device
 from fedmocha.coordinator.record import Outcome, RoundRecord
 from fedmocha.coordinator.watch.run import Run
@@ -86,8 +88,7 @@ class Survey:
         self._present, self._partial, self._late, self._missing, self._absent_now, self._losing = (
             column.tolist() for column in columns
         )
-        span = latest[-1].seconds - latest[0].seconds if latest else 0.0
-        self._round_seconds = span / max(len(latest) - 1, 1)
+        self.lost_share = float((late + missing).sum() / max(present.sum(), 1))
 
     def _state(self, device: Device) -> str:
         if device.standing != "enrolled":
@@ -103,10 +104,12 @@ class Survey:
 
     def _is_slow(self, device: Device) -> bool:
         """Its replies take longer than a round, but the next one is not overdue."""
-        usual = device.work_seconds + (device.round_trip or 0.0)
-        if not self._late[device.number] and usual <= self._round_seconds:
+        if self._late[device.number] < 2 and not self._overran(device):
             return False
-        return not self._absent_now[device.number] or device.silence <= 2 * usual
+        return not self._absent_now[device.number] or device.silence <= 2 * _turnaround(device)
+
+    def _overran(self, device: Device) -> bool:
+        return _turnaround(device) > (self._run.deadline or math.inf)
 
     def _rank(self, device: Device, state: str) -> tuple[float, ...]:
         severity = _SEVERITY[state]
@@ -124,7 +127,7 @@ class Survey:
             return f"disconnected; {last}" if last else "disconnected before its first reply"
         if state == "partial":
             return f"runs out of time after {device.passes:.2g} passes over its rows"
-        if state == "late":
+        if state == "late" and self._overran(device):
             transit, work = device.round_trip or 0.0, device.work_seconds
             if transit > work:
                 return f"slow link: its messages spend {duration(transit)} in transit"
@@ -135,26 +138,32 @@ class Survey:
         if self._missing[device.number] == self._present[device.number]:
             return f"silent; {last}"
         lost = self._missing[device.number] + self._late[device.number]
-        return f"missed {lost} of the last {rounds}"
+        return f"{'missed' if state == 'missing' else 'too late for'} {lost} of the last {rounds}"
+
+
+def _turnaround(device: Device) -> float:
+    return device.work_seconds + (device.round_trip or 0.0)
 
 
 def _baselines(devices: list[Device]) -> list[Baseline]:
-    pairs: dict[str, list[tuple[float, float]]] = {}
-    for device in devices:
-        if device.test:
-            for name, scores in device.baselines.items():
-                pairs.setdefault(name, []).append((scores.error, device.test.error))
-    baselines = []
-    for name, errors in pairs.items():
-        theirs, own = np.array(errors).T
-        baselines.append(
-            Baseline(
-                name=name,
-                test_error=theirs.mean(),
-                own_error=own.mean(),
-                better=(own < theirs).sum(),
-                equal=(own == theirs).sum(),
-                worse=(own > theirs).sum(),
-            )
+    """Over the devices that scored every model, so that the means can be compared."""
+    names = [name for name in BASELINES if any(name in each.baselines for each in devices)]
+    errors = [
+        [each.test.error, *(each.baselines[name].error for name in names)]
+        for each in (devices if names else ())
+        if each.test and len(each.baselines) == len(names)
+    ]
+    if not errors:
+        return []
+    own, *others = np.array(errors).T
+    return [
+        Baseline(
+            name=name,
+            test_error=theirs.mean(),
+            own_error=own.mean(),
+            better=(own < theirs).sum(),
+            equal=(own == theirs).sum(),
+            worse=(own > theirs).sum(),
         )
-    return baselines
+        for name, theirs in zip(names, others, strict=True)
+    ]

@@ -19,6 +19,7 @@ from fedmocha.core.job import Job
 from fedmocha.core.messages import Scores
 from fedmocha.core.model import Model
 from fedmocha.core.relationships import Relationships
+from fedmocha.core.words import natural
 from fedmocha.protos.v1 import status_pb2 as pb
 
 LARGEST_PAGE = 1_000
@@ -87,8 +88,8 @@ class Views:
     def history(self, devices: int = TIMELINE_ROWS) -> pb.RunHistory:
         run = self.run()
         recent = run.history.recent
-        # In order of joining, so that rows stay where they are as the ranking shifts.
-        worst = sorted(self.survey().ranked[:devices], key=lambda device: device.number)
+        # By name, so that rows stay where they are as the ranking shifts.
+        worst = sorted(self.survey().ranked[:devices], key=lambda device: natural(device.name))
         timeline = pb.Timeline(
             rounds=[each.round for each in recent],
             rows=[

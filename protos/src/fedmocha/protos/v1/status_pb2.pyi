@@ -223,7 +223,7 @@ Global___FleetStatus: _TypeAlias = FleetStatus  # noqa: Y015
 
 @_typing.final
 class Baseline(_message.Message):
-    """Over the devices that have scored both this model and the job's own on their held-out rows."""
+    """Over the devices that have scored every baseline and the job's own model."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

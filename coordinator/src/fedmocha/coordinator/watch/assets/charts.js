@@ -43,46 +43,58 @@ function errorAxis(measure, settings) {
   return axis({ tickformat: measure === "RMSE" ? "" : "~%", ...settings });
 }
 
-function gapChart({ history: { rounds }, status }) {
+function gapChart({ history: { rounds, timeline }, status }, width) {
   const certified = rounds.some((each) => each.gap != null);
   const value = (each) => (certified ? each.gap : each.primal);
   if (!rounds.some((each) => value(each) > 0)) return null;
-  const line = (name, shade, width, belongs) => ({
+  const own = rounds.filter((each) => each.activity === "training");
+  const before = rounds.filter((each) => each.activity !== "training");
+  // Tuning can take ten times the rounds of the job's own fit, so each has an axis of its own.
+  const split = own.length > 0 && before.length > 0;
+  const line = (name, some, shade, looks) => ({
     name,
-    x: rounds.map((each) => each.round),
-    y: rounds.map((each) => (belongs(each.activity) && value(each) > 0 ? value(each) : null)),
-    text: rounds.map((each) => `${literal(each.activity)}, after ${duration(each.seconds)}`),
-    mode: rounds.length < 40 ? "lines+markers" : "lines",
-    line: { color: colour(shade), width },
-    marker: { size: 5 },
+    x: some.map((each) => each.round),
+    y: some.map((each) => (value(each) > 0 ? value(each) : null)),
+    text: some.map((each) => `${literal(each.activity)}, after ${duration(each.seconds)}`),
+    mode: some.length < 40 ? "lines+markers" : "lines",
+    marker: { size: 5, color: colour(shade) },
     hovertemplate: "<b>%{y:.2e}</b> in round %{x}<br>%{text}<extra></extra>",
+    ...looks,
   });
   const traces = [
-    line("tuning and baselines", "muted", 1, (activity) => activity !== "training"),
-    line("training", "accent", 2.2, (activity) => activity === "training"),
-  ].filter((trace) => trace.y.some((y) => y != null));
+    line("tuning and baselines", before, "muted", { line: { width: 1 }, xaxis: split ? "x2" : "x" }),
+    line("training", own, "accent", { line: { width: 2.2 } }),
+  ].filter((trace) => trace.x.length);
   const values = rounds.map(value);
-  if (certified) {
+  const { x: main } = traces.at(-1);
+  if (certified && own.length) {
     values.push(status.tolerance);
     traces.push({
       name: `goal ${scientific(status.tolerance)}`,
-      x: [rounds[0].round - 1, rounds.at(-1).round],
+      x: [main[0] - 1, main.at(-1)],
       y: [status.tolerance, status.tolerance],
       mode: "lines",
       line: { color: colour("good"), width: 1.2, dash: "dot" },
       hoverinfo: "skip",
     });
   }
+  const layout = {
+    showlegend: true,
+    hovermode: "x",
+    xaxis: { ...roundAxis(main.at(-1) - main[0]), domain: [split ? 0.36 : 0, 1] },
+    yaxis: logAxis(values, { anchor: split ? "x2" : "x" }),
+  };
+  if (split) layout.xaxis2 = axis({ domain: [0, 0.32], showgrid: false, nticks: 3, anchor: "y" });
   return {
     note: certified ? "Proven distance to the optimum" : "No gap is proven: this is the objective",
+    height: width < 420 ? 260 : timelineHeight(timeline, status),
     traces,
-    layout: {
-      showlegend: certified,
-      hovermode: "x",
-      xaxis: roundAxis(rounds.at(-1).round - rounds[0].round),
-      yaxis: logAxis(values),
-    },
+    layout,
   };
+}
+
+function timelineHeight({ rows }, status) {
+  return Math.max(300, 11.5 * rows.length + (rows.length < status.device_count ? 110 : 46));
 }
 
 function roundAxis(span) {
@@ -132,7 +144,7 @@ function timelineChart({ history: { timeline }, status }) {
   }
   return {
     note: sampled ? `The worst ${rows.length} of ${whole(status.device_count)}` : "",
-    height: Math.max(300, 11 * rows.length + (sampled ? 110 : 46)),
+    height: timelineHeight(timeline, status),
     pick: (point) => (point.data.type === "heatmap" ? names[point.y] : null),
     traces,
     layout,
@@ -208,7 +220,7 @@ function relationshipsChart({ relationships: { rows, tasks }, status }, width) {
   };
 }
 
-function tuningChart({ history: { trials }, status }) {
+function tuningChart({ history: { trials }, status }, width) {
   if (!trials.length) return null;
   const family = (trial) => [
     `scale ${literal(trial.scale)}`,
@@ -233,7 +245,8 @@ function tuningChart({ history: { trials }, status }) {
     note: chosen.map((best) => `${status.activity === "tuning" ? "Best so far:" : "Chose"} lam ${scientific(best.lam)}, ${family(best)}`).join(""),
     traces,
     layout: {
-      showlegend: families.size <= 6,
+      showlegend: width > 700,
+      legend: { x: 1.02, y: 1 },
       colorway: ["accent", "local", "global", "good", "bad", "muted"].map(colour),
       xaxis: logAxis(trials.map((trial) => trial.lam), { title: titled("lam") }),
       yaxis: axis({ title: titled("cross-validated error") }),

@@ -26,7 +26,7 @@ const short = known((value, digits = 2) =>
 );
 
 const scientific = known((value) =>
-  value === 0 || (Math.abs(value) >= 0.1 && Math.abs(value) < 99)
+  value === 0 || (Math.abs(value) >= 0.01 && Math.abs(value) < 99)
     ? short(value)
     : value.toExponential(1).replace(".0e", "e").replace("+", ""),
 );
