@@ -12,8 +12,6 @@ from fedmocha.core.graph import graph_from_matrix
 from fedmocha.core.job import Graph, Job
 from fedmocha.tables.relations import read_assignment, read_graph
 
-_MAX_ROUNDS = 10_000
-
 # scikit-learn reads an estimator's parameters from the signature of its __init__.
 Keywords: Any = make_dataclass(
     "Keywords",
@@ -30,8 +28,6 @@ def job_of(estimator: Any, devices: Sequence[str], **fixed: Any) -> Job:
     values["graph"] = _graph(values["graph"], devices)
     values["groups"], values["tasks"] = map(_assignment, (values["groups"], values["tasks"]))
     values["class_weight"] = values["class_weight"] or "none"
-    if values["max_rounds"] is None:
-        values["max_rounds"] = _MAX_ROUNDS
     return Job(**values)
 
 

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from fedmocha.core.errors import InputError, PeerError
-from fedmocha.core.messages import Features, Levels, Schema
+from fedmocha.core.messages import Features
 from fedmocha.core.model import Model
 from fedmocha.core.relationships import Relationships
-from fedmocha.core.schema import check_schema, outputs
+from fedmocha.core.schema import outputs
 from fedmocha.core.snapshot import Snapshot
 from fedmocha.storage.archive import read_archive, write_archive
+from fedmocha.storage.schema_file import pack_schema, unpack_schema
 
 _KIND = "model"
 _VERSION = 1
@@ -20,7 +21,7 @@ _SETTINGS = ("loss", "loss_width", "weighting", "balanced")
 
 
 def write_model(path: Path, model: Model) -> None:
-    schema = asdict(model.schema)
+    schema = pack_schema(model.schema)
     arrays: dict[str, Any] = {
         "devices": np.array(model.devices, np.str_),
         "features": np.array(model.feature_names, np.str_),
@@ -29,15 +30,14 @@ def write_model(path: Path, model: Model) -> None:
         "intercept": model.intercept,
         "weights": model.weights,
         "freedom": model.freedom,
-        "means": schema.pop("means"),
-        "spreads": schema.pop("spreads"),
+        **schema.arrays,
     }
     if model.features.components:
         arrays["directions"] = model.transform.directions
     if model.relationships is not None:
         arrays |= model.relationships.to_arrays()
     values = {name: getattr(model, name) for name in _SETTINGS}
-    values |= {"schema": schema, "features": asdict(model.features)}
+    values |= {"schema": schema.values, "features": asdict(model.features)}
     write_archive(Path(path), _KIND, _VERSION, Snapshot(values, arrays))
 
 
@@ -50,12 +50,7 @@ def read_model(path: Path) -> Model:
 
 
 def _model_from(values: dict[str, Any], arrays: dict[str, Any]) -> Model:
-    fields: dict[str, Any] = {
-        k: tuple(v) if isinstance(v, list) else v for k, v in values["schema"].items()
-    }
-    fields["text"] = tuple(Levels(each["name"], tuple(each["values"])) for each in fields["text"])
-    schema = Schema(means=arrays["means"], spreads=arrays["spreads"], **fields)
-    check_schema(schema)
+    schema = unpack_schema(Snapshot(values["schema"], arrays))
     related = any(name.startswith("omega") for name in arrays)
     model = Model(
         devices=tuple(arrays["devices"].tolist()),

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from fedmocha.core.columns import among, without
 from fedmocha.core.errors import InputError
+from fedmocha.core.limits import MAX_FEATURES
 from fedmocha.core.messages import Schema
 from fedmocha.core.table import column_names
 from fedmocha.core.words import key, listing, quote
@@ -64,6 +65,8 @@ class Layout:
 
 def lay_out(header: Sequence[str], request: Request, source: str) -> Layout:
     """Columns whose name is empty are left out."""
+    if len(header) > MAX_FEATURES:
+        raise InputError(f"{source} has {len(header):,} columns, and the limit is {MAX_FEATURES:,}")
     names = [name for name in header if name]
     kept = request.kept(names)
     check_names(kept, source)

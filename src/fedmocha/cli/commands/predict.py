@@ -14,6 +14,7 @@ from fedmocha.core.errors import EXIT_DONE
 if TYPE_CHECKING:
     from fedmocha.core.arrays import Array
     from fedmocha.core.model import Model
+    from fedmocha.core.table import Table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,8 +51,24 @@ def run(args: argparse.Namespace) -> int:
         scores = model.scores(table, args.device)
         if args.device is None and len(model.devices) > 1:
             print("Using the fleet's mean model; --device picks a device's own.", file=sys.stderr)
+    _report_gaps(model, table)
     _write(_columns(model, scores))
     return EXIT_DONE
+
+
+def _report_gaps(model: "Model", table: "Table") -> None:
+    """Say what the model had to do without."""
+    import numpy as np
+
+    from fedmocha.core.columns import without
+    from fedmocha.core.words import key, listing, quote
+
+    if empty := np.isnan(table.numbers.data if table.sparse else table.numbers).sum():
+        print(f"Empty cells filled with the fleet's mean: {empty:,}.", file=sys.stderr)
+    known = {key(column.name): column.values for column in model.schema.text}
+    for name, column in table.text.items():
+        if key(name) in known and (new := without(column.levels, known[key(name)])):
+            print(f"New to the model in {quote(name)}, so unused: {listing(new)}.", file=sys.stderr)
 
 
 def _columns(model: "Model", scores: "Array") -> dict[str, list[Any]]:
