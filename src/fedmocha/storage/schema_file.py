@@ -1,6 +1,7 @@
 """The fleet's schema as part of a stored model or checkpoint."""
 
 from dataclasses import asdict
+from typing import Any
 
 from fedmocha.core.messages import Levels, Schema
 from fedmocha.core.schema import check_schema
@@ -15,8 +16,9 @@ def pack_schema(schema: Schema) -> Snapshot:
 
 
 def unpack_schema(packed: Snapshot) -> Schema:
-    fields = {k: tuple(v) if isinstance(v, list) else v for k, v in packed.values.items()}
+    fields: dict[str, Any] = {name: packed.arrays[name] for name in _ARRAYS}
+    fields |= {k: tuple(v) if isinstance(v, list) else v for k, v in packed.values.items()}
     fields["text"] = tuple(Levels(each["name"], tuple(each["values"])) for each in fields["text"])
-    schema = Schema(**fields, **{name: packed.arrays[name] for name in _ARRAYS})
+    schema = Schema(**fields)
     check_schema(schema)
     return schema

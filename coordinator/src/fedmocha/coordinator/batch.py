@@ -57,6 +57,7 @@ class Batch:
         self.tau = self._stack(lambda a: a.order.sigma_prime) * self._stack(
             lambda a: a.order.metric
         )
+        self.enough = self._stack(lambda a: a.order.enough)
         zero = np.zeros(self.tau.shape[1] * weights, np.float32)
         w = self._stack(lambda a: a.order.w if a.order.w.size else zero)
         self.w = w.reshape(len(answers), -1, weights)
@@ -77,7 +78,7 @@ class Batch:
             scores = np.hstack(
                 [self.loss, self.passes, self.theta, self.validation, self.probe_loss]
             )
-            finite = np.isfinite(np.hstack([length, self.dual, scores])).all(axis=1)
+            finite: Any = np.isfinite(np.hstack([length, self.dual, scores])).all(axis=1)
             plausible = (scores >= 0).all(axis=1)
             if ascends:
                 plausible &= (self.dual <= ceiling).all(axis=1)

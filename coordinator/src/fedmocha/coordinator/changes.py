@@ -16,17 +16,15 @@ def _differing(before: Job, job: Job) -> list[str]:
 
 def job_changes(saved: Snapshot, job: Job) -> list[str]:
     before = Job.from_json(saved.values["job"])
-    return [
-        f"{name}: another table"
-        if name in _TABLES
-        else f"{name.replace('_', '-')}: {_show(getattr(before, name))} -> {_show(getattr(job, name))}"
-        for name in _differing(before, job)
-    ]
+    return [_change(n, getattr(before, n), getattr(job, n)) for n in _differing(before, job)]
 
 
 def same_problem(saved: Snapshot, job: Job) -> bool:
     return all(name in _LIMITS for name in _differing(Job.from_json(saved.values["job"]), job))
 
 
-def _show(value: object) -> str:
-    return "unset" if value is None else str(value)
+def _change(name: str, *values: object) -> str:
+    if name in _TABLES:
+        return f"{name}: another table"
+    shown = ("unset" if value is None else str(value) for value in values)
+    return f"{name.replace('_', '-')}: {' -> '.join(shown)}"

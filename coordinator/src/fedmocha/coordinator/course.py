@@ -1,4 +1,4 @@
-"""The stages of a job in order: the baselines of a comparison, the tuning, and the job's own fit."""
+"""A job's stages in order: the baselines of a comparison, the tuning, and its own fit."""
 
 from collections.abc import Iterable
 from dataclasses import replace

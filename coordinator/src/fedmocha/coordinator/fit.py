@@ -232,7 +232,11 @@ class Fit:
             problem.v[rows] = v = problem.v[rows] + delta_v
             shift = batch.tau[good, column, None] * delta_v
             u = batch.w[good, column] + shift
-            problem.step.absorb(rows, u, v, batch.passes[good, column], batch.theta[good, column])
+            # A device with nothing to gain has a θ of 1, and is as good as exact.
+            local_gap = batch.loss[good, column] - problem.share[rows] + np.vecdot(u, v)
+            idle = local_gap <= 2 * batch.enough[good, column]
+            theta = np.where(idle, 0.0, batch.theta[good, column])
+            problem.step.absorb(rows, u, v, batch.passes[good, column], theta)
             change = shift if tied else u - problem.u[rows]
             self._moved += float(np.vdot(change, change))
             self._size += float(np.vdot(u, u))

@@ -23,7 +23,7 @@ class Outputs:
     history: dict[str, Any]
 
     def write(self, folder: Path) -> None:
-        """The result goes last: whoever sees it say `converged` finds the model that it is about."""
+        """The result goes last, so whoever reads `converged` finds the model that it is about."""
         if self.model is not None:
             write_model(folder / "model.npz", self.model)
         indent = 2 if len(self.result["devices"]) <= _MOST_DEVICES_INDENTED else None

@@ -26,8 +26,9 @@ _ENOUGH_SCORED_ROWS = 10_000
 # How far each axis may be widened from the first guess, in its own steps.
 _RANGES = {"strength": (-12, 12), "ratio": (-2, 3), "width": (-6, 8)}
 _WITH_RIDGE = ("covariance", "mean", "graph", "graphical")
-# A grid is widened only while that lowers the score by more than this share.
-_WORTHWHILE = 0.002
+# A grid is widened only while that lowers the score by more than this share. An RMSE is mostly
+# noise that no model removes, so a smaller share of it counts.
+_WORTHWHILE_ERROR, _WORTHWHILE_RMSE = 0.01, 0.001
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,7 @@ class Tuner:
     def _line(self, centre: _Point, axis: str, step: int, first: Sequence[int]) -> Search:
         """Try points along one axis, and go on outwards while the best is at an edge."""
         low, high = _RANGES[axis]
+        better = 1 - (_WORTHWHILE_ERROR if self._schema.classes else _WORTHWHILE_RMSE)
 
         def at(offset: int) -> _Point:
             place: Any = min(max(getattr(centre, axis) + step * offset, low), high)
@@ -101,9 +103,9 @@ class Tuner:
         while not self._hurried:
             means = self._means()
             line = [means[at(offset)] for offset in tried]
-            if line[0] < min(line[1:]) * (1 - _WORTHWHILE):
+            if line[0] < min(line[1:]) * better:
                 tried.insert(0, further := tried[0] - 1)
-            elif line[-1] < min(line[:-1]) * (1 - _WORTHWHILE):
+            elif line[-1] < min(line[:-1]) * better:
                 tried.append(further := tried[-1] + 1)
             else:
                 return

@@ -54,6 +54,8 @@ class Workshop:
 
 
 class Agent:
+    _transform: Transform
+
     def __init__(
         self,
         name: str,
@@ -65,7 +67,7 @@ class Agent:
         max_memory: float = math.inf,
         saved: Snapshot | None = None,
         salt: bytes | None = None,
-        workshop: Workshop = Workshop(),  # noqa: B008
+        workshop: Workshop = Workshop(),
     ) -> None:
         """`nonce` is 31 random bits, new at each start. `salt` hides the rows' fingerprint."""
         check_device_name(name)

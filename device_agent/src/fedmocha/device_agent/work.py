@@ -25,7 +25,7 @@ _NO_DOUBLES: Array = np.empty(0)
 class State(NamedTuple):
     alpha: Array
     v: Array
-    """As the coordinator adds it up from rounded updates. The next update makes up the difference."""
+    """As the coordinator adds it up from rounded updates. The next one makes up the difference."""
 
 
 def time_for_work(deadline: float, round_trip: float) -> float:

@@ -12,18 +12,28 @@ from fedmocha.core.arrays import Array, Indices
 from fedmocha.core.job import Job
 
 _RELAXATION = 1.6
+# A reply with at most this θ is as good as exact, and is never damped.
+_EXACT = 0.1
+_LEAST_DAMPING = 0.1
+_ROUNDS_TO_STALL = 50
+# τ stays within this factor of M_tt, which keeps it finite in single precision.
+_TAU_RANGE = 1e9
 _MATRICES = ("s", "z", "z_mark", "v_mark")
-_NUMBERS = ("metric", "tau", "sweeps", "next_balance")
+_NUMBERS = ("metric", "tau", "rounds", "next_balance", "last_error", "damping")
 
 
 class Splitting(Step):
+    """Keeps S, its prox Z, and one τ for all devices."""
+
     def __init__(self, job: Job, coupling: Coupling, shape: tuple[int, int]) -> None:
         super().__init__(job, coupling, shape)
         self.s, self.z, self.z_mark, self.v_mark = (np.zeros(shape) for _ in _MATRICES)
         self.metric = float(coupling.regularizer.metric().diagonal().mean())
-        self.tau = self.metric
-        self.sweeps = 0.0
+        self.tau = self.metric / float(coupling.sharers.mean())
+        self.rounds = self.last_error = 0.0
         self.next_balance = 2.0
+        self.damping = 1.0
+        self._gap_mark = math.inf
 
     def orders(self, v: Array) -> tuple[Array, Array, Array]:
         sharers = self.coupling.sharers
@@ -34,15 +44,21 @@ class Splitting(Step):
         return self.z
 
     def absorb(self, rows: Indices, u: Array, v: Array, passes: Array, theta: Array) -> None:
-        relaxation = _RELAXATION * np.maximum(passes / (passes + 1), 1 - theta)
+        # Trusting a little work as much as an exact solve stalls the run.
+        trust = np.maximum(passes / (passes + 1), 1 - theta)
+        trust *= np.where(theta <= _EXACT, 1.0, self.damping)
+        # Unlike the textbook's S += ρ·(u − Z), this holds for a late reply too.
         reflected = u + (self.tau * self.coupling.sharers[rows])[:, None] * v
-        self.s[rows] += (relaxation / 2)[:, None] * (reflected - self.s[rows])
+        self.s[rows] += (_RELAXATION / 2 * trust)[:, None] * (reflected - self.s[rows])
 
     def close(self, v: Array, gap: float | None) -> None:
         self._shrink()
-        self.sweeps += 1
-        if self.sweeps >= self.next_balance:
+        self.rounds += 1
+        if self.rounds >= self.next_balance:
             self._balance(v)
+        if gap is not None and self.rounds % _ROUNDS_TO_STALL == 0:
+            factor = 0.7 if gap > 0.98 * self._gap_mark else 1.2
+            self.damping, self._gap_mark = min(max(self.damping * factor, _LEAST_DAMPING), 1.0), gap
 
     def _shrink(self) -> None:
         coupling = self.coupling
@@ -50,23 +66,25 @@ class Splitting(Step):
         self.s[~coupling.members] = self.z[~coupling.members]
 
     def _balance(self, v: Array) -> None:
+        """Move τ towards the ratio of the two sides' movements, at widening intervals."""
         moved_z = float(np.linalg.norm(self.z - self.z_mark))
         moved_v = float(np.linalg.norm((v - self.v_mark) * self.coupling.sharers[:, None]))
         if moved_z > 0 and moved_v > 0:
-            tau = math.sqrt(self.tau * moved_z / moved_v)
+            error = math.log(moved_z / moved_v / self.tau)
+            # Half way there, or further while τ stays far off on the same side.
+            share = 0.9 if error * self.last_error > 0 and abs(error) > math.log(2) else 0.5
+            tau = self.tau * math.exp(share * error)
+            tau = min(max(tau, self.metric / _TAU_RANGE), self.metric * _TAU_RANGE)
             self.s = self.z + (self.s - self.z) * (tau / self.tau)
-            self.tau = tau
+            self.tau, self.last_error = tau, error
         self.z_mark, self.v_mark = self.z.copy(), v.copy()
-        self.next_balance = self.sweeps + max(2, 0.3 * self.sweeps)
+        self.next_balance = self.rounds + max(2, 0.3 * self.rounds)
 
     def recouple(self, coupling: Coupling, source: Indices) -> None:
         centre = self.z.mean(axis=0)
-        self.s, self.z_mark = (
-            take_rows(self.s, source, centre),
-            take_rows(self.z_mark, source, centre),
-        )
+        self.s, self.z_mark = (take_rows(each, source, centre) for each in (self.s, self.z_mark))
         self.v_mark = take_rows(self.v_mark, source, 0)
-        self.coupling = coupling
+        self.coupling, self._gap_mark = coupling, math.inf
         self._shrink()
 
     def inherit(self, parent: Self) -> None:
