@@ -45,8 +45,8 @@ def test_devices_are_listed_worst_first_with_the_cause():
         ("killed", "offline", "disconnected; last replied in round 7"),
         ("frozen", "missing", "missed 8 of the last 8 rounds"),
         ("lossy", "missing", "missed 4 of the last 8 rounds"),
-        ("far", "late", "slow link: its messages spend 1.8 s in transit"),
-        ("busy", "late", "slow to compute: its last reply took 20 s"),
+        ("far", "late", "slow link, with 1.8 s in transit"),
+        ("busy", "late", "slow to compute, at 20 s a reply"),
         ("weak", "partial", "runs out of time after 0.4 passes over its rows"),
         ("tiny", "held-back", "has too few rows to send anything; it still gets a model"),
         ("new", "ready", ""),
@@ -120,6 +120,15 @@ def test_progress_is_judged(records, facts, level, headline):
     progress = views_of([device("a", 0)], records, **facts).status().progress
 
     assert (progress.level, progress.headline) == (level, headline)
+
+
+def test_no_end_is_promised_while_the_proof_waits_for_an_absent_device():
+    devices = [device("here", 0), device("gone", 1, connected=False)]
+
+    status = views_of(devices, [record(i, "rm", gap=10**-i) for i in range(1, 6)]).status()
+
+    assert status.progress.headline == "Held up by 1 absent device"
+    assert not status.HasField("seconds_left")
 
 
 @pytest.mark.parametrize(

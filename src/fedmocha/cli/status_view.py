@@ -17,7 +17,7 @@ from fedmocha.protos.v1.status_pb2 import DeviceStatus, FleetStatus
 _LEVELS = {"good": "bold green", "warning": "bold yellow", "bad": "bold red", "neutral": "bold"}
 _STATES = {"forgotten": "red", "offline": "red", "missing": "red", "late": "yellow", "ok": "green"}
 _WIDTH_OF_A_PIPE = 160
-_WIDTH_FOR_REASONS = 110
+_WIDTH_FOR_REASONS = 116
 
 
 def show(updates: Iterator[FleetStatus | FedmochaError], watch: bool) -> None:
@@ -98,7 +98,7 @@ def _devices(status: FleetStatus, wide: bool) -> Iterator[RenderableType]:
     table = Table(box=None, pad_edge=False, header_style="dim")
     table.add_column("device", overflow="fold")
     table.add_column("state", no_wrap=True)
-    for heading in ("rows", "passes", "θ", "round trip", "missed"):
+    for heading in ("rows", "passes", "in all", "θ", "round trip", "missed"):
         table.add_column(heading, justify="right", no_wrap=True)
     if beside:
         table.add_column("why", overflow="fold")
@@ -108,6 +108,7 @@ def _devices(status: FleetStatus, wide: bool) -> Iterator[RenderableType]:
             _text(device.state, _STATES.get(device.state, "")),
             f"{device.rows:,}",
             f"{device.passes:,.1f}" if device.HasField("last_round") else "-",
+            f"{device.total_passes:,.0f}",
             scientific(device.theta) if device.HasField("theta") else "-",
             duration(device.round_trip) if device.HasField("round_trip") else "-",
             f"{device.missed_rounds:,}",

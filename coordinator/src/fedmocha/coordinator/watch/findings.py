@@ -46,9 +46,12 @@ def progress(run: Run, survey: Survey, trend: Trend) -> Finding:
         return _finding("neutral", f"{run.activity.capitalize()} models to compare with", detail)
     if run.gap is None:
         return _finding("neutral", "Training", "No gap is proven yet.")
+    absent = survey.states["offline"] + survey.states["missing"]
+    if absent and (run.gap <= run.job.tol or trend.stalled_rounds):
+        detail = "The proof needs every device. `fedmocha leave-out` goes on without one."
+        return _finding("warning", f"Held up by {count(absent, 'absent device')}", detail)
     if trend.stalled_rounds:
-        headline = f"Stalled for {count(trend.stalled_rounds, 'round')}"
-        return _finding("warning", headline, gap)
+        return _finding("warning", f"Stalled for {count(trend.stalled_rounds, 'round')}", gap)
     if trend.seconds_left is None:
         return _finding("neutral", "Training", gap)
     return _finding("good", f"Converging, about {_roughly(trend.seconds_left)} left", gap)
@@ -62,6 +65,9 @@ def health(run: Run, survey: Survey) -> Finding:
     worst = survey.describe(survey.ranked[0])
     blame = f"{worst.name}: {worst.last_error or worst.reason}."
     troubled = sum(states[state] for state in TROUBLED)
+    if run.converged and troubled == states["late"] > 0 and not survey.faults:
+        detail = f"{troubled:,} replied late, which still counted. {blame}"
+        return _finding("good", "None was left behind", detail)
     if troubled:
         kinds = ", ".join(f"{states[state]:,} {state}" for state in TROUBLED if states[state])
         serious = run.phase != "finished" and troubled > _SERIOUS_SHARE * total
@@ -71,7 +77,7 @@ def health(run: Run, survey: Survey) -> Finding:
         return _finding("warning", f"{count(survey.faults, 'device')} had an error", blame)
     if not states["ok"] + states["partial"]:
         return _finding(
-            "neutral", f"{count(states['ready'], 'device')} ready", "No round has closed."
+            "neutral", f"{count(states['ready'], 'device')} ready", "None has trained yet."
         )
     notes = [
         f"{states[state]:,} {note}"

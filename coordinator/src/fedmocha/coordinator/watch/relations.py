@@ -50,11 +50,21 @@ def neighbours(relationships: Relationships, rows: Indices) -> list[list[Neighbo
     return found
 
 
-def _cluster_order(similarity: Array) -> Indices:
-    if len(similarity) < 3:
-        return np.arange(len(similarity))
-    # Imported here because a coordinator that nobody watches has no use for it.
-    from scipy.cluster.hierarchy import leaves_list, linkage
+def _cluster_order(similarity: Array) -> list[int]:
+    """The leaves of average-linkage clustering, joined at their most alike ends.
 
-    distances = 1 - similarity[np.triu_indices(len(similarity), 1)]
-    return np.asarray(leaves_list(linkage(distances, "average", optimal_ordering=True)))
+    SciPy has this, but importing it would hold up the coordinator's rounds for half a second.
+    """
+    chains = [[row] for row in range(len(similarity))]
+    linkage, first = similarity.copy(), 0
+    np.fill_diagonal(linkage, -np.inf)
+    for _ in chains[1:]:
+        first, second = divmod(int(linkage.argmax()), len(linkage))
+        a, b = chains[first], chains[second]
+        joins = [(left, right) for left in (a, a[::-1]) for right in (b, b[::-1])]
+        left, right = max(joins, key=lambda join: similarity[join[0][-1], join[1][0]])
+        chains[first] = left + right
+        merged = (len(a) * linkage[first] + len(b) * linkage[second]) / (len(a) + len(b))
+        linkage[first] = linkage[:, first] = merged
+        linkage[second] = linkage[:, second] = -np.inf
+    return chains[first]

@@ -130,8 +130,8 @@ class Survey:
         if state == "late" and self._overran(device):
             transit, work = device.round_trip or 0.0, device.work_seconds
             if transit > work:
-                return f"slow link: its messages spend {duration(transit)} in transit"
-            return f"slow to compute: its last reply took {duration(work)}"
+                return f"slow link, with {duration(transit)} in transit"
+            return f"slow to compute, at {duration(work)} a reply"
         if not last:
             return "has never replied"
         rounds = count(self._present[device.number], "round")

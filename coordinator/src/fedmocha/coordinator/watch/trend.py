@@ -29,11 +29,12 @@ def trend(history: History, tolerance: float) -> Trend:
         if 2 * record.round <= first.round + last.round
     )
     gain, rounds = math.log(gap_then / gap), last.round - middle.round
-    if rounds >= _STALL_ROUNDS and gain < _STALL_GAIN and gap > tolerance:
+    if rounds >= _STALL_ROUNDS and gain < _STALL_GAIN:
         return Trend(stalled_rounds=rounds)
-    if gain <= 0:
+    # Below the tolerance, training is waiting for some device, and nobody knows how long.
+    if gain <= 0 or gap <= tolerance:
         return Trend()
-    return Trend(max(math.log(gap / tolerance), 0) / gain * (last.seconds - middle.seconds))
+    return Trend(math.log(gap / tolerance) / gain * (last.seconds - middle.seconds))
 
 
 def _descent(history: History) -> list[tuple[RoundRecord, float]]:

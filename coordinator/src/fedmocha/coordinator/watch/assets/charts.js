@@ -79,7 +79,7 @@ function gapChart({ history: { rounds, timeline }, status }, width) {
     });
   }
   const layout = {
-    showlegend: true,
+    showlegend: width > 420,
     hovermode: "x",
     xaxis: { ...roundAxis(main.at(-1) - main[0]), domain: [split ? 0.36 : 0, 1] },
     yaxis: logAxis(values, { anchor: split ? "x2" : "x" }),

@@ -60,6 +60,7 @@ async function loadStatus() {
 
 async function loadPart(name) {
   view[name] = (await ask(name)) ?? view[name];
+  showCharts(name);
 }
 
 async function poll() {
@@ -68,7 +69,6 @@ async function poll() {
     if (document.hidden && view.status) return;
     if (!(await loadStatus())) return;
     await Promise.all([...["history", "errors", "relationships"].map(loadPart), showOpenDevice()]);
-    showCharts();
   } finally {
     if (!refused) setTimeout(poll, POLL_MS);
   }

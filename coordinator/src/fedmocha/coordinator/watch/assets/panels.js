@@ -31,6 +31,7 @@ function showStatus() {
     fill(find(`#${name} p`), ...pieces.map((text, i) => (i % 2 ? element("code", "", text) : text)));
   }
   const started = status.round > 0;
+  find(".grid").hidden = status.phase === "waiting";
   fill(find("#figures"), ...figures([
     ["Round", whole(status.round)],
     ["Gap", scientific(status.gap)],
@@ -61,9 +62,10 @@ function showComparison({ baselines, error_measure: measure }) {
   fill(find("#comparison table"), ...rows);
 }
 
-function showCharts() {
-  if (!window.Plotly || !view.status) return;
+function showCharts(changed) {
+  if (!window.Plotly || !view.status || find(".grid").hidden) return;
   for (const [name, [make, part]] of Object.entries(CHARTS)) {
+    if (changed && changed !== part) continue;
     if (view[part]) showChart(find(`#${name}`), make(view, find(`#${name}`).clientWidth));
   }
 }
@@ -99,6 +101,6 @@ function showChart(panel, chart) {
   });
 }
 
-addEventListener("load", showCharts);
-addEventListener("resize", showCharts);
-matchMedia("(prefers-color-scheme: dark)").addEventListener("change", showCharts);
+addEventListener("load", () => showCharts());
+addEventListener("resize", () => showCharts());
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => showCharts());
