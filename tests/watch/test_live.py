@@ -3,10 +3,12 @@
 import json
 import re
 import signal
+import socket
 import subprocess
 import sys
 from contextlib import closing
 from itertools import islice
+from pathlib import Path
 from types import SimpleNamespace
 from urllib.error import HTTPError
 from urllib.parse import urlsplit
@@ -152,6 +154,10 @@ def test_a_bad_request_is_told_so(done, path, status):
 
 def test_the_credential_is_printed_once_and_never_logged(done):
     get(done.link).close()
+    place = urlsplit(done.link)
+    with socket.create_connection((place.hostname, place.port), 60) as connection:
+        connection.sendall(f"GET /?token={done.token} malformed\r\n\r\n".encode())
+        assert b" 400 " in connection.recv(100)
 
     assert done.coordinator.log.count(done.token) == 1
 
@@ -193,6 +199,16 @@ def test_rounds_are_streamed_as_they_close_and_there_is_no_model_before(tmp_path
                 assert [each.round for each in islice(rounds, 2)] == [1, 2]
 
 
+def test_the_manuals_example_runs(done, capsys):
+    manual = (Path(__file__).parents[2] / "docs" / "api.md").read_text(encoding="utf-8")
+    example = re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1]
+
+    exec(example.replace('"fleet"', repr(str(done.fleet.state))), {})
+
+    printed = capsys.readouterr().out
+    assert printed.startswith("finished") and "'f0': " in printed
+
+
 def test_status_as_json(done):
     status = json.loads(fedmocha("status", "--state", done.fleet.state, "--json").stdout)
 
@@ -210,7 +226,7 @@ def test_status_as_text_keeps_names_whole_and_imports_no_numpy(done):
 
     text = subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
-    assert "Converged in" in text and "3 devices on time" in text
+    assert "Converged in" in text and "round trip" in text
     assert HOSTILE in text and "\x1b" not in text
 
 

@@ -1,5 +1,7 @@
 import json
 import math
+import re
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -231,6 +233,14 @@ def test_metrics_hold_the_status_and_keep_names_as_text():
     assert metrics["fedmocha_phase", "training"] == metrics["fedmocha_devices", "missing"] == 1
     assert metrics["fedmocha_device_missed_rounds_total", name] == 1
     assert ("fedmocha_test_error",) not in metrics
+
+
+def test_the_manual_lists_every_metric():
+    manual = (Path(__file__).parents[2] / "docs" / "watching.md").read_text(encoding="utf-8")
+
+    names = re.findall(r"# TYPE fedmocha_(\w+)", exposition(views_of()).decode())
+
+    assert len(names) > 20 and not set(names) - set(re.findall(r"`(\w+)", manual))
 
 
 def test_a_large_fleet_exports_totals_only():

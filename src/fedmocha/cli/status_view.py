@@ -59,7 +59,7 @@ def render(status: FleetStatus, width: int) -> RenderableType:
     summary = Table.grid(padding=(0, 2))
     summary.add_column(style="dim", no_wrap=True)
     summary.add_column(overflow="fold")
-    findings = {"Training": status.progress, "Devices": status.health, "Benefit": status.benefit}
+    findings = {"Progress": status.progress, "Devices": status.health, "Benefit": status.benefit}
     for label, finding in findings.items():
         headline = _text(finding.headline + ".", _LEVELS.get(finding.level, ""))
         summary.add_row(label, Text.assemble(headline, " ", _text(finding.detail)))
@@ -92,7 +92,7 @@ def _figures(status: FleetStatus) -> Iterator[str]:
 
 
 def _devices(status: FleetStatus, wide: bool) -> Iterator[RenderableType]:
-    """A narrow terminal gets the reasons below the table, where they have room."""
+    """A narrow terminal gets the reasons above the table, where they have room."""
     reasons = [_reason(device) for device in status.devices]
     beside = wide and any(reasons)
     table = Table(box=None, pad_edge=False, header_style="dim")
@@ -114,12 +114,12 @@ def _devices(status: FleetStatus, wide: bool) -> Iterator[RenderableType]:
             f"{device.missed_rounds:,}",
             *([reason] if beside else []),
         )
-    yield table
     if any(reasons) and not beside:
-        yield ""
         for device, reason in zip(status.devices, reasons, strict=True):
             if reason:
                 yield Text.assemble(_text(device.name, "bold"), ": ", reason)
+        yield ""
+    yield table
 
 
 def _reason(device: DeviceStatus) -> Text:
