@@ -5,7 +5,7 @@ import pytest
 
 from fedmocha.fleet import plan
 from fedmocha.fleet.control import Fleet
-from support.containers import by_name, eventually
+from support.containers import by_name, eventually, unusual_port
 from support.processes import write_devices
 
 pytestmark = [pytest.mark.containers, pytest.mark.timeout(1800)]
@@ -91,17 +91,14 @@ def test_shaping_that_is_turned_off_is_said_aloud(image, fleet, data):
     assert fleet("partition", "d0", check=False).returncode == 2
 
 
-def test_a_failed_start_says_why_and_leaves_nothing(engine, image, fleet, data, tmp_path):
+def test_a_failed_start_says_why_and_leaves_nothing(engine, image, fleet, data):
     before = inventory(engine)
-    cramped = tmp_path / "cramped.toml"
-    limits = "cpu=1\nmemory_mb=64\ndown_kbit=999\nup_kbit=999\nround_trip_ms=1"
-    cramped.write_text(f"version=1\n[tiny]\n{limits}")
-    done = fleet.up(image, data, "--profile-file", cramped, check=False)
+    done = fleet.up(image, data, "--profiles=laptop", "--positive=absent", check=False)
     assert done.returncode == 1
-    assert "memory" in done.stderr.splitlines()[-1]
+    assert "no training row has the label 'absent'" in done.stderr.splitlines()[-1]
     assert inventory(engine) == before
 
 
 def test_the_image_is_built_from_a_given_checkout(engine, checkout, fleet, data):
-    fleet("up", data, "--source", checkout, "--profiles=laptop", "--lam=1", "--page-port=20447")
+    fleet("up", data, "--source", checkout, "--profiles=laptop", "--page-port", unusual_port())
     assert plan.IMAGE in Fleet(engine, fleet.name).coordinator().image.tags

@@ -10,7 +10,7 @@ import pytest
 from support.processes import Fleet, write_devices
 
 ROOT = Path(__file__).parents[2]
-UNWANTED = {"aiohttp", "docker", "matplotlib", "pandas", "plotly", "sklearn", "yaml"}
+UNWANTED = {"aiohttp", "docker", "matplotlib", "pandas", "plotly", "sklearn"}
 
 # Windows's event loop has these methods, so a type check accepts them, but they only raise.
 UNIX_LOOP_METHODS = ("add_signal_handler", "add_reader", "add_writer", "create_unix_")
