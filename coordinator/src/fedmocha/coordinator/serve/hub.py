@@ -125,7 +125,7 @@ class Hub:
         traffic = self.machine.traffic
         for name, message in sends:
             stream = self.streams.get(name)
-            if stream is None or stream.parted:
+            if stream is None or stream.parted or stream.cut.done():
                 continue
             data = encode(message)
             traffic.down += len(data)

@@ -38,8 +38,12 @@ class TrainingService:
         except FedmochaError as refusal:
             await abort(context, refusal)
         _log.info("%s connected from %s", stream.name, host)
-        tasks = [asyncio.create_task(pump(stream, context)) for pump in (self._read, self._write)]
+        tasks: list[asyncio.Task[None]] = []
         try:
+            # Before any read: an abort while these are under way would send them twice, and hang.
+            with suppress(grpc.aio.BaseError):
+                await context.send_initial_metadata([(ADMITTED_HEADER, "1")])
+            tasks += (asyncio.create_task(f(stream, context)) for f in (self._read, self._write))
             error = await asyncio.shield(stream.cut)
         finally:
             for task in tasks:
@@ -100,7 +104,6 @@ class TrainingService:
     async def _write(self, stream: Stream, context: Context) -> None:
         try:
             with suppress(grpc.aio.BaseError):
-                await context.send_initial_metadata([(ADMITTED_HEADER, "1")])
                 while True:
                     await context.write(await stream.outbox.take())
         finally:

@@ -51,6 +51,8 @@ class Daemon(Link):
     async def serve(self, give_up_after: float) -> Goodbye | None:
         """None where a signal ended it."""
         self._report_rows()
+        # It holds the salt of the rows' version, which must not change with a restart.
+        await self._checkpoints.flush()
         link = asyncio.create_task(self.run(give_up_after=give_up_after))
         watch = asyncio.create_task(self._follow_rows())
         with self._thread, on_stop_signal(link.cancel):

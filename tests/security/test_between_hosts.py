@@ -1,0 +1,61 @@
+"""The commands of the security page, between two network namespaces."""
+
+import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support.namespaces import two_hosts
+from support.processes import Fleet, fedmocha, write_devices
+
+pytestmark = pytest.mark.slow
+MANUAL = Path(__file__).parents[2] / "docs" / "security.md"
+
+
+def with_hosts_file(host, file):
+    """`ip netns exec` gives the command mounts of its own, so the machine's file is untouched."""
+    return (*host.prefix, "sh", "-c", f'mount --bind {file} /etc/hosts && exec "$@"', "sh")
+
+
+@pytest.mark.parametrize("advertise", [(), ("--advertise", "fleet.example.test:7447")])
+def test_three_commands_join_two_hosts(tmp_path, advertise):
+    with two_hosts() as (server, device), Fleet(tmp_path) as fleet:
+        # A second network, which the device cannot reach.
+        server.run("ip", "address", "add", "198.51.100.1/24", "dev", "lo")
+        (tmp_path / "hosts").write_text(f"{server.ip} fleet.example.test\n")
+        there = with_hosts_file(device, tmp_path / "hosts")
+        words = ("--state", fleet.state, "--listen", "0.0.0.0:7447", "--devices", 2, *advertise)
+        coordinator = fleet.start("coordinator", *words, prefix=server.prefix)
+        invite = fedmocha("invite", "--state", fleet.state, "--uses", 2).stdout.strip()
+        for file in write_devices(tmp_path / "data", 2):
+            words = (file, "--join", invite, "--state", tmp_path / file.stem)
+            fleet.start("agent", *words, prefix=there)
+        coordinator.says(f"connected from {device.ip}", times=2)
+        for agent in fleet.processes[1:]:
+            agent.says("model.npz")
+        operator = fedmocha("invite", "--state", fleet.state, "--operator").stdout.strip()
+        status = json.loads(fedmocha("status", "--json", "--join", operator, prefix=there).stdout)
+        assert [each["connected"] for each in status["devices"]] == [True, True]
+
+
+@pytest.mark.skipif(not shutil.which("grpcurl"), reason="needs grpcurl on the PATH")
+def test_grpcurl_reads_status_as_the_manual_shows(tmp_path):
+    (command,) = re.findall(r"```sh\n(grpcurl.*?)```", MANUAL.read_text(), re.S)
+    with two_hosts() as (server, other), Fleet(tmp_path) as fleet:
+        words = ("--state", tmp_path / "fleet", "--listen", "0.0.0.0:7447", "--devices", 30)
+        fleet.start("coordinator", *words, prefix=server.prefix).says("listening on")
+
+        def grpcurl(host, line):
+            words = [*host.prefix, "sh", "-c", line]
+            return subprocess.run(words, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+
+        afar = command.replace("localhost", server.ip)
+        renamed = afar.replace("-cacert", "-authority fedmocha -cacert")
+        for host, line in ((server, command), (other, afar), (other, renamed)):
+            done = grpcurl(host, line)
+            assert done.returncode == 0, done.stderr
+            assert json.loads(done.stdout)["phase"] == "waiting"
+        assert "Unauthenticated" in grpcurl(other, afar.replace("Bearer", "Bearer x")).stderr
