@@ -43,6 +43,8 @@ class Device:
     round_trip: float | None = None
     need: float | None = None
     """Seconds from an order to its reply that it takes to solve its subproblem, as estimated."""
+    stretch: float = 1.0
+    """How many adaptive deadlines it is allowed, because one is too short for useful work."""
     punctual: bool = True
     """It met its previous deadline, so a round waits for it."""
     last_error: str | None = None
@@ -51,6 +53,11 @@ class Device:
     """Both are of the last model that it acknowledged."""
     baselines: dict[str, Scores] = field(default_factory=dict)
     """Its test scores under the `local` and `global` models of a comparison."""
+
+    @property
+    def turnaround(self) -> float:
+        """Seconds from its last answered order to the reply."""
+        return self.work_seconds + (self.round_trip or 0.0)
 
     def to_json(self) -> dict[str, Any]:
         values = {name: getattr(self, name) for name in _STORED}

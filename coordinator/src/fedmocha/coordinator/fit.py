@@ -161,7 +161,7 @@ class Fit:
                 sigma_prime[row],
                 metric[row],
                 enough,
-                deadline,
+                deadline * device.stretch,
                 device.round_trip or 0.0,
                 self._probe.id,
                 probes[row].copy() if wanted[row] else _NOTHING,
@@ -260,6 +260,11 @@ class Fit:
             dual if math.isfinite(dual) else None,
             relative_gap(primal, dual),
         )
+
+    def within(self, tol: float) -> bool:
+        gap = self.bounds()[2]
+        settled = all(problem.step.coupling.regularizer.settled for problem in self.problems)
+        return gap is not None and gap <= tol and settled
 
     def model(self) -> Array:
         """Devices × outputs × weights."""

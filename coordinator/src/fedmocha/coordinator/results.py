@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from fedmocha.coordinator.machine import Coordinator
 
 FORMAT_VERSION = 1
-_INTERNAL = ("held_back", "data_version", "surveyed", "ceiling", "need")
+_INTERNAL = ("held_back", "data_version", "surveyed", "ceiling", "need", "stretch")
 
 
 def loss_reason(coordinator: "Coordinator") -> str:

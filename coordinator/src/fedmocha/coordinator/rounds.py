@@ -19,6 +19,9 @@ _HEADROOM = 2.0
 _MEMORY = 0.7
 _LONGEST_DEADLINE = 600.0
 _ORDERS_REMEMBERED = 8
+# A device whose time runs out at a θ above this did too little to be worth its transfers.
+_USELESS_THETA = 0.5
+_MOST_STRETCH = 1_000.0
 
 
 @dataclass(slots=True)
@@ -26,6 +29,8 @@ class _Sent:
     order: Order
     time: float
     round: int
+    deadline: float
+    """The round's. The order of a very slow device allows it longer."""
 
 
 class Rounds:
@@ -38,6 +43,9 @@ class Rounds:
         self.deadline = fixed_deadline or timing.first_deadline
         self.closes_at: float | None = None
         """None between rounds."""
+        self._opened_at = 0.0
+        self._guessing = 0
+        """While the deadline is only a guess: how many answers it takes to know better."""
         self._fixed = fixed_deadline is not None
         self._last_id = nonce << 32
         self._unanswered: dict[str, list[_Sent]] = {}
@@ -55,15 +63,17 @@ class Rounds:
         elif not self._fixed and (needs := [d.need for d in devices if d.need and d.briefed]):
             wanted = min(_HEADROOM * median_low(needs), _LONGEST_DEADLINE)
             self.deadline = max(wanted, self.timing.shortest_deadline)
-        self.closes_at = now + self.deadline
+        self._opened_at, self.closes_at = now, now + self.deadline
         idle = [device for device in devices if device.briefed and self._is_idle(device, now)]
+        adapts = not (self._fixed or fit.step_type.exact_work)
+        self._guessing = (len(idle) + 1) // 2 if adapts and not any(d.need for d in idle) else 0
         sends: Sends = []
         orders = fit.orders(idle, self.take_ids(len(idle)), self.deadline, tol)
         for order, device in zip(orders, idle, strict=True):
             unanswered = self._unanswered.setdefault(device.name, [])
             if len(unanswered) == _ORDERS_REMEMBERED:
                 del unanswered[1]  # The oldest is the likeliest to be answered late.
-            unanswered.append(_Sent(order, now, self.number))
+            unanswered.append(_Sent(order, now, self.number, self.deadline))
             sends.append((device.name, order))
         self._awaited = {d.name for d in idle if d.punctual or math.isinf(self.deadline)}
         return sends
@@ -76,8 +86,9 @@ class Rounds:
         if not unanswered:
             return True
         last = unanswered[-1]
-        usual = device.work_seconds + (device.round_trip or 0.0)
-        patience = last.order.deadline if usual <= last.order.deadline else 1.5 * usual
+        usual = device.turnaround
+        allowed = last.order.deadline
+        patience = allowed if usual <= allowed else 1.5 * usual
         return now >= last.time + max(patience, self.timing.resend_after)
 
     def accept(self, fit: Fit, device: Device, reply: Reply, now: float) -> bool:
@@ -93,14 +104,35 @@ class Rounds:
             device.last_error = fault
             return False
         turnaround = now - sent.time
-        device.punctual = turnaround <= sent.order.deadline
+        device.punctual = turnaround <= sent.deadline
         device.work_seconds = min(reply.seconds, turnaround) if reply.seconds > 0 else 0.0
         device.round_trip = turnaround - device.work_seconds
         if not reply.resync:
             need = turnaround if reply.solved else turnaround + device.work_seconds
             device.need = max(need, _MEMORY * (device.need or 0.0))
+            if not self._fixed and (device.stretch > 1 or not reply.solved):
+                useless = not reply.solved and reply.theta.max() > _USELESS_THETA
+                stretch = device.stretch * (4.0 if useless else 0.7)
+                device.stretch = min(max(stretch, 1.0), _MOST_STRETCH)
         self._answers[device.name] = Answer(device, sent.order, reply, sent.round < self.number)
+        if len(self._answers) == self._guessing and self.closes_at is not None:
+            self._cut_short(_HEADROOM * (now - self._opened_at))
         return True
+
+    def _cut_short(self, deadline: float) -> None:
+        self.deadline = min(self.deadline, max(deadline, self.timing.shortest_deadline))
+        self.closes_at = self._opened_at + self.deadline
+        for name in self._awaited:
+            self._unanswered[name][-1].deadline = self.deadline
+
+    def expects_stragglers(self, devices: list[Device], now: float) -> bool:
+        """Whether some device is at work on an earlier order, and not overdue by its habits."""
+        for device in devices:
+            if unanswered := self._unanswered.get(device.name):
+                oldest = unanswered[0]
+                if now < oldest.time + max(oldest.order.deadline, 1.5 * device.turnaround):
+                    return True
+        return False
 
     def withdraw(self, name: str) -> None:
         """No reply to an earlier order of this device's will count, and no round waits for one."""
@@ -138,7 +170,7 @@ class Rounds:
             if device.number not in outcomes:
                 device.missed_rounds += 1
                 unanswered = self._unanswered.get(device.name)
-                if unanswered and now >= unanswered[0].time + unanswered[0].order.deadline:
+                if unanswered and now >= unanswered[0].time + unanswered[0].deadline:
                     device.punctual = False
         self._answers.clear()
         self.closes_at = None

@@ -28,6 +28,8 @@ _LONGEST_PAUSE = 5.0
 _ROUNDS_BETWEEN_OFFERS = 10
 # Single-precision vectors never get stiller than this.
 _STILL = 1e-6
+# The quick devices wait for a straggler once they move this much less than its last reply did.
+_AHEAD = 0.05
 
 
 class Training:
@@ -57,6 +59,8 @@ class Training:
         self._devices = roster.enrolled()
         self._regroup = False
         self._sweeps = self._pause = 0.0
+        self._news = 1.0
+        """How far the models moved when a straggler last replied."""
         self._clock: float | None = None
         self._offered = (0.0, 0)
         self._patience_ends = math.inf
@@ -218,9 +222,13 @@ class Training:
         if not self._regroup:
             fit.active = active
         self._forget_the_silent(outcomes, elapsed)
-        stalled = len(outcomes) < len(self._devices) and self._settled()
+        if Outcome.LATE in outcomes.values():
+            self._news = fit.movement
+        incomplete = len(outcomes) < len(self._devices)
+        stalled = incomplete and self._settled()
         sends = self._offer_progress(stalled)
-        if not stalled:
+        ahead = incomplete and fit.movement <= _AHEAD * self._news
+        if not (stalled or (ahead and self.rounds.expects_stragglers(self._devices, now))):
             self._pause = 0.0
             return sends + self._open(now)
         # Those present have nothing left to learn until the others are back: spare their batteries.
@@ -231,7 +239,7 @@ class Training:
     def _settled(self) -> bool:
         fit, tol = self.fit, self._tol
         still = fit.movement <= max(tol / 100, _STILL)
-        return fit.goal.final and (still or all(fit.problems[n].within(tol) for n in fit.active))
+        return fit.goal.final and (still or fit.within(tol))
 
     def _record(self, outcomes: Mapping[int, Outcome]) -> None:
         row = bytearray(len(self._roster.devices))
@@ -344,7 +352,7 @@ class Training:
         self._offered = (self.seconds, self.rounds.number)
         if self.fit.names != [device.name for device in self._devices]:
             self._rearrange()
-        elif values["done"] and all(p.within(self._job.tol) for p in self.fit.problems):
+        elif values["done"] and self.fit.within(self._job.tol):
             self.mode, self.delivered, self.wake_at = "done", values["delivered"], math.inf
             return
         if not self.fit.active or self.fit.goal.final:

@@ -31,7 +31,7 @@ def still_active(fit: Fit, devices: Sequence[Device], tol: float, sweeps: float)
         return fit.active
     unfinished = [number for number in fit.active if not fit.problems[number].within(tol)]
     if not goal.tuning:
-        return tuple(unfinished)
+        return () if fit.within(tol) else tuple(unfinished)
     # A trial's classes are scored together, so they stop together.
     trials = {number // fit.outputs for number in unfinished}
     if sweeps >= _SWEEPS_BEFORE_DROPPING:

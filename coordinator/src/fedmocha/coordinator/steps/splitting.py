@@ -16,6 +16,7 @@ _RELAXATION = 1.6
 _EXACT = 0.1
 _LEAST_DAMPING = 0.1
 _ROUNDS_TO_STALL = 50
+_QUORUM = 0.75
 # τ stays within this factor of M_tt, which keeps it finite in single precision.
 _TAU_RANGE = 1e9
 _MATRICES = ("s", "z", "z_mark", "v_mark")
@@ -34,6 +35,7 @@ class Splitting(Step):
         self.next_balance = 2.0
         self.damping = 1.0
         self._gap_mark = math.inf
+        self._heard, self._unheard_rounds = np.zeros(shape[0], bool), 0
 
     def orders(self, v: Array) -> tuple[Array, Array, Array]:
         sharers = self.coupling.sharers
@@ -44,6 +46,7 @@ class Splitting(Step):
         return self.z
 
     def absorb(self, rows: Indices, u: Array, v: Array, passes: Array, theta: Array) -> None:
+        self._heard[rows] = True
         # Trusting a little work as much as an exact solve stalls the run.
         trust = np.maximum(passes / (passes + 1), 1 - theta)
         trust *= np.where(theta <= _EXACT, 1.0, self.damping)
@@ -53,6 +56,11 @@ class Splitting(Step):
 
     def close(self, v: Array, gap: float | None) -> None:
         self._shrink()
+        # Quick devices may go many rounds between a slow one's replies, which would mislead τ.
+        self._unheard_rounds += 1
+        if self._heard.mean() < _QUORUM and self._unheard_rounds < _ROUNDS_TO_STALL:
+            return
+        self._heard[:], self._unheard_rounds = False, 0
         self.rounds += 1
         if self.rounds >= self.next_balance:
             self._balance(v)
@@ -84,6 +92,7 @@ class Splitting(Step):
         centre = self.z.mean(axis=0)
         self.s, self.z_mark = (take_rows(each, source, centre) for each in (self.s, self.z_mark))
         self.v_mark = take_rows(self.v_mark, source, 0)
+        self._heard = take_rows(self._heard, source, 0) > 0
         self.coupling, self._gap_mark = coupling, math.inf
         self._shrink()
 
