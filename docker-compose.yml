@@ -60,7 +60,7 @@ services:
     restart: on-failure:10
     healthcheck:
       test: [CMD, sh, -c, 'ss -Htn state established dport = :7447 | grep -q .']
-      interval: 15s
+      interval: 10s
       start_period: 180s
   laptop-2:
     image: fedmocha:local
@@ -86,7 +86,7 @@ services:
     restart: on-failure:10
     healthcheck:
       test: [CMD, sh, -c, 'ss -Htn state established dport = :7447 | grep -q .']
-      interval: 15s
+      interval: 10s
       start_period: 180s
   phone-1:
     image: fedmocha:local
@@ -111,7 +111,7 @@ services:
     restart: on-failure:10
     healthcheck:
       test: [CMD, sh, -c, 'ss -Htn state established dport = :7447 | grep -q .']
-      interval: 15s
+      interval: 10s
       start_period: 180s
   phone-2:
     image: fedmocha:local
@@ -136,7 +136,7 @@ services:
     restart: on-failure:10
     healthcheck:
       test: [CMD, sh, -c, 'ss -Htn state established dport = :7447 | grep -q .']
-      interval: 15s
+      interval: 10s
       start_period: 180s
   phone-3:
     image: fedmocha:local
@@ -161,7 +161,7 @@ services:
     restart: on-failure:10
     healthcheck:
       test: [CMD, sh, -c, 'ss -Htn state established dport = :7447 | grep -q .']
-      interval: 15s
+      interval: 10s
       start_period: 180s
   old-phone-1:
     image: fedmocha:local
@@ -187,7 +187,7 @@ services:
     restart: on-failure:10
     healthcheck:
       test: [CMD, sh, -c, 'ss -Htn state established dport = :7447 | grep -q .']
-      interval: 15s
+      interval: 10s
       start_period: 180s
   wearable-1:
     image: fedmocha:local
@@ -213,7 +213,7 @@ services:
     restart: on-failure:10
     healthcheck:
       test: [CMD, sh, -c, 'ss -Htn state established dport = :7447 | grep -q .']
-      interval: 15s
+      interval: 10s
       start_period: 180s
   wearable-2:
     image: fedmocha:local
@@ -239,7 +239,7 @@ services:
     restart: on-failure:10
     healthcheck:
       test: [CMD, sh, -c, 'ss -Htn state established dport = :7447 | grep -q .']
-      interval: 15s
+      interval: 10s
       start_period: 180s
 volumes:
   coordinator: {}

@@ -31,12 +31,14 @@ def check_optimum(result, problem):
     assert result["converged"]
     assert result["dual"] <= problem["optimum"] * (1 + 1e-6)
     assert result["primal"] >= problem["optimum"] * (1 - 1e-6)
-    assert result["primal"] == pytest.approx(problem["optimum"], rel=1.01e-3)
+    assert result["primal"] == pytest.approx(problem["optimum"], rel=1.2 * result["job"]["tol"])
 
 
 def test_pauses_and_a_kill_do_not_keep_it_from_the_optimum(fleet, start, problem, tmp_path):
-    start()
-    victims = [fleet.members()[service]["device"] for service in (*PAUSED, KILLED)]
+    # At the usual tolerance, training can be over before the faults come.
+    start("--tol=1e-5")
+    members = fleet.members()
+    victims = [members[service]["device"] for service in (*PAUSED, KILLED)]
     for service in PAUSED:
         fleet("pause", service)
     fleet("kill", KILLED)

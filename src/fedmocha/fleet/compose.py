@@ -22,7 +22,7 @@ _JOB = ("--test-fraction=0.25",)
 def compose_file() -> str:
     profiles = assign(_MIX, _DEVICES, read_profiles())
     described = plan.describe(
-        "compose",
+        plan.COMPOSE_FLEET,
         dict(zip(plan.service_names(profiles), profiles, strict=True)),
         _JOB,
         page_port=f"${{FEDMOCHA_PAGE_PORT:-{plan.PAGE_PORT}}}",

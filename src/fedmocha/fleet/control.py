@@ -93,6 +93,8 @@ class Fleet:
             time.sleep(1)
 
     def check_absent(self) -> None:
+        if self.name == plan.COMPOSE_FLEET:
+            raise InputError(f"the name {self.name} is kept for `docker compose up`")
         if self._containers() or any(self._belongings()):
             raise InputError(
                 f"a fleet called {self.name} exists: remove it with `fedmocha fleet down`, "

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -33,6 +34,8 @@ def connect() -> Iterator[docker.DockerClient]:
         try:
             yield client
         except APIError as error:
+            if re.search("already allocated|address already in use", str(error.explanation)):
+                raise InputError("the page's port is in use: give another --page-port") from error
             raise FedmochaError(f"Docker refused: {error.explanation}") from error
 
 

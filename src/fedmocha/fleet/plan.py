@@ -13,6 +13,7 @@ DOCKERFILE = "deploy/Dockerfile"
 PAGE_PORT = 7448
 COORDINATOR = "coordinator"
 SETUP = "setup"
+COMPOSE_FLEET = "compose"
 
 FLEET_LABEL = "fedmocha.fleet"
 SERVICE_LABEL = "fedmocha.service"
@@ -101,7 +102,7 @@ def describe(
             {service: str(layout.DEVICE)},
             {**labels(service), DEVICE_LABEL: device, PROFILE_LABEL: profile.name},
             # Starting Python for each check would take much of a wearable's quota.
-            Health(("sh", "-c", f"ss -Htn state established dport = :{_PORT} | grep -q ."), 15),
+            Health(("sh", "-c", f"ss -Htn state established dport = :{_PORT} | grep -q ."), 10),
             after=SETUP,
             environment={"FEDMOCHA_SHAPING": shaping},
             profile=profile,
