@@ -16,7 +16,6 @@ from fedmocha.coordinator.problem import Problem, relative_gap
 from fedmocha.coordinator.steps import Steps
 from fedmocha.coordinator.steps.base import take_rows
 from fedmocha.core.arrays import Array, Indices, Mask, Singles
-from fedmocha.core.job import Job
 from fedmocha.core.messages import Order, Schema, Stage
 from fedmocha.core.schema import outputs
 from fedmocha.core.snapshot import nest, unnest
@@ -77,11 +76,7 @@ class Fit:
         self.weights = Transform(schema, stage.features).size
         self._set_rows(names, entered)
         self.bases = [0] * len(names)
-        self.problems = [
-            self._new_problem(job)
-            for job in goal.candidates
-            for _ in range(len(goal.held_out) * self.outputs)
-        ]
+        self.problems = self._new_problems()
         self.active = tuple(range(len(self.problems)))
         self.validation = np.full((len(names), len(stage.held_out) * goal.tuning), np.nan)
         self.movement = math.inf
@@ -89,11 +84,15 @@ class Fit:
         self.sigma_prime = 1.0
         self._probe = _Probe()
 
-    def _new_problem(self, job: Job) -> Problem:
-        if not self.names:  # A regularizer needs a task, even while the fleet is empty.
-            job = replace(job, regularizer="local", graph=None, groups=None)
-            return Problem(job, self.step_type, [""], np.ones(1, bool), self.weights)
-        return Problem(job, self.step_type, self.names, self._members(), self.weights)
+    def _new_problems(self) -> list[Problem]:
+        jobs, names, members = self.goal.candidates, self.names, self._members()
+        if not names:  # A regularizer needs a task, even while everybody is left out.
+            jobs = tuple(replace(job, regularizer="local", graph=None, groups=None) for job in jobs)
+            names, members = [""], np.ones(1, bool)
+        each = range(len(self.goal.held_out) * self.outputs)
+        return [
+            Problem(j, self.step_type, names, members, self.weights) for j in jobs for _ in each
+        ]
 
     def _set_rows(self, names: list[str], entered: Mask) -> None:
         self.names, self.entered = names, entered
@@ -117,11 +116,11 @@ class Fit:
         self._recouple(source)
 
     def _recouple(self, source: Indices) -> None:
-        for number, problem in enumerate(self.problems):
-            if self.names and (source >= 0).any():
+        if (source >= 0).any():
+            for problem in self.problems:
                 problem.recouple(self.names, self._members(), source)
-            else:
-                self.problems[number] = self._new_problem(problem.job)
+        else:
+            self.problems = self._new_problems()
         self._objective_changed()
 
     def reset_row(self, name: str) -> None:

@@ -70,10 +70,12 @@ class Coordinator:
             return self._survey(device, message)
         if training is None or not device.briefed:
             return []
+        # A punctual device was forgotten because its replies were no good, not for its silence.
+        if device.standing == "forgotten" and not device.punctual:
+            device.punctual = True
+            return self._enrol(device)
         if isinstance(message, Receipt):
             training.take_receipt(device, message)
-        elif device.standing == "forgotten":
-            return self._enrol(device)
         elif isinstance(message, Reply):
             training.take_reply(device, message, now)
         return []

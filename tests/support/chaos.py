@@ -1,0 +1,340 @@
+"""A small fleet under random faults, with safety checked after every event.
+
+`python -m support.chaos FIRST LAST`, in the tests folder, runs a range of seeds by hand.
+"""
+
+import heapq
+import itertools
+import json
+import logging
+import math
+import random
+import sys
+
+import numpy as np
+
+from fedmocha.coordinator.machine import Coordinator
+from fedmocha.coordinator.timing import Timing
+from fedmocha.core.job import Job
+from fedmocha.core.messages import Goodbye, Offer, Order, Receipt, Reply
+from fedmocha.core.snapshot import Snapshot
+from fedmocha.core.table import Table
+from fedmocha.device_agent.machine import Agent
+from fedmocha.device_agent.meter import FlopMeter
+from fedmocha.protos.codec import decode_downlink, decode_uplink, encode
+from support.objectives import given_omega, optimum
+
+FEATURES = 3
+STORM = 6.0  # Seconds of faults.
+CALM = 3_000.0  # Seconds allowed afterwards.
+TIMING = Timing(
+    first_deadline=0.3, shortest_deadline=0.05, resend_after=0, forget_after=2.0, offer_every=0.5
+)
+# The others are sent in order and arrive unless their stream breaks, as on any TCP connection.
+UNRELIABLE = (Order, Reply, Offer, Receipt)
+
+
+def as_stored(snapshot):
+    arrays = {name: array.copy() for name, array in snapshot.arrays.items()}
+    return Snapshot(json.loads(json.dumps(snapshot.values)), arrays)
+
+
+def design(table):
+    return np.column_stack([table.numbers, np.ones(len(table))])
+
+
+def objective(fleet, job, w):
+    scores = [design(table) @ model for table, model in zip(fleet.values(), w, strict=True)]
+    pairs = zip(scores, (table.target for table in fleet.values()), strict=True)
+    if job.loss == "hinge":
+        loss = sum(np.maximum(1 - s * y, 0).mean() for s, y in pairs)
+    else:
+        loss = sum(((s - y) ** 2).mean() / 2 for s, y in pairs)
+    if job.regularizer == "global":
+        return loss + job.lam * (w**2).sum()
+    tie = (
+        np.linalg.norm(w, "nuc") ** 2
+        if job.regularizer == "covariance"
+        else w.var(0).sum() * len(w)
+    )
+    return loss + job.lam * tie + job.ridge * (w**2).sum()
+
+
+def least_objective(fleet, job):
+    """In closed form where there is one, since CVXPY is slow for thousands of seeds."""
+    if (job.loss, job.regularizer) != ("squared", "mean"):
+        return optimum(fleet, job)
+    size = FEATURES + 1
+    coupling = job.lam * given_omega(job, list(fleet)) + job.ridge * np.eye(len(fleet))
+    system, right = np.kron(2 * coupling, np.eye(size)), []
+    for t, table in enumerate(fleet.values()):
+        rows, block = design(table), slice(t * size, (t + 1) * size)
+        system[block, block] += rows.T @ rows / len(rows)
+        right.append(rows.T @ table.target / len(rows))
+    return objective(fleet, job, np.linalg.solve(system, np.concatenate(right)).reshape(-1, size))
+
+
+class Host:
+    def __init__(self, name, table, speed):
+        self.name, self.table, self.speed = name, table, speed
+        self.agent, self.backups = None, [None]
+        self.stream = None
+        self.cut_until = self.busy_until = 0.0
+        self.in_order = {"up": 0.0, "down": 0.0}
+
+
+class Storm:
+    def __init__(self, seed):
+        self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
+        self.job = self.draw_job()
+        self.loss = self.random.choice([0, 0.1, 0.4])
+        self.direction = self.numbers.normal(size=FEATURES)
+        self.now, self.events, self.ids = 0.0, [], itertools.count(1)
+        self.hosts, self.backups = {}, [None]
+        self.tables, self.true_v, self.optima = {}, {}, {}
+        self.checks = 0
+        self.expected = self.random.randint(2, 4)
+        self.coordinator = self.new_coordinator(None)
+        for _ in range(self.expected):
+            self.join()
+        for _ in range(self.random.randint(5, 40)):
+            self.at(self.random.uniform(0, STORM), self.strike)
+
+    def draw_job(self):
+        pick = self.random.choices
+        loss, regularizer = pick(
+            [
+                ("squared", "mean"),
+                ("hinge", "mean"),
+                ("hinge", "covariance"),
+                ("squared", "global"),
+            ],
+            [7, 1, 1, 1],
+        )[0]
+        method = pick(["splitting", "mocha"], [3, regularizer == "mean"])[0]
+        tuned = method == "splitting" and self.random.random() < 0.15
+        return Job(
+            loss=loss,
+            regularizer=regularizer,
+            method=method,
+            lam=None if tuned else 0.1,
+            ridge=None if tuned else 0.05,
+            gamma=pick([1.0, 0.5])[0],
+            scale="none",
+            folds=2,
+            tol=1e-4,
+            max_passes=pick([None, 2.0])[0],
+        )
+
+    def draw_table(self):
+        rows = self.numbers.normal(size=(self.random.randint(4, 14), FEATURES))
+        target = rows @ (self.direction + self.numbers.normal(size=FEATURES) / 2)
+        target += self.numbers.normal(size=len(rows)) / 2
+        if self.job.loss == "hinge":
+            target = np.concatenate([[1, -1], np.sign(target[2:])])
+        return Table(rows, None, target)
+
+    def new_coordinator(self, saved):
+        return Coordinator(
+            self.job, self.expected, TIMING, next(self.ids), saved and as_stored(saved)
+        )
+
+    def at(self, time, action, *arguments):
+        heapq.heappush(self.events, (time, next(self.ids), action, arguments))
+
+    # Faults
+
+    def strike(self):
+        host = self.random.choice(list(self.hosts.values()))
+        self.random.choice(
+            [
+                *[self.back_up] * 3,
+                self.crash_coordinator,
+                self.join,
+                lambda: self.crash_agent(host),
+                lambda: self.break_stream(host),
+                lambda: self.partition(host),
+                lambda: self.change_rows(host),
+                lambda: self.leave_out(host),
+            ]
+        )()
+
+    def back_up(self):
+        self.backups.append(as_stored(self.coordinator.snapshot()))
+        for host in self.hosts.values():
+            host.backups.append(as_stored(host.agent.snapshot()))
+
+    def some_backup(self, backups):
+        """Usually the latest; otherwise a stale one, or none at all."""
+        return backups[-1] if self.random.random() < 0.6 else self.random.choice(backups)
+
+    def crash_coordinator(self):
+        for host in self.hosts.values():
+            self.break_stream(host)
+        self.coordinator = self.new_coordinator(self.some_backup(self.backups))
+
+    def crash_agent(self, host):
+        self.break_stream(host)
+        saved, salt = self.some_backup(host.backups), self.random.randbytes(8)
+        host.agent = Agent(
+            host.name, host.table, next(self.ids), saved=saved and as_stored(saved), salt=salt
+        )
+
+    def join(self):
+        if len(self.hosts) < 6:
+            host = Host(f"d{len(self.hosts)}", self.draw_table(), self.random.choice([1e5, 1e8]))
+            self.hosts[host.name] = host
+            self.crash_agent(host)
+            self.at(self.now + self.random.random() / 10, self.connect, host)
+
+    def break_stream(self, host):
+        if host.stream is not None:
+            host.stream = None
+            self.send_down(self.coordinator.disconnected(host.name, self.now))
+            self.at(self.now + self.random.expovariate(3), self.connect, host)
+
+    def partition(self, host):
+        host.cut_until = min(self.now + self.random.expovariate(0.7), STORM)
+
+    def change_rows(self, host):
+        host.table = self.draw_table()
+        for hello in host.agent.replace_table(host.table):
+            self.greet(host, hello)
+
+    def leave_out(self, host):
+        if host.name in self.coordinator.devices:
+            self.send_down(self.coordinator.leave_out(host.name, self.now))
+
+    def readmit_everyone(self):
+        for name, device in self.coordinator.devices.items():
+            if device.standing == "left-out":
+                self.send_down(self.coordinator.readmit(name, self.now))
+
+    # The network
+
+    def connect(self, host):
+        if host.stream is None:
+            host.stream = next(self.ids)
+            self.greet(host, host.agent.hello())
+
+    def greet(self, host, hello):
+        self.tables[hello.data_version] = host.table
+        self.send(host, "up", hello, self.now)
+
+    def send_down(self, sends):
+        for name, message in sends:
+            assert not isinstance(message, Goodbye), message
+            self.send(self.hosts[name], "down", message, self.now)
+
+    def send(self, host, way, message, time):
+        if host.stream is None:
+            return
+        arrive = self.arrive_up if way == "up" else self.arrive_down
+        time = max(time + self.random.expovariate(200), host.in_order[way] + 1e-9)
+        if not isinstance(message, UNRELIABLE):
+            host.in_order[way] = time = max(time, host.cut_until)
+            self.at(time, arrive, host, host.stream, encode(message))
+        elif self.now >= STORM:
+            self.at(time, arrive, host, host.stream, encode(message))
+        elif self.now >= host.cut_until:
+            copies = self.random.choices([0, 1, 2, 3], [self.loss, 0.7, 0.15, 0.05])[0]
+            for _ in range(copies):
+                # Copies of orders and replies may even turn up on a later stream.
+                stream = host.stream if isinstance(message, Offer) else None
+                delay = self.random.expovariate(3) * (self.random.random() < 0.15)
+                self.at(time + delay, arrive, host, stream, encode(message))
+
+    def arrive_up(self, host, stream, data):
+        if host.stream is not None and stream in (None, host.stream):
+            self.send_down(self.coordinator.receive(host.name, decode_uplink(data), self.now))
+
+    def arrive_down(self, host, stream, data):
+        if host.stream is None or stream not in (None, host.stream):
+            return
+        meter = FlopMeter(host.speed)
+        answers = host.agent.receive(decode_downlink(data), meter)
+        for answer in answers:
+            if isinstance(answer, Reply):
+                alpha = host.agent._work.states[answer.state].alpha
+                self.true_v[answer.state] = alpha @ design(host.table)
+            self.send(host, "up", answer, self.now + meter.elapsed())
+
+    # What must hold
+
+    def check_safety(self):
+        coordinator = self.coordinator
+        if coordinator.training is None:
+            return
+        fit = coordinator.training.fit
+        for row, base in enumerate(fit.bases):
+            for number, problem in enumerate(fit.problems):
+                held = problem.v[row]
+                if base and not np.isnan(problem.share[row]):
+                    wanted = self.true_v[base][number]
+                    assert np.allclose(held, wanted, atol=1e-5), "v is not the device's X'α"
+                else:
+                    assert not held.any(), "v is not zero before the device's first reply"
+        primal, dual, gap = coordinator.bounds()
+        if fit.goal.final and gap is not None:
+            model = coordinator.model()
+            fleet, least = self.problem_of(model.devices)
+            value = objective(fleet, coordinator.job, model.weights[:, 0])
+            assert math.isclose(primal, value, rel_tol=1e-6), "the primal is not the model's"
+            assert dual <= least * (1 + 1e-5) + 1e-7, "the dual exceeds the optimum"
+            self.checks += 1
+
+    def problem_of(self, names):
+        """These devices' rows as the coordinator last heard of them, and their optimum."""
+        job = self.coordinator.job
+        fleet = {name: self.tables[self.coordinator.devices[name].data_version] for name in names}
+        key = (job.lam, job.ridge, *map(id, fleet.values()))
+        if key not in self.optima:
+            self.optima[key] = least_objective(fleet, job)
+        return fleet, self.optima[key]
+
+    def check_outcome(self):
+        coordinator = self.coordinator
+        assert coordinator.phase == "finished" and coordinator.converged, "it did not converge"
+        model = coordinator.model()
+        assert set(model.devices) == set(self.hosts), "a device is missing from the model"
+        fleet, least = self.problem_of(model.devices)
+        assert all(fleet[name] is host.table for name, host in self.hosts.items())
+        reached = objective(fleet, coordinator.job, model.weights[:, 0])
+        assert reached <= least * (1 + 1.2e-4) + 1e-7, "it ended above the optimum"
+        for name, host in self.hosts.items():
+            own = host.agent.model.weights[0]
+            assert np.allclose(own, model.weights_of(name), atol=1e-5), f"{name} has a stale model"
+
+    def run(self):
+        self.at(STORM, self.readmit_everyone)
+        while True:
+            wake_at = max(self.coordinator.wake_at, self.now)
+            next_event = self.events[0][0] if self.events else math.inf
+            if min(wake_at, next_event) > STORM + CALM:
+                return self.check_outcome()
+            if next_event <= wake_at:
+                self.now, _, action, arguments = heapq.heappop(self.events)
+                action(*arguments)
+                if action not in (self.arrive_up, self.arrive_down):
+                    self.check_safety()
+            else:
+                self.now = wake_at
+                self.send_down(self.coordinator.tick(self.now))
+                self.check_safety()
+
+
+def weather(seed):
+    """Run one storm, and return how many proven gaps were checked on the way."""
+    storm = Storm(seed)
+    try:
+        storm.run()
+    except Exception as error:
+        error.add_note(f"seed {seed}, at {storm.now:.3f} s, round {storm.coordinator.round}")
+        raise
+    return storm.checks
+
+
+if __name__ == "__main__":
+    logging.disable()
+    seeds = range(int(sys.argv[1]), int(sys.argv[2]) + 1)
+    print(f"{len(seeds)} seeds passed, with {sum(map(weather, seeds)):,} proven gaps checked")
