@@ -59,7 +59,7 @@ def open_lines(path: Path) -> Iterator[Iterator[str]]:
         raise InputError(f'{path} is not UTF-8 text: save it as "CSV UTF-8" or .xlsx') from error
 
 
-def unreadable(path: Path, error: Exception) -> InputError:
+def unreadable(path: Path, error: BaseException) -> InputError:
     return InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}")
 
 
