@@ -127,7 +127,7 @@ class Job:
     )
     kernel: str = _option("linear", str, "rbf gives nonlinear models", choices=("linear", "rbf"))
     components: int = _option(
-        2048, int, "rbf: the number of random features", least=2, most=MAX_COMPONENTS
+        4096, int, "rbf: the number of random features", least=2, most=MAX_COMPONENTS
     )
     width: float | None = _option(
         None,

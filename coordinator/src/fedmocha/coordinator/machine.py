@@ -131,7 +131,7 @@ class Coordinator:
             self.training.release(device)
         if device.standing != "left-out" and device.held_back:
             self._withdraw(device, "held-back")
-        elif device.standing in ("held-back", "forgotten") and not device.surveyed:
+        elif device.standing == "held-back":
             self.roster.set_standing(device, "joining")
         welcome = self.roster.welcome(device)
         sends: Sends = [(device.name, welcome)]

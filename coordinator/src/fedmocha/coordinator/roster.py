@@ -66,7 +66,8 @@ class Roster:
         return self.devices[hello.name]
 
     def welcome(self, device: Device) -> Welcome:
-        return self._welcomes[device.standing in ("joining", "enrolled") and not device.surveyed]
+        onlooker = device.standing in ("held-back", "left-out")
+        return self._welcomes[not (onlooker or device.surveyed)]
 
     def set_standing(self, device: Device, standing: str) -> None:
         counted = ("enrolled", "held-back")

@@ -42,6 +42,10 @@ class Regularizer(ABC):
     def relationships(self, w: Array) -> Relationships:
         """The Ω that goes with these models."""
 
+    def first_step(self, weights: int) -> float:
+        """What M_tt is likely to be once Ω is learned, which is where splitting's τ starts."""
+        return float(self.metric().diagonal().mean())
+
     def gradient(self, v: Array) -> Array:
         """The paper's w(α): the gradient of R* at V, for the current Ω."""
         return self.metric().apply(v)

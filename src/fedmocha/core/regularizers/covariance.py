@@ -22,6 +22,10 @@ class Covariance(Spectral):
         excess = np.maximum(sigma - cut, 0)
         return min(without_ridge, (cut**2 / self.lam + float(excess @ excess) / self.ridge) / 4)
 
+    def first_step(self, weights: int) -> float:
+        # However many tasks there are, Ω's trace is shared by no more directions than W has.
+        return float(self._metric_of(np.array(1 / min(len(self.names), weights))))
+
     def _of_spectrum(self, sigma: Array) -> float:
         return float(self.lam * sigma.sum() ** 2 + self.ridge * (sigma @ sigma))
 

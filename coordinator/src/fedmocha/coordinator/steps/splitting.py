@@ -29,7 +29,7 @@ class Splitting(Step):
     def __init__(self, job: Job, coupling: Coupling, shape: tuple[int, int]) -> None:
         super().__init__(job, coupling, shape)
         self.s, self.z, self.z_mark, self.v_mark = (np.zeros(shape) for _ in _MATRICES)
-        self.metric = float(coupling.regularizer.metric().diagonal().mean())
+        self.metric = coupling.regularizer.first_step(shape[1])
         self.tau = self.metric / float(coupling.sharers.mean())
         self.rounds = self.last_error = 0.0
         self.next_balance = 2.0
