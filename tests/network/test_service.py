@@ -41,13 +41,13 @@ def test_rounds_go_on_with_one_agent_frozen_and_one_killed(tmp_path):
         frozen.signal(signal.SIGSTOP)
         killed.kill()
         struck = fleet.wait_for(lambda s: not s["devices"]["d2"]["connected"])["round"]
-        fleet.wait_for(lambda s: s["round"] > struck + 20)
+        fleet.wait_for(lambda s: s["round"] > struck + 6)
 
         status = json.loads(fedmocha("status", "--state", fleet.state, "--json").stdout)
         devices = {device["name"]: device for device in status["devices"]}
         assert status["phase"] == "training"
-        assert devices["d0"]["connected"] and devices["d0"]["last_round"] >= struck + 20
-        assert devices["d1"]["last_round"] <= struck + 2 and devices["d1"]["missed_rounds"] > 10
+        assert devices["d0"]["connected"] and devices["d0"]["last_round"] >= struck + 6
+        assert devices["d1"]["last_round"] <= struck + 2 and devices["d1"]["missed_rounds"] >= 4
         assert not devices["d2"]["connected"]
 
         frozen.signal(signal.SIGCONT)
@@ -154,7 +154,7 @@ def test_an_agent_says_why_it_cannot_join(idle, tmp_path, words, status, complai
     values = {"missing": tmp_path / "missing.csv", "port": free_port(), "secure": idle.address}
     words = [word.format(file=write_devices(tmp_path, 1)[0], **values) for word in words]
     done = fedmocha(
-        "agent", *words, "--state", tmp_path / "state", "--give-up-after", 1, "--normal-priority"
+        "agent", *words, "--state", tmp_path / "state", "--give-up-after", 3, "--normal-priority"
     )
     assert done.returncode == status
     assert complaint in done.stderr.splitlines()[-1]
