@@ -59,3 +59,26 @@ def minimum(objective, rules=()):
     problem.solve(solver=cp.CLARABEL)
     assert problem.status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE)
     return problem.value
+
+
+def fleet_loss(fleet, job, models):
+    """The losses of each device's rows under its model, whose last entry is the intercept."""
+    width = job.huber_delta if job.loss == "huber" else job.smoothing
+    return sum(
+        cp.sum(losses(job.loss, width, table.numbers @ model[:-1] + model[-1], table.target))
+        / (len(table) if job.weighting == "device" else 1)
+        for table, model in zip(fleet.values(), models, strict=True)
+    )
+
+
+def optimum(fleet, job, fixed=None):
+    """The least objective of an unscaled job or, given each device's model, its value there."""
+    pooled = job.regularizer == "global"
+    task_of = ["" if pooled else (job.tasks or {}).get(name, name) for name in fleet]
+    tasks = list(dict.fromkeys(task_of))
+    w = cp.Variable((len(tasks), next(iter(fleet.values())).numbers.shape[1] + 1))
+    cost, rules = penalty(job, tasks, w)
+    if fixed is not None:
+        rules.append(w == fixed[[task_of.index(task) for task in tasks]])
+    models = [w[tasks.index(task)] for task in task_of] if fixed is None else fixed
+    return minimum(fleet_loss(fleet, job, models) + cost * (len(fleet) if pooled else 1), rules)

@@ -91,7 +91,7 @@ def accuracy(study: Study, skewed: bool = False) -> Findings:
     ]
     caption = (
         f"Test error, averaged over devices{' of skewed sizes' if skewed else ''}: mean and "
-        f"standard error of {study.splits} splits. Differences are paired by split."
+        f"standard error over splits ({study.splits}). Differences are paired by split."
     )
     return Findings(caption, summary, records, error_plot(errors, measure))
 

@@ -18,7 +18,7 @@ from fedmocha.studies.study import Fleet, Study
 _FACTOR = 4.0
 _MOST_MOVES = 8
 _PILOT_SHARE = 8  # A step size is tried for one in this many rounds.
-_TIMED_ROUNDS = 20
+_TIMED_ROUNDS = 10
 
 
 def tuned_baselines(
@@ -42,7 +42,8 @@ def _tune(
     rounds, dual = job.max_rounds or MAX_ROUNDS, method == "minibatch-sdca"
 
     def size(power: int) -> float:
-        return min(max(_FACTOR**power, 1), batch) if dual else _FACTOR**power
+        # β may go below the paper's 1, which is too much where tasks are tightly coupled.
+        return min(_FACTOR**power, batch) if dual else _FACTOR**power
 
     @cache
     def left(step_size: float) -> float:
@@ -50,7 +51,7 @@ def _tune(
         return float(trace(tables, reference, pilot, World.instant()).suboptimality[-1])
 
     # Walk downhill until both neighbours are worse, so that no grid has an edge to hit.
-    power = 1 if dual else 0
+    power = -1
     for way in (-1, 1):
         for _ in range(_MOST_MOVES):
             if left(size(power + way)) >= left(size(power)):

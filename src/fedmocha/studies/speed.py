@@ -7,26 +7,28 @@ from functools import partial
 from statistics import mean
 
 from fedmocha.core.errors import InputError
-from fedmocha.core.job import FLEET_METHODS, SIMULATED_METHODS
+from fedmocha.core.job import FLEET_METHODS, SIMULATED_METHODS, Job
 from fedmocha.simulation.fleet import MAX_ROUNDS
 from fedmocha.simulation.world import NETWORKS, World
 from fedmocha.studies.accuracy import split
 from fedmocha.studies.baselines import tuned_baselines
 from fedmocha.studies.plots import curve_plot
 from fedmocha.studies.runs import Curve, Reference, trace
-from fedmocha.studies.study import Findings, Study
+from fedmocha.studies.study import Findings, Record, Study
 
 Panels = dict[str, dict[str, Curve]]
 
 _LEVELS = (1e-1, 1e-2, 1e-3)
 _TITLES = {"wifi": "Wi-Fi", "lte": "LTE", "3g": "3G"}
 _THETAS = (0.1, 0.9)
-_CHANCES = (0.0, 0.25, 0.5, 0.75, 0.9)
+_CHANCES = (0.0, 0.3, 0.6, 0.9)
 # Stragglers matter only where computing does, so these devices are slow: a pass over the average
 # one's rows takes several Wi-Fi round trips.
 _PASS_SECONDS = 0.02
-_DEADLINES = (0.06, 0.15)
+_DEADLINES = (0.15, 0.4)
 _VARIABILITY = 0.9
+_SHORT_ROUNDS = 3
+_PATIENCE = 1.25
 
 
 def networks(study: Study) -> Findings:
@@ -73,38 +75,43 @@ def _race(study: Study, worlds: Mapping[str, World], deadlines: Sequence[float])
     if deadlines:
         flops = 4 * reference.weights * mean(map(len, study.tables.values()))
         worlds = {name: replace(w, speed=flops / _PASS_SECONDS) for name, w in worlds.items()}
-    cases, labels = [], []
-    for method in FLEET_METHODS:
-        job = replace(reference.job, method=method)
-        if method == "cocoa":
-            settings = {f"θ {theta:g}": replace(job, theta=theta) for theta in _THETAS}
-        else:
-            settings = {"": job} | {
-                f"deadline {s:g} s": replace(job, deadline=s) for s in deadlines
-            }
-        for name, world in worlds.items():
-            cases += [(reference, each, world, setting) for setting, each in settings.items()]
-            labels += [(name, method)] * len(settings)
-    tried = tuned_baselines(study, reference, worlds)
-    for label, curve in zip(labels, study.run(trace, cases), strict=True):
-        tried.setdefault(label, []).append(curve)
+    job, tried = reference.job, tuned_baselines(study, reference, worlds)
+
+    def attempt(settings: Sequence[tuple[str, Job]], where: Mapping[str, World]) -> None:
+        runs = [(name, setting, each) for name in where for setting, each in settings]
+        cases = [(reference, each, where[name], setting) for name, setting, each in runs]
+        for (name, _, each), curve in zip(runs, study.run(trace, cases), strict=True):
+            tried.setdefault((name, each.method), []).append(curve)
+
+    attempt([(f"θ {t:g}", replace(job, method="cocoa", theta=t)) for t in _THETAS], worlds)
+    # A deadline makes rounds short, so these methods are limited by CoCoA's time instead.
+    times = {name: min(curve.seconds[-1] for curve in tried[name, "cocoa"]) for name in worlds}
+    job = replace(job, max_rounds=_SHORT_ROUNDS * (job.max_rounds or MAX_ROUNDS))
+    attempt(
+        [
+            (f"deadline {s:g} s" if s else "", replace(job, method=method, deadline=s))
+            for method in ("splitting", "mocha")
+            for s in (None, *deadlines)
+        ],
+        {name: replace(w, time_limit=_PATIENCE * times[name]) for name, w in worlds.items()},
+    )
     panels = {}
     for name in worlds:
-        horizon = min(curve.seconds[-1] for curve in tried[name, "mocha"])
         panels[name] = {
-            method: min(tried[name, method], key=partial(_standing, horizon))
+            method: min(tried[name, method], key=partial(_standing, times[name]))
             for method in FLEET_METHODS + SIMULATED_METHODS
         }
     return panels
 
 
 def _standing(horizon: float, curve: Curve) -> tuple[float, float]:
-    """Settings that never reach the last level are judged by where they are when `mocha` ends."""
+    """Settings that never reach the last level are judged by where they are when CoCoA ends."""
     return curve.time_to(_LEVELS[-1]), curve.left_at(horizon)
 
 
 def _findings(study: Study, panels: Panels, panel_kind: str, curve_kind: str) -> Findings:
-    summary, records = [], []
+    summary = []
+    records: list[Record] = []
     for title, curves in panels.items():
         for label, curve in curves.items():
             names = {panel_kind: title, curve_kind: label}

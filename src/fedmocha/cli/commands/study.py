@@ -18,7 +18,7 @@ _STUDIES = {
     "drops": "progress as more replies are lost",
 }
 # The studies of speed solve one problem, with Ω fixed as in the paper's figures.
-_SPEED_DEFAULTS = {"regularizer": "mean", "lam": 0.05, "max_rounds": 600}
+_SPEED_DEFAULTS = {"regularizer": "mean", "lam": 0.05, "max_rounds": 400}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

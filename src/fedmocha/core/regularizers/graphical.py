@@ -61,7 +61,7 @@ class Graphical(Quadratic):
                 self.settled = True
                 return
             # The size that chance alone gives to the larger entries of the scatter matrix.
-            chance = min(math.sqrt(math.log(tasks + 1) / weights), 0.5)
+            chance = min(math.sqrt(2 * math.log(tasks + 1) / weights), 0.5)
             self.omega_l1 = strength * chance * float(scatter.diagonal().mean())
         penalty = self.omega_l1 / strength
         omega = graphical_lasso(scatter, penalty, self._omega)
