@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Tests and benchmarks start many processes, which would each compile their imports again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint test-slow test-containers bench protos
 

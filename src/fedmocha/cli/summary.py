@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fedmocha.cli.text import printable
+from fedmocha.core.figures import count, duration, error_text, size
+from fedmocha.core.words import natural
 
 _MOST_DEVICES_LISTED = 40
 _MOST_NAMES = 10
@@ -25,12 +27,10 @@ def _outcome(result: Mapping[str, Any]) -> str:
     proof = "no proven gap" if gap is None else f"a proven gap of {gap:.1e}"
     if result["primal"] is not None:
         proof = f"objective {result['primal']:.7g} with {proof}"
-    megabytes = (result["bytes_up"] + result["bytes_down"]) / 1e6
-    return (
-        f"{'Converged' if result['converged'] else 'Stopped short of the tolerance'} after "
-        f"{rounds:,} round{'s' * (rounds != 1)} ({result['seconds']:.1f} s, {megabytes:.1f} MB): "
-        f"{proof}."
-    )
+    traffic = size(result["bytes_up"] + result["bytes_down"])
+    verdict = "Converged" if result["converged"] else "Stopped short of the tolerance"
+    cost = f"{count(rounds, 'round')} ({duration(result['seconds'])}, {traffic})"
+    return f"{verdict} after {cost}: {proof}."
 
 
 def _settings(result: Mapping[str, Any]) -> str:
@@ -59,7 +59,7 @@ def _notes(result: Mapping[str, Any]) -> list[str]:
 def _error(result: Mapping[str, Any], value: float | None) -> str:
     if value is None:
         return "-"
-    return f"{value:.2%}" if result["classes"] else f"{value:.4g}"
+    return error_text(value, "error" if result["classes"] else "RMSE")
 
 
 def _measures(result: Mapping[str, Any], prefix: str) -> str:
@@ -73,7 +73,7 @@ def _comparison(result: Mapping[str, Any]) -> list[str]:
     models = result["comparison"]
     rows = [["Test error" if result["classes"] else "Test RMSE", *models]]
     devices = [device for device in result["devices"] if device["test"]]
-    for device in sorted(devices, key=lambda d: (len(d["name"]), d["name"])):
+    for device in sorted(devices, key=lambda device: natural(device["name"])):
         scores = device["baselines"] | {"multi-task": device["test"]}
         errors = (scores[name]["error"] if name in scores else None for name in models)
         rows.append([device["name"], *(_error(result, error) for error in errors)])

@@ -97,7 +97,11 @@ class Job:
         None, float, "where Huber turns linear (default: the target's standard deviation)", above=0
     )
     regularizer: str = _option(
-        "covariance", str, "how the devices' models relate", choices=REGULARIZERS
+        "auto",
+        str,
+        "how the devices' models relate; auto is covariance, unless lam and the ridge are "
+        "cross-validated and mean does clearly better",
+        choices=("auto", *REGULARIZERS),
     )
     lam: float | None = _option(
         None, float, "the regularizer's strength (default: cross-validated)", least=1e-30, most=1e30
@@ -179,6 +183,8 @@ class Job:
                 OPTIONS[each.name].check(each.name.replace("_", "-"), value)
         if self.sigma_prime not in ("per-task", "shared"):
             Option(float, "", above=0).check("sigma-prime", self.sigma_prime)
+        if self.regularizer == "auto" and (self.lam, self.ridge) != (None, None):
+            object.__setattr__(self, "regularizer", "covariance")
         self._check_combination()
 
     def _check_combination(self) -> None:
@@ -186,9 +192,9 @@ class Job:
         if name == "graph" and self.graph is None:
             raise InputError("the graph regularizer needs a graph: give --graph FILE")
         if self.graph is not None and name != "graph":
-            raise InputError(f"a graph needs --regularizer graph, not {name}")
+            raise InputError("a graph needs --regularizer graph")
         if self.groups is not None and name != "mean":
-            raise InputError(f"groups need --regularizer mean, not {name}")
+            raise InputError("groups need --regularizer mean")
         if self.ridge == 0 and name in ("mean", "graph"):
             raise InputError(f"ridge must be positive for the {name} regularizer")
         if self.compare and self.test_fraction == 0:

@@ -11,7 +11,6 @@ from fedmocha.coordinator.changes import same_problem
 from fedmocha.coordinator.course import Course
 from fedmocha.coordinator.device import Device
 from fedmocha.coordinator.history import History
-from fedmocha.coordinator.tuning import Size
 from fedmocha.core.snapshot import Snapshot, nest, unnest
 from fedmocha.storage.schema_file import pack_schema, unpack_schema
 
@@ -28,18 +27,16 @@ def capture(coordinator: "Coordinator") -> Snapshot:
     if training is None or schema is None:
         return Snapshot(values, {})
     values["training"], arrays = training.state()
-    packed, outcomes = pack_schema(schema), training.course.outcomes
+    packed, course = pack_schema(schema), training.course.snapshot()
     values |= {
         "schema": packed.values,
-        "size": asdict(training.course.size),
-        "stages": len(outcomes),
+        "course": course.values,
         "run": training.run,
         "round": coordinator.round,
         "traffic": asdict(coordinator.traffic),
         "history": coordinator.history.to_json(),
     }
-    scored = {str(place): each for place, each in enumerate(outcomes) if each is not None}
-    return Snapshot(values, arrays | nest("schema", packed.arrays) | nest("outcome", scored))
+    return Snapshot(values, arrays | nest("schema", packed.arrays) | nest("course", course.arrays))
 
 
 def restore(coordinator: "Coordinator", saved: Snapshot) -> None:
@@ -60,7 +57,6 @@ def restore(coordinator: "Coordinator", saved: Snapshot) -> None:
         values["traffic"][k] for k in ("up", "down")
     )
     coordinator.history = History.from_json(values["history"])
-    scored = unnest("outcome", saved.arrays)
-    outcomes = [scored.get(str(place)) for place in range(values["stages"])]
-    course = Course(coordinator.given, schema, Size(**values["size"]), outcomes)
+    progress = Snapshot(values["course"], unnest("course", saved.arrays))
+    course = Course.resume(coordinator.given, schema, progress)
     coordinator.start(course, values["run"]).restore(values["training"], saved.arrays)

@@ -1,14 +1,14 @@
 """A job's stages in order: the baselines of a comparison, the tuning, and its own fit."""
 
-from collections.abc import Iterable
-from dataclasses import replace
-from typing import Any
+from dataclasses import asdict, replace
+from typing import Any, Self
 
 from fedmocha.coordinator.goal import Goal
-from fedmocha.coordinator.tuning import DEFAULT_WIDTH, Search, Size, Tuner
+from fedmocha.coordinator.tuning import CHOICES, DEFAULT_WIDTH, Search, Size, Tuner
 from fedmocha.core.arrays import Array
 from fedmocha.core.job import Job
 from fedmocha.core.messages import Schema
+from fedmocha.core.snapshot import Snapshot
 
 BASELINES = ("local", "global")
 
@@ -29,31 +29,54 @@ def _fill_in(job: Job, schema: Schema) -> Job:
 
 
 class Course:
-    def __init__(
-        self, job: Job, schema: Schema, size: Size, outcomes: Iterable[Array | None] = ()
-    ) -> None:
-        self.size = size
-        self.outcomes: list[Array | None] = []
+    def __init__(self, job: Job, schema: Schema, size: Size) -> None:
+        self.place = 0
+        """How many stages came before this one."""
         self.baselines: dict[str, Job] = {}
-        self._job, self._schema = _fill_in(job, schema), schema
+        self._job, self._schema, self._size = _fill_in(job, schema), schema, size
+        self._outcomes: list[Array | None] = []
         self._tuner: Tuner | None = None
+        self.trials: list[dict[str, Any]] = []
         self._stages = self._plan()
         self.goal = next(self._stages)
-        for outcome in outcomes:
-            self.advance(outcome)
 
     @property
     def job(self) -> Job:
         """With as much resolved as is known yet."""
         return self.goal.candidates[0] if self.goal.final else self._job
 
-    def trials(self) -> list[dict[str, Any]]:
-        return self._tuner.trials() if self._tuner else []
-
     def advance(self, outcome: Array | None) -> None:
         """Move on to the next goal. None gives up on this one."""
-        self.outcomes.append(outcome)
+        self._outcomes.append(outcome)
+        self.place += 1
         self.goal = self._stages.send(outcome)
+        if self._tuner:
+            self.trials = self._tuner.trials()
+
+    def snapshot(self) -> Snapshot:
+        """The scores to replay or, once the choices are made, just those choices."""
+        values: dict[str, Any] = {"size": asdict(self._size), "place": self.place}
+        if not self.goal.final:
+            scored = enumerate(self._outcomes)
+            return Snapshot(values, {str(i): each for i, each in scored if each is not None})
+        values["chosen"] = {name: getattr(self.job, name) for name in CHOICES}
+        values["parents"], values["trials"] = self.goal.parents, self.trials
+        values["baselines"] = {name: job.to_json() for name, job in self.baselines.items()}
+        return Snapshot(values, {})
+
+    @classmethod
+    def resume(cls, job: Job, schema: Schema, saved: Snapshot) -> Self:
+        values = saved.values
+        course = cls(job, schema, Size(**values["size"]))
+        if "chosen" not in values:
+            for place in range(values["place"]):
+                course.advance(saved.arrays.get(str(place)))
+            return course
+        chosen = replace(course._job, **values["chosen"])
+        course.goal = Goal((chosen,), parents=tuple(values["parents"]))
+        course.place, course.trials = values["place"], values["trials"]
+        course.baselines = {name: Job.from_json(each) for name, each in values["baselines"].items()}
+        return course
 
     def _plan(self) -> Search:
         job = self._job
@@ -61,12 +84,12 @@ class Course:
             # A baseline is tuned even where the job's own λ is given, or it would be a straw man.
             plain = {"graph": None, "groups": None, "tasks": None, "lam": None, "ridge": None}
             rival = replace(job, regularizer=name, method="splitting", **plain)  # type: ignore[arg-type]
-            tuner = Tuner(rival, self._schema, self.size, baseline=True)
+            tuner = Tuner(rival, self._schema, self._size, baseline=True)
             yield from tuner.search()
             goal = tuner.chosen()
             if (yield goal) is not None:
                 self.baselines[name] = goal.candidates[0]
         if job.lam is None:
-            self._tuner = Tuner(job, self._schema, self.size, baseline=False)
+            self._tuner = Tuner(job, self._schema, self._size, baseline=False)
             yield from self._tuner.search()
         yield self._tuner.chosen() if self._tuner else Goal((job,))

@@ -31,7 +31,7 @@ def stage_for(goal: Goal, schema: Schema, steps: Steps, run: int, place: int) ->
     """`run` tells this stage from an equal one of another run, whose vectors a device may hold."""
     job = goal.candidates[0]
     assert job.loss is not None
-    trials = [(each.lam, each.ridge, goal.features) for each in goal.candidates]
+    trials = [(each.regularizer, each.lam, each.ridge, goal.features) for each in goal.candidates]
     digest = hashlib.blake2b(repr((run, place, trials)).encode(), digest_size=7).digest()
     return Stage(
         key=int.from_bytes(digest),

@@ -265,7 +265,7 @@ class Coordinator:
     @property
     def trials(self) -> list[dict[str, Any]]:
         """The candidates that cross-validation has scored."""
-        return self.training.course.trials() if self.training else []
+        return self.training.course.trials if self.training else []
 
     def snapshot(self) -> Snapshot:
         return checkpoint.capture(self)

@@ -95,7 +95,7 @@ class Training:
 
     def _make_fit(self, names: list[str], entered: Mask) -> None:
         goal = self.course.goal
-        stage = stage_for(goal, self._schema, self._steps, self.run, len(self.course.outcomes))
+        stage = stage_for(goal, self._schema, self._steps, self.run, self.course.place)
         self.fit = Fit(goal, stage, self._schema, self._steps, names, entered)
 
     def brief(self, device: Device) -> Sends:

@@ -24,8 +24,9 @@ DEFAULT_WIDTH = 0.5
 # Further folds cost bytes and no longer change the choice once this many rows have been scored.
 _ENOUGH_SCORED_ROWS = 10_000
 # How far each axis may be widened from the first guess, in its own steps.
-_RANGES = {"strength": (-12, 12), "ratio": (-2, 3), "width": (-6, 8)}
-_WITH_RIDGE = ("covariance", "mean", "graph", "graphical")
+_RANGES = {"strength": (-12, 12), "ratio": (-4, 3), "width": (-6, 8)}
+CHOICES = ("regularizer", "scale", "width", "lam", "ridge")
+_WITH_RIDGE = ("auto", "covariance", "mean", "graph", "graphical")
 # A grid is widened only while that lowers the score by more than this share. An RMSE is mostly
 # noise that no model removes, so a smaller share of it counts.
 _WORTHWHILE_ERROR, _WORTHWHILE_RMSE = 0.01, 0.001
@@ -47,6 +48,8 @@ class _Point(NamedTuple):
     """In factors of √10."""
     ratio: int = 0
     """Of the ridge to λ, in factors of 10."""
+    rival: bool = False
+    """It has the `mean` regularizer in place of the default."""
 
 
 class Tuner:
@@ -57,6 +60,7 @@ class Tuner:
         self._scores: dict[_Point, Array] = {}
         self._previous: Sequence[_Point] = ()
         self._hurried = False
+        self._better = 1 - (_WORTHWHILE_ERROR if schema.classes else _WORTHWHILE_RMSE)
         self._scales = (job.scale,) if job.scale else ("standard", "center")
 
     def search(self) -> Search:
@@ -67,6 +71,17 @@ class Tuner:
         if self._job.regularizer in _WITH_RIDGE and self._job.ridge is None:
             yield from self._line(self._best(), "ratio", 1, (-1, 1, 2))
         yield from self._line(self._best(), "strength", 1, (-1, 1))
+        if self._job.regularizer == "auto" and self._size.devices > 1:
+            yield from self._challenge(self._best())
+
+    def _challenge(self, best: _Point) -> Search:
+        """`covariance` shrinks even what all devices share, which `mean` does not: where they are
+        all but identical, that wins."""
+        rival = best._replace(strength=best.strength - 2, ratio=-2, rival=True)
+        yield from self._score([rival, rival._replace(ratio=0)])
+        if self._best().rival:
+            yield from self._line(self._best(), "ratio", 1, (-1, 1))
+            yield from self._line(self._best(), "strength", 2, (-1, 1))
 
     def chosen(self) -> Goal:
         """The best candidate, to be trained on every row."""
@@ -80,10 +95,7 @@ class Tuner:
     def trials(self) -> list[dict[str, Any]]:
         best = self._best()
         return [
-            {
-                name: getattr(self._candidate(point), name)
-                for name in ("scale", "width", "lam", "ridge")
-            }
+            {name: getattr(self._candidate(point), name) for name in CHOICES}
             | {"error": mean, "chosen": point == best}
             for point, mean in self._means().items()
             if math.isfinite(mean)
@@ -92,7 +104,7 @@ class Tuner:
     def _line(self, centre: _Point, axis: str, step: int, first: Sequence[int]) -> Search:
         """Try points along one axis, and go on outwards while the best is at an edge."""
         low, high = _RANGES[axis]
-        better = 1 - (_WORTHWHILE_ERROR if self._schema.classes else _WORTHWHILE_RMSE)
+        better = self._better
 
         def at(offset: int) -> _Point:
             place: Any = min(max(getattr(centre, axis) + step * offset, low), high)
@@ -157,12 +169,14 @@ class Tuner:
         return dict(zip(self._scores, means.tolist(), strict=True))
 
     def _best(self) -> _Point:
-        means = self._means()
+        means = {p: mean / self._better**p.rival for p, mean in self._means().items()}
         # Of equal scores, the strongest regularizer is the safest.
         return min(means, key=lambda p: (means[p], -p.strength), default=_Point(self._scales[0]))
 
     def _candidate(self, point: _Point) -> Job:
         job = replace(self._job, scale=point.scale, method="splitting")
+        if job.regularizer == "auto":
+            job = replace(job, regularizer="mean" if point.rival else "covariance")
         if job.kernel == "rbf" and job.width is None:
             job = replace(job, width=DEFAULT_WIDTH * 2 ** (point.width / 2))
         strength = self._first_strength(job) * 10 ** (point.strength / 2)

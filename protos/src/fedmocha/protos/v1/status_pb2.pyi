@@ -591,13 +591,15 @@ class Trial(_message.Message):
     RIDGE_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
     CHOSEN_FIELD_NUMBER: _builtins.int
+    REGULARIZER_FIELD_NUMBER: _builtins.int
     scale: _builtins.str
     width: _builtins.float
     lam: _builtins.float
     ridge: _builtins.float
     error: _builtins.float
-    """On the folds left out."""
+    """On the folds left out: an RMSE, a log loss or, for the hinges, a smoothed share of mistakes."""
     chosen: _builtins.bool
+    regularizer: _builtins.str
     def __init__(
         self,
         *,
@@ -607,10 +609,11 @@ class Trial(_message.Message):
         ridge: _builtins.float | None = ...,
         error: _builtins.float = ...,
         chosen: _builtins.bool = ...,
+        regularizer: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_ridge", b"_ridge", "_width", b"_width", "ridge", b"ridge", "width", b"width"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_ridge", b"_ridge", "_width", b"_width", "chosen", b"chosen", "error", b"error", "lam", b"lam", "ridge", b"ridge", "scale", b"scale", "width", b"width"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_ridge", b"_ridge", "_width", b"_width", "chosen", b"chosen", "error", b"error", "lam", b"lam", "regularizer", b"regularizer", "ridge", b"ridge", "scale", b"scale", "width", b"width"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__ridge: _TypeAlias = _typing.Literal["ridge"]  # noqa: Y015
     _WhichOneofArgType__ridge: _TypeAlias = _typing.Literal["_ridge", b"_ridge"]  # noqa: Y015

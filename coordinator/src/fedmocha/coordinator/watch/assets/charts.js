@@ -223,6 +223,7 @@ function relationshipsChart({ relationships: { rows, tasks }, status }, width) {
 function tuningChart({ history: { trials }, status }, width) {
   if (!trials.length) return null;
   const family = (trial) => [
+    literal(trial.regularizer),
     `scale ${literal(trial.scale)}`,
     ...(trial.width ? [`width ${short(trial.width)}`] : []),
     ...(trial.ridge ? [`ridge ${short(trial.ridge / trial.lam, 1)} × lam`] : []),
