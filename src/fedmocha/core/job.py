@@ -144,7 +144,11 @@ class Job:
     test_fraction: float = _option(
         0.0, float, "share of each device's rows held out for the test error", least=0, below=1
     )
-    compare: bool = _option(False, bool, "also score local and global models on held-out rows")
+    compare: bool = _option(
+        False,
+        bool,
+        "also score local and global models, on --test-fraction or a quarter of the rows",
+    )
     method: str = _option(
         "splitting", str, "the coordinator's step", choices=FLEET_METHODS + SIMULATED_METHODS
     )
@@ -185,6 +189,8 @@ class Job:
             Option(float, "", above=0).check("sigma-prime", self.sigma_prime)
         if self.regularizer == "auto" and (self.lam, self.ridge) != (None, None):
             object.__setattr__(self, "regularizer", "covariance")
+        if self.compare and self.test_fraction == 0:
+            object.__setattr__(self, "test_fraction", 0.25)
         self._check_combination()
 
     def _check_combination(self) -> None:
@@ -197,8 +203,6 @@ class Job:
             raise InputError("groups need --regularizer mean")
         if self.ridge == 0 and name in ("mean", "graph"):
             raise InputError(f"ridge must be positive for the {name} regularizer")
-        if self.compare and self.test_fraction == 0:
-            raise InputError("compare needs held-out rows: give a test-fraction above 0")
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -1,10 +1,9 @@
 """The mathematics of one stage: its problems, the orders they call for, the replies they take."""
 
-import hashlib
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from fedmocha.coordinator.batch import Answer, Batch
 from fedmocha.coordinator.device import Device
 from fedmocha.coordinator.goal import Goal
+from fedmocha.coordinator.probe import Probe
 from fedmocha.coordinator.problem import Problem, relative_gap
 from fedmocha.coordinator.steps import Steps
 from fedmocha.coordinator.steps.base import take_rows
@@ -24,38 +24,6 @@ from fedmocha.core.transform import Transform
 _NOTHING: Singles = np.empty(0, np.float32)
 # The share of the tolerance that the devices' unfinished subproblems may use up between them.
 _LOCAL_SHARE = 0.05
-_ROUNDS_BETWEEN_PROBES = 3
-
-
-def stage_for(goal: Goal, schema: Schema, steps: Steps, run: int, place: int) -> Stage:
-    """`run` tells this stage from an equal one of another run, whose vectors a device may hold."""
-    job = goal.candidates[0]
-    assert job.loss is not None
-    trials = [(each.regularizer, each.lam, each.ridge, goal.features) for each in goal.candidates]
-    digest = hashlib.blake2b(repr((run, place, trials)).encode(), digest_size=7).digest()
-    return Stage(
-        key=int.from_bytes(digest),
-        features=goal.features,
-        loss=job.loss,
-        loss_width=job.huber_delta if job.loss == "huber" and job.huber_delta else job.smoothing,
-        weighting=job.weighting,
-        balanced=job.class_weight == "balanced" and bool(schema.classes),
-        folds=job.folds,
-        held_out=goal.held_out * len(goal.candidates),
-        parents=goal.parents,
-        gamma=job.gamma if job.method in ("mocha", "cocoa") else 1.0,
-        theta=job.theta or steps[job.method].default_theta,
-        max_passes=job.max_passes,
-    )
-
-
-@dataclass
-class _Probe:
-    """The feasible model that devices sharing a task are to score."""
-
-    id: int = 0
-    age: float = math.inf
-    patience: float = 20.0
 
 
 class Fit:
@@ -82,7 +50,7 @@ class Fit:
         self.movement = math.inf
         """How far the last round's replies moved their devices' models, relative to their size."""
         self.sigma_prime = 1.0
-        self._probe = _Probe()
+        self._probe = Probe()
 
     def _new_problems(self) -> list[Problem]:
         jobs, names, members = self.goal.candidates, self.names, self._members()
@@ -131,7 +99,8 @@ class Fit:
         self._objective_changed()
 
     def _objective_changed(self) -> None:
-        self._probe.age = self.movement = math.inf
+        self._probe.expire()
+        self.movement = math.inf
         if not self.goal.tuning:
             self.active = tuple(range(len(self.problems)))
 
@@ -146,7 +115,9 @@ class Fit:
         self.sigma_prime = float(sigma_prime.mean())
         share = 0 if self.step_type.exact_work else _LOCAL_SHARE * tol / len(self.names)
         enough = np.array([share * max(problem.dual, 0) for problem in problems], np.float32)
-        probes, wanted = self._probes(problems, first_id)
+        probes, wanted = _NOTHING, [False] * len(self.names)
+        if problems[0].tied:
+            probes, wanted = self._probe.models(problems, first_id)
         blank = not w.any()
         for offset, device in enumerate(devices):
             row = self.row[device.name]
@@ -165,21 +136,6 @@ class Fit:
                 self._probe.id,
                 probes[row].copy() if wanted[row] else _NOTHING,
             )
-
-    def _probes(self, problems: list[Problem], fresh_id: int) -> tuple[Singles, list[bool]]:
-        """The models to be scored, and which devices have yet to score them."""
-        if not problems[0].tied:
-            return _NOTHING, [False] * len(self.names)
-        probe = self._probe
-        probe.age += 1
-        scored = not np.isnan(problems[0].loss[self._members()]).any()
-        if probe.age >= (_ROUNDS_BETWEEN_PROBES if scored else probe.patience):
-            probe.patience *= 1.0 if scored or math.isinf(probe.age) else 2.0
-            probe.id, probe.age = fresh_id, 0
-            for problem in problems:
-                problem.propose()
-        probes = np.stack([problem.u for problem in problems], axis=1, dtype=np.float32)
-        return probes, np.isnan(problems[0].loss).tolist()
 
     def absorb(
         self, answers: Sequence[Answer], tol: float

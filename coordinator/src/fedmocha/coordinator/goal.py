@@ -1,9 +1,11 @@
 """What one stage of a job is to achieve."""
 
+import hashlib
 from dataclasses import dataclass
 
+from fedmocha.coordinator.steps import Steps
 from fedmocha.core.job import Job
-from fedmocha.core.messages import Features
+from fedmocha.core.messages import Features, Schema, Stage
 
 
 @dataclass(frozen=True)
@@ -43,3 +45,25 @@ def features_of(job: Job) -> Features:
         return Features(job.scale)
     assert job.width is not None
     return Features(job.scale, job.components, job.width, job.seed)
+
+
+def stage_for(goal: Goal, schema: Schema, steps: Steps, run: int, place: int) -> Stage:
+    """`run` tells this stage from an equal one of another run, whose vectors a device may hold."""
+    job = goal.candidates[0]
+    assert job.loss is not None
+    trials = [(each.regularizer, each.lam, each.ridge, goal.features) for each in goal.candidates]
+    digest = hashlib.blake2b(repr((run, place, trials)).encode(), digest_size=7).digest()
+    return Stage(
+        key=int.from_bytes(digest),
+        features=goal.features,
+        loss=job.loss,
+        loss_width=job.huber_delta if job.loss == "huber" and job.huber_delta else job.smoothing,
+        weighting=job.weighting,
+        balanced=job.class_weight == "balanced" and bool(schema.classes),
+        folds=job.folds,
+        held_out=goal.held_out * len(goal.candidates),
+        parents=goal.parents,
+        gamma=job.gamma if job.method in ("mocha", "cocoa") else 1.0,
+        theta=job.theta or steps[job.method].default_theta,
+        max_passes=job.max_passes,
+    )

@@ -16,6 +16,7 @@ from fedmocha.coordinator.timing import Timing
 from fedmocha.coordinator.training import Training
 from fedmocha.coordinator.tuning import Size
 from fedmocha.core.errors import EXIT_DONE, EXIT_STOPPED_SHORT, FedmochaError, InputError
+from fedmocha.core.figures import count
 from fedmocha.core.job import Job
 from fedmocha.core.limits import MAX_DEVICES
 from fedmocha.core.messages import Goodbye, Hello, Receipt, Reply, Schema, Summary, Uplink
@@ -178,7 +179,7 @@ class Coordinator:
         size = Size(len(enrolled), sum(device.rows for device in enrolled))
         training = self.start(Course(self.given, schema, size), self._nonce)
         training.begin_stage()
-        log.info("Training %d devices. %s", len(enrolled), results.loss_reason(self))
+        log.info("Training %s. %s", count(len(enrolled), "device"), results.loss_reason(self))
         ready = [d for d in self.devices.values() if d.connected and d.standing != "joining"]
         return [send for device in ready for send in training.brief(device)]
 

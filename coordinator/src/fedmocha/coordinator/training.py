@@ -10,8 +10,10 @@ import numpy as np
 from fedmocha.coordinator.course import Course
 from fedmocha.coordinator.delivery import Delivery
 from fedmocha.coordinator.device import Device
-from fedmocha.coordinator.fit import Fit, stage_for
+from fedmocha.coordinator.fit import Fit
+from fedmocha.coordinator.goal import stage_for
 from fedmocha.coordinator.history import History
+from fedmocha.coordinator.pacing import Pacer, is_still
 from fedmocha.coordinator.record import Outcome, RoundRecord
 from fedmocha.coordinator.roster import Roster
 from fedmocha.coordinator.rounds import Rounds, Sends
@@ -24,12 +26,7 @@ from fedmocha.core.snapshot import nest, unnest
 
 log = logging.getLogger(__name__)
 
-_LONGEST_PAUSE = 5.0
 _ROUNDS_BETWEEN_OFFERS = 10
-# Single-precision vectors never get stiller than this.
-_STILL = 1e-6
-# The quick devices wait for a straggler once they move this much less than its last reply did.
-_AHEAD = 0.05
 
 
 class Training:
@@ -58,9 +55,7 @@ class Training:
         self._history, self._steps, self._timing = history, steps, rounds.timing
         self._devices = roster.enrolled()
         self._regroup = False
-        self._sweeps = self._pause = 0.0
-        self._news = 1.0
-        """How far the models moved when a straggler last replied."""
+        self._sweeps, self._pacer = 0.0, Pacer()
         self._clock: float | None = None
         self._offered = (0.0, 0)
         self._patience_ends = math.inf
@@ -148,7 +143,8 @@ class Training:
     def _resume(self) -> None:
         if self.mode != "running":
             self.mode, self._clock = "running", None
-        self.delivered, self.wake_at, self._pause = False, -math.inf, 0.0
+        self.delivered, self.wake_at = False, -math.inf
+        self._pacer.reset()
         self.revision += 1
 
     def take_reply(self, device: Device, reply: Reply, now: float) -> None:
@@ -157,7 +153,8 @@ class Training:
             if self.rounds.closes_at is not None:
                 self.wake_at = self.rounds.due(now)
             elif counted:
-                self.wake_at, self._pause = now, 0.0
+                self.wake_at = now
+                self._pacer.reset()
 
     def take_receipt(self, device: Device, receipt: Receipt) -> None:
         if self.delivery:
@@ -214,32 +211,27 @@ class Training:
         self.revision += 1
         self.delivered = False
         self._sweeps += len(outcomes) / max(sum(d.briefed for d in devices), len(outcomes))
-        if not self._regroup and not (
-            active := still_active(fit, devices, self._tol, self._sweeps)
-        ):
-            fit.active = ()
-            return self._conclude(now)
-        if not self._regroup:
-            fit.active = active
+        if not self._regroup:  # A device that is about to join changes the problem.
+            fit.active = still_active(fit, devices, self._tol, self._sweeps)
+            if not fit.active:
+                return self._conclude(now)
         self._forget_the_silent(outcomes, elapsed)
-        if Outcome.LATE in outcomes.values():
-            self._news = fit.movement
-        incomplete = len(outcomes) < len(self._devices)
-        stalled = incomplete and self._settled()
-        sends = self._offer_progress(stalled)
-        ahead = incomplete and fit.movement <= _AHEAD * self._news
-        if not (stalled or (ahead and self.rounds.expects_stragglers(self._devices, now))):
-            self._pause = 0.0
-            return sends + self._open(now)
-        # Those present have nothing left to learn until the others are back: spare their batteries.
-        self._pause = min(max(1.5 * self._pause, self.rounds.deadline / 4), _LONGEST_PAUSE)
-        self.wake_at = now + self._pause
-        return sends
+        return self._go_on(outcomes, now)
 
-    def _settled(self) -> bool:
-        fit, tol = self.fit, self._tol
-        still = fit.movement <= max(tol / 100, _STILL)
-        return fit.goal.final and (still or fit.within(tol))
+    def _go_on(self, outcomes: Mapping[int, Outcome], now: float) -> Sends:
+        """Open the next round, now or after a pause."""
+        fit, pacer, tol = self.fit, self._pacer, self._tol
+        if Outcome.LATE in outcomes.values():
+            pacer.note_late_reply(fit.movement)
+        incomplete = len(outcomes) < len(self._devices)
+        stalled = incomplete and fit.goal.final and (is_still(fit.movement, tol) or fit.within(tol))
+        ahead = incomplete and pacer.is_ahead(fit.movement)
+        sends = self._offer_progress(just_stalled=stalled and pacer.pause == 0)
+        if stalled or (ahead and self.rounds.expects_stragglers(self._devices, now)):
+            self.wake_at = now + pacer.lengthen(self.rounds.deadline)
+            return sends
+        pacer.reset()
+        return sends + self._open(now)
 
     def _record(self, outcomes: Mapping[int, Outcome]) -> None:
         row = bytearray(len(self._roster.devices))
@@ -273,11 +265,11 @@ class Training:
                 silent.append(device)
         self.remove(silent)
 
-    def _offer_progress(self, stalled: bool) -> Sends:
+    def _offer_progress(self, *, just_stalled: bool) -> Sends:
         seconds, number = self._offered
         due = self.seconds - seconds >= self._timing.offer_every
         due &= self.rounds.number - number >= _ROUNDS_BETWEEN_OFFERS
-        due |= stalled and self._pause == 0 and math.isfinite(self._timing.offer_every)
+        due |= just_stalled and math.isfinite(self._timing.offer_every)
         return self._offer() if due and self.fit.goal.final and self.fit.entered.any() else []
 
     def _offer(self) -> Sends:

@@ -1,6 +1,8 @@
 """`fedmocha simulate`."""
 
 import argparse
+import signal
+import threading
 from pathlib import Path
 
 from fedmocha.cli.data_options import add_data_arguments, fleet_from
@@ -53,12 +55,25 @@ def run(args: argparse.Namespace) -> int:
 
     from fedmocha.cli.progress import RoundProgress
     from fedmocha.cli.summary import print_result
+    from fedmocha.coordinator.machine import Coordinator
     from fedmocha.coordinator.outputs import collect
     from fedmocha.simulation.fleet import simulate
 
     args.out.mkdir(parents=True, exist_ok=True)
-    with RoundProgress() as bar:
-        coordinator = simulate(tables, job, world, bar.show)
+    interrupted = threading.Event()
+
+    def watch(coordinator: Coordinator) -> bool:
+        if coordinator.round == 1:  # From here on there may be a model worth keeping.
+            signal.signal(signal.SIGINT, lambda *_: interrupted.set())
+        bar.show(coordinator)
+        return interrupted.is_set()
+
+    before = signal.getsignal(signal.SIGINT)
+    try:
+        with RoundProgress() as bar:
+            coordinator = simulate(tables, job, world, watch)
+    finally:
+        signal.signal(signal.SIGINT, before)
     outputs = collect(coordinator)
     outputs.write(args.out)
     print_result(outputs.result)

@@ -1,0 +1,155 @@
+"""The round logic, as transcripts of what devices do and what must follow."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from fedmocha.coordinator.changes import job_changes
+from fedmocha.coordinator.machine import Coordinator
+from fedmocha.core.job import Job
+from fedmocha.simulation.fleet import simulate
+from fedmocha.simulation.world import NETWORKS, World
+from support.objectives import optimum
+from support.planted import random_fleet
+from support.tabletop import TIMING, Tabletop
+
+JOB = Job(loss="hinge", regularizer="mean", lam=0.1, ridge=0.01, scale="none", tol=1e-5)
+
+
+@pytest.fixture
+def fleet():
+    return random_fleet(4, 3, "hinge")
+
+
+def without(fleet, name):
+    return {other: table for other, table in fleet.items() if other != name}
+
+
+def assert_optimal(coordinator, fleet):
+    assert coordinator.converged and set(coordinator.model().devices) == set(fleet)
+    assert coordinator.primal == pytest.approx(optimum(fleet, JOB), rel=2e-5)
+
+
+def test_rounds_take_no_longer_than_the_replies(fleet):
+    top = Tabletop(fleet, JOB)
+    assert_optimal(top.run(), fleet)
+    assert top.now == 0 and top.coordinator.wake_at == float("inf")
+
+
+def test_a_frozen_device_costs_the_others_one_deadline_and_resumes(fleet):
+    top = Tabletop(fleet, JOB)
+    top.rounds(2)
+    top.frozen.add("d0")
+    coordinator = top.rounds(4)
+    assert top.now == TIMING.shortest_deadline
+    assert coordinator.result()["missing"] == ["d0"] and not coordinator.converged
+    top.frozen.clear()
+    assert_optimal(top.run(), fleet)
+
+
+def test_a_round_that_nobody_answers_closes_at_its_deadline(fleet):
+    top = Tabletop(fleet, replace(JOB, deadline=2.0))
+    top.rounds(1)
+    top.frozen.update(fleet)
+    top.rounds(101)
+    assert top.now == 200
+    assert {device.standing for device in top.coordinator.devices.values()} == {"enrolled"}
+
+
+def test_the_others_are_certified_without_a_device_that_never_returns(fleet):
+    top = Tabletop(fleet, JOB)
+    top.rounds(2)
+    top.frozen.add("d0")
+    coordinator = top.run(lambda: top.coordinator.phase == "finished")
+    assert_optimal(coordinator, without(fleet, "d0"))
+    assert coordinator.result()["missing"] == ["d0"] and coordinator.exit_status == 3
+    assert coordinator.round < 200, "those present should rest while they wait"
+    top.frozen.clear()
+    assert_optimal(top.run(), fleet)
+    assert coordinator.exit_status == 0
+
+
+def test_a_late_joiner_has_a_model_before_its_first_round(fleet):
+    top = Tabletop(without(fleet, "d3"), JOB)
+    finished = top.run().round
+    top.join("d3", fleet["d3"])
+    top.deliver()
+    assert top.agents["d3"].model is not None and top.coordinator.round == finished
+    assert_optimal(top.run(), fleet)
+
+
+def test_changed_rows_void_the_gap_until_the_new_optimum_is_proven(fleet):
+    top = Tabletop(fleet, JOB)
+    coordinator = top.run()
+    fleet["d1"] = fleet["d1"].take(slice(0, 7))
+    top.say("d1", top.agents["d1"].replace_table(fleet["d1"]))
+    assert coordinator.gap is None and coordinator.phase == "training"
+    assert_optimal(top.run(), fleet)
+
+
+def test_leaving_a_device_out_erases_its_vectors(fleet):
+    top = Tabletop(fleet, JOB)
+    coordinator = top.run()
+    own = coordinator.training.fit.problems[0].v[2, 0]
+    top.post(coordinator.leave_out("d2", top.now))
+    assert not any((array == own).any() for array in coordinator.snapshot().arrays.values())
+    assert_optimal(top.run(), without(fleet, "d2"))
+    assert coordinator.exit_status == 0
+
+
+def spoil(field, change):
+    return lambda reply: setattr(reply, field, change(getattr(reply, field)))
+
+
+@pytest.mark.parametrize(
+    ("tamper", "reason"),
+    [
+        (spoil("delta_v", lambda v: v * np.nan), "NaN"),
+        (spoil("delta_v", lambda v: v + np.inf), "infinity"),
+        (spoil("delta_v", lambda v: v[:, 1:]), "3 values, not 4"),
+        (spoil("delta_v", lambda v: v + 30), "implausibly large"),
+        (spoil("dual", lambda dual: dual + 1e3), "implausibly large"),
+        (spoil("loss", lambda loss: loss[:0]), "wrong number"),
+    ],
+)
+def test_a_bad_update_is_rejected_and_harms_nobody(fleet, tamper, reason):
+    top = Tabletop(fleet, JOB)
+    top.tamper["d0"] = tamper
+    coordinator = top.run(lambda: top.coordinator.phase == "finished")
+    assert reason in coordinator.devices["d0"].last_error
+    assert_optimal(coordinator, without(fleet, "d0"))
+
+
+def test_a_device_with_other_columns_is_refused(fleet):
+    top = Tabletop(fleet, JOB)
+    top.run()
+    top.join("odd", random_fleet(1, 4, "hinge")["d0"])
+    assert_optimal(top.run(), fleet)
+    assert "x3" in top.goodbyes["odd"].reason and top.goodbyes["odd"].exit_status == 2
+
+
+def test_stopping_short_keeps_the_best_model_and_a_tighter_limit_goes_on_from_it(fleet):
+    short = replace(JOB, max_rounds=3)
+    coordinator = Tabletop(fleet, short).run()
+    assert (coordinator.round, coordinator.exit_status) == (3, 3)
+    model = coordinator.model()
+    assert optimum(fleet, JOB, model.weights[:, 0]) == pytest.approx(coordinator.primal, rel=1e-6)
+    saved = coordinator.snapshot()
+    assert job_changes(saved, JOB) == ["max-rounds: 3 -> unset"]
+    assert Coordinator(JOB, 4, TIMING, 2, saved).round == 3
+    assert Coordinator(replace(JOB, lam=1.0), 4, TIMING, 2, saved).phase == "waiting"
+
+
+def test_the_deadline_follows_the_typical_device_and_the_slowest_still_counts():
+    fleet = random_fleet(9, 3, "hinge")
+    world = World(link=NETWORKS["lte"], links={"d0": replace(NETWORKS["3g"], round_trip=3.0)})
+    coordinator = simulate(fleet, JOB, world)
+    assert_optimal(coordinator, fleet)
+    assert 0.07 < coordinator.deadline < 0.3 and not coordinator.devices["d0"].punctual
+
+
+def test_a_simulation_repeats_exactly_from_its_seed(fleet):
+    world = World(drop=0.3, variability=0.9, speed=1e5)
+    first, again, other = (simulate(fleet, replace(JOB, seed=s), world).result() for s in (1, 1, 2))
+    assert first == again and first["seconds"] != other["seconds"]
