@@ -21,7 +21,7 @@ def write_archive(
 
 def read_archive(path: Path, kind: str, version: int) -> Snapshot:
     try:
-        with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             arrays = dict(archive)
         header = json.loads(arrays.pop("fedmocha").item())
     except OSError as error:

@@ -87,7 +87,7 @@ class Rounds:
             return True
         last = unanswered[-1]
         usual = device.turnaround
-        allowed = last.order.deadline
+        allowed = last.deadline * device.stretch
         patience = allowed if usual <= allowed else 1.5 * usual
         return now >= last.time + max(patience, self.timing.resend_after)
 

@@ -15,12 +15,14 @@ _RELAXATION = 1.6
 # A reply with at most this θ is as good as exact, and is never damped.
 _EXACT = 0.1
 _LEAST_DAMPING = 0.1
-_ROUNDS_TO_STALL = 50
+_SWEEPS_TO_STALL = 50
 _QUORUM = 0.75
+# After this many rounds, a sweep no longer waits for devices that have not replied at all.
+_PATIENCE = 50
 # τ stays within this factor of M_tt, which keeps it finite in single precision.
 _TAU_RANGE = 1e9
 _MATRICES = ("s", "z", "z_mark", "v_mark")
-_NUMBERS = ("metric", "tau", "rounds", "next_balance", "last_error", "damping")
+_NUMBERS = ("metric", "tau", "sweeps", "next_balance", "last_error", "damping")
 
 
 class Splitting(Step):
@@ -31,11 +33,11 @@ class Splitting(Step):
         self.s, self.z, self.z_mark, self.v_mark = (np.zeros(shape) for _ in _MATRICES)
         self.metric = coupling.regularizer.first_step(shape[1])
         self.tau = self.metric / float(coupling.sharers.mean())
-        self.rounds = self.last_error = 0.0
+        self.sweeps = self.last_error = 0.0
         self.next_balance = 2.0
         self.damping = 1.0
         self._gap_mark = math.inf
-        self._heard, self._unheard_rounds = np.zeros(shape[0], bool), 0
+        self._work, self._closes = np.zeros(shape[0]), 0
 
     def orders(self, v: Array) -> tuple[Array, Array, Array]:
         sharers = self.coupling.sharers
@@ -46,9 +48,9 @@ class Splitting(Step):
         return self.z
 
     def absorb(self, rows: Indices, u: Array, v: Array, passes: Array, theta: Array) -> None:
-        self._heard[rows] = True
         # Trusting a little work as much as an exact solve stalls the run.
         trust = np.maximum(passes / (passes + 1), 1 - theta)
+        self._work[rows] += trust
         trust *= np.where(theta <= _EXACT, 1.0, self.damping)
         # Unlike the textbook's S += ρ·(u − Z), this holds for a late reply too.
         reflected = u + (self.tau * self.coupling.sharers[rows])[:, None] * v
@@ -56,17 +58,27 @@ class Splitting(Step):
 
     def close(self, v: Array, gap: float | None) -> None:
         self._shrink()
-        # Quick devices may go many rounds between a slow one's replies, which would mislead τ.
-        self._unheard_rounds += 1
-        if self._heard.mean() < _QUORUM and self._unheard_rounds < _ROUNDS_TO_STALL:
+        if not self._swept():
             return
-        self._heard[:], self._unheard_rounds = False, 0
-        self.rounds += 1
-        if self.rounds >= self.next_balance:
+        self.sweeps += 1
+        if self.sweeps >= self.next_balance:
             self._balance(v)
-        if gap is not None and self.rounds % _ROUNDS_TO_STALL == 0:
+        if gap is not None and self.sweeps % _SWEEPS_TO_STALL == 0:
             factor = 0.7 if gap > 0.98 * self._gap_mark else 1.2
             self.damping, self._gap_mark = min(max(self.damping * factor, _LEAST_DAMPING), 1.0), gap
+
+    def _swept(self) -> bool:
+        """Whether most devices have done half a pass or more since this last held.
+
+        τ is judged by such sweeps. Rounds would mislead it: there may be many between a slow
+        device's replies, and a sliver of work moves v far more than it is let to move Z.
+        """
+        self._closes += 1
+        counted = np.count_nonzero(self._work) if self._closes >= _PATIENCE else len(self._work)
+        if np.count_nonzero(self._work >= 1 / 3) < _QUORUM * max(counted, 1):
+            return False
+        self._work[:], self._closes = 0, 0
+        return True
 
     def _shrink(self) -> None:
         coupling = self.coupling
@@ -86,13 +98,13 @@ class Splitting(Step):
             self.s = self.z + (self.s - self.z) * (tau / self.tau)
             self.tau, self.last_error = tau, error
         self.z_mark, self.v_mark = self.z.copy(), v.copy()
-        self.next_balance = self.rounds + max(2, 0.3 * self.rounds)
+        self.next_balance = self.sweeps + max(2, 0.3 * self.sweeps)
 
     def recouple(self, coupling: Coupling, source: Indices) -> None:
         centre = self.z.mean(axis=0)
         self.s, self.z_mark = (take_rows(each, source, centre) for each in (self.s, self.z_mark))
         self.v_mark = take_rows(self.v_mark, source, 0)
-        self._heard = take_rows(self._heard, source, 0) > 0
+        self._work = take_rows(self._work, source, 0)
         self.coupling, self._gap_mark = coupling, math.inf
         self._shrink()
 
