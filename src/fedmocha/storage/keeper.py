@@ -63,7 +63,7 @@ class Keeper:
         await self.flush()
 
     async def _keep(self) -> None:
-        trouble = None
+        trouble, took = None, 0.0
         while True:
             await self._poked.wait()
             with suppress(TimeoutError):
@@ -84,6 +84,7 @@ class Keeper:
                     _log.error("%s; the last good copy is intact, and work goes on", error)
                 trouble = str(error)
                 self.poke()
-            # A large state is written more rarely.
-            rest = (time.monotonic() - start) / _MOST_OF_THE_TIME
+            # A large state is written more rarely. One slow write may be only a hiccup of the disk.
+            before, took = took, time.monotonic() - start
+            rest = min(before, took) / _MOST_OF_THE_TIME
             self._allowance.spend(start, max(1.0, rest / self._period))
