@@ -18,6 +18,7 @@ from fedmocha.studies.study import Findings, Fleet, Record, Study
 _TRAINING_SHARE = 0.75
 _FEWEST_ROWS = 3
 _OURS = "multi-task"
+_CHOSEN = ("regularizer", "lam", "ridge", "scale", "width")
 
 
 def split(tables: Fleet, seed: tuple[int, int], skewed: bool) -> tuple[Fleet, Fleet]:
@@ -57,7 +58,7 @@ def _measure(tables: Fleet, job: Job, model_name: str, number: int, skewed: bool
         "model": model_name,
         "measure": "error, %" if classes else "RMSE",
         "error": float(np.mean(errors)) * (100 if classes else 1),
-        **{option: result["job"][option] for option in ("lam", "ridge", "scale", "width")},
+        **{option: result["job"][option] for option in _CHOSEN},
         "rounds": result["rounds"],
         "converged": result["converged"],
     }
