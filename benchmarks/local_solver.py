@@ -3,12 +3,9 @@
 The problem is ½‖w‖² + C·Σ hinge, with the constant 1 as a last column. Both solvers are timed to
 within `TOLERANCE` of the proven optimum, set-up included. LIBLINEAR gets the loosest tolerance
 that reaches it, found beforehand and not timed.
-
-    python benchmarks/local_solver.py DATA_FOLDER
 """
 
 import math
-import sys
 import time
 import warnings
 from collections.abc import Callable
@@ -21,6 +18,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import LinearSVC
 from threadpoolctl import threadpool_limits
 
+from benchmarks.data import shared
+from benchmarks.table import header, row
 from fedmocha.core.arrays import Array
 from fedmocha.core.losses import make_loss
 from fedmocha.core.rows import Rows
@@ -113,9 +112,8 @@ def measure(folder: Path, devices: int | None = None, repeats: int = 3) -> list[
     return comparisons
 
 
-if __name__ == "__main__":
-    for each in measure(Path(sys.argv[1])):
-        print(
-            f"{each.data}: {each.fedmocha * 1e3:.1f} ms a device, LIBLINEAR "
-            f"{each.liblinear * 1e3:.1f} ms ({each.speedup:.1f}×, {each.devices} devices)"
-        )
+def report() -> None:
+    comparisons = measure(shared())
+    header("Data", "Devices", "fedmocha, ms a device", "LIBLINEAR, ms", "Times faster")
+    for each in comparisons:
+        row(each.data, each.devices, each.fedmocha * 1e3, each.liblinear * 1e3, each.speedup)

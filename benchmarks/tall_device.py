@@ -1,6 +1,6 @@
 """Peak memory and CPU time of training one device with very many rows, on Linux.
 
-python benchmarks/tall_device.py [--single] [--tuned]
+For other settings: python -m benchmarks.tall_device [--single] [--tuned]
 """
 
 import argparse
@@ -44,13 +44,9 @@ def measure(folder: Path, rows: int, dtype: type, options: list[str]) -> str:
     )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--single", action="store_true", help="float32 rows, not float64")
-    parser.add_argument("--tuned", action="store_true", help="cross-validate in place of --lam")
-    args = parser.parse_args()
-    dtype = np.float32 if args.single else np.float64
-    options = [] if args.tuned else ["--lam=1e-3"]
+def report(single: bool = False, tuned: bool = False) -> None:
+    dtype = np.float32 if single else np.float64
+    options = [] if tuned else ["--lam=1e-3"]
     with tempfile.TemporaryDirectory() as folder:
         measure(Path(folder), 1_000, dtype, options)  # Compiles the kernels.
         for rows in (1_000, 100_000, 1_000_000):
@@ -58,4 +54,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--single", action="store_true", help="float32 rows, not float64")
+    parser.add_argument("--tuned", action="store_true", help="cross-validate in place of --lam")
+    report(**vars(parser.parse_args()))

@@ -6,9 +6,7 @@ its watchers bounds how much they can slow training. Views expire by age, and so
 whether or not rounds are closing.
 """
 
-import argparse
 import asyncio
-import json
 import sys
 import time
 from dataclasses import replace
@@ -16,6 +14,7 @@ from subprocess import DEVNULL
 
 import grpc
 
+from benchmarks.table import header, row
 from fedmocha.coordinator.machine import Coordinator
 from fedmocha.coordinator.watch.page import serve_page
 from fedmocha.coordinator.watch.service import add_status_service
@@ -100,8 +99,7 @@ def measure(devices: int = 10_000, seconds: float = 60.0) -> dict[str, float]:
     return {"devices": devices} | asyncio.run(_watch(train(devices), seconds))
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--devices", type=int, default=10_000)
-    parser.add_argument("--seconds", type=float, default=60.0, help="how long to watch")
-    print(json.dumps(measure(**vars(parser.parse_args())), indent=2))
+def report() -> None:
+    header("Figure", "Value")
+    for name, value in measure(seconds=30.0).items():
+        row(name.replace("_", " "), value)

@@ -1,0 +1,79 @@
+"""Many agents in one process, each with its own connection and credential.
+
+Arguments: idle|learn INVITE DEVICES HAND HANDS
+"""
+
+import asyncio
+import logging
+import resource
+import secrets
+import sys
+
+import numpy as np
+
+from benchmarks.data import made_up
+from benchmarks.peer.counting import WEIGHTS, counted
+from fedmocha.device_agent.link.link import Link
+from fedmocha.device_agent.machine import Agent, Workshop
+from fedmocha.device_agent.solver import Progress, warm_up
+from fedmocha.protos.invite import Invite
+from fedmocha.storage.folder import new_secret
+from fedmocha.tables.fleet import from_arrays
+
+
+class _IdleSolver:
+    """Does nothing, and reports a gap that never closes. All the rest of a round is real."""
+
+    def __init__(self, replies):
+        self._replies = replies
+        self._zero, self._one = np.zeros(1), np.ones(1)
+        self._progress = Progress(np.zeros((1, WEIGHTS)), self._one, self._zero, True, self._zero)
+
+    def pose(self, loss, targets, weights):
+        self._scores = np.zeros_like(targets)
+
+    def improve(self, *subproblem, **limits):
+        self._replies.append(None)
+        return self._progress
+
+    def scores(self, models):
+        return self._scores
+
+    def losses(self, problems, scores):
+        return self._one
+
+    def duals(self, problems, alpha):
+        return self._zero
+
+
+def _idle(devices):
+    replies, x = counted(), np.random.default_rng(0).normal(size=(2 * devices, WEIGHTS - 1))
+    tables = from_arrays(x, np.tile([-1, 1], devices), np.arange(devices).repeat(2))
+    return tables, Workshop(lambda rows: _IdleSolver(replies))
+
+
+def _learning(devices):
+    warm_up()
+    return from_arrays(*made_up(devices)), Workshop()
+
+
+async def _at_once(work):
+    return work()
+
+
+async def _run(agents, invite):
+    await asyncio.gather(*(Link(agent, invite, new_secret(), _at_once).run() for agent in agents))
+
+
+def main(mode, invite, devices, hand, hands):
+    logging.disable()
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    tables, workshop = {"idle": _idle, "learn": _learning}[mode](int(devices))
+    share = list(tables.items())[int(hand) :: int(hands)]
+    agents = [Agent(*each, secrets.randbits(31), workshop=workshop) for each in share]
+    asyncio.run(_run(agents, Invite.parse(invite)))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,129 @@
+"""Seconds and bytes until HAR's test error is under 0.6%, with a process a device on 3G links.
+
+Each system is stopped at its first round under that error, found beforehand without a network.
+Flower also gets the best recipe of a grid, chosen on the test rows; fedmocha has one λ. The clock
+runs from the first handshake until every device has written its model, and those files are scored.
+"""
+
+import json
+from itertools import product
+
+import numpy as np
+
+from benchmarks import flower, har
+from benchmarks.data import HAR_SITTING, fleet
+from benchmarks.peer.personalised import Learner, Recipe, signed_rows
+from benchmarks.processes import Processes, free_port
+from benchmarks.proxy import Proxy
+from benchmarks.table import header, row
+from fedmocha.core.job import Job
+from fedmocha.protos.address import Address
+from fedmocha.simulation.fleet import simulate
+from fedmocha.simulation.world import NETWORKS, World
+from fedmocha.tables.writers import write_fleet
+
+TARGET = 0.006
+JOB = {"positive": str(HAR_SITTING), "lam": 5e-4, "scale": "center"}
+GRIDS = {
+    "SGD": [Recipe(*each, 20) for each in product(("mean", "ditto"), (0.01, 0.03), (0.1, 0.3))],
+    "Newton": [Recipe("newton", pull) for pull in (0.001, 0.003, 0.01, 0.03, 0.1)],
+}
+_MOST_ROUNDS = 20
+_LINK = NETWORKS["3g"]
+
+
+def _options(seed):
+    return JOB | {"seed": seed, "test_fraction": har.TEST_FRACTION}
+
+
+def fedmocha_rounds(phones, seed):
+    def reached(coordinator):
+        model = coordinator.model()
+        models = zip(model.devices, zip(model.coef, model.intercept, strict=True), strict=True)
+        return bool(har.error(phones, dict(models)) < TARGET)
+
+    job = Job(**_options(seed), max_rounds=_MOST_ROUNDS)
+    coordinator = simulate(fleet("har"), job, World(_LINK), reached)
+    return coordinator.round if reached(coordinator) else None
+
+
+def _errors(phones, recipe):
+    centre = np.mean([phone.x.mean(axis=0) for phone in phones.values()], axis=0)
+    learners = [Learner(signed_rows(p.x, p.y, centre), recipe) for p in phones.values()]
+    average = learners[0].model
+    while True:
+        average = np.mean([learner.fit(average) for learner in learners], axis=0)
+        models = (learner.linear(centre) for learner in learners)
+        yield har.error(phones, dict(zip(phones, models, strict=True)))
+
+
+def tune(phones, grid):
+    """The recipe that gets there first, and its rounds; or the closest one, and None."""
+    runs = {recipe: _errors(phones, recipe) for recipe in grid}
+    for rounds in range(1, _MOST_ROUNDS + 1):
+        error, recipe = min((next(run), recipe) for recipe, run in runs.items())
+        if error < TARGET:
+            return recipe, rounds
+    return recipe, None
+
+
+def _outcome(phones, proxy, files):
+    done_at, models = max(file.stat().st_mtime for file in files.values()), {}
+    for name, file in files.items():
+        with np.load(file) as model:
+            models[name] = model["coef"][0], model["intercept"][0]
+    kilobytes = proxy.bytes_until(done_at) / len(phones) / 1e3
+    return done_at - proxy.opened_at, kilobytes, f"{har.error(phones, models):.2%}"
+
+
+def run_fedmocha(phones, seed, rounds):
+    port, options = free_port(), _options(seed) | {"max_rounds": rounds}
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    with Proxy(port, _LINK, len(phones)).running() as proxy, Processes() as processes:
+        processes.coordinator(len(phones), *flags, port=port)
+        invite = processes.invite(len(phones), Address("127.0.0.1", proxy.port))
+        paths = write_fleet(processes.folder / "rows", fleet("har"), "npz")
+        files = {name: processes.agent(path, invite)[1] for name, path in paths.items()}
+        processes.wait_for(lambda: all(file.exists() for file in files.values()), every=0.2)
+        return _outcome(phones, proxy, files)
+
+
+def start_flower_device(processes, port, name, phone, recipe, fits):
+    """Returns the process, which prints a line once it has written its model, and that file."""
+    rows, model = processes.folder / f"{name}.npz", processes.folder / f"model-{name}.npz"
+    np.savez(rows, X=phone.x, y=phone.y)
+    arguments = ("learn", port, rows, json.dumps(recipe), fits, model)
+    return flower.start(processes, "flower_client", *arguments), model
+
+
+def run_flower(phones, recipe, fits):
+    with Processes() as processes:
+        _, port = flower.server(processes, len(phones), fits + 1, len(phones))
+        with Proxy(port, _LINK, len(phones)).running() as proxy:
+            devices = {
+                name: start_flower_device(processes, proxy.port, name, phone, recipe, fits)
+                for name, phone in phones.items()
+            }
+            for process, _ in devices.values():
+                process.stdout.readline()
+            return _outcome(phones, proxy, {name: file for name, (_, file) in devices.items()})
+
+
+def report(seeds=(0, 1, 2)):
+    never = f"over {_MOST_ROUNDS}"
+    header("Split", "fedmocha, rounds", *(f"Flower with {name}, rounds" for name in GRIDS))
+    plans = []
+    for seed in seeds:
+        phones = har.split(seed)
+        ours, theirs = fedmocha_rounds(phones, seed), [tune(phones, g) for g in GRIDS.values()]
+        row(seed, ours or never, *(rounds or never for _, rounds in theirs))
+        plans.append((seed, phones, ours, theirs))
+    seed, phones, ours, theirs = plans[0]
+    header(f"Split {seed}", "Rounds", "Seconds", "kB a device", "Test error")
+    row("fedmocha", ours or never, *run_fedmocha(phones, seed, ours or _MOST_ROUNDS))
+    for recipe, rounds in theirs:
+        row(
+            f"Flower: {recipe}",
+            rounds or never,
+            *run_flower(phones, recipe, rounds or _MOST_ROUNDS),
+        )
