@@ -1,6 +1,7 @@
 """A `Snapshot` as one `.npz` file that names its kind and its format's version."""
 
 import json
+import zlib
 from pathlib import Path
 from zipfile import BadZipFile
 
@@ -16,17 +17,21 @@ def write_archive(
 ) -> None:
     header = json.dumps({"kind": kind, "version": version, "values": snapshot.values})
     with replacing(path, private=private) as file:
-        np.savez(file, allow_pickle=False, fedmocha=np.bytes_(header.encode()), **snapshot.arrays)
+        # The header goes last, so that damage which hides any entry hides it too.
+        np.savez(file, allow_pickle=False, **snapshot.arrays, fedmocha=np.bytes_(header.encode()))
 
 
 def read_archive(path: Path, kind: str, version: int) -> Snapshot:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            # NumPy would trust a damaged shape, and stop reading short of the checksum.
+            if archive.zip.testzip() is not None:
+                raise BadZipFile
             arrays = dict(archive)
         header = json.loads(arrays.pop("fedmocha").item())
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
-    except (BadZipFile, EOFError, KeyError, ValueError) as error:
+    except (BadZipFile, EOFError, KeyError, RuntimeError, ValueError, zlib.error) as error:
         raise InputError(f"{path} is damaged, or is not a fedmocha {kind}") from error
     if header["kind"] != kind:
         raise InputError(f"{path} is a fedmocha {header['kind']}, not a {kind}")
