@@ -180,8 +180,8 @@ def _classes(table: Table, values: Any, target: str) -> dict[str, int]:
         counts = _counts(values)
         if _looks_private(counts, MAX_CLASSES):
             raise table.error(
-                "the target looks like identifiers or free text, not classes: "
-                "name another column with --label"
+                "the target looks like identifiers or free text, not classes (of which the limit "
+                f"is {MAX_CLASSES:,}): name another column with --label"
             )
         return counts
     if target != "classes":
