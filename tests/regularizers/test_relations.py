@@ -89,9 +89,8 @@ def test_a_bad_assignment_is_refused(saved, text, message):
 
 def test_names_must_be_the_fleets(saved):
     def refusal(**options):
-        check_names(Job(**options), ["a", "b"], complete=False)
         with pytest.raises(InputError) as caught:
-            check_names(Job(**options), ["a", "b"], complete=True)
+            check_names(Job(**options), ["a", "b"])
         return str(caught.value)
 
     edges, matrix = read_graph(saved("a,z")), read_graph(saved("a/1"))

@@ -174,7 +174,7 @@ class Coordinator:
         if self.roster.joined < self.expected or not (enrolled := self.roster.enrolled()):
             return []
         names = [d.name for d in self.devices.values() if d.standing != "joining"]
-        check_names(self.given, names, complete=True)
+        check_names(self.given, names)
         schema = self.roster.fix_schema()
         size = Size(len(enrolled), sum(device.rows for device in enrolled))
         training = self.start(Course(self.given, schema, size), self._nonce)

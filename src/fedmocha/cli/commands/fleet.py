@@ -19,7 +19,7 @@ from fedmocha.core.errors import EXIT_DONE, EXIT_STOPPED_SHORT, InputError
 from fedmocha.fleet import plan, profiles
 
 if TYPE_CHECKING:
-    from fedmocha.fleet.control import Fleet
+    from fedmocha.fleet.control import Fleet, Member
 
 _FAULTS = {
     "pause": "freeze a device",
@@ -81,6 +81,9 @@ def _add_up_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PORT",
         help="of the live page, on 127.0.0.1 (default: %(default)s)",
     )
+    parser.add_argument(
+        "--no-wait", action="store_true", help="return before the devices have connected"
+    )
     image = parser.add_mutually_exclusive_group()
     image.add_argument("--image", metavar="NAME", help="use this image, and build none")
     image.add_argument(
@@ -117,22 +120,26 @@ def _up(fleet: "Fleet", args: argparse.Namespace) -> None:
     job, known = check_servable(job_from(args)), profiles.read_profiles(args.profile_file)
     fleet.check_absent()
     tables = fleet_from(args)
-    check_names(job, list(tables), complete=True)
+    check_names(job, list(tables))
     chosen = profiles.assign(args.profiles, len(tables), known)
+    shaping = os.environ.get("FEDMOCHA_SHAPING", "on")
     services = plan.describe(
         fleet.name,
         dict(zip(tables, chosen, strict=True)),
         files.JOB_ARGUMENTS,
         page_port=str(args.page_port),
-        shaping=os.environ.get("FEDMOCHA_SHAPING", "on"),
+        shaping=shaping,
         built_in_rows=False,
     )
     if args.image is None:
         engine.build_image(fleet.client, args.source or engine.checkout())
     by_service = dict(zip(plan.service_names(chosen), tables.values(), strict=True))
-    start_fleet(fleet, args.image or plan.IMAGE, services, files.inputs(job, by_service))
-    _print_members(fleet)
-    print(f"\nLive page: {printable(fleet.page_link())}")
+    image, inputs = args.image or plan.IMAGE, files.inputs(job, by_service)
+    start_fleet(fleet, image, services, inputs, await_devices=not args.no_wait)
+    if not args.no_wait:
+        _print_members(fleet.members())
+    _warn_if_unshaped([shaping])
+    print(f"Live page: {printable(fleet.page_link())}")
 
 
 def _down(fleet: "Fleet", args: argparse.Namespace) -> None:
@@ -141,23 +148,27 @@ def _down(fleet: "Fleet", args: argparse.Namespace) -> None:
 
 
 def _ps(fleet: "Fleet", args: argparse.Namespace) -> None:
+    members = fleet.members()
     if args.json:
-        print(json.dumps([asdict(each) for each in fleet.members()]))
+        print(json.dumps([asdict(each) for each in members]))
     else:
-        _print_members(fleet)
+        _print_members(members)
+    _warn_if_unshaped([each.shaping for each in members])
 
 
-def _print_members(fleet: "Fleet") -> None:
+def _print_members(members: "list[Member]") -> None:
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
-    members = [asdict(each) for each in fleet.members()]
-    table = Table(*members[0], box=None, pad_edge=False, header_style="dim")
+    table = Table(*asdict(members[0]), box=None, pad_edge=False, header_style="dim")
     for member in members:
-        table.add_row(*(Text(printable(cell or "-")) for cell in member.values()))
+        table.add_row(*(Text(printable(cell or "-")) for cell in asdict(member).values()))
     Console().print(table)
-    if any(member["shaping"] == "off" for member in members):
+
+
+def _warn_if_unshaped(ways: list[str | None]) -> None:
+    if "off" in ways:
         print("Warning: links are not shaped, since FEDMOCHA_SHAPING was off", file=sys.stderr)
 
 

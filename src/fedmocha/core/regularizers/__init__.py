@@ -31,11 +31,8 @@ def make_regularizer(job: Job, names: Sequence[str], weights: int) -> Regularize
     return _REGISTRY[job.regularizer](job, names, weights)
 
 
-def check_names(job: Job, names: Sequence[str], complete: bool) -> None:
-    """Refuse a graph, groups or tasks that do not fit the devices `names`.
-
-    Unless the fleet is `complete`, a name that is not among them may still join.
-    """
+def check_names(job: Job, names: Sequence[str]) -> None:
+    """Refuse a graph, groups or tasks that do not fit the devices `names`."""
     shared = job.tasks or {}
     tasks = dict.fromkeys(shared.get(name, name) for name in names)
     if job.regularizer == "graphical" and len(tasks) > MAX_TASKS:
@@ -43,8 +40,6 @@ def check_names(job: Job, names: Sequence[str], complete: bool) -> None:
             f"the graphical regularizer takes at most {MAX_TASKS:,} tasks, not {len(tasks):,}: "
             "share tasks with --tasks, or use covariance"
         )
-    if not complete:
-        return
     noun = "tasks" if shared else "devices"
     _refuse("the list of tasks names unknown devices", shared, set(names))
     if job.groups is not None:
