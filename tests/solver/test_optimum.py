@@ -161,3 +161,23 @@ def test_the_logistic_step_is_exact_at_any_stiffness():
     slope = np.log(b / (1 - b)) + scores + stiffness * (b - anchor)
     error = slope / (1 / (b * (1 - b)) + stiffness)
     assert np.abs(error / b).max() < 1e-8
+
+
+def test_tall_hinge_problems_take_few_passes_however_weak_the_regularizer():
+    problem = Subproblem.random("hinge", 8000, 20)
+    solver, alpha = problem.solver(), problem.zeros()
+    for tau in (1e4, 1e5, 1e6):
+        problem = replace(problem, tau=tau)
+        progress = problem.improve(solver, alpha, theta=1e-3)
+        assert problem.gap(alpha[0]) < 1e-3
+        assert progress.passes[0] < 200
+
+
+def test_the_hinge_is_solved_on_columns_of_very_different_sizes():
+    rng = np.random.default_rng(6)
+    x = rng.normal(size=(200, 30))
+    y = np.sign(x.sum(axis=1) + 3 * rng.normal(size=200))
+    x *= np.geomspace(1e-3, 1e5, 30)
+    problem = Subproblem("hinge", x, y, np.full(200, 1 / 200), np.zeros(30), 100)
+    alpha, _ = solve(problem, theta=1e-3)
+    assert problem.gap(alpha) < 2e-3 * problem.dual(alpha)

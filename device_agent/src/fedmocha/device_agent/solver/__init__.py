@@ -104,7 +104,7 @@ class Solver:
             book = books[j : j + 1]
             entries.open_book(book, tau[j], theta, enough[j], hash((seed, p, habits.calls)))
             problem = Problem(self._targets[p], self._weights[p], alpha[p], scores[j], held[j])
-            attempts.append(Attempt(design, loss, problem, book, scratch))
+            attempts.append(Attempt(design, loss, p, centre[j], problem, book, scratch))
         spectra = [self._spectra.of_problem[p] for p in problems] if self._spectra else []
         solved = not attempts or schedule.run(attempts, spectra)
 
@@ -113,7 +113,8 @@ class Solver:
             passes[j], bounds[j] = attempt.work / pass_flops, attempt.theta
             by_newton += attempt.newton is not None and attempt.done
         # Now and then the cheaper methods get the first try again.
-        habits.needs_newton = loss.curvature > 0 and 2 * by_newton > count and habits.calls % 8 > 0
+        smooth = loss.curvature > 0 or design.tall
+        habits.needs_newton = smooth and 2 * by_newton > count and habits.calls % 8 > 0
         return Progress(design.combine(alpha.take(problems, 0)), passes, bounds, solved, scores)
 
     def make_feasible(self, alpha: Array) -> None:
@@ -147,7 +148,7 @@ class Solver:
         """
         targets, weights = self._targets[problem], self._weights[problem]
         given = (
-            doubles(np.broadcast_to(each, targets.shape)) for each in (anchor, scores, stiffness)
+            doubles(np.broadcast_to(each, targets.shape)) for each in (anchor, stiffness, scores)
         )
         return newton.respond(self._loss, targets, weights, *given)[0]
 

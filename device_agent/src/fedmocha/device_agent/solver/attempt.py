@@ -31,18 +31,18 @@ def make_scratch(design: Design, loss: Loss) -> Scratch:
 class Attempt:
     """Every method moves alpha through here, and only to a point that is better."""
 
-    __slots__ = ("books", "design", "done", "loss", "newton", "problem", "scratch", "theta", "work")
-
     def __init__(
         self,
         design: Design,
         loss: Loss,
+        number: int,
+        centre: Array,
         problem: Problem,
         books: NDArray[np.void],
         scratch: Scratch,
     ) -> None:
         self.design, self.loss, self.problem = design, loss, problem
-        self.books, self.scratch = books, scratch
+        self.number, self.centre, self.books, self.scratch = number, centre, books, scratch
         self.work = 0.0
         self.theta = 1.0
         self.done = False
@@ -51,6 +51,23 @@ class Attempt:
     @property
     def book(self) -> Any:
         return self.books[0]
+
+    @property
+    def stiffness(self) -> float:
+        """How far a typical row can move its own score. Sweeps need about as many passes."""
+        return (
+            float(self.book["tau"] * (self.problem.weights @ self.design.norms)) / self.design.count
+        )
+
+    def losses(self, scores: Array) -> float:
+        return entries.total(self.loss, self.problem.targets, self.problem.weights, scores, False)
+
+    def conjugates(self, alpha: Array) -> float:
+        return entries.total(self.loss, self.problem.targets, self.problem.weights, alpha, True)
+
+    def gap_at(self, alpha: Array, scores: Array) -> float:
+        """The duality gap of this alpha, if these were its scores."""
+        return self.losses(scores) + self.conjugates(alpha) + float(alpha @ scores)
 
     def descend(self, turn: float, meter: Meter, *, regardless: bool = False) -> None:
         """Sweep and pivot for `turn` flops, or until the meter stops (if not `regardless`)."""
@@ -64,9 +81,8 @@ class Attempt:
 
     def offer(self, alpha: Array, move: Array, shift: Array) -> bool:
         """Take a feasible alpha if it is better, given how it moves the model and the scores."""
-        targets, weights, old, scores, model = self.problem
-        gain = entries.total(self.loss, targets, weights, old, True)
-        gain -= entries.total(self.loss, targets, weights, alpha, True)
+        targets, _, old, scores, model = self.problem
+        gain = self.conjugates(old) - self.conjugates(alpha)
         gain -= float((alpha - old) @ (scores + 0.5 * shift))
         # Near the optimum the gain is lost in rounding, while the gap can still be closed.
         better = gain >= -1e-15 * float(np.abs(alpha) @ np.abs(targets))

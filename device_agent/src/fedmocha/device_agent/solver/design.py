@@ -20,6 +20,7 @@ MATRIX_SPEEDUP = 4
 
 _MOST_GRAM_ROWS = 3000  # 72 MB.
 _LEAST_GRAM_FLOPS = 2e4  # With a cheaper product than this, the memory would buy nothing.
+_TALL = 50
 _BLOCK = 512
 _BLOCK_CELLS = 2**17
 # Below this many models at once, a matrix product gains nothing on the kernels.
@@ -55,6 +56,11 @@ class Design:
         self.width = self._stored.dot_flops
         """The flops of a product with one row."""
         self.flops = max(self.count, 1) * self.width
+
+    @property
+    def tall(self) -> bool:
+        """Whether rows so outnumber weights that even the hinge's sum is all but smooth."""
+        return self.count > _TALL * self.size
 
     def scores(self, models: Array) -> Array:
         if len(models) >= _BATCH or self._stored.kind == SPARSE:

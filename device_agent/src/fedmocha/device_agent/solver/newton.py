@@ -1,12 +1,13 @@
 """Newton's method on the primal, for problems with many free rows or very bad conditioning.
 
-It keeps a model of its own, centre + tau · X'beta, and offers the dual point that each iterate
-implies. A corner in the loss is rounded by tying alpha to an anchor with a spring. Moving the
-anchor after each solve (the method of multipliers) leads to the optimum of the true loss.
+It keeps a model of its own, and offers the dual point that this implies once that is promising.
+A corner in the loss is rounded by tying alpha to an anchor with a spring. Moving the anchor after
+each solve (the method of multipliers) leads to the optimum of the true loss.
 """
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -23,13 +24,14 @@ MOST_UNKNOWNS = 2048
 _MOST_STEPS = 300
 _PYTHON_FLOPS = 5e5  # What the kernels would do in the time that a step spends in Python.
 _FIRST_ROUNDING, _LAST_ROUNDING = 0.25, 1e-7
+_COLD_ROUNDING = 2.0  # Every row is on so wide a corner, and the first step is least squares.
 
 
 def respond(
-    loss: Loss, targets: Array, weights: Array, anchor: Array, scores: Array, stiffness: Array
+    loss: Loss, targets: Array, weights: Array, anchor: Array, stiffness: Array, scores: Array
 ) -> tuple[Array, Array]:
     """Each row's best alpha at these scores, and the rate at which its score lowers it."""
-    alpha, rates = np.empty((2, len(targets)))
+    alpha, rates = np.empty(len(targets)), np.empty(len(targets))
     entries.respond(loss, targets, weights, anchor, scores, stiffness, alpha, rates)
     return alpha, rates
 
@@ -40,7 +42,7 @@ def expected_flops(design: Design, loss: Loss, free: int) -> float:
         return math.inf
     system = min(_row_system_flops(design, free), _weight_system_flops(design, free))
     step = system / MATRIX_SPEEDUP + _fixed_flops(design, loss) + _PYTHON_FLOPS
-    return step * (3 if loss.curvature > 0 else 60)
+    return step * (3 if loss.curvature > 0 or design.tall else 60)
 
 
 def _row_system_flops(design: Design, count: int) -> float:
@@ -56,68 +58,98 @@ def _fixed_flops(design: Design, loss: Loss) -> float:
     return 2.5 * design.effect_flops + 4 * visit * design.count
 
 
-def newton_steps(attempt: Attempt) -> Task[None]:
-    """Step until the problem is done, or rounding errors leave no way down."""
-    design, loss, tau = attempt.design, attempt.loss, float(attempt.book["tau"])
-    targets, weights, alpha, scores, _ = attempt.problem
-    anchor, beta, scores = alpha.copy(), alpha.copy(), scores.copy()
-    rounding = max(_FIRST_ROUNDING - loss.curvature, 0.0)
+def newton_steps(attempt: Attempt, guesses: dict[int, Array]) -> Task[None]:
+    """Step until the problem is done, or rounding errors leave no way down.
+
+    `guesses` holds the model that each problem last reached, the newest last.
+    """
+    design, loss, book = attempt.design, attempt.loss, attempt.book
+    tau = float(book["tau"])
+    targets, weights, alpha, _, _ = attempt.problem
+    model, scores, lead = _best_start(attempt, guesses)
+    wanted = max(book["enough"], book["theta"] * (book["gain"] + book["gap"] - lead))
+    guesses.pop(attempt.number, None)
+    guesses[attempt.number] = model
+    rounding = 0.0
+    if loss.curvature < _FIRST_ROUNDING:
+        rounding = (_FIRST_ROUNDING if model.any() else _COLD_ROUNDING) - loss.curvature
     stiffness = np.divide(rounding, weights, out=np.zeros_like(weights), where=weights > 0)
-
-    def respond_at(scores: Array) -> tuple[Array, Array]:
-        return respond(loss, targets, weights, anchor, scores, stiffness)
-
+    anchor = alpha.copy()
+    respond_at = partial(respond, loss, targets, weights, anchor, stiffness)
     implied, rates = respond_at(scores)
+    summed, v, descent = np.zeros_like(alpha), np.zeros_like(model), math.inf
     for _ in range(_MOST_STEPS):
-        direction = yield from _direction(design, tau, implied - beta, rates)
-        if direction is None:
-            return
-        step, shift = direction
-        descent = float(shift @ (implied - beta))
-        if descent > 0:
-            length, implied, rates = _search(respond_at, scores, beta, step, shift, descent)
-            beta += length * step
-            scores += length * shift
-        moves, shifts = design.effect(tau * (implied - alpha)[None])
-        attempt.offer(implied, moves[0], shifts[0])
-        yield _fixed_flops(design, loss)
+        # Under the hinge few rows change, and the others cost nothing.
+        summed, v = implied, v + design.combine((implied - summed)[None])[0]
+        pull = v - (model - attempt.centre) / tau
+        imbalance = tau / 2 * float(pull @ pull)
+        negligible = 1e-24 * float(np.abs(implied) @ np.abs(targets))
+        settled = not min(descent, imbalance) > negligible
+        # The dual point's own model is off by tau·pull, which the losses' curvature magnifies.
+        magnified = 1 + tau * float(rates @ design.norms) / min(design.count, design.size)
+        if settled or imbalance * magnified < book["gap"]:
+            moves, shifts = design.effect(tau * (implied - alpha)[None])
+            attempt.offer(implied, moves[0], shifts[0])
 
         tension = float(stiffness @ (implied - anchor) ** 2)
-        negligible = 1e-24 * float(np.abs(implied) @ np.abs(targets))
-        if attempt.done or not max(descent, tension) > negligible:
+        if attempt.done or (settled and not tension > negligible):
             return
-        if descent < 0.2 * tension:
+        if settled or (descent < 0.2 * tension and attempt.gap_at(implied, scores) > wanted):
             anchor[:] = implied
             if rounding > _LAST_ROUNDING:
                 rounding /= 4
                 stiffness /= 4
-            implied, rates = respond_at(scores)
+            (implied, rates), descent = respond_at(scores), math.inf
+            continue
+
+        step = yield from _direction(design, tau, pull, rates)
+        if step is None:
+            return
+        if (descent := float(step @ pull)) > 0:
+            shift, bend = design.scores(step[None])[0], float(step @ step) / tau
+            length, implied, rates = _search(respond_at, scores, shift, implied, descent, bend)
+            model += length * step
+            scores += length * shift
+        yield _fixed_flops(design, loss)
 
 
-def _direction(
-    design: Design, tau: float, residual: Array, rates: Array
-) -> Task[tuple[Array, Array] | None]:
-    """Solve (I + tau·diag(rates)·XX') step = residual, and find how that shifts the scores."""
+def _best_start(attempt: Attempt, guesses: dict[int, Array]) -> tuple[Array, Array, float]:
+    """A model, its scores, and how much better it is than the one that alpha implies.
+
+    With many rows the optimum hardly depends on tau or the centre, while the model that alpha
+    implies swings with both. So an earlier answer, even to another problem, may be far nearer.
+    """
+    design, centre, tau = attempt.design, attempt.centre, attempt.book["tau"]
+    own = centre + tau * design.combine(attempt.problem.alpha[None])[0]
+    earlier = sorted({attempt.number, *list(guesses)[-1:]} & guesses.keys())
+    models = np.array([own, np.zeros_like(own), *(guesses[number] for number in earlier)])
+    scores = design.scores(models)
+    values = ((models - centre) ** 2).sum(axis=1) / (2 * tau) + list(map(attempt.losses, scores))
+    best = values.argmin()
+    return models[best].copy(), scores[best].copy(), values[0] - values[best]
+
+
+def _direction(design: Design, tau: float, pull: Array, rates: Array) -> Task[Array | None]:
+    """Solve (I/tau + X'·diag(rates)·X) step = pull."""
     # Together, the rows left out have less curvature than the regularizer.
-    curved = rates * design.norms > 0.5 / (tau * design.count)
-    which = np.flatnonzero(curved)
+    which = np.flatnonzero(rates * design.norms > 0.5 / (tau * design.count))
     by_rows = _row_system_flops(design, len(which))
     by_weights = _weight_system_flops(design, len(which))
     if min(by_rows, by_weights) == math.inf:
         return None
-    if by_rows < by_weights:
+    # The system in the weights is the more accurate, as the columns' scales do not harm it.
+    if by_rows + _PYTHON_FLOPS < by_weights:
         system = yield from design.gram(which)
         system.flat[:: len(system) + 1] += 1 / (tau * rates[which])
-        step = residual.copy()
-        step[which] -= _solve(system, design.effect(residual[None])[1][0, which])
-        shift = design.effect(tau * step[None])[1][0]
+        resistance = np.zeros((1, design.count))
+        resistance[0, which] = _solve(system, design.scores(pull[None])[0, which])
+        step: Array = tau * (pull - design.combine(resistance)[0])
     else:
         system = yield from design.moment(which, rates)
         system.flat[:: len(system) + 1] += 1 / tau
-        shift = design.scores(_solve(system, design.combine(residual[None])[0])[None])[0]
-        step = residual - curved * rates * shift
+        step = _solve(system, pull)
     yield float(len(system) ** 3)
-    return step, shift
+    return step
 
 
 def _solve(system: Array, right: Array) -> Array:
@@ -129,13 +161,13 @@ def _solve(system: Array, right: Array) -> Array:
 def _search(
     respond_at: Callable[[Array], tuple[Array, Array]],
     scores: Array,
-    beta: Array,
-    step: Array,
     shift: Array,
+    implied: Array,
     descent: float,
+    bend: float,
 ) -> tuple[float, Array, Array]:
     """A length at which the primal has nearly stopped falling, and the rows' response there."""
-    level, bend, squares = float(shift @ beta), max(float(shift @ step), 0.0), shift * shift
+    level = float(shift @ implied) - descent
     low, high, length = 0.0, math.inf, 1.0
     for tries_left in reversed(range(40)):
         implied, rates = respond_at(scores + length * shift)
@@ -143,7 +175,7 @@ def _search(
         if abs(slope) <= 0.1 * descent or not tries_left:
             break
         low, high = (low, length) if slope > 0 else (length, high)
-        length -= slope / max(bend + float(squares @ rates), 1e-300)
+        length -= slope / max(bend + float(np.einsum("i,i,i", shift, shift, rates)), 1e-300)
         if not low < length < min(high, 4 * max(low, 1.0)):
             length = min((low + high) / 2, 4 * max(low, 1.0))
     return length, implied, rates

@@ -7,6 +7,7 @@ a dearer method, or a cache, is taken up once a comparable sum has been spent wi
 import math
 from collections.abc import Sequence
 
+from fedmocha.core.arrays import Array
 from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.solver.attempt import Attempt
 from fedmocha.device_agent.solver.design import MATRIX_SPEEDUP, Design, Task
@@ -16,6 +17,8 @@ from fedmocha.device_agent.solver.spectral import Spectrum
 _FIRST_PASSES, _FIRST_FLOPS = 4, 1e6
 _GROWTH = 3
 _PIVOT_PATIENCE = 8
+_NEWTON_OVERRUN = 8
+_STIFF = 10
 _FORESIGHT = 6  # A cache serves the rounds to come as well as this one.
 _LEAST_PASSES = 1 / 16  # Made even when there is no time at all.
 _SPECTRAL_PASSES = 2
@@ -26,13 +29,14 @@ _HOPELESS_PASSES = 1e4
 class Habits:
     """What earlier calls have taught about a device's problems."""
 
-    __slots__ = ("calls", "gram", "needs_newton", "work")
+    __slots__ = ("calls", "gram", "guesses", "needs_newton", "work")
 
     def __init__(self) -> None:
         self.calls = 0
         self.work = 0.0
         self.needs_newton = False
         self.gram: Task[None] | None = None
+        self.guesses: dict[int, Array] = {}
 
 
 class Schedule:
@@ -95,8 +99,9 @@ class Schedule:
         if began == 0 and turn <= least:
             attempt.descend(least, self._meter, regardless=True)
         elif turn > 0:
-            if began > 0 or habits.needs_newton:
-                self._try_newton(attempt, turn, share)
+            eager = habits.needs_newton or (self._design.tall and attempt.stiffness > _STIFF)
+            if began > 0 or eager:
+                self._try_newton(attempt, turn, share, eager)
             if not attempt.done and attempt.work - began < turn:
                 attempt.descend(turn - (attempt.work - began), self._meter)
             if not attempt.done and attempt.book["gain"] == 0:
@@ -104,19 +109,22 @@ class Schedule:
         habits.work += attempt.work - began
         return not long or attempt.book["gain"] - gain > 1e-3 * attempt.book["gap"]
 
-    def _try_newton(self, attempt: Attempt, turn: float, share: float) -> None:
-        """Run Newton's method to its end, if it is due and the time allowed looks enough."""
+    def _try_newton(self, attempt: Attempt, turn: float, share: float, eager: bool) -> None:
+        """Run Newton's method, if it is due and the time allowed looks enough."""
         if attempt.newton is None:
             free = attempt.book["free"] if attempt.work > 0 else self._design.count
             cost = expected_flops(self._design, attempt.loss, int(free))
             allowed = min(self._allowance - attempt.work, share)
             # Where the free rows fit in the kernels' factor, pivoting is usually quicker.
-            patience = _PIVOT_PATIENCE if free < attempt.scratch.factor.shape[1] else 1
-            due = self._habits.needs_newton or patience * cost <= attempt.work + turn
+            few = free < attempt.scratch.factor.shape[1] and not self._design.tall
+            patience = _PIVOT_PATIENCE if few else 1
+            due = eager or patience * cost <= attempt.work + turn
             if not due or cost > allowed:
                 return
-            attempt.newton = newton_steps(attempt)
+            attempt.newton = newton_steps(attempt, self._habits.guesses)
             attempt.descend(0.0, self._meter)
+            # One that ends in its first turn frees its memory, and gives the next a good start.
+            turn = max(turn, min(_NEWTON_OVERRUN * cost, allowed))
         if not attempt.done:
             attempt.work += self._drive(attempt.newton, turn)
 

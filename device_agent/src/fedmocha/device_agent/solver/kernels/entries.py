@@ -72,16 +72,23 @@ def respond(
     rates: Array,
 ) -> None:
     """Each row's best alpha, held to its anchor by a spring, and how fast its score moves it."""
+    if loss.entropy:
+        for i in range(len(alpha)):
+            y, c = targets[i], weights[i]
+            alpha[i] = rates[i] = 0.0
+            if c > 0:
+                alpha[i] = terms.best(loss, y, c, anchor[i], scores[i], stiffness[i])
+                rate = y * alpha[i] * (1 - y * alpha[i] / c)
+                rates[i] = rate / (1 + rate * stiffness[i]) if rate > 0 else 0.0
+        return
+    # Loops without branches, each writing one array, are compiled to vector instructions.
     for i in range(len(alpha)):
-        y, c = targets[i], weights[i]
-        alpha[i] = rates[i] = 0.0
-        if c > 0:
-            alpha[i] = terms.best(loss, y, c, anchor[i], scores[i], stiffness[i])
-            low, high = terms.bounds(loss, y, c)
-            if low < alpha[i] < high:
-                share = y * alpha[i] / c
-                curvature = 1 / (share * (1 - share)) if loss.entropy else loss.curvature
-                rates[i] = 1 / (curvature / c + stiffness[i])
+        best = terms.best(loss, targets[i], weights[i], anchor[i], scores[i], stiffness[i])
+        alpha[i] = best if weights[i] > 0 else 0.0
+    for i in range(len(alpha)):
+        low, high = terms.bounds(loss, targets[i], weights[i])
+        rate = weights[i] / (loss.curvature + weights[i] * stiffness[i])
+        rates[i] = rate if (low < alpha[i]) & (alpha[i] < high) else 0.0
 
 
 @inlined
