@@ -1,0 +1,103 @@
+"""Full disks, and how often a disk is written to."""
+
+import os
+import shutil
+import signal
+import subprocess
+import time
+from collections import defaultdict
+from contextlib import suppress
+
+import pytest
+
+from support.outcomes import JOB, assert_optimal, assert_refused, settle, wait_for_own_model
+from support.processes import Fleet, fedmocha, wait_until, write_devices
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    folder = tmp_path / "disk"
+    folder.mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=2m", "none", folder]
+    if not shutil.which("mount") or subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("needs the right to mount a small file system")
+    yield folder
+    subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def fill(disk):
+    with suppress(OSError), (disk / "filler").open("ab", buffering=0) as filler:
+        while True:
+            filler.write(os.urandom(4096))
+
+
+def test_a_full_disk_spoils_nothing_and_training_goes_on(tmp_path, small_disk):
+    files = write_devices(tmp_path / "data", 2)
+    with Fleet(tmp_path) as fleet:
+        fleet.state = small_disk / "coordinator"
+        (tmp_path / "d0").symlink_to(small_disk)
+        coordinator = fleet.coordinator("--devices", 1, *JOB)
+        agent = fleet.agent(files[0])
+        before = settle(fleet, files[:1])
+        wait_for_own_model(fleet, "d0")
+        kept = {path: path.read_bytes() for path in small_disk.rglob("*.npz")}
+
+        fill(small_disk)
+        assert_refused(fedmocha("invite", "--state", fleet.state), 1, "disk is full")
+        newcomer = fleet.agent(files[1])
+        newcomer.says("disk is full")
+        (file,) = write_devices(tmp_path / "data", 1, rows=50, seed=1)
+        fleet.wait_for(lambda status: status["converged"] and status["round"] > before["rounds"])
+        for process in (coordinator, agent):
+            process.says("No space left on device; the last good copy is intact")
+        assert {path: path.read_bytes() for path in kept} == kept
+        assert not list(small_disk.rglob("*.draft"))
+
+        (small_disk / "filler").unlink()
+        coordinator.says("writing works again")
+        settle(fleet, files, after=before["rounds"])
+        wait_for_own_model(fleet, file.stem)
+
+
+@pytest.mark.slow
+def test_a_coordinator_stops_and_starts_on_a_full_disk(tmp_path, small_disk):
+    files = write_devices(tmp_path / "data", 1)
+    first = shutil.copy(files[0], tmp_path)
+    with Fleet(tmp_path) as fleet:
+        fleet.state = small_disk / "coordinator"
+        coordinator = fleet.coordinator("--devices", 1, *JOB)
+        fleet.agent(files[0])
+        before = settle(fleet, files)
+        fill(small_disk)
+        write_devices(tmp_path / "data", 1, rows=50, seed=1)
+        coordinator.says("No space left")
+        coordinator.signal(signal.SIGTERM)
+        assert coordinator.wait() == 1
+        assert "No space left" in coordinator.log.splitlines()[-1]
+        assert_optimal(fleet.state, [tmp_path / first])
+
+        coordinator.start()
+        fleet.wait_for(lambda status: status["converged"] and status["round"] > before["rounds"])
+        (small_disk / "filler").unlink()
+        settle(fleet, files, after=before["rounds"])
+
+
+def test_quick_rounds_do_not_make_for_frequent_writes(tmp_path):
+    endless = ("--lam", 1e-6, "--method", "mocha", "--max-passes", 0.001, "--tol", 1e-15)
+    with Fleet(tmp_path) as fleet:
+        fleet.coordinator("--devices", 1, *endless)
+        fleet.agent(write_devices(tmp_path / "data", 1, rows=400)[0])
+        first = fleet.wait_for(lambda status: status["round"])["round"]
+        versions, began = defaultdict(set), time.monotonic()
+
+        def watched_enough():
+            for folder in (fleet.state, tmp_path / "d0"):
+                for path in folder.glob("[!.]*"):
+                    versions[path].add(path.stat().st_mtime_ns)
+            return time.monotonic() > began + 3 and fleet.status()["round"] > first + 200
+
+        wait_until(watched_enough)
+        seconds = time.monotonic() - began
+    for path, seen in versions.items():
+        period = 2 if path.parent == fleet.state else 30
+        assert len(seen) <= 3 + seconds / period, path

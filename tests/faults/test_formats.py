@@ -1,0 +1,69 @@
+"""State folders that were recorded in each format version."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from fedmocha.coordinator.access.office import registry_in
+from fedmocha.coordinator.machine import Coordinator
+from fedmocha.coordinator.timing import Timing
+from fedmocha.core.job import Job
+from fedmocha.core.messages import Reply
+from fedmocha.device_agent.link.daemon import saved_state
+from fedmocha.device_agent.machine import Agent
+from fedmocha.device_agent.meter import ClockMeter
+from fedmocha.storage.archive import read_archive
+from fedmocha.storage.model_file import read_model
+from fedmocha.tables.device import read_table
+from fixtures.make import OPTIONS
+from support.outcomes import result_in, settle, wait_for_own_model
+from support.processes import Fleet
+
+RECORDINGS = sorted((Path(__file__).parents[1] / "fixtures").glob("version-*"))
+
+
+@pytest.fixture(params=RECORDINGS, ids=lambda path: path.name)
+def folder(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "fleet")
+
+
+def test_a_recording_opens_whole(folder):
+    state, result = folder / "coordinator", result_in(folder / "coordinator")
+    saved = read_archive(state / "state.npz", "coordinator state", 1)
+    coordinator = Coordinator(Job.from_json(saved.values["job"]), 2, Timing(), 1, saved)
+    for key in ("rounds", "primal", "dual", "tuning"):
+        assert coordinator.result()[key] == result[key]
+    np.testing.assert_equal(coordinator.model().weights, read_model(state / "model.npz").weights)
+    with registry_in(state) as registry:
+        assert list(registry.revoked()) == ["retired"] and registry.open_invites() == 0
+
+    agents, sends = {}, []
+    for file in sorted((folder / "data").iterdir()):
+        name, table = file.stem, read_table(file, label=None, ignore=())
+        assert read_model(folder / name / "model.npz").devices == (name,)
+        agents[name] = Agent(name, table, 1, saved=saved_state(folder / name))
+        sends += coordinator.receive(name, agents[name].hello(), 0.0)
+    sends += coordinator.tick(0.0)
+    answers = [each for name, sent in sends for each in agents[name].receive(sent, ClockMeter())]
+    # A device that had lost its dual variables would have to resynchronise.
+    assert [each.resync for each in answers if isinstance(each, Reply)] == [False, False]
+
+
+def test_a_recording_resumes_to_the_optimum(folder):
+    files, before = sorted((folder / "data").iterdir()), result_in(folder / "coordinator")
+    with Fleet(folder) as fleet:
+        fleet.coordinator(*OPTIONS).says("resuming")
+        for file in files:
+            fleet.agent(file)
+        result = settle(fleet, files, after=before["rounds"])
+        for file in files:
+            wait_for_own_model(fleet, file.stem)
+    assert result["job"]["lam"] == before["job"]["lam"]
+
+
+def test_a_recording_holds_nothing_private(folder):
+    for path in folder.glob("*/*"):
+        assert path.suffix in (".npz", ".json", ".csv", ".db")
+        assert not any(sign in path.read_bytes() for sign in (b"PRIVATE KEY", b"/tmp/", b"/home/"))
