@@ -22,7 +22,7 @@ def problem(shared):
 def start(fleet, image, shared, problem):
     job = [f"--{key}={problem[key]}" for key in ("loss", "regularizer")]
     job += [f"--{key}={value}" for key, value in problem["parameters"].items()]
-    job += ["--positive=4", "--scale=none", f"--profiles={MIX}"]
+    job += ["--positive=4", "--scale=none", f"--profiles={MIX}", "--no-wait"]
     return lambda *more: fleet.up(image, shared / "data/har.npz", *job, *more)
 
 
@@ -37,8 +37,7 @@ def check_optimum(result, problem):
 def test_pauses_and_a_kill_do_not_keep_it_from_the_optimum(fleet, start, problem, tmp_path):
     # At the usual tolerance, training can be over before the faults come.
     start("--tol=1e-5")
-    members = fleet.members()
-    victims = [members[service]["device"] for service in (*PAUSED, KILLED)]
+    eventually(lambda: fleet.status()["round"] >= 10, "training to get under way")
     for service in PAUSED:
         fleet("pause", service)
     fleet("kill", KILLED)
@@ -53,8 +52,9 @@ def test_pauses_and_a_kill_do_not_keep_it_from_the_optimum(fleet, start, problem
     result = fleet.result(tmp_path)
     print(f"with faults: {result['rounds']} rounds, {result['seconds']:.0f} s, {result['primal']}")
     check_optimum(result, problem)
-    for name in victims:
-        assert by_name(result)[name]["last_round"] > struck["round"] + 10
+    members = fleet.members()
+    for service in (*PAUSED, KILLED):
+        assert by_name(result)[members[service]["device"]]["last_round"] > struck["round"] + 10
 
 
 def test_the_default_finishes_in_a_fifth_of_the_time_that_the_papers_methods_need(
@@ -68,7 +68,9 @@ def test_the_default_finishes_in_a_fifth_of_the_time_that_the_papers_methods_nee
     for method in ("mocha", "cocoa"):
         fleet("down")
         start("--method", method)
-        cap = f"{SPEED_UP * default['seconds']:.0f}"
+        eventually(lambda: fleet.status()["round"] > 0, "training to start")
+        # A little over, since result.json is written only every few seconds.
+        cap = round(SPEED_UP * default["seconds"]) + 15
         fleet("wait", "--out", tmp_path / method, "--timeout", cap, check=False)
         results[method] = json.loads((tmp_path / method / "result.json").read_text())
     for method, result in results.items():

@@ -70,7 +70,8 @@ class Fleet:
         return first
 
     def members(self) -> list[Member]:
-        return [_member(each) for each in self.containers() if not runs_once(each)]
+        with ThreadPoolExecutor(WORKERS) as pool:
+            return list(pool.map(_member, (c for c in self.containers() if not _runs_once(c))))
 
     def page_link(self) -> str:
         links = re.findall(r"Live page: (\S+)", self.coordinator().logs(stderr=False).decode())
@@ -118,7 +119,7 @@ class Fleet:
         return len(containers) + len(belongings)
 
 
-def runs_once(container: Container) -> bool:
+def _runs_once(container: Container) -> bool:
     return bool(container.labels[plan.SERVICE_LABEL] == plan.SETUP)
 
 

@@ -27,6 +27,8 @@ def start_fleet(
     image: str,
     services: Sequence[Service],
     files: Mapping[str, Mapping[PurePosixPath, bytes]],
+    *,
+    await_devices: bool,
 ) -> None:
     """Return once every service is healthy or done. A failure leaves nothing behind.
 
@@ -49,6 +51,8 @@ def start_fleet(
             with ThreadPoolExecutor(WORKERS) as pool:
                 list(pool.map(Container.start, (containers[each.name] for each in wave)))
             for service in wave:
+                if service.profile and not await_devices:
+                    continue
                 while not _ready(containers[service.name], service.name):
                     # A coordinator that refuses the job would leave the devices waiting for it.
                     containers[plan.COORDINATOR].reload()
