@@ -102,6 +102,14 @@ def test_a_damaged_or_missing_file_is_bad_input(save, tmp_path, suffix):
             read_table(path)
 
 
+def test_a_damaged_parquet_footer_is_one_line_and_prints_nothing(save, capfd):
+    footer = b"\xff" * 40
+    path = save(b"PAR1" + footer + len(footer).to_bytes(4, "little") + b"PAR1", "bad.parquet")
+    with pytest.raises(InputError, match="is damaged"):
+        read_table(path)
+    assert capfd.readouterr().err == ""
+
+
 @pytest.mark.parametrize("cell", ["1,23,4", "1.2.3", "--1", "(1", "1-2", "3G", ".", "12 34", "1/2"])
 def test_near_numbers_are_not_numbers(cell):
     assert parse_number(cell, ".") is None

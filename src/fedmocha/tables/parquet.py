@@ -1,7 +1,8 @@
 """Parquet files, whose columns state their types."""
 
+import os
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from arro3.core import DataType
@@ -14,17 +15,29 @@ from fedmocha.tables.builder import Builder, Cells
 from fedmocha.tables.cells import unreadable
 from fedmocha.tables.layout import Request
 
-_ENDING = b"PAR1"
+_STDERR = 2
+
+
+def _open(file: IO[bytes], path: Path) -> Any:
+    """Read the footer. If that is damaged, arro3 panics, and Rust prints straight to stderr."""
+    kept = os.dup(_STDERR)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), _STDERR)
+        return open_parquet(file)
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:
+        raise InputError(f"{path} is damaged, cut short, or not a Parquet file") from error
+    finally:
+        os.dup2(kept, _STDERR)
+        os.close(kept)
 
 
 def read_parquet(path: Path, request: Request) -> tuple[Table, Text | None]:
     try:
         with path.open("rb") as file:
-            # arro3 prints a Rust panic for a file that is cut short, or is something else.
-            file.seek(max(0, path.stat().st_size - len(_ENDING)))
-            if file.read() != _ENDING:
-                raise InputError(f"{path} is cut short, or is not a Parquet file")
-            batches = open_parquet(file)
+            batches = _open(file, path)
             names = batches.schema.names
             # pandas stores a frame's row numbers under such a name.
             header = ["" if name.startswith("__index_level_") else tidy(name) for name in names]
@@ -39,9 +52,8 @@ def read_parquet(path: Path, request: Request) -> tuple[Table, Text | None]:
                 row += batch.num_rows
     except (InputError, KeyboardInterrupt, SystemExit):
         raise
-    except (
-        BaseException
-    ) as error:  # arro3 raises plain Exceptions, and panics that are not even that.
+    # arro3 raises plain Exceptions, and panics that are not even that.
+    except BaseException as error:
         raise unreadable(path, error) from error
     return builder.finish()
 
