@@ -23,7 +23,8 @@ from fedmocha.core.transform import Transform
 
 _NOTHING: Singles = np.empty(0, np.float32)
 # The share of the tolerance that the devices' unfinished subproblems may use up between them.
-_LOCAL_SHARE = 0.05
+# It is small because a device that idles and then wakes makes v jump, which R* magnifies.
+_LOCAL_SHARE = 0.001
 
 
 class Fit:

@@ -7,6 +7,7 @@ brings it back to where it was after a restart.
 import math
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,6 +60,7 @@ class Tuner:
         self._held_out = tuple(range(min(job.folds, folds)))
         self._scores: dict[_Point, Array] = {}
         self._previous: Sequence[_Point] = ()
+        self._candidate = cache(self._job_at)
         self._hurried = False
         self._better = 1 - (_WORTHWHILE_ERROR if schema.classes else _WORTHWHILE_RMSE)
         self._scales = (job.scale,) if job.scale else ("standard", "center")
@@ -173,7 +175,7 @@ class Tuner:
         # Of equal scores, the strongest regularizer is the safest.
         return min(means, key=lambda p: (means[p], -p.strength), default=_Point(self._scales[0]))
 
-    def _candidate(self, point: _Point) -> Job:
+    def _job_at(self, point: _Point) -> Job:
         job = replace(self._job, scale=point.scale, method="splitting")
         if job.regularizer == "auto":
             job = replace(job, regularizer="mean" if point.rival else "covariance")
