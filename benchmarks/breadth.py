@@ -2,7 +2,7 @@
 
 Each loss is run with the default regularizer, and each regularizer with the default loss.
 
-    python benchmarks/breadth.py [SHAPE ...]
+    python -m benchmarks.breadth [SHAPE ...]
 """
 
 import sys
@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from table import header, row
 from threadpoolctl import threadpool_limits
 
+from benchmarks.table import header, row
 from fedmocha.core.job import CLASSIFICATION_LOSSES, REGRESSION_LOSSES, REGULARIZERS, Graph, Job
 from fedmocha.core.table import Table
 from fedmocha.device_agent.solver import warm_up

@@ -1,5 +1,6 @@
 """Drives a coordinator and its agents on a virtual clock."""
 
+import gc
 import heapq
 import itertools
 import math
@@ -28,6 +29,7 @@ from fedmocha.simulation.world import World
 
 MAX_ROUNDS = 10_000
 _FOREVER = 1e9  # Seconds.
+_OBJECTS_A_DEVICE = 20
 
 Watch = Callable[[Coordinator], object]
 """Is called after each round, and ends the run by returning True."""
@@ -179,4 +181,10 @@ def simulate(
     """Train the fleet to the end. `Coordinator.seconds` is the simulated time."""
     if job.max_rounds is None:
         job = replace(job, max_rounds=MAX_ROUNDS)
-    return _Simulation(tables, job, world or World()).run(watch)
+    # A round's messages all live until it closes, and the collector would search them many times.
+    usual = gc.get_threshold()
+    gc.set_threshold(usual[0] + _OBJECTS_A_DEVICE * len(tables))
+    try:
+        return _Simulation(tables, job, world or World()).run(watch)
+    finally:
+        gc.set_threshold(*usual)

@@ -22,7 +22,7 @@ def _open(file: IO[bytes], path: Path) -> Any:
     """Read the footer. If that is damaged, arro3 panics, and Rust prints straight to stderr."""
     kept = os.dup(_STDERR)
     try:
-        with open(os.devnull, "wb") as nowhere:
+        with Path(os.devnull).open("wb") as nowhere:
             os.dup2(nowhere.fileno(), _STDERR)
         return open_parquet(file)
     except (KeyboardInterrupt, SystemExit):
