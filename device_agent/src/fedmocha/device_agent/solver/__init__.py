@@ -95,7 +95,8 @@ class Solver:
         schedule = Schedule(design, habits, meter, pass_flops, max_passes)
         schedule.charge(3 * count * design.flops)
 
-        models = centre + tau[:, None] * design.combine(alpha.take(problems, 0))
+        chosen = slice(None) if problems == tuple(range(len(alpha))) else list(problems)
+        models = centre + tau[:, None] * design.combine(alpha[chosen])
         scores = design.scores(models)
         held, scratch = design.held(models, scores), make_scratch(design, loss)
         books, attempts = np.zeros(count, BOOK), []
@@ -112,10 +113,11 @@ class Solver:
         for j, attempt in enumerate(attempts):
             passes[j], bounds[j] = attempt.work / pass_flops, attempt.theta
             by_newton += attempt.newton is not None and attempt.done
+            attempt.newton = None  # An unfinished one and its attempt would keep each other alive.
         # Now and then the cheaper methods get the first try again.
         smooth = loss.curvature > 0 or design.tall
         habits.needs_newton = smooth and 2 * by_newton > count and habits.calls % 8 > 0
-        return Progress(design.combine(alpha.take(problems, 0)), passes, bounds, solved, scores)
+        return Progress(design.combine(alpha[chosen]), passes, bounds, solved, scores)
 
     def make_feasible(self, alpha: Array) -> None:
         """Move a K × n `alpha` to the nearest point of the dual's domain."""

@@ -88,8 +88,9 @@ def newton_steps(attempt: Attempt, guesses: dict[int, Array]) -> Task[None]:
         # The dual point's own model is off by tau·pull, which the losses' curvature magnifies.
         magnified = 1 + tau * float(rates @ design.norms) / min(design.count, design.size)
         if settled or imbalance * magnified < book["gap"]:
-            moves, shifts = design.effect(tau * (implied - alpha)[None])
-            attempt.offer(implied, moves[0], shifts[0])
+            attempt.offer(
+                implied, *(each[0] for each in design.effect(tau * (implied - alpha)[None]))
+            )
 
         tension = float(stiffness @ (implied - anchor) ** 2)
         if attempt.done or (settled and not tension > negligible):

@@ -111,10 +111,10 @@ class Schedule:
 
     def _try_newton(self, attempt: Attempt, turn: float, share: float, eager: bool) -> None:
         """Run Newton's method, if it is due and the time allowed looks enough."""
+        allowed = min(self._allowance - attempt.work, share)
         if attempt.newton is None:
             free = attempt.book["free"] if attempt.work > 0 else self._design.count
             cost = expected_flops(self._design, attempt.loss, int(free))
-            allowed = min(self._allowance - attempt.work, share)
             # Where the free rows fit in the kernels' factor, pivoting is usually quicker.
             few = free < attempt.scratch.factor.shape[1] and not self._design.tall
             patience = _PIVOT_PATIENCE if few else 1
@@ -126,7 +126,9 @@ class Schedule:
             # One that ends in its first turn frees its memory, and gives the next a good start.
             turn = max(turn, min(_NEWTON_OVERRUN * cost, allowed))
         if not attempt.done:
-            attempt.work += self._drive(attempt.newton, turn)
+            attempt.work += (spent := self._drive(attempt.newton, turn))
+            if spent >= allowed and not attempt.done:
+                attempt.newton = None  # Frees its arrays. Its model is kept among the guesses.
 
     def _drive(self, task: Task[None], flops: float) -> float:
         """Carry on with a task for about so many flops, and return those spent."""
