@@ -106,7 +106,10 @@ class Registry:
     def publish(self, blank: Invite) -> None:
         """Record what every invite is to say apart from its secret."""
         with self._using(write=True):
-            self._db.execute("REPLACE INTO settings VALUES ('invite', ?)", (blank.format(),))
+            # Nothing is written unless it differs, so that a restart works on a full disk.
+            entry = ("invite", blank.format())
+            if entry not in self._db.execute("SELECT * FROM settings").fetchall():
+                self._db.execute("REPLACE INTO settings VALUES (?, ?)", entry)
 
     def invite(
         self,
