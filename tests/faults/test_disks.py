@@ -10,7 +10,14 @@ from contextlib import suppress
 
 import pytest
 
-from support.outcomes import JOB, assert_optimal, assert_refused, settle, wait_for_own_model
+from support.outcomes import (
+    ENDLESS,
+    JOB,
+    assert_optimal,
+    assert_refused,
+    settle,
+    wait_for_own_model,
+)
 from support.processes import Fleet, fedmocha, wait_until, write_devices
 
 
@@ -83,9 +90,8 @@ def test_a_coordinator_stops_and_starts_on_a_full_disk(tmp_path, small_disk):
 
 
 def test_quick_rounds_do_not_make_for_frequent_writes(tmp_path):
-    endless = ("--lam", 1e-6, "--method", "mocha", "--max-passes", 0.001, "--tol", 1e-15)
     with Fleet(tmp_path) as fleet:
-        fleet.coordinator("--devices", 1, *endless)
+        fleet.coordinator("--devices", 1, *ENDLESS)
         fleet.agent(write_devices(tmp_path / "data", 1, rows=400)[0])
         first = fleet.wait_for(lambda status: status["round"])["round"]
         versions, began = defaultdict(set), time.monotonic()

@@ -9,7 +9,15 @@ import psutil
 import pytest
 
 from support.namespaces import two_hosts
-from support.outcomes import JOB, LONG_JOB, assert_optimal, result_in, settle, wait_for_own_model
+from support.outcomes import (
+    ENDLESS,
+    JOB,
+    LONG_JOB,
+    assert_optimal,
+    result_in,
+    settle,
+    wait_for_own_model,
+)
 from support.processes import Fleet, fedmocha, wait_until, write_devices
 from support.wires import Forwarder, bad_cable
 
@@ -92,9 +100,8 @@ def use_of(process):
 
 
 def test_ten_minutes_of_reconnects_leave_memory_threads_and_descriptors_flat(tmp_path):
-    endless = ("--lam", 1e-6, "--loss", "logistic", "--method", "mocha", "--max-passes", 0.001)
     with Fleet(tmp_path) as fleet:
-        coordinator = fleet.coordinator("--devices", 3, *endless, "--tol", 1e-15)
+        coordinator = fleet.coordinator("--devices", 3, *ENDLESS, "--loss", "logistic")
         with Forwarder(fleet, delay=0.01) as steady, Forwarder(fleet, delay=0.005) as shaky:
             files = write_devices(tmp_path / "data", 3, rows=400)
             links = (steady, shaky, shaky)

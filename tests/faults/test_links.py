@@ -9,7 +9,7 @@ import time
 import pytest
 
 from fedmocha.protos.channel import KEEPALIVE_MS
-from support.outcomes import JOB, LONG_JOB, settle, wait_for_own_model
+from support.outcomes import ENDLESS, JOB, LONG_JOB, settle, wait_for_own_model
 from support.processes import Fleet, write_devices
 from support.wires import Forwarder
 
@@ -36,9 +36,8 @@ def test_rounds_close_with_no_reply_and_a_link_slower_than_the_deadline_still_co
 
 def test_a_frozen_device_costs_the_others_one_deadline(tmp_path):
     files = write_devices(tmp_path / "data", 2)
-    endless = ("--lam", 1e-6, "--method", "mocha", "--max-passes", 0.001, "--tol", 1e-15)
     with Fleet(tmp_path) as fleet:
-        fleet.coordinator("--devices", 2, *endless, "--deadline", 2)
+        fleet.coordinator("--devices", 2, *ENDLESS, "--deadline", 2)
         _, frozen = map(fleet.agent, files)
         fleet.wait_for(lambda s: sum(bool(d["last_round"]) for d in s["devices"].values()) == 2)
         frozen.signal(signal.SIGSTOP)

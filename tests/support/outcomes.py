@@ -14,6 +14,7 @@ PROBLEM = ("--regularizer", "mean", "--scale", "none", "--tol", TOL)
 JOB = (*PROBLEM, "--lam", 0.05, "--ridge", 0.01)
 # The same problem, in many more rounds.
 LONG_JOB = (*JOB, "--max-passes", 0.2)
+ENDLESS = ("--lam", 1e-6, "--method", "mocha", "--max-passes", 0.001, "--tol", 1e-15)
 
 
 class Rows:
