@@ -25,7 +25,7 @@ def read_archive(path: Path, kind: str, version: int) -> Snapshot:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             # NumPy would trust a damaged shape, and stop reading short of the checksum.
-            if archive.zip.testzip() is not None:
+            if archive.zip is None or archive.zip.testzip() is not None:
                 raise BadZipFile
             arrays = dict(archive)
         header = json.loads(arrays.pop("fedmocha").item())
