@@ -1,6 +1,7 @@
 """HAR's thirty phones as thirty containers."""
 
 import json
+import math
 
 import pytest
 
@@ -62,19 +63,17 @@ def test_the_default_finishes_in_a_fifth_of_the_time_that_the_papers_methods_nee
 ):
     """The wearables' links set the pace, so the ratio depends little on the host."""
     start()
-    default = fleet.result(tmp_path)
-    check_optimum(default, problem)
-    results = {"splitting": default}
+    check_optimum(fleet.result(tmp_path), problem)
+    ends = {"splitting": fleet.status()}
+    allowed = SPEED_UP * ends["splitting"]["seconds"]
     for method in ("mocha", "cocoa"):
         fleet("down")
         start("--method", method)
         eventually(lambda: fleet.status()["round"] > 0, "training to start")
-        # A little over, since result.json is written only every few seconds.
-        cap = round(SPEED_UP * default["seconds"]) + 15
-        fleet("wait", "--out", tmp_path / method, "--timeout", cap, check=False)
-        results[method] = json.loads((tmp_path / method / "result.json").read_text())
-    for method, result in results.items():
-        print(method, {key: result[key] for key in ("converged", "seconds", "rounds", "gap")})
+        fleet("wait", "--timeout", math.ceil(allowed), check=False)
+        ends[method] = fleet.status()
+    for method, end in ends.items():
+        print(method, {key: end[key] for key in ("phase", "seconds", "round", "gap")})
     for method in ("mocha", "cocoa"):
-        assert results[method]["rounds"] > 10, "it must be slow, not stuck"
-        assert results[method]["seconds"] >= SPEED_UP * default["seconds"]
+        assert ends[method]["round"] > 10, "it must be slow, not stuck"
+        assert ends[method]["seconds"] >= allowed
