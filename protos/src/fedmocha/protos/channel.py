@@ -22,6 +22,9 @@ SHARED_OPTIONS: list[tuple[str, Any]] = [
     ("grpc.http2.ping_timeout_ms", 2 * KEEPALIVE_MS),
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.max_pings_without_data", 0),
+    # A fixed window: the pings that would size it take a sixth of the CPU of a round.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 2**20),
 ]
 _CLIENT_OPTIONS: list[tuple[str, Any]] = [
     *SHARED_OPTIONS,
