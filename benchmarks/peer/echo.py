@@ -10,6 +10,8 @@ import grpc
 
 from benchmarks.peer.counting import WEIGHTS, counted
 
+_OPTIONS = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 2**20)]
+
 
 async def serve(address, streams):
     barrier = asyncio.Barrier(streams)
@@ -21,7 +23,7 @@ async def serve(address, streams):
             await context.write(data)
             data = await context.read()
 
-    server = grpc.aio.server()
+    server = grpc.aio.server(options=_OPTIONS)
     handlers = {"Echo": grpc.stream_stream_rpc_method_handler(echo)}
     server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("Echo", handlers)])
     server.add_insecure_port(address)
@@ -34,7 +36,7 @@ async def answer(address, streams):
 
     async def device():
         options = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_retries", 0)]
-        async with grpc.aio.insecure_channel(address, options) as channel:
+        async with grpc.aio.insecure_channel(address, _OPTIONS + options) as channel:
             call = channel.stream_stream("/Echo/Echo")(wait_for_ready=True)
             while True:
                 await call.write(await call.read())
