@@ -271,7 +271,7 @@ class Storm:
                 held = problem.v[row]
                 if base and not np.isnan(problem.share[row]):
                     wanted = self.true_v[base][number]
-                    assert np.allclose(held, wanted, atol=1e-5), "v is not the device's X'α"
+                    assert abs(held - wanted).max() <= 1e-5, "v is not the device's X'α"
                 else:
                     assert not held.any(), "v is not zero before the device's first reply"
         primal, dual, gap = coordinator.bounds()
