@@ -109,7 +109,7 @@ def average(each: Sequence[Relationships]) -> Relationships:
         return first
     factor = np.hstack([one.factor for one in each if one.factor.size] or [first.factor])
     if factor.shape[1] > len(factor):
-        factor = np.linalg.qr(factor.T, mode="r").T
+        factor = np.transpose(np.linalg.qr(factor.T, mode="r"))
     pairs, places = np.unique(np.hstack([one.pairs for one in each]), axis=1, return_inverse=True)
     entries = np.bincount(places.ravel(), np.concatenate([one.entries for one in each]))
     return replace(

@@ -5,8 +5,6 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
-from fedmocha.simulation.fleet import simulate
-from fedmocha.simulation.world import World
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
@@ -16,6 +14,8 @@ from fedmocha.core.errors import FedmochaError, InputError
 from fedmocha.core.model import Model
 from fedmocha.core.table import Table
 from fedmocha.estimators.options import Keywords, job_of
+from fedmocha.simulation.fleet import simulate
+from fedmocha.simulation.world import World
 from fedmocha.tables.arrays import column_of, table_of
 from fedmocha.tables.fleet import rows_by_device, split_table
 

@@ -197,7 +197,7 @@ class Tuner:
             factor = Transform(schema, features_of(job)).factor[: len(schema.means)]
             length = float(np.sum((schema.spreads * factor) ** 2)) + len(schema.text)
             length += float(np.sum(schema.means.astype(float) ** 2)) * (job.scale == "none")
-        per_row = 0.01 * (length or 1.0)
+        per_row: float = 0.01 * (length or 1.0)
         # One model for all has more rows, and a learned precision grows far past the identity.
         per_row /= {"global": self._size.devices**0.5, "graphical": 100}.get(job.regularizer, 1)
         return (

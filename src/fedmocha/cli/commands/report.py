@@ -19,9 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from fedmocha.coordinator.watch.saved import read_run
-
     from fedmocha.coordinator.watch.report import report
+    from fedmocha.coordinator.watch.saved import read_run
     from fedmocha.storage.atomic import replacing
 
     path: Path = args.out or args.folder / "report.html"

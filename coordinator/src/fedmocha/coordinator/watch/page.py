@@ -8,8 +8,8 @@ from urllib.parse import urlencode
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
-from fedmocha.coordinator.machine import Coordinator
 
+from fedmocha.coordinator.machine import Coordinator
 from fedmocha.coordinator.watch import site
 from fedmocha.coordinator.watch.cache import Rationed
 from fedmocha.coordinator.watch.metrics import exposition

@@ -6,8 +6,8 @@ from typing import Any
 
 import grpc
 import numpy as np
-from fedmocha.coordinator.machine import Coordinator
 
+from fedmocha.coordinator.machine import Coordinator
 from fedmocha.coordinator.watch.cache import Rationed
 from fedmocha.coordinator.watch.relations import relationship_map
 from fedmocha.coordinator.watch.run import Run
