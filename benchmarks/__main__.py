@@ -11,6 +11,7 @@ PARTS = {
     "stragglers": "the deadline beside waiting for slow devices",
     "transport": "a round with no solver work, beside Flower and a bare gRPC echo",
     "slow_links": "HAR on 3G links, beside Flower",
+    "tuned": "HAR over gRPC, cross-validation included",
     "local_solver": "one device's problem, beside LIBLINEAR",
     "estimators": "the Python estimators, beside LinearSVC and CVXPY",
     "start": "start-up times, and an agent's memory beside Flower's client",
