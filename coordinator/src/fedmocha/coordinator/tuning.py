@@ -199,7 +199,9 @@ class Tuner:
             length += float(np.sum(schema.means.astype(float) ** 2)) * (job.scale == "none")
         per_row: float = 0.01 * (length or 1.0)
         # One model for all has more rows, and a learned precision grows far past the identity.
-        per_row /= {"global": self._size.devices**0.5, "graphical": 100}.get(job.regularizer, 1)
+        per_row /= {"global": math.sqrt(self._size.devices), "graphical": 100}.get(
+            job.regularizer, 1
+        )
         return (
             per_row * self._size.devices / self._size.rows if job.weighting == "device" else per_row
         )
