@@ -70,4 +70,4 @@ def test_it_settles_and_survives_a_checkpoint():
 
 def test_a_fleet_too_large_for_a_dense_omega_is_refused():
     with pytest.raises(InputError, match="at most 1,000 tasks"):
-        check_names(Job(regularizer="graphical"), list(map(str, range(1001))), False)
+        check_names(Job(regularizer="graphical"), list(map(str, range(1001))))
