@@ -127,3 +127,16 @@ def test_tuning_on_thirty_phones_stays_within_its_budget(shared):
     result = train(fleet, positive="4", test_fraction=0.25).result()
     assert result["converged"] and result["rounds"] <= 400 and result["test_error"] < 0.008
     assert (result["bytes_up"] + result["bytes_down"]) / len(fleet) <= 10e6
+
+
+def test_the_first_device_back_after_an_outage_does_not_tune_for_everybody():
+    top = Tabletop(random_fleet(6, 3, "squared", rows=20), Job())
+    coordinator = top.rounds(1)
+    away = list(top.agents)[1:]
+    for name in away:
+        coordinator.disconnected(name, top.now)
+        top.unread[name].clear()
+    top.run(lambda: top.now > 10 or coordinator.trials)
+    assert coordinator.trials == [] and coordinator.round < 30
+    top.run(lambda: coordinator.activity == "training")
+    assert coordinator.trials and top.now < 60, "nor is it kept waiting for ever"

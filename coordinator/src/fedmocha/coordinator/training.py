@@ -18,7 +18,7 @@ from fedmocha.coordinator.record import Outcome, RoundRecord
 from fedmocha.coordinator.roster import Roster
 from fedmocha.coordinator.rounds import Rounds, Sends
 from fedmocha.coordinator.steps import Steps
-from fedmocha.coordinator.verdict import TUNING_TOL, still_active, tuning_outcome
+from fedmocha.coordinator.verdict import still_active, tolerance, too_few_present, tuning_outcome
 from fedmocha.core.arrays import Mask
 from fedmocha.core.job import Job
 from fedmocha.core.messages import Receipt, Reply
@@ -66,12 +66,7 @@ class Training:
 
     @property
     def _tol(self) -> float:
-        goal = self.fit.goal
-        return (
-            self._job.tol
-            if goal.final
-            else max(self._job.tol, TUNING_TOL / (1 if goal.tuning else 4))
-        )
+        return tolerance(self.fit.goal)
 
     def begin_stage(self, before: Fit | None = None) -> None:
         goal, names = self.course.goal, [device.name for device in self._devices]
@@ -210,8 +205,9 @@ class Training:
             return self._open(now)
         self.revision += 1
         self.delivered = False
-        self._sweeps += len(outcomes) / max(sum(d.briefed for d in devices), len(outcomes))
-        if not self._regroup:  # A device that is about to join changes the problem.
+        # A device that is about to join changes the problem.
+        if not (self._regroup or too_few_present(fit.goal, devices)):
+            self._sweeps += len(outcomes) / max(sum(d.briefed for d in devices), len(outcomes))
             fit.active = still_active(fit, devices, self._tol, self._sweeps)
             if not fit.active:
                 return self._conclude(now)
@@ -227,7 +223,8 @@ class Training:
         stalled = incomplete and fit.goal.final and (is_still(fit.movement, tol) or fit.within(tol))
         ahead = incomplete and pacer.is_ahead(fit.movement)
         sends = self._offer_progress(just_stalled=stalled and pacer.pause == 0)
-        if stalled or (ahead and self.rounds.expects_stragglers(self._devices, now)):
+        ahead = ahead and self.rounds.expects_stragglers(self._devices, now)
+        if stalled or ahead or too_few_present(fit.goal, self._devices):
             self.wake_at = now + pacer.lengthen(self.rounds.deadline)
             return sends
         pacer.reset()

@@ -6,16 +6,30 @@ import numpy as np
 
 from fedmocha.coordinator.device import Device
 from fedmocha.coordinator.fit import Fit
+from fedmocha.coordinator.goal import Goal
 from fedmocha.core.arrays import Array
 
 # Scores on held-out rows settle long before the objective does.
-TUNING_TOL = 0.02
+_TUNING_TOL = 0.02
+_BASELINE_TOL = 0.005
 _MOST_TUNING_SWEEPS = 20
 _MOST_BASELINE_SWEEPS = 150
 _SWEEPS_BEFORE_DROPPING = 4
 _HOPELESS_RATIO = 1.3
 _HOPELESS_ERRORS = 3.0
 _QUORUM = 2 / 3
+_SECONDS_TO_RETURN = 15.0
+
+
+def tolerance(goal: Goal) -> float:
+    tol = goal.candidates[0].tol
+    return tol if goal.final else max(tol, _TUNING_TOL if goal.tuning else _BASELINE_TOL)
+
+
+def too_few_present(goal: Goal, devices: Sequence[Device]) -> bool:
+    """After an outage, the first devices to be back must not make the choices for everybody."""
+    due = sum(device.briefed or device.silence < _SECONDS_TO_RETURN for device in devices)
+    return not goal.final and sum(device.briefed for device in devices) < _QUORUM * due
 
 
 def still_active(fit: Fit, devices: Sequence[Device], tol: float, sweeps: float) -> tuple[int, ...]:
