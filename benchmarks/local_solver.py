@@ -113,7 +113,7 @@ def measure(folder: Path, devices: int | None = None, repeats: int = 3) -> list[
 
 
 def report() -> None:
-    comparisons = measure(shared())
+    comparisons = measure(shared() / "data")
     header("Data", "Devices", "fedmocha, ms a device", "LIBLINEAR, ms", "Times faster")
     for each in comparisons:
         row(each.data, each.devices, each.fedmocha * 1e3, each.liblinear * 1e3, each.speedup)

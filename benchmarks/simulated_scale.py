@@ -1,6 +1,7 @@
 """The whole of `fedmocha simulate`, reading and writing included, on ever larger fleets."""
 
 import json
+import os
 import time
 
 import numpy as np
@@ -17,7 +18,7 @@ def measure(devices):
         np.savez(
             folder / "rows.npz", **dict(zip(("X", "y", "task"), made_up(devices), strict=True))
         )
-        start = time.perf_counter()
+        start, cpu_before = time.perf_counter(), os.times()
         words = ("simulate", folder / "rows.npz", "--lam", MADE_UP_LAM, "--out", folder)
         process = processes.start(FEDMOCHA, *words)
 
@@ -27,13 +28,15 @@ def measure(devices):
             return process.returncode == 0
 
         processes.wait_for(converged, seconds=900)
-        seconds = time.perf_counter() - start
+        seconds, cpu = time.perf_counter() - start, sum(os.times()[2:4]) - sum(cpu_before[2:4])
         rounds = json.loads((folder / "result.json").read_text())["rounds"]
-    return rounds, seconds, 1e6 * seconds / rounds / devices, max(peaks)
+    return rounds, seconds, cpu, 1e6 * cpu / rounds / devices, max(peaks)
 
 
 def report(fleets=(1_000, 10_000, 100_000)):
     warm_up()
-    header("Devices", "Rounds", "Seconds", "A device and round, µs", "Peak memory, MB")
+    header(
+        "Devices", "Rounds", "Seconds", "CPU seconds", "A device and round, µs", "Peak memory, MB"
+    )
     for devices in fleets:
         row(devices, *measure(devices))

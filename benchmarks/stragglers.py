@@ -6,13 +6,13 @@ from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.world import World
 
 _SLOWDOWN = 20
-_MOST_ROUNDS = 300
+_MOST_ROUNDS = {"splitting": 10_000, "cocoa": 300}
 
 
 def measure(problem, speed, *, patient=False, method="splitting"):
     tables = fleet(problem["data"])
     slow = dict.fromkeys(list(tables)[::3], _SLOWDOWN)
-    job = problem_job(problem, tol=1e-2, method=method, max_rounds=_MOST_ROUNDS)
+    job = problem_job(problem, tol=1e-2, method=method, max_rounds=_MOST_ROUNDS[method])
     return simulate(tables, job, World(speed=speed, slowdown=slow, patient=patient))
 
 
