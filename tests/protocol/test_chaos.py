@@ -13,6 +13,18 @@ def test_storms(first):
     assert sum(weather(seed) for seed in range(first, first + 10)) > 0
 
 
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(211, id="a readmitted device starts warm"),
+        pytest.param(2512, id="an offer is lost after training has ended"),
+        pytest.param(2073, id="a device is forgotten just after it reconnects"),
+    ],
+)
+def test_rare_storms(seed):
+    assert weather(seed) > 0
+
+
 def count_repeats(monkeypatch):
     accept = Rounds.accept
 

@@ -90,6 +90,9 @@ class Fit:
                 problem.recouple(self.names, self._members(), source)
         else:
             self.problems = self._new_problems()
+        for number, problem in enumerate(self.problems):
+            if self.names and self.stage.parents[number // self.outputs] >= 0:
+                problem.share[source < 0] = np.nan  # One that returns may still start warm.
         self._objective_changed()
 
     def reset_row(self, name: str) -> None:

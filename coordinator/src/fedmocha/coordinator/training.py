@@ -58,7 +58,7 @@ class Training:
         self._sweeps, self._pacer = 0.0, Pacer()
         self._clock: float | None = None
         self._offered = (0.0, 0)
-        self._patience_ends = math.inf
+        self._patience_ends = self._remind_at = math.inf
 
     @property
     def converged(self) -> bool:
@@ -100,7 +100,7 @@ class Training:
             if self.delivered:  # These are the models that were scored before a restart.
                 self.delivery.unscored.clear()
             self.delivered = self.mode == "done"
-        if self.mode == "running" and (self.rounds.closes_at is None or self.rounds.unattended):
+        if self.rounds.closes_at is None or self.rounds.unattended:
             self.wake_at = -math.inf
         return sends + (self.delivery.offer([device]) if self.delivery else [])
 
@@ -259,6 +259,7 @@ class Training:
                     "%s has stopped replying, and is left out until it is back", device.name
                 )
                 self._roster.set_standing(device, "forgotten")
+                device.punctual &= device.last_error is not None
                 silent.append(device)
         self.remove(silent)
 
@@ -284,25 +285,28 @@ class Training:
         slowest = max((d.round_trip or 0.0 for d in self._devices if d.briefed), default=0.0)
         self._patience_ends = now + self._timing.first_deadline + 2 * slowest
         self.mode = "delivering"
-        self.wake_at = self._next_reminder(now) if sends else now
+        self.wake_at, self._remind_at = now, math.inf
         return sends
 
-    def _next_reminder(self, now: float) -> float:
-        wait = max(
-            self._timing.resend_after, min(self.rounds.deadline, self._timing.first_deadline)
-        )
-        return min(now + wait, self._patience_ends if self.mode == "delivering" else math.inf)
-
     def _deliver(self, now: float) -> Sends:
-        waiting = sorted(self.delivery.unacknowledged) if self.delivery else []
+        """Repeat the offers that stay unacknowledged, and move on once none is or time is up."""
+        delivery, sends = self.delivery, []
+        waiting = delivery.unacknowledged if delivery else set()
         if self.mode == "delivering" and (not waiting or now >= self._patience_ends):
             self.revision += 1
             if not self.fit.goal.final:
                 return self._keep_baseline() + self._open(now)
-            self.mode, sends = "done", []
-        else:
-            sends = self.delivery.offer(map(self._roster.named, waiting)) if self.delivery else []
-        self.wake_at = self._next_reminder(now) if waiting else math.inf
+            self.mode = "done"
+        if delivery and now >= self._remind_at:
+            sends = delivery.offer(map(self._roster.named, sorted(waiting)))
+        if sends or not waiting:
+            self._remind_at = math.inf
+        if waiting and math.isinf(self._remind_at):
+            usual = min(self.rounds.deadline, self._timing.first_deadline)
+            self._remind_at = now + max(self._timing.resend_after, usual)
+        self.wake_at = min(
+            self._remind_at, math.inf if self.mode == "done" else self._patience_ends
+        )
         return sends
 
     def _keep_baseline(self) -> Sends:
