@@ -140,3 +140,9 @@ def test_the_first_device_back_after_an_outage_does_not_tune_for_everybody():
     assert coordinator.trials == [] and coordinator.round < 30
     top.run(lambda: coordinator.activity == "training")
     assert coordinator.trials and top.now < 60, "nor is it kept waiting for ever"
+
+
+def test_a_late_device_gets_its_baselines_too():
+    fleet = random_fleet(6, 3, "squared", rows=20)
+    result = simulate(fleet, Job(lam=0.1, compare=True), World(late={"d0": 3})).result()
+    assert all(set(device["baselines"]) == {"local", "global"} for device in result["devices"])

@@ -40,7 +40,9 @@ def still_active(fit: Fit, devices: Sequence[Device], tol: float, sweeps: float)
     elif sweeps >= (_MOST_TUNING_SWEEPS if goal.tuning else _MOST_BASELINE_SWEEPS):
         return ()
     else:
-        ready = fit.entered.sum() >= _QUORUM * sum(device.briefed for device in devices)
+        # A baseline is reported device by device, so it needs the slow ones too.
+        quorum = _QUORUM if goal.tuning else 1
+        ready = fit.entered.sum() >= quorum * sum(device.briefed for device in devices)
     if not ready:
         return fit.active
     unfinished = [number for number in fit.active if not fit.problems[number].within(tol)]
