@@ -28,7 +28,6 @@ class Device:
     empty_cells: int = 0
     ceiling: float = 0.0
     """Bounds its mean loss at w = 0, and thereby what an honest update can be."""
-    last_heard: float = 0.0
     silence: float = 0.0
     """Seconds for which others have been training since its last counted reply."""
     last_round: int | None = None
@@ -73,7 +72,7 @@ class Device:
         return device
 
 
-_OF_THE_MOMENT = ("connected", "briefed", "summary", "last_heard", "silence")
+_OF_THE_MOMENT = ("connected", "briefed", "summary", "silence")
 _SCORES = ("train", "test", "baselines")
 _STORED = [each.name for each in fields(Device) if each.name not in _OF_THE_MOMENT + _SCORES]
 

@@ -62,11 +62,10 @@ class Coordinator:
 
     def receive(self, name: str, message: Uplink, now: float) -> Sends:
         if isinstance(message, Hello):
-            return self._greet(message, now)
+            return self._greet(message)
         device, training = self.devices.get(name), self.training
         if device is None or not device.connected:
             return []
-        device.last_heard = now
         if isinstance(message, Summary):
             return self._survey(device, message)
         if training is None or not device.briefed:
@@ -112,12 +111,12 @@ class Coordinator:
         self._changes += 1
         return self._welcome(device) if device.connected else []
 
-    def _greet(self, hello: Hello, now: float) -> Sends:
+    def _greet(self, hello: Hello) -> Sends:
         try:
             device = self.roster.admit(hello)
         except InputError as error:
             return [(hello.name, Goodbye(str(error), error.exit_status))]
-        device.connected, device.last_heard, device.held_back = True, now, hello.held_back
+        device.connected, device.held_back = True, hello.held_back
         if device.data_version != hello.data_version:
             device.data_version, device.surveyed = hello.data_version, False
             self._changes += 1

@@ -222,9 +222,9 @@ class Training:
         incomplete = len(outcomes) < len(self._devices)
         stalled = incomplete and fit.goal.final and (is_still(fit.movement, tol) or fit.within(tol))
         ahead = incomplete and pacer.is_ahead(fit.movement)
+        waiting = ahead and self.rounds.expects_stragglers(self._devices, now)
         sends = self._offer_progress(just_stalled=stalled and pacer.pause == 0)
-        ahead = ahead and self.rounds.expects_stragglers(self._devices, now)
-        if stalled or ahead or too_few_present(fit.goal, self._devices):
+        if stalled or waiting or too_few_present(fit.goal, self._devices):
             self.wake_at = now + pacer.lengthen(self.rounds.deadline)
             return sends
         pacer.reset()
