@@ -1,7 +1,7 @@
 """One device's rows, as read and before the fleet's transform."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,17 @@ class Text:
 
 
 @dataclass(frozen=True, slots=True)
+class Declaration:
+    """What the user says of a column, in place of what would be recognised."""
+
+    kind: str | None = None
+    values: tuple[str, ...] = ()
+    """All that it may hold, where it is a category."""
+    missing: tuple[str, ...] = ()
+    """Cells that stand for an empty one."""
+
+
+@dataclass(frozen=True, slots=True)
 class Table:
     numbers: Any
     """Rows × numeric columns: a float array with NaN in empty cells, or a SciPy CSR array."""
@@ -40,6 +51,11 @@ class Table:
     text: dict[str, Text] = field(default_factory=dict)
     source: str = ""
     """What to call these rows in an error, such as the file's path."""
+    groups: Indices | None = None
+    """A number for each row. Rows that share one stay on one side of every split."""
+    declared: Mapping[str, Declaration] = field(default_factory=dict)
+    """For the features that the user has spoken of, by their names here."""
+    declared_target: Declaration = Declaration()
 
     def __len__(self) -> int:
         return int(self.numbers.shape[0])
@@ -51,7 +67,8 @@ class Table:
     def take(self, which: Indices | slice) -> "Table":
         target = None if self.target is None else self.target[which]
         text = {name: column[which] for name, column in self.text.items()}
-        return Table(self.numbers[which], self.names, target, text, self.source)
+        groups = None if self.groups is None else self.groups[which]
+        return replace(self, numbers=self.numbers[which], target=target, text=text, groups=groups)
 
     def blocks(self, which: Indices | None, width: int) -> Iterator[tuple[slice, Indices | slice]]:
         """Cut the rows `which` into pieces whose copies, `width` cells a row, stay small.
