@@ -1,11 +1,13 @@
-"""HAR's sitting task, split into training and test rows exactly as `--test-fraction` does it."""
+"""HAR's sitting task, split into training and test rows exactly as `--split random` does it."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks.data import HAR_SITTING, arrays
-from fedmocha.device_agent.splits import hold_out
+from fedmocha.core.cleaning import clean
+from fedmocha.core.table import Table
+from fedmocha.device_agent.splits import Splits
 
 TEST_FRACTION = 0.25
 
@@ -22,7 +24,8 @@ def split(seed):
     y, phones = np.where(labels == HAR_SITTING, 1, -1).astype(x.dtype), {}
     for device in np.unique(owner):
         rows, name = np.flatnonzero(owner == device), str(device)
-        train, test = (rows[part] for part in hold_out(len(rows), TEST_FRACTION, 0, seed, name))
+        splits = Splits(clean(Table(x[rows], None, y[rows]), None), None, "random", seed, name)
+        train, test = (rows[part] for part in splits.hold_out(TEST_FRACTION, 0))
         phones[name] = Phone(x[train], y[train], x[test], y[test])
     return phones
 

@@ -23,9 +23,10 @@ def test_the_result_has_what_scripts_rely_on(tmp_path, capsys):
     assert result["gap"] == pytest.approx(1 - result["dual"] / result["primal"])
     assert result["seconds"] > 0.3 * result["rounds"] and result["bytes_up"] > 0
     job = result["job"]
-    assert (job["loss"], job["scale"], job["ridge"]) == ("hinge", "standard", 0.0005)
+    assert (job["loss"], job["scale"], job["ridge"]) == ("logistic", "standard", 0.0005)
     assert 0 < result["test_error"] < 0.2
-    assert "The loss is hinge, because the target has 2 classes." in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "2 classes: 'resting', 'walking'" in printed and "log loss" in printed
 
 
 def test_stopping_short_exits_3_with_a_model(tmp_path):

@@ -44,11 +44,11 @@ def test_local_models_are_ridge_regressions(form):
 
 def test_probabilities_are_logistic_regressions():
     y = np.where(Y > 1, "a", "A")
-    model = MultiTaskClassifier(loss="logistic", **EXACT).fit(X, y)
+    model = MultiTaskClassifier(**EXACT).fit(X, y)
     oracle = LogisticRegression(fit_intercept=False, tol=1e-8).fit(WITH_ONE, y)
     assert model.classes_.tolist() == ["A", "a"]
     assert model.predict_proba(X) == pytest.approx(oracle.predict_proba(WITH_ONE), abs=1e-2)
-    assert not hasattr(MultiTaskClassifier(), "predict_proba")
+    assert not hasattr(MultiTaskClassifier(loss="hinge"), "predict_proba")
 
 
 def test_an_unseen_device_gets_the_fleets_model():

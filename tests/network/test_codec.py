@@ -58,7 +58,9 @@ def test_damaged_bytes_are_a_message_or_the_peers_error(kinds, decode, data):
 
 def test_vectors_are_raw_little_endian_rows():
     weights = np.asfortranarray([[1.0, 2.0], [3.0, 4.0]])
-    sent = device_pb2.Downlink.FromString(encode(Offer(1, 1, weights, True, singles(0))))
+    sent = device_pb2.Downlink.FromString(
+        encode(Offer(1, 1, weights, True, singles(0), singles(0)))
+    )
     assert sent.offer.weights == bytes.fromhex("0000803f 00000040 00004040 00008040")
 
 
@@ -74,7 +76,7 @@ def test_a_round_costs_at_most_8_bytes_a_weight_and_300(weights):
 def test_a_message_past_the_limit_is_not_sent():
     weights = np.zeros(MAX_MESSAGE_BYTES // 4, np.float32)
     with pytest.raises(FedmochaError, match="limit for a message is 256 MiB"):
-        encode(Offer(1, 1, weights, True, singles(0)))
+        encode(Offer(1, 1, weights, True, singles(0), singles(0)))
 
 
 def test_a_list_past_the_limit_is_not_unpacked():

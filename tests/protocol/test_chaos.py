@@ -2,6 +2,7 @@
 
 import pytest
 
+from fedmocha.coordinator import batch
 from fedmocha.coordinator.problem import Problem
 from fedmocha.coordinator.rounds import Rounds
 from fedmocha.device_agent.work import Work
@@ -42,6 +43,10 @@ def keep_old_bounds(monkeypatch):
     monkeypatch.setattr(Problem, "forget_bounds", lambda self: None)
 
 
+def believe_everything(monkeypatch):
+    monkeypatch.setattr(batch, "_ROUNDING", 1e9)
+
+
 def guess_the_base(monkeypatch):
     answer = Work.answer
 
@@ -59,6 +64,7 @@ def guess_the_base(monkeypatch):
         (count_repeats, "v is not the device's"),
         (keep_old_bounds, "the primal is not the model's|the dual exceeds"),
         (guess_the_base, "v is not the device's"),
+        (believe_everything, "the primal is not the model's|the dual exceeds"),
     ],
 )
 def test_a_planted_bug_is_caught_and_its_seed_named(monkeypatch, plant, symptom):

@@ -5,15 +5,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from fedmocha.coordinator.comparison import BASELINES
 from fedmocha.coordinator.machine import Coordinator
 from fedmocha.core.job import Job
 from fedmocha.core.table import Table
-from fedmocha.device_agent.splits import assign_folds, hold_out
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.synthetic import demo_fleet
 from fedmocha.simulation.world import World
 from support.planted import fleet_of, random_fleet
 from support.reference import fleet_named
+from support.tables import splits_of
 from support.tabletop import TIMING, Tabletop
 
 
@@ -27,7 +28,7 @@ def test_a_candidates_score_is_the_closed_forms_cross_validated_error():
     errors = []
     for name, table in fleet.items():
         rows, y = np.column_stack([table.numbers, np.ones(len(table))]), table.target
-        fold, squares = assign_folds(y[None], 5, 0, name), 0.0
+        fold, squares = splits_of(table, name).folds(None, y[None], 5), 0.0
         for out in (fold == number for number in range(5)):
             kept, n = rows[~out], (~out).sum()
             gram = kept.T @ kept / n + 2 * trial["lam"] * np.eye(5)
@@ -45,7 +46,7 @@ def test_defaults_keep_up_with_the_better_of_local_and_global(loss, identical):
     result = train(fleet_of(models, 160, loss, noise=1.0), test_fraction=0.7, compare=True).result()
     rival = min(("local", "global"), key=lambda name: result["comparison"][name]["test_error"])
     assert rival == ("global" if identical else "local")
-    behind = [d["test"]["error"] - d["baselines"][rival]["error"] for d in result["devices"]]
+    behind = [d["test"]["loss"] - d["baselines"][rival]["loss"] for d in result["devices"]]
     assert np.mean(behind) <= 2 * np.std(behind, ddof=1) / np.sqrt(len(behind))
 
 
@@ -115,13 +116,6 @@ def test_tuning_does_not_wait_for_a_frozen_device():
     assert len(top.coordinator.trials) > 8 and top.now <= 2 * TIMING.first_deadline
 
 
-def test_held_out_rows_are_apart_from_the_others_and_leave_enough():
-    training, test = hold_out(40, 0.25, 0, 0, "a")
-    assert len(test) == 10 and sorted([*training, *test]) == list(range(40))
-    assert len(hold_out(12, 0.9, 10, 0, "a")[0]) == 10
-    assert hold_out(1, 0.5, 0, 0, "a") == (None, None)
-
-
 def test_tuning_on_thirty_phones_stays_within_its_budget(shared):
     fleet = fleet_named(shared, "har")
     result = train(fleet, positive="4", test_fraction=0.25).result()
@@ -145,4 +139,4 @@ def test_the_first_device_back_after_an_outage_does_not_tune_for_everybody():
 def test_a_late_device_gets_its_baselines_too():
     fleet = random_fleet(6, 3, "squared", rows=20)
     result = simulate(fleet, Job(lam=0.1, compare=True), World(late={"d0": 3})).result()
-    assert all(set(device["baselines"]) == {"local", "global"} for device in result["devices"])
+    assert all(set(device["baselines"]) == set(BASELINES) for device in result["devices"])

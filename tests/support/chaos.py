@@ -87,6 +87,8 @@ class Storm:
     def __init__(self, seed):
         self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
         self.job = self.draw_job()
+        self.luck = random.Random(-seed - 1)
+        self.lies = self.luck.choice([0, 0, 0.1])
         self.loss = self.random.choice([0, 0.1, 0.4])
         self.direction = self.numbers.normal(size=FEATURES)
         self.now, self.events, self.ids = 0.0, [], itertools.count(1)
@@ -210,6 +212,21 @@ class Storm:
             if device.standing == "left-out":
                 self.send_down(self.coordinator.readmit(name, self.now))
 
+    def falsify(self, reply, order, v):
+        """Overstate a share of the dual, or understate a loss, by more than the local gap."""
+        if reply.resync:
+            reply.dual = reply.dual + 0.2
+            return
+        tau = order.sigma_prime.astype(float) * order.metric
+        w = order.w.reshape(len(tau), -1) if order.w.size else 0
+        u = w + tau[:, None] * reply.delta_v
+        gap = reply.loss + np.vecdot(u, v[list(order.problems)]) - reply.dual
+        lie = gap + self.luck.choice([0.003, 0.03, 0.3])
+        if self.luck.random() < 0.7:
+            reply.dual = reply.dual + lie
+        else:
+            reply.loss = reply.loss - lie
+
     # The network
 
     def connect(self, host):
@@ -252,11 +269,13 @@ class Storm:
         if host.stream is None or stream not in (None, host.stream):
             return
         meter = FlopMeter(host.speed)
-        answers = host.agent.receive(decode_downlink(data), meter)
+        answers = host.agent.receive(message := decode_downlink(data), meter)
         for answer in answers:
             if isinstance(answer, Reply):
                 alpha = host.agent._work.states[answer.state].alpha
                 self.true_v[answer.state] = alpha @ design(host.table)
+                if self.now < STORM and self.luck.random() < self.lies:
+                    self.falsify(answer, message, self.true_v[answer.state])
             self.send(host, "up", answer, self.now + meter.elapsed())
 
     # What must hold
@@ -269,7 +288,7 @@ class Storm:
         for row, base in enumerate(fit.bases):
             for number, problem in enumerate(fit.problems):
                 held = problem.v[row]
-                if base and not np.isnan(problem.share[row]):
+                if base and (held.any() or not np.isnan(problem.share[row])):
                     wanted = self.true_v[base][number]
                     assert abs(held - wanted).max() <= 1e-5, "v is not the device's X'α"
                 else:

@@ -10,11 +10,22 @@ from support.objectives import optimum
 from support.processes import wait_until
 
 TOL = 1e-4
-PROBLEM = ("--regularizer", "mean", "--scale", "none", "--tol", TOL)
+PROBLEM = ("--loss", "hinge", "--regularizer", "mean", "--scale", "none", "--tol", TOL)
 JOB = (*PROBLEM, "--lam", 0.05, "--ridge", 0.01)
 # The same problem, in many more rounds.
 LONG_JOB = (*JOB, "--max-passes", 0.2)
-ENDLESS = ("--lam", 1e-6, "--method", "mocha", "--max-passes", 0.001, "--tol", 1e-15)
+ENDLESS = (
+    "--loss",
+    "hinge",
+    "--lam",
+    1e-6,
+    "--method",
+    "mocha",
+    "--max-passes",
+    0.001,
+    "--tol",
+    1e-15,
+)
 
 
 class Rows:

@@ -41,7 +41,7 @@ def device(name, number, **facts):
 
 
 def scores(error):
-    return Scores(rows=10, error=error, balanced_error=None, auc=None)
+    return Scores(1000, error, None, None, None, error, (error * (1 - error)) ** 0.5)
 
 
 def views_of(devices=(), records=(), **facts):

@@ -2,8 +2,11 @@
 
 import numpy as np
 
-from fedmocha.core.schema import agree, check_match, check_schema, check_summary
+from fedmocha.core.messages import PROTOCOL_VERSION, Welcome
+from fedmocha.core.schema import agree, check_match
 from fedmocha.core.summary import summarize
+from fedmocha.core.wellformed import check_schema, check_summary
+from fedmocha.device_agent.dataset import Dataset
 from fedmocha.tables.arrays import table_of
 
 
@@ -13,9 +16,15 @@ def labelled(labels):
 
 
 def summary_of(table, *, positive=None, target="auto", which=None):
-    summary = summarize(table, which, positive=positive, target=target, spreads=True)
+    welcome = Welcome(PROTOCOL_VERSION, 0, 0.0, positive, target, True, True, salt=1)
+    summary = summarize(table, which, welcome, None)
     check_summary(summary)
     return summary
+
+
+def splits_of(table, name="a", **welcome):
+    terms = {"positive": None, "target": "auto", "wants_summary": True, "wants_spreads": True}
+    return Dataset(table, Welcome(PROTOCOL_VERSION, 0, 0.0, **terms | welcome), 0, name).splits
 
 
 def schema_of(*tables, positive=None, target="auto"):
@@ -23,7 +32,7 @@ def schema_of(*tables, positive=None, target="auto"):
     summaries = [summary_of(table, positive=positive, target=target) for table in tables]
     for summary in summaries:
         check_match(summaries[0], summary, target)
-    schema = agree({f"{i:03}": summary for i, summary in enumerate(summaries)}, target)
+    schema = agree({f"{i:03}": summary for i, summary in enumerate(summaries)}, target).schema
     check_schema(schema)
     return schema
 

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from fedmocha.core.errors import InputError, PeerError
-from fedmocha.core.messages import Levels
-from fedmocha.core.schema import check_match, check_summary, outputs
+from fedmocha.core.messages import Category, LeftOut, Levels
+from fedmocha.core.schema import check_match, outputs
+from fedmocha.core.wellformed import check_summary
 from fedmocha.core.summary import fingerprint
 from fedmocha.tables.arrays import table_of
 from support.tables import labelled, schema_of, summary_of
@@ -110,16 +111,6 @@ def test_a_late_device_cannot_add_a_class():
         check_match(schema, summary_of(labelled(["a", "c"])), "auto")
 
 
-@pytest.mark.parametrize("rows", [40, 3])
-def test_identifiers_never_leave_a_device_however_small(rows):
-    tables = [frame_table(a=range(rows), mail=[f"{d}{i}@x" for i in range(rows)]) for d in "pqrs"]
-    with pytest.raises(InputError, match="--ignore 'mail'") as refusal:
-        schema_of(*tables)
-    assert "@" not in str(refusal.value)
-    if rows == 3:
-        assert summary_of(tables[0]).text == (Levels("mail", ()),)
-
-
 def test_columns_are_matched_by_name():
     schema = schema_of(
         frame_table(a=[0, 0], kind=[np.nan] * 2, b=[2, 2]),
@@ -151,7 +142,8 @@ def test_sparse_devices_need_not_be_equally_wide():
         {"names": ("a", "b")},
         {"names": ("a" * 1001,)},
         {"empty_cells": (3,)},
-        {"text": (Levels("kind", ("x",)),)},
+        {"text": (Category("kind", ("x",)),)},
+        {"left_out": (LeftOut("a", "whim"),)},
         {"classes": ("1", "1.0")},
         {"class_counts": (1, 2)},
         {"target_mean": np.inf},

@@ -137,7 +137,7 @@ def test_no_end_is_promised_while_the_proof_waits_for_an_absent_device():
     ("local", "shared", "level", "headline"),
     [
         (0.2, 0.4, "good", "50% less error than training alone"),
-        (0.3, 0.101, "neutral", "About as good as one shared model"),
+        (0.3, 0.101, "neutral", "A tie with one shared model"),
         (0.05, 0.4, "warning", "Worse than training alone"),
     ],
 )

@@ -12,6 +12,7 @@ from rich.text import Text
 from fedmocha.cli.text import printable
 from fedmocha.core.errors import FedmochaError
 from fedmocha.core.figures import duration, error_text, scientific, size
+from fedmocha.core.words import listing
 from fedmocha.protos.v1.status_pb2 import DeviceStatus, FleetStatus
 
 _LEVELS = {"good": "bold green", "warning": "bold yellow", "bad": "bold red", "neutral": "bold"}
@@ -64,6 +65,10 @@ def render(status: FleetStatus, width: int) -> RenderableType:
         headline = _text(finding.headline + ".", _LEVELS.get(finding.level, ""))
         summary.add_row(label, Text.assemble(headline, " ", _text(finding.detail)))
     summary.add_row("Job", _text(status.job))
+    if status.classes:
+        summary.add_row("Classes", _text(listing(status.classes, 50)))
+    for number, note in enumerate(status.notes):
+        summary.add_row("" if number else "Notes", _text(note))
     summary.add_row("Now", _text(", ".join(_figures(status))))
     parts: list[RenderableType] = [summary]
     if status.devices:

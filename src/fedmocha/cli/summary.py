@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fedmocha.cli.text import printable
+from fedmocha.coordinator.comparison import cut_short_text
 from fedmocha.core.figures import count, duration, error_text, size
 from fedmocha.core.words import natural
 
@@ -13,13 +14,31 @@ _MOST_NAMES = 10
 
 def print_result(result: Mapping[str, Any]) -> None:
     lines = [_outcome(result), result["loss_reason"], _settings(result), *_notes(result)]
-    if result["comparison"]:
-        lines += ["", *_comparison(result)]
-    elif result["test_error"] is not None:
+    verdict, tested = result["verdict"], result["test_error"] is not None
+    if verdict:
+        lines += ["", *_comparison(result), "", f"{verdict['headline']}. {verdict['detail']}"]
+    elif tested:
         lines.append(f"Test {_measures(result, 'test')}.")
     elif result["train_error"] is not None:
-        lines.append(f"Training {_measures(result, 'train')}; --test-fraction holds rows out.")
+        lines.append(
+            f"On its own training rows, which flatter it: {_measures(result, 'train')}. "
+            "--test-fraction holds rows out for a true figure."
+        )
+    if result["cut_short"] and not verdict:
+        lines.append(cut_short_text(result["cut_short"]))
+    if tested:
+        lines.append(_coverage(result))
     print("\n".join(map(printable, lines)))
+
+
+def _coverage(result: Mapping[str, Any]) -> str:
+    tests = [device["test"]["rows"] for device in result["devices"] if device["test"]]
+    which = "the last of each class" if result["classes"] else "the last of each device"
+    which = "drawn at random" if result["job"]["split"] == "random" else which
+    text = f"The test rows are {sum(tests):,} on {count(len(tests), 'device')}, {which}."
+    if result["refitted"]:
+        text += " They score a model that never saw them; the delivered one is fitted on all rows."
+    return text
 
 
 def _outcome(result: Mapping[str, Any]) -> str:
@@ -45,7 +64,7 @@ def _settings(result: Mapping[str, Any]) -> str:
 
 
 def _notes(result: Mapping[str, Any]) -> list[str]:
-    notes = []
+    notes = list(result["notes"])
     if cells := result["empty_cells"]:
         notes.append(f"Empty cells filled with the fleet's mean: {cells:,}.")
     if missing := result["missing"]:
@@ -66,6 +85,8 @@ def _measures(result: Mapping[str, Any], prefix: str) -> str:
     text = f"{'error' if result['classes'] else 'RMSE'} {_error(result, result[f'{prefix}_error'])}"
     if (auc := result[f"{prefix}_auc"]) is not None:
         text += f", balanced error {result[f'{prefix}_balanced_error']:.2%}, AUC {auc:.4f}"
+    if (log_loss := result[f"{prefix}_log_loss"]) is not None:
+        text += f", log loss {log_loss:.4g}"
     return text
 
 
@@ -83,6 +104,8 @@ def _comparison(result: Mapping[str, Any]) -> list[str]:
     if all(each["test_auc"] is not None for each in models.values()):
         rows.append(["Balanced", *(f"{m['test_balanced_error']:.2%}" for m in models.values())])
         rows.append(["AUC", *(f"{m['test_auc']:.4f}" for m in models.values())])
+    if all(each["test_log_loss"] is not None for each in models.values()):
+        rows.append(["Log loss", *(f"{m['test_log_loss']:.4f}" for m in models.values())])
     return _aligned(rows)
 
 

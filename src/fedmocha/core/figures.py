@@ -31,4 +31,4 @@ def scientific(value: float) -> str:
 
 
 def error_text(error: float, measure: str) -> str:
-    return f"{error:.4g}" if measure == "RMSE" else f"{error:.2%}"
+    return f"{error:.4g}" if measure.endswith(("RMSE", "loss")) else f"{error:.2%}"

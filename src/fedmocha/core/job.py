@@ -14,9 +14,19 @@ from fedmocha.core.limits import MAX_COMPONENTS, MAX_FOLDS
 
 CLASSIFICATION_LOSSES = ("hinge", "smooth-hinge", "logistic")
 REGRESSION_LOSSES = ("squared", "huber")
-REGULARIZERS = ("covariance", "mean", "clustered", "graphical", "graph", "local", "global")
+REGULARIZERS = (
+    "covariance",
+    "mean",
+    "clustered",
+    "graphical",
+    "graph",
+    "local",
+    "global",
+    "intercepts",
+)
 FLEET_METHODS = ("splitting", "mocha", "cocoa")
 SIMULATED_METHODS = ("minibatch-sdca", "minibatch-sgd")
+SPLITS = ("ordered", "random")
 SCALES = ("none", "center", "standard")
 
 
@@ -85,7 +95,7 @@ class Job:
     loss: str | None = _option(
         None,
         str,
-        "the loss (default: hinge for classes, squared for numbers)",
+        "the loss (default: logistic for classes, squared for numbers)",
         choices=CLASSIFICATION_LOSSES + REGRESSION_LOSSES,
     )
     positive: str | None = _option(None, str, "learn this label against all the others")
@@ -140,6 +150,13 @@ class Job:
         "(default: cross-validated; 0.5 if lam is given)",
         above=0,
     )
+    split: str | None = _option(
+        None,
+        str,
+        "how test rows and folds are cut: as blocks in order, within each class, or at random "
+        "(default: ordered)",
+        choices=SPLITS,
+    )
     folds: int = _option(5, int, "folds of the cross-validation", least=2, most=MAX_FOLDS)
     test_fraction: float = _option(
         0.0, float, "share of each device's rows held out for the test error", least=0, below=1
@@ -147,7 +164,7 @@ class Job:
     compare: bool = _option(
         False,
         bool,
-        "also score local and global models, on --test-fraction or a quarter of the rows",
+        "also score the baselines, on --test-fraction or a quarter of the rows",
     )
     method: str = _option(
         "splitting", str, "the coordinator's step", choices=FLEET_METHODS + SIMULATED_METHODS
@@ -201,7 +218,7 @@ class Job:
             raise InputError("a graph needs --regularizer graph")
         if self.groups is not None and name != "mean":
             raise InputError("groups need --regularizer mean")
-        if self.ridge == 0 and name in ("mean", "graph"):
+        if self.ridge == 0 and name in ("mean", "graph", "intercepts"):
             raise InputError(f"ridge must be positive for the {name} regularizer")
 
     def to_json(self) -> dict[str, Any]:

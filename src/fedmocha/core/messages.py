@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from fedmocha.core.arrays import Array, Singles
 
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +39,9 @@ class Welcome:
     """`classes`, `numbers`, or `auto` where the job leaves it to the data."""
     wants_summary: bool
     wants_spreads: bool
+    split: str = "ordered"
+    salt: int = 0
+    """To seal text values with; 0 once the fleet's are settled, and no more are wanted."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +50,36 @@ class Levels:
 
     name: str
     values: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Category:
+    """A device's text column."""
+
+    name: str
+    values: tuple[str, ...] = ()
+    """In clear, and so only those that the user has listed."""
+    sealed: tuple[bytes, ...] = ()
+    """Each can be read once a second device has sent the same value."""
+    declared: bool = False
+    """The user says that they are kinds, and no identifiers."""
+
+
+@dataclass(frozen=True, slots=True)
+class LeftOut:
+    """A column that is not learned from."""
+
+    name: str
+    reason: str
+    """`counter`, `clock`, `identifiers` or, on one device, `nearly empty`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sentinel:
+    """A number that stands for an empty cell in one column."""
+
+    name: str
+    value: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +95,7 @@ class Summary:
     """Standard deviations; empty unless asked for."""
     empty_cells: tuple[int, ...]
     """For each numeric column; empty where there are none."""
-    text: tuple[Levels, ...]
+    text: tuple[Category, ...]
     classes: tuple[str, ...]
     """The labels seen; empty where the target can only be a quantity."""
     class_counts: tuple[int, ...]
@@ -71,6 +104,29 @@ class Summary:
     target_mean: float | None
     """None where the target can only be classes."""
     target_spread: float | None
+    target_size: float = 0.0
+    """A power of two above the targets' root mean square, test rows included."""
+    classes_declared: bool = False
+    """The user says that every label is a class."""
+    test_rows: int = 0
+    unlabelled_rows: int = 0
+    left_out: tuple[LeftOut, ...] = ()
+    sentinels: tuple[Sentinel, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Units:
+    """Where one device's numbers are read otherwise than the fleet's."""
+
+    columns: tuple[int, ...]
+    means: tuple[float, ...]
+    """Its own for those columns, in place of the fleet's."""
+    gains: tuple[float, ...]
+    """Bring its deviations from them to the fleet's size."""
+    target_mean: float
+    target_gain: float
+    sentinels: tuple[Sentinel, ...]
+    """Besides the fleet's."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +143,13 @@ class Schema:
     positive: str | None
     target_mean: float
     target_spread: float
+    left_out: tuple[LeftOut, ...] = ()
+    """Columns without names keep their place, and get no weight."""
+    sentinels: tuple[Sentinel, ...] = ()
+    strays: tuple[str, ...] = ()
+    """Labels that are no class. Their rows count as unlabelled."""
+    units: Units | None = None
+    """Only in the copy of a device that needs them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,6 +182,9 @@ class Stage:
     gamma: float
     theta: float
     max_passes: float | None
+    method: str = "splitting"
+    refit: bool = False
+    """The test rows are in it as fold 0: trial 0 trains on every row, and trial 1 without them."""
 
 
 @dataclass(slots=True)
@@ -180,6 +246,8 @@ class Offer:
     keep: bool
     freedom: Singles
     """Where the model is the fleet's and not the device's own: the τ to refine each row with."""
+    unrefitted: Singles
+    """Where `weights` were fitted on the test rows too: the model to score on those."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -191,6 +259,11 @@ class Scores:
     """The share of rows wrong, or their RMSE."""
     balanced_error: float | None
     auc: float | None
+    log_loss: float | None = None
+    loss: float | None = None
+    """The mean of the measure that the job optimises, by which models are compared."""
+    loss_spread: float | None = None
+    """Its standard deviation over the rows."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,7 @@
 """A trained fleet's models, and what they say about new rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +9,8 @@ import numpy as np
 from fedmocha.core.arrays import Array, Indices, Singles
 from fedmocha.core.columns import without
 from fedmocha.core.errors import InputError
-from fedmocha.core.messages import Features, Schema
+from fedmocha.core.messages import Features, Schema, Units
+from fedmocha.core.metrics import log_probabilities
 from fedmocha.core.relationships import Relationships
 from fedmocha.core.summary import as_labels
 from fedmocha.core.table import Table
@@ -33,10 +34,18 @@ class Model:
     relationships: Relationships | None = None
     directions: Singles | None = None
     """Of the random features, where they were stored; otherwise they follow from the seed."""
+    units: Mapping[str, Units] = field(default_factory=dict)
+    """Of the devices whose numbers are read otherwise than the fleet's."""
 
     @cached_property
     def transform(self) -> Transform:
         return Transform(self.schema, self.features, self.directions)
+
+    def transform_of(self, device: str | None) -> Transform:
+        if device is None or device not in self.units:
+            return self.transform
+        schema = replace(self.schema, units=self.units[device])
+        return Transform(schema, self.features, self.directions)
 
     @property
     def feature_names(self) -> tuple[str, ...]:
@@ -50,20 +59,22 @@ class Model:
     @property
     def coef(self) -> Array:
         """Devices × features, or devices × classes × features for more than two classes."""
-        return _drop_single_output(self.in_users_units(self.weights)[0])
+        return _drop_single_output(self._everyones[0])
 
     @property
     def intercept(self) -> Array:
-        return _drop_single_output(self.in_users_units(self.weights)[1])
+        return _drop_single_output(self._everyones[1])
 
-    def in_users_units(self, weights: Array) -> tuple[Array, Array]:
-        """Fold the fleet's scaling into weights, giving coefficients and intercepts."""
-        transform = self.transform
-        coef, intercept = weights[..., :-1], weights[..., -1] + transform.target_centre
-        if self.features.components:
-            return coef, intercept
-        coef = coef * transform.factor
-        return coef, intercept - coef @ transform.shift
+    def in_users_units(self, device: str | None) -> tuple[Array, Array]:
+        """A device's coefficients and intercepts, with the scaling folded in."""
+        return _unscaled(self.weights_of(device), self.transform_of(device))
+
+    @cached_property
+    def _everyones(self) -> tuple[Array, Array]:
+        coef, intercept = _unscaled(self.weights, self.transform)
+        for name in self.units.keys() & self.positions.keys():
+            coef[self.positions[name]], intercept[self.positions[name]] = self.in_users_units(name)
+        return coef, intercept
 
     def weights_of(self, device: str | None) -> Array:
         """Outputs × weights of one device or, for None, of the fleet's mean model."""
@@ -77,14 +88,14 @@ class Model:
 
     def scores(self, table: Table, device: str | None = None) -> Array:
         """Outputs × rows. For a regression these are the predictions."""
-        weights = self.weights_of(device)
+        weights, transform = self.weights_of(device), self.transform_of(device)
         if table.sparse and not self.features.components:
-            scores = self.transform.rows(table, None).scores(weights)
+            scores = transform.rows(table, None).scores(weights)
         else:
             scores = np.empty((len(weights), len(table)))
-            for place, piece in table.blocks(None, self.transform.size):
-                scores[:, place] = self.transform.rows(table.take(piece), None).scores(weights)
-        return scores + self.transform.target_centre
+            for place, piece in table.blocks(None, transform.size):
+                scores[:, place] = transform.rows(table.take(piece), None).scores(weights)
+        return scores / transform.target_gain + transform.target_centre
 
     def scores_by_device(self, table: Table, rows: Mapping[str, Indices]) -> Array:
         """Score each device's rows with its own model, and a stranger's with the fleet's."""
@@ -97,7 +108,8 @@ class Model:
         """Refuse rows to learn from whose labels the fleet never saw."""
         classes = self.schema.classes
         checked = classes and self.schema.positive is None
-        if checked and (unknown := without(as_labels(table.target).levels, classes)):
+        known = classes + self.schema.strays
+        if checked and (unknown := without(as_labels(table.target).levels, known)):
             raise table.error(
                 f"it has the labels {listing(unknown)}, and the model's are {listing(classes)}"
             )
@@ -111,9 +123,7 @@ class Model:
 
     def probabilities(self, scores: Array) -> Array:
         """Classes × rows, for the logistic loss: each against the rest, scaled to sum to 1."""
-        logs = -np.logaddexp(0, -(np.vstack([-scores, scores]) if len(scores) == 1 else scores))
-        chances = np.exp(logs - logs.max(axis=0))
-        return np.asarray(chances / chances.sum(axis=0))
+        return np.exp(log_probabilities(scores))
 
     @cached_property
     def positions(self) -> dict[str, int]:
@@ -122,6 +132,15 @@ class Model:
     @cached_property
     def _mean(self) -> Array:
         return np.asarray(self.weights.mean(axis=0))
+
+
+def _unscaled(weights: Array, transform: Transform) -> tuple[Array, Array]:
+    weights = weights / transform.target_gain
+    coef, intercept = weights[..., :-1], weights[..., -1] + transform.target_centre
+    if transform.features.components:
+        return coef, intercept
+    coef = coef * transform.factor
+    return coef, intercept - coef @ transform.shift
 
 
 def _drop_single_output(values: Array) -> Array:

@@ -1,21 +1,32 @@
 """From the devices' summaries to the one Schema that they all train under."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from fedmocha.core.arrays import Singles
+from fedmocha.core.arrays import Array, Singles
+from fedmocha.core.categories import pool_categories
 from fedmocha.core.columns import among, mismatch, positions, without
 from fedmocha.core.errors import InputError
-from fedmocha.core.limits import MAX_CLASSES, MAX_FEATURES, MAX_LEVELS
-from fedmocha.core.messages import Levels, Schema, Summary
-from fedmocha.core.summary import LEAST_IDENTIFIERS, MAX_NUMBERED_CLASSES, private_column, rest_of
+from fedmocha.core.labels import pool_labels
+from fedmocha.core.limits import MAX_FEATURES
+from fedmocha.core.messages import LeftOut, Schema, Summary, Units
 from fedmocha.core.table import column_names
-from fedmocha.core.wellformed import check_schema, check_summary
-from fedmocha.core.words import in_order, is_number, key, listing, quote
+from fedmocha.core.units import Moments, gains_among, gains_beside, pool
+from fedmocha.core.words import is_number, key, listing, quote
 
-__all__ = ["agree", "check_match", "check_schema", "check_summary", "outputs"]
+_BLOCK_CELLS = 2**21
+
+
+class Agreement(NamedTuple):
+    schema: Schema
+    units: dict[str, Units]
+    """Of the devices that need their own."""
+    partly_read: list[str]
+    """Text columns with values that only one device holds."""
 
 
 def outputs(schema: Schema) -> int:
@@ -37,7 +48,7 @@ def check_match(reference: Summary | Schema, summary: Summary, target: str) -> N
     elif not summary.classes and (target == "classes" or isinstance(reference, Schema)):
         raise InputError("its target is a quantity, and the fleet's is classes")
     elif isinstance(reference, Schema):
-        if unknown := without(summary.classes, reference.classes):
+        if unknown := without(summary.classes, reference.classes + reference.strays):
             raise InputError(
                 f"it has the labels {listing(unknown)}, and the fleet's classes were fixed as "
                 f"{listing(reference.classes)} when training started"
@@ -49,26 +60,73 @@ def check_match(reference: Summary | Schema, summary: Summary, target: str) -> N
         )
 
 
-def agree(summaries: Mapping[str, Summary], target: str) -> Schema:
+def agree(summaries: Mapping[str, Summary], target: str, *, rescale: bool = True) -> Agreement:
     """Pool summaries that passed `check_match`. The order of joining makes no difference."""
-    everyone = [summaries[name] for name in sorted(summaries)]
-    text = _pool_text(everyone)
+    summaries = {name: summaries[name] for name in sorted(summaries)}
+    everyone = list(summaries.values())
+    categories, partly_read = pool_categories(summaries)
+    words = [column.name for column in categories]
+    for summary in everyone if words else ():
+        if both := without(among(summary.names, words), _blank(summary)):
+            raise InputError(f"{listing(both)} has text on some devices and numbers on others")
+    left_out = _vote(everyone) | {c.name: "identifiers" for c in categories if not c.values}
     width = max(len(each.means) for each in everyone)
     names = next((each.names for each in everyone if each.names), ())
+    if not without([*column_names(names, width), *words], left_out):
+        # With nothing else to go by, what counts is the regressor.
+        left_out = {name: reason for name, reason in left_out.items() if reason == "identifiers"}
+    text = tuple(column for column in categories if not among([column.name], left_out))
     if names:
         # A column that is empty on one device reads as numeric there, whatever it is elsewhere.
-        names = tuple(without(names, [column.name for column in text]))
+        names = tuple(without(names, [*words, *left_out]))
         width = len(names)
     features = width + sum(len(column.values) for column in text)
+    if not features and left_out:
+        raise InputError(
+            f"there is nothing to learn from: {listing(list(left_out))} can only be identifiers, "
+            "free text or values that no two devices share"
+        )
     if not 0 < features <= MAX_FEATURES:
         raise InputError(f"the fleet has {features:,} features, and needs 1 to {MAX_FEATURES:,}")
-    means, spreads = _pool_numbers(everyone, names, width)
-    positive = everyone[0].positive
-    classes = _pool_classes(everyone, target)
-    rows = np.array([each.rows for each in everyone], np.float64)
-    mean, spread = (0.0, 1.0) if classes else _pool_target(everyone, rows / rows.sum())
-    shares = tuple(count / sum(classes.values()) for count in classes.values())
-    return Schema(names, means, spreads, text, tuple(classes), shares, positive, mean, spread)
+    classes, strays = pool_labels(summaries, target)
+    if not classes and any(each.target_mean is None for each in everyone):
+        raise InputError("the target is words on some devices and a quantity on others")
+    schema = Schema(
+        names=names,
+        means=np.zeros(width, np.float32),
+        spreads=np.empty(0, np.float32),
+        text=text,
+        classes=tuple(classes),
+        class_shares=tuple(count / sum(classes.values()) for count in classes.values()),
+        positive=everyone[0].positive,
+        target_mean=0.0,
+        target_spread=1.0,
+        left_out=tuple(LeftOut(*each) for each in left_out.items()),
+        sentinels=tuple(dict.fromkeys(code for each in everyone for code in each.sentinels)),
+        strays=strays,
+    )
+    return Agreement(*_pool_numbers(schema, summaries, rescale), without(partly_read, left_out))
+
+
+def units_for(schema: Schema, summary: Summary, *, rescale: bool = True) -> Units | None:
+    """For a device that comes once the schema is fixed."""
+    own, gains = _moments(schema, summary), np.full(len(schema.means) + 1, np.nan)
+    if rescale and len(schema.spreads) == len(schema.means):
+        centre = np.append(schema.means, schema.target_mean)
+        spread = np.append(schema.spreads, schema.target_spread)
+        gains = gains_beside(Moments(*own[:, None].astype(float)), centre, spread, 0 * spread)[0]
+    odd = {i: float(gains[i]) for i in np.flatnonzero(~np.isnan(gains)).tolist()}
+    return _units(schema, summary, odd)
+
+
+def filled_cells(schema: Schema, summary: Summary) -> int:
+    """How many of a device's cells the fleet's means stand in for."""
+    if not summary.empty_cells:
+        return 0
+    unused = [*(each.name for each in schema.left_out), *_text_names(schema)]
+    names = column_names(summary.names, len(summary.means))
+    used = set(without(names, unused))
+    return sum(n for name, n in zip(names, summary.empty_cells, strict=True) if name in used)
 
 
 def _flag(positive: str | None) -> str:
@@ -97,9 +155,10 @@ def _check_columns(reference: Summary | Schema, summary: Summary) -> None:
     numbers, words = column_names(summary.names, len(summary.means)), _text_names(summary)
     fleet_numbers = column_names(reference.names, len(reference.means))
     fleet_words = _text_names(reference)
+    unused = [each.name for each in reference.left_out] if isinstance(reference, Schema) else []
     if fault := mismatch(
         missing=without(fleet_numbers + fleet_words, numbers + words),
-        extra=without(numbers + words, fleet_numbers + fleet_words),
+        extra=without(numbers + words, [*fleet_numbers, *fleet_words, *unused]),
         words=without(among(words, fleet_numbers), _blank(reference)),
         numbers=without(among(numbers, fleet_words), _blank(summary)),
     ):
@@ -110,93 +169,95 @@ def _text_names(outline: Summary | Schema) -> tuple[str, ...]:
     return tuple(column.name for column in outline.text)
 
 
-def _pool_text(everyone: Sequence[Summary]) -> tuple[Levels, ...]:
-    names: dict[str, str] = {}
-    values: dict[str, list[str]] = {}
+def _vote(everyone: Sequence[Summary]) -> dict[str, str]:
+    """The columns that the devices with half of the rows would leave out, and why."""
+    votes: dict[str, Counter[LeftOut]] = defaultdict(Counter)
     for summary in everyone:
-        for column in summary.text:
-            name = names.setdefault(key(column.name), column.name)
-            values.setdefault(name, []).extend(column.values)
-    text = tuple(Levels(name, in_order(levels)) for name, levels in values.items())
-    for summary in everyone if text else ():
-        if both := without(among(summary.names, list(values)), _blank(summary)):
-            raise InputError(f"{listing(both)} has text on some devices and numbers on others")
-    for column in text:
-        # Devices too small to tell keep their lone values, but together they can tell.
-        if not column.values and sum(each.rows for each in everyone) >= LEAST_IDENTIFIERS:
-            raise InputError(private_column(column.name))
-        if len(column.values) > MAX_LEVELS:
-            raise InputError(
-                f"the column {quote(column.name)} has {len(column.values):,} distinct values, "
-                f"and the limit is {MAX_LEVELS:,}: leave it out with --ignore"
-            )
-    return text
+        for each in summary.left_out:
+            if each.reason != "nearly empty":
+                votes[key(each.name)][each] += summary.rows
+    rows = sum(each.rows for each in everyone)
+    carried = (tally.most_common(1)[0][0] for tally in votes.values() if 2 * tally.total() >= rows)
+    return {each.name: each.reason for each in carried}
+
+
+def _moments(schema: Schema, summary: Summary) -> Singles:
+    """A device's counts, means and spreads for the fleet's numeric columns, and then its target."""
+    width, own_width = len(schema.means), len(summary.means)
+    own = np.zeros((3, own_width + 2), np.float32)  # The last column stands in for absent ones.
+    own[0], own[1, :own_width] = summary.rows, summary.means
+    if summary.empty_cells:
+        own[0, :own_width] -= summary.empty_cells
+    if len(summary.spreads):
+        own[2, :own_width] = summary.spreads
+    own[:, -2] = (0, 0, 0) if schema.classes else (summary.rows, *_target_moments(summary))
+    if summary.names == schema.names and own_width == width:
+        own = own[:, :-1]
+    elif schema.names or not width:
+        own = own[:, [*positions(schema.names, column_names(summary.names, own_width)), -2]]
+    else:
+        own = own[:, [*np.where(np.arange(width) < own_width, np.arange(width), -1), -2]]
+    if schema.left_out and not schema.names:
+        own[0, unused_columns(schema)] = 0
+    return own
+
+
+def unused_columns(schema: Schema) -> list[int]:
+    """Those that were left out, but keep their place for want of names."""
+    if schema.names or not schema.left_out:
+        return []
+    left_out = tuple(each.name for each in schema.left_out)
+    found = positions(left_out, column_names(None, len(schema.means)))
+    return list(found[found >= 0].tolist())
+
+
+def _target_moments(summary: Summary) -> tuple[float, float]:
+    return summary.target_mean or 0.0, summary.target_spread or 0.0
 
 
 def _pool_numbers(
-    everyone: Sequence[Summary], names: tuple[str, ...], width: int
-) -> tuple[Singles, Singles]:
+    schema: Schema, summaries: Mapping[str, Summary], rescale: bool
+) -> tuple[Schema, dict[str, Units]]:
+    everyone = list(summaries.values())
     with_spreads = all(len(each.spreads) == len(each.means) for each in everyone)
-    seen, means, squares = np.zeros(width), np.zeros(width), np.zeros(width)
-    for each in everyone:
-        own = np.zeros((3, len(each.means) + 1))  # The last column stands in for absent ones.
-        own[0] = each.rows
-        own[1, :-1] = each.means
-        if each.empty_cells:
-            own[0, :-1] -= each.empty_cells
-        if with_spreads:
-            own[2, :-1] = each.spreads
-        if each.names != names:
-            own = own[:, positions(names, column_names(each.names, len(each.means)))]
-        elif len(each.means) < width:
-            own = own[:, np.minimum(np.arange(width), len(each.means))]
-        count, mean, spread = own[:, :width]
-        # Chan's update, which loses nothing where the mean dwarfs the spread.
-        step = mean - means
-        share = count / np.maximum(seen + count, 1)
-        squares += count * spread**2 + seen * share * step**2
-        means += share * step
-        seen += count
-    spreads = np.sqrt(squares / np.maximum(seen, 1)) if with_spreads else np.empty(0)
-    return means.astype(np.float32), spreads.astype(np.float32)
+    own = [_moments(schema, each) for each in everyone]
+    pooled: Array = np.empty((2, len(schema.means) + 1))
+    odd: dict[int, dict[int, float]] = defaultdict(dict)
+    step = max(_BLOCK_CELLS // len(own), 1)
+    for start in range(0, pooled.shape[1], step):
+        span = slice(start, start + step)
+        moments = Moments(*np.stack([each[:, span] for each in own], axis=1, dtype=np.float64))
+        if span.stop >= pooled.shape[1] and not schema.classes:
+            targets = np.array([_target_moments(each) for each in everyone])
+            moments.means[:, -1], moments.spreads[:, -1] = targets.T  # In double precision.
+        gains = np.full(moments.means.shape, np.nan)
+        if rescale and with_spreads:
+            gains = gains_among(moments)
+        pooled[:, span] = pool(moments, np.isnan(gains))
+        for device, column in np.argwhere(~np.isnan(gains)).tolist():
+            odd[device][start + column] = float(gains[device, column])
+    means, spreads = pooled[:, :-1].astype(np.float32)
+    schema = replace(schema, means=means, spreads=spreads if with_spreads else schema.spreads)
+    if not schema.classes:
+        target_mean, target_spread = pooled[:, -1].tolist()
+        schema = replace(schema, target_mean=target_mean, target_spread=target_spread)
+    names = list(summaries)
+    units = {names[i]: _units(schema, everyone[i], gains) for i, gains in odd.items()}
+    return schema, {name: each for name, each in units.items() if each}
 
 
-def _pool_classes(everyone: Sequence[Summary], target: str) -> dict[str, int]:
-    """Each class's rows, in order; nothing for a regression. Only pooled counts decide."""
-    positive = everyone[0].positive
-    if positive is None and (target == "numbers" or not all(each.classes for each in everyone)):
-        return {}
-    counts: Counter[str] = Counter()
-    for each in everyone:
-        for label, count in zip(each.classes, each.class_counts, strict=True):
-            counts[key(label)] += count
-    labels = in_order(label for each in everyone for label in each.classes)
-    rows = counts.total()
-    if positive is not None:
-        hits = counts[key(positive)]
-        if hits == 0:
-            known = without(labels, [rest_of(positive)])
-            hint = f": the labels are {listing(known, 20)}" if known else ""
-            raise InputError(f"no training row has the label {quote(positive)} of --positive{hint}")
-        (spelling,) = among(labels, [positive])
-        classes = {rest_of(spelling): rows - hits, spelling: hits} if hits < rows else {}
-    else:
-        numeric = target == "auto" and all(each.target_mean is not None for each in everyone)
-        if numeric and len(labels) > max(2, min(MAX_NUMBERED_CLASSES, rows // 2)):
-            return {}
-        classes = {label: counts[key(label)] for label in labels}
-    if len(classes) < 2:
-        raise InputError(
-            f"every training row has the label {quote(labels[0])}, so there is nothing to learn"
-        )
-    if len(classes) > MAX_CLASSES:
-        raise InputError(f"there are {len(classes):,} classes, and the limit is {MAX_CLASSES:,}")
-    return classes
-
-
-def _pool_target(everyone: Sequence[Summary], shares: np.ndarray) -> tuple[float, float]:
-    if any(each.target_mean is None for each in everyone):
-        raise InputError("the target is words on some devices and a quantity on others")
-    means, spreads = np.array([(each.target_mean, each.target_spread) for each in everyone]).T
-    mean = float(shares @ means)
-    return mean, float(np.sqrt(shares @ (spreads**2 + (means - mean) ** 2)))
+def _units(schema: Schema, summary: Summary, gains: Mapping[int, float]) -> Units | None:
+    """`gains` are by column, and the one past the last is the target's."""
+    sentinels = tuple(each for each in summary.sentinels if each not in schema.sentinels)
+    if not (gains or sentinels):
+        return None
+    means, width = _moments(schema, summary)[1], len(schema.means)
+    columns = tuple(column for column in gains if column < width)
+    return Units(
+        columns=columns,
+        means=tuple(float(means[column]) for column in columns),
+        gains=tuple(gains[column] for column in columns),
+        target_mean=_target_moments(summary)[0] if width in gains else schema.target_mean,
+        target_gain=gains.get(width, 1.0),
+        sentinels=sentinels,
+    )

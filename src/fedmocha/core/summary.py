@@ -1,59 +1,88 @@
 """What a device tells the fleet about its rows, once, and what it keeps to itself."""
 
 import hashlib
+import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from fedmocha.core.arrays import Array, Indices
+from fedmocha.core.cleaning import level_counts, looks_private
 from fedmocha.core.limits import MAX_CLASSES, MAX_LEVELS
-from fedmocha.core.messages import Levels, Summary
-from fedmocha.core.table import Table, Text
+from fedmocha.core.messages import Category, Summary, Welcome
+from fedmocha.core.sealing import seal
+from fedmocha.core.table import Declaration, Table, Text
 from fedmocha.core.words import is_number, key, listing, quote, spell, tidy
 
 MAX_NUMBERED_CLASSES = 20  # A target with more distinct whole numbers than this is a quantity.
-LEAST_IDENTIFIERS = 10  # Fewer values than this can all differ by chance.
-_LONGEST_LEVEL = 100  # Characters. Anything longer is prose.
 _NO_SPREADS = np.empty(0, np.float32)
 
 
-def summarize(
-    table: Table, which: Indices | None, *, positive: str | None, target: str, spreads: bool
-) -> Summary:
-    """Outline the rows `which`, or all of them."""
+def summarize(table: Table, which: Indices | None, welcome: Welcome, name: str | None) -> Summary:
+    """Outline the rows `which`, or all of them. Text is sealed under the device's `name`; without
+    one it is in clear, which is for rows that have nobody to be kept from."""
     rows = len(table if which is None else which)
     if rows == 0:
         raise table.error("there are no rows to train on")
-    if table.target is None:
-        raise table.error("there is no target to train on")
     moments = _sparse_moments if table.sparse else _dense_moments
     means, squares, empty = moments(table, which, rows)
+    filled = rows if empty is None else np.maximum(rows - empty, 1)
     values = table.target if which is None else table.target[which]
+    positive, target = welcome.positive, target_kind(table, welcome.target)
     if positive is not None:
         positive = key(positive) if is_number(positive) else tidy(positive)
         classes = _against_the_rest(values, positive)
     else:
         classes = _classes(table, values, target)
-    mean = spread = None
-    if positive is None and target != "classes" and not isinstance(values, Text):
-        mean = float(values.sum(dtype=np.float64)) / rows
-        deviations = values - mean
-        spread = (float(deviations @ deviations) / rows) ** 0.5
-    filled = rows if empty is None else np.maximum(rows - empty, 1)
-    return Summary(
+    declared = table.declared_target
+    summary = Summary(
         rows=rows,
         names=table.names or (),
         sparse=table.sparse,
         means=means.astype(np.float32),
-        spreads=np.sqrt(squares / filled).astype(np.float32) if spreads else _NO_SPREADS,
+        spreads=np.sqrt(squares / filled).astype(np.float32)
+        if welcome.wants_spreads
+        else _NO_SPREADS,
         empty_cells=() if empty is None else tuple(empty.tolist()),
-        text=tuple(_levels(table, name, which) for name in table.text),
+        text=tuple(_category(table, each, which, name, welcome.salt) for each in table.text),
         classes=tuple(classes),
         class_counts=tuple(classes.values()),
         positive=positive,
-        target_mean=mean,
-        target_spread=spread,
+        target_mean=None,
+        target_spread=None,
+        classes_declared=declared.kind == "category" or bool(declared.values),
+        test_rows=len(table) - rows,
     )
+    if positive is not None or target == "classes" or isinstance(values, Text):
+        return summary
+    mean = float(values.sum(dtype=np.float64)) / rows
+    deviations = values - mean
+    spread = (float(deviations @ deviations) / rows) ** 0.5
+    size = 2.0 ** math.frexp((float(table.target @ table.target) / len(table)) ** 0.5)[1]
+    return replace(summary, target_mean=mean, target_spread=spread, target_size=size)
+
+
+def target_kind(table: Table, asked: str) -> str:
+    """`classes`, `numbers` or `auto`: what the job asks for, or else what the user declares."""
+    if table.target is None:
+        raise table.error("there is no target to train on")
+    declared = table.declared_target
+    if asked != "auto" or not (declared.kind or declared.values):
+        return asked
+    return "numbers" if declared.kind == "number" else "classes"
+
+
+def class_codes(table: Table, asked: str) -> Indices | None:
+    """Each row's class, as far as one device can tell that there are any."""
+    kind, target = target_kind(table, asked), table.target
+    if (
+        isinstance(target, Text)
+        or kind == "classes"
+        or (kind == "auto" and could_be_classes(target))
+    ):
+        return as_labels(target).codes
+    return None
 
 
 def fingerprint(table: Table, salt: bytes) -> int:
@@ -61,12 +90,14 @@ def fingerprint(table: Table, salt: bytes) -> int:
     numbers = table.numbers
     parts = [numbers.indptr, numbers.indices, numbers.data] if table.sparse else [numbers]
     words: list[object] = [numbers.shape, table.names, *table.text]
-    for column in (table.target, *table.text.values()):
+    for column in (table.target, *table.text.values(), table.groups):
         if isinstance(column, Text):
             words.append(column.levels)
             parts.append(column.codes)
         elif column is not None:
             parts.append(column)
+    if table.declared or table.declared_target != Declaration():
+        words += (dict(table.declared), table.declared_target)
     digest = hashlib.sha256(salt + ascii(words).encode())
     for part in parts:
         digest.update(np.ascontiguousarray(part).data)
@@ -76,13 +107,6 @@ def fingerprint(table: Table, salt: bytes) -> int:
 def rest_of(positive: str) -> str:
     """The name of the class that holds every other label."""
     return f"not {positive}"
-
-
-def private_column(name: str) -> str:
-    return (
-        f"the column {quote(name)} looks like identifiers or free text, which must not leave a "
-        f"device: leave it out with --ignore {quote(name)}"
-    )
 
 
 def as_labels(target: Any) -> Text:
@@ -137,32 +161,24 @@ def _sparse_moments(
     return means, squares, empty if empty.any() else None
 
 
-def _counts(column: Text) -> dict[str, int]:
-    counts = np.bincount(column.codes + 1, minlength=len(column.levels) + 1)[1:].tolist()
-    found: dict[str, int] = {}
-    for level, count in zip(column.levels, counts, strict=True):
-        if count:
-            found[level] = found.get(level, 0) + count
-    return found
-
-
-def _looks_private(counts: dict[str, int], most: int) -> bool:
-    """Whether these are identifiers or free text, and not the names of a few kinds."""
-    once = sum(count == 1 for count in counts.values())
-    return (
-        len(counts) > most
-        or (once >= LEAST_IDENTIFIERS and once >= 0.75 * sum(counts.values()))
-        or any(len(level) > _LONGEST_LEVEL for level in counts)
-    )
-
-
-def _levels(table: Table, name: str, which: Indices | None) -> Levels:
-    counts = _counts(table.text[name] if which is None else table.text[name][which])
-    if _looks_private(counts, MAX_LEVELS):
-        raise table.error(private_column(name))
+def _category(
+    table: Table, column: str, which: Indices | None, device: str | None, salt: int
+) -> Category:
+    declared = table.declared.get(column, Declaration())
+    if declared.values or not salt:
+        return Category(column, declared.values if salt else ())
+    counts = level_counts(table.text[column] if which is None else table.text[column][which])
+    if len(counts) > MAX_LEVELS:
+        raise table.error(
+            f"{quote(column)} has {len(counts):,} distinct values, and the limit is {MAX_LEVELS:,}"
+        )
     # Where values seldom repeat there is no telling what they are, so the lone ones stay here.
-    least = 2 if 2 * len(counts) > sum(counts.values()) else 1
-    return Levels(name, tuple(sorted(level for level, count in counts.items() if count >= least)))
+    least = 2 if 2 * len(counts) > sum(counts.values()) and not declared.kind else 1
+    values = sorted({key(v): v for v, count in counts.items() if count >= least}.values())
+    if device is None:
+        return Category(column, tuple(values))
+    sealed = sorted(seal(value, column, device, salt) for value in values)
+    return Category(column, (), tuple(sealed), declared.kind is not None)
 
 
 def could_be_classes(values: Array) -> bool:
@@ -177,8 +193,8 @@ def _classes(table: Table, values: Any, target: str) -> dict[str, int]:
             raise table.error(
                 f"this loss needs a numeric target, but the labels are {listing(values.levels, 3)}"
             )
-        counts = _counts(values)
-        if _looks_private(counts, MAX_CLASSES):
+        counts = level_counts(values)
+        if looks_private(counts, MAX_CLASSES):
             raise table.error(
                 "the target looks like identifiers or free text, not classes (of which the limit "
                 f"is {MAX_CLASSES:,}): name another column with --label"
@@ -186,23 +202,23 @@ def _classes(table: Table, values: Any, target: str) -> dict[str, int]:
         return counts
     if target != "classes":
         wanted = target == "auto" and could_be_classes(values)
-        return _counts(as_labels(values)) if wanted else {}
+        return level_counts(as_labels(values)) if wanted else {}
     distinct = _distinct(values)
     if len(distinct) > (MAX_NUMBERED_CLASSES if (distinct % 1).any() else MAX_CLASSES):
         raise table.error(
             f"this loss needs classes, but the target has {len(distinct):,} distinct numbers: "
             "use --loss squared for a quantity"
         )
-    return _counts(as_labels(values))
+    return level_counts(as_labels(values))
 
 
 def _against_the_rest(values: Any, positive: str) -> dict[str, int]:
-    counts = _counts(as_labels(values))
+    counts = level_counts(as_labels(values))
     rows = sum(counts.values())
     hits = sum(count for label, count in counts.items() if key(label) == key(positive))
     # A device without that label names its own, so that a mistyped one can be put right.
     if hits == 0 and (
-        not _looks_private(counts, MAX_NUMBERED_CLASSES)
+        not looks_private(counts, MAX_NUMBERED_CLASSES)
         if isinstance(values, Text)
         else could_be_classes(values)
     ):

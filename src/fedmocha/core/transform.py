@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from fedmocha.core import fourier
-from fedmocha.core.arrays import Array, Floats, Indices, Singles
+from fedmocha.core.arrays import Array, Floats, Indices, Mask, Singles
 from fedmocha.core.columns import among, mismatch, positions, without
 from fedmocha.core.errors import PeerError
 from fedmocha.core.job import SCALES
 from fedmocha.core.limits import MAX_COMPONENTS
 from fedmocha.core.messages import Features, Schema
 from fedmocha.core.rows import Rows
+from fedmocha.core.schema import unused_columns
 from fedmocha.core.summary import as_labels
 from fedmocha.core.table import Table, Text, column_names
 from fedmocha.core.words import key
@@ -48,18 +49,49 @@ class Transform:
         fourier.check_size(self.inputs, features.components)
         # The kernel ignores a shift, and single precision needs one.
         self._centred = features.scale != "none" or features.components > 0
-        self.target_centre = 0.0 if features.scale == "none" else schema.target_mean
+        units = schema.units
+        self._scaled = features.scale == "standard" or bool(units or unused_columns(schema))
+        self.target_centre = 0.0 if features.scale == "none" else (units or schema).target_mean
+        self.target_gain = units.target_gain if units else 1.0
+
+    @cached_property
+    def means(self) -> Singles:
+        """What stands in for each numeric column's empty cells."""
+        if (units := self.schema.units) is None:
+            return self.schema.means
+        means = self.schema.means.copy()
+        means[list(units.columns)] = units.means
+        return means
+
+    @cached_property
+    def sentinels(self) -> list[tuple[int, float]]:
+        """Each code for an empty cell, after the position of its column."""
+        schema = self.schema
+        codes = schema.sentinels + (schema.units.sentinels if schema.units else ())
+        if not codes:
+            return []
+        where = positions(tuple(c.name for c in codes), column_names(schema.names, self._numeric))
+        return [(i, code.value) for i, code in zip(where.tolist(), codes, strict=True) if i >= 0]
 
     @cached_property
     def shift(self) -> Array:
         shift = np.zeros(self.inputs)
         if self._centred:
-            shift[: self._numeric] = self.schema.means
+            shift[: self._numeric] = self.means
         return shift
 
     @cached_property
     def factor(self) -> Array:
+        if (units := self.schema.units) is None:
+            return self._fleets_factor
+        factor = self._fleets_factor.copy()
+        factor[list(units.columns)] *= units.gains
+        return factor
+
+    @cached_property
+    def _fleets_factor(self) -> Array:
         factor = np.ones(self.inputs)
+        factor[unused_columns(self.schema)] = 0
         if self.features.scale == "standard":
             spreads, sizes = self.schema.spreads, np.abs(self.schema.means)
             varies = spreads > _ROUNDING * sizes + _LEAST_SPREAD
@@ -76,7 +108,7 @@ class Transform:
     @cached_property
     def gain(self) -> Array:
         """An rbf design's angles are ((input - shift) · gain) @ directions."""
-        variance = np.sum((self.schema.spreads * self.factor[: self._numeric]) ** 2)
+        variance = np.sum((self.schema.spreads * self._fleets_factor[: self._numeric]) ** 2)
         variance += sum(1 - 1 / len(column.values) for column in self.schema.text if column.values)
         typical_distance = float(np.sqrt(2 * variance)) or 1.0
         return self.factor / (self.features.width * typical_distance)
@@ -101,7 +133,7 @@ class Transform:
                 self._write_indicators([each[piece] for each in text], inputs)
             if components:
                 fourier.write_waves((inputs * self.gain).astype(np.float32) @ self.directions, out)
-            elif self.features.scale == "standard":
+            elif self._scaled:
                 out *= self.factor.astype(out.dtype, copy=False)
         design[:, -1] = 1
         return Rows(design)
@@ -113,11 +145,20 @@ class Transform:
         if not classes:
             if isinstance(values, Text):
                 raise table.error("its target is words, and the fleet's is a quantity")
-            return np.atleast_2d(np.asarray(values, np.float64) - self.target_centre)
+            centred = np.asarray(values, np.float64) - self.target_centre
+            return np.atleast_2d(centred * self.target_gain)
         labels = as_labels(values)
         wanted = classes if len(classes) > 2 else classes[1:]
         own = positions(labels.levels, wanted)[labels.codes]
         return np.where(own == np.arange(len(wanted))[:, None], 1.0, -1.0)
+
+    def labelled(self, table: Table) -> Mask | None:
+        """The rows whose label is one of the fleet's classes; None for all of them."""
+        if not self.schema.classes or self.schema.positive is not None:
+            return None
+        labels = as_labels(table.target)
+        known = positions(labels.levels, self.schema.classes) >= 0
+        return None if known.all() else np.asarray(known[labels.codes])
 
     def _match(self, table: Table) -> tuple[Indices | None, list[Text]]:
         """Where the table has each numeric column (None: all in place), and each text column."""
@@ -145,7 +186,11 @@ class Transform:
         return positions(fleet_numbers, numbers), [text[key(name)] for name in fleet_words]
 
     def _write_numbers(self, numbers: Floats, inputs: Floats) -> None:
-        means = self.schema.means
+        means = self.means
+        if self.sentinels:
+            numbers = numbers.copy()
+            for column, value in self.sentinels:
+                numbers[numbers[:, column] == value, column] = np.nan
         if np.isnan(numbers.sum()):
             numbers = np.where(np.isnan(numbers), means, numbers)
         if self._centred:
@@ -172,7 +217,9 @@ class Transform:
         count = matrix.shape[0]
         matrix.resize(count, self.inputs)
         empty = np.isnan(matrix.data)
-        matrix.data[empty] = self.schema.means[matrix.indices[empty]]
+        for column, value in self.sentinels:
+            empty |= (matrix.indices == column) & (matrix.data == value)
+        matrix.data[empty] = self.means[matrix.indices[empty]]
         factor = self.gain if self.features.components else self.factor
         matrix.data *= factor[matrix.indices]
         offset = self.shift * factor

@@ -10,11 +10,13 @@ from fedmocha.core.limits import (
     MAX_MAGNITUDE,
     MAX_TEXT_LENGTH,
 )
-from fedmocha.core.messages import Schema, Summary
+from fedmocha.core.messages import Schema, Summary, Units
+from fedmocha.core.sealing import SHORTEST, tag_of
 from fedmocha.core.words import key
 
 _LARGEST = 2 * MAX_MAGNITUDE  # Leaves room for rounding to single precision.
 _MOST_ROWS = 2**40
+_REASONS = ("counter", "clock", "identifiers", "nearly empty")
 
 
 def check_summary(summary: Summary) -> None:
@@ -33,6 +35,15 @@ def check_summary(summary: Summary) -> None:
     quantity = summary.target_mean is not None
     _require(quantity == (summary.target_spread is not None), "the target's statistics")
     _require(bool(counts) or (quantity and summary.positive is None), "the target")
+    _require(0 <= summary.target_size <= 2 * _LARGEST, "the target's statistics")
+    _require(max(summary.test_rows, summary.unlabelled_rows) <= _MOST_ROWS, "the number of rows")
+    for column in summary.text:
+        sealed = column.sealed
+        _require(
+            len(set(map(tag_of, sealed))) == len(sealed) <= MAX_LEVELS
+            and all(SHORTEST <= len(each) <= MAX_TEXT_LENGTH for each in sealed),
+            "a text column",
+        )
 
 
 def check_schema(schema: Schema) -> None:
@@ -42,6 +53,19 @@ def check_schema(schema: Schema) -> None:
     _require(
         len(shares) == len(classes) and all(1 / _MOST_ROWS**2 < share <= 1 for share in shares),
         "the shares of the classes",
+    )
+    _require(_are_names(schema.strays, MAX_FEATURES), "the stray labels")
+    if schema.units is not None:
+        _check_units(schema.units, len(schema.means))
+
+
+def _check_units(units: Units, width: int) -> None:
+    _require(
+        len(units.columns) == len(units.means) == len(units.gains)
+        and all(column < width for column in units.columns)
+        and all(abs(mean) <= _LARGEST for mean in (*units.means, units.target_mean))
+        and all(0 < gain < np.inf for gain in (*units.gains, units.target_gain)),
+        "a device's units",
     )
 
 
@@ -76,6 +100,15 @@ def _check_outline(outline: Summary | Schema) -> None:
     )
     _require(all(_are_names(column.values, MAX_LEVELS) for column in text), "a text column")
     _require(_are_names(outline.classes, MAX_CLASSES), "the classes")
+    _require(
+        _are_names(tuple(each.name for each in outline.left_out), MAX_FEATURES)
+        and all(each.reason in _REASONS for each in outline.left_out),
+        "the columns left out",
+    )
+    _require(
+        all(len(x.name) <= MAX_TEXT_LENGTH and abs(x.value) <= _LARGEST for x in outline.sentinels),
+        "the codes for empty cells",
+    )
     _require(len(outline.positive or "") <= MAX_TEXT_LENGTH, "the positive label")
     _require(
         abs(outline.target_mean or 0) <= _LARGEST and 0 <= (outline.target_spread or 0) <= _LARGEST,

@@ -39,6 +39,11 @@ def key(text: str) -> str:
     return text.removesuffix(".") if text[-3:-1].isalpha() else text
 
 
+def name_parts(name: str) -> str:
+    """A column's name as plain words: `PatientID` and `patient_id` are both `patient id`."""
+    return " ".join(re.findall(r"[^\W_]+|#", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()))
+
+
 def in_order(words: Iterable[str]) -> tuple[str, ...]:
     """Each word once, in its commonest spelling: numbers by value, then the others by letter."""
     first: dict[str, str] = {}

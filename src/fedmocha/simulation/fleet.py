@@ -7,7 +7,6 @@ import math
 import random
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from fedmocha.coordinator.machine import Coordinator
@@ -16,7 +15,8 @@ from fedmocha.coordinator.steps import STEPS
 from fedmocha.coordinator.timing import Timing
 from fedmocha.core.errors import InputError
 from fedmocha.core.job import Job
-from fedmocha.core.messages import Downlink, Features, Goodbye, Order, Reply, Schema, Uplink
+from fedmocha.core.messages import Downlink, Features, Goodbye, Order, Reply, Schema, Stage, Uplink
+from fedmocha.core.rows import Rows
 from fedmocha.core.table import Table
 from fedmocha.core.transform import Transform
 from fedmocha.device_agent.machine import Agent, Workshop
@@ -47,18 +47,22 @@ class _Node:
         self.newest: Order | None = None
 
 
-def _workshop(job: Job, world: World) -> Workshop:
+def _workshop(job: Job, world: World, devices: int) -> Workshop:
     last: list[Transform] = []
 
     def shared_transform(schema: Schema, features: Features) -> Transform:
+        if schema.units:
+            return Transform(schema, features)
         if not last or last[0].features != features:
             last[:] = [Transform(schema, features)]
         return last[0]
 
-    solver = MeasuredSolver if world.true_theta else Solver
-    if job.method in BASELINE_SOLVERS:
-        return Workshop(partial(BASELINE_SOLVERS[job.method], job=job), shared_transform)
-    return Workshop(solver, shared_transform)
+    def solver(rows: Rows, stage: Stage) -> Solver:
+        if stage.method in BASELINE_SOLVERS:
+            return BASELINE_SOLVERS[stage.method](rows, job)
+        return MeasuredSolver(rows) if world.true_theta else Solver(rows)
+
+    return Workshop(solver, shared_transform, alone=devices == 1)
 
 
 def _timing(world: World) -> Timing:
@@ -76,7 +80,7 @@ class _Simulation:
     def __init__(self, tables: Mapping[str, Table], job: Job, world: World) -> None:
         steps = {**STEPS, **BASELINE_STEPS}
         self.coordinator = Coordinator(job, len(tables), _timing(world), 1, steps=steps)
-        workshop = _workshop(job, world)
+        workshop = _workshop(job, world, len(tables))
         self._nodes = {
             name: _Node(Agent(name, table, 1, salt=b"simulated", workshop=workshop), world)
             for name, table in tables.items()

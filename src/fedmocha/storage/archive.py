@@ -22,6 +22,7 @@ def write_archive(
 
 
 def read_archive(path: Path, kind: str, version: int) -> Snapshot:
+    """Of this version of its format, or an earlier one."""
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             # NumPy would trust a damaged shape, and stop reading short of the checksum.
@@ -35,9 +36,9 @@ def read_archive(path: Path, kind: str, version: int) -> Snapshot:
         raise InputError(f"{path} is damaged, or is not a fedmocha {kind}") from error
     if header["kind"] != kind:
         raise InputError(f"{path} is a fedmocha {header['kind']}, not a {kind}")
-    if header["version"] != version:
+    if header["version"] not in range(1, version + 1):
         raise InputError(
-            f"{path} has format version {header['version']}, and this fedmocha reads version "
-            f"{version}: upgrade fedmocha"
+            f"{path} has format version {header['version']}, and this fedmocha reads up to "
+            f"version {version}: upgrade fedmocha"
         )
     return Snapshot(header["values"], arrays)

@@ -13,10 +13,10 @@ from fedmocha.core.relationships import Relationships
 from fedmocha.core.schema import outputs
 from fedmocha.core.snapshot import Snapshot
 from fedmocha.storage.archive import read_archive, write_archive
-from fedmocha.storage.schema_file import pack_schema, unpack_schema
+from fedmocha.storage.schema_file import pack_schema, unpack_schema, unpack_units
 
 _KIND = "model"
-_VERSION = 1
+_VERSION = 2
 _SETTINGS = ("loss", "loss_width", "weighting", "balanced")
 
 
@@ -38,6 +38,7 @@ def write_model(path: Path, model: Model) -> None:
         arrays |= model.relationships.to_arrays()
     values = {name: getattr(model, name) for name in _SETTINGS}
     values |= {"schema": schema.values, "features": asdict(model.features)}
+    values["units"] = {name: asdict(units) for name, units in model.units.items()}
     write_archive(Path(path), _KIND, _VERSION, Snapshot(values, arrays))
 
 
@@ -60,6 +61,7 @@ def _model_from(values: dict[str, Any], arrays: dict[str, Any]) -> Model:
         freedom=arrays["freedom"],
         relationships=Relationships.from_arrays(arrays) if related else None,
         directions=arrays.get("directions"),
+        units={k: units for k, v in values.get("units", {}).items() if (units := unpack_units(v))},
         **{name: values[name] for name in _SETTINGS},
     )
     if model.weights.shape != (len(model.devices), outputs(schema), model.transform.size):

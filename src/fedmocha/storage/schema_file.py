@@ -1,13 +1,15 @@
 """The fleet's schema as part of a stored model or checkpoint."""
 
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from fedmocha.core.messages import Levels, Schema
-from fedmocha.core.schema import check_schema
+from fedmocha.core.messages import LeftOut, Levels, Schema, Sentinel, Units
 from fedmocha.core.snapshot import Snapshot
+from fedmocha.core.wellformed import check_schema
 
 _ARRAYS = ("means", "spreads")
+_PARTS = {"text": Levels, "left_out": LeftOut, "sentinels": Sentinel}
 
 
 def pack_schema(schema: Schema) -> Snapshot:
@@ -16,9 +18,21 @@ def pack_schema(schema: Schema) -> Snapshot:
 
 
 def unpack_schema(packed: Snapshot) -> Schema:
-    fields: dict[str, Any] = {name: packed.arrays[name] for name in _ARRAYS}
-    fields |= {k: tuple(v) if isinstance(v, list) else v for k, v in packed.values.items()}
-    fields["text"] = tuple(Levels(each["name"], tuple(each["values"])) for each in fields["text"])
+    fields = _thawed(packed.values)
+    fields |= {name: packed.arrays[name] for name in _ARRAYS}
+    fields["units"] = unpack_units(fields.get("units"))
     schema = Schema(**fields)
     check_schema(schema)
     return schema
+
+
+def unpack_units(values: Mapping[str, Any] | None) -> Units | None:
+    return Units(**_thawed(values)) if values else None
+
+
+def _thawed(values: Mapping[str, Any]) -> dict[str, Any]:
+    """JSON's lists as the tuples that they were."""
+    fields = {k: tuple(v) if isinstance(v, list) else v for k, v in values.items()}
+    for name in _PARTS.keys() & fields.keys():
+        fields[name] = tuple(_PARTS[name](**_thawed(each)) for each in fields[name])
+    return fields

@@ -72,7 +72,7 @@ def _mean_and_error(values: Array, sign: str = "") -> str:
 
 
 def accuracy(study: Study, skewed: bool = False) -> Findings:
-    job = replace(study.job, test_fraction=0.0, compare=False)
+    job = replace(study.job, test_fraction=0.0, compare=False, split="random")
     alone: dict[str, Any] = {"graph": None, "groups": None, "tasks": None, "ridge": None}
     jobs = {name: replace(job, regularizer=name, **alone) for name in ("global", "local")}
     jobs[_OURS] = job

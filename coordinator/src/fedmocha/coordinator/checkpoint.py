@@ -30,6 +30,7 @@ def capture(coordinator: "Coordinator") -> Snapshot:
     packed, course = pack_schema(schema), training.course.snapshot()
     values |= {
         "schema": packed.values,
+        "notes": list(coordinator.roster.notes),
         "course": course.values,
         "run": training.run,
         "round": coordinator.round,
@@ -39,8 +40,22 @@ def capture(coordinator: "Coordinator") -> Snapshot:
     return Snapshot(values, arrays | nest("schema", packed.arrays) | nest("course", course.arrays))
 
 
+def _migrated(values: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 had other defaults and no refit, and its search cannot be replayed."""
+    if "course" not in values or "defaults" in values["course"]:
+        return values
+    loss = values["job"]["loss"] or ("hinge" if values["schema"]["classes"] else "squared")
+    course = values["course"] | {"defaults": {"loss": loss, "split": "random"}}
+    values = values | {"notes": [], "course": course | {"refit": False, "cut_short": []}}
+    if "chosen" in course:
+        return values
+    anew = {"course": course | {"place": 0}, "training": {"seconds": values["training"]["seconds"]}}
+    devices = [each | {"baselines": {}} for each in values["devices"]]
+    return values | anew | {"run": values["run"] + 1, "devices": devices}
+
+
 def restore(coordinator: "Coordinator", saved: Snapshot) -> None:
-    values, roster = saved.values, coordinator.roster
+    values, roster = _migrated(saved.values), coordinator.roster
     resumes = "training" in values and same_problem(saved, coordinator.given)
     for stored in values["devices"]:
         device = Device.from_json(stored)
@@ -51,7 +66,8 @@ def restore(coordinator: "Coordinator", saved: Snapshot) -> None:
     if not resumes:
         return
     schema = unpack_schema(Snapshot(values["schema"], unnest("schema", saved.arrays)))
-    roster.schema = schema
+    roster.schema, roster.notes = schema, values["notes"]
+    roster.split = values["course"]["defaults"]["split"]
     coordinator.rounds.number = values["round"]
     coordinator.traffic.up, coordinator.traffic.down = (
         values["traffic"][k] for k in ("up", "down")

@@ -11,7 +11,7 @@ from fedmocha.core.regularizers import make_regularizer
 
 
 def shares_models(job: Job) -> bool:
-    return job.regularizer == "global" or job.tasks is not None
+    return job.regularizer in ("global", "intercepts") or job.tasks is not None
 
 
 class Coupling:

@@ -3,6 +3,7 @@
 from dataclasses import asdict, replace
 from typing import Any, Self
 
+from fedmocha.coordinator.comparison import BASELINES
 from fedmocha.coordinator.goal import Goal
 from fedmocha.coordinator.tuning import CHOICES, DEFAULT_WIDTH, Search, Size, Tuner
 from fedmocha.core.arrays import Array
@@ -10,12 +11,11 @@ from fedmocha.core.job import Job
 from fedmocha.core.messages import Schema
 from fedmocha.core.snapshot import Snapshot
 
-BASELINES = ("local", "global")
-
 
 def _fill_in(job: Job, schema: Schema) -> Job:
     """Settle the options that follow from the data and from each other."""
-    job = replace(job, loss=job.loss or ("hinge" if schema.classes else "squared"))
+    loss = job.loss or ("logistic" if schema.classes else "squared")
+    job = replace(job, loss=loss, split=job.split or "ordered")
     if job.loss == "huber" and job.huber_delta is None:
         job = replace(job, huber_delta=schema.target_spread or 1.0)
     if job.lam is None:
@@ -33,6 +33,8 @@ class Course:
         self.place = 0
         """How many stages came before this one."""
         self.baselines: dict[str, Job] = {}
+        self.cut_short: list[str] = []
+        """Of `tuning` and the baselines, those that ran out of rounds."""
         self._job, self._schema, self._size = _fill_in(job, schema), schema, size
         self._outcomes: list[Array | None] = []
         self._tuner: Tuner | None = None
@@ -56,24 +58,27 @@ class Course:
     def snapshot(self) -> Snapshot:
         """The scores to replay or, once the choices are made, just those choices."""
         values: dict[str, Any] = {"size": asdict(self._size), "place": self.place}
+        values["defaults"] = {"loss": self._job.loss, "split": self._job.split}
         if not self.goal.final:
             scored = enumerate(self._outcomes)
             return Snapshot(values, {str(i): each for i, each in scored if each is not None})
         values["chosen"] = {name: getattr(self.job, name) for name in CHOICES}
         values["parents"], values["trials"] = self.goal.parents, self.trials
+        values["refit"], values["cut_short"] = self.goal.refit, list(self.cut_short)
         values["baselines"] = {name: job.to_json() for name, job in self.baselines.items()}
         return Snapshot(values, {})
 
     @classmethod
     def resume(cls, job: Job, schema: Schema, saved: Snapshot) -> Self:
         values = saved.values
-        course = cls(job, schema, Size(**values["size"]))
+        course = cls(replace(job, **values["defaults"]), schema, Size(**values["size"]))
         if "chosen" not in values:
             for place in range(values["place"]):
                 course.advance(saved.arrays.get(str(place)))
             return course
         chosen = replace(course._job, **values["chosen"])
-        course.goal = Goal((chosen,), parents=tuple(values["parents"]))
+        course.goal = _final(Goal((chosen,), parents=tuple(values["parents"])), values["refit"])
+        course.cut_short = values["cut_short"]
         course.place, course.trials = values["place"], values["trials"]
         course.baselines = {name: Job.from_json(each) for name, each in values["baselines"].items()}
         return course
@@ -87,9 +92,19 @@ class Course:
             tuner = Tuner(rival, self._schema, self._size, baseline=True)
             yield from tuner.search()
             goal = tuner.chosen()
-            if (yield goal) is not None:
+            proven = yield goal
+            if proven is not None:
                 self.baselines[name] = goal.candidates[0]
+            if tuner.hurried or proven is None or not proven.all():
+                self.cut_short.append(name)
         if job.lam is None:
             self._tuner = Tuner(job, self._schema, self._size, baseline=False)
             yield from self._tuner.search()
-        yield self._tuner.chosen() if self._tuner else Goal((job,))
+            self.cut_short += ["tuning"] * self._tuner.hurried
+        yield _final(self._tuner.chosen() if self._tuner else Goal((job,)), job.test_fraction > 0)
+
+
+def _final(goal: Goal, refit: bool) -> Goal:
+    if not refit:
+        return goal
+    return replace(goal, held_out=(-1, 0), parents=goal.parents[:1] * 2, refit=True)

@@ -14,8 +14,9 @@ from fedmocha.core.messages import Offer, Receipt, Scores
 def _sound(scores: Scores | None) -> bool:
     if scores is None:
         return True
-    measures = (scores.error, scores.balanced_error or 0.0, scores.auc or 0.0)
-    return scores.rows >= 0 and all(0 <= measure < math.inf for measure in measures)
+    measures: tuple[float, ...] = (scores.error, scores.balanced_error or 0.0, scores.auc or 0.0)
+    measures += (scores.log_loss or 0.0, scores.loss or 0.0, scores.loss_spread or 0.0)
+    return scores.rows > 0 and all(0 <= measure < math.inf for measure in measures)
 
 
 class Delivery:
@@ -29,6 +30,7 @@ class Delivery:
         self._row = {name: row for name, row in fit.row.items() if fit.entered[row]}
         self.unscored = set(fit.names)
         self._weights = fit.model().astype(np.float32)
+        self._unrefitted = fit.model(1).astype(np.float32) if fit.goal.refit else None
         self._fleet = self._weights[fit.entered].mean(axis=0)
         self._freedom = fit.freedom().astype(np.float32)
 
@@ -41,7 +43,11 @@ class Delivery:
                 continue
             weights = self._fleet if row is None else self._weights[row]
             freedom = self._freedom if row is None else self._freedom[:0]
-            sends.append((device.name, Offer(self.id, self._stage, weights, self._keep, freedom)))
+            tested = (
+                freedom[:0] if row is None or self._unrefitted is None else self._unrefitted[row]
+            )
+            offer = Offer(self.id, self._stage, weights, self._keep, freedom, tested)
+            sends.append((device.name, offer))
             self.unacknowledged.add(device.name)
         return sends
 
@@ -62,3 +68,5 @@ class Delivery:
         self.scores.pop(name, None)
         if (row := self._row.pop(name, None)) is not None:
             self._weights[row] = 0
+            if self._unrefitted is not None:
+                self._unrefitted[row] = 0

@@ -1,10 +1,11 @@
 """What the coordinator knows about one device, apart from its vectors."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Self
 
-from fedmocha.core.messages import Scores, Summary
+from fedmocha.core.messages import Scores, Summary, Units
+from fedmocha.storage.schema_file import unpack_units
 
 
 @dataclass(slots=True)
@@ -25,7 +26,11 @@ class Device:
     summary: Summary | None = None
     """Kept only until the fleet's schema is fixed."""
     rows: int = 0
+    test_rows: int = 0
     empty_cells: int = 0
+    units: Units | None = None
+    notes: tuple[str, ...] = ()
+    """What was put right in its rows, for people."""
     ceiling: float = 0.0
     """Bounds its mean loss at w = 0, and thereby what an honest update can be."""
     silence: float = 0.0
@@ -49,9 +54,9 @@ class Device:
     last_error: str | None = None
     train: Scores | None = None
     test: Scores | None = None
-    """Both are of the last model that it acknowledged."""
+    """Of the last model that it acknowledged, and of that as fitted without the test rows."""
     baselines: dict[str, Scores] = field(default_factory=dict)
-    """Its test scores under the `local` and `global` models of a comparison."""
+    """Its test scores under the baselines of a comparison."""
 
     @property
     def turnaround(self) -> float:
@@ -61,12 +66,14 @@ class Device:
     def to_json(self) -> dict[str, Any]:
         values = {name: getattr(self, name) for name in _STORED}
         values["train"], values["test"] = _plain(self.train), _plain(self.test)
+        values["units"] = self.units and asdict(self.units)
         values["baselines"] = {name: _plain(scores) for name, scores in self.baselines.items()}
         return values
 
     @classmethod
     def from_json(cls, values: Mapping[str, Any]) -> Self:
-        device = cls(**{name: values[name] for name in _STORED})
+        device = cls(**{name: values[name] for name in _STORED if name in values})
+        device.units, device.notes = unpack_units(values.get("units")), tuple(device.notes)
         device.train, device.test = (values[k] and Scores(**values[k]) for k in ("train", "test"))
         device.baselines = {name: Scores(**each) for name, each in values["baselines"].items()}
         return device

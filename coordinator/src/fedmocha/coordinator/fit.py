@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fedmocha.coordinator.batch import Answer, Batch
+from fedmocha.coordinator.batch import CONTRADICTION, Answer, Batch, Known
 from fedmocha.coordinator.device import Device
 from fedmocha.coordinator.goal import Goal
 from fedmocha.coordinator.probe import Probe
@@ -25,6 +25,15 @@ _NOTHING: Singles = np.empty(0, np.float32)
 # The share of the tolerance that the devices' unfinished subproblems may use up between them.
 # It is small because a device that idles and then wakes makes v jump, which R* magnifies.
 _LOCAL_SHARE = 0.001
+
+
+def _bounds(problems: Sequence[Problem]) -> tuple[float | None, float | None, float | None]:
+    primal, dual = sum(p.primal for p in problems), sum(p.dual for p in problems)
+    return (
+        primal if math.isfinite(primal) else None,
+        dual if math.isfinite(dual) else None,
+        relative_gap(primal, dual),
+    )
 
 
 class Fit:
@@ -155,8 +164,7 @@ class Fit:
         for (numbers, resync, _), group in alike.items():
             batch = Batch(group, range(len(self.problems)) if resync else numbers, self.weights)
             rows = np.array([self.row[answer.device.name] for answer in group])
-            share = np.stack([self.problems[n].share[rows] for n in batch.problems], axis=1)
-            faults = dict(batch.faults(self._ceilings(group), share, self.step_type.ascends))
+            faults = self._screen(batch, rows)
             good = np.setdiff1d(np.arange(len(group)), list(faults)) if faults else slice(None)
             self._apply(batch, good, rows[good])
             entered[rows[good]] = True
@@ -174,9 +182,26 @@ class Fit:
             for number in self.active:
                 self.problems[number].close(tol)
 
+    def _screen(self, batch: Batch, rows: Indices) -> dict[int, str]:
+        """The faults of the answers to reject. What an answer contradicts is no longer believed."""
+        problems, step = [self.problems[number] for number in batch.problems], self.step_type
+        known = Known(
+            *(
+                np.stack([getattr(p, name)[rows] for p in problems], axis=1)
+                for name in Known._fields
+            )
+        )
+        faults, doubted = batch.faults(
+            self._ceilings(batch.answers), known, step.ascends, step.has_dual
+        )
+        for position, column in np.argwhere(doubted).tolist():
+            problems[column].distrust(rows[position])
+            batch.answers[position].device.last_error = CONTRADICTION
+        return faults
+
     def _ceilings(self, answers: Sequence[Answer]) -> Array:
-        by_row = self.stage.weighting == "row"
-        return np.array([a.device.ceiling * (a.device.rows if by_row else 1) for a in answers])
+        devices, by_row = (answer.device for answer in answers), self.stage.weighting == "row"
+        return np.array([d.ceiling * (d.rows + d.test_rows if by_row else 1) for d in devices])
 
     def _apply(self, batch: Batch, good: Indices | slice, rows: Indices) -> None:
         tied = self.problems[0].tied
@@ -184,10 +209,10 @@ class Fit:
         probed = current & bool(batch.probe_loss.size)
         for column, number in enumerate(batch.problems):
             problem, delta_v = self.problems[number], batch.delta_v[good, column]
-            problem.share[rows] = batch.dual[good, column]
-            if batch.resync:
-                problem.v[rows] = delta_v
+            if batch.resync:  # It has no loss to hold its share against, so that waits a round.
+                problem.v[rows], problem.share[rows] = delta_v, np.nan
                 continue
+            problem.share[rows] = batch.dual[good, column]
             problem.v[rows] = v = problem.v[rows] + delta_v
             shift = batch.tau[good, column, None] * delta_v
             u = batch.w[good, column] + shift
@@ -212,28 +237,26 @@ class Fit:
 
     def bounds(self) -> tuple[float | None, float | None, float | None]:
         """The primal value, the dual value and their relative gap, over the members."""
-        counted = [self.problems[n] for n in self.active] if self.goal.tuning else self.problems
-        primal, dual = sum(p.primal for p in counted), sum(p.dual for p in counted)
-        return (
-            primal if math.isfinite(primal) else None,
-            dual if math.isfinite(dual) else None,
-            relative_gap(primal, dual),
-        )
+        tuning = self.goal.tuning
+        return _bounds([self.problems[n] for n in self.active] if tuning else self.trial(0))
+
+    def trial(self, number: int) -> list[Problem]:
+        return self.problems[number * self.outputs : (number + 1) * self.outputs]
 
     def within(self, tol: float) -> bool:
-        gap = self.bounds()[2]
+        gaps = (_bounds(self.trial(number))[2] for number in range(len(self.stage.held_out)))
         settled = all(problem.step.coupling.regularizer.settled for problem in self.problems)
-        return gap is not None and gap <= tol and settled
+        return all(gap is not None and gap <= tol for gap in gaps) and settled
 
-    def model(self) -> Array:
+    def model(self, trial: int = 0) -> Array:
         """Devices × outputs × weights."""
-        return np.stack([problem.model() for problem in self.problems], axis=1)
+        return np.stack([problem.model() for problem in self.trial(trial)], axis=1)
 
     def freedom(self) -> Array:
         """For each output, the τ at which the members' v would take them as far from the fleet's
         mean model as they are: how far a newcomer's rows should be let to take it."""
         taus = []
-        for problem in self.problems:
+        for problem in self.trial(0):
             w, v = problem.model()[self.entered], problem.v[self.entered]
             spread, pull = np.linalg.norm(w - w.mean(axis=0)), np.linalg.norm(v - v.mean(axis=0))
             alone = problem.job.regularizer == "local" or len(w) == 1 or pull == 0

@@ -19,10 +19,12 @@ class Goal:
     """For each trial, the trial of the stage before to start from."""
     baseline: bool = False
     """It serves the comparison, not the job's own model."""
+    refit: bool = False
+    """The model is fitted twice in the same rounds: on every row, and without the test rows."""
 
     @property
     def tuning(self) -> bool:
-        return self.held_out != (-1,)
+        return self.held_out != (-1,) and not self.refit
 
     @property
     def final(self) -> bool:
@@ -66,4 +68,6 @@ def stage_for(goal: Goal, schema: Schema, steps: Steps, run: int, place: int) ->
         gamma=job.gamma if job.method in ("mocha", "cocoa") else 1.0,
         theta=job.theta or steps[job.method].default_theta,
         max_passes=job.max_passes,
+        method=job.method,
+        refit=goal.refit,
     )

@@ -53,7 +53,7 @@ class Coordinator:
         if not 0 < expected <= MAX_DEVICES:
             raise InputError(f"a fleet has 1 to {MAX_DEVICES:,} devices, not {expected:,}")
         self.given, self.expected = job, expected
-        self.roster, self.history, self.traffic = Roster(job), History(), Traffic()
+        self.roster, self.history, self.traffic = Roster(job, nonce + 1), History(), Traffic()
         self.rounds = Rounds(timing, job.deadline, nonce)
         self.training: Training | None = None
         self._nonce, self._steps, self._changes = nonce, steps, 0
@@ -99,7 +99,7 @@ class Coordinator:
         """Erase the device's vectors and statistics. It is still offered the fleet's model."""
         device = self.roster.named(name)
         self._withdraw(device, "left-out")
-        device.rows = device.empty_cells = 0
+        device.rows = device.test_rows = device.empty_cells = 0
         self.history.forget(device.number)
         return self._brief(device) if device.connected and not device.briefed else []
 
@@ -179,6 +179,8 @@ class Coordinator:
         training = self.start(Course(self.given, schema, size), self._nonce)
         training.begin_stage()
         log.info("Training %s. %s", count(len(enrolled), "device"), results.loss_reason(self))
+        for note in results.notes(self):
+            log.info("%s", note)
         ready = [d for d in self.devices.values() if d.connected and d.standing != "joining"]
         return [send for device in ready for send in training.brief(device)]
 
@@ -261,6 +263,11 @@ class Coordinator:
     @property
     def gap(self) -> float | None:
         return self.bounds()[2]
+
+    @property
+    def cut_short(self) -> list[str]:
+        """Of `tuning` and the baselines, those that ran out of rounds."""
+        return self.training.course.cut_short if self.training else []
 
     @property
     def trials(self) -> list[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """One convex problem's primal and dual points, and the gap that they prove."""
 
+import logging
 import math
 from collections.abc import Mapping, Sequence
 
@@ -11,6 +12,9 @@ from fedmocha.core.arrays import Array, Indices, Mask
 from fedmocha.core.job import Job
 from fedmocha.core.snapshot import nest, unnest
 
+log = logging.getLogger(__name__)
+
+_ROUNDING = 1e-6
 _ARRAYS = ("v", "u", "loss", "share", "best")
 _NUMBERS = ("best_loss", "primal", "dual", "since_refit")
 
@@ -63,6 +67,17 @@ class Problem:
         self.best_loss = self.primal = math.inf
         self.dual = -math.inf
 
+    def distrust(self, rows: int | slice) -> None:
+        """Some figure of these devices' was false. The bounds wait for their next ones."""
+        self.share[rows] = self.loss[rows] = np.nan
+        self.forget_bounds()
+
+    def _check_bounds(self) -> None:
+        excess = self.dual - self.primal
+        if excess > 0 and excess > _ROUNDING * (self.primal + np.vdot(abs(self.best), abs(self.v))):
+            log.warning("the dual bound is above the primal, so a reply was false: proving anew")
+            self.distrust(slice(None))
+
     def reset_row(self, row: int) -> None:
         """The device's rows have changed, and it starts again from α = 0."""
         self.v[row], self.share[row], self.loss[row] = 0, 0, np.nan
@@ -94,6 +109,7 @@ class Problem:
         share = float(self.share[coupling.members].sum())
         if math.isfinite(share) and self.step.has_dual:
             self.dual = max(self.dual, share - regularizer.conjugate(coupling.total(self.v)))
+        self._check_bounds()
         if regularizer.alternates:
             self._alternate(tol)
         self.step.close(self.v, self.gap)
@@ -120,3 +136,4 @@ class Problem:
             setattr(self, name, state[name].copy() if name in _ARRAYS else float(state[name]))
         self.step.coupling.regularizer.restore(unnest("omega", state))
         self.step.restore(unnest("step", state))
+        self._check_bounds()

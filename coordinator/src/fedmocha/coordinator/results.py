@@ -1,30 +1,51 @@
 """What a coordinator has to show for its work: `result.json`'s content, and the model."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import asdict
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
+from fedmocha.coordinator.comparison import Comparison, compare
 from fedmocha.coordinator.device import Device
 from fedmocha.core.messages import Scores
 from fedmocha.core.model import Model
 from fedmocha.core.relationships import average
+from fedmocha.core.words import is_number, listing
 
 if TYPE_CHECKING:
     from fedmocha.coordinator.machine import Coordinator
 
-FORMAT_VERSION = 1
-_INTERNAL = ("held_back", "data_version", "surveyed", "ceiling", "need", "stretch")
+FORMAT_VERSION = 2
+_INTERNAL = ("held_back", "data_version", "surveyed", "ceiling", "need", "stretch", "units")
+_MOST_NAMES = 10
 
 
 def loss_reason(coordinator: "Coordinator") -> str:
     schema, loss = coordinator.schema, coordinator.job.loss
     if schema is None:
         return ""
-    target = f"has {len(schema.classes)} classes" if schema.classes else "is a quantity"
+    classes = schema.classes
+    target = f"has {len(classes)} classes: {listing(classes, 50)}" if classes else "is a quantity"
     if coordinator.given.loss:
         return f"The loss is {loss}, as asked, and the target {target}."
-    return f"The loss is {loss}, because the target {target}."
+    reason = f"The loss is {loss}, because the target {target}."
+    if len(classes) > 2 and all(map(is_number, classes)):
+        return f"{reason} If these are amounts and not codes, give --loss squared."
+    return reason
+
+
+def notes(coordinator: "Coordinator") -> list[str]:
+    """What was left out or put right, in the fleet and then on devices."""
+    named: dict[str, list[str]] = defaultdict(list)
+    for device in coordinator.devices.values():
+        for note in device.notes:
+            named[note].append(device.name)
+    lines = [f"On {listing(names, _MOST_NAMES)}: {note}." for note, names in named.items()]
+    if len(lines) > 2 * _MOST_NAMES:
+        lines[_MOST_NAMES:] = [f"{len(lines) - _MOST_NAMES:,} more such notes are under `devices`."]
+    return coordinator.roster.notes + lines
 
 
 def result(coordinator: "Coordinator") -> dict[str, Any]:
@@ -32,6 +53,8 @@ def result(coordinator: "Coordinator") -> dict[str, Any]:
     final = training is not None and training.fit.goal.final
     primal, dual, gap = coordinator.bounds() if final else (None, None, None)
     scored = [device for device in devices if training and training.has_scored(device)]
+    refitted = training is not None and training.fit.goal.refit
+    comparison, schema = compare(coordinator.job, scored), coordinator.schema
     return {
         "version": FORMAT_VERSION,
         "converged": coordinator.converged,
@@ -51,10 +74,16 @@ def result(coordinator: "Coordinator") -> dict[str, Any]:
         "classes": list(coordinator.schema.classes) if coordinator.schema else [],
         **_means("test", [d.test for d in scored if d.test]),
         **_means("train", [d.train for d in scored if d.train]),
+        "refitted": refitted,
+        "figures": _figures(refitted),
+        "left_out": {each.name: each.reason for each in schema.left_out} if schema else {},
+        "notes": notes(coordinator),
         "empty_cells": sum(device.empty_cells for device in devices),
         "missing": [device.name for device in devices if _missing(coordinator, device)],
         "tuning": {"trials": coordinator.trials},
-        "comparison": _comparison(coordinator, scored),
+        "cut_short": list(coordinator.cut_short),
+        "comparison": comparison and _comparison(coordinator, comparison.devices),
+        "verdict": comparison and _verdict(coordinator, comparison),
         "devices": [_describe(device) for device in devices],
     }
 
@@ -74,24 +103,44 @@ def _describe(device: Device) -> dict[str, Any]:
 def _means(prefix: str, scores: Sequence[Scores]) -> dict[str, float | None]:
     """Each measure's mean over the devices that it applies to."""
     means = {}
-    for measure in ("error", "balanced_error", "auc"):
+    for measure in ("error", "balanced_error", "auc", "log_loss"):
         known = [value for each in scores if (value := getattr(each, measure)) is not None]
         means[f"{prefix}_{measure}"] = fmean(known) if known else None
     return means
 
 
-def _comparison(coordinator: "Coordinator", scored: Sequence[Device]) -> dict[str, Any] | None:
+def _figures(refit: bool) -> dict[str, str]:
+    """Which model each figure is of."""
+    delivered = "the delivered model"
+    return {
+        "primal": delivered,
+        "train": f"{delivered}, on the rows that it was fitted on",
+        "test": f"{'a model fitted without' if refit else delivered + ', which never saw'} the "
+        "held-out rows, on those rows",
+    }
+
+
+def _comparison(coordinator: "Coordinator", common: Sequence[Device]) -> dict[str, Any]:
     """The baselines and the job's own models, on the devices that scored all of them."""
-    jobs = coordinator.training.course.baselines if coordinator.training else {}
-    common = [d for d in scored if d.test and all(name in d.baselines for name in jobs)]
-    if not (jobs and common):
-        return None
-    scores = {name: [device.baselines[name] for device in common] for name in jobs}
+    assert coordinator.training is not None
+    scores = {name: [d.baselines[name] for d in common] for name in common[0].baselines}
     scores["multi-task"] = [device.test for device in common if device.test]
-    jobs = jobs | {"multi-task": coordinator.job}
+    jobs = coordinator.training.course.baselines | {"multi-task": coordinator.job}
     return {
         name: _means("test", each) | {"lam": jobs[name].lam, "scale": jobs[name].scale}
         for name, each in scores.items()
+    }
+
+
+def _verdict(coordinator: "Coordinator", comparison: Comparison) -> dict[str, Any]:
+    return {
+        "outcome": comparison.deciding.outcome,
+        "headline": comparison.headline,
+        "detail": comparison.detail(len(coordinator.devices), coordinator.cut_short),
+        "measure": comparison.measure,
+        "devices": len(comparison.devices),
+        "rows": comparison.rows,
+        "matches": list(map(asdict, comparison.matches)),
     }
 
 
@@ -102,7 +151,7 @@ def model(coordinator: "Coordinator") -> Model | None:
     fit = training.fit
     if not (fit.goal.final and fit.entered.any()):
         return None
-    couplings = [(problem.step.coupling, problem.model()) for problem in fit.problems]
+    couplings = [(problem.step.coupling, problem.model()) for problem in fit.trial(0)]
     stage = fit.stage
     return Model(
         devices=tuple(
@@ -116,5 +165,6 @@ def model(coordinator: "Coordinator") -> Model | None:
         weighting=stage.weighting,
         balanced=stage.balanced,
         freedom=fit.freedom(),
+        units={name: d.units for name, d in coordinator.devices.items() if d.units},
         relationships=average([c.regularizer.relationships(c.average(w)) for c, w in couplings]),
     )

@@ -1,11 +1,15 @@
 """Who is in the fleet, and the columns that they have agreed on."""
 
+from dataclasses import replace
+
 from fedmocha.coordinator.device import Device
 from fedmocha.core.errors import InputError
 from fedmocha.core.job import CLASSIFICATION_LOSSES, Job
 from fedmocha.core.limits import MAX_DEVICES, check_device_name
-from fedmocha.core.messages import PROTOCOL_VERSION, Hello, Schema, Summary, Welcome
-from fedmocha.core.schema import agree, check_match, check_summary
+from fedmocha.core.messages import PROTOCOL_VERSION, Hello, Schema, Summary, Units, Welcome
+from fedmocha.core.notes import device_notes, fleet_notes
+from fedmocha.core.schema import agree, check_match, filled_cells, units_for
+from fedmocha.core.wellformed import check_summary
 from fedmocha.core.words import natural
 
 # Covers a fold's rows having a greater mean loss than all of the device's.
@@ -19,28 +23,18 @@ def _target_of(job: Job) -> str:
 
 
 class Roster:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, salt: int) -> None:
         self.devices: dict[str, Device] = {}
         self.schema: Schema | None = None
+        self.notes: list[str] = []
+        self.split = job.split or "ordered"
         self.joined = 0
         """Devices that count towards the start of training."""
         self._job = job
         self._target = _target_of(job)
         self._reference: Device | None = None
-        spreads = job.lam is None or job.compare or job.kernel != "linear"
-        spreads |= job.scale in (None, "standard")
-        self._welcomes = [
-            Welcome(
-                PROTOCOL_VERSION,
-                job.seed,
-                job.test_fraction,
-                job.positive,
-                self._target,
-                ask,
-                spreads,
-            )
-            for ask in (False, True)
-        ]
+        self._salt = salt
+        self._rescales = job.scale != "none"
 
     def enrolled(self) -> list[Device]:
         """By name, so that the order in which devices happened to join changes nothing."""
@@ -66,15 +60,30 @@ class Roster:
         return self.devices[hello.name]
 
     def welcome(self, device: Device) -> Welcome:
-        onlooker = device.standing in ("held-back", "left-out")
-        return self._welcomes[not (onlooker or device.surveyed)]
+        job, onlooker = self._job, device.standing in ("held-back", "left-out")
+        spreads = job.lam is None or job.compare or job.kernel != "linear" or job.scale != "none"
+        return Welcome(
+            protocol=PROTOCOL_VERSION,
+            seed=job.seed,
+            test_fraction=job.test_fraction,
+            positive=job.positive,
+            target=self._target,
+            wants_summary=not (onlooker or device.surveyed),
+            wants_spreads=spreads,
+            split=self.split,
+            salt=0 if self.schema else self._salt,
+        )
+
+    def schema_for(self, device: Device) -> Schema:
+        assert self.schema is not None
+        return replace(self.schema, units=device.units) if device.units else self.schema
 
     def set_standing(self, device: Device, standing: str) -> None:
         counted = ("enrolled", "held-back")
         self.joined += (standing in counted) - (device.standing in counted)
         device.standing = standing
         if standing not in ("enrolled", "forgotten"):
-            device.summary, device.surveyed = None, False
+            device.summary, device.surveyed, device.units, device.notes = None, False, None, ()
 
     def survey(self, device: Device, summary: Summary) -> None:
         """Accept the device's summary, or raise the reason why its rows do not fit the fleet."""
@@ -82,9 +91,9 @@ class Roster:
         reference = self.schema or self._other_summary(device) or summary
         check_match(reference, summary, self._target)
         device.summary, device.surveyed = summary, True
-        device.rows, device.empty_cells = summary.rows, sum(summary.empty_cells)
+        device.rows, device.test_rows = summary.rows, summary.test_rows
         if self.schema is not None:
-            self._settle(device)
+            self._settle(device, units_for(self.schema, summary, rescale=self._rescales))
 
     def _other_summary(self, device: Device) -> Summary | None:
         """Until the schema is fixed, those who have joined set the columns."""
@@ -96,12 +105,13 @@ class Roster:
 
     def fix_schema(self) -> Schema:
         summaries = {d.name: d.summary for d in self.devices.values() if d.summary}
-        self.schema = agree(summaries, self._target)
+        self.schema, units, partly_read = agree(summaries, self._target, rescale=self._rescales)
+        self.notes = fleet_notes(self.schema, partly_read)
         for name in summaries:
-            self._settle(self.devices[name])
+            self._settle(self.devices[name], units.get(name))
         return self.schema
 
-    def _settle(self, device: Device) -> None:
+    def _settle(self, device: Device, units: Units | None) -> None:
         """Keep only the little of a summary that is still needed once the schema is fixed."""
         schema, summary = self.schema, device.summary
         assert schema is not None and summary is not None
@@ -109,6 +119,8 @@ class Roster:
             balanced = self._job.class_weight == "balanced"
             loss = 1 / min(share for share in schema.class_shares if share > 0) if balanced else 1.0
         else:
-            offset = abs(summary.target_mean or 0.0) + abs(schema.target_mean)
-            loss = (offset**2 + (summary.target_spread or 0.0) ** 2) / 2
+            size = summary.target_size + abs((units or schema).target_mean)
+            loss = (size * (units.target_gain if units else 1)) ** 2 / 2
+        device.units, device.notes = units, tuple(device_notes(schema, summary, units))
+        device.empty_cells = filled_cells(schema, summary)
         device.ceiling, device.summary = _CEILING_MARGIN * loss, None

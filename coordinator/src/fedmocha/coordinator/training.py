@@ -91,7 +91,8 @@ class Training:
     def brief(self, device: Device) -> Sends:
         """Bring a device that has just connected up to date."""
         device.briefed = True
-        sends: Sends = [(device.name, self._schema), (device.name, self.fit.stage)]
+        schema = self._roster.schema_for(device)
+        sends: Sends = [(device.name, schema), (device.name, self.fit.stage)]
         if device.standing == "enrolled" and device.name not in self.fit.row:
             self._regroup = True
             self._resume()
@@ -314,7 +315,7 @@ class Training:
             if receipt.test:
                 regularizer = self.fit.goal.candidates[0].regularizer
                 self._roster.named(name).baselines[regularizer] = receipt.test
-        self.course.advance(np.empty((0, 0)))
+        self.course.advance(np.array([[float(self.fit.within(self._tol))]]))
         return self._next_stage(None)
 
     def _next_stage(self, before: Fit | None) -> Sends:
@@ -338,11 +339,14 @@ class Training:
         return values, nest("fit", self.fit.state())
 
     def restore(self, values: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
+        self.seconds, self._offered = values["seconds"], (values["seconds"], self.rounds.number)
+        if "names" not in values:
+            self.begin_stage()
+            return
         state = unnest("fit", arrays)
         self._make_fit(values["names"], state["entered"].copy())
         self.fit.restore(state)
-        self.seconds, self._sweeps = values["seconds"], values["sweeps"]
-        self._offered = (self.seconds, self.rounds.number)
+        self._sweeps = values["sweeps"]
         if self.fit.names != [device.name for device in self._devices]:
             self._rearrange()
         elif values["done"] and self.fit.within(self._job.tol):

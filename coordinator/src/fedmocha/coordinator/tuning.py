@@ -27,7 +27,7 @@ _ENOUGH_SCORED_ROWS = 10_000
 # How far each axis may be widened from the first guess, in its own steps.
 _RANGES = {"strength": (-12, 12), "ratio": (-4, 3), "width": (-6, 8)}
 CHOICES = ("regularizer", "scale", "width", "lam", "ridge")
-_WITH_RIDGE = ("auto", "covariance", "mean", "graph", "graphical")
+_WITH_RIDGE = ("auto", "covariance", "mean", "graph", "graphical", "intercepts")
 # A grid is widened only while that lowers the score by more than this share. An RMSE is mostly
 # noise that no model removes, so a smaller share of it counts.
 _WORTHWHILE_ERROR, _WORTHWHILE_RMSE = 0.01, 0.001
@@ -61,7 +61,7 @@ class Tuner:
         self._scores: dict[_Point, Array] = {}
         self._previous: Sequence[_Point] = ()
         self._candidate = cache(self._job_at)
-        self._hurried = False
+        self.hurried = False
         self._better = 1 - (_WORTHWHILE_ERROR if schema.classes else _WORTHWHILE_RMSE)
         self._scales = (job.scale,) if job.scale else ("standard", "center")
 
@@ -114,7 +114,7 @@ class Tuner:
 
         tried = sorted({0, *first})
         yield from self._score([at(offset) for offset in tried])
-        while not self._hurried:
+        while not self.hurried:
             means = self._means()
             line = [means[at(offset)] for offset in tried]
             if line[0] < min(line[1:]) * better:
@@ -129,7 +129,7 @@ class Tuner:
         fresh = [point for point in dict.fromkeys(wanted) if point not in self._scores]
         for width in dict.fromkeys(point.width for point in fresh):
             points = [point for point in fresh if point.width == width]
-            if self._hurried:
+            if self.hurried:
                 return
             folds = len(self._held_out)
             parents = [
@@ -140,7 +140,7 @@ class Tuner:
             candidates = tuple(map(self._candidate, points))
             scores = yield Goal(candidates, self._held_out, tuple(parents), self._baseline)
             if scores is None:
-                self._hurried, self._previous = True, ()
+                self.hurried, self._previous = True, ()
             else:
                 self._scores.update(zip(points, scores, strict=True))
                 self._previous = points
@@ -185,6 +185,8 @@ class Tuner:
         ratio = 10.0 ** (point.ratio - 1)
         if job.regularizer not in _WITH_RIDGE or job.ridge is not None:
             return replace(job, lam=_rounded(strength))
+        if job.regularizer == "intercepts":
+            return replace(job, lam=_rounded(strength), ridge=_rounded(strength * ratio))
         # Either way, `strength` is what the direction that all devices share is charged.
         lam = strength / (1 + ratio) if job.regularizer == "covariance" else strength / ratio
         return replace(job, lam=_rounded(lam), ridge=_rounded(lam * ratio))
@@ -199,9 +201,11 @@ class Tuner:
             length += float(np.sum(schema.means.astype(float) ** 2)) * (job.scale == "none")
         per_row: float = 0.01 * (length or 1.0)
         # One model for all has more rows, and a learned precision grows far past the identity.
-        per_row /= {"global": math.sqrt(self._size.devices), "graphical": 100}.get(
-            job.regularizer, 1
-        )
+        if job.regularizer in ("global", "intercepts"):
+            per_row /= math.sqrt(self._size.devices)
+        # The logistic loss takes large scores to say that it is sure.
+        per_row /= 10 if job.loss == "logistic" else 1
+        per_row /= 100 if job.regularizer == "graphical" else 1
         return (
             per_row * self._size.devices / self._size.rows if job.weighting == "device" else per_row
         )

@@ -45,7 +45,9 @@ def still_active(fit: Fit, devices: Sequence[Device], tol: float, sweeps: float)
         ready = fit.entered.sum() >= quorum * sum(device.briefed for device in devices)
     if not ready:
         return fit.active
-    unfinished = [number for number in fit.active if not fit.problems[number].within(tol)]
+    # A problem that had finished has not, if its bounds have been voided since.
+    judged = fit.active if goal.tuning else range(len(fit.problems))
+    unfinished = [number for number in judged if not fit.problems[number].within(tol)]
     if not goal.tuning:
         return () if fit.within(tol) else tuple(unfinished)
     # A trial's classes are scored together, so they stop together.

@@ -3,7 +3,7 @@
 import math
 
 from fedmocha.core.errors import PeerError
-from fedmocha.core.job import CLASSIFICATION_LOSSES, REGRESSION_LOSSES
+from fedmocha.core.job import CLASSIFICATION_LOSSES, REGRESSION_LOSSES, SPLITS
 from fedmocha.core.limits import MAX_FOLDS
 from fedmocha.core.messages import PROTOCOL_VERSION, Stage, Welcome
 from fedmocha.core.schema import outputs
@@ -21,7 +21,8 @@ def check_welcome(welcome: Welcome) -> None:
             f"the coordinator speaks version {welcome.protocol} of the protocol and this agent "
             f"version {PROTOCOL_VERSION}: install the same fedmocha on both"
         )
-    if not 0 <= welcome.test_fraction < 1 or welcome.target not in ("auto", "classes", "numbers"):
+    known = welcome.target in ("auto", "classes", "numbers") and welcome.split in SPLITS
+    if not (known and 0 <= welcome.test_fraction < 1):
         raise PeerError("the coordinator's welcome is malformed")
 
 
@@ -34,6 +35,7 @@ def check_stage(stage: Stage, transform: Transform, table: Table, max_memory: fl
         and 2 <= stage.folds <= MAX_FOLDS
         and 0 < len(stage.held_out) == len(stage.parents) <= _MOST_TRIALS
         and -1 <= min(stage.held_out) <= max(stage.held_out) < stage.folds
+        and (not stage.refit or stage.held_out == (-1, 0))
         and 0 < stage.gamma <= 1
         and 0 < stage.theta < 1
         and (stage.max_passes is None or stage.max_passes > 0)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fedmocha.core.cleaning import with_targets
 from fedmocha.core.losses import make_loss
 from fedmocha.core.model import Model
 from fedmocha.core.table import Table
@@ -21,9 +22,12 @@ def refine(model: Model, table: Table, name: str) -> Model:
     weights = np.array(model.weights_of(None), np.float64)
     problems = tuple(np.flatnonzero(model.freedom > 0).tolist())
     if len(table) and problems:
-        targets = model.transform.targets(table, None)
+        table = with_targets(table)
+        known = model.transform.labelled(table)
+        rows = None if known is None or not known.any() else np.flatnonzero(known)
+        targets = model.transform.targets(table, rows)
         each = row_weights(class_weights(targets, model.schema, model.balanced), model.weighting)
-        solver, meter = Solver(model.transform.rows(table, None)), ClockMeter()
+        solver, meter = Solver(model.transform.rows(table, rows)), ClockMeter()
         solver.pose(
             make_loss(model.loss, model.loss_width), targets, np.tile(each, (len(targets), 1))
         )
@@ -42,4 +46,4 @@ def refine(model: Model, table: Table, name: str) -> Model:
             seed=0,
         )
         weights[chosen] += tau[:, None] * progress.v
-    return replace(model, devices=(name,), weights=weights[None], relationships=None)
+    return replace(model, devices=(name,), weights=weights[None], relationships=None, units={})

@@ -1,35 +1,113 @@
-"""Which of a device's rows are for testing, and which fold each of the others is in."""
+"""Which of a device's rows are for testing, and which fold each of the others is in.
+
+A model is used on rows that come later, and a row's neighbours are often near copies of it. So each
+class is cut into blocks in the file's order, and the last block is the test.
+"""
 
 import hashlib
+from functools import cached_property
 
 import numpy as np
 
-from fedmocha.core.arrays import Array, Indices
+from fedmocha.core.arrays import Array, Indices, Mask
+from fedmocha.core.cleaning import Cleaned
+from fedmocha.core.counters import in_one_direction
+from fedmocha.device_agent.likeness import near_copies, units_of
 
 
-def _generator(seed: int, name: str, purpose: str) -> np.random.Generator:
-    digest = hashlib.blake2b(repr((seed, name, purpose)).encode(), digest_size=8).digest()
-    return np.random.default_rng(int.from_bytes(digest))
+class Splits:
+    def __init__(
+        self, cleaned: Cleaned, classes: Indices | None, how: str, seed: int, name: str
+    ) -> None:
+        """`classes` has each row's, if the target may have any."""
+        self._cleaned, self._table, self._classes = cleaned, cleaned.table, classes
+        self._ordered, self._seed, self._name = how == "ordered", seed, name
+        self._plain = not self._ordered and self._table.groups is None
+
+    def hold_out(self, fraction: float, least_kept: int) -> tuple[Indices | None, Indices | None]:
+        """The training rows, None for all of them, and the test rows, None for none."""
+        count, least_kept = len(self._table), max(least_kept, 1)
+        tested = min(round(fraction * count), count - least_kept)
+        if tested <= 0:
+            return None, None
+        if self._plain:
+            shuffled = self._generator("test").permutation(count)
+            return np.sort(shuffled[tested:]), np.sort(shuffled[:tested])
+        order, edges, whole, apart = self._line_up(np.arange(count))
+        starts, ends = edges[:-1], edges[1:]
+        sizes = np.diff(np.round(edges * (tested / count))).astype(np.intp)
+        # Every class keeps some rows to train on.
+        firsts = whole[whole.searchsorted(starts, "right")]
+        cuts = np.maximum(_cuts(ends - sizes, sizes / 2, whole, apart), firsts)
+        if not least_kept <= (cuts - starts).sum() < count:
+            cuts = np.maximum(whole[whole.searchsorted(ends - sizes)], firsts)
+        held = np.arange(count) >= np.repeat(cuts, ends - starts)
+        return (np.sort(order[~held]), np.sort(order[held])) if held.any() else (None, None)
+
+    def folds(self, rows: Indices | None, targets: Array, folds: int) -> Indices:
+        """Each of the rows' fold. Fold 0 is the newest, since a large fleet runs only the first."""
+        count, generator = targets.shape[1], self._generator("folds")
+        fold = np.empty(count, np.int8)
+        if self._plain:
+            # Dealt out in order of their targets, so that every fold gets its share of a class.
+            shuffled = generator.permutation(count)
+            rank = targets[0] if len(targets) == 1 else targets.argmax(axis=0)
+            dealt = (np.arange(count) + generator.integers(folds)) % folds
+            fold[shuffled[np.argsort(rank[shuffled], kind="stable")]] = dealt
+            return fold
+        order, edges, whole, apart = self._line_up(np.arange(count) if rows is None else rows)
+        blocks = np.diff(edges)[:, None] / folds
+        # Rounded up or down by chance, or small classes would all fall into the same folds.
+        ideal = edges[:-1, None] + blocks * np.arange(folds) + generator.random(blocks.shape)
+        cuts = _cuts(ideal.astype(np.intp), blocks, whole, apart).ravel()
+        passed = np.sort(cuts).searchsorted(np.arange(count), "right")
+        fold[order] = -passed % folds
+        return fold
+
+    def _generator(self, purpose: str) -> np.random.Generator:
+        words = repr((self._seed, self._name, purpose)).encode()
+        return np.random.default_rng(int.from_bytes(hashlib.blake2b(words, digest_size=8).digest()))
+
+    def _line_up(self, rows: Indices) -> tuple[Indices, Indices, Indices, Indices]:
+        """Positions in `rows`, class by class and oldest first. Then places in that line: where
+        classes start and end, where no unit is parted, and where no near copies are either."""
+        units = self._units[rows]
+        classes = np.zeros(len(rows), np.intp) if self._classes is None else self._classes[units]
+        age = units
+        if not (self._ordered and self._in_time_order):
+            age = self._generator("order").permutation(len(self._table))[units]
+        order = np.lexsort((age, classes))
+        line = rows[order]
+        new_class, new_unit = np.diff(classes[order]) != 0, np.diff(units[order]) != 0
+        near = (np.diff(line) == 1) & self._near[line[1:]] & ~new_class
+        places = (np.flatnonzero([True, *x, True]) for x in (new_class, new_unit, new_unit & ~near))
+        return order, next(places), next(places), next(places)
+
+    @cached_property
+    def _units(self) -> Indices:
+        return units_of(self._table, list(self._cleaned.counters), copies=self._ordered)
+
+    @cached_property
+    def _near(self) -> Mask:
+        return near_copies(self._table, [*self._cleaned.counters, *self._cleaned.ordered])
+
+    @property
+    def _in_time_order(self) -> bool:
+        """False for a file that is merely sorted, whose last rows are its extremes."""
+        if "clock" in self._cleaned.counters.values():
+            return True
+        if self._classes is None:
+            return not in_one_direction(self._table.target, 0.98)
+        return not self._cleaned.ordered or bool(self._near.any())
 
 
-def hold_out(
-    count: int, fraction: float, least_kept: int, seed: int, name: str
-) -> tuple[Indices | None, Indices | None]:
-    """The training rows, None for all of them, and the test rows, None for none."""
-    tested = min(round(fraction * count), count - max(least_kept, 1))
-    if tested <= 0:
-        return None, None
-    order = _generator(seed, name, "test").permutation(count)
-    return np.sort(order[tested:]), np.sort(order[:tested])
+def _cuts(ideal: Indices, reach: Array, whole: Indices, apart: Indices) -> Indices:
+    """The nearest place between two bouts or, with none in reach, between two units."""
 
+    def nearest(places: Indices) -> Indices:
+        after = places.searchsorted(ideal)
+        high, low = places[after], places[np.maximum(after - 1, 0)]
+        return np.where(high - ideal < ideal - low, high, low)
 
-def assign_folds(targets: Array, folds: int, seed: int, name: str) -> Indices:
-    """Deal the rows out in order of their targets, so that every fold gets its share of a class."""
-    count = targets.shape[1]
-    generator = _generator(seed, name, "folds")
-    shuffled = generator.permutation(count)
-    rank = targets[0] if len(targets) == 1 else targets.argmax(axis=0)
-    fold = np.empty(count, np.int8)
-    dealt = (np.arange(count) + generator.integers(folds)) % folds
-    fold[shuffled[np.argsort(rank[shuffled], kind="stable")]] = dealt
-    return fold
+    between = nearest(apart)
+    return np.where(abs(between - ideal) <= reach, between, nearest(whole))

@@ -10,9 +10,9 @@ from fedmocha.core.arrays import Array, Indices, Singles
 from fedmocha.core.errors import PeerError
 from fedmocha.core.losses import make_loss
 from fedmocha.core.messages import Order, Reply, Schema, Stage
+from fedmocha.core.metrics import row_losses
 from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.solver import Solver
-from fedmocha.device_agent.validation import validation_losses
 from fedmocha.device_agent.weighting import class_weights, row_weights
 
 LONGEST_SOLVE = 600.0
@@ -78,11 +78,12 @@ class Work:
 
     def inherit(self, before: Array) -> None:
         """Start each trial from its parent's α, which saves local work and nothing else."""
-        parents = before.reshape(-1, *self._targets.shape)
+        rows = before.shape[1]  # A refit has the test rows besides, after the others.
+        parents = before.reshape(-1, len(self._targets), rows)
         alpha = np.zeros((len(self.stage.parents), *self._targets.shape))
         for trial, parent in enumerate(self.stage.parents):
-            if 0 <= parent < len(parents):
-                alpha[trial] = parents[parent]
+            if 0 <= parent < len(parents) and rows <= alpha.shape[2]:
+                alpha[trial, :, :rows] = parents[parent]
         self._start = alpha.reshape(len(self._everything), -1)
         self._solver.make_feasible(self._start)
 
@@ -142,7 +143,7 @@ class Work:
             progress.solved,
             meter.elapsed(),
             probe_loss,
-            _NO_SINGLES if self._fold is None else self._validate(problems, scores),
+            _NO_SINGLES if self._fold is None or stage.refit else self._validate(problems, scores),
         )
 
     def _check(self, order: Order) -> None:
@@ -197,7 +198,9 @@ class Work:
             rows = np.flatnonzero(self._fold == stage.held_out[trial])
             if rows.size:
                 own, targets = scores[first : first + outputs, rows], self._targets[:, rows]
-                losses = validation_losses(stage.loss, stage.loss_width, own, targets)
+                losses = row_losses(
+                    make_loss(stage.loss, stage.loss_width), own, targets, soft=True
+                )
                 totals[trial] = losses @ self._by_class[rows] / len(self._by_class)
         return totals
 
@@ -210,4 +213,6 @@ class Work:
 
     def restore(self, arrays: Mapping[str, Any]) -> None:
         names = [key.removeprefix("alpha.") for key in arrays if key.startswith("alpha.")]
-        self.states = {int(n): State(arrays[f"alpha.{n}"], arrays[f"v.{n}"]) for n in names}
+        states = {int(n): State(arrays[f"alpha.{n}"], arrays[f"v.{n}"]) for n in names}
+        shape = (len(self._everything), self._targets.shape[1])
+        self.states = {name: each for name, each in states.items() if each.alpha.shape == shape}

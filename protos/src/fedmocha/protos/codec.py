@@ -22,7 +22,7 @@ PING = device_pb2.Downlink(ping=device_pb2.Ping()).SerializeToString()
 
 _Convert = Callable[[Any], Any]
 _ELEMENTS: dict[Any, np.dtype[Any]] = {Singles: np.dtype("<f4"), Array: np.dtype("<f8")}
-_SCALARS = (bool, int, float, str)
+_SCALARS = (bool, int, float, str, bytes)
 
 
 def _converters(annotation: Any) -> tuple[_Convert | None, _Convert | None]:

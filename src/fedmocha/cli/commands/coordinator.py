@@ -90,7 +90,10 @@ def run(args: argparse.Namespace) -> int:
     import asyncio
 
     set_up_logs(args)
-    job, settings = check_servable(job_from(args)), _settings(args)
+    from fedmocha.coordinator.serve.service import stored_options
+
+    job = check_servable(job_from(args, **{} if args.retrain else stored_options(args.state)))
+    settings = _settings(args)
 
     from fedmocha.cli.progress import RoundProgress
     from fedmocha.cli.summary import print_result

@@ -9,6 +9,7 @@ from fedmocha.core.regularizers.clustered import Clustered
 from fedmocha.core.regularizers.covariance import Covariance
 from fedmocha.core.regularizers.graph import graph_regularizer
 from fedmocha.core.regularizers.graphical import MAX_TASKS, Graphical
+from fedmocha.core.regularizers.intercepts import Intercepts
 from fedmocha.core.regularizers.local import Local
 from fedmocha.core.regularizers.mean import Mean
 from fedmocha.core.regularizers.metric import Metric
@@ -21,6 +22,7 @@ _REGISTRY: dict[str, Callable[[Job, Sequence[str], int], Regularizer]] = {
     "covariance": Covariance,
     "graph": graph_regularizer,
     "graphical": Graphical,
+    "intercepts": Intercepts,
     "local": Local,
     "mean": Mean,
 }

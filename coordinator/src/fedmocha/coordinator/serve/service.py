@@ -7,6 +7,7 @@ import sys
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from fedmocha.coordinator.access.authority import OwnAuthority
 from fedmocha.coordinator.access.gate import Gate
@@ -32,7 +33,7 @@ from fedmocha.storage.keeper import Write
 
 STATE_FILE = "state.npz"
 TOKEN_FILE = "operator.token"
-_FORMAT = ("coordinator state", 1)
+_FORMAT = ("coordinator state", 2)
 _RETURN_SECONDS = 10.0
 _log = logging.getLogger(__name__)
 
@@ -75,6 +76,12 @@ def _allow_many_sockets() -> None:
         _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         with suppress(ValueError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
+def stored_options(state: Path) -> dict[str, Any]:
+    """Those of the job in the folder, if it has one."""
+    path = state / STATE_FILE
+    return vars(Job.from_json(read_archive(path, *_FORMAT).values["job"])) if path.exists() else {}
 
 
 def _saved(settings: Settings, job: Job) -> Snapshot | None:

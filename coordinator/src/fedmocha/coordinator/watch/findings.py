@@ -3,13 +3,12 @@
 from fedmocha.coordinator.watch.run import Run
 from fedmocha.coordinator.watch.survey import TROUBLED, Survey
 from fedmocha.coordinator.watch.trend import Trend
-from fedmocha.core.figures import count, duration, error_text, scientific
+from fedmocha.core.figures import count, duration, scientific
 from fedmocha.protos.v1.status_pb2 import Finding
 
 _SILENT_ROUNDS = 3
 _SERIOUS_SHARE = 1 / 3
-_NOTABLE_GAIN = 0.02  # Of the baseline's error. Less is likely to be noise.
-_BASELINES = {"local": "training alone", "global": "one shared model"}
+_LEVELS = {"better": "good", "tie": "neutral", "worse": "warning"}
 
 
 def _finding(level: str, headline: str, detail: str) -> Finding:
@@ -103,22 +102,10 @@ def benefit(run: Run, survey: Survey) -> Finding:
         options = "--compare" if run.job.test_fraction else "--compare --test-fraction 0.25"
         detail = f"`{options}` scores training alone, and one shared model, on the same rows."
         return _finding("neutral", "Not measured", detail)
-    if run.phase == "finished" and not survey.baselines:
-        return _finding(
-            "neutral", "Not measured", "Training ended before the baselines were scored."
-        )
     if run.phase != "finished":
         return _finding("neutral", "Not known yet", "The comparison is made when training ends.")
-    measure = run.error_measure
-    others = " and ".join(
-        f"{error_text(each.test_error, measure)} for {_BASELINES[each.name]}"
-        for each in survey.baselines
-    )
-    rival = min(survey.baselines, key=lambda each: each.test_error)
-    detail = f"Test error {error_text(rival.own_error, measure)}, against {others}."
-    gain, name = rival.test_error - rival.own_error, _BASELINES[rival.name]
-    if abs(gain) <= _NOTABLE_GAIN * rival.test_error:
-        return _finding("neutral", f"About as good as {name}", detail)
-    if gain < 0:
-        return _finding("warning", f"Worse than {name}", detail)
-    return _finding("good", f"{gain / rival.test_error:.0%} less error than {name}", detail)
+    if (found := survey.comparison) is None:
+        detail = "Training ended before the baselines were scored."
+        return _finding("neutral", "Not measured", detail)
+    detail = found.detail(len(run.devices), run.cut_short)
+    return _finding(_LEVELS[found.deciding.outcome], found.headline, detail)

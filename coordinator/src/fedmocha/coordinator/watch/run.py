@@ -7,6 +7,7 @@ from typing import Any, Self
 from fedmocha.coordinator.device import Device
 from fedmocha.coordinator.history import History
 from fedmocha.coordinator.machine import Coordinator
+from fedmocha.coordinator.results import notes
 from fedmocha.core.job import CLASSIFICATION_LOSSES, Job
 from fedmocha.core.model import Model
 
@@ -32,6 +33,9 @@ class Run:
     model: Callable[[], Model | None]
     live: bool
     """In a saved run, who was connected at the last moment says nothing about the training."""
+    classes: Sequence[str] = ()
+    notes: Callable[[], Sequence[str]] = tuple
+    cut_short: Sequence[str] = ()
 
     @classmethod
     def of(cls, coordinator: Coordinator) -> Self:
@@ -56,6 +60,9 @@ class Run:
             trials=lambda: coordinator.trials,
             model=coordinator.model,
             live=True,
+            classes=coordinator.schema.classes if coordinator.schema else (),
+            notes=lambda: notes(coordinator),
+            cut_short=coordinator.cut_short,
         )
 
     @property

@@ -39,15 +39,14 @@ def _read(path: Path) -> Any:
 
 
 def _run(result: dict[str, Any], history: History, model: Model | None) -> Run:
-    if result["version"] != FORMAT_VERSION:
+    if result["version"] not in range(1, FORMAT_VERSION + 1):
         raise InputError(
-            f"result.json has format version {result['version']}, and this fedmocha reads "
+            f"result.json has format version {result['version']}, and this fedmocha reads up to "
             f"version {FORMAT_VERSION}: upgrade fedmocha"
         )
     if result["phase"] == "waiting":
         raise InputError("there is nothing to report: training has not started")
-    unsaid = Device("", 0).to_json()
-    devices = {each["name"]: Device.from_json(unsaid | each) for each in result["devices"]}
+    devices = {each["name"]: Device.from_json(each) for each in result["devices"]}
     trials = result["tuning"]["trials"]
     same = ("phase", "activity", "converged", "gap", "primal", "dual", "sigma_prime", "deadline")
     return Run(
@@ -60,4 +59,7 @@ def _run(result: dict[str, Any], history: History, model: Model | None) -> Run:
         trials=lambda: trials,
         model=lambda: model,
         live=False,
+        classes=result["classes"],
+        notes=lambda: result.get("notes", ()),
+        cut_short=result.get("cut_short", ()),
     )

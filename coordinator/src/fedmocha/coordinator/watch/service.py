@@ -80,7 +80,7 @@ class StatusService(status_pb2_grpc.StatusServicer):
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, "there is no model yet")
         if request.name not in model.positions:
             await context.abort(grpc.StatusCode.NOT_FOUND, f"{quote(request.name)} has no model")
-        coef, intercept = model.in_users_units(model.weights_of(request.name))
+        coef, intercept = model.in_users_units(request.name)
         return pb.DeviceModel(
             features=model.feature_names,
             classes=model.schema.classes,

@@ -8,7 +8,7 @@ from statistics import fmean
 import numpy as np
 from numpy.typing import NDArray
 
-from fedmocha.coordinator.course import BASELINES
+from fedmocha.coordinator.comparison import Comparison, compare
 from fedmocha.coordinator.device import Device
 from fedmocha.coordinator.record import Outcome, RoundRecord
 from fedmocha.coordinator.watch.run import Run
@@ -49,7 +49,9 @@ class Survey:
         members = [device for device in devices if device.standing == "enrolled"]
         errors = [device.test.error for device in members if device.test]
         self.test_error = fmean(errors) if errors else None
-        self.baselines = _baselines(members)
+        self.comparison = compare(run.job, members)
+        self.baselines = _baselines(self.comparison) if self.comparison else []
+        self.notes = run.notes()
 
     def describe(self, device: Device) -> DeviceStatus:
         state = self._state(device)
@@ -68,6 +70,7 @@ class Survey:
             work_seconds=device.work_seconds,
             round_trip=device.round_trip,
             last_error=device.last_error,
+            notes=device.notes,
             train_error=device.train.error if device.train else None,
             test_error=device.test.error if device.test else None,
             baseline_errors={name: scores.error for name, scores in device.baselines.items()},
@@ -145,25 +148,16 @@ def _turnaround(device: Device) -> float:
     return device.work_seconds + (device.round_trip or 0.0)
 
 
-def _baselines(devices: list[Device]) -> list[Baseline]:
-    """Over the devices that scored every model, so that the means can be compared."""
-    names = [name for name in BASELINES if any(name in each.baselines for each in devices)]
-    errors = [
-        [each.test.error, *(each.baselines[name].error for name in names)]
-        for each in (devices if names else ())
-        if each.test and len(each.baselines) == len(names)
-    ]
-    if not errors:
-        return []
-    own, *others = np.array(errors).T
+def _baselines(comparison: Comparison) -> list[Baseline]:
+    devices = comparison.devices
     return [
         Baseline(
-            name=name,
-            test_error=theirs.mean(),
-            own_error=own.mean(),
-            better=(own < theirs).sum(),
-            equal=(own == theirs).sum(),
-            worse=(own > theirs).sum(),
+            name=match.baseline,
+            test_error=fmean(each.baselines[match.baseline].error for each in devices),
+            own_error=fmean(each.test.error for each in devices if each.test),
+            better=match.better,
+            equal=match.equal,
+            worse=match.worse,
         )
-        for name, theirs in zip(names, others, strict=True)
+        for match in comparison.matches
     ]

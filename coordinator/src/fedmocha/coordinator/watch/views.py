@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict
 
 import numpy as np
 
@@ -83,6 +82,8 @@ class Views:
             matching_devices=len(listed),
             devices=map(survey.describe, listed[offset : offset + limit]),
             baselines=survey.baselines,
+            classes=run.classes,
+            notes=survey.notes,
         )
 
     def history(self, devices: int = TIMELINE_ROWS) -> pb.RunHistory:
@@ -153,7 +154,8 @@ def round_message(record: RoundRecord) -> pb.Round:
 
 
 def _scores(scores: Scores | None) -> pb.DeviceScores | None:
-    return pb.DeviceScores(**asdict(scores)) if scores else None
+    shown = pb.DeviceScores.DESCRIPTOR.fields_by_name
+    return pb.DeviceScores(**{name: getattr(scores, name) for name in shown}) if scores else None
 
 
 def _job_text(job: Job) -> str:

@@ -23,7 +23,7 @@ from fedmocha.storage.model_file import write_model
 
 STATE_FILE = "state.npz"
 MODEL_FILE = "model.npz"
-_FORMAT = ("device state", 1)
+_FORMAT = ("device state", 2)
 _log = logging.getLogger(__name__)
 
 

@@ -168,6 +168,8 @@ class Welcome(_message.Message):
     TARGET_FIELD_NUMBER: _builtins.int
     WANTS_SUMMARY_FIELD_NUMBER: _builtins.int
     WANTS_SPREADS_FIELD_NUMBER: _builtins.int
+    SPLIT_FIELD_NUMBER: _builtins.int
+    SALT_FIELD_NUMBER: _builtins.int
     protocol: _builtins.int
     seed: _builtins.int
     test_fraction: _builtins.float
@@ -176,6 +178,10 @@ class Welcome(_message.Message):
     """"classes", "numbers", or "auto" where the job leaves it to the data."""
     wants_summary: _builtins.bool
     wants_spreads: _builtins.bool
+    split: _builtins.str
+    """"ordered" or "random"."""
+    salt: _builtins.int
+    """To seal text values with; 0 once the fleet's are settled, and no more are wanted."""
     def __init__(
         self,
         *,
@@ -186,10 +192,12 @@ class Welcome(_message.Message):
         target: _builtins.str = ...,
         wants_summary: _builtins.bool = ...,
         wants_spreads: _builtins.bool = ...,
+        split: _builtins.str = ...,
+        salt: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "positive", b"positive"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "positive", b"positive", "protocol", b"protocol", "seed", b"seed", "target", b"target", "test_fraction", b"test_fraction", "wants_spreads", b"wants_spreads", "wants_summary", b"wants_summary"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "positive", b"positive", "protocol", b"protocol", "salt", b"salt", "seed", b"seed", "split", b"split", "target", b"target", "test_fraction", b"test_fraction", "wants_spreads", b"wants_spreads", "wants_summary", b"wants_summary"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__positive: _TypeAlias = _typing.Literal["positive"]  # noqa: Y015
     _WhichOneofArgType__positive: _TypeAlias = _typing.Literal["_positive", b"_positive"]  # noqa: Y015
@@ -223,6 +231,92 @@ class Levels(_message.Message):
 Global___Levels: _TypeAlias = Levels  # noqa: Y015
 
 @_typing.final
+class Category(_message.Message):
+    """A device's text column."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    VALUES_FIELD_NUMBER: _builtins.int
+    SEALED_FIELD_NUMBER: _builtins.int
+    DECLARED_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    declared: _builtins.bool
+    """The user says that they are kinds, and no identifiers."""
+    @_builtins.property
+    def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """In clear, and so only those that the user has listed."""
+
+    @_builtins.property
+    def sealed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """Each can be read once a second device has sent the same value: see fedmocha.core.sealing."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        values: _abc.Iterable[_builtins.str] | None = ...,
+        sealed: _abc.Iterable[_builtins.bytes] | None = ...,
+        declared: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["declared", b"declared", "name", b"name", "sealed", b"sealed", "values", b"values"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Category: _TypeAlias = Category  # noqa: Y015
+
+@_typing.final
+class LeftOut(_message.Message):
+    """A column that is not learned from."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    reason: _builtins.str
+    """"counter", "clock", "identifiers" or, on one device, "nearly empty"."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "reason", b"reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LeftOut: _TypeAlias = LeftOut  # noqa: Y015
+
+@_typing.final
+class Sentinel(_message.Message):
+    """A number that stands for an empty cell in one column."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    VALUE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    value: _builtins.float
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        value: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "value", b"value"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Sentinel: _TypeAlias = Sentinel  # noqa: Y015
+
+@_typing.final
 class Summary(_message.Message):
     """A device's training rows in outline, from which the fleet's Schema is agreed."""
 
@@ -240,6 +334,12 @@ class Summary(_message.Message):
     POSITIVE_FIELD_NUMBER: _builtins.int
     TARGET_MEAN_FIELD_NUMBER: _builtins.int
     TARGET_SPREAD_FIELD_NUMBER: _builtins.int
+    TARGET_SIZE_FIELD_NUMBER: _builtins.int
+    CLASSES_DECLARED_FIELD_NUMBER: _builtins.int
+    TEST_ROWS_FIELD_NUMBER: _builtins.int
+    UNLABELLED_ROWS_FIELD_NUMBER: _builtins.int
+    LEFT_OUT_FIELD_NUMBER: _builtins.int
+    SENTINELS_FIELD_NUMBER: _builtins.int
     rows: _builtins.int
     sparse: _builtins.bool
     means: _builtins.bytes
@@ -251,6 +351,12 @@ class Summary(_message.Message):
     target_mean: _builtins.float
     """Both absent where the target can only be classes."""
     target_spread: _builtins.float
+    target_size: _builtins.float
+    """A power of two above the targets' root mean square, test rows included."""
+    classes_declared: _builtins.bool
+    """The user says that every label is a class."""
+    test_rows: _builtins.int
+    unlabelled_rows: _builtins.int
     @_builtins.property
     def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Of the numeric columns; empty where they have none."""
@@ -260,13 +366,17 @@ class Summary(_message.Message):
         """For each numeric column; empty where there are none."""
 
     @_builtins.property
-    def text(self) -> _containers.RepeatedCompositeFieldContainer[Global___Levels]: ...
+    def text(self) -> _containers.RepeatedCompositeFieldContainer[Global___Category]: ...
     @_builtins.property
     def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The labels seen; empty where the target can only be a quantity."""
 
     @_builtins.property
     def class_counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def left_out(self) -> _containers.RepeatedCompositeFieldContainer[Global___LeftOut]: ...
+    @_builtins.property
+    def sentinels(self) -> _containers.RepeatedCompositeFieldContainer[Global___Sentinel]: ...
     def __init__(
         self,
         *,
@@ -276,16 +386,22 @@ class Summary(_message.Message):
         means: _builtins.bytes = ...,
         spreads: _builtins.bytes = ...,
         empty_cells: _abc.Iterable[_builtins.int] | None = ...,
-        text: _abc.Iterable[Global___Levels] | None = ...,
+        text: _abc.Iterable[Global___Category] | None = ...,
         classes: _abc.Iterable[_builtins.str] | None = ...,
         class_counts: _abc.Iterable[_builtins.int] | None = ...,
         positive: _builtins.str | None = ...,
         target_mean: _builtins.float | None = ...,
         target_spread: _builtins.float | None = ...,
+        target_size: _builtins.float = ...,
+        classes_declared: _builtins.bool = ...,
+        test_rows: _builtins.int = ...,
+        unlabelled_rows: _builtins.int = ...,
+        left_out: _abc.Iterable[Global___LeftOut] | None = ...,
+        sentinels: _abc.Iterable[Global___Sentinel] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "_target_mean", b"_target_mean", "_target_spread", b"_target_spread", "positive", b"positive", "target_mean", b"target_mean", "target_spread", b"target_spread"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "_target_mean", b"_target_mean", "_target_spread", b"_target_spread", "class_counts", b"class_counts", "classes", b"classes", "empty_cells", b"empty_cells", "means", b"means", "names", b"names", "positive", b"positive", "rows", b"rows", "sparse", b"sparse", "spreads", b"spreads", "target_mean", b"target_mean", "target_spread", b"target_spread", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "_target_mean", b"_target_mean", "_target_spread", b"_target_spread", "class_counts", b"class_counts", "classes", b"classes", "classes_declared", b"classes_declared", "empty_cells", b"empty_cells", "left_out", b"left_out", "means", b"means", "names", b"names", "positive", b"positive", "rows", b"rows", "sentinels", b"sentinels", "sparse", b"sparse", "spreads", b"spreads", "target_mean", b"target_mean", "target_size", b"target_size", "target_spread", b"target_spread", "test_rows", b"test_rows", "text", b"text", "unlabelled_rows", b"unlabelled_rows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__positive: _TypeAlias = _typing.Literal["positive"]  # noqa: Y015
     _WhichOneofArgType__positive: _TypeAlias = _typing.Literal["_positive", b"_positive"]  # noqa: Y015
@@ -303,6 +419,52 @@ class Summary(_message.Message):
 Global___Summary: _TypeAlias = Summary  # noqa: Y015
 
 @_typing.final
+class Units(_message.Message):
+    """Where one device's numbers are read otherwise than the fleet's."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COLUMNS_FIELD_NUMBER: _builtins.int
+    MEANS_FIELD_NUMBER: _builtins.int
+    GAINS_FIELD_NUMBER: _builtins.int
+    TARGET_MEAN_FIELD_NUMBER: _builtins.int
+    TARGET_GAIN_FIELD_NUMBER: _builtins.int
+    SENTINELS_FIELD_NUMBER: _builtins.int
+    target_mean: _builtins.float
+    target_gain: _builtins.float
+    @_builtins.property
+    def columns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def means(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Its own for those columns, in place of the fleet's."""
+
+    @_builtins.property
+    def gains(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Bring its deviations from them to the fleet's size."""
+
+    @_builtins.property
+    def sentinels(self) -> _containers.RepeatedCompositeFieldContainer[Global___Sentinel]:
+        """Besides the fleet's."""
+
+    def __init__(
+        self,
+        *,
+        columns: _abc.Iterable[_builtins.int] | None = ...,
+        means: _abc.Iterable[_builtins.float] | None = ...,
+        gains: _abc.Iterable[_builtins.float] | None = ...,
+        target_mean: _builtins.float = ...,
+        target_gain: _builtins.float = ...,
+        sentinels: _abc.Iterable[Global___Sentinel] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "gains", b"gains", "means", b"means", "sentinels", b"sentinels", "target_gain", b"target_gain", "target_mean", b"target_mean"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Units: _TypeAlias = Units  # noqa: Y015
+
+@_typing.final
 class Schema(_message.Message):
     """The fleet's columns, classes and statistics, fixed when training starts."""
 
@@ -317,6 +479,10 @@ class Schema(_message.Message):
     POSITIVE_FIELD_NUMBER: _builtins.int
     TARGET_MEAN_FIELD_NUMBER: _builtins.int
     TARGET_SPREAD_FIELD_NUMBER: _builtins.int
+    LEFT_OUT_FIELD_NUMBER: _builtins.int
+    SENTINELS_FIELD_NUMBER: _builtins.int
+    STRAYS_FIELD_NUMBER: _builtins.int
+    UNITS_FIELD_NUMBER: _builtins.int
     means: _builtins.bytes
     """float32."""
     spreads: _builtins.bytes
@@ -334,6 +500,20 @@ class Schema(_message.Message):
 
     @_builtins.property
     def class_shares(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def left_out(self) -> _containers.RepeatedCompositeFieldContainer[Global___LeftOut]:
+        """Columns without names keep their place, and get no weight."""
+
+    @_builtins.property
+    def sentinels(self) -> _containers.RepeatedCompositeFieldContainer[Global___Sentinel]: ...
+    @_builtins.property
+    def strays(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Labels that are no class. Their rows count as unlabelled."""
+
+    @_builtins.property
+    def units(self) -> Global___Units:
+        """Only in the copy of a device that needs them."""
+
     def __init__(
         self,
         *,
@@ -346,10 +526,14 @@ class Schema(_message.Message):
         positive: _builtins.str | None = ...,
         target_mean: _builtins.float = ...,
         target_spread: _builtins.float = ...,
+        left_out: _abc.Iterable[Global___LeftOut] | None = ...,
+        sentinels: _abc.Iterable[Global___Sentinel] | None = ...,
+        strays: _abc.Iterable[_builtins.str] | None = ...,
+        units: Global___Units | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "positive", b"positive"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "positive", b"positive", "units", b"units"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "class_shares", b"class_shares", "classes", b"classes", "means", b"means", "names", b"names", "positive", b"positive", "spreads", b"spreads", "target_mean", b"target_mean", "target_spread", b"target_spread", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "class_shares", b"class_shares", "classes", b"classes", "left_out", b"left_out", "means", b"means", "names", b"names", "positive", b"positive", "sentinels", b"sentinels", "spreads", b"spreads", "strays", b"strays", "target_mean", b"target_mean", "target_spread", b"target_spread", "text", b"text", "units", b"units"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__positive: _TypeAlias = _typing.Literal["positive"]  # noqa: Y015
     _WhichOneofArgType__positive: _TypeAlias = _typing.Literal["_positive", b"_positive"]  # noqa: Y015
@@ -407,6 +591,8 @@ class Stage(_message.Message):
     GAMMA_FIELD_NUMBER: _builtins.int
     THETA_FIELD_NUMBER: _builtins.int
     MAX_PASSES_FIELD_NUMBER: _builtins.int
+    METHOD_FIELD_NUMBER: _builtins.int
+    REFIT_FIELD_NUMBER: _builtins.int
     key: _builtins.int
     loss: _builtins.str
     loss_width: _builtins.float
@@ -416,6 +602,9 @@ class Stage(_message.Message):
     gamma: _builtins.float
     theta: _builtins.float
     max_passes: _builtins.float
+    method: _builtins.str
+    refit: _builtins.bool
+    """The test rows are in it as fold 0: trial 0 trains on every row, and trial 1 without them."""
     @_builtins.property
     def features(self) -> Global___Features: ...
     @_builtins.property
@@ -441,10 +630,12 @@ class Stage(_message.Message):
         gamma: _builtins.float = ...,
         theta: _builtins.float = ...,
         max_passes: _builtins.float | None = ...,
+        method: _builtins.str = ...,
+        refit: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_max_passes", b"_max_passes", "features", b"features", "max_passes", b"max_passes"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_passes", b"_max_passes", "balanced", b"balanced", "features", b"features", "folds", b"folds", "gamma", b"gamma", "held_out", b"held_out", "key", b"key", "loss", b"loss", "loss_width", b"loss_width", "max_passes", b"max_passes", "parents", b"parents", "theta", b"theta", "weighting", b"weighting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_passes", b"_max_passes", "balanced", b"balanced", "features", b"features", "folds", b"folds", "gamma", b"gamma", "held_out", b"held_out", "key", b"key", "loss", b"loss", "loss_width", b"loss_width", "max_passes", b"max_passes", "method", b"method", "parents", b"parents", "refit", b"refit", "theta", b"theta", "weighting", b"weighting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_passes: _TypeAlias = _typing.Literal["max_passes"]  # noqa: Y015
     _WhichOneofArgType__max_passes: _TypeAlias = _typing.Literal["_max_passes", b"_max_passes"]  # noqa: Y015
@@ -589,6 +780,7 @@ class Offer(_message.Message):
     WEIGHTS_FIELD_NUMBER: _builtins.int
     KEEP_FIELD_NUMBER: _builtins.int
     FREEDOM_FIELD_NUMBER: _builtins.int
+    UNREFITTED_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     stage: _builtins.int
     weights: _builtins.bytes
@@ -596,6 +788,8 @@ class Offer(_message.Message):
     keep: _builtins.bool
     freedom: _builtins.bytes
     """float32. Where the model is the fleet's, not the device's own: the tau to refine each row with."""
+    unrefitted: _builtins.bytes
+    """float32. Where `weights` were fitted on the test rows too: the model to score on those."""
     def __init__(
         self,
         *,
@@ -604,10 +798,11 @@ class Offer(_message.Message):
         weights: _builtins.bytes = ...,
         keep: _builtins.bool = ...,
         freedom: _builtins.bytes = ...,
+        unrefitted: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["freedom", b"freedom", "id", b"id", "keep", b"keep", "stage", b"stage", "weights", b"weights"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["freedom", b"freedom", "id", b"id", "keep", b"keep", "stage", b"stage", "unrefitted", b"unrefitted", "weights", b"weights"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -623,11 +818,18 @@ class Scores(_message.Message):
     ERROR_FIELD_NUMBER: _builtins.int
     BALANCED_ERROR_FIELD_NUMBER: _builtins.int
     AUC_FIELD_NUMBER: _builtins.int
+    LOG_LOSS_FIELD_NUMBER: _builtins.int
+    LOSS_FIELD_NUMBER: _builtins.int
+    LOSS_SPREAD_FIELD_NUMBER: _builtins.int
     rows: _builtins.int
     error: _builtins.float
     """The share of rows wrong, or their RMSE."""
     balanced_error: _builtins.float
     auc: _builtins.float
+    log_loss: _builtins.float
+    loss: _builtins.float
+    """The mean of the measure that the job optimises, and its standard deviation over the rows."""
+    loss_spread: _builtins.float
     def __init__(
         self,
         *,
@@ -635,19 +837,34 @@ class Scores(_message.Message):
         error: _builtins.float = ...,
         balanced_error: _builtins.float | None = ...,
         auc: _builtins.float | None = ...,
+        log_loss: _builtins.float | None = ...,
+        loss: _builtins.float | None = ...,
+        loss_spread: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_auc", b"_auc", "_balanced_error", b"_balanced_error", "auc", b"auc", "balanced_error", b"balanced_error"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_auc", b"_auc", "_balanced_error", b"_balanced_error", "_log_loss", b"_log_loss", "_loss", b"_loss", "_loss_spread", b"_loss_spread", "auc", b"auc", "balanced_error", b"balanced_error", "log_loss", b"log_loss", "loss", b"loss", "loss_spread", b"loss_spread"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_auc", b"_auc", "_balanced_error", b"_balanced_error", "auc", b"auc", "balanced_error", b"balanced_error", "error", b"error", "rows", b"rows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_auc", b"_auc", "_balanced_error", b"_balanced_error", "_log_loss", b"_log_loss", "_loss", b"_loss", "_loss_spread", b"_loss_spread", "auc", b"auc", "balanced_error", b"balanced_error", "error", b"error", "log_loss", b"log_loss", "loss", b"loss", "loss_spread", b"loss_spread", "rows", b"rows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__auc: _TypeAlias = _typing.Literal["auc"]  # noqa: Y015
     _WhichOneofArgType__auc: _TypeAlias = _typing.Literal["_auc", b"_auc"]  # noqa: Y015
     _WhichOneofReturnType__balanced_error: _TypeAlias = _typing.Literal["balanced_error"]  # noqa: Y015
     _WhichOneofArgType__balanced_error: _TypeAlias = _typing.Literal["_balanced_error", b"_balanced_error"]  # noqa: Y015
+    _WhichOneofReturnType__log_loss: _TypeAlias = _typing.Literal["log_loss"]  # noqa: Y015
+    _WhichOneofArgType__log_loss: _TypeAlias = _typing.Literal["_log_loss", b"_log_loss"]  # noqa: Y015
+    _WhichOneofReturnType__loss: _TypeAlias = _typing.Literal["loss"]  # noqa: Y015
+    _WhichOneofArgType__loss: _TypeAlias = _typing.Literal["_loss", b"_loss"]  # noqa: Y015
+    _WhichOneofReturnType__loss_spread: _TypeAlias = _typing.Literal["loss_spread"]  # noqa: Y015
+    _WhichOneofArgType__loss_spread: _TypeAlias = _typing.Literal["_loss_spread", b"_loss_spread"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__auc) -> _WhichOneofReturnType__auc | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__balanced_error) -> _WhichOneofReturnType__balanced_error | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__log_loss) -> _WhichOneofReturnType__log_loss | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__loss) -> _WhichOneofReturnType__loss | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__loss_spread) -> _WhichOneofReturnType__loss_spread | None: ...
 
 Global___Scores: _TypeAlias = Scores  # noqa: Y015
 

@@ -100,6 +100,8 @@ class FleetStatus(_message.Message):
     MATCHING_DEVICES_FIELD_NUMBER: _builtins.int
     DEVICES_FIELD_NUMBER: _builtins.int
     BASELINES_FIELD_NUMBER: _builtins.int
+    CLASSES_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
     phase: _builtins.str
     """"waiting", "training" or "finished"."""
     activity: _builtins.str
@@ -155,6 +157,14 @@ class FleetStatus(_message.Message):
     def baselines(self) -> _containers.RepeatedCompositeFieldContainer[Global___Baseline]:
         """With --compare: the models that the job's own is set against."""
 
+    @_builtins.property
+    def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Empty for a regression."""
+
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What was left out of the fleet's rows, or put right in them, for people."""
+
     def __init__(
         self,
         *,
@@ -185,10 +195,12 @@ class FleetStatus(_message.Message):
         matching_devices: _builtins.int = ...,
         devices: _abc.Iterable[Global___DeviceStatus] | None = ...,
         baselines: _abc.Iterable[Global___Baseline] | None = ...,
+        classes: _abc.Iterable[_builtins.str] | None = ...,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_dual", b"_dual", "_gap", b"_gap", "_primal", b"_primal", "_seconds_left", b"_seconds_left", "_sigma_prime", b"_sigma_prime", "_test_error", b"_test_error", "benefit", b"benefit", "deadline", b"deadline", "dual", b"dual", "gap", b"gap", "health", b"health", "primal", b"primal", "progress", b"progress", "seconds_left", b"seconds_left", "sigma_prime", b"sigma_prime", "test_error", b"test_error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_dual", b"_dual", "_gap", b"_gap", "_primal", b"_primal", "_seconds_left", b"_seconds_left", "_sigma_prime", b"_sigma_prime", "_test_error", b"_test_error", "activity", b"activity", "baselines", b"baselines", "benefit", b"benefit", "bytes_down", b"bytes_down", "bytes_up", b"bytes_up", "connected_devices", b"connected_devices", "converged", b"converged", "deadline", b"deadline", "device_count", b"device_count", "devices", b"devices", "dual", b"dual", "error_measure", b"error_measure", "expected_devices", b"expected_devices", "gap", b"gap", "health", b"health", "job", b"job", "matching_devices", b"matching_devices", "phase", b"phase", "primal", b"primal", "progress", b"progress", "round", b"round", "seconds", b"seconds", "seconds_left", b"seconds_left", "sigma_prime", b"sigma_prime", "states", b"states", "test_error", b"test_error", "tolerance", b"tolerance"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_dual", b"_dual", "_gap", b"_gap", "_primal", b"_primal", "_seconds_left", b"_seconds_left", "_sigma_prime", b"_sigma_prime", "_test_error", b"_test_error", "activity", b"activity", "baselines", b"baselines", "benefit", b"benefit", "bytes_down", b"bytes_down", "bytes_up", b"bytes_up", "classes", b"classes", "connected_devices", b"connected_devices", "converged", b"converged", "deadline", b"deadline", "device_count", b"device_count", "devices", b"devices", "dual", b"dual", "error_measure", b"error_measure", "expected_devices", b"expected_devices", "gap", b"gap", "health", b"health", "job", b"job", "matching_devices", b"matching_devices", "notes", b"notes", "phase", b"phase", "primal", b"primal", "progress", b"progress", "round", b"round", "seconds", b"seconds", "seconds_left", b"seconds_left", "sigma_prime", b"sigma_prime", "states", b"states", "test_error", b"test_error", "tolerance", b"tolerance"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__deadline: _TypeAlias = _typing.Literal["deadline"]  # noqa: Y015
     _WhichOneofArgType__deadline: _TypeAlias = _typing.Literal["_deadline", b"_deadline"]  # noqa: Y015
@@ -234,12 +246,14 @@ class Baseline(_message.Message):
     EQUAL_FIELD_NUMBER: _builtins.int
     WORSE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
-    """"local" or "global"."""
+    """"local", "global" or "intercepts"."""
     test_error: _builtins.float
     """The mean test error of this model, and of the job's own."""
     own_error: _builtins.float
     better: _builtins.int
-    """Devices on which the job's own model does better than this one, as well, and worse."""
+    """Devices on which the job's own model does better than this one, as well, and worse, by the
+    measure that was optimised.
+    """
     equal: _builtins.int
     worse: _builtins.int
     def __init__(
@@ -329,6 +343,7 @@ class DeviceStatus(_message.Message):
     TRAIN_ERROR_FIELD_NUMBER: _builtins.int
     TEST_ERROR_FIELD_NUMBER: _builtins.int
     BASELINE_ERRORS_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     state: _builtins.str
     """From worst to best: "forgotten", "offline", "missing", "late", "partial", "joining",
@@ -354,11 +369,15 @@ class DeviceStatus(_message.Message):
     """Seconds that an order and its reply spend in transit."""
     last_error: _builtins.str
     train_error: _builtins.float
-    """Both are of the last model that it acknowledged."""
+    """Of the last model that it acknowledged, and of that model as fitted without the test rows."""
     test_error: _builtins.float
     @_builtins.property
     def baseline_errors(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """With --compare: its test error under each `Baseline`."""
+
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What was put right in its rows, for people."""
 
     def __init__(
         self,
@@ -380,10 +399,11 @@ class DeviceStatus(_message.Message):
         train_error: _builtins.float | None = ...,
         test_error: _builtins.float | None = ...,
         baseline_errors: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_last_error", b"_last_error", "_last_round", b"_last_round", "_round_trip", b"_round_trip", "_test_error", b"_test_error", "_theta", b"_theta", "_train_error", b"_train_error", "last_error", b"last_error", "last_round", b"last_round", "round_trip", b"round_trip", "test_error", b"test_error", "theta", b"theta", "train_error", b"train_error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_last_error", b"_last_error", "_last_round", b"_last_round", "_round_trip", b"_round_trip", "_test_error", b"_test_error", "_theta", b"_theta", "_train_error", b"_train_error", "baseline_errors", b"baseline_errors", "connected", b"connected", "empty_cells", b"empty_cells", "last_error", b"last_error", "last_round", b"last_round", "missed_rounds", b"missed_rounds", "name", b"name", "passes", b"passes", "reason", b"reason", "round_trip", b"round_trip", "rows", b"rows", "state", b"state", "test_error", b"test_error", "theta", b"theta", "total_passes", b"total_passes", "train_error", b"train_error", "work_seconds", b"work_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_last_error", b"_last_error", "_last_round", b"_last_round", "_round_trip", b"_round_trip", "_test_error", b"_test_error", "_theta", b"_theta", "_train_error", b"_train_error", "baseline_errors", b"baseline_errors", "connected", b"connected", "empty_cells", b"empty_cells", "last_error", b"last_error", "last_round", b"last_round", "missed_rounds", b"missed_rounds", "name", b"name", "notes", b"notes", "passes", b"passes", "reason", b"reason", "round_trip", b"round_trip", "rows", b"rows", "state", b"state", "test_error", b"test_error", "theta", b"theta", "total_passes", b"total_passes", "train_error", b"train_error", "work_seconds", b"work_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__last_error: _TypeAlias = _typing.Literal["last_error"]  # noqa: Y015
     _WhichOneofArgType__last_error: _TypeAlias = _typing.Literal["_last_error", b"_last_error"]  # noqa: Y015
@@ -762,10 +782,12 @@ class DeviceScores(_message.Message):
     ERROR_FIELD_NUMBER: _builtins.int
     BALANCED_ERROR_FIELD_NUMBER: _builtins.int
     AUC_FIELD_NUMBER: _builtins.int
+    LOG_LOSS_FIELD_NUMBER: _builtins.int
     rows: _builtins.int
     error: _builtins.float
     balanced_error: _builtins.float
     auc: _builtins.float
+    log_loss: _builtins.float
     def __init__(
         self,
         *,
@@ -773,19 +795,24 @@ class DeviceScores(_message.Message):
         error: _builtins.float = ...,
         balanced_error: _builtins.float | None = ...,
         auc: _builtins.float | None = ...,
+        log_loss: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_auc", b"_auc", "_balanced_error", b"_balanced_error", "auc", b"auc", "balanced_error", b"balanced_error"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_auc", b"_auc", "_balanced_error", b"_balanced_error", "_log_loss", b"_log_loss", "auc", b"auc", "balanced_error", b"balanced_error", "log_loss", b"log_loss"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_auc", b"_auc", "_balanced_error", b"_balanced_error", "auc", b"auc", "balanced_error", b"balanced_error", "error", b"error", "rows", b"rows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_auc", b"_auc", "_balanced_error", b"_balanced_error", "_log_loss", b"_log_loss", "auc", b"auc", "balanced_error", b"balanced_error", "error", b"error", "log_loss", b"log_loss", "rows", b"rows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__auc: _TypeAlias = _typing.Literal["auc"]  # noqa: Y015
     _WhichOneofArgType__auc: _TypeAlias = _typing.Literal["_auc", b"_auc"]  # noqa: Y015
     _WhichOneofReturnType__balanced_error: _TypeAlias = _typing.Literal["balanced_error"]  # noqa: Y015
     _WhichOneofArgType__balanced_error: _TypeAlias = _typing.Literal["_balanced_error", b"_balanced_error"]  # noqa: Y015
+    _WhichOneofReturnType__log_loss: _TypeAlias = _typing.Literal["log_loss"]  # noqa: Y015
+    _WhichOneofArgType__log_loss: _TypeAlias = _typing.Literal["_log_loss", b"_log_loss"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__auc) -> _WhichOneofReturnType__auc | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__balanced_error) -> _WhichOneofReturnType__balanced_error | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__log_loss) -> _WhichOneofReturnType__log_loss | None: ...
 
 Global___DeviceScores: _TypeAlias = DeviceScores  # noqa: Y015
 

@@ -1,0 +1,99 @@
+"""Rows that are too alike to be on two sides of a split: copies, groups and close neighbours."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fedmocha.core.arrays import Array, Indices, Mask
+from fedmocha.core.table import Table, Text
+
+_SAMPLE = 2_000  # Rows that are enough to judge a table by.
+_CHANCE = 0.05
+
+
+def units_of(table: Table, unused: Sequence[int], *, copies: bool) -> Indices:
+    """For each row, the first of those that must stay with it."""
+    keys = [] if table.groups is None else [table.groups]
+    if copies and (marks := _copies(table, unused)) is not None:
+        keys.append(marks)
+    units = np.arange(len(table))
+    codes = [np.unique(each, return_inverse=True)[1] for each in keys]
+    while codes:
+        before = units
+        for each in codes:
+            first = np.full(len(units), len(units))
+            np.minimum.at(first, each, units)
+            units = first[each]
+        units = units[units]
+        if (units == before).all():
+            break
+    return units
+
+
+def near_copies(table: Table, unused: Sequence[int]) -> Mask:
+    """Whether each row is much like the one before; none is, unless that is the rule."""
+    near = np.zeros(len(table), bool)
+    if table.sparse or len(table) < 8:
+        return near
+    random = np.random.default_rng(0)
+    sample = table.numbers[random.permutation(len(table))[:_SAMPLE]]
+    apart = np.nan_to_num(np.diff(sample, axis=0).astype(np.float64)) ** 2
+    usual = apart.mean(axis=0)
+    weights = 1 / np.where(usual > 0, usual, np.inf)
+    weights[list(unused)] = 0
+    far = np.median(apart @ weights)
+    for place, _ in table.blocks(None, len(weights)):
+        steps = np.diff(table.numbers[place.start : place.stop + 1], axis=0)
+        near[place.start + 1 : place.stop + 1] = np.nan_to_num(steps) ** 2 @ weights < far / 3
+    return near if near.mean() > 0.5 else np.zeros_like(near)
+
+
+def _copies(table: Table, unused: Sequence[int]) -> Any:
+    """A mark that rows share if they are copies; None if there are none."""
+    features = _marks(table, unused)
+    _, firsts = np.unique(features, return_index=True)
+    if len(firsts) == len(table):
+        return None
+    target = table.target.codes if isinstance(table.target, Text) else table.target
+    _, marks, sizes = np.unique(features + _mixed(target), return_inverse=True, return_counts=True)
+    # Rows of a few coarse columns are often equal by chance, and will be so in later use too.
+    if len(sizes) > 1.2 * len(firsts) or len(firsts) * _chance(table, firsts, unused) > _CHANCE:
+        return None
+    # So will a row that makes up much of the table, such as a sensor's at rest.
+    return np.where(5 * sizes[marks] > len(table), -1 - np.arange(len(table)), marks)
+
+
+def _mixed(values: Any) -> Any:
+    bits = np.nan_to_num(values.astype(np.float64) + 0.0, nan=-np.pi).view(np.uint64)
+    bits = (bits ^ (bits >> 32)) * np.uint64(0x9E3779B97F4A7C15)
+    return bits ^ (bits >> 29)
+
+
+def _marks(table: Table, unused: Sequence[int]) -> Any:
+    """64 bits of each row's features. Sums of whole numbers are the same in any order."""
+    numbers, width = table.numbers, table.numbers.shape[1]
+    salts = np.random.default_rng(0).integers(0, 2**63, width + len(table.text), np.uint64) * 2 + 1
+    salts[list(unused)] = 0
+    marks = np.zeros(len(table), np.uint64)
+    if table.sparse:
+        sums = np.cumsum(_mixed(numbers.data) * salts[numbers.indices], dtype=np.uint64)
+        marks += np.diff(np.insert(sums, 0, 0)[numbers.indptr])
+    else:
+        for place, _ in table.blocks(None, width):
+            marks[place] = _mixed(numbers[place]) @ salts[:width]
+    for column, salt in zip(table.text.values(), salts[width:], strict=True):
+        marks += _mixed(column.codes) * salt
+    return marks
+
+
+def _chance(table: Table, distinct: Indices, unused: Sequence[int]) -> float:
+    """That two of these rows would be equal, were their columns unrelated."""
+    rows = table.take(distinct[:_SAMPLE])
+    if table.sparse:
+        shares = np.bincount(rows.numbers.indices) / len(rows)
+        return float(np.prod(shares**2 + (1 - shares) ** 2))
+    columns: list[Array | Indices] = list(np.delete(rows.numbers, list(unused), axis=1).T)
+    columns += [column.codes for column in rows.text.values()]
+    counts = (np.unique(column, return_counts=True)[1] for column in columns)
+    return float(np.prod([each @ each / len(rows) ** 2 for each in counts]))

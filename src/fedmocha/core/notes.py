@@ -1,0 +1,55 @@
+"""What was left out of the rows, or put right in them, in words for the operator."""
+
+from collections.abc import Sequence
+
+from fedmocha.core.columns import without
+from fedmocha.core.figures import count
+from fedmocha.core.labels import OVERRULE
+from fedmocha.core.messages import Schema, Summary, Units
+from fedmocha.core.table import column_names
+from fedmocha.core.words import listing, spell
+
+_WHY = {
+    "counter": "as only counting",
+    "clock": "as a clock",
+    "identifiers": "as identifiers, free text or values that no two devices share",
+}
+
+
+def fleet_notes(schema: Schema, partly_read: Sequence[str]) -> list[str]:
+    notes = [
+        f"Left out {why}: {listing(names)}. A `kind` in --columns overrules that."
+        for reason, why in _WHY.items()
+        if (names := [each.name for each in schema.left_out if each.reason == reason])
+    ]
+    if partly_read:
+        notes.append(
+            f"Values that only one device holds stay there, unused, in {listing(partly_read)}. "
+            "Listing a column's `values` in --columns shares them."
+        )
+    if schema.strays:
+        notes.append(
+            f"Rows labelled {listing(schema.strays)} are too few for a class, or look like slips, "
+            f"and count as unlabelled: correct them or, {OVERRULE}."
+        )
+    return notes
+
+
+def device_notes(schema: Schema, summary: Summary, units: Units | None) -> list[str]:
+    notes = []
+    if units:
+        names = column_names(schema.names, len(schema.means))
+        odd = [listing([names[column] for column in units.columns])] * bool(units.columns)
+        odd += ["the target"] * (units.target_mean != schema.target_mean or units.target_gain != 1)
+        if odd:
+            where = " and ".join(odd)
+            notes.append(f"far from the fleet, as if in other units, and rescaled: {where}")
+    for value in dict.fromkeys(each.value for each in summary.sentinels):
+        columns = [each.name for each in summary.sentinels if each.value == value]
+        notes.append(f"{spell(value)} is read as empty in {listing(columns)}")
+    lone = [each.name for each in summary.left_out if each.reason == "nearly empty"]
+    if lone := without(lone, [each.name for each in schema.left_out]):
+        notes.append(f"too few filled cells to send, so read as empty: {listing(lone)}")
+    if summary.unlabelled_rows:
+        notes.append(f"{count(summary.unlabelled_rows, 'row')} without a label passed over")
+    return notes
