@@ -5,6 +5,7 @@ from fedmocha.core.job import Job
 from fedmocha.core.regularizers import check_names
 from fedmocha.tables.relations import read_assignment, read_graph
 from support.objectives import given_omega
+from support.tables import workbook
 
 LAPLACIAN = [[1.5, -1.5, 0], [-1.5, 3.5, -2], [0, -2, 2]]
 
@@ -100,3 +101,15 @@ def test_names_must_be_the_fleets(saved):
     assert refusal(tasks={"a": "x", "q": "x"}).endswith("unknown devices: 'q'")
     shared = {"a": "z", "b": "z"}
     assert refusal(regularizer="graph", graph=edges, tasks=shared).endswith("unknown tasks: 'a'")
+
+
+def test_a_workbooks_weights_are_not_read_again_as_text(tmp_path):
+    rows = [["source", "target", "weight"], ["a", "b", 1.125], ["b", "c", "2,5"]]
+    graph = read_graph(workbook(tmp_path / "a.xlsx", edges=rows))
+    assert [weight for _, _, weight in graph.entries] == [1.125, 2.5]
+
+
+def test_devices_that_differ_in_letter_case_stay_apart(saved):
+    job = Job(regularizer="graph", graph=read_graph(saved(",aB3,Ab3/Ab3,0,2/aB3,1,0")))
+    assert given_omega(job, ["aB3", "Ab3"]).tolist() == [[1, 0], [0, 2]]
+    assert read_assignment(saved("aB3,aB3/Ab3,Ab3")) == {"aB3": "aB3", "Ab3": "Ab3"}

@@ -1,6 +1,10 @@
 """Small tables and schemas for tests."""
 
 import numpy as np
+import xlsxwriter
+from arro3.core import Array, DataType
+from arro3.core import Table as ArrowTable
+from arro3.io import write_parquet
 
 from fedmocha.core.schema import agree, check_match, check_schema, check_summary
 from fedmocha.core.summary import summarize
@@ -35,3 +39,27 @@ def contents(table):
     return {name.lower(): np.asarray(column).tolist() for name, column in columns.items()} | {
         "target": np.asarray(table.target).tolist()
     }
+
+
+def workbook(path, **sheets):
+    """Each sheet's rows, starting at C2."""
+    with xlsxwriter.Workbook(path, {"default_date_format": "yyyy-mm-dd"}) as book:
+        for name, rows in sheets.items():
+            sheet = book.add_worksheet(name)
+            for number, row in enumerate(rows):
+                sheet.write_row(number + 1, 2, row)
+    return path
+
+
+def parquet(path, metadata=None, **columns):
+    """Columns are Arrow arrays, or lists whose first cell gives the type."""
+    types = {str: DataType.string(), float: DataType.float64(), int: DataType.int64()}
+    types[bool] = DataType.bool()
+    arrays = {
+        name: Array(cells, types[type(cells[0])]) if isinstance(cells, list) else cells
+        for name, cells in columns.items()
+    }
+    path.parent.mkdir(parents=True, exist_ok=True)
+    table = ArrowTable.from_pydict(arrays, metadata=metadata)
+    write_parquet(table, path, key_value_metadata=metadata)
+    return path

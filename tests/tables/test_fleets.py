@@ -18,7 +18,7 @@ from fedmocha.cli.main import main
 from fedmocha.core.errors import InputError
 from fedmocha.tables.fleet import from_arrays, read_fleet
 from fedmocha.tables.writers import file_stems, write_fleet
-from support.tables import contents
+from support.tables import contents, parquet
 
 ROWS = "a,label\n1,0\n2,1\n"
 
@@ -53,12 +53,31 @@ def test_a_folder_that_is_no_fleet(tmp_path, files, message):
 
 def test_one_table_is_split_by_its_device_column(tmp_path):
     path = tmp_path / "all.csv"
-    path.write_text("Who,a,label\n10,1,0\n007,2,1\n10.0,3,1\n7,4,0\nNA,5,0\nna ,6,0\n")
+    path.write_text("Who,a,label\n10,1,0\n007,2,1\n10.0,3,1\n7,4,0\nNA,5,0\nNA ,6,0\n")
     fleet = read_fleet(path, device_column="who")
     rows = {name: table.numbers[:, 0].tolist() for name, table in fleet.items()}
     assert list(rows.items()) == [("007", [2]), ("7", [4]), ("10", [1, 3]), ("NA", [5, 6])]
     with pytest.raises(InputError, match="--device-column"):
         read_fleet(path)
+
+
+@pytest.mark.parametrize("form", ["csv", "svm", "npz", "parquet"])
+def test_devices_that_differ_in_letter_case_stay_apart(tmp_path, caplog, form):
+    path, names = tmp_path / f"all.{form}", ["aB3", "Ab3", "007", "7"]
+    if form == "npz":
+        np.savez(path, X=np.ones((4, 1)), y=np.ones(4), qid=names)
+    elif form == "parquet":
+        parquet(path, qid=names, a=[1.0] * 4, label=[1.0] * 4)
+    else:
+        head, row = ("qid,a,label\n", "{},1,1\n") if form == "csv" else ("", "1 qid:{} 1:1\n")
+        path.write_text(head + "".join(map(row.format, names)))
+    assert sorted(read_fleet(path, device_column="qid")) == sorted(names)
+    assert "two devices" in caplog.text
+
+
+def test_devices_named_by_close_fractions_stay_apart():
+    fleet = from_arrays([[1], [2], [3]], [0, 1, 0], [20240101.1, 20240101.2, 3.0])
+    assert list(fleet) == ["3", "20240101.1", "20240101.2"]
 
 
 def test_npz_and_mat_hold_the_same_fleet(tmp_path):

@@ -5,16 +5,13 @@ import re
 
 import numpy as np
 import pytest
-import xlsxwriter
 from arro3.core import Array, DataType
-from arro3.core import Table as ArrowTable
-from arro3.io import write_parquet
 
 from fedmocha.core.errors import InputError
 from fedmocha.tables.cells import read_cells
 from fedmocha.tables.device import read_table
 from fedmocha.tables.numbers import parse_number
-from support.tables import contents
+from support.tables import contents, parquet, workbook
 
 CLEAN = "age,pay,city,label\n34,1250.5,Köln,yes\n51,-0.25,New York,no\n28,,Köln,yes\n"
 EXPECTED = {
@@ -135,15 +132,6 @@ def test_label_and_ignore_pick_columns_in_any_case(save):
         read_table(save(CLEAN), ignore=["pya"])
 
 
-def workbook(path, **sheets):
-    with xlsxwriter.Workbook(path, {"default_date_format": "yyyy-mm-dd"}) as book:
-        for name, rows in sheets.items():
-            sheet = book.add_worksheet(name)
-            for number, row in enumerate(rows):
-                sheet.write_row(number + 1, 2, row)
-    return path
-
-
 SHEET = [["age", "pay", "city", "label"], *zip(*EXPECTED.values(), strict=True)]
 
 
@@ -163,6 +151,30 @@ def test_a_workbook_error_gives_the_row_that_excel_shows(tmp_path):
         read_table(workbook(tmp_path / "a.xlsx", rows=[*SHEET, ["old", 1, "Köln", "no"]]))
 
 
+@pytest.mark.parametrize(("text", "number"), [("2,5", 2.5), ("1.250,5", 1250.5), ("7", 7)])
+def test_a_text_cell_does_not_change_a_workbooks_numbers(tmp_path, text, number):
+    rows = [["t", "label"], [20.125, 1.125], [text, 0.5], [1e-7, 2]]
+    table = read_table(workbook(tmp_path / "a.xlsx", rows=rows))
+    assert contents(table) == {"t": [20.125, number, 1e-7], "target": [1.125, 0.5, 2]}
+
+
+def test_parquet_values_keep_their_types(tmp_path):
+    kinds = DataType.dictionary(DataType.int32(), DataType.float64())
+    path = parquet(
+        tmp_path / "a.parquet",
+        code=["007", "1,250"],
+        price=Array([20.125, 1.25], DataType.float64()).cast(DataType.decimal128(9, 3)),
+        dose=Array([1.125, 2.0], DataType.float64()).cast(kinds),
+        label=["01", "2,5"],
+    )
+    assert contents(read_table(path)) == {
+        "code": ["007", "1,250"],
+        "price": [20.125, 1.25],
+        "dose": [1.125, 2],
+        "target": ["01", "2,5"],
+    }
+
+
 def test_parquet_columns_of_every_usual_type(tmp_path):
     kinds = DataType.dictionary(DataType.int32(), DataType.string())
     columns = {
@@ -173,7 +185,7 @@ def test_parquet_columns_of_every_usual_type(tmp_path):
         "label": Array(EXPECTED["target"], DataType.string()),
         "__index_level_0__": Array([4, 5, 6], DataType.int64()),
     }
-    write_parquet(ArrowTable.from_pydict(columns), tmp_path / "a.parquet")
+    parquet(tmp_path / "a.parquet", **columns)
     expected = EXPECTED | {"member": ["true", "", "false"]}
     assert contents(read_table(tmp_path / "a.parquet")) == expected
 

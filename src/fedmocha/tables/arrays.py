@@ -50,7 +50,7 @@ def column_of(values: Any, name: str, rows: int, source: str, *, names: bool = F
             values = values.ravel()
         if values.ndim != 1:
             raise _error(source, f"{name} must have one value a row, not the shape {values.shape}")
-        values = _names(values) if names and values.dtype.kind != "f" else _typed(values)
+        values = _names(values) if names else _typed(values)
     empty = values.codes < 0 if isinstance(values, Text) else np.isnan(values)
     if len(empty) != rows:
         raise _error(source, f"X has {rows:,} rows, and {name} has {len(empty):,}")
@@ -130,6 +130,9 @@ def _names(values: Any) -> Text:
         ]
         return as_text(cells, str, str, is_blank)
     distinct, codes = np.unique(values, return_inverse=True)
+    if values.dtype.kind == "f":
+        spelled = [str(int(each) if each.is_integer() else each) for each in distinct]
+        return as_text(spelled, str, str)[codes]
     return Text(tuple(distinct.astype(np.str_).tolist()), codes)
 
 

@@ -14,11 +14,16 @@ from fedmocha.core.errors import InputError
 from fedmocha.core.limits import MAX_MAGNITUDE
 from fedmocha.core.summary import as_labels, could_be_classes
 from fedmocha.core.table import Table, Text
-from fedmocha.core.words import key, quote, tidy
+from fedmocha.core.words import key, quote
 from fedmocha.tables.arrays import check_table, too_large
 from fedmocha.tables.layout import Request, lay_out
-from fedmocha.tables.numbers import find_mark, parse_number
-from fedmocha.tables.values import as_text, is_blank, is_empty, merge_spellings
+from fedmocha.tables.numbers import Number, find_mark, parse_number
+from fedmocha.tables.values import as_names, is_empty, merge_spellings
+
+
+class Words(list[str]):
+    """Cells that their file stores as text, however much they look like numbers."""
+
 
 Cells = Sequence[str] | Array
 """One column of a batch: text, or numbers from a format that has types."""
@@ -33,16 +38,19 @@ class _Column:
     name: str
     position: int
     kind: str = ""
-    """`numbers` or `words`, where that is known beforehand."""
+    """`numbers`, `words` or `names`, where that is known beforehand."""
     words: dict[str, int] = field(default_factory=dict)
     word_rows: "array[int]" = field(default_factory=lambda: array("i"))
     word_codes: "array[int]" = field(default_factory=lambda: array("i"))
 
     def note_words(self, cells: Sequence[str], words: set[str], first_row: int) -> None:
         for row, cell in enumerate(cells, first_row):
-            if cell in words:
+            if cell in words and type(cell) is not Number:
                 self.word_rows.append(row)
                 self.word_codes.append(self.words.setdefault(cell, len(self.words)))
+
+    def as_written(self, cells: Sequence[str]) -> bool:
+        return isinstance(cells, Words) and self.kind != "numbers"
 
     def is_text(self, values: Array) -> bool:
         """Words among numbers are mistakes, unless the column reads as a few kinds (2, 4, more)."""
@@ -87,7 +95,9 @@ class Builder:
             None if layout.target is None else _Column(header[layout.target], layout.target)
         )
         self._device = (
-            None if layout.device is None else _Column(header[layout.device], layout.device)
+            None
+            if layout.device is None
+            else _Column(header[layout.device], layout.device, "names")
         )
         self._columns = self._features + ([self._target] if self._target else [])
         self._names = request.numbers if request.schema else None
@@ -100,13 +110,9 @@ class Builder:
         self._owners: list[str] = []
 
     @property
-    def positions(self) -> list[int]:
-        """Of the columns that `add` looks at."""
-        return [each.position for each in (*self._columns, self._device) if each]
-
-    @property
-    def device_position(self) -> int | None:
-        return self._device.position if self._device else None
+    def kinds(self) -> dict[int, str]:
+        """What is expected of each column that `add` looks at, by its position."""
+        return {each.position: each.kind for each in (*self._columns, self._device) if each}
 
     def add(self, row_numbers: Sequence[int], columns: Any) -> None:
         """`columns[position]` is a column's `Cells` for these rows."""
@@ -143,7 +149,7 @@ class Builder:
         check_table(table)
         if not self._device:
             return table, None
-        owners = as_text(self._owners, _device_name, str.casefold, is_blank)
+        owners = as_names(self._owners)
         self._require_filled(self._device, owners, "a device")
         return table, owners
 
@@ -151,7 +157,9 @@ class Builder:
         written = [
             each
             for each in self._columns
-            if each.kind != "words" and not isinstance(columns[each.position], np.ndarray)
+            if each.kind != "words"
+            and not isinstance(cells := columns[each.position], np.ndarray)
+            and not each.as_written(cells)
         ]
         rows = zip(*(columns[each.position] for each in written), strict=True)
         self._mark, doubtful = find_mark(cell for row in rows for cell in row)
@@ -171,6 +179,11 @@ class Builder:
     def _parse(self, column: _Column, cells: Cells, first_row: int) -> Array:
         if isinstance(cells, np.ndarray):
             return cells
+        if column.as_written(cells):
+            if words := {cell for cell in set(cells) if not is_empty(cell)}:
+                column.kind = "words"
+                column.note_words(cells, words, first_row)
+            return np.full(len(cells), np.nan)
         mark = self._mark or "."
         joined = "".join(cells)
         # Python reads 1_2 as twelve.
@@ -178,12 +191,14 @@ class Builder:
             plain = cells if mark == "." else [cell.replace(",", ".") for cell in cells]
             with suppress(ValueError):
                 return np.array(plain, np.float64)
+        written = {cell for cell in cells if type(cell) is not Number}
         meanings = {
-            cell: np.nan if is_empty(cell) else parse_number(cell, mark) for cell in set(cells)
+            cell: np.nan if is_empty(cell) else parse_number(cell, mark) for cell in written
         }
+        values = [float(cell) if type(cell) is Number else meanings[cell] for cell in cells]
         if words := {cell for cell, value in meanings.items() if value is None}:
             column.note_words(cells, words, first_row)
-        return np.array([meanings[cell] for cell in cells], np.float64)
+        return np.array(values, np.float64)
 
     def _finish(self, column: _Column, values: Array) -> Text | None:
         if column.is_text(values):
@@ -208,9 +223,3 @@ class Builder:
     def _error(self, row: int, column: _Column, fault: str) -> InputError:
         place = f"row {self._row_numbers[row]}, column {quote(column.name)}"
         return InputError(f"{self._source}: {place}: {fault}")
-
-
-def _device_name(cell: str) -> str:
-    """A name is not a number (007 is not 7), except that a spreadsheet may write 7 as 7.0."""
-    name = tidy(cell)
-    return name[:-2] if re.fullmatch(r"[0-9]+\.0", name) else name

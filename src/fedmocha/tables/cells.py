@@ -10,6 +10,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from fedmocha.core.errors import InputError
+from fedmocha.tables.numbers import Number
 
 Row = tuple[int, list[str]]
 """A row's number in its file, and its cells."""
@@ -35,7 +36,7 @@ def read_cells(path: Path) -> list[Row]:
     """Every row with anything in it, without the spaces around cells; a workbook's first sheet."""
     with open_sheets(Path(path)) as (sheet, *_):
         rows = chain(sheet.head, sheet.rest)
-        return [(number, [cell.strip() for cell in cells]) for number, cells in rows]
+        return [(number, [type(cell)(cell.strip()) for cell in cells]) for number, cells in rows]
 
 
 @contextmanager
@@ -118,4 +119,4 @@ def _worksheets(path: Path) -> Iterator[Sheet]:
 
 
 def _spell_cell(value: object) -> str:
-    return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
+    return Number(repr(value).removesuffix(".0")) if type(value) in (int, float) else str(value)

@@ -64,6 +64,11 @@ def rows_by_device(owners: Any) -> dict[str, Indices]:
     labels = as_labels(owners)
     if len(labels.levels) > MAX_DEVICES:
         raise InputError(f"there are {len(labels.levels):,} devices; the limit is {MAX_DEVICES:,}")
+    alike: dict[str, str] = {}
+    for name in labels.levels:
+        if (other := alike.setdefault(name.casefold(), name)) != name:
+            log.warning("%s and %s are taken for two devices", quote(other), quote(name))
+            break
     order = np.argsort(labels.codes, kind="stable")
     ends = np.bincount(labels.codes).cumsum().tolist()
     spans = dict(zip(labels.levels, map(slice, [0, *ends], ends), strict=True))

@@ -18,8 +18,16 @@ _SIGNS = str.maketrans("−–’", "--'")
 _LONGEST = 100
 
 
+class Number(str):
+    """A cell that its file stores as a number. It has a spelling, in case it is a name."""
+
+    __slots__ = ()
+
+
 def parse_number(cell: str, mark: str) -> float | None:
     """The cell's value where `mark` is the decimal mark; None if it is no number."""
+    if isinstance(cell, Number):
+        return float(cell)
     if len(cell) > _LONGEST:
         return None
     found = _DECORATED.fullmatch(unicodedata.normalize("NFKC", cell).strip().translate(_SIGNS))
@@ -38,7 +46,7 @@ def find_mark(cells: Iterable[str]) -> tuple[str | None, str | None]:
     doubtful = None
     votes = {".": 0, ",": 0}
     for cell in cells:
-        if "." in cell or "," in cell:
+        if ("." in cell or "," in cell) and not isinstance(cell, Number):
             point, comma = parse_number(cell, "."), parse_number(cell, ",")
             if point is not None and comma is not None:
                 # A comma is the more telling: 1.234 is plain enough in most files.

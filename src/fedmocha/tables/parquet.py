@@ -11,7 +11,7 @@ from arro3.io import read_parquet as open_parquet
 from fedmocha.core.errors import InputError
 from fedmocha.core.table import Table, Text
 from fedmocha.core.words import tidy
-from fedmocha.tables.builder import Builder, Cells
+from fedmocha.tables.builder import Builder, Cells, Words
 from fedmocha.tables.cells import unreadable
 from fedmocha.tables.layout import Request
 
@@ -44,10 +44,7 @@ def read_parquet(path: Path, request: Request) -> tuple[Table, Text | None]:
             builder = Builder(header, request, str(path))
             row = 1
             for batch in batches:
-                columns = {
-                    i: _cells(batch.column(i), exact=i == builder.device_position)
-                    for i in builder.positions
-                }
+                columns = {i: _cells(batch.column(i), kind) for i, kind in builder.kinds.items()}
                 builder.add(range(row, row + batch.num_rows), columns)
                 row += batch.num_rows
     except (InputError, KeyboardInterrupt, SystemExit):
@@ -58,8 +55,10 @@ def read_parquet(path: Path, request: Request) -> tuple[Table, Text | None]:
     return builder.finish()
 
 
-def _cells(column: Any, *, exact: bool) -> Cells:
-    if DataType.is_numeric(column.type) and not exact:
+def _cells(column: Any, wanted: str) -> Cells:
+    kind = column.type.value_type if DataType.is_dictionary(column.type) else column.type
+    counts = DataType.is_numeric(kind) or (wanted == "numbers" and DataType.is_boolean(kind))
+    if counts and wanted != "names":
         numbers = column.cast(DataType.float64())
         return np.array(numbers.to_pylist() if numbers.null_count else numbers.to_numpy(), float)
-    return [cell or "" for cell in column.cast(DataType.string()).to_pylist()]
+    return Words(cell or "" for cell in column.cast(DataType.string()).to_pylist())

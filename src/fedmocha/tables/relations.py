@@ -1,6 +1,6 @@
 """The files of --graph, --groups and --tasks."""
 
-import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -10,13 +10,12 @@ from fedmocha.core.job import Graph
 from fedmocha.core.words import key, listing, quote
 from fedmocha.tables.cells import HEAD_ROWS, Row, read_cells
 from fedmocha.tables.numbers import find_mark, parse_number
-from fedmocha.tables.values import as_text, unguard
+from fedmocha.tables.values import Spelling, as_name, as_text, unguard
 
 _DEVICE = ("device", "name", "id")
 _GROUP = ("group", "task", "cluster")
 _ENDS = ("source", "target", "from", "to", "device", "other", "device1", "device2")
 _WEIGHT = ("weight", "similarity")
-_WHOLE = re.compile(r"^([0-9]+)\.0+$")
 
 
 def read_assignment(path: Path) -> dict[str, str]:
@@ -30,7 +29,8 @@ def read_assignment(path: Path) -> dict[str, str]:
             raise InputError("it needs two columns, device and group (or task)")
         device = rest.pop(0) if device is None else device
         group = rest.pop(0) if group is None else group
-        labels = as_text([_name(row, group) for row in body])
+        same = _sameness([_name(row, device) for row in body])
+        labels = as_text([_name(row, group) for row in body], same=same)
         assignment: dict[str, str] = {}
         for row, code in zip(body, labels.codes, strict=True):
             name = _name(row, device)
@@ -115,12 +115,19 @@ def _matrix(rows: Sequence[Row]) -> Graph | None:
     if _is_numeral(top[1][side]) or (doubtful and width == 2):
         return None
     names = [_name(top, i) for i in columns]
-    by_name = {key(_name(row, side)): row for row in body}
-    if missing := [name for name in names if key(name) not in by_name]:
+    same = _sameness(names)
+    by_name = {same(_name(row, side)): row for row in body}
+    if missing := [name for name in names if same(name) not in by_name]:
         if doubtful:
             return None
         raise InputError(f"Ω has a column but no row for {listing(missing)}")
-    return graph_from_matrix(_numbers([by_name[key(name)] for name in names], columns), names)
+    return graph_from_matrix(_numbers([by_name[same(name)] for name in names], columns), names)
+
+
+def _sameness(devices: Sequence[str]) -> Spelling:
+    """Spelling is forgiven, except where it alone tells two of these devices apart."""
+    counts = Counter(map(key, set(devices)))
+    return lambda name: name if counts[key(name)] > 1 else key(name)
 
 
 def _is_numeral(cell: str) -> bool:
@@ -130,7 +137,7 @@ def _is_numeral(cell: str) -> bool:
 def _name(row: Row, column: int) -> str:
     if not row[1][column]:
         raise InputError(f"row {row[0]} has an empty cell where a name should be")
-    return _WHOLE.sub(r"\1", unguard(row[1][column]))
+    return as_name(unguard(row[1][column]))
 
 
 def _numbers(rows: Sequence[Row], columns: Sequence[int]) -> list[list[float]]:

@@ -14,7 +14,7 @@ from fedmocha.core.words import is_number, quote
 from fedmocha.tables.arrays import column_of, table_of
 from fedmocha.tables.cells import HEAD_ROWS, open_lines
 from fedmocha.tables.layout import Request
-from fedmocha.tables.values import as_text
+from fedmocha.tables.values import as_names, as_text
 
 _START = re.compile(r"\s*[^\s,;]+\s+(qid:\S+|[0-9]+:[^\s:,;]+)(\s+[0-9]+:[^\s:,;]+)*\s*(#.*\s*)?")
 
@@ -60,7 +60,7 @@ def read_svmlight(path: Path, request: Request) -> tuple[Table, Text | None]:
         return table, None
     if request.device_column.casefold() != "qid":
         raise InputError(f"{path} is svmlight, whose only device column is qid")
-    return table, column_of(as_text(owners), "qid", len(table), str(path))
+    return table, column_of(as_names(owners), "qid", len(table), str(path))
 
 
 def _column(index: str) -> int:

@@ -48,6 +48,16 @@ def as_text(
     return merge_spellings(Text(tuple(levels), column), spelling, same)
 
 
+def as_names(cells: Sequence[str]) -> Text:
+    """Names are not words or numbers: `aB3` is not `Ab3`, and 007 is not 7."""
+    return as_text(cells, as_name, str, is_blank)
+
+
+def as_name(cell: str) -> str:
+    """A spreadsheet may write 7 as 7.0."""
+    return re.sub(r"^([0-9]+)\.0+$", r"\1", tidy(cell))
+
+
 def merge_spellings(column: Text, spelling: Spelling = unguard, same: Spelling = key) -> Text:
     """Make one level of those that are the `same`, spelled as most of its rows spell it."""
     counts = np.bincount(column.codes + 1, minlength=len(column.levels) + 1)[1:]
