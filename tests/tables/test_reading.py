@@ -50,7 +50,7 @@ FAULTS = {
     "stray word": (CLEAN.replace("51", "old"), "row 3, column 'age': 'old' is not a number"),
     "Python's underscore": (CLEAN.replace("51", "5_1"), "row 3, column 'age': '5_1'"),
     "infinity": (CLEAN.replace("51", "inf"), "row 3, column 'age': inf is past the limit"),
-    "no label": (CLEAN.replace("no\n", "\n"), "row 3, column 'label': every row needs a label"),
+    "no labels": ("a,label\n1,\n2,NA\n", "no row has a label in 'label'"),
     "cut short": (CLEAN[:-10], "row 4, which starts with '28', does not fit"),
     "cell too many": (CLEAN + "1,2,Köln,no,5\n", "row 5, which starts with '1', does not fit"),
     "open quote": (CLEAN.replace(",no", ',"no'), "row 3: .* quote"),

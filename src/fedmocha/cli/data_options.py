@@ -4,6 +4,8 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from fedmocha.core.errors import InputError
+
 if TYPE_CHECKING:
     from fedmocha.core.table import Table
 
@@ -35,15 +37,28 @@ def add_column_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="COLUMN",
         help="leave this column out; may be repeated",
     )
+    parser.add_argument(
+        "--columns",
+        type=Path,
+        metavar="FILE",
+        help="TOML that gives columns' kinds (number, category, group, ignore), their values, and "
+        "the cells that mean missing",
+    )
 
 
 def fleet_from(args: argparse.Namespace) -> "dict[str, Table]":
     if str(args.data) == _BUILT_IN and not args.data.exists():
         from fedmocha.simulation.synthetic import demo_fleet
 
+        if args.columns:
+            raise InputError("--columns is for your own files, not for the built-in fleet")
         return demo_fleet()
     from fedmocha.tables.fleet import read_fleet
 
     return read_fleet(
-        args.data, label=args.label, ignore=args.ignore, device_column=args.device_column
+        args.data,
+        label=args.label,
+        ignore=args.ignore,
+        device_column=args.device_column,
+        columns=args.columns,
     )

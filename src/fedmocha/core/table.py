@@ -56,6 +56,10 @@ class Table:
     declared: Mapping[str, Declaration] = field(default_factory=dict)
     """For the features that the user has spoken of, by their names here."""
     declared_target: Declaration = Declaration()
+    grouped_by: Mapping[str, Text] = field(default_factory=dict)
+    """The columns behind `groups`, kept only so that the rows can be written out again."""
+    unlabelled: int = 0
+    """How many rows of the source were passed over for having no label."""
 
     def __len__(self) -> int:
         return int(self.numbers.shape[0])
@@ -68,7 +72,11 @@ class Table:
         target = None if self.target is None else self.target[which]
         text = {name: column[which] for name, column in self.text.items()}
         groups = None if self.groups is None else self.groups[which]
-        return replace(self, numbers=self.numbers[which], target=target, text=text, groups=groups)
+        by = {name: column[which] for name, column in self.grouped_by.items()}
+        numbers = self.numbers[which]
+        return replace(
+            self, numbers=numbers, target=target, text=text, groups=groups, grouped_by=by
+        )
 
     def blocks(self, which: Indices | None, width: int) -> Iterator[tuple[slice, Indices | slice]]:
         """Cut the rows `which` into pieces whose copies, `width` cells a row, stay small.

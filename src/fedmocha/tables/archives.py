@@ -1,23 +1,27 @@
 """NumPy's .npz and MATLAB's .mat: named arrays."""
 
+import json
 import zlib
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
 
+from fedmocha.core.columns import without
 from fedmocha.core.errors import InputError
-from fedmocha.core.table import Table, column_names
-from fedmocha.core.words import listing
-from fedmocha.tables.arrays import check_table, column_of, table_of
+from fedmocha.core.limits import MAX_FEATURES
+from fedmocha.core.table import Declaration, Table, Text, column_names
+from fedmocha.core.words import key, listing
+from fedmocha.tables.arrays import assemble, column_of, target_name
 from fedmocha.tables.cells import unreadable
 from fedmocha.tables.layout import Request
-from fedmocha.tables.values import as_text
+from fedmocha.tables.shaping import shape
+from fedmocha.tables.values import as_text, is_blank
 
-_VERSION = 1
+_VERSION = 2  # Adds the arrays under `table/` and `group/`. A table with none is written as 1.
 _SPARSE_PARTS = ("data", "indices", "indptr")
 
 
@@ -36,9 +40,16 @@ def read_archive(path: Path, request: Request) -> tuple[Table, Any]:
     if X.dtype == object:
         X, y, owners = _join_cells(X, y, source)
     names = list(map(str, found["features"].ravel())) if "features" in found else None
-    words = {name[5:]: cells for name, cells in arrays.items() if name.startswith("text/")}
-    text = {name: as_text(list(map(str, cells.ravel()))) for name, cells in words.items()}
-    table = _select(table_of(X, y, source, names, text), request)
+    # What `write_npz` wrote has been read once, and is not interpreted again.
+    own = "table_version" in arrays
+    if own and y is not None and y.dtype.kind == "U":
+        y = _text(y, own)
+    text = {name[5:]: _text(each, own) for name, each in arrays.items() if name.startswith("text/")}
+    label = target_name(request.columns, [request.target], [*(names or ()), *text])
+    request = replace(request, label=label)
+    table = _restored(assemble(X, y, source, names, text, request), arrays)
+    table = shape(_named(table, request), request)
+    request.seen.add(key(label))
     return table, None if owners is None else column_of(
         owners, device, len(table), source, names=True
     )
@@ -47,7 +58,7 @@ def read_archive(path: Path, request: Request) -> tuple[Table, Any]:
 def write_npz(path: Path, table: Table) -> None:
     """One device's table, as a file that is read back exactly, quickly and with no options."""
     numbers = table.numbers
-    arrays: dict[str, Any] = {"table_version": _VERSION, "y": table.target}
+    arrays: dict[str, Any] = {"y": table.target}
     if table.sparse:
         arrays |= {f"X_{part}": getattr(numbers, part) for part in (*_SPARSE_PARTS, "shape")}
     else:
@@ -55,24 +66,56 @@ def write_npz(path: Path, table: Table) -> None:
     if table.names is not None:
         arrays["features"] = np.array(table.names, np.str_)
     arrays |= {f"text/{name}": column for name, column in table.text.items()}
+    more: dict[str, Any] = {f"group/{name}": each for name, each in table.grouped_by.items()}
+    if table.groups is not None:
+        more["table/groups"] = table.groups
+    if table.declared or table.declared_target != Declaration():
+        said = [table.declared_target, dict(table.declared)]
+        more["table/declared"] = json.dumps(said, default=asdict).encode()
+    if table.unlabelled:
+        more["table/unlabelled"] = table.unlabelled
+    arrays |= more | {"table_version": _VERSION if more else 1}
     with path.open("wb") as file:
         np.savez(file, allow_pickle=False, **{k: np.asarray(v) for k, v in arrays.items()})
 
 
-def _select(table: Table, request: Request) -> Table:
+def _text(cells: Any, exact: bool) -> Text:
+    words = list(map(str, cells.ravel()))
+    return as_text(words, str, str, is_blank) if exact else as_text(words)
+
+
+def _restored(table: Table, arrays: Mapping[str, Any]) -> Table:
+    """With all that `write_npz` keeps besides the cells."""
+
+    def declaration(said: dict[str, Any]) -> Declaration:
+        return Declaration(said["kind"], tuple(said["values"]), tuple(said["missing"]))
+
+    by = {name[6:]: _text(each, True) for name, each in arrays.items() if name.startswith("group/")}
+    groups = arrays.get("table/groups")
+    try:
+        for each in (groups, *(column.codes for column in by.values())):
+            if each is not None and (each.shape != (len(table),) or each.dtype.kind != "i"):
+                raise ValueError("groups need a whole number for each row")
+        if "table/declared" in arrays:
+            target, features = json.loads(arrays["table/declared"].item())
+            declared = {name: declaration(said) for name, said in features.items()}
+            table = replace(table, declared=declared, declared_target=declaration(target))
+        unlabelled = int(arrays.get("table/unlabelled", 0))
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{table.source} is damaged: {error}") from error
+    return replace(table, groups=groups, grouped_by=by, unlabelled=unlabelled)
+
+
+def _named(table: Table, request: Request) -> Table:
+    """Give columns that have no names those of the model."""
     width = table.numbers.shape[1]
-    if request.ignore:
-        names = column_names(table.names, width)
-        kept = set(request.kept([*names, *table.text]))
-        numeric = [i for i, name in enumerate(names) if name in kept]
-        text = {name: column for name, column in table.text.items() if name in kept}
-        names = tuple(names[i] for i in numeric)
-        table = Table(table.numbers[:, numeric], names, table.target, text, table.source)
-        check_table(table)
-    elif table.names is None and request.schema and len(request.schema.names) == width:
-        # Columns without names can only go by their order.
-        table = replace(table, names=request.schema.names)
-    return table
+    if table.names is not None or not (request.schema and request.schema.names):
+        return table
+    if width <= MAX_FEATURES and not without(request.numbers, names := column_names(None, width)):
+        return replace(table, names=names)
+    # Otherwise they can only go by their order.
+    fits = len(request.numbers) == width and not request.ignore
+    return replace(table, names=request.numbers) if fits else table
 
 
 def _load_npz(path: Path) -> Mapping[str, Any]:
@@ -90,7 +133,7 @@ def _load_npz(path: Path) -> Mapping[str, Any]:
             advice = "save its text with .astype(str) and its numbers with .astype(float)"
             raise InputError(f"{path} holds Python objects, which are unsafe: {advice}") from error
         raise unreadable(path, error) from error
-    if not np.array_equal(arrays.get("table_version", _VERSION), _VERSION):
+    if not any(np.array_equal(arrays.get("table_version", 1), each) for each in (1, _VERSION)):
         raise InputError(f"{path} was written by a newer fedmocha: upgrade this one")
     return arrays
 
@@ -115,7 +158,7 @@ def _join_cells(X: Any, Y: Any, source: str) -> tuple[Any, Any, Any]:
     if X.size == 0 or (Y is not None and (Y.dtype != object or Y.size != X.size)):
         raise InputError(f"{source}: X and Y must be cell arrays with one cell a device each")
     tables = [
-        table_of(x, None if Y is None else Y.flat[i], f"{source}, cell {i + 1}")
+        assemble(x, None if Y is None else Y.flat[i], f"{source}, cell {i + 1}")
         for i, x in enumerate(X.flat)
     ]
     for table in tables:

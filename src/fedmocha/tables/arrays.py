@@ -1,17 +1,20 @@
 """Tables from what is already in memory: arrays, sparse matrices and data frames."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from fedmocha.core.columns import among, without
 from fedmocha.core.errors import InputError
-from fedmocha.core.limits import MAX_FEATURES, MAX_MAGNITUDE
-from fedmocha.core.table import Table, Text, column_names
-from fedmocha.core.words import quote
-from fedmocha.tables.values import as_text, check_names, is_blank, is_empty
+from fedmocha.core.table import Declaration, Table, Text
+from fedmocha.core.words import key
+from fedmocha.tables.declarations import Columns, read_columns
+from fedmocha.tables.layout import Request
+from fedmocha.tables.shaping import empty_cells, shape
+from fedmocha.tables.values import as_text, check_names, is_blank, is_empty, numbers_as_text
 
 _NUMERIC_KINDS = "biuf"
 
@@ -22,21 +25,53 @@ def table_of(
     source: str = "",
     names: Sequence[str] | None = None,
     text: dict[str, Text] | None = None,
+    *,
+    columns: Columns = None,
 ) -> Table:
-    """All the rows as one table, without a copy where they are already floats."""
-    text = text or {}
+    """All the rows as one table, without a copy where they are already floats.
+
+    In `columns` the target is `label`, `y`, or the name that a series has.
+    """
+    declared = read_columns(columns)
+    features = list(map(str, getattr(X, "columns", [*(names or ()), *(text or ())])))
+    label = target_name(declared, [str(getattr(y, "name", "y"))], features)
+    request = Request(label, need_target=y is not None, columns=declared)
+    table = shape(assemble(X, y, source, names, text, request), request)
+    if y is not None:
+        _require_filled(table.target, "y", source)
+    request.check_declared(source or "X")
+    return table
+
+
+def target_name(declared: Iterable[str], names: Sequence[str], features: Sequence[str]) -> str:
+    """What --columns calls a target that is no column of a table."""
+    free = without([*names, "y", "label", "the target"], features)
+    return (among(free, list(declared)) or free)[0]
+
+
+def assemble(
+    X: Any,
+    y: Any,
+    source: str,
+    names: Sequence[str] | None = None,
+    text: dict[str, Text] | None = None,
+    request: Request | None = None,
+) -> Table:
+    """The arrays side by side, before `shape`."""
+    text, request = text or {}, request or Request()
     if hasattr(X, "columns"):
-        numbers, names, text = _from_frame(X, source)
+        numbers, names, text = _from_frame(X, source, request)
     else:
         numbers = _matrix(X, source)
     if names is not None and len(names) != numbers.shape[1]:
         raise _error(source, f"X has {numbers.shape[1]:,} columns and {len(names):,} names")
     if any(len(column.codes) != numbers.shape[0] for column in text.values()):
         raise _error(source, "a text column and X have different numbers of rows")
-    target = None if y is None else column_of(y, "y", numbers.shape[0], source)
-    table = Table(numbers, None if names is None else tuple(names), target, text, source)
-    check_table(table)
-    return table
+    target = None
+    if y is not None:
+        target = _one_a_row(y, "y", numbers.shape[0], source)
+        target = _typed(target, request.declared_target())
+    return Table(numbers, None if names is None else tuple(names), target, text, source)
 
 
 def column_of(values: Any, name: str, rows: int, source: str, *, names: bool = False) -> Any:
@@ -44,47 +79,28 @@ def column_of(values: Any, name: str, rows: int, source: str, *, names: bool = F
 
     `names` are taken exactly as they are: `A` is not `a`, and no digit of a long number is lost.
     """
+    values = _one_a_row(values, name, rows, source)
+    if not isinstance(values, Text):
+        values = _names(values) if names else _typed(values)
+    _require_filled(values, name, source)
+    return values
+
+
+def _one_a_row(values: Any, name: str, rows: int, source: str) -> Any:
     if not isinstance(values, Text):
         values = np.asarray(values)
         if values.ndim > 1 and values.size == max(values.shape):
             values = values.ravel()
         if values.ndim != 1:
             raise _error(source, f"{name} must have one value a row, not the shape {values.shape}")
-        values = _names(values) if names else _typed(values)
-    empty = values.codes < 0 if isinstance(values, Text) else np.isnan(values)
-    if len(empty) != rows:
-        raise _error(source, f"X has {rows:,} rows, and {name} has {len(empty):,}")
-    if empty.any():
-        raise _error(source, f"{name} is empty or NaN in row {empty.argmax() + 1}")
+    if (count := len(values.codes if isinstance(values, Text) else values)) != rows:
+        raise _error(source, f"X has {rows:,} rows, and {name} has {count:,}")
     return values
 
 
-def check_table(table: Table) -> None:
-    """Refuse a table with nothing in it, or with a number past the limit."""
-    rows, width = table.numbers.shape
-    if rows == 0:
-        raise table.error("there are no rows")
-    if width == 0 and not table.text:
-        raise table.error("there are no columns to learn from")
-    if width > MAX_FEATURES:
-        raise table.error(f"there are {width:,} columns, and the limit is {MAX_FEATURES:,}")
-    check_names([*(table.names or ()), *table.text], table.source)
-    if _too_large(table.numbers.data if table.sparse else table.numbers):
-        row, column = (each[0] for each in (abs(table.numbers) > MAX_MAGNITUDE).nonzero())
-        name = quote(column_names(table.names, width)[column])
-        raise table.error(f"row {row + 1}, column {name}: {too_large(table.numbers[row, column])}")
-    if isinstance(table.target, np.ndarray) and _too_large(table.target):
-        row = np.abs(table.target).argmax()
-        raise table.error(f"row {row + 1}, the target: {too_large(table.target[row])}")
-
-
-def too_large(number: float) -> str:
-    return f"{number:g} is past the limit of ±{MAX_MAGNITUDE:g}"
-
-
-def _too_large(values: Any) -> bool:
-    highest = np.fmax.reduce(values, axis=None, initial=0)
-    return bool(max(highest, -np.fmin.reduce(values, axis=None, initial=0)) > MAX_MAGNITUDE)
+def _require_filled(values: Any, name: str, source: str) -> None:
+    if (empty := empty_cells(values)).any():
+        raise _error(source, f"{name} is empty or NaN in row {empty.argmax() + 1}")
 
 
 def _error(source: str, message: str) -> InputError:
@@ -108,18 +124,31 @@ def _matrix(X: Any, source: str) -> Any:
     return matrix
 
 
-def _typed(values: Any) -> Any:
+def _typed(values: Any, said: Declaration | None = None) -> Any:
     """A column that states its type: numbers stay numbers, and anything else is words."""
-    if values.dtype.kind in _NUMERIC_KINDS:
+    if isinstance(values, Text):
+        return values
+    said = said or Declaration()
+    if said.kind == "group":
+        return _names(values)
+    if values.dtype.kind in _NUMERIC_KINDS and not (
+        values.dtype == bool and said.kind == "category"
+    ):
         return values.astype(np.float64, copy=False)
     if values.dtype.kind == "S":
         values = np.char.decode(values, errors="replace")
+    allowed = set(map(key, said.values))
+
+    def empty(cell: str) -> bool:
+        return is_empty(cell) and key(cell) not in allowed
+
     cells = values.tolist()
     if values.dtype.kind == "O":
-        cells = [None if cell is None or is_empty(str(cell)) else cell for cell in cells]
+        cells = [None if cell is None or empty(str(cell)) else cell for cell in cells]
         if all(cell is None or isinstance(cell, Real | Decimal | np.bool_) for cell in cells):
             return np.array(cells, np.float64)
-    return as_text(["" if cell is None else str(cell) for cell in cells])
+    same = str if said.kind == "number" else key
+    return as_text(["" if cell is None else str(cell) for cell in cells], same=same, empty=empty)
 
 
 def _names(values: Any) -> Text:
@@ -129,17 +158,21 @@ def _names(values: Any) -> Text:
             for c in values
         ]
         return as_text(cells, str, str, is_blank)
-    distinct, codes = np.unique(values, return_inverse=True)
     if values.dtype.kind == "f":
-        spelled = [str(int(each) if each.is_integer() else each) for each in distinct]
-        return as_text(spelled, str, str)[codes]
-    return Text(tuple(distinct.astype(np.str_).tolist()), codes)
+        return numbers_as_text(values)
+    distinct, codes = np.unique(values, return_inverse=True)
+    return as_text(distinct.astype(np.str_).tolist(), str, str, is_blank)[codes]
 
 
-def _from_frame(frame: Any, source: str) -> tuple[Any, list[str], dict[str, Text]]:
+def _from_frame(
+    frame: Any, source: str, request: Request
+) -> tuple[Any, list[str], dict[str, Text]]:
     labels = list(frame.columns)
     check_names(list(map(str, labels)), source)
-    columns = {str(label): _typed(np.asarray(frame[label])) for label in labels}
+    columns = {
+        str(label): _typed(np.asarray(frame[label]), request.declared(str(label)))
+        for label in labels
+    }
     text = {name: column for name, column in columns.items() if isinstance(column, Text)}
     names = [name for name in columns if name not in text]
     numbers = np.empty((len(frame), len(names)))

@@ -2,7 +2,7 @@
 
 import re
 from array import array
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,14 +11,13 @@ import numpy as np
 
 from fedmocha.core.arrays import Array
 from fedmocha.core.errors import InputError
-from fedmocha.core.limits import MAX_MAGNITUDE
 from fedmocha.core.summary import as_labels, could_be_classes
-from fedmocha.core.table import Table, Text
-from fedmocha.core.words import key, quote
-from fedmocha.tables.arrays import check_table, too_large
+from fedmocha.core.table import Declaration, Table, Text
+from fedmocha.core.words import is_number, key, quote
 from fedmocha.tables.layout import Request, lay_out
 from fedmocha.tables.numbers import Number, find_mark, parse_number
-from fedmocha.tables.values import as_names, is_empty, merge_spellings
+from fedmocha.tables.shaping import empty_cells, shape
+from fedmocha.tables.values import as_name, as_names, is_empty, merge_spellings
 
 
 class Words(list[str]):
@@ -28,6 +27,8 @@ class Words(list[str]):
 Cells = Sequence[str] | Array
 """One column of a batch: text, or numbers from a format that has types."""
 
+_KINDS = {None: "", "number": "numbers", "category": "words", "group": "names"}
+_TRUTH = {"false": 0.0, "true": 1.0}
 _MEASUREMENT = re.compile(r"[+-]?[0-9]+([.,][0-9]+ ?| )[^\d ]{1,8}")
 
 
@@ -39,23 +40,39 @@ class _Column:
     position: int
     kind: str = ""
     """`numbers`, `words` or `names`, where that is known beforehand."""
+    verbatim: bool = False
+    """Whether no cell is to be read as a number."""
+    values: frozenset[str] = frozenset()
+    """Keys of cells that are words, whatever they look like."""
+    missing: frozenset[str] = frozenset()
+    """Keys of words that stand for an empty cell. `shape` finds numbers by their values."""
     words: dict[str, int] = field(default_factory=dict)
     word_rows: "array[int]" = field(default_factory=lambda: array("i"))
     word_codes: "array[int]" = field(default_factory=lambda: array("i"))
 
-    def note_words(self, cells: Sequence[str], words: set[str], first_row: int) -> None:
-        for row, cell in enumerate(cells, first_row):
-            if cell in words and type(cell) is not Number:
+    def note_words(self, cells: Sequence[str], values: list[float | None], first_row: int) -> None:
+        for row, (cell, value) in enumerate(zip(cells, values, strict=True), first_row):
+            if value is None:
                 self.word_rows.append(row)
                 self.word_codes.append(self.words.setdefault(cell, len(self.words)))
 
     def as_written(self, cells: Sequence[str]) -> bool:
-        return isinstance(cells, Words) and self.kind != "numbers"
+        return self.verbatim or (isinstance(cells, Words) and self.kind != "numbers")
+
+    def meaning(self, cell: str, mark: str | None) -> float | None:
+        """NaN for an empty cell, and None for a word. Without a `mark`, nothing is a number."""
+        if self.values and key(cell) in self.values:
+            return None
+        if is_empty(cell) or (self.missing and key(cell) in self.missing):
+            return np.nan
+        if self.kind == "numbers" and cell.casefold() in _TRUTH:
+            return _TRUTH[cell.casefold()]
+        return parse_number(cell, mark) if mark else None
 
     def is_text(self, values: Array) -> bool:
         """Words among numbers are mistakes, unless the column reads as a few kinds (2, 4, more)."""
         if self.kind or not self.words:
-            return self.kind == "words"
+            return self.kind in ("words", "names")
         numbers, words = values[~np.isnan(values)], len(self.word_rows)
         if len(numbers) == 0:
             varied = 2 * len(self.words) > words
@@ -77,7 +94,27 @@ class _Column:
         codes = np.full(len(values), -1, np.int32)
         codes[known] = numbers.codes + len(self.words)
         codes[self.word_rows] = self.word_codes
-        return merge_spellings(Text((*self.words, *numbers.levels), codes))
+        column = Text((*self.words, *numbers.levels), codes)
+        if self.kind == "names":
+            return merge_spellings(column, as_name, str)
+        return merge_spellings(column)
+
+
+def _column(
+    name: str, position: int, said: Declaration | None, trained: Mapping[str, Sequence[str] | None]
+) -> _Column:
+    """`trained` has the values of a model's columns by key, and None for one of numbers."""
+    said = said or Declaration()
+    values = trained.get(key(name))
+    kind = (
+        _KINDS[said.kind] if key(name) not in trained else "numbers" if values is None else "words"
+    )
+    known = frozenset(map(key, (*said.values, *(values or ())))) - set(map(key, said.missing))
+    missing = frozenset(key(cell) for cell in said.missing if not is_number(cell))
+    verbatim = kind == "names" or (kind == "words" and said.kind == "category")
+    return _Column(
+        name, position, kind, verbatim, known if kind == "words" else frozenset(), missing
+    )
 
 
 class Builder:
@@ -86,21 +123,20 @@ class Builder:
     ) -> None:
         """`plain_points` says that 1.234 is a little over one unless the file shows otherwise."""
         layout = lay_out(header, request, source)
-        kinds = {key(name): "words" for name in request.words}
-        unlisted = "numbers" if request.schema else ""
+        trained: dict[str, Sequence[str] | None] = {}
+        if schema := request.schema:
+            trained = {key(header[i]): None for i in layout.features if i not in layout.groups}
+            trained |= {key(each.name): each.values for each in schema.text}
         self._features = [
-            _Column(header[i], i, kinds.get(key(header[i]), unlisted)) for i in layout.features
+            _column(header[i], i, request.declared(header[i]), trained) for i in layout.features
         ]
-        self._target = (
-            None if layout.target is None else _Column(header[layout.target], layout.target)
-        )
-        self._device = (
-            None
-            if layout.device is None
-            else _Column(header[layout.device], layout.device, "names")
-        )
+        self._target = self._device = None
+        if (i := layout.target) is not None:
+            self._target = _column(header[i], i, request.declared_target(), {})
+        if (i := layout.device) is not None:
+            self._device = _Column(header[i], i, "names")
         self._columns = self._features + ([self._target] if self._target else [])
-        self._names = request.numbers if request.schema else None
+        self._request = request
         self._source = source
         self._plain_points = plain_points
         self._mark: str | None = None
@@ -123,9 +159,6 @@ class Builder:
         block = np.empty((len(self._columns), len(row_numbers)))
         for values, column in zip(block, self._columns, strict=True):
             values[:] = self._parse(column, columns[column.position], first_row)
-        if (large := np.abs(block) > MAX_MAGNITUDE).any():
-            row, i = np.argwhere(large.T)[0]
-            raise self._error(first_row + row, self._columns[i], too_large(block[i, row]))
         self._values += block.T.tobytes()
         if self._device:
             spellings: dict[str, str] = {}
@@ -138,19 +171,17 @@ class Builder:
             raise InputError(f"{self._source} has a header and no rows")
         matrix = np.frombuffer(self._values).reshape(len(self._row_numbers), len(self._columns))
         read = [self._finish(each, matrix[:, i]) for i, each in enumerate(self._columns)]
-        target = None
-        if self._target:
-            target = read.pop() or matrix[:, -1].copy()
-            self._require_filled(self._target, target, "a label")
+        target = (read.pop() or matrix[:, -1].copy()) if self._target else None
         text = {each.name: found for each, found in zip(self._features, read, strict=True) if found}
         numeric = [i for i, found in enumerate(read) if found is None]
-        names = self._names or tuple(self._features[i].name for i in numeric)
+        names = self._request.numbers or tuple(self._features[i].name for i in numeric)
         table = Table(matrix.take(numeric, axis=1), names, target, text, self._source)
-        check_table(table)
+        table = shape(table, self._request, self._row_numbers)
         if not self._device:
             return table, None
         owners = as_names(self._owners)
-        self._require_filled(self._device, owners, "a device")
+        if (empty := empty_cells(owners)).any():
+            raise self._error(int(empty.argmax()), self._device, "every row needs a device")
         return table, owners
 
     def _find_mark(self, columns: Any, first_row: int) -> None:
@@ -179,25 +210,20 @@ class Builder:
     def _parse(self, column: _Column, cells: Cells, first_row: int) -> Array:
         if isinstance(cells, np.ndarray):
             return cells
-        if column.as_written(cells):
-            if words := {cell for cell in set(cells) if not is_empty(cell)}:
-                column.kind = "words"
-                column.note_words(cells, words, first_row)
-            return np.full(len(cells), np.nan)
-        mark = self._mark or "."
+        mark = None if column.as_written(cells) else self._mark or "."
         joined = "".join(cells)
         # Python reads 1_2 as twelve.
-        if "_" not in joined and (mark == "." or "." not in joined):
+        if mark and not column.values and "_" not in joined and (mark == "." or "." not in joined):
             plain = cells if mark == "." else [cell.replace(",", ".") for cell in cells]
             with suppress(ValueError):
                 return np.array(plain, np.float64)
-        written = {cell for cell in cells if type(cell) is not Number}
-        meanings = {
-            cell: np.nan if is_empty(cell) else parse_number(cell, mark) for cell in written
-        }
-        values = [float(cell) if type(cell) is Number else meanings[cell] for cell in cells]
-        if words := {cell for cell, value in meanings.items() if value is None}:
-            column.note_words(cells, words, first_row)
+        typed = Number if mark else None
+        written = {cell for cell in cells if type(cell) is not typed}
+        meanings = {cell: column.meaning(cell, mark) for cell in written}
+        values = [float(cell) if type(cell) is typed else meanings[cell] for cell in cells]
+        if None in meanings.values():
+            column.note_words(cells, values, first_row)
+            column.kind = column.kind or ("" if mark else "words")
         return np.array(values, np.float64)
 
     def _finish(self, column: _Column, values: Array) -> Text | None:
@@ -214,11 +240,6 @@ class Builder:
             column,
             f"{fault}: correct or empty the cell, or --ignore the column",
         )
-
-    def _require_filled(self, column: _Column, values: Text | Array, what: str) -> None:
-        empty = values.codes < 0 if isinstance(values, Text) else np.isnan(values)
-        if empty.any():
-            raise self._error(int(empty.argmax()), column, f"every row needs {what}")
 
     def _error(self, row: int, column: _Column, fault: str) -> InputError:
         place = f"row {self._row_numbers[row]}, column {quote(column.name)}"

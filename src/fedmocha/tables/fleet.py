@@ -13,10 +13,12 @@ from fedmocha.core.errors import InputError
 from fedmocha.core.limits import MAX_DEVICES, check_device_name
 from fedmocha.core.summary import as_labels
 from fedmocha.core.table import Table
-from fedmocha.core.words import natural, quote
+from fedmocha.core.words import listing, natural, quote
 from fedmocha.tables.arrays import column_of, table_of
+from fedmocha.tables.declarations import Columns, read_columns
 from fedmocha.tables.device import ARCHIVES, TABLES, read_device, read_rows
 from fedmocha.tables.layout import NoTargetError, Request
+from fedmocha.tables.shaping import labelled
 
 log = logging.getLogger(__name__)
 
@@ -31,9 +33,10 @@ def read_fleet(
     label: str | None = None,
     ignore: Sequence[str] = (),
     device_column: str | None = None,
+    columns: Columns = None,
 ) -> dict[str, Table]:
     """Each device's table by its name, in natural order."""
-    path, request = Path(path), Request(label, ignore, device_column)
+    path, request = Path(path), Request(label, ignore, device_column, columns=read_columns(columns))
     if not path.exists():
         raise InputError(f"there is no file or folder {path}")
     if path.is_dir():
@@ -47,14 +50,19 @@ def read_fleet(
         table, owners = read_rows(path, request)
         if owners is None:
             raise InputError(f"{path} has no array 'task' to say whose each row is")
-        tables = split_table(table, rows_by_device(owners))
-    request.check_ignored(path)
-    return tables
+        parts = split_table(table, rows_by_device(owners))
+        tables = {name: labelled(part) for name, part in parts.items()}
+    request.check_found(path)
+    if unused := [name for name, table in tables.items() if not len(table)]:
+        if len(unused) == len(tables):
+            raise InputError(f"{path}: no row has a label in {quote(request.target)}")
+        log.warning("left out for having no labelled row: %s", listing(unused))
+    return {name: table for name, table in tables.items() if len(table)}
 
 
-def from_arrays(X: Any, y: Any, devices: Any) -> dict[str, Table]:
+def from_arrays(X: Any, y: Any, devices: Any, *, columns: Columns = None) -> dict[str, Table]:
     """Split arrays, a sparse matrix or a data frame by each row's device."""
-    table = table_of(X, y)
+    table = table_of(X, y, columns=columns)
     owners = column_of(devices, "devices", len(table), "", names=True)
     return split_table(table, rows_by_device(owners))
 

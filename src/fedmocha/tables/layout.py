@@ -1,15 +1,19 @@
 """What is asked of a table, and which of its columns answers to what."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
-from fedmocha.core.columns import among, without
+from fedmocha.core.columns import without
 from fedmocha.core.errors import InputError
 from fedmocha.core.limits import MAX_FEATURES
 from fedmocha.core.messages import Schema
-from fedmocha.core.table import column_names
+from fedmocha.core.table import Declaration, column_names
 from fedmocha.core.words import key, listing, quote
+from fedmocha.tables.declarations import OTHERS
 from fedmocha.tables.values import check_names
+
+_UNSAID = Declaration()
 
 
 class NoTargetError(InputError):
@@ -24,8 +28,9 @@ class Request:
     need_target: bool = True
     schema: Schema | None = None
     """A trained model's: its columns alone are read, each as the kind that it had in training."""
-    ignored: set[str] = field(default_factory=set)
-    """Grows by each name of `ignore` that a file turns out to have."""
+    columns: Mapping[str, Declaration] = field(default_factory=dict)
+    seen: set[str] = field(default_factory=set)
+    """Grows by the key of each name in `ignore` or `columns` that a file turns out to have."""
 
     @property
     def target(self) -> str:
@@ -33,8 +38,8 @@ class Request:
 
     def known_names(self) -> set[str]:
         """Keys by which the header can be told from other rows."""
-        names = [self.target, *self.ignore, *self.numbers, *self.words]
-        return set(map(key, [*names, self.device_column] if self.device_column else names))
+        names = [self.target, *self.ignore, *self.columns, *self.numbers, *self.words]
+        return set(map(key, [*names, self.device_column or OTHERS])) - {OTHERS}
 
     @property
     def numbers(self) -> tuple[str, ...]:
@@ -44,14 +49,38 @@ class Request:
     def words(self) -> tuple[str, ...]:
         return tuple(column.name for column in self.schema.text) if self.schema else ()
 
-    def kept(self, names: Sequence[str]) -> list[str]:
-        self.ignored.update(among(self.ignore, names))
-        return without(names, self.ignore)
+    @cached_property
+    def _by_key(self) -> dict[str, Declaration]:
+        ignored = dict.fromkeys(map(key, self.ignore), Declaration("ignore"))
+        return {key(name): each for name, each in self.columns.items()} | ignored
 
-    def check_ignored(self, source: object) -> None:
-        """A mistyped --ignore would let in the very column that was meant to stay out."""
-        if unknown := [name for name in self.ignore if name not in self.ignored]:
+    def declared(self, feature: str) -> Declaration | None:
+        return self._by_key.get(key(feature), self.columns.get(OTHERS))
+
+    def declared_target(self) -> Declaration:
+        found = (each for name, each in self.columns.items() if key(name) == key(self.target))
+        said = next(found, _UNSAID)
+        if self.need_target and said.kind in ("group", "ignore"):
+            raise InputError(f"{quote(self.target)} is the target: its kind cannot be {said.kind}")
+        return said
+
+    def kept(self, names: Sequence[str]) -> list[str]:
+        self.seen.update(self._by_key.keys() & map(key, names))
+        return [name for name in names if (self.declared(name) or _UNSAID).kind != "ignore"]
+
+    def check_found(self, source: object) -> None:
+        """A mistyped name would let in the very column that was meant to stay out."""
+        if unknown := without(self.ignore, self.seen):
             raise InputError(f"{source} has no column {listing(unknown)} to --ignore")
+        self.check_declared(source)
+
+    def check_declared(self, source: object) -> None:
+        """Rows that are only to be scored need no target, and no column that the model lacks."""
+        spare = () if self.need_target else ("group", "ignore")
+        names = [name for name, each in self.columns.items() if each.kind not in spare]
+        if unknown := without(names, {*self.seen, OTHERS, self.target}):
+            hint = "" if self.need_target or self.label else ": if it is the target, give --label"
+            raise InputError(f"{source} has no column {listing(unknown)} of --columns{hint}")
 
 
 @dataclass(frozen=True)
@@ -59,6 +88,8 @@ class Layout:
     """Positions in the header."""
 
     features: list[int]
+    groups: list[int]
+    """Those among `features` that are group columns."""
     target: int | None
     device: int | None
 
@@ -87,15 +118,20 @@ def lay_out(header: Sequence[str], request: Request, source: str) -> Layout:
         if device == target:
             raise InputError("--device-column and --label name the same column")
     features = [where[key(name)] for name in kept if where[key(name)] not in (target, device)]
+    groups = [i for i in features if (request.declared(header[i]) or _UNSAID).kind == "group"]
     if schema := request.schema:
         wanted = request.numbers + request.words
-        missing = without(wanted, kept)
+        missing = without(wanted, without(kept, [header[i] for i in groups]))
         if not missing:
-            features = [where[key(name)] for name in wanted]
+            features = [where[key(name)] for name in wanted] + groups
         # A model that was trained on columns without names can only go by their order.
-        elif schema.names or schema.text or not len(missing) == len(wanted) == len(features):
+        elif (
+            schema.names
+            or schema.text
+            or not len(missing) == len(wanted) == len(features) - len(groups)
+        ):
             raise InputError(f"{source} lacks the model's columns {listing(missing)}")
-    return Layout(features, target if request.need_target else None, device)
+    return Layout(features, groups, target if request.need_target else None, device)
 
 
 def _ends(names: Sequence[str]) -> str:

@@ -57,8 +57,7 @@ def read_parquet(path: Path, request: Request) -> tuple[Table, Text | None]:
 
 def _cells(column: Any, wanted: str) -> Cells:
     kind = column.type.value_type if DataType.is_dictionary(column.type) else column.type
-    counts = DataType.is_numeric(kind) or (wanted == "numbers" and DataType.is_boolean(kind))
-    if counts and wanted != "names":
+    if DataType.is_numeric(kind) and wanted != "names":
         numbers = column.cast(DataType.float64())
         return np.array(numbers.to_pylist() if numbers.null_count else numbers.to_numpy(), float)
     return Words(cell or "" for cell in column.cast(DataType.string()).to_pylist())

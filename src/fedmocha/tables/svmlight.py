@@ -11,9 +11,10 @@ from fedmocha.core.errors import InputError
 from fedmocha.core.limits import MAX_FEATURES
 from fedmocha.core.table import Table, Text
 from fedmocha.core.words import is_number, quote
-from fedmocha.tables.arrays import column_of, table_of
+from fedmocha.tables.arrays import assemble, column_of
 from fedmocha.tables.cells import HEAD_ROWS, open_lines
 from fedmocha.tables.layout import Request
+from fedmocha.tables.shaping import shape
 from fedmocha.tables.values import as_names, as_text
 
 _START = re.compile(r"\s*[^\s,;]+\s+(qid:\S+|[0-9]+:[^\s:,;]+)(\s+[0-9]+:[^\s:,;]+)*\s*(#.*\s*)?")
@@ -52,10 +53,12 @@ def read_svmlight(path: Path, request: Request) -> tuple[Table, Text | None]:
             if len(set(columns[starts[-1] :])) < len(cells):
                 raise InputError(f"{path}: row {number} gives a feature twice")
             starts.append(len(values))
-    shape = (len(labels), max(columns, default=0) + 1)
-    matrix = csr_array((np.asarray(values), np.asarray(columns), np.asarray(starts)), shape)
+    size = (len(labels), max(columns, default=0) + 1)
+    matrix = csr_array((np.asarray(values), np.asarray(columns), np.asarray(starts)), size)
     target = np.array(labels, float) if all(map(is_number, set(labels))) else as_text(labels)
-    table = table_of(matrix, target if request.need_target else None, str(path))
+    table = shape(assemble(matrix, target if request.need_target else None, str(path)), request)
+    if table.names is not None:
+        raise InputError(f"{path} is svmlight, whose columns go by position: none can be left out")
     if request.device_column is None:
         return table, None
     if request.device_column.casefold() != "qid":

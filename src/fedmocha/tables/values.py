@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -56,6 +57,13 @@ def as_names(cells: Sequence[str]) -> Text:
 def as_name(cell: str) -> str:
     """A spreadsheet may write 7 as 7.0."""
     return re.sub(r"^([0-9]+)\.0+$", r"\1", tidy(cell))
+
+
+def numbers_as_text(values: Any) -> Text:
+    """Numbers as names, which lose no digit. NaN is an empty cell."""
+    distinct, codes = np.unique(values, return_inverse=True)
+    spelled = [str(int(each) if each.is_integer() else each) for each in distinct]
+    return as_text(spelled, str, str)[codes]
 
 
 def merge_spellings(column: Text, spelling: Spelling = unguard, same: Spelling = key) -> Text:

@@ -23,9 +23,12 @@ def write_fleet(
 ) -> dict[str, Path]:
     """One file a device, as `csv`, `svm` or `npz`; by default the text format that fits."""
     sparse = any(table.sparse for table in tables.values())
-    form = form or ("svm" if sparse else "csv")
+    grouped = any(table.groups is not None for table in tables.values())
+    form = form or (("npz" if grouped else "svm") if sparse else "csv")
     if form != "npz" and sparse != (form == "svm"):
         raise InputError(f"{'sparse' if sparse else 'dense'} rows cannot be written as {form}")
+    if form == "svm" and grouped:
+        raise InputError("svmlight cannot hold a group column: use --format npz")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} is in use: give a new or empty folder")
     folder.mkdir(parents=True, exist_ok=True)
@@ -57,14 +60,15 @@ def file_stems(names: Iterable[str]) -> dict[str, str]:
 
 
 def write_csv(path: Path, table: Table, label: str = "label") -> None:
-    header = [*column_names(table.names, table.numbers.shape[1]), *table.text, label]
+    names = column_names(table.names, table.numbers.shape[1])
+    header = [*names, *table.text, *table.grouped_by, label]
     check_names(header, str(path))
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(map(guard, header))
         for _, piece in table.blocks(None, len(header)):
             part = table.take(piece)
-            columns = (*part.numbers.T, *part.text.values(), part.target)
+            columns = (*part.numbers.T, *part.text.values(), *part.grouped_by.values(), part.target)
             writer.writerows(zip(*map(_cells, columns), strict=True))
 
 

@@ -42,7 +42,13 @@ def run(args: argparse.Namespace) -> int:
     else:
         from fedmocha.device_agent.refine import refine
 
-        table = read_table(args.file, label=args.label, ignore=args.ignore, schema=fleet.schema)
+        table = read_table(
+            args.file,
+            label=args.label,
+            ignore=args.ignore,
+            schema=fleet.schema,
+            columns=args.columns,
+        )
         fleet.check_labels(table)
         model = refine(fleet, table, name)
     path.parent.mkdir(parents=True, exist_ok=True)

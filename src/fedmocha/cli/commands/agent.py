@@ -105,9 +105,12 @@ def run(args: argparse.Namespace) -> int:
 
     from fedmocha.device_agent.link.source import Source
     from fedmocha.storage.folder import holding
+    from fedmocha.tables import read_columns
     from fedmocha.tables.device import read_table
 
-    source = Source(args.file, partial(read_table, label=args.label, ignore=args.ignore))
+    columns = read_columns(args.columns)
+    read = partial(read_table, label=args.label, ignore=args.ignore, columns=columns)
+    source = Source(args.file, read)
     tables = [source.read()]
     check_device_name(name)
     invite = _invite(args)

@@ -34,14 +34,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from fedmocha.core.words import listing
+    from fedmocha.tables import read_columns
     from fedmocha.tables.device import read_rows
     from fedmocha.tables.fleet import rows_by_device
     from fedmocha.tables.layout import Request
 
     model = model_from(args)
     model.weights_of(args.device)  # An unknown name is refused before a large file is read.
-    request = Request(args.label, args.ignore, args.device_column, False, model.schema)
+    columns = read_columns(args.columns)
+    request = Request(args.label, args.ignore, args.device_column, False, model.schema, columns)
     table, owners = read_rows(args.file, request)
+    request.check_declared(args.file)
     if args.device_column:
         groups = rows_by_device(owners)
         scores = model.scores_by_device(table, groups)

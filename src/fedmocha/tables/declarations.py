@@ -1,0 +1,76 @@
+"""--columns: what the user says of a table's columns."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedmocha.core.columns import among
+from fedmocha.core.errors import InputError
+from fedmocha.core.table import Declaration
+from fedmocha.core.words import listing, quote, tidy
+from fedmocha.tables.cells import open_lines
+from fedmocha.tables.values import check_names
+
+Columns = str | os.PathLike[str] | Mapping[str, Any] | None
+"""A TOML file's path, or a mapping with the same contents."""
+
+OTHERS = "*"
+_KINDS = ("number", "category", "group", "ignore")
+_KEYS = ("kind", "values", "missing")
+
+
+def read_columns(columns: Columns) -> dict[str, Declaration]:
+    """Each column's declaration by its name. The result is itself a valid `columns`."""
+    if columns is None:
+        return {}
+    source = "columns"
+    if isinstance(columns, str | os.PathLike):
+        source = os.fspath(columns)
+        with open_lines(Path(source)) as lines:
+            try:
+                columns = tomllib.loads("".join(lines))
+            except tomllib.TOMLDecodeError as error:
+                raise InputError(f"{source} is not TOML: {error}") from error
+    if not isinstance(columns, Mapping):
+        raise InputError("columns must be a TOML file's path, or a mapping from columns' names")
+    check_names(list(map(str, columns)), source)
+    declarations = {}
+    for name, said in columns.items():
+        try:
+            declarations[str(name)] = _declaration(str(name), said)
+        except InputError as error:
+            raise InputError(f"{source}: column {quote(str(name))}: {error}") from None
+    return declarations
+
+
+def _declaration(name: str, said: Any) -> Declaration:
+    if isinstance(said, Declaration):
+        return said
+    if not isinstance(said, Mapping):
+        raise InputError(f"it needs a table of its own, with any of {listing(_KEYS)}")
+    for each in said:
+        if each not in _KEYS:
+            dotted = " (a name with a dot needs quotes)" if isinstance(said[each], Mapping) else ""
+            raise InputError(f"{quote(str(each))} is not one of the keys {listing(_KEYS)}{dotted}")
+    values, missing = _cells(said, "values"), _cells(said, "missing")
+    kind = said.get("kind", "category" if values else None)
+    if kind is not None and kind not in _KINDS:
+        raise InputError(f"{quote(str(kind))} is not one of the kinds {listing(_KINDS)}")
+    if "values" in said and not (values and kind == "category"):
+        raise InputError("`values` lists all that a category may hold, and is for no other kind")
+    if both := among(values, missing):
+        raise InputError(f"{listing(both)} cannot be in both `values` and `missing`")
+    if name == OTHERS and kind == "group":
+        raise InputError("a group column must be named")
+    return Declaration(kind, values, missing)
+
+
+def _cells(said: Mapping[str, Any], name: str) -> tuple[str, ...]:
+    cells = said.get(name, ())
+    if not isinstance(cells, list | tuple) or not all(map(np.isscalar, cells)):
+        raise InputError(f"`{name}` must be a list of words or numbers")
+    return tuple(tidy(str(cell)) for cell in cells)

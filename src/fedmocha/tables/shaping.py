@@ -1,0 +1,194 @@
+"""From a table as its source holds it to the one that --columns and --ignore ask for."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fedmocha.core.arrays import Array, Indices
+from fedmocha.core.errors import InputError
+from fedmocha.core.limits import MAX_FEATURES, MAX_MAGNITUDE
+from fedmocha.core.table import Declaration, Table, Text, column_names
+from fedmocha.core.words import key, listing, quote
+from fedmocha.tables.layout import Request
+from fedmocha.tables.numbers import parse_number
+from fedmocha.tables.values import as_name, check_names, merge_spellings, numbers_as_text
+
+
+class _CellError(Exception):
+    def __init__(self, row: int, column: str, fault: str) -> None:
+        self.row, self.column, self.fault = row, column, fault
+
+
+def shape(table: Table, request: Request, rows: Sequence[int] | None = None) -> Table:
+    """`rows` are the rows' numbers in their file, for errors. The given arrays are not changed."""
+    count, width = table.numbers.shape
+    if count == 0:
+        raise table.error("there are no rows")
+    if width > MAX_FEATURES:
+        raise table.error(f"there are {width:,} columns, and the limit is {MAX_FEATURES:,}")
+    try:
+        if request.columns or request.ignore:
+            table = _declared(table, request)
+        _check_magnitudes(table, request.target)
+    except _CellError as error:
+        row = error.row + 1 if rows is None else rows[error.row]
+        raise table.error(f"row {row}, column {quote(error.column)}: {error.fault}") from None
+    if table.numbers.shape[1] == 0 and not table.text:
+        raise table.error("there are no columns to learn from")
+    check_names([*(table.names or ()), *table.text], table.source)
+    return table
+
+
+def _declared(table: Table, request: Request) -> Table:
+    names = column_names(table.names, table.numbers.shape[1])
+    kept = request.kept([*names, *table.text])
+    said = {name: each for name in kept if (each := request.declared(name)) is not None}
+    numbers, position = table.numbers, {name: i for i, name in enumerate(names)}
+    if gaps := {position[n]: each for n, each in said.items() if each.missing and n in position}:
+        numbers = _without_missing(numbers, gaps)
+    request.kept(list(table.grouped_by))
+    numeric, grouped_by = [], dict(table.grouped_by)
+    parsed: dict[str, Array] = {}
+    text: dict[str, Text] = {}
+    for name in kept:
+        each = said.get(name, Declaration())
+        if name in position and each.kind in (None, "number"):
+            numeric.append(name)
+            continue
+        if name not in position:
+            column = _column(name, table.text[name], each)
+        elif not table.sparse:
+            column = _column(name, numbers[:, position[name]], each)
+        elif each.kind == "group":
+            column = _column(name, numbers[:, [position[name]]].toarray().ravel(), each)
+        else:
+            raise table.error(f"its rows are sparse, so {quote(name)} cannot be a category")
+        if each.kind == "group":
+            grouped_by[name] = column
+        elif isinstance(column, Text):
+            text[name] = column
+        else:
+            parsed[name] = column
+    if moved := (len(numeric) < len(names) or bool(parsed)):
+        numbers = numbers[:, [position[name] for name in numeric]]
+        if parsed:
+            numbers = np.column_stack([numbers, *parsed.values()])
+        numbers = numbers if table.sparse else np.ascontiguousarray(numbers)
+    of_target = request.declared_target()
+    if (target := table.target) is not None:
+        if of_target.missing and not isinstance(target, Text):
+            target = _without_missing(target[:, None], {0: of_target}).ravel()
+        target = _column(request.target, target, of_target)
+    declared = {name: table.declared[name] for name in kept if name in table.declared} | said
+    regrouped = any(each.kind == "group" for each in said.values())
+    return replace(
+        table,
+        numbers=numbers,
+        names=(*numeric, *parsed) if moved else table.names,
+        target=target,
+        text=text,
+        groups=_groups(list(grouped_by.values())) if regrouped else table.groups,
+        grouped_by=grouped_by,
+        declared={name: each for name, each in declared.items() if name not in grouped_by},
+        declared_target=table.declared_target if of_target == Declaration() else of_target,
+    )
+
+
+def _without_missing(numbers: Any, gaps: dict[int, Declaration]) -> Any:
+    """A copy with NaN wherever a column holds one of its `missing` numbers."""
+    numbers = numbers.copy()
+    for missing in {each.missing for each in gaps.values()}:
+        marks = [value for cell in missing if (value := parse_number(cell, ".")) is not None]
+        marks += [float(cell) for cell in missing if key(cell).lstrip("+-") in ("inf", "infinity")]
+        with np.errstate(over="ignore"):
+            # The source may have kept them in single precision.
+            marks += [each for each in np.array(marks, np.float32).tolist() if np.isfinite(each)]
+        chosen = np.zeros(numbers.shape[1], bool)
+        chosen[[i for i, each in gaps.items() if each.missing == missing]] = True
+        if isinstance(numbers, np.ndarray):
+            numbers[np.isin(numbers, marks) & chosen] = np.nan
+        elif 0 in marks:
+            raise InputError("0 cannot be `missing` in sparse rows, which do not store it")
+        else:
+            numbers.data[np.isin(numbers.data, marks) & chosen[numbers.indices]] = np.nan
+    return numbers
+
+
+def _column(name: str, column: Text | Array, said: Declaration) -> Any:
+    if not isinstance(column, Text):
+        if said.kind in (None, "number"):
+            return column
+        column = numbers_as_text(column)
+        column = column if said.kind == "group" else merge_spellings(column)
+    elif said.missing:
+        missing = set(map(key, said.missing))
+        column = _only(column, [key(level) not in missing for level in column.levels])
+    if said.kind == "number":
+        values = [parse_number(level, ".") for level in column.levels]
+        _require(name, column, [each is not None for each in values], "a number")
+        return np.array([*values, np.nan], np.float64)[column.codes]
+    if said.values:
+        allowed = set(map(key, said.values))
+        fit = [key(level) in allowed for level in column.levels]
+        _require(name, column, fit, f"one of its `values`, {listing(said.values)}")
+    return column
+
+
+def _only(column: Text, keep: list[bool]) -> Text:
+    codes = np.append(np.where(keep, np.cumsum(keep) - 1, -1), -1).astype(np.int32)
+    levels = tuple(level for level, kept in zip(column.levels, keep, strict=True) if kept)
+    return Text(levels, codes[column.codes])
+
+
+def _require(name: str, column: Text, fit: list[bool], what: str) -> None:
+    if (unfit := ~np.array([*fit, True])[column.codes]).any():
+        row = int(unfit.argmax())
+        raise _CellError(row, name, f"{quote(column.levels[column.codes[row]])} is not {what}")
+
+
+def _groups(columns: list[Text]) -> Indices:
+    """Rows that share a value of any column are one group. An empty cell joins nothing."""
+    rows = np.arange(len(columns[0].codes))
+    firsts = []
+    for column in columns:
+        # To join two groups in error is safe, and to part one is not.
+        codes = merge_spellings(column, as_name, str.casefold).codes
+        _, first, inverse = np.unique(codes, return_index=True, return_inverse=True)
+        firsts.append(np.where(codes < 0, rows, first[inverse]))
+    if len(firsts) == 1:
+        return np.unique(firsts[0], return_inverse=True)[1]
+    from scipy.sparse import coo_array, csgraph
+
+    ends = np.tile(rows, len(firsts)), np.concatenate(firsts)
+    links = coo_array((np.ones(len(ends[0])), ends), (len(rows), len(rows)))
+    return np.asarray(csgraph.connected_components(links, directed=False)[1], np.intp)
+
+
+def _check_magnitudes(table: Table, target: str) -> None:
+    limit = f"is past the limit of ±{MAX_MAGNITUDE:g}"
+    if _too_large(table.numbers.data if table.sparse else table.numbers):
+        row, column = (each[0] for each in (abs(table.numbers) > MAX_MAGNITUDE).nonzero())
+        name = column_names(table.names, table.numbers.shape[1])[column]
+        raise _CellError(row, name, f"{table.numbers[row, column]:g} {limit}")
+    if isinstance(table.target, np.ndarray) and _too_large(table.target):
+        row = int(np.nanargmax(np.abs(table.target)))
+        raise _CellError(row, target, f"{table.target[row]:g} {limit}")
+
+
+def _too_large(values: Any) -> bool:
+    highest = np.fmax.reduce(values, axis=None, initial=0)
+    return bool(max(highest, -np.fmin.reduce(values, axis=None, initial=0)) > MAX_MAGNITUDE)
+
+
+def empty_cells(column: Text | Array) -> Any:
+    return column.codes < 0 if isinstance(column, Text) else np.isnan(column)
+
+
+def labelled(table: Table) -> Table:
+    """The rows that have a label, with a count of those that have none."""
+    if table.target is None or not (empty := empty_cells(table.target)).any():
+        return table
+    unlabelled = table.unlabelled + int(empty.sum())
+    return replace(table.take(np.flatnonzero(~empty)), unlabelled=unlabelled)
