@@ -1,27 +1,31 @@
 """NumPy's .npz and MATLAB's .mat: named arrays."""
 
 import json
+import math
+import struct
 import zlib
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
-from zipfile import BadZipFile
+from typing import IO, Any
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
+from numpy.lib import format as npy
 
 from fedmocha.core.columns import without
 from fedmocha.core.errors import InputError
 from fedmocha.core.limits import MAX_FEATURES
 from fedmocha.core.table import Declaration, Table, Text, column_names
-from fedmocha.core.words import key, listing
+from fedmocha.core.words import key, listing, quote
 from fedmocha.tables.arrays import assemble, column_of, target_name
-from fedmocha.tables.cells import unreadable
 from fedmocha.tables.layout import Request
 from fedmocha.tables.shaping import shape
+from fedmocha.tables.streams import FREE_ARRAYS, check_growth, unreadable
 from fedmocha.tables.values import as_text, is_blank
 
 _VERSION = 2  # Adds the arrays under `table/` and `group/`. A table with none is written as 1.
+_MAT_COMPRESSED = 15
 _SPARSE_PARTS = ("data", "indices", "indptr")
 
 
@@ -120,6 +124,7 @@ def _named(table: Table, request: Request) -> Table:
 
 def _load_npz(path: Path) -> Mapping[str, Any]:
     try:
+        check_growth(path, _npz_size(path), FREE_ARRAYS)
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             arrays = {name: np.asarray(value) for name, value in archive.items()}
         if "X_data" in arrays:
@@ -128,7 +133,9 @@ def _load_npz(path: Path) -> Mapping[str, Any]:
             parts = tuple(arrays[f"X_{part}"] for part in _SPARSE_PARTS)
             matrix = arrays["X"] = csr_array(parts, tuple(arrays["X_shape"]))
             matrix.check_format()
-    except (OSError, BadZipFile, EOFError, KeyError, ValueError, zlib.error) as error:
+    except InputError:
+        raise
+    except (OSError, BadZipFile, EOFError, KeyError, TypeError, ValueError, zlib.error) as error:
         if "allow_pickle" in str(error):
             advice = "save its text with .astype(str) and its numbers with .astype(float)"
             raise InputError(f"{path} holds Python objects, which are unsafe: {advice}") from error
@@ -138,12 +145,54 @@ def _load_npz(path: Path) -> Mapping[str, Any]:
     return arrays
 
 
+def _npz_size(path: Path) -> int:
+    """The memory that its arrays would take as floats, by their headers, which NumPy trusts."""
+    size = 0
+    with ZipFile(path) as archive:
+        for part in archive.infolist():
+            claimed = 0
+            if part.filename.endswith(".npy"):
+                with archive.open(part) as file:
+                    old = npy.read_magic(file) == (1, 0)
+                    read = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
+                    extent, _, dtype = read(file)
+                if not dtype.hasobject and math.prod(extent) * dtype.itemsize > part.file_size:
+                    raise ValueError(f"{quote(part.filename)} is too short for its shape, {extent}")
+                claimed = math.prod(each or 1 for each in extent) * 8
+            size += max(claimed, part.file_size)
+    return size
+
+
+def _mat_size(file: IO[bytes]) -> int:
+    """The memory that its variables would take, by their headers."""
+    from scipy.io import whosmat
+
+    shapes = whosmat(file)
+    cells = sum(sum(each) if kind == "sparse" else math.prod(each) for _, each, kind in shapes)
+    file.seek(126)
+    order, stored = {b"IM": "<", b"MI": ">"}.get(file.read(2)), 0
+    # The shape of a cell array says nothing of what its cells hold.
+    while order and len(tag := file.read(8)) == 8:
+        kind, length = struct.unpack(f"{order}II", tag)
+        end = file.tell() + length
+        if kind == _MAT_COMPRESSED:
+            _, length = struct.unpack(
+                f"{order}II", zlib.decompressobj().decompress(file.read(999), 8)
+            )
+        stored += length
+        file.seek(end)
+    return max(8 * cells, stored)
+
+
 def _load_mat(path: Path) -> Mapping[str, Any]:
     from scipy.io import loadmat
 
     try:
         with path.open("rb") as file:
+            check_growth(path, _mat_size(file), FREE_ARRAYS)
             arrays = loadmat(file)
+    except InputError:
+        raise
     except NotImplementedError as error:
         raise InputError(f"{path} is in MATLAB's -v7.3 format: save it with -v7") from error
     except Exception as error:  # SciPy raises half a dozen kinds for a damaged file.

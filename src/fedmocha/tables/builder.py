@@ -17,7 +17,7 @@ from fedmocha.core.words import is_number, key, quote
 from fedmocha.tables.layout import Request, lay_out
 from fedmocha.tables.numbers import Number, find_mark, parse_number
 from fedmocha.tables.shaping import empty_cells, shape
-from fedmocha.tables.values import as_name, as_names, is_empty, merge_spellings
+from fedmocha.tables.values import UNCOMPUTED, as_name, as_names, is_empty, merge_spellings
 
 
 class Words(list[str]):
@@ -55,6 +55,9 @@ class _Column:
             if value is None:
                 self.word_rows.append(row)
                 self.word_codes.append(self.words.setdefault(cell, len(self.words)))
+
+    def first_row(self, word: str) -> int:
+        return self.word_rows[self.word_codes.index(self.words[word])]
 
     def as_written(self, cells: Sequence[str]) -> bool:
         return self.verbatim or (isinstance(cells, Words) and self.kind != "numbers")
@@ -115,6 +118,11 @@ def _column(
     return _Column(
         name, position, kind, verbatim, known if kind == "words" else frozenset(), missing
     )
+
+
+def batch_rows(width: int) -> int:
+    """Enough to make light of the work on each column, unless their cells would fill memory."""
+    return max(2**15 // width, min(64, 2**21 // width), 1)
 
 
 class Builder:
@@ -227,16 +235,22 @@ class Builder:
         return np.array(values, np.float64)
 
     def _finish(self, column: _Column, values: Array) -> Text | None:
+        if UNCOMPUTED in column.words:
+            raise self._error(
+                column.first_row(UNCOMPUTED),
+                column,
+                "a formula has no stored value: open the workbook in a spreadsheet, and save it",
+            )
         if column.is_text(values):
             return column.text(values)
         if column.only_none():
             return None
-        code, word = next(each for each in enumerate(column.words) if key(each[1]) != "none")
+        word = next(each for each in column.words if key(each) != "none")
         fault = f"{quote(word)} is not a number"
         if parse_number(word, "." if self._mark == "," else ",") is not None:
             fault += f" in a file whose decimal mark is {quote(self._mark or '.')}"
         raise self._error(
-            column.word_rows[column.word_codes.index(code)],
+            column.first_row(word),
             column,
             f"{fault}: correct or empty the cell, or --ignore the column",
         )

@@ -3,17 +3,21 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
+from typing import TypeVar
 
 from fedmocha.core.errors import InputError
-from fedmocha.tables.numbers import Number
+from fedmocha.core.limits import MAX_FEATURES
+from fedmocha.tables.streams import MAX_LINE, open_lines
 
 Row = tuple[int, list[str]]
 """A row's number in its file, and its cells."""
+
+_T = TypeVar("_T")
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 HEAD_ROWS = 50  # The separator and the header are looked for in this many.
@@ -43,25 +47,12 @@ def read_cells(path: Path) -> list[Row]:
 def open_sheets(path: Path) -> Iterator[list[Sheet]]:
     """The file's sheets that have anything in them, of which there is at least one."""
     if path.suffix.lower() in WORKBOOKS:
-        yield _with_rows(path, _worksheets(path))
+        from fedmocha.tables.workbooks import read_worksheets
+
+        yield _with_rows(path, (_sheet(name, rows) for name, rows in read_worksheets(path)))
     else:
         with open_lines(path) as lines:
             yield _with_rows(path, [_delimited(path, lines)])
-
-
-@contextmanager
-def open_lines(path: Path) -> Iterator[Iterator[str]]:
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            yield file
-    except OSError as error:
-        raise unreadable(path, error) from error
-    except UnicodeDecodeError as error:
-        raise InputError(f'{path} is not UTF-8 text: save it as "CSV UTF-8" or .xlsx') from error
-
-
-def unreadable(path: Path, error: BaseException) -> InputError:
-    return InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}")
 
 
 def _with_rows(path: Path, sheets: Iterable[Sheet]) -> list[Sheet]:
@@ -72,11 +63,21 @@ def _with_rows(path: Path, sheets: Iterable[Sheet]) -> list[Sheet]:
 
 def _sheet(name: str, rows: Iterable[Row], separator: str = "") -> Sheet:
     filled = (row for row in rows if any(map(str.strip, row[1])))
-    return Sheet(name, list(islice(filled, HEAD_ROWS)), filled, separator)
+    return Sheet(name, _head(filled, lambda row: len(row[1]), MAX_FEATURES), filled, separator)
+
+
+def _head(rows: Iterator[_T], size: Callable[[_T], int], most: int) -> list[_T]:
+    """The first rows, and fewer of them where they are very long."""
+    head = []
+    for row in islice(rows, HEAD_ROWS):
+        head.append(row)
+        if (most := most - size(row)) < 0:
+            break
+    return head
 
 
 def _delimited(path: Path, lines: Iterator[str]) -> Sheet:
-    head = list(islice(lines, HEAD_ROWS))
+    head = _head(lines, len, MAX_LINE)
     if head and (declared := _DECLARED.fullmatch(head[0])):
         separator, head[0] = declared[1], "\n"
     else:
@@ -101,22 +102,3 @@ def _records(path: Path, lines: Iterable[str], separator: str) -> Iterator[Row]:
             number = reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{path}: row {number}: {error}; is a quote left open?") from error
-
-
-def _worksheets(path: Path) -> Iterator[Sheet]:
-    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
-
-    try:
-        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
-            for each in book.sheets_metadata:
-                if each.visible == SheetVisibleEnum.Visible and each.typ == SheetTypeEnum.WorkSheet:
-                    sheet = book.get_sheet_by_name(each.name, load_merged_cells=False)
-                    rows = sheet.to_python(skip_empty_area=False)
-                    cells = (list(map(_spell_cell, row)) for row in rows)
-                    yield _sheet(each.name, enumerate(cells, 1))
-    except (OSError, CalamineError) as error:
-        raise unreadable(path, error) from error
-
-
-def _spell_cell(value: object) -> str:
-    return Number(repr(value).removesuffix(".0")) if type(value) in (int, float) else str(value)

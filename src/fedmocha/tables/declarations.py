@@ -12,7 +12,7 @@ from fedmocha.core.columns import among
 from fedmocha.core.errors import InputError
 from fedmocha.core.table import Declaration
 from fedmocha.core.words import listing, quote, tidy
-from fedmocha.tables.cells import open_lines
+from fedmocha.tables.streams import open_lines
 from fedmocha.tables.values import check_names
 
 Columns = str | os.PathLike[str] | Mapping[str, Any] | None

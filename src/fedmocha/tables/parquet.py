@@ -12,8 +12,8 @@ from fedmocha.core.errors import InputError
 from fedmocha.core.table import Table, Text
 from fedmocha.core.words import tidy
 from fedmocha.tables.builder import Builder, Cells, Words
-from fedmocha.tables.cells import unreadable
 from fedmocha.tables.layout import Request
+from fedmocha.tables.streams import FREE_ARRAYS, check_growth, unreadable
 
 _STDERR = 2
 
@@ -42,8 +42,10 @@ def read_parquet(path: Path, request: Request) -> tuple[Table, Text | None]:
             # pandas stores a frame's row numbers under such a name.
             header = ["" if name.startswith("__index_level_") else tidy(name) for name in names]
             builder = Builder(header, request, str(path))
-            row = 1
+            row, unpacked = 1, 0
             for batch in batches:
+                unpacked += max(batch.nbytes, 8 * batch.num_rows * (len(builder.kinds) + 1))
+                check_growth(path, unpacked, FREE_ARRAYS)
                 columns = {i: _cells(batch.column(i), kind) for i, kind in builder.kinds.items()}
                 builder.add(range(row, row + batch.num_rows), columns)
                 row += batch.num_rows

@@ -6,30 +6,31 @@ from itertools import chain, islice
 from pathlib import Path
 
 from fedmocha.core.errors import InputError
+from fedmocha.core.limits import MAX_FEATURES
 from fedmocha.core.table import Table, Text
 from fedmocha.core.words import key, listing, quote
-from fedmocha.tables.builder import Builder
+from fedmocha.tables.builder import Builder, batch_rows
 from fedmocha.tables.cells import Row, Sheet, open_sheets
 from fedmocha.tables.layout import Request
 from fedmocha.tables.values import unguard
 
 log = logging.getLogger(__name__)
 
-_BATCH_CELLS = 2**15
-_LEAST_BATCH_ROWS = 64
 _TOTALS = frozenset({"total", "totals", "total:", "grand total", "sum"})
 
 
 def read_sheet(path: Path, request: Request) -> tuple[Table, Text | None]:
     known = request.known_names()
     with open_sheets(path) as sheets:
+        if (width := max(len(row[1]) for each in sheets for row in each.head)) > MAX_FEATURES:
+            raise InputError(f"{path} has {width:,} columns, and the limit is {MAX_FEATURES:,}")
         sheet = _choose(path, sheets, known)
         source = f"{path}, sheet {quote(sheet.name)}" if len(sheets) > 1 else str(path)
         at = _header_position(sheet.head, known)
         header = _header(sheet.head[at][1], source)
         builder = Builder(header, request, source, plain_points=sheet.separator != ";")
         rows = _regular(chain(sheet.head[at + 1 :], sheet.rest), header, source)
-        while batch := list(islice(rows, max(_LEAST_BATCH_ROWS, _BATCH_CELLS // len(header)))):
+        while batch := list(islice(rows, batch_rows(len(header)))):
             numbers, cells = zip(*batch, strict=True)
             builder.add(numbers, list(zip(*cells, strict=False)))
     return builder.finish()

@@ -12,18 +12,21 @@ from fedmocha.core.limits import MAX_FEATURES
 from fedmocha.core.table import Table, Text
 from fedmocha.core.words import is_number, quote
 from fedmocha.tables.arrays import assemble, column_of
-from fedmocha.tables.cells import HEAD_ROWS, open_lines
+from fedmocha.tables.cells import HEAD_ROWS
 from fedmocha.tables.layout import Request
 from fedmocha.tables.shaping import shape
+from fedmocha.tables.streams import open_lines
 from fedmocha.tables.values import as_names, as_text
 
-_START = re.compile(r"\s*[^\s,;]+\s+(qid:\S+|[0-9]+:[^\s:,;]+)(\s+[0-9]+:[^\s:,;]+)*\s*(#.*\s*)?")
+_START = re.compile(
+    r"\s*[^\s,;]+\s+(qid:\S+|[0-9]+:[^\s:,;]+)(?:\s+[0-9]+:[^\s:,;]+)*+\s*(#.*\s*)?"
+)
 
 
 def is_svmlight(path: Path) -> bool:
     with open_lines(path) as lines:
         rows = (
-            line for line in islice(lines, HEAD_ROWS) if len(line.partition("#")[0].split()) > 1
+            line for line in islice(lines, HEAD_ROWS) if line.partition("#")[0].split(None, 1)[1:]
         )
         return _START.fullmatch(next(rows, "")) is not None
 

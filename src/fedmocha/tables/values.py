@@ -13,6 +13,8 @@ from fedmocha.core.words import is_number, key, quote, tidy
 
 _EMPTY = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "?"})
 _FORMULA = re.compile(r"'*[=+\-@].")
+UNCOMPUTED = "=?"
+"""Stands for a workbook's formula that has no stored value."""
 
 Spelling = Callable[[str], str]
 
