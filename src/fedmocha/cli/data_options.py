@@ -17,8 +17,8 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
         "data",
         type=Path,
         metavar="DATA",
-        help="a folder with one table a device, one table with --device-column, an .npz or a "
-        f".mat; `{_BUILT_IN}` is a built-in fleet",
+        help="a folder with one table or subfolder a device, one table with --device-column, "
+        f"an .npz or a .mat; `{_BUILT_IN}` is a built-in fleet",
     )
     add_column_arguments(parser)
     parser.add_argument(

@@ -197,7 +197,20 @@ def _load_mat(path: Path) -> Mapping[str, Any]:
         raise InputError(f"{path} is in MATLAB's -v7.3 format: save it with -v7") from error
     except Exception as error:  # SciPy raises half a dozen kinds for a damaged file.
         raise unreadable(path, error) from error
-    return {name: value for name, value in arrays.items() if not name.startswith("__")}
+    return {name: _strings(value) for name, value in arrays.items() if not name.startswith("__")}
+
+
+def _strings(value: Any) -> Any:
+    """MATLAB keeps words in cells of their own, or in rows padded with spaces."""
+    if value.dtype.kind == "U":
+        return np.char.rstrip(value)
+    if value.dtype != object or not all(isinstance(each, np.ndarray) for each in value.flat):
+        return value
+    if all(each.size == 0 or (each.dtype.kind == "U" and each.size == 1) for each in value.flat):
+        return np.array(["".join(each.flat) for each in value.flat], np.str_).reshape(value.shape)
+    for i, each in enumerate(value.flat):
+        value.flat[i] = _strings(each)
+    return value
 
 
 def _join_cells(X: Any, Y: Any, source: str) -> tuple[Any, Any, Any]:

@@ -15,7 +15,7 @@ from fedmocha.core.summary import as_labels, could_be_classes
 from fedmocha.core.table import Declaration, Table, Text
 from fedmocha.core.words import is_number, key, quote
 from fedmocha.tables.layout import Request, lay_out
-from fedmocha.tables.numbers import Number, find_mark, parse_number
+from fedmocha.tables.numbers import Number, are_choices, find_mark, parse_number
 from fedmocha.tables.shaping import empty_cells, shape
 from fedmocha.tables.values import UNCOMPUTED, as_name, as_names, is_empty, merge_spellings
 
@@ -28,6 +28,10 @@ Cells = Sequence[str] | Array
 """One column of a batch: text, or numbers from a format that has types."""
 
 _KINDS = {None: "", "number": "numbers", "category": "words", "group": "names"}
+_CODES = frozenset({"--", "unk"})
+"""Typed into a file for an empty cell, besides what programs write."""
+_GAPS = frozenset({"none", "unknown", "missing", "n.a.", "-", "–", "—", "---", "."})
+"""Fair words in a text column, and marks for an empty cell among numbers."""
 _TRUTH = {"false": 0.0, "true": 1.0}
 _MEASUREMENT = re.compile(r"[+-]?[0-9]+([.,][0-9]+ ?| )[^\d ]{1,8}")
 
@@ -66,11 +70,21 @@ class _Column:
         """NaN for an empty cell, and None for a word. Without a `mark`, nothing is a number."""
         if self.values and key(cell) in self.values:
             return None
-        if is_empty(cell) or (self.missing and key(cell) in self.missing):
+        if (
+            is_empty(cell)
+            or cell.strip().casefold() in _CODES
+            or (self.missing and key(cell) in self.missing)
+        ):
             return np.nan
         if self.kind == "numbers" and cell.casefold() in _TRUTH:
             return _TRUTH[cell.casefold()]
         return parse_number(cell, mark) if mark else None
+
+    def has_choices(self, cells: Sequence[str]) -> bool:
+        return not self.kind and are_choices(cell for cell in cells if self.is_filled(cell))
+
+    def is_filled(self, cell: str) -> bool:
+        return self.meaning(cell, None) is None and key(cell) not in _GAPS
 
     def is_text(self, values: Array) -> bool:
         """Words among numbers are mistakes, unless the column reads as a few kinds (2, 4, more)."""
@@ -80,16 +94,17 @@ class _Column:
         if len(numbers) == 0:
             varied = 2 * len(self.words) > words
             return not (varied and all(map(_MEASUREMENT.fullmatch, self.words)))
-        if self.only_none():
+        if self.only_gaps():
             return False
+        if could_be_classes(numbers) and are_choices([*self.words, *as_labels(numbers).levels]):
+            return True
         if len(self.words) > len(np.unique(numbers)) and words > len(numbers):
             return True
         recurring = np.bincount(self.word_codes).min() > 1 and words >= 0.1 * len(values)
         return could_be_classes(numbers) and (words > len(numbers) or bool(recurring))
 
-    def only_none(self) -> bool:
-        """`None` is a fair word in a text column, and a mark for an empty cell among numbers."""
-        return all(key(word) == "none" for word in self.words)
+    def only_gaps(self) -> bool:
+        return all(key(word) in _GAPS for word in self.words)
 
     def text(self, values: Array) -> Text:
         known = ~np.isnan(values)
@@ -127,9 +142,8 @@ def batch_rows(width: int) -> int:
 
 class Builder:
     def __init__(
-        self, header: Sequence[str], request: Request, source: str, *, plain_points: bool = True
+        self, header: Sequence[str], request: Request, source: str, *, separator: str = ""
     ) -> None:
-        """`plain_points` says that 1.234 is a little over one unless the file shows otherwise."""
         layout = lay_out(header, request, source)
         trained: dict[str, Sequence[str] | None] = {}
         if schema := request.schema:
@@ -144,9 +158,10 @@ class Builder:
         if (i := layout.device) is not None:
             self._device = _Column(header[i], i, "names")
         self._columns = self._features + ([self._target] if self._target else [])
+        self._by_position = {each.position: each for each in self._columns}
         self._request = request
         self._source = source
-        self._plain_points = plain_points
+        self._separator = separator
         self._mark: str | None = None
         # These grow in place, so that a large file is never in memory twice over.
         self._values = bytearray()
@@ -157,6 +172,9 @@ class Builder:
     def kinds(self) -> dict[int, str]:
         """What is expected of each column that `add` looks at, by its position."""
         return {each.position: each.kind for each in (*self._columns, self._device) if each}
+
+    def is_filled(self, position: int, cell: str) -> bool:
+        return (self._by_position.get(position) or _Column("", position)).is_filled(cell)
 
     def add(self, row_numbers: Sequence[int], columns: Any) -> None:
         """`columns[position]` is a column's `Cells` for these rows."""
@@ -200,11 +218,14 @@ class Builder:
             and not isinstance(cells := columns[each.position], np.ndarray)
             and not each.as_written(cells)
         ]
+        if self._separator in ("", ","):
+            written = [each for each in written if not each.has_choices(columns[each.position])]
         rows = zip(*(columns[each.position] for each in written), strict=True)
         self._mark, doubtful = find_mark(cell for row in rows for cell in row)
         if doubtful is None:
             return
-        if "," in doubtful or not self._plain_points:
+        # Between semicolons, 1.234 is as likely to be over a thousand.
+        if "," in doubtful or self._separator == ";":
             column = next(each for each in written if doubtful in columns[each.position])
             readings = " or ".join(f"{parse_number(doubtful, mark):g}" for mark in ".,")
             raise self._error(
@@ -243,9 +264,9 @@ class Builder:
             )
         if column.is_text(values):
             return column.text(values)
-        if column.only_none():
+        if column.only_gaps():
             return None
-        word = next(each for each in column.words if key(each) != "none")
+        word = next(each for each in column.words if key(each) not in _GAPS)
         fault = f"{quote(word)} is not a number"
         if parse_number(word, "." if self._mark == "," else ",") is not None:
             fault += f" in a file whose decimal mark is {quote(self._mark or '.')}"

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from fedmocha.core.errors import InputError
 from fedmocha.core.limits import MAX_FEATURES
-from fedmocha.tables.streams import MAX_LINE, open_lines
+from fedmocha.tables.streams import MAX_LINE, open_lines, unpacked
 
 Row = tuple[int, list[str]]
 """A row's number in its file, and its cells."""
@@ -22,6 +22,7 @@ _T = TypeVar("_T")
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 HEAD_ROWS = 50  # The separator and the header are looked for in this many.
 _SEPARATORS = "\t;|,"  # On a tie the first wins: commas are the likeliest to be inside cells.
+_ENDED = re.compile(r";(?=[\r\n]*$)")
 _DECLARED = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 
 
@@ -83,13 +84,19 @@ def _delimited(path: Path, lines: Iterator[str]) -> Sheet:
     else:
         separator = max(_SEPARATORS, key=lambda each: _even_rows(head, each))
         if not _even_rows(head, separator):
-            separator = " " if path.suffix.lower() in (".txt", ".dat") else ","
-    return _sheet("", _records(path, chain(head, lines), separator), separator)
+            separator = " " if unpacked(path).suffix.lower() in (".txt", ".dat") else ","
+    lines = chain(head, lines)
+    if separator == "," and sum(bool(_ENDED.search(line)) for line in head) > len(head) / 2:
+        lines = (_ENDED.sub("", line) for line in lines)
+    return _sheet("", _records(path, lines, separator), separator)
 
 
 def _even_rows(lines: Sequence[str], separator: str) -> int:
     """How many of these lines the separator cuts into one and the same number of cells."""
-    counts = Counter(re.sub(r'"[^"]*"', "", line).count(separator) for line in lines)
+    bare = [re.sub(r'"[^"]*"', "", line) for line in lines]
+    if not any(separator in line.rstrip("\r\n")[:-1] for line in bare):
+        return 0  # At most it ends the lines, as some loggers' semicolons do.
+    counts = Counter(line.count(separator) for line in bare)
     return max((rows for count, rows in counts.items() if count), default=0)
 
 

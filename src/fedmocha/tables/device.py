@@ -8,20 +8,35 @@ from fedmocha.core.errors import InputError
 from fedmocha.core.messages import Schema
 from fedmocha.core.summary import as_labels
 from fedmocha.core.table import Table
-from fedmocha.core.words import quote
+from fedmocha.core.words import natural, quote
 from fedmocha.tables.archives import read_archive
 from fedmocha.tables.cells import WORKBOOKS
 from fedmocha.tables.declarations import Columns, read_columns
+from fedmocha.tables.json_lines import read_json_lines
 from fedmocha.tables.layout import Request
 from fedmocha.tables.shaping import labelled
 from fedmocha.tables.sheets import read_sheet
+from fedmocha.tables.streams import unpacked
 from fedmocha.tables.svmlight import is_svmlight, read_svmlight
 
 ARCHIVES = (".npz", ".mat")
 _SHEETS = (".csv", ".tsv", ".tab", *WORKBOOKS)
-_PARQUET = (".parquet", ".pq")
+_JSON_LINES = (".jsonl", ".ndjson")
+PARQUET = (".parquet", ".pq")
 _SVMLIGHT = (".svm", ".svmlight", ".libsvm")
-TABLES = ARCHIVES + _SHEETS + _PARQUET + _SVMLIGHT
+TABLES = ARCHIVES + _SHEETS + _JSON_LINES + PARQUET + _SVMLIGHT
+
+
+def device_name(path: Path) -> str:
+    return unpacked(path).stem
+
+
+def parquet_parts(folder: Path) -> list[Path]:
+    """The files of a table that Spark, Dask or Arrow wrote as a folder."""
+    parts = (each.relative_to(folder) for each in folder.rglob("*") if each.is_file())
+    visible = [each for each in parts if not any(name[0] in "._" for name in each.parts)]
+    found = [folder / each for each in visible if each.suffix.lower() in PARQUET]
+    return sorted(found, key=lambda each: natural(str(each)))
 
 
 def read_table(
@@ -52,13 +67,17 @@ def read_device(path: Path, request: Request) -> Table:
 
 def read_rows(path: Path, request: Request) -> tuple[Table, Any]:
     """All of a file's rows and, where it says, whose each is."""
-    suffix = path.suffix.lower()
+    suffix = unpacked(path).suffix.lower()
+    if unpacked(path) != path and suffix in ARCHIVES + PARQUET + WORKBOOKS:
+        raise InputError(f"{path}: only text is read compressed, so unpack it")
     if suffix in ARCHIVES:
         return read_archive(path, request)
-    if suffix in _PARQUET:
+    if suffix in PARQUET or path.is_dir():
         from fedmocha.tables.parquet import read_parquet
 
-        return read_parquet(path, request)
+        return read_parquet(path, parquet_parts(path) if path.is_dir() else [path], request)
+    if suffix in _JSON_LINES:
+        return read_json_lines(path, request)
     if suffix in _SVMLIGHT or (suffix not in _SHEETS and path.is_file() and is_svmlight(path)):
         return read_svmlight(path, request)
     return read_sheet(path, request)

@@ -2,9 +2,10 @@
 
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 
@@ -13,16 +14,27 @@ from fedmocha.core.errors import InputError
 from fedmocha.core.limits import MAX_DEVICES, check_device_name
 from fedmocha.core.summary import as_labels
 from fedmocha.core.table import Table
-from fedmocha.core.words import listing, natural, quote
+from fedmocha.core.words import is_number, key, listing, natural, quote
 from fedmocha.tables.arrays import column_of, table_of
 from fedmocha.tables.declarations import Columns, read_columns
-from fedmocha.tables.device import ARCHIVES, TABLES, read_device, read_rows
+from fedmocha.tables.device import (
+    ARCHIVES,
+    PARQUET,
+    TABLES,
+    device_name,
+    parquet_parts,
+    read_device,
+    read_rows,
+)
 from fedmocha.tables.layout import NoTargetError, Request
 from fedmocha.tables.shaping import labelled
+from fedmocha.tables.sheets import check_header
+from fedmocha.tables.streams import unpacked
 
 log = logging.getLogger(__name__)
 
-_PLAIN_TEXT = (".txt", ".dat", "")
+_TEXT = (".txt", ".dat")
+_PLAIN_TEXT = (*_TEXT, "")
 # Hidden files, Office's lock files, Windows' own, and what people write about their data.
 CLUTTER = re.compile(r"\..*|~\$.*|thumbs\.db|desktop\.ini|(readme|licen[cs]e)(\..*)?", re.I)
 
@@ -39,9 +51,11 @@ def read_fleet(
     path, request = Path(path), Request(label, ignore, device_column, columns=read_columns(columns))
     if not path.exists():
         raise InputError(f"there is no file or folder {path}")
-    if path.is_dir():
+    if path.is_dir() and not (_is_spark(path) or (device_column and parquet_parts(path))):
         tables = _read_folder(path, request)
     elif device_column is None and path.suffix.lower() not in ARCHIVES:
+        if path.is_file() and path.suffix.lower() in (".csv", ".tsv", *_PLAIN_TEXT):
+            check_header(path, request)
         raise InputError(
             f"{path} is one table: say whose each row is with --device-column, or give a folder "
             "with one table a device"
@@ -74,7 +88,7 @@ def rows_by_device(owners: Any) -> dict[str, Indices]:
         raise InputError(f"there are {len(labels.levels):,} devices; the limit is {MAX_DEVICES:,}")
     alike: dict[str, str] = {}
     for name in labels.levels:
-        if (other := alike.setdefault(name.casefold(), name)) != name:
+        if not is_number(name) and (other := alike.setdefault(key(name), name)) != name:
             log.warning("%s and %s are taken for two devices", quote(other), quote(name))
             break
     order = np.argsort(labels.codes, kind="stable")
@@ -99,27 +113,66 @@ def _read_folder(folder: Path, request: Request) -> dict[str, Table]:
             f"{folder} is a folder, whose files are the devices: leave out --device-column, or "
             "--ignore that column"
         )
-    files = [
-        each for each in folder.iterdir() if not (each.is_dir() or CLUTTER.fullmatch(each.name))
-    ]
-    mixed = any(each.suffix.lower() in TABLES for each in files)
+    files = _files(folder)
+    named = [(device_name(each), each) for each in files]
+    if not any(_suffix(each) in TABLES + _TEXT for each in files):
+        named += _subfolders(folder)
+    mixed = any(each.is_dir() or _suffix(each) in TABLES for _, each in named)
     tables: dict[str, Table] = {}
-    for file in sorted(files, key=lambda each: (natural(each.stem), each.suffix)):
+    for name, file in sorted(named, key=lambda each: (natural(each[0]), each[1].name)):
         table = _read_if_table(file, request, mixed)
         if table is None:
             log.warning("%s is not a table, and is left out", quote(file.name))
             continue
-        check_device_name(file.stem)
-        if file.stem in tables:
-            raise InputError(f"{tables[file.stem].source} and {file} name the same device")
-        tables[file.stem] = table
+        check_device_name(name)
+        if name in tables:
+            raise InputError(f"{tables[name].source} and {file} name the same device")
+        tables[name] = table
     if not tables:
-        raise InputError(f"{folder} has no tables: CSV, TSV, Excel, Parquet, svmlight or .npz")
+        raise InputError(
+            f"{folder} has no tables: CSV, TSV, Excel, Parquet, JSON Lines, svmlight or .npz"
+        )
     return tables
 
 
+def _files(folder: Path) -> list[Path]:
+    entries = (each for each in folder.iterdir() if not CLUTTER.fullmatch(each.name))
+    return [each for each in entries if not each.is_dir() or _suffix(each) in PARQUET]
+
+
+def _subfolders(folder: Path) -> Iterator[tuple[str, Path]]:
+    """Each subfolder's device and its one table."""
+    for each in folder.iterdir():
+        if not each.is_dir() or each.name[0] in "._":
+            continue
+        if ("=" in each.name or _is_spark(each)) and parquet_parts(each):
+            yield unquote(each.name.split("=", 1)[-1]), each
+            continue
+        files = sorted(_files(each))
+        tables = [file for file in files if _suffix(file) in TABLES]
+        tables = tables or [file for file in files if _suffix(file) in _TEXT]
+        if len(tables) > 1:
+            raise InputError(
+                f"{each} has several tables, {listing([file.name for file in tables], 3)}: give "
+                "that folder if each is a device, or keep one table to a subfolder"
+            )
+        if tables:
+            yield each.name, tables[0]
+        else:
+            log.warning("%s has no table, and is left out", quote(each.name))
+
+
+def _is_spark(folder: Path) -> bool:
+    """Whether a folder's files are pieces of one table."""
+    return any(folder.glob("part-[0-9][0-9][0-9][0-9][0-9]*.parquet"))
+
+
+def _suffix(file: Path) -> str:
+    return unpacked(file).suffix.lower() or file.suffix.lower()
+
+
 def _read_if_table(file: Path, request: Request, mixed: bool) -> Table | None:
-    suffix = file.suffix.lower()
+    suffix = PARQUET[0] if file.is_dir() else _suffix(file)
     if suffix not in TABLES + _PLAIN_TEXT:
         return None
     try:

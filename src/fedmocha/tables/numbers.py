@@ -14,6 +14,7 @@ _DIGITS = {
     )
     for mark, group in (".,", ",.")
 }
+_CHOICE = re.compile("[1-9][0-9]?")
 _SIGNS = str.maketrans("−–’", "--'")
 _LONGEST = 100
 
@@ -39,6 +40,22 @@ def parse_number(cell: str, mark: str) -> float | None:
     digits = re.sub(rf"[^0-9{mark}]", "", found["digits"]).replace(",", ".")
     value = float(digits + (found["power"] or "")) / (100 if found["unit"] == "%" else 1)
     return -value if minuses else value
+
+
+def is_numeral(cell: str) -> bool:
+    return any(parse_number(cell, mark) is not None for mark in ".,")
+
+
+def are_choices(cells: Iterable[str]) -> bool:
+    """Whether these are the boxes ticked in a form, as `2`, `1,3` and `3` are."""
+    alone, later = set(), set()
+    for cell in cells:
+        first, *rest = parts = [part.strip() for part in cell.split(",")]
+        if len(set(parts)) < len(parts) or not all(map(_CHOICE.fullmatch, parts)):
+            return False
+        later.update(rest)
+        alone.update([] if rest else [first])
+    return bool(alone & later)
 
 
 def find_mark(cells: Iterable[str]) -> tuple[str | None, str | None]:

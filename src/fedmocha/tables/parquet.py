@@ -1,8 +1,13 @@
-"""Parquet files, whose columns state their types."""
+"""Parquet files, whose columns state their types, and folders of them that are one table."""
 
+import json
+import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
+from urllib.parse import unquote
 
 import numpy as np
 from arro3.core import DataType
@@ -10,21 +15,71 @@ from arro3.io import read_parquet as open_parquet
 
 from fedmocha.core.errors import InputError
 from fedmocha.core.table import Table, Text
-from fedmocha.core.words import tidy
+from fedmocha.core.words import key, quote, tidy
 from fedmocha.tables.builder import Builder, Cells, Words
 from fedmocha.tables.layout import Request
 from fedmocha.tables.streams import FREE_ARRAYS, check_growth, unreadable
 
+log = logging.getLogger(__name__)
+
 _STDERR = 2
+_BATCH_ROWS = 1024
+_BATCH_BYTES = 2**25
+_NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
-def _open(file: IO[bytes], path: Path) -> Any:
+def read_parquet(path: Path, parts: list[Path], request: Request) -> tuple[Table, Text | None]:
+    """`parts` is the file itself, or the files in the folder."""
+    builder, names, row = None, [], 1
+    for part in parts:
+        partition = _partition(part.relative_to(path))
+        with _batches(part) as batches:
+            own = list(dict.fromkeys([*batches.schema.names, *partition]))
+            if builder is None:
+                names = batches.schema.names + own[len(set(batches.schema.names)) :]
+                builder = Builder(_header(names, batches.schema, request, path), request, str(path))
+            elif set(own) != set(names):
+                raise InputError(f"{part} has other columns than {parts[0]}")
+            where = {name: i for i, name in enumerate(batches.schema.names)}
+            unpacked = 0
+            for batch in batches:
+                count = batch.num_rows
+                unpacked += max(batch.nbytes, 8 * count * (len(builder.kinds) + 1))
+                check_growth(part, unpacked, FREE_ARRAYS)
+                columns = {
+                    i: _cells(batch.column(where[names[i]]), kind)
+                    if names[i] in where
+                    else [partition[names[i]]] * count
+                    for i, kind in builder.kinds.items()
+                }
+                builder.add(range(row, row + count), columns)
+                row += count
+    if builder is None:
+        raise InputError(f"{path} is a folder, and not one of Parquet files")
+    return builder.finish()
+
+
+@contextmanager
+def _batches(path: Path) -> Iterator[Any]:
+    try:
+        with path.open("rb") as file:
+            # A long cell may be stored once, and be copied into every row of a batch.
+            widest = next((row.nbytes for row in _open(file, path, 1)), 0)
+            yield _open(file, path, min(_BATCH_ROWS, 1 + _BATCH_BYTES // (1 + widest)))
+    except (InputError, KeyboardInterrupt, MemoryError, SystemExit):
+        raise
+    # arro3 raises plain Exceptions, and panics that are not even that.
+    except BaseException as error:
+        raise unreadable(path, error) from error
+
+
+def _open(file: IO[bytes], path: Path, rows: int) -> Any:
     """Read the footer. If that is damaged, arro3 panics, and Rust prints straight to stderr."""
     kept = os.dup(_STDERR)
     try:
         with Path(os.devnull).open("wb") as nowhere:
             os.dup2(nowhere.fileno(), _STDERR)
-        return open_parquet(file)
+        return open_parquet(file, batch_size=rows)
     except (KeyboardInterrupt, SystemExit):
         raise
     except BaseException as error:
@@ -34,27 +89,22 @@ def _open(file: IO[bytes], path: Path) -> Any:
         os.close(kept)
 
 
-def read_parquet(path: Path, request: Request) -> tuple[Table, Text | None]:
-    try:
-        with path.open("rb") as file:
-            batches = _open(file, path)
-            names = batches.schema.names
-            # pandas stores a frame's row numbers under such a name.
-            header = ["" if name.startswith("__index_level_") else tidy(name) for name in names]
-            builder = Builder(header, request, str(path))
-            row, unpacked = 1, 0
-            for batch in batches:
-                unpacked += max(batch.nbytes, 8 * batch.num_rows * (len(builder.kinds) + 1))
-                check_growth(path, unpacked, FREE_ARRAYS)
-                columns = {i: _cells(batch.column(i), kind) for i, kind in builder.kinds.items()}
-                builder.add(range(row, row + batch.num_rows), columns)
-                row += batch.num_rows
-    except (InputError, KeyboardInterrupt, SystemExit):
-        raise
-    # arro3 raises plain Exceptions, and panics that are not even that.
-    except BaseException as error:
-        raise unreadable(path, error) from error
-    return builder.finish()
+def _partition(part: Path) -> dict[str, str]:
+    """The cells that folders such as `year=2020` give to every row below them."""
+    pairs = (folder.split("=", 1) for folder in part.parent.parts if "=" in folder)
+    return {unquote(name): "" if cell == _NO_PARTITION else unquote(cell) for name, cell in pairs}
+
+
+def _header(names: list[str], schema: Any, request: Request, path: Path) -> list[str]:
+    """A pandas frame's index is row names, unless it is asked for by name."""
+    index = json.loads(schema.metadata.get(b"pandas", b"{}")).get("index_columns", [])
+    header, known = [], request.known_names()
+    for name in names:
+        unwanted = name in index or name.startswith("__index_level_")
+        if unwanted := unwanted and key(name) not in known:
+            log.info("%s: %s is the index, and is left out as row names", path, quote(name))
+        header.append("" if unwanted else tidy(name))
+    return header
 
 
 def _cells(column: Any, wanted: str) -> Cells:

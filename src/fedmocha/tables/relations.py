@@ -9,7 +9,7 @@ from fedmocha.core.graph import graph_from_edges, graph_from_matrix
 from fedmocha.core.job import Graph
 from fedmocha.core.words import key, listing, quote
 from fedmocha.tables.cells import HEAD_ROWS, Row, read_cells
-from fedmocha.tables.numbers import find_mark, parse_number
+from fedmocha.tables.numbers import find_mark, is_numeral, parse_number
 from fedmocha.tables.values import Spelling, as_name, as_text, unguard
 
 _DEVICE = ("device", "name", "id")
@@ -103,16 +103,16 @@ def _matrix(rows: Sequence[Row]) -> Graph | None:
     """Ω, if the rows are shaped like it: names on top and, perhaps, down the side."""
     top, *body = _trimmed(_without_titles(rows))
     width = len(top[1])
-    if width == len(body) and all(map(_is_numeral, body[0][1])):
+    if width == len(body) and all(map(is_numeral, body[0][1])):
         names = [_name(top, i) for i in range(width)]
         return graph_from_matrix(_numbers(body, range(width)), names)
     if width != len(body) + 1 or not body:
         return None
-    side = next((i for i, cell in enumerate(body[0][1]) if not _is_numeral(cell)), 0)
+    side = next((i for i, cell in enumerate(body[0][1]) if not is_numeral(cell)), 0)
     columns = [i for i in range(width) if i != side]
     # So few columns could as well be edges, unless the corner is empty.
     doubtful = width <= 3 and bool(top[1][side])
-    if _is_numeral(top[1][side]) or (doubtful and width == 2):
+    if is_numeral(top[1][side]) or (doubtful and width == 2):
         return None
     names = [_name(top, i) for i in columns]
     same = _sameness(names)
@@ -128,10 +128,6 @@ def _sameness(devices: Sequence[str]) -> Spelling:
     """Spelling is forgiven, except where it alone tells two of these devices apart."""
     counts = Counter(map(key, set(devices)))
     return lambda name: name if counts[key(name)] > 1 else key(name)
-
-
-def _is_numeral(cell: str) -> bool:
-    return any(parse_number(cell, mark) is not None for mark in ".,")
 
 
 def _name(row: Row, column: int) -> str:

@@ -11,11 +11,13 @@ from fedmocha.core.table import Table, Text
 from fedmocha.core.words import key, listing, quote
 from fedmocha.tables.builder import Builder, batch_rows
 from fedmocha.tables.cells import Row, Sheet, open_sheets
-from fedmocha.tables.layout import Request
+from fedmocha.tables.layout import NoTargetError, Request
+from fedmocha.tables.numbers import is_numeral
 from fedmocha.tables.values import unguard
 
 log = logging.getLogger(__name__)
 
+_MOST_UNIT_ROWS = 3
 _TOTALS = frozenset({"total", "totals", "total:", "grand total", "sum"})
 
 
@@ -26,14 +28,24 @@ def read_sheet(path: Path, request: Request) -> tuple[Table, Text | None]:
             raise InputError(f"{path} has {width:,} columns, and the limit is {MAX_FEATURES:,}")
         sheet = _choose(path, sheets, known)
         source = f"{path}, sheet {quote(sheet.name)}" if len(sheets) > 1 else str(path)
-        at = _header_position(sheet.head, known)
+        at = _header_position(sheet.head, known, source)
         header = _header(sheet.head[at][1], source)
-        builder = Builder(header, request, source, plain_points=sheet.separator != ";")
-        rows = _regular(chain(sheet.head[at + 1 :], sheet.rest), header, source)
+        builder = Builder(header, request, source, separator=sheet.separator)
+        body = sheet.head[at + 1 :]
+        if units := _unit_rows(body, builder):
+            log.info("%s: what is above row %d is taken for units", source, body[units][0])
+        # Files that were joined end to end repeat their header.
+        rest = (row for row in chain(body[units:], sheet.rest) if row[1] != sheet.head[at][1])
+        rows = _regular(rest, header, source)
         while batch := list(islice(rows, batch_rows(len(header)))):
             numbers, cells = zip(*batch, strict=True)
             builder.add(numbers, list(zip(*cells, strict=False)))
     return builder.finish()
+
+
+def check_header(path: Path, request: Request) -> None:
+    with open_sheets(path) as (sheet, *_):
+        _header_position(sheet.head, request.known_names(), str(path))
 
 
 def _known_count(row: Row, known: set[str]) -> int:
@@ -51,7 +63,7 @@ def _choose(path: Path, sheets: Sequence[Sheet], known: set[str]) -> Sheet:
     return best[0]
 
 
-def _header_position(head: Sequence[Row], known: set[str]) -> int:
+def _header_position(head: Sequence[Row], known: set[str], source: str) -> int:
     """The first of the fullest rows among those that name the most columns asked for."""
     # An empty corner, above row names, does not make a header any less full.
     filled = [1 + sum(map(bool, map(str.strip, cells[1:]))) for _, cells in head]
@@ -60,7 +72,36 @@ def _header_position(head: Sequence[Row], known: set[str]) -> int:
         best = max(best, (_known_count(row, known), filled[position], -position))
         if best[0] and best[1] == max(filled) and best[0] >= len(known) - 1:
             break
+    number, cells = head[-best[2]]
+    cells = [cell for cell in map(str.strip, cells) if cell]
+    # pandas numbers the columns of a frame that has no names.
+    counted = cells == list(map(str, range(len(cells))))
+    if not (best[0] or counted) and 2 * sum(map(is_numeral, cells)) >= len(cells):
+        raise NoTargetError(
+            f"{source} has no header: row {number} holds values, {listing(cells, 6)}. Put a line "
+            f"above it that names the {len(head[-best[2]][1])} columns, with the target as `label`"
+        )
     return -best[2]
+
+
+def _unit_rows(body: Sequence[Row], builder: Builder) -> int:
+    """How many rows under the header describe its columns, as a logger's units do."""
+    for count in range(min(_MOST_UNIT_ROWS, len(body) - 2), 0, -1):
+        below = list(zip(*(cells for _, cells in body[count:]), strict=False))
+        if all(_describes(cells, below, builder) for _, cells in body[:count]):
+            return count
+    return 0
+
+
+def _describes(cells: Sequence[str], below: Sequence[Sequence[str]], builder: Builder) -> bool:
+    """Words that never recur, above several columns of numbers or alone above one; or dashes."""
+    said = [i for i, cell in enumerate(cells[: len(below)]) if builder.is_filled(i, cell)]
+    if not said:
+        return {cell.strip() for cell in cells} <= {"", "-"} and cells.count("-") > 1
+    if any(is_numeral(cells[i]) or cells[i] in below[i] for i in said):
+        return False
+    numeric = sum(2 * sum(map(is_numeral, below[i])) > len(below[i]) for i in said)
+    return numeric >= min(2, len(said))
 
 
 def _header(cells: Sequence[str], source: str) -> list[str]:

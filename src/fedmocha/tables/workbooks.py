@@ -3,6 +3,7 @@
 import re
 import zlib
 from collections.abc import Iterable, Iterator
+from functools import cache, reduce
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import ParseError, fromstring
@@ -28,9 +29,11 @@ Place = tuple[int, int]
 # calamine takes 32 bytes for each cell, filled or not, up to a sheet's last row and column.
 _FREE_CELLS = 2**23
 _MOST_CELLS_TO_ONE_FILLED = 50
-_FILLED = re.compile(rb"""<(?:\w+:)?c\s[^<>]*?\br=["']([A-Z]+)([0-9]+)["'][^<>/]*><(?!/)""")
+_ENCRYPTED = "EncryptedPackage".encode("utf-16-le")  # The stream that holds a locked .xlsx.
+_FILLED = re.compile(rb"""<(?:\w+:)?c\s[^<>]*?\br=["']([A-Z]{1,3})([0-9]{1,9})["'][^<>/]*><(?!/)""")
 _FORMULA = re.compile(
-    rb'<c r="([A-Z]+)([0-9]+)"([^<>/]*)><f\b[^<>]*(?:/>|>[^<]*</f>)(?:<v>([^<]*)</v>|<v ?/>)?</c>'
+    rb'<c r="([A-Z]{1,3})([0-9]{1,9})"([^<>/]*)><f\b[^<>]*(?:/>|>[^<]*</f>)'
+    rb"(?:<v>([^<]*)</v>|<v ?/>)?</c>"
 )
 _ODS_TAG = re.compile(rb"<table:(table-row|(?:covered-)?table-cell|table)\b([^<>]*)>")
 
@@ -47,9 +50,11 @@ def read_worksheets(path: Path) -> Iterator[tuple[str, Iterator[tuple[int, list[
                     sheet = book.get_sheet_by_name(each.name, load_merged_cells=merges)
                     merged = sheet.merged_cell_ranges if merges else []
                     yield each.name, _rows(sheet, merged, uncomputed.get(each.name, []))
-    except PasswordError as error:
-        raise InputError(f"{path} is protected by a password: save a copy without one") from error
-    except (OSError, CalamineError, BadZipFile, KeyError, ParseError, zlib.error) as error:
+    except CalamineError as error:
+        if isinstance(error, PasswordError) or _ENCRYPTED in path.read_bytes():
+            raise InputError(f"{path} has a password: save a copy without one") from error
+        raise unreadable(path, error) from error
+    except (OSError, BadZipFile, KeyError, ParseError, zlib.error) as error:
         raise unreadable(path, error) from error
 
 
@@ -123,10 +128,12 @@ def _uncomputed(xml: bytes, stale: bool) -> list[Place]:
 
 
 def _place(letters: bytes, row: bytes) -> Place:
-    column = 0
-    for letter in letters[:4]:
-        column = 26 * column + letter - ord("A") + 1
-    return int(row[:12]) - 1, column - 1
+    return int(row) - 1, _column(letters)
+
+
+@cache
+def _column(letters: bytes) -> int:
+    return reduce(lambda column, letter: 26 * (column + 1) + letter - ord("A"), letters, -1)
 
 
 def _ods_cells(xml: bytes) -> Iterator[Place]:

@@ -27,10 +27,10 @@ def run(args: argparse.Namespace) -> int:
     from dataclasses import replace
 
     from fedmocha.storage.model_file import write_model
-    from fedmocha.tables.device import read_table
+    from fedmocha.tables.device import device_name, read_table
 
     fleet = model_from(args)
-    name = args.name or (args.file.stem if args.file else "fleet")
+    name = args.name or (device_name(args.file) if args.file else "fleet")
     check_device_name(name)
     path = args.out if args.out.suffix.lower() == ".npz" else args.out / "model.npz"
     if path.exists() and path.samefile(model_path(args)):

@@ -101,13 +101,13 @@ def run(args: argparse.Namespace) -> int:
     set_up_logs(args)
     if not args.normal_priority:
         _give_way()
-    name = args.file.stem if args.name is None else args.name
 
     from fedmocha.device_agent.link.source import Source
     from fedmocha.storage.folder import holding
     from fedmocha.tables import read_columns
-    from fedmocha.tables.device import read_table
+    from fedmocha.tables.device import device_name, read_table
 
+    name = device_name(args.file) if args.name is None else args.name
     columns = read_columns(args.columns)
     read = partial(read_table, label=args.label, ignore=args.ignore, columns=columns)
     source = Source(args.file, read)
