@@ -3,20 +3,26 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
+from typing import TypeVar
 
 from fedmocha.core.errors import InputError
+from fedmocha.core.limits import MAX_FEATURES
+from fedmocha.tables.streams import MAX_LINE, open_lines, unpacked
 
 Row = tuple[int, list[str]]
 """A row's number in its file, and its cells."""
 
+_T = TypeVar("_T")
+
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 HEAD_ROWS = 50  # The separator and the header are looked for in this many.
 _SEPARATORS = "\t;|,"  # On a tie the first wins: commas are the likeliest to be inside cells.
+_ENDED = re.compile(r";(?=[\r\n]*$)")
 _DECLARED = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 
 
@@ -35,32 +41,19 @@ def read_cells(path: Path) -> list[Row]:
     """Every row with anything in it, without the spaces around cells; a workbook's first sheet."""
     with open_sheets(Path(path)) as (sheet, *_):
         rows = chain(sheet.head, sheet.rest)
-        return [(number, [cell.strip() for cell in cells]) for number, cells in rows]
+        return [(number, [type(cell)(cell.strip()) for cell in cells]) for number, cells in rows]
 
 
 @contextmanager
 def open_sheets(path: Path) -> Iterator[list[Sheet]]:
     """The file's sheets that have anything in them, of which there is at least one."""
     if path.suffix.lower() in WORKBOOKS:
-        yield _with_rows(path, _worksheets(path))
+        from fedmocha.tables.workbooks import read_worksheets
+
+        yield _with_rows(path, (_sheet(name, rows) for name, rows in read_worksheets(path)))
     else:
         with open_lines(path) as lines:
             yield _with_rows(path, [_delimited(path, lines)])
-
-
-@contextmanager
-def open_lines(path: Path) -> Iterator[Iterator[str]]:
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            yield file
-    except OSError as error:
-        raise unreadable(path, error) from error
-    except UnicodeDecodeError as error:
-        raise InputError(f'{path} is not UTF-8 text: save it as "CSV UTF-8" or .xlsx') from error
-
-
-def unreadable(path: Path, error: BaseException) -> InputError:
-    return InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}")
 
 
 def _with_rows(path: Path, sheets: Iterable[Sheet]) -> list[Sheet]:
@@ -71,23 +64,39 @@ def _with_rows(path: Path, sheets: Iterable[Sheet]) -> list[Sheet]:
 
 def _sheet(name: str, rows: Iterable[Row], separator: str = "") -> Sheet:
     filled = (row for row in rows if any(map(str.strip, row[1])))
-    return Sheet(name, list(islice(filled, HEAD_ROWS)), filled, separator)
+    return Sheet(name, _head(filled, lambda row: len(row[1]), MAX_FEATURES), filled, separator)
+
+
+def _head(rows: Iterator[_T], size: Callable[[_T], int], most: int) -> list[_T]:
+    """The first rows, and fewer of them where they are very long."""
+    head = []
+    for row in islice(rows, HEAD_ROWS):
+        head.append(row)
+        if (most := most - size(row)) < 0:
+            break
+    return head
 
 
 def _delimited(path: Path, lines: Iterator[str]) -> Sheet:
-    head = list(islice(lines, HEAD_ROWS))
+    head = _head(lines, len, MAX_LINE)
     if head and (declared := _DECLARED.fullmatch(head[0])):
         separator, head[0] = declared[1], "\n"
     else:
         separator = max(_SEPARATORS, key=lambda each: _even_rows(head, each))
         if not _even_rows(head, separator):
-            separator = " " if path.suffix.lower() in (".txt", ".dat") else ","
-    return _sheet("", _records(path, chain(head, lines), separator), separator)
+            separator = " " if unpacked(path).suffix.lower() in (".txt", ".dat") else ","
+    lines = chain(head, lines)
+    if separator == "," and sum(bool(_ENDED.search(line)) for line in head) > len(head) / 2:
+        lines = (_ENDED.sub("", line) for line in lines)
+    return _sheet("", _records(path, lines, separator), separator)
 
 
 def _even_rows(lines: Sequence[str], separator: str) -> int:
     """How many of these lines the separator cuts into one and the same number of cells."""
-    counts = Counter(re.sub(r'"[^"]*"', "", line).count(separator) for line in lines)
+    bare = [re.sub(r'"[^"]*"', "", line) for line in lines]
+    if not any(separator in line.rstrip("\r\n")[:-1] for line in bare):
+        return 0  # At most it ends the lines, as some loggers' semicolons do.
+    counts = Counter(line.count(separator) for line in bare)
     return max((rows for count, rows in counts.items() if count), default=0)
 
 
@@ -100,22 +109,3 @@ def _records(path: Path, lines: Iterable[str], separator: str) -> Iterator[Row]:
             number = reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{path}: row {number}: {error}; is a quote left open?") from error
-
-
-def _worksheets(path: Path) -> Iterator[Sheet]:
-    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
-
-    try:
-        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
-            for each in book.sheets_metadata:
-                if each.visible == SheetVisibleEnum.Visible and each.typ == SheetTypeEnum.WorkSheet:
-                    sheet = book.get_sheet_by_name(each.name, load_merged_cells=False)
-                    rows = sheet.to_python(skip_empty_area=False)
-                    cells = (list(map(_spell_cell, row)) for row in rows)
-                    yield _sheet(each.name, enumerate(cells, 1))
-    except (OSError, CalamineError) as error:
-        raise unreadable(path, error) from error
-
-
-def _spell_cell(value: object) -> str:
-    return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)

@@ -14,12 +14,21 @@ _DIGITS = {
     )
     for mark, group in (".,", ",.")
 }
+_CHOICE = re.compile("[1-9][0-9]?")
 _SIGNS = str.maketrans("−–’", "--'")
 _LONGEST = 100
 
 
+class Number(str):
+    """A cell that its file stores as a number. It has a spelling, in case it is a name."""
+
+    __slots__ = ()
+
+
 def parse_number(cell: str, mark: str) -> float | None:
     """The cell's value where `mark` is the decimal mark; None if it is no number."""
+    if isinstance(cell, Number):
+        return float(cell)
     if len(cell) > _LONGEST:
         return None
     found = _DECORATED.fullmatch(unicodedata.normalize("NFKC", cell).strip().translate(_SIGNS))
@@ -33,12 +42,28 @@ def parse_number(cell: str, mark: str) -> float | None:
     return -value if minuses else value
 
 
+def is_numeral(cell: str) -> bool:
+    return any(parse_number(cell, mark) is not None for mark in ".,")
+
+
+def are_choices(cells: Iterable[str]) -> bool:
+    """Whether these are the boxes ticked in a form, as `2`, `1,3` and `3` are."""
+    alone, later = set(), set()
+    for cell in cells:
+        first, *rest = parts = [part.strip() for part in cell.split(",")]
+        if len(set(parts)) < len(parts) or not all(map(_CHOICE.fullmatch, parts)):
+            return False
+        later.update(rest)
+        alone.update([] if rest else [first])
+    return bool(alone & later)
+
+
 def find_mark(cells: Iterable[str]) -> tuple[str | None, str | None]:
     """The decimal mark that these cells prove or, failing that, one that reads both ways."""
     doubtful = None
     votes = {".": 0, ",": 0}
     for cell in cells:
-        if "." in cell or "," in cell:
+        if ("." in cell or "," in cell) and not isinstance(cell, Number):
             point, comma = parse_number(cell, "."), parse_number(cell, ",")
             if point is not None and comma is not None:
                 # A comma is the more telling: 1.234 is plain enough in most files.

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from fedmocha.core.words import is_number, key, quote, tidy
 
 _EMPTY = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "?"})
 _FORMULA = re.compile(r"'*[=+\-@].")
+UNCOMPUTED = "=?"
+"""Stands for a workbook's formula that has no stored value."""
 
 Spelling = Callable[[str], str]
 
@@ -46,6 +49,23 @@ def as_text(
     codes = {level: i for i, level in enumerate(levels)}
     column = np.fromiter((codes.get(cell, -1) for cell in cells), np.int32, len(cells))
     return merge_spellings(Text(tuple(levels), column), spelling, same)
+
+
+def as_names(cells: Sequence[str]) -> Text:
+    """Names are not words or numbers: `aB3` is not `Ab3`, and 007 is not 7."""
+    return as_text(cells, as_name, str, is_blank)
+
+
+def as_name(cell: str) -> str:
+    """A spreadsheet may write 7 as 7.0."""
+    return re.sub(r"^([0-9]+)\.0+$", r"\1", tidy(cell))
+
+
+def numbers_as_text(values: Any) -> Text:
+    """Numbers as names, which lose no digit. NaN is an empty cell."""
+    distinct, codes = np.unique(values, return_inverse=True)
+    spelled = [str(int(each) if each.is_integer() else each) for each in distinct]
+    return as_text(spelled, str, str)[codes]
 
 
 def merge_spellings(column: Text, spelling: Spelling = unguard, same: Spelling = key) -> Text:

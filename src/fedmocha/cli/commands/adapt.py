@@ -27,10 +27,10 @@ def run(args: argparse.Namespace) -> int:
     from dataclasses import replace
 
     from fedmocha.storage.model_file import write_model
-    from fedmocha.tables.device import read_table
+    from fedmocha.tables.device import device_name, read_table
 
     fleet = model_from(args)
-    name = args.name or (args.file.stem if args.file else "fleet")
+    name = args.name or (device_name(args.file) if args.file else "fleet")
     check_device_name(name)
     path = args.out if args.out.suffix.lower() == ".npz" else args.out / "model.npz"
     if path.exists() and path.samefile(model_path(args)):
@@ -42,7 +42,13 @@ def run(args: argparse.Namespace) -> int:
     else:
         from fedmocha.device_agent.refine import refine
 
-        table = read_table(args.file, label=args.label, ignore=args.ignore, schema=fleet.schema)
+        table = read_table(
+            args.file,
+            label=args.label,
+            ignore=args.ignore,
+            schema=fleet.schema,
+            columns=args.columns,
+        )
         fleet.check_labels(table)
         model = refine(fleet, table, name)
     path.parent.mkdir(parents=True, exist_ok=True)
