@@ -33,7 +33,7 @@ _LINK = NETWORKS["3g"]
 
 
 def _options(seed):
-    return JOB | {"seed": seed, "test_fraction": har.TEST_FRACTION}
+    return JOB | {"seed": seed, "test_fraction": har.TEST_FRACTION, "split": "random"}
 
 
 def fedmocha_rounds(phones, seed):

@@ -17,11 +17,13 @@ from fedmocha.device_agent.meter import ClockMeter
 from fedmocha.storage.archive import read_archive
 from fedmocha.storage.model_file import read_model
 from fedmocha.tables.device import read_table
+from fixtures import stages
 from fixtures.make import OPTIONS
 from support.outcomes import result_in, settle, wait_for_own_model
-from support.processes import Fleet
+from support.processes import Fleet, fedmocha, wait_until
 
-RECORDINGS = sorted((Path(__file__).parents[1] / "fixtures").glob("version-*"))
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+RECORDINGS = sorted(FIXTURES.glob("version-*"))
 
 
 @pytest.fixture(params=RECORDINGS, ids=lambda path: path.name)
@@ -31,7 +33,7 @@ def folder(request, tmp_path):
 
 def test_a_recording_opens_whole(folder):
     state, result = folder / "coordinator", result_in(folder / "coordinator")
-    saved = read_archive(state / "state.npz", "coordinator state", 1)
+    saved = read_archive(state / "state.npz", "coordinator state", 2)
     coordinator = Coordinator(Job.from_json(saved.values["job"]), 2, Timing(), 1, saved)
     for key in ("rounds", "primal", "dual", "tuning"):
         assert coordinator.result()[key] == result[key]
@@ -54,13 +56,45 @@ def test_a_recording_opens_whole(folder):
 def test_a_recording_resumes_to_the_optimum(folder):
     files, before = sorted((folder / "data").iterdir()), result_in(folder / "coordinator")
     with Fleet(folder) as fleet:
-        fleet.coordinator(*OPTIONS).says("resuming")
+        fleet.coordinator(*[word for word in OPTIONS if word not in ("--loss", "hinge")]).says(
+            "resuming"
+        )
         for file in files:
             fleet.agent(file)
         result = settle(fleet, files, after=before["rounds"])
         for file in files:
             wait_for_own_model(fleet, file.stem)
     assert result["job"]["lam"] == before["job"]["lam"]
+
+
+@pytest.mark.parametrize("moment", stages.MOMENTS)
+def test_a_released_fleet_resumes_with_the_defaults_that_it_had(tmp_path, moment):
+    recording = FIXTURES / "stages-1"
+    folder = shutil.copytree(recording / moment, tmp_path / "fleet")
+    end, files = result_in(recording / "finished/coordinator"), sorted(recording.glob("data/*"))
+    with Fleet(folder) as fleet:
+        # Options that are not given keep their stored values.
+        fleet.coordinator(*stages.OPTIONS[: 2 if moment == "training" else None]).says("resuming")
+        for file in files:
+            fleet.agent(file)
+        fleet.wait_for(lambda status: status["converged"] and status["connected_devices"] == 3)
+        assert fedmocha("stop", "--state", fleet.state).returncode == 0
+    result = wait_until(lambda: result_in(fleet.state))
+    assert (result["job"]["loss"], result["job"]["split"]) == ("hinge", "random")
+    assert result["job"]["test_fraction"] == 0.25
+    if moment != "tuning":
+        assert result["test_error"] == end["test_error"] and result["tuning"] == end["tuning"]
+        assert result["primal"] == pytest.approx(end["primal"], rel=2e-5)
+    if moment == "finished":
+        assert result["rounds"] == end["rounds"]
+        scored = fedmocha("predict", fleet.state, files[0], "--device", "d0").stdout
+        assert scored == (folder / "d0-predictions.csv").read_text()
+        assert (
+            fedmocha(
+                "report", recording / "finished/coordinator", "--out", tmp_path / "r.html"
+            ).returncode
+            == 0
+        )
 
 
 def test_a_recording_holds_nothing_private(folder):

@@ -14,12 +14,9 @@ from fedmocha.simulation.synthetic import demo_fleet
 from fedmocha.simulation.world import World
 from support.planted import fleet_of, random_fleet
 from support.reference import fleet_named
+from support.tables import run_of as train
 from support.tables import splits_of
 from support.tabletop import TIMING, Tabletop
-
-
-def train(fleet, **options):
-    return simulate(fleet, Job(**options), World.instant())
 
 
 def test_a_candidates_score_is_the_closed_forms_cross_validated_error():

@@ -6,11 +6,14 @@ from arro3.core import Array, DataType
 from arro3.core import Table as ArrowTable
 from arro3.io import write_parquet
 
+from fedmocha.core.job import Job
 from fedmocha.core.messages import PROTOCOL_VERSION, Welcome
 from fedmocha.core.schema import agree, check_match
 from fedmocha.core.summary import summarize
 from fedmocha.core.wellformed import check_schema, check_summary
 from fedmocha.device_agent.dataset import Dataset
+from fedmocha.simulation.fleet import simulate
+from fedmocha.simulation.world import World
 from fedmocha.tables.arrays import table_of
 
 
@@ -24,6 +27,14 @@ def summary_of(table, *, positive=None, target="auto", which=None):
     summary = summarize(table, which, welcome, None)
     check_summary(summary)
     return summary
+
+
+def run_of(fleet, **options):
+    return simulate(fleet, Job(**options), World.instant())
+
+
+def trained(fleet, **options):
+    return run_of(fleet, **options).result()
 
 
 def splits_of(table, name="a", **welcome):

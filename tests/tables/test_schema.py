@@ -12,8 +12,8 @@ from scipy import sparse
 from fedmocha.core.errors import InputError, PeerError
 from fedmocha.core.messages import Category, LeftOut, Levels
 from fedmocha.core.schema import check_match, outputs
-from fedmocha.core.wellformed import check_summary
 from fedmocha.core.summary import fingerprint
+from fedmocha.core.wellformed import check_summary
 from fedmocha.tables.arrays import table_of
 from support.tables import labelled, schema_of, summary_of
 

@@ -41,6 +41,12 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
 def job_from(args: argparse.Namespace, **defaults: Any) -> Job:
     flags = {name: value for name in OPTIONS if (value := getattr(args, name)) is not None}
     values = defaults | (_read_config(args.config) if args.config else {}) | flags
+    if (columns := values.pop("columns", None)) is not None:
+        if "columns" not in args:
+            raise InputError(
+                f"{args.config}: `columns` is read with the rows: give it to each agent"
+            )
+        args.columns = args.columns or columns
     for name in _FILES:
         if isinstance(path := values.get(name), Path):
             from fedmocha.tables.relations import read_assignment, read_graph
@@ -61,9 +67,9 @@ def _read_config(path: Path) -> dict[str, Any]:
     if not isinstance(given, dict):
         raise InputError(f"{path} must hold options by name")
     values = {key.replace("-", "_"): value for key, value in given.items() if value is not None}
-    if unknown := [key for key in values if key not in OPTIONS]:
+    if unknown := [key for key in values if key not in (*OPTIONS, "columns")]:
         raise InputError(f"{path}: {unknown[0]!r} is not a job option (see --help)")
-    for name in _FILES:
+    for name in (*_FILES, "columns"):
         if isinstance(values.get(name), str):
             values[name] = path.parent / values[name]
     if isinstance(values.get("graph"), dict):

@@ -74,13 +74,14 @@ def _is_quantity(counts: Mapping[str, int]) -> bool:
     peak, even = max(heights), rows / len(heights)
     top, free = heights.index(peak), len(heights) - 1
     slopes = [*pairwise(heights[top:]), *pairwise(heights[top::-1])]
+    dies_out = heights[-1] <= max(4, rows / 50) and 2 * heights[-2] <= peak
+    bell = len(values) > _LEAST_COUNT_VALUES + 1 and 2 * max(heights[0], heights[-1]) <= peak
     return (
-        # Uneven beyond chance, with one hump, no cliff beside it, and a tail that dies out.
+        # Uneven beyond chance, with one hump and no cliff beside it.
         sum((height - even) ** 2 for height in heights) / even > free + 3 * (2 * free) ** 0.5
         and all(after - before <= 2.5 * (after + before) ** 0.5 for before, after in slopes)
         and not any(2 * before >= peak > 12 * after + 12 for before, after in slopes)
-        and heights[-1] <= max(4, rows / 50)
-        and 2 * heights[-2] <= peak
+        and (dies_out or bell)
     )
 
 

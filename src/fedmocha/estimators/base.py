@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,7 +13,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from fedmocha.core.arrays import Array
 from fedmocha.core.errors import FedmochaError, InputError
 from fedmocha.core.model import Model
-from fedmocha.core.table import Table
+from fedmocha.core.table import Declaration, Table, Text
 from fedmocha.estimators.options import Keywords, job_of
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.world import World
@@ -51,12 +52,15 @@ class MultiTaskEstimator(Keywords, BaseEstimator):  # type: ignore[misc]
     def _train(self, table: Table, target: Any, devices: Any, **fixed: Any) -> None:
         if self.loss not in (None, *self._losses):
             raise InputError(f"loss must be one of {', '.join(self._losses)}, not {self.loss!r}")
-        table = table_of(table.numbers, target, "", table.names, table.text)
+        # Python's types have said already whether the target is classes.
+        kind = Declaration("category" if isinstance(target, Text) else None)
+        target = table_of(table.numbers, target, "", table.names, table.text).target
+        table = replace(table, target=target, declared_target=kind)
         devices = np.zeros(len(table), int) if devices is None else np.ravel(devices)
         groups = rows_by_device(column_of(devices, "devices", len(table), "", names=True))
         job = job_of(self, list(groups), **fixed)
         coordinator = simulate(split_table(table, groups), job, World.instant())
-        self.result_ = coordinator.result()
+        self.result_, self._names = coordinator.result(), table.names
         if (model := coordinator.model()) is None:
             raise FedmochaError("training ended before there was a model: raise max_rounds")
         if not coordinator.converged:
@@ -76,9 +80,9 @@ class MultiTaskEstimator(Keywords, BaseEstimator):  # type: ignore[misc]
     def _scores(self, X: Any, devices: Any) -> Array:
         check_is_fitted(self)
         table, devices = self._rows(X, devices, reset=False)
-        if table.names is None or not self.model_.schema.names:
+        if table.names is None or self._names is None:
             # Where either side has no names, scikit-learn goes by the columns' order.
-            table = replace(table, names=self.model_.schema.names or None)
+            table = replace(table, names=self._names)
         if devices is not None:
             owners = column_of(devices, "devices", len(table), "", names=True)
             return self.model_.scores_by_device(table, rows_by_device(owners))
@@ -92,19 +96,19 @@ class MultiTaskEstimator(Keywords, BaseEstimator):  # type: ignore[misc]
 
     def _rows(self, X: Any, devices: Any, *, reset: bool) -> tuple[Table, Any]:
         """X's features as a table, and whose each row is."""
-        column = self.device_column
+        column, read = self.device_column, partial(table_of, y=None, columns=self.columns)
         if column is None and not hasattr(X, "columns"):
-            return table_of(validate_data(self, X, reset=reset, **_NUMBERS), None), devices
+            return read(validate_data(self, X, reset=reset, **_NUMBERS)), devices
         validate_data(self, X, reset=reset, skip_check_array=True)
         if column is None:
-            return table_of(X, None), devices
+            return read(X), devices
         if devices is not None:
             raise InputError("give either devices or device_column, not both")
         if hasattr(X, "columns"):
             if column not in (names := list(X.columns)):
                 raise InputError(f"X has no column {column!r} for device_column")
-            return table_of(X[[name for name in names if name != column]], None), X[column]
+            return read(X[[name for name in names if name != column]]), X[column]
         X = check_array(X, dtype=None, ensure_all_finite=False)
         if not isinstance(column, int) or not -X.shape[1] <= column < X.shape[1]:
             raise InputError(f"in an array, device_column must be a position, not {column!r}")
-        return table_of(check_array(np.delete(X, column, 1), **_NUMBERS), None), X[:, column]
+        return read(check_array(np.delete(X, column, 1), **_NUMBERS)), X[:, column]

@@ -15,7 +15,8 @@ from fedmocha.tables.relations import read_assignment, read_graph
 # scikit-learn reads an estimator's parameters from the signature of its __init__.
 Keywords: Any = make_dataclass(
     "Keywords",
-    [(each.name, Any, each.default) for each in fields(Job)] + [("device_column", Any, None)],
+    [(each.name, Any, each.default) for each in fields(Job)]
+    + [("device_column", Any, None), ("columns", Any, None)],
     kw_only=True,
     repr=False,
     eq=False,

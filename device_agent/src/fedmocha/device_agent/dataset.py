@@ -21,7 +21,7 @@ class Dataset:
     def __init__(self, table: Table, welcome: Welcome, min_rows: int, name: str) -> None:
         self.seed, self._terms = welcome.seed, _terms(welcome)
         rows, table = len(table), with_targets(table)
-        self._unlabelled = rows - len(table)
+        self._unlabelled = table.unlabelled + rows - len(table)
         # One label against the rest may be asked of any target, a quantity included.
         classes = class_codes(table, welcome.target if welcome.positive is None else "auto")
         self._cleaned = clean(table, classes)
