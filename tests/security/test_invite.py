@@ -33,6 +33,12 @@ def test_an_invite_survives_being_wrapped_by_a_mail_program():
     assert Invite.parse(f"\ufeff {TEXT[:70]}\r\n{TEXT[70:]}\n") == INVITE
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_an_invite_survives_being_saved_by_powershell(tmp_path, encoding):
+    (tmp_path / "invite").write_bytes(f"\ufeff{TEXT}\r\n".encode(encoding))
+    assert Invite.read(tmp_path / "invite") == INVITE
+
+
 def test_the_secret_is_not_in_what_a_log_would_print():
     assert SECRET not in f"{INVITE} {INVITE!r} {INVITE.place}"
 

@@ -91,8 +91,9 @@ class Invite:
     @classmethod
     def read(cls, path: Path) -> Self:
         try:
-            with path.open(encoding="utf-8", errors="replace") as file:
-                return cls.parse(file.read(MAX_INVITE_LENGTH + 1))
+            # An invite is ASCII, which PowerShell's UTF-16 only marks and pads with zeros.
+            with path.open(encoding="ascii", errors="ignore") as file:
+                return cls.parse(file.read(2 * MAX_INVITE_LENGTH + 2).replace("\0", ""))
         except OSError as error:
             raise InputError(f"cannot read {path}: {error.strerror}") from error
         except InputError as error:
