@@ -8,6 +8,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from fedmocha.cli.text import printable
+from fedmocha.core.memory import OUT_OF_MEMORY, is_out_of_memory
 
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
@@ -39,6 +40,9 @@ class _StandardError(logging.Handler):
     """Looks the stream up for each line, because a progress bar replaces it while it is shown."""
 
     def emit(self, record: logging.LogRecord) -> None:
+        # Libraries log what they catch from us, and a traceback is no help with memory.
+        if record.exc_info and is_out_of_memory(record.exc_info[1]):
+            record.msg, record.args, record.exc_info = OUT_OF_MEMORY, None, None
         # A full disk or a closed pipe costs the line, not the service.
         with suppress(OSError):
             print(self.format(record), file=sys.stderr, flush=True)

@@ -2,12 +2,16 @@
 
 import argparse
 import importlib
+import io
 import os
 import sys
+from concurrent.futures import BrokenExecutor
 from typing import NoReturn
 
+from fedmocha.cli.out_option import check_out
 from fedmocha.cli.text import printable
 from fedmocha.core.errors import EXIT_FAILED, FedmochaError, InputError
+from fedmocha.core.memory import PERHAPS_MEMORY, memory_explained
 
 # Only the chosen command's module is imported, which keeps `--help` and `status` quick.
 COMMANDS = {
@@ -47,8 +51,19 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"{message} (see `{self.prog} --help`)")
 
 
+class _Version(argparse.Action):
+    """Looks the version up only when asked, since that would slow every start."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> NoReturn:
+        from importlib.metadata import version
+
+        print("fedmocha", version("fedmocha"))
+        parser.exit()
+
+
 def _dispatch(words: list[str]) -> int:
     parser = _Parser(prog="fedmocha", description="Federated multi-task learning.")
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
@@ -57,6 +72,7 @@ def _dispatch(words: list[str]) -> int:
             module.add_arguments(command)
             command.set_defaults(run_command=module.run)
     args = parser.parse_args(words or ["--help"])
+    check_out(words[0], args)
     return int(args.run_command(args))
 
 
@@ -70,8 +86,12 @@ def main(words: list[str] | None = None) -> int:
     for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):
         os.environ.setdefault(variable, "1")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # As standard error does already: a pipe on Windows has no θ, and few of the world's names.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        return _dispatch(sys.argv[1:] if words is None else words)
+        with memory_explained():
+            return _dispatch(sys.argv[1:] if words is None else words)
     except FedmochaError as error:
         return _fail(str(error), error.exit_status)
     except ModuleNotFoundError as error:
@@ -79,6 +99,8 @@ def main(words: list[str] | None = None) -> int:
             raise
         advice = "in the checkout, run `pip install '.[all]'`"
         return _fail(f"this command needs the package {error.name}: {advice}", EXIT_FAILED)
+    except BrokenExecutor:
+        return _fail(f"a worker has died, {PERHAPS_MEMORY}", EXIT_FAILED)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return EXIT_FAILED

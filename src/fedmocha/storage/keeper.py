@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager, suppress
 
 from fedmocha.core.allowance import Allowance
 from fedmocha.core.errors import FedmochaError
+from fedmocha.core.memory import memory_explained
 
 _log = logging.getLogger(__name__)
 _MOST_OF_THE_TIME = 0.05
@@ -46,7 +47,8 @@ class Keeper:
         """Write now, if there is anything new."""
         revision = self._revision()
         if revision != self._written:
-            await asyncio.get_running_loop().run_in_executor(self._thread, self._prepare())
+            with memory_explained():
+                await asyncio.get_running_loop().run_in_executor(self._thread, self._prepare())
             self._written = revision
 
     @asynccontextmanager

@@ -20,15 +20,11 @@ from fedmocha.protos.channel import open_device_channel
 from fedmocha.storage.folder import new_secret
 
 
-def carry(fetch: Callable[[], Assignment]) -> FedmochaError | None:
-    """Returns the first error of any device."""
+def carry(fetch: Callable[[], Assignment]) -> None:
+    """Raises the first error of any device."""
     logging.disable()
-    try:
-        warm_up()
-        asyncio.run(_run_all(fetch()))
-    except FedmochaError as error:
-        return error
-    return None
+    warm_up()
+    asyncio.run(_run_all(fetch()))
 
 
 async def _run_all(assignment: Assignment) -> None:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import psutil
 
 from fedmocha.core.errors import FedmochaError
+from fedmocha.core.memory import memory_explained
 from fedmocha.core.table import Table
 from fedmocha.protos.invite import Invite
 
@@ -52,11 +53,17 @@ def _main(pipe: Connection) -> None:
         _end_children(psutil.Process())
         os._exit(1)
 
-    threading.Thread(target=end_with_parent, daemon=True).start()
-    from fedmocha.cli.local.packed import carry
-
+    outcome = None
     with suppress(EOFError, ConnectionError):
-        pipe.send(carry(pipe.recv))
+        try:
+            with memory_explained():
+                threading.Thread(target=end_with_parent, daemon=True).start()
+                from fedmocha.cli.local.packed import carry
+
+                carry(pipe.recv)
+        except FedmochaError as error:
+            outcome = error
+        pipe.send(outcome)
 
 
 class Worker:
@@ -71,7 +78,9 @@ class Worker:
     def carry(self, assignment: Assignment) -> FedmochaError | None:
         """Blocks until its devices are done or one fails. Raises ChildProcessError if it dies."""
         try:
-            self._pipe.send(assignment)
+            # One that failed as it started has not waited for this, and has left its reason.
+            with suppress(ConnectionError):
+                self._pipe.send(assignment)
             outcome: FedmochaError | None = self._pipe.recv()
         except (EOFError, OSError) as error:
             raise ChildProcessError from error
