@@ -10,15 +10,18 @@ from contextlib import suppress
 
 import pytest
 
+from fedmocha.storage.folder import new_secret
 from support.outcomes import (
     ENDLESS,
     JOB,
     assert_optimal,
     assert_refused,
+    result_in,
     settle,
     wait_for_own_model,
 )
 from support.processes import Fleet, fedmocha, wait_until, write_devices
+from support.streams import HandDevice
 
 
 @pytest.fixture
@@ -64,6 +67,37 @@ def test_a_full_disk_spoils_nothing_and_training_goes_on(tmp_path, small_disk):
         coordinator.says("writing works again")
         settle(fleet, files, after=before["rounds"])
         wait_for_own_model(fleet, file.stem)
+
+
+def test_commands_on_a_full_disk_say_what_they_did(tmp_path, small_disk):
+    with Fleet(tmp_path) as fleet:
+        fleet.state = small_disk / "coordinator"
+        coordinator = fleet.coordinator("--devices", 9, *JOB)
+        for name in ("a", "b"):
+            with HandDevice(fleet.invite(), name, new_secret()) as device:
+                device.greet()
+
+        def standings():
+            return [device["standing"] for device in result_in(fleet.state).get("devices", ())]
+
+        def on_a_full_disk(*words, says):
+            fill(small_disk)
+            done = fedmocha(*words, "--state", fleet.state)
+            assert_refused(done, 1, *says)
+            assert "cannot reach" not in done.stderr and not done.stdout
+
+        wait_until(lambda: standings() == ["held-back"] * 2)
+        on_a_full_disk("leave-out", "a", says=("out of training", "not erased yet", "No space"))
+        assert fleet.status()["devices"]["a"]["state"] == "left-out"
+        (small_disk / "filler").unlink()
+        wait_until(lambda: standings() == ["left-out", "held-back"])
+
+        on_a_full_disk("revoke", "b", says=("nothing was revoked", "disk is full"))
+        assert fleet.status()["devices"]["b"]["state"] != "left-out"
+        on_a_full_disk("leave-out", "a", "--undo", says=("takes part again", "not saved"))
+        on_a_full_disk("stop", says=("is stopping", "could not save", "No space"))
+        assert coordinator.wait() == 1
+        on_a_full_disk("revoke", "b", says=("nothing was revoked", "disk is full"))
 
 
 @pytest.mark.slow

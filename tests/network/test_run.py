@@ -2,6 +2,7 @@
 
 import json
 import signal
+import socket
 from contextlib import suppress
 from dataclasses import replace
 
@@ -71,6 +72,20 @@ def test_run_is_closed_to_strangers_and_leaves_no_child(tmp_path, number, status
     if number == signal.SIGINT:
         assert not json.loads((fleet.state / "result.json").read_text())["converged"]
         assert (fleet.state / "model.npz").exists()
+
+
+def test_run_listens_where_it_is_told(tmp_path):
+    write_devices(tmp_path / "data", 1, rows=400)
+    with Fleet(tmp_path) as fleet:
+        with socket.create_server(("127.0.0.1", 0)) as taken:
+            address = f"127.0.0.1:{taken.getsockname()[1]}"
+            words = ("run", tmp_path / "data", "--out", fleet.state, "--listen", address, *ENDLESS)
+            done = fedmocha(*words)
+        assert done.returncode == 1 and f"cannot listen on {address}" in done.stderr
+        fleet.start(*words)
+        wait_until((fleet.state / OPERATOR_FILE).exists)
+        assert fleet.address == address
+        fleet.wait_for(lambda status: status["round"])
 
 
 def test_a_device_that_does_not_fit_ends_the_run(tmp_path):

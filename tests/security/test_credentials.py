@@ -1,20 +1,25 @@
 """Who a running coordinator lets in, and who it refuses and logs."""
 
 import json
+import queue
 import signal
+import sqlite3
 import stat
+from contextlib import closing
 from dataclasses import replace
 
 import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from fedmocha.cli.main import main
 from fedmocha.coordinator.access.gate import FAILURES_AT_ONCE
 from fedmocha.core.messages import PROTOCOL_VERSION, Goodbye, Hello, Welcome
 from fedmocha.protos.channel import open_channel
 from fedmocha.protos.codec import PING
 from fedmocha.protos.invite import Invite
 from fedmocha.protos.v1 import control_pb2, status_pb2
+from fedmocha.protos.v1.status_pb2_grpc import StatusStub
 from fedmocha.storage.folder import new_secret
 from support.processes import Fleet, fedmocha, wait_until, write_devices
 from support.streams import HandDevice
@@ -123,11 +128,36 @@ def test_an_operators_invite_works_from_anywhere_until_revoked(fleet):
     assert call(Invite.parse(text), "/fedmocha.v1.Status/GetStatus") == Code.UNAUTHENTICATED
 
 
+@pytest.mark.parametrize("ending", ["revoked", "cancelled", "expired"])
+def test_an_operators_open_calls_end_with_the_credential(fleet, ending):
+    invite = fleet.invite(operator=True, name=f"to be {ending}")
+    held_back = queue.SimpleQueue()
+    with open_channel(invite) as channel, open_channel(fleet.operator) as owners:
+        stop = channel.stream_unary("/fedmocha.v1.Control/Stop").future(iter(held_back.get, None))
+        theirs, ours = (
+            StatusStub(each).WatchRounds(status_pb2.WatchRoundsRequest(), timeout=60)
+            for each in (channel, owners)
+        )
+        theirs.initial_metadata()
+        if ending == "expired":
+            with closing(sqlite3.connect(fleet.state / "access.db")) as registry, registry:
+                registry.execute("UPDATE secrets SET expires = 0 WHERE name = 'to be expired'")
+        else:
+            whom = "--invites" if ending == "cancelled" else "to be revoked"
+            assert main(["revoke", whom, "--state", str(fleet.state)]) == 0
+        assert theirs.code() == Code.UNAUTHENTICATED and ending in theirs.details()
+        held_back.put(b"")
+        held_back.put(None)
+        assert stop.code() == Code.UNAUTHENTICATED
+        assert ours.is_active()
+
+
 def test_revoking_cuts_an_open_stream_at_once_and_for_good(fleet):
-    invite, secret = enrolled(fleet, "stolen")
+    invite, secret = fleet.invite(uses=5), new_secret()
     with HandDevice(invite, "stolen", secret) as device:
         device.greet()
-        assert fedmocha("revoke", "stolen", "--state", fleet.state).returncode == 0
+        done = fedmocha("revoke", "stolen", "--state", fleet.state)
+        assert done.returncode == 0 and "Ended 1 open invite" in done.stderr
         assert device.ending() == (
             Code.UNAUTHENTICATED,
             "the credential of 'stolen' has been revoked",
@@ -135,6 +165,7 @@ def test_revoking_cuts_an_open_stream_at_once_and_for_good(fleet):
     assert audited(fleet)[-1]["event"] == "revoked"
     fleet.wait_for(lambda status: status["states"].get("left-out") == 1)
     assert_refused(fleet, invite, "stolen", secret, "revoked")
+    assert_refused(fleet, invite, "renamed", new_secret(), "the invite has been revoked")
 
 
 def test_a_live_stream_keeps_its_name_and_a_dead_one_gives_it_up(fleet):

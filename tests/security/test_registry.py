@@ -1,5 +1,9 @@
+import shutil
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from hashlib import sha256
+from pathlib import Path
 
 import pytest
 
@@ -64,9 +68,10 @@ def test_only_an_invite_made_for_a_name_takes_it_over(registry):
 def test_a_revoked_device_has_no_way_back_of_its_own(registry):
     shared, named = registry.invite(60, uses=9).secret, registry.invite(60, name="ann").secret
     registry.enrol("ann", ANN, shared)
+    spare = registry.invite(60).secret
     registry.revoke("ann")
     assert registry.revoked() == {"ann"}
-    for attempt in [("ann", ANN, shared), ("bob", ANN, shared), ("ann", OTHER, shared)]:
+    for attempt in [("ann", ANN, shared), ("bob", ANN, shared), ("ann", OTHER, spare)]:
         with pytest.raises(Refusal, match="revoked"):
             registry.enrol(*attempt)
     with pytest.raises(Refusal, match="revoked"):
@@ -74,7 +79,49 @@ def test_a_revoked_device_has_no_way_back_of_its_own(registry):
     assert registry.open_invites() == 1
     registry.cancel_invites()
     with pytest.raises(Refusal, match="cancelled"):
-        registry.enrol("bob", BOB, shared)
+        registry.enrol("bob", BOB, spare)
+
+
+def test_revoking_ends_the_invite_that_let_the_device_in_and_no_other(registry):
+    other, shared = (registry.invite(60, uses=9).secret for _ in range(2))
+    registry.enrol("ann", ANN, shared)
+    registry.enrol("bob", BOB, shared)
+    registry.enrol("ann", OTHER, registry.invite(60, name="ann").secret)
+    assert registry.revoke("ann") == (True, 1, 1)
+    with pytest.raises(Refusal, match="the invite has been revoked"):
+        registry.enrol("ann2", new_secret(), shared)
+    assert registry.knows_device("bob", BOB)
+    registry.enrol("cy", new_secret(), other)
+
+
+def test_a_version_1_registry_keeps_everything_and_ends_any_invite_that_may_be_the_one(tmp_path):
+    recorded = Path(__file__).parents[1] / "fixtures/version-1/coordinator" / REGISTRY_FILE
+    with closing(sqlite3.connect(shutil.copy(recorded, tmp_path))) as old, old:
+        assert old.execute("PRAGMA user_version").fetchone() == (1,)
+        for secret, role, name in [
+            ("first", "invite", None),
+            ("second", "invite", None),
+            ("for cy", "invite", "cy"),
+            ("alice's", "operator", None),
+            (ANN, "device", "ann"),
+            (BOB, "device", "bob"),
+            ("later", "invite", None),
+        ]:
+            digest = sha256(secret.encode()).digest()
+            row = (digest[:12], digest, role, name, 5, 1e99, None)
+            old.execute("INSERT INTO secrets VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+    with closing(Registry(tmp_path)) as registry:
+        assert registry.revoked() == {"retired"} and registry.open_invites() == 3
+        assert registry.knows_device("ann", ANN)
+        assert registry.revoke("ann") == (True, 2, 1)
+    with closing(Registry(tmp_path)) as registry:
+        for invite in ("first", "second"):
+            with pytest.raises(Refusal, match="revoked"):
+                registry.enrol("ann2", OTHER, invite)
+        assert registry.knows_device("bob", BOB)
+        registry.check_operator("alice's")
+        registry.enrol("cy", new_secret(), "for cy")
+        registry.enrol("di", new_secret(), "later")
 
 
 def test_the_roles_do_not_mix(registry):

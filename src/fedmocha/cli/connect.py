@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedmocha.core.errors import InputError
+from fedmocha.core.errors import FedmochaError, InputError
 
 if TYPE_CHECKING:
     import grpc
@@ -114,6 +114,8 @@ def operator_channel(args: argparse.Namespace) -> Iterator["grpc.Channel"]:
         with open_channel(invite) as channel:
             yield channel
     except grpc.RpcError as error:
+        if error.code() == grpc.StatusCode.ABORTED:  # It was reached, and says how far it got.
+            raise FedmochaError(error.details()) from error
         raise explain(error, invite) from error
 
 

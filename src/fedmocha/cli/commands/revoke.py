@@ -3,11 +3,16 @@
 import argparse
 import sys
 from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fedmocha.cli.connect import CALL_SECONDS, add_connection_arguments, control, uses_state
-from fedmocha.core.errors import EXIT_DONE
+from fedmocha.core.errors import EXIT_DONE, FedmochaError
 from fedmocha.core.figures import count
 from fedmocha.core.limits import check_device_name
+
+if TYPE_CHECKING:
+    from fedmocha.coordinator.access.registry import Revocation
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,29 +28,54 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_connection_arguments(parser)
 
 
-def _revoke(args: argparse.Namespace) -> int:
-    from fedmocha.coordinator.access.office import registry_in, revoke
+def _revoke(args: argparse.Namespace) -> "Revocation":
+    from fedmocha.coordinator.access.registry import REGISTRY_FILE, Revocation
     from fedmocha.protos.v1.control_pb2 import RevokeRequest
     from fedmocha.storage.folder import FolderInUse, holding
 
-    if uses_state(args):
-        # If the folder can be had, no coordinator is running; the next one sees to the rest.
-        with suppress(FolderInUse), registry_in(args.state) as registry, holding(args.state, 0):
-            return revoke(registry, args.state, args.name, "this machine")
+    if uses_state(args) and (args.state / REGISTRY_FILE).exists():
+        # If the folder can be had, no coordinator is running.
+        with suppress(FolderInUse), holding(args.state, 0):
+            return _revoke_in(args.state, args.name)
     request = RevokeRequest(all_invites=True) if args.invites else RevokeRequest(name=args.name)
     with control(args) as stub:
-        return stub.Revoke(request, timeout=CALL_SECONDS).open_invites
+        answer = stub.Revoke(request, timeout=CALL_SECONDS)
+    return Revocation(answer.device, answer.ended_invites, answer.open_invites)
+
+
+def _revoke_in(state: Path, name: str | None) -> "Revocation":
+    from fedmocha.coordinator.access.office import not_erased, registry_in, revoke
+
+    with registry_in(state) as registry:
+        done, revoked = revoke(registry, state, name, "this machine"), registry.revoked()
+    if name is not None and done.device:
+        from fedmocha.coordinator.serve.service import erase_while_stopped
+
+        try:
+            erase_while_stopped(state, revoked)
+        except (FedmochaError, OSError) as error:
+            raise not_erased(name, error) from error
+    return done
 
 
 def run(args: argparse.Namespace) -> int:
     if not args.invites:
         check_device_name(args.name)
-    still_open = _revoke(args)
-    print("Cancelled every invite." if args.invites else f"Revoked {args.name}.")
-    if still_open:
+    done = _revoke(args)
+    if args.invites:
+        print("Cancelled every invite.")
+    else:
+        print(f"Revoked {args.name}.{' Its vectors are erased.' * done.device}")
+    if done.ended_invites:
+        print(
+            f"Ended {count(done.ended_invites, 'open invite')} that it may hold. Devices that have "
+            "joined stay, and those yet to join need a new one.",
+            file=sys.stderr,
+        )
+    if done.open_invites:
         print(
             f"Whoever holds an open invite can still join under a new name, and the fleet has "
-            f"{count(still_open, 'such invite')}: `fedmocha revoke --invites` cancels them.",
+            f"{count(done.open_invites, 'such invite')}: `fedmocha revoke --invites` cancels them.",
             file=sys.stderr,
         )
     return EXIT_DONE

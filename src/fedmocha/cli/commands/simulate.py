@@ -7,6 +7,7 @@ from pathlib import Path
 
 from fedmocha.cli.data_options import add_data_arguments, fleet_from
 from fedmocha.cli.job_options import add_job_arguments, job_from
+from fedmocha.core.errors import FedmochaError
 from fedmocha.core.job import Option
 from fedmocha.simulation.world import NETWORKS, World
 
@@ -56,10 +57,10 @@ def run(args: argparse.Namespace) -> int:
     from fedmocha.cli.progress import RoundProgress
     from fedmocha.cli.summary import print_result
     from fedmocha.coordinator.machine import Coordinator
-    from fedmocha.coordinator.outputs import collect
+    from fedmocha.coordinator.outputs import ResultFolder, collect
     from fedmocha.simulation.fleet import simulate
+    from fedmocha.storage.folder import holding
 
-    args.out.mkdir(parents=True, exist_ok=True)
     interrupted = threading.Event()
 
     def watch(coordinator: Coordinator) -> bool:
@@ -69,12 +70,15 @@ def run(args: argparse.Namespace) -> int:
         return interrupted.is_set()
 
     before = signal.getsignal(signal.SIGINT)
-    try:
-        with RoundProgress() as bar:
-            coordinator = simulate(tables, job, world, watch)
-    finally:
-        signal.signal(signal.SIGINT, before)
-    outputs = collect(coordinator)
-    outputs.write(args.out)
+    with holding(args.out, private=False):
+        try:
+            with RoundProgress() as bar:
+                coordinator = simulate(tables, job, world, watch)
+            outputs = collect(coordinator)
+            ResultFolder(args.out).update(outputs)
+        finally:
+            signal.signal(signal.SIGINT, before)
+    if outputs.model is None and coordinator.phase != "finished":
+        raise FedmochaError("stopped before there was a model to write")
     print_result(outputs.result)
     return coordinator.exit_status

@@ -14,13 +14,15 @@ from fedmocha.coordinator.access.authority import OwnAuthority, new_authority
 from fedmocha.coordinator.access.gate import Gate
 from fedmocha.coordinator.access.registry import Registry
 from fedmocha.coordinator.machine import Coordinator
-from fedmocha.coordinator.outputs import collect
+from fedmocha.coordinator.outputs import ResultFolder, collect
+from fedmocha.coordinator.serve.addresses import from_this_machine
 from fedmocha.coordinator.serve.server import Server
 from fedmocha.coordinator.serve.session import Display, Session
 from fedmocha.coordinator.timing import Timing
 from fedmocha.core.errors import FedmochaError
 from fedmocha.core.figures import count
 from fedmocha.core.job import Job
+from fedmocha.core.memory import PERHAPS_MEMORY
 from fedmocha.protos.address import Address
 from fedmocha.protos.invite import OPERATOR_FILE, Invite
 from fedmocha.storage.folder import new_secret, write_text
@@ -34,25 +36,25 @@ async def host(
     threads: Executor,
     job: Job,
     timing: Timing,
+    listen: Address,
     out: Path | None,
     display: Display,
 ) -> Coordinator:
     devices = sum(map(len, shares.values()))
     machine = Coordinator(job, devices, timing, secrets.randbits(31))
     authority, gate = OwnAuthority(new_authority()), Gate(Registry(None), new_secret(), None)
-    server = Server(Address("127.0.0.1", 0), authority, gate)
-    address = Address("127.0.0.1", server.port)
+    server = Server(listen, authority, gate)
+    address = from_this_machine(listen._replace(port=server.port))
     blank = Invite((address,), authority.authorities, authority.server_name)
     gate.registry.publish(blank)
     invite = gate.registry.invite(math.inf, uses=devices)
     alive = set(shares)
     # A device that only waits for its turn must not be forgotten. CoCoA waits for everyone anyway.
     lap = math.inf if job.method == "cocoa" else timing.forget_after / 2
+    results = None if out is None else ResultFolder(out)
 
     def prepare() -> Write:
-        if out is None or machine.phase == "waiting":
-            return lambda: None
-        return partial(collect(machine).write, out)
+        return (lambda: None) if results is None else partial(results.update, collect(machine))
 
     async def employ(worker: Worker, share: Share) -> None:
         assignment = Assignment(invite, share, lap)
@@ -62,7 +64,7 @@ async def host(
                 raise error
         except ChildProcessError:
             alive.discard(worker)
-            trouble = f"a worker has died with {count(len(share), 'device')}: is memory short?"
+            trouble = f"a worker has died with {count(len(share), 'device')}, {PERHAPS_MEMORY}"
             if machine.phase == "waiting" or not alive:
                 raise FedmochaError(trouble) from None
             _log.warning("%s", trouble)

@@ -12,7 +12,7 @@ from fedmocha.cli.logs import add_log_arguments, set_up_logs
 from fedmocha.cli.serving import add_serving_arguments, page_addresses
 from fedmocha.cli.values import whole_number
 from fedmocha.coordinator.timing import Timing
-from fedmocha.core.errors import EXIT_STOPPED_SHORT, FedmochaError, InputError
+from fedmocha.core.errors import EXIT_STOPPED_SHORT, FedmochaError
 from fedmocha.core.job import Job
 
 if TYPE_CHECKING:
@@ -28,6 +28,12 @@ def add_local_arguments(parser: argparse.ArgumentParser) -> None:
         default=min(_cores(), _MOST_PROCESSES),
         metavar="N",
         help="workers to pack the agents into (default: the cores, %(default)s)",
+    )
+    parser.add_argument(
+        "--listen",
+        default="127.0.0.1:0",
+        metavar="HOST:PORT",
+        help="where the coordinator listens; port 0 picks a free one (default: %(default)s)",
     )
     add_serving_arguments(parser, page="off", forget_after="30s")
     add_log_arguments(parser)
@@ -50,19 +56,17 @@ def train_locally(fleet: "Share", job: Job, timing: Timing, args: argparse.Names
     import asyncio
 
     from fedmocha.cli.local.workers import started
-    from fedmocha.coordinator.access.registry import REGISTRY_FILE
+    from fedmocha.protos.address import Address
     from fedmocha.storage.folder import holding
 
     set_up_logs(args)
     if args.log_level == "info":
         # Every device would report its arrival.
         logging.getLogger("fedmocha.coordinator.serve.training").setLevel(logging.WARNING)
-    page, out = page_addresses(args), args.out
+    listen, page, out = Address.parse(args.listen), page_addresses(args), args.out
     shares = _deal(fleet, min(args.processes, len(fleet)))
     with ExitStack() as stack:
         if out is not None:
-            if (out / REGISTRY_FILE).exists():
-                raise InputError(f"{out} is a coordinator's state folder: give --out another")
             stack.enter_context(holding(out, private=False))
         # Its threads wait on the workers, so it must be shut down after they are.
         threads = stack.enter_context(ThreadPoolExecutor(len(shares)))
@@ -77,7 +81,7 @@ def train_locally(fleet: "Share", job: Job, timing: Timing, args: argparse.Names
         with RoundProgress() as bar:
             assigned = dict(zip(workers, shares, strict=True))
             display = Display(page, bar.show)
-            coordinator = asyncio.run(host(assigned, threads, job, timing, out, display))
+            coordinator = asyncio.run(host(assigned, threads, job, timing, listen, out, display))
     if coordinator.phase == "finished":
         print_result(coordinator.result())
         return coordinator.exit_status

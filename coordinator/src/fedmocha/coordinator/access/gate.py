@@ -59,7 +59,7 @@ class Gate:
 
     def is_operator(self, secret: str) -> bool:
         try:
-            self._check_operator(secret)
+            self.confirm_operator(secret)
         except FedmochaError:
             return False
         return True
@@ -67,9 +67,10 @@ class Gate:
     def check_operator(self, secret: str, host: str, call: str) -> None:
         """As `is_operator`, but a failure is counted, logged and raised."""
         with self._attempt(host, call=call[:MAX_NAME_LENGTH]):
-            self._check_operator(secret)
+            self.confirm_operator(secret)
 
-    def _check_operator(self, secret: str) -> None:
+    def confirm_operator(self, secret: str) -> None:
+        """Raises the reason, and neither counts nor logs it."""
         if not secret:
             raise Refusal("an operator's credential is needed")
         if not _same(secret, self.owner_secret):

@@ -5,8 +5,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from fedmocha.coordinator.access.audit import audit
-from fedmocha.coordinator.access.registry import REGISTRY_FILE, Registry
-from fedmocha.core.errors import InputError
+from fedmocha.coordinator.access.registry import REGISTRY_FILE, Registry, Revocation
+from fedmocha.core.errors import FedmochaError, InputError
 from fedmocha.protos.address import Address
 from fedmocha.protos.invite import Invite
 
@@ -37,12 +37,22 @@ def make_invite(
     return invite
 
 
-def revoke(registry: Registry, state: Path | None, name: str | None, host: str) -> int:
-    """Revoke the name or, with None, every invite. Returns how many invites remain open."""
-    if name is None:
-        registry.cancel_invites()
-        audit(state, "invites-cancelled", host=host)
-    else:
-        registry.revoke(name)
-        audit(state, "revoked", name=name, host=host)
-    return registry.open_invites()
+def revoke(registry: Registry, state: Path, name: str | None, host: str) -> Revocation:
+    """Revoke the name or, with None, every invite."""
+    try:
+        if name is None:
+            registry.cancel_invites()
+            audit(state, "invites-cancelled", host=host)
+            return Revocation()
+        done = registry.revoke(name)
+    except FedmochaError as error:
+        raise type(error)(f"nothing was revoked: {error}") from error
+    audit(state, "revoked", name=name, host=host, ended_invites=done.ended_invites)
+    return done
+
+
+def not_erased(name: str, error: Exception) -> FedmochaError:
+    return FedmochaError(
+        f"{name} is revoked, but its vectors are not erased yet: {error}. Mend that, and repeat "
+        "the command"
+    )

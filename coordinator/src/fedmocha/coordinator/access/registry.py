@@ -19,7 +19,8 @@ from fedmocha.protos.invite import Invite
 from fedmocha.storage.folder import SECRET_LENGTH, new_secret
 
 REGISTRY_FILE = "access.db"
-_VERSION = 1
+_VERSION = 2
+# Each version only adds to the last, so this also migrates, even beside an older coordinator.
 _TABLES = f"""
     BEGIN IMMEDIATE;
     CREATE TABLE IF NOT EXISTS secrets (
@@ -32,9 +33,22 @@ _TABLES = f"""
         void TEXT              -- revoked, replaced or cancelled.
     );
     CREATE INDEX IF NOT EXISTS by_name ON secrets (name);
+    CREATE TABLE IF NOT EXISTS admissions (
+        device BLOB PRIMARY KEY,  -- The keys of a credential, and of the invite that let it in.
+        invite BLOB NOT NULL
+    );
     CREATE TABLE IF NOT EXISTS settings (key TEXT PRIMARY KEY, value TEXT NOT NULL);
     PRAGMA user_version = {_VERSION};
     COMMIT;
+"""
+# Version 1 kept no admissions. For a device of its day, it may be any shared invite made before.
+_END_ITS_INVITES = """
+    UPDATE secrets SET void = 'revoked'
+    WHERE role = 'invite' AND name IS NULL AND void IS NULL AND EXISTS (
+        SELECT 1 FROM secrets AS own LEFT JOIN admissions ON device = own.key
+        WHERE own.role = 'device' AND own.name = ?
+        AND coalesce(invite = secrets.key, secrets.rowid < own.rowid)
+    )
 """
 _KEY_BYTES = 12
 _ASK_AGAIN = "ask the operator for a new one"
@@ -54,6 +68,14 @@ class _Entry(NamedTuple):
     void: str | None
 
 
+class Revocation(NamedTuple):
+    device: bool = False
+    """The name was a device's, and not only an invite's."""
+    ended_invites: int = 0
+    """Shared invites that ended with it, and could still have enrolled a device."""
+    open_invites: int = 0
+
+
 def _digest(secret: str) -> bytes:
     # Secrets are 256 random bits, so a slow hash would add nothing.
     return hashlib.sha256(secret.encode(errors="replace")).digest()
@@ -70,7 +92,7 @@ class Registry:
         self._db = sqlite3.connect(self._path, 30, isolation_level=None, check_same_thread=False)
         with self._using():
             (version,) = self._db.execute("PRAGMA user_version").fetchone()
-            if version == 0:
+            if version < _VERSION:
                 self._db.executescript(_TABLES)
             elif version != _VERSION:
                 raise InputError(
@@ -183,6 +205,8 @@ class Registry:
             )
             self._db.execute("UPDATE secrets SET uses = uses - 1 WHERE key = ?", (invite.key,))
             self._add(secret, "device", name, 0, math.inf)
+            admission = (_digest(secret)[:_KEY_BYTES], invite.key)
+            self._db.execute("INSERT INTO admissions VALUES (?, ?)", admission)
 
     def _check_free(self, name: str) -> None:
         query = "SELECT void FROM secrets WHERE role = 'device' AND name = ?"
@@ -215,14 +239,20 @@ class Registry:
         with self._using():
             self._usable(secret, "operator")
 
-    def revoke(self, name: str) -> None:
-        """Void every credential and invite that bears the name, a device's or an operator's."""
+    def revoke(self, name: str) -> Revocation:
+        """Void all that bears the name, a device's or an operator's, and whatever let it in."""
         with self._using(write=True):
+            query = "SELECT role FROM secrets WHERE name = ?"
+            roles = {role for (role,) in self._db.execute(query, (name,))}
+            if not roles:
+                raise InputError(f"no device or operator is called {name!r}")
+            before = self._open_invites()
             self._db.execute(
                 "UPDATE secrets SET void = 'revoked' WHERE name = ? AND void IS NULL", (name,)
             )
-            if not self._db.execute("SELECT 1 FROM secrets WHERE name = ?", (name,)).fetchone():
-                raise InputError(f"no device or operator is called {name!r}")
+            self._db.execute(_END_ITS_INVITES, (name,))
+            after = self._open_invites()
+        return Revocation("device" in roles, before - after, after)
 
     def cancel_invites(self) -> None:
         with self._using(write=True):
@@ -232,12 +262,15 @@ class Registry:
 
     def open_invites(self) -> int:
         """How many invites could still enrol a device under any free name."""
+        with self._using():
+            return self._open_invites()
+
+    def _open_invites(self) -> int:
         query = (
             "SELECT count(*) FROM secrets WHERE role = 'invite' AND name IS NULL AND uses > 0 "
             "AND void IS NULL AND expires > ?"
         )
-        with self._using():
-            return int(self._db.execute(query, (time.time(),)).fetchone()[0])
+        return int(self._db.execute(query, (time.time(),)).fetchone()[0])
 
     def revoked(self) -> set[str]:
         """The devices that have no valid credential left."""

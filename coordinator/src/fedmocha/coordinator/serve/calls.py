@@ -1,6 +1,7 @@
 """What all calls share: their credential, the guard on the operator's, and errors as statuses."""
 
-from collections.abc import Awaitable, Callable, Iterable
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import Any, NoReturn
 
 import grpc
@@ -11,13 +12,19 @@ from fedmocha.core.errors import FedmochaError, InputError, PeerError
 from fedmocha.protos.channel import TRAIN_METHOD
 
 Context = grpc.aio.ServicerContext[Any, Any]
+_RECHECK_SECONDS = 0.5
 
 
 class NameInUse(InputError):
     pass
 
 
+class Unfinished(FedmochaError):
+    """A command failed part of the way. The message says what was done, and what was not."""
+
+
 _CODES = (
+    (Unfinished, grpc.StatusCode.ABORTED),
     (Refusal, grpc.StatusCode.UNAUTHENTICATED),
     (NameInUse, grpc.StatusCode.ALREADY_EXISTS),
     (Throttled, grpc.StatusCode.RESOURCE_EXHAUSTED),
@@ -47,8 +54,11 @@ class OperatorGuard(grpc.aio.ServerInterceptor):
         method = handler_call_details.method
         secret = bearer(handler_call_details.invocation_metadata)
         is_open = method == TRAIN_METHOD or method.startswith("/grpc.health.v1.Health/")
-        if is_open or self._gate.is_operator(secret):
+        if is_open:
             return await continuation(handler_call_details)
+        if self._gate.is_operator(secret):
+            handler = await continuation(handler_call_details)
+            return handler and self._while_valid(handler, secret)
 
         # As a stream, whatever the method, so that none of a stranger's request is read.
         async def refuse(_: object, context: Context) -> None:
@@ -58,3 +68,35 @@ class OperatorGuard(grpc.aio.ServerInterceptor):
                 await abort(context, error)
 
         return grpc.stream_stream_rpc_method_handler(refuse)
+
+    def _while_valid(self, handler: Any, secret: str) -> Any:
+        """A credential may be revoked or expire during a call, even before its request comes."""
+
+        async def confirm(context: Context) -> None:
+            try:
+                self._gate.confirm_operator(secret)
+            except FedmochaError as error:
+                await abort(context, error)
+
+        async def answer(request: object, context: Context) -> Any:
+            await confirm(context)
+            return await handler.unary_unary(request, context)
+
+        async def stream(request: object, context: Context) -> AsyncIterator[Any]:
+            messages = (handler.unary_stream or handler.stream_stream)(request, context)
+            while True:
+                coming = asyncio.ensure_future(anext(messages, None))
+                try:
+                    while not (await asyncio.wait([coming], timeout=_RECHECK_SECONDS))[0]:
+                        await confirm(context)
+                finally:
+                    coming.cancel()
+                if (message := coming.result()) is None:
+                    return
+                await confirm(context)
+                yield message
+
+        if not handler.response_streaming:
+            return handler._replace(unary_unary=answer)
+        kind = "stream_stream" if handler.request_streaming else "unary_stream"
+        return handler._replace(**{kind: stream})

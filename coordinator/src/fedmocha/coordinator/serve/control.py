@@ -5,15 +5,18 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from fedmocha.coordinator.access.gate import Gate, host_of
-from fedmocha.coordinator.access.office import revoke
+from fedmocha.coordinator.access.office import not_erased, revoke
 from fedmocha.coordinator.access.registry import Refusal
-from fedmocha.coordinator.serve.calls import Context, abort
+from fedmocha.coordinator.machine import Coordinator
+from fedmocha.coordinator.serve.calls import Context, Unfinished, abort
 from fedmocha.coordinator.serve.hub import Hub
 from fedmocha.core.errors import FedmochaError, InputError
 from fedmocha.core.messages import Goodbye
 from fedmocha.protos.v1 import control_pb2 as wire
 from fedmocha.protos.v1.control_pb2_grpc import ControlServicer
 
+_STOPPING = "the coordinator is stopping"
+_RETRYING = "The coordinator keeps trying; if it stops before that works, repeat the command"
 _log = logging.getLogger(__name__)
 
 
@@ -36,7 +39,8 @@ class ControlService(ControlServicer):
         try:
             await self._save()
         except FedmochaError as error:
-            await abort(context, error)
+            outcome = "the coordinator is stopping, and will resume from its last good checkpoint"
+            await abort(context, Unfinished(f"{outcome}, since it could not save: {error}"))
         finally:
             self._hub.end()
         return wire.StopResponse()
@@ -52,35 +56,53 @@ class ControlService(ControlServicer):
                 raise InputError(f"{name!r} is revoked: only an invite with its --name undoes that")
             if request.undo and hub.machine.devices[name].standing != "left-out":
                 raise InputError(f"{name!r} has not been left out")
-            event = "let-back-in" if request.undo else "left-out"
             (hub.readmit if request.undo else hub.leave_out)(name)
-            _log.info("%s is %s", name, event.replace("-", " "))
-            self._gate.record(event, name=name, host=host_of(context.peer()))
-            await self._save()
+            if hub.ended.done():
+                raise Unfinished(f"nothing was done about {name}: {_STOPPING}")
         except FedmochaError as error:
             await abort(context, error)
+        event = "let-back-in" if request.undo else "left-out"
+        _log.info("%s is %s", name, event.replace("-", " "))
+        self._gate.record(event, name=name, host=host_of(context.peer()))
+        try:
+            await self._save()
+        except FedmochaError as error:
+            outcome = (
+                "takes part again, but that is not saved yet"
+                if request.undo
+                else "is out of training, but its vectors are not erased yet"
+            )
+            await abort(context, Unfinished(f"{name} {outcome}: {error}. {_RETRYING}"))
         return wire.LeaveOutResponse()
 
     async def Revoke(self, request: wire.RevokeRequest, context: Context) -> wire.RevokeResponse:
         gate, host = self._gate, host_of(context.peer())
         name = None if request.all_invites else request.name[:200]
         try:
-            if self._insecure:
-                raise InputError(
-                    "with --insecure there are no credentials: use `fedmocha leave-out`"
-                )
-            still_open = await asyncio.to_thread(revoke, gate.registry, gate.folder, name, host)
-            _log.info("revoked %s", name or "every invite")
-            if name is not None:
-                cut_off(self._hub, name)
-                await self._save()
+            if self._insecure or gate.folder is None:
+                why = "with --insecure there are no" if self._insecure else "`run` keeps no"
+                raise InputError(f"{why} credentials: use `fedmocha leave-out`")
+            done = await asyncio.to_thread(revoke, gate.registry, gate.folder, name, host)
         except FedmochaError as error:
-            await abort(context, error)
-        return wire.RevokeResponse(open_invites=still_open)
+            await abort(context, error if isinstance(error, InputError) else Unfinished(error))
+        _log.info("revoked %s", name or "every invite")
+        if name is not None and done.device:
+            cut_off(self._hub, name)
+            try:
+                if self._hub.ended.done():
+                    raise FedmochaError(_STOPPING)
+                await self._save()
+            except FedmochaError as error:
+                await abort(context, Unfinished(not_erased(name, error)))
+        return wire.RevokeResponse(**done._asdict())
+
+
+def takes_part(machine: Coordinator, name: str) -> bool:
+    return name in machine.devices and machine.devices[name].standing != "left-out"
 
 
 def cut_off(hub: Hub, name: str) -> None:
     if (stream := hub.streams.get(name)) is not None:
         hub.detach(stream, Refusal(f"the credential of {name!r} has been revoked"))
-    if name in hub.machine.devices and hub.machine.devices[name].standing != "left-out":
+    if takes_part(hub.machine, name):
         hub.leave_out(name)

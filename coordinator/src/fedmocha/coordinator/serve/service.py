@@ -13,16 +13,18 @@ from fedmocha.coordinator.access.gate import Gate
 from fedmocha.coordinator.access.given import GivenCertificate
 from fedmocha.coordinator.access.registry import Registry
 from fedmocha.coordinator.changes import job_changes
+from fedmocha.coordinator.erasure import erase
 from fedmocha.coordinator.machine import Coordinator
-from fedmocha.coordinator.outputs import collect
+from fedmocha.coordinator.outputs import EARLIER_RUN, ResultFolder, collect
 from fedmocha.coordinator.serve.addresses import from_elsewhere, from_this_machine
-from fedmocha.coordinator.serve.control import cut_off
+from fedmocha.coordinator.serve.control import cut_off, takes_part
 from fedmocha.coordinator.serve.hub import Hub
 from fedmocha.coordinator.serve.server import Identity, Server
 from fedmocha.coordinator.serve.session import Display, Session
 from fedmocha.coordinator.timing import Timing
 from fedmocha.core.errors import FedmochaError, InputError
 from fedmocha.core.job import Job
+from fedmocha.core.limits import MAX_DEVICES
 from fedmocha.core.snapshot import Snapshot
 from fedmocha.protos.address import Address
 from fedmocha.protos.invite import OPERATOR_FILE, Invite
@@ -34,6 +36,7 @@ STATE_FILE = "state.npz"
 TOKEN_FILE = "operator.token"
 _FORMAT = ("coordinator state", 1)
 _RETURN_SECONDS = 10.0
+_SPARE_FILES = 100
 _log = logging.getLogger(__name__)
 
 
@@ -51,15 +54,16 @@ class Settings:
 
 async def serve(settings: Settings, job: Job, timing: Timing, display: Display) -> Coordinator:
     state = settings.state
-    _allow_many_sockets()
+    _allow_many_sockets(settings.devices)
     with holding(state), closing(Registry(state)) as registry:
         saved = _saved(settings, job)
         machine = Coordinator(job, settings.devices, timing, secrets.randbits(31), saved)
         server = _listen(settings, Gate(registry, kept_secret(state / TOKEN_FILE), state))
-        session = Session(machine, server, lambda: _prepare(machine, state), display)
+        results = ResultFolder(state, machine)
+        session = Session(machine, server, lambda: _prepare(machine, state, results), display)
         async with session.running():
             if not settings.insecure:
-                # Some may have been revoked while no coordinator ran, or since the last checkpoint.
+                # Some may have been revoked since the last checkpoint.
                 for name in registry.revoked():
                     cut_off(session.hub, name)
             if settings.exit_when_done:
@@ -67,14 +71,44 @@ async def serve(settings: Settings, job: Job, timing: Timing, display: Display) 
     return machine
 
 
-def _allow_many_sockets() -> None:
+def erase_while_stopped(state: Path, names: set[str]) -> None:
+    """Leave devices out as a running coordinator would. The caller holds the folder."""
+    if (state / STATE_FILE).exists():
+        saved = read_archive(state / STATE_FILE, *_FORMAT)
+        machine = Coordinator(Job.from_json(saved.values["job"]), 1, Timing(), 1, saved)
+        results = ResultFolder(state, machine)
+        if leaving := [name for name in names if takes_part(machine, name)]:
+            for name in leaving:
+                machine.leave_out(name, 0.0)
+            _prepare(machine, state, results)()
+    # The results may know devices that the checkpoint does not.
+    erase(state, names)
+    erase(state / EARLIER_RUN, names)
+
+
+def _allow_many_sockets(devices: int) -> None:
     """Each device takes one, and shells commonly start at 1,024."""
     if sys.platform != "win32":
         import resource
 
-        _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        with suppress(ValueError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if soft == resource.RLIM_INFINITY:
+            return
+        wanted = MAX_DEVICES + _SPARE_FILES if hard == resource.RLIM_INFINITY else hard
+        # macOS calls the hard limit infinite, and refuses whatever is above its real one.
+        while wanted > soft:
+            try:
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+                soft = wanted
+            except (OSError, ValueError):
+                wanted = wanted * 63 // 64
+        if soft < devices + _SPARE_FILES:
+            _log.warning(
+                "the system allows %d open files, and each device takes one: raise that limit "
+                "(`ulimit -n`, or LimitNOFILE in systemd) to %d",
+                soft,
+                devices + _SPARE_FILES,
+            )
 
 
 def _saved(settings: Settings, job: Job) -> Snapshot | None:
@@ -94,12 +128,12 @@ def _saved(settings: Settings, job: Job) -> Snapshot | None:
     return saved
 
 
-def _prepare(machine: Coordinator, state: Path) -> Write:
+def _prepare(machine: Coordinator, state: Path, results: ResultFolder) -> Write:
     snapshot, outputs = machine.snapshot(), collect(machine)
 
     def write() -> None:
         write_archive(state / STATE_FILE, *_FORMAT, snapshot, private=True)
-        outputs.write(state)
+        results.update(outputs)
 
     return write
 

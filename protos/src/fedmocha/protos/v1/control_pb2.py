@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n fedmocha/protos/v1/control.proto\x12\x0b\x66\x65\x64mocha.v1\"!\n\x0bStopRequest\x12\x12\n\nagents_too\x18\x01 \x01(\x08\"\x0e\n\x0cStopResponse\"-\n\x0fLeaveOutRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04undo\x18\x02 \x01(\x08\"\x12\n\x10LeaveOutResponse\"@\n\rRevokeRequest\x12\x0e\n\x04name\x18\x01 \x01(\tH\x00\x12\x15\n\x0b\x61ll_invites\x18\x02 \x01(\x08H\x00\x42\x08\n\x06target\"&\n\x0eRevokeResponse\x12\x14\n\x0copen_invites\x18\x01 \x01(\r\"g\n\x06Invite\x12\x11\n\taddresses\x18\x01 \x03(\t\x12\x13\n\x0b\x61uthorities\x18\x02 \x03(\x0c\x12\x13\n\x0bserver_name\x18\x03 \x01(\t\x12\x0e\n\x06secret\x18\x04 \x01(\t\x12\x10\n\x08operator\x18\x05 \x01(\x08\x32\xd2\x01\n\x07\x43ontrol\x12;\n\x04Stop\x12\x18.fedmocha.v1.StopRequest\x1a\x19.fedmocha.v1.StopResponse\x12G\n\x08LeaveOut\x12\x1c.fedmocha.v1.LeaveOutRequest\x1a\x1d.fedmocha.v1.LeaveOutResponse\x12\x41\n\x06Revoke\x12\x1a.fedmocha.v1.RevokeRequest\x1a\x1b.fedmocha.v1.RevokeResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n fedmocha/protos/v1/control.proto\x12\x0b\x66\x65\x64mocha.v1\"!\n\x0bStopRequest\x12\x12\n\nagents_too\x18\x01 \x01(\x08\"\x0e\n\x0cStopResponse\"-\n\x0fLeaveOutRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04undo\x18\x02 \x01(\x08\"\x12\n\x10LeaveOutResponse\"@\n\rRevokeRequest\x12\x0e\n\x04name\x18\x01 \x01(\tH\x00\x12\x15\n\x0b\x61ll_invites\x18\x02 \x01(\x08H\x00\x42\x08\n\x06target\"M\n\x0eRevokeResponse\x12\x14\n\x0copen_invites\x18\x01 \x01(\r\x12\x15\n\rended_invites\x18\x02 \x01(\r\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\x08\"g\n\x06Invite\x12\x11\n\taddresses\x18\x01 \x03(\t\x12\x13\n\x0b\x61uthorities\x18\x02 \x03(\x0c\x12\x13\n\x0bserver_name\x18\x03 \x01(\t\x12\x0e\n\x06secret\x18\x04 \x01(\t\x12\x10\n\x08operator\x18\x05 \x01(\x08\x32\xd2\x01\n\x07\x43ontrol\x12;\n\x04Stop\x12\x18.fedmocha.v1.StopRequest\x1a\x19.fedmocha.v1.StopResponse\x12G\n\x08LeaveOut\x12\x1c.fedmocha.v1.LeaveOutRequest\x1a\x1d.fedmocha.v1.LeaveOutResponse\x12\x41\n\x06Revoke\x12\x1a.fedmocha.v1.RevokeRequest\x1a\x1b.fedmocha.v1.RevokeResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,9 +42,9 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_REVOKEREQUEST']._serialized_start=167
   _globals['_REVOKEREQUEST']._serialized_end=231
   _globals['_REVOKERESPONSE']._serialized_start=233
-  _globals['_REVOKERESPONSE']._serialized_end=271
-  _globals['_INVITE']._serialized_start=273
-  _globals['_INVITE']._serialized_end=376
-  _globals['_CONTROL']._serialized_start=379
-  _globals['_CONTROL']._serialized_end=589
+  _globals['_REVOKERESPONSE']._serialized_end=310
+  _globals['_INVITE']._serialized_start=312
+  _globals['_INVITE']._serialized_end=415
+  _globals['_CONTROL']._serialized_start=418
+  _globals['_CONTROL']._serialized_end=628
 # @@protoc_insertion_point(module_scope)

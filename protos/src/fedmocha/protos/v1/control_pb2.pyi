@@ -3,6 +3,7 @@
 isort:skip_file
 What an operator can make a coordinator do. Every call needs an operator's credential:
 the metadata "authorization: Bearer SECRET".
+A call that fails part of the way, as on a full disk, ends with ABORTED and says what was done.
 """
 
 from collections import abc as _abc
@@ -122,16 +123,24 @@ class RevokeResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     OPEN_INVITES_FIELD_NUMBER: _builtins.int
+    ENDED_INVITES_FIELD_NUMBER: _builtins.int
+    DEVICE_FIELD_NUMBER: _builtins.int
     open_invites: _builtins.int
     """Invites that can still enrol a device, under any name that is free."""
+    ended_invites: _builtins.int
+    """Invites that could have, and were ended because they let this device in, or may have."""
+    device: _builtins.bool
+    """The name was a device's, whose vectors are now erased."""
     def __init__(
         self,
         *,
         open_invites: _builtins.int = ...,
+        ended_invites: _builtins.int = ...,
+        device: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["open_invites", b"open_invites"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "ended_invites", b"ended_invites", "open_invites", b"open_invites"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -69,7 +69,8 @@ class ControlServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Revoke(self, request, context):
-        """Voids a device's credential, cuts its stream and leaves it out; or cancels every invite.
+        """Voids a device's credential and the invite that let it in, cuts its stream and leaves it out;
+        or cancels every invite. An operator who is revoked loses their open streams too.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

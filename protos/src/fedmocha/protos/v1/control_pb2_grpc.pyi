@@ -3,6 +3,7 @@
 isort:skip_file
 What an operator can make a coordinator do. Every call needs an operator's credential:
 the metadata "authorization: Bearer SECRET".
+A call that fails part of the way, as on a full disk, ends with ABORTED and says what was done.
 """
 
 from collections import abc as _abc
@@ -38,7 +39,9 @@ class ControlStub:
     LeaveOut: _grpc.UnaryUnaryMultiCallable[_control_pb2.LeaveOutRequest, _control_pb2.LeaveOutResponse]
     """Takes a device out of training and erases its vectors, or lets it back in."""
     Revoke: _grpc.UnaryUnaryMultiCallable[_control_pb2.RevokeRequest, _control_pb2.RevokeResponse]
-    """Voids a device's credential, cuts its stream and leaves it out; or cancels every invite."""
+    """Voids a device's credential and the invite that let it in, cuts its stream and leaves it out;
+    or cancels every invite. An operator who is revoked loses their open streams too.
+    """
 
 @_typing.type_check_only
 class ControlAsyncStub(ControlStub):
@@ -48,7 +51,9 @@ class ControlAsyncStub(ControlStub):
     LeaveOut: _aio.UnaryUnaryMultiCallable[_control_pb2.LeaveOutRequest, _control_pb2.LeaveOutResponse]  # type: ignore[assignment]
     """Takes a device out of training and erases its vectors, or lets it back in."""
     Revoke: _aio.UnaryUnaryMultiCallable[_control_pb2.RevokeRequest, _control_pb2.RevokeResponse]  # type: ignore[assignment]
-    """Voids a device's credential, cuts its stream and leaves it out; or cancels every invite."""
+    """Voids a device's credential and the invite that let it in, cuts its stream and leaves it out;
+    or cancels every invite. An operator who is revoked loses their open streams too.
+    """
 
 class ControlServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -73,6 +78,8 @@ class ControlServicer(metaclass=_abc_1.ABCMeta):
         request: _control_pb2.RevokeRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_control_pb2.RevokeResponse, _abc.Awaitable[_control_pb2.RevokeResponse]]:
-        """Voids a device's credential, cuts its stream and leaves it out; or cancels every invite."""
+        """Voids a device's credential and the invite that let it in, cuts its stream and leaves it out;
+        or cancels every invite. An operator who is revoked loses their open streams too.
+        """
 
 def add_ControlServicer_to_server(servicer: ControlServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

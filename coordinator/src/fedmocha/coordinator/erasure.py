@@ -1,0 +1,87 @@
+"""Taking devices out of the results that lie in a folder, whichever run they are of."""
+
+import json
+import re
+from collections.abc import Set
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from fedmocha.core.relationships import Relationships
+from fedmocha.storage.folder import write_text
+from fedmocha.storage.model_file import read_model, write_model
+
+_DRAFT = re.compile(r"\..+\.(npz|json|html?)\.draft", re.I)
+_EXPORT = b'{"format": "fedmocha-model"'
+_REPORT = b"<title>fedmocha</title>"
+_REPORT_DATA = b'<script type="application/json" id="data">'
+_HEAD_BYTES = 512
+
+
+def erase(folder: Path, names: Set[str]) -> None:
+    """The others keep their models and scores. Reports and exports can be made again, and go."""
+    for path in folder.glob("*"):
+        if path.name == "model.npz":
+            _from_model(path, names)
+        elif path.name == "result.json":
+            _from_result(path, names)
+        elif _DRAFT.fullmatch(path.name) or names & _shown_in(path):
+            path.unlink(missing_ok=True)
+
+
+def _from_model(path: Path, names: Set[str]) -> None:
+    model = read_model(path)
+    rows = [row for row, name in enumerate(model.devices) if name not in names]
+    if not rows:
+        path.unlink()
+    elif len(rows) < len(model.devices):
+        devices = tuple(model.devices[row] for row in rows)
+        omega = model.relationships and _without(model.relationships, names)
+        write_model(
+            path, replace(model, devices=devices, weights=model.weights[rows], relationships=omega)
+        )
+
+
+def _without(omega: Relationships, names: Set[str]) -> Relationships | None:
+    kept = np.array([name not in names for name in omega.names])
+    if not kept.any():
+        return None
+    edges = kept[omega.pairs].all(axis=0)
+    return replace(
+        omega,
+        names=tuple(name for name in omega.names if name not in names),
+        diagonal=omega.diagonal[kept],
+        factor=omega.factor[kept] if omega.factor.size else omega.factor,
+        pairs=(kept.cumsum() - 1)[omega.pairs[:, edges]],
+        entries=omega.entries[edges],
+        groups=omega.groups[kept] if omega.groups.size else omega.groups,
+    )
+
+
+def _from_result(path: Path, names: Set[str]) -> None:
+    # What does not parse is no result of ours.
+    with suppress(ValueError, LookupError, TypeError):
+        result = json.loads(path.read_bytes())
+        gone = [d for d in result["devices"] if d["name"] in names and d["standing"] != "left-out"]
+        for device in gone:
+            device |= {"standing": "left-out", "rows": 0, "empty_cells": 0}
+            device |= {"train": None, "test": None, "baselines": {}}
+        if gone:
+            write_text(path, json.dumps(result) + "\n", private=False)
+
+
+def _shown_in(path: Path) -> set[str]:
+    """The devices of a report or an export, whatever it is called. Of any other file, none."""
+    with suppress(FileNotFoundError, PermissionError, ValueError, LookupError):
+        if path.is_file():
+            with path.open("rb") as file:
+                head = file.read(_HEAD_BYTES)
+            if head.startswith(_EXPORT):
+                return set(json.loads(path.read_bytes())["devices"])
+            if _REPORT in head:
+                data = path.read_bytes().partition(_REPORT_DATA)[2].partition(b"</script>")[0]
+                listed = (each["status"] for each in json.loads(data)["details"])
+                return {each["name"] for each in listed if each["state"] != "left-out"}
+    return set()
