@@ -1,9 +1,16 @@
 """Small tables and schemas for tests."""
 
 import numpy as np
+import xlsxwriter
+from arro3.core import Array, DataType
+from arro3.core import Table as ArrowTable
+from arro3.io import write_parquet
 
-from fedmocha.core.schema import agree, check_match, check_schema, check_summary
+from fedmocha.core.messages import PROTOCOL_VERSION, Welcome
+from fedmocha.core.schema import agree, check_match
 from fedmocha.core.summary import summarize
+from fedmocha.core.wellformed import check_schema, check_summary
+from fedmocha.device_agent.dataset import Dataset
 from fedmocha.tables.arrays import table_of
 
 
@@ -13,9 +20,15 @@ def labelled(labels):
 
 
 def summary_of(table, *, positive=None, target="auto", which=None):
-    summary = summarize(table, which, positive=positive, target=target, spreads=True)
+    welcome = Welcome(PROTOCOL_VERSION, 0, 0.0, positive, target, True, True, salt=1)
+    summary = summarize(table, which, welcome, None)
     check_summary(summary)
     return summary
+
+
+def splits_of(table, name="a", **welcome):
+    terms = {"positive": None, "target": "auto", "wants_summary": True, "wants_spreads": True}
+    return Dataset(table, Welcome(PROTOCOL_VERSION, 0, 0.0, **terms | welcome), 0, name).splits
 
 
 def schema_of(*tables, positive=None, target="auto"):
@@ -23,7 +36,7 @@ def schema_of(*tables, positive=None, target="auto"):
     summaries = [summary_of(table, positive=positive, target=target) for table in tables]
     for summary in summaries:
         check_match(summaries[0], summary, target)
-    schema = agree({f"{i:03}": summary for i, summary in enumerate(summaries)}, target)
+    schema = agree({f"{i:03}": summary for i, summary in enumerate(summaries)}, target).schema
     check_schema(schema)
     return schema
 
@@ -35,3 +48,27 @@ def contents(table):
     return {name.lower(): np.asarray(column).tolist() for name, column in columns.items()} | {
         "target": np.asarray(table.target).tolist()
     }
+
+
+def workbook(path, **sheets):
+    """Each sheet's rows, starting at C2."""
+    with xlsxwriter.Workbook(path, {"default_date_format": "yyyy-mm-dd"}) as book:
+        for name, rows in sheets.items():
+            sheet = book.add_worksheet(name)
+            for number, row in enumerate(rows):
+                sheet.write_row(number + 1, 2, row)
+    return path
+
+
+def parquet(path, metadata=None, **columns):
+    """Columns are Arrow arrays, or lists whose first cell gives the type."""
+    types = {str: DataType.string(), float: DataType.float64(), int: DataType.int64()}
+    types[bool] = DataType.bool()
+    arrays = {
+        name: Array(cells, types[type(cells[0])]) if isinstance(cells, list) else cells
+        for name, cells in columns.items()
+    }
+    path.parent.mkdir(parents=True, exist_ok=True)
+    table = ArrowTable.from_pydict(arrays, metadata=metadata)
+    write_parquet(table, path, key_value_metadata=metadata)
+    return path

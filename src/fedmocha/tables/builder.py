@@ -2,7 +2,7 @@
 
 import re
 from array import array
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,18 +11,28 @@ import numpy as np
 
 from fedmocha.core.arrays import Array
 from fedmocha.core.errors import InputError
-from fedmocha.core.limits import MAX_MAGNITUDE
 from fedmocha.core.summary import as_labels, could_be_classes
-from fedmocha.core.table import Table, Text
-from fedmocha.core.words import key, quote, tidy
-from fedmocha.tables.arrays import check_table, too_large
+from fedmocha.core.table import Declaration, Table, Text
+from fedmocha.core.words import is_number, key, quote
 from fedmocha.tables.layout import Request, lay_out
-from fedmocha.tables.numbers import find_mark, parse_number
-from fedmocha.tables.values import as_text, is_blank, is_empty, merge_spellings
+from fedmocha.tables.numbers import Number, are_choices, find_mark, parse_number
+from fedmocha.tables.shaping import empty_cells, shape
+from fedmocha.tables.values import UNCOMPUTED, as_name, as_names, is_empty, merge_spellings
+
+
+class Words(list[str]):
+    """Cells that their file stores as text, however much they look like numbers."""
+
 
 Cells = Sequence[str] | Array
 """One column of a batch: text, or numbers from a format that has types."""
 
+_KINDS = {None: "", "number": "numbers", "category": "words", "group": "names"}
+_CODES = frozenset({"--", "unk"})
+"""Typed into a file for an empty cell, besides what programs write."""
+_GAPS = frozenset({"none", "unknown", "missing", "n.a.", "-", "–", "—", "---", "."})
+"""Fair words in a text column, and marks for an empty cell among numbers."""
+_TRUTH = {"false": 0.0, "true": 1.0}
 _MEASUREMENT = re.compile(r"[+-]?[0-9]+([.,][0-9]+ ?| )[^\d ]{1,8}")
 
 
@@ -33,35 +43,68 @@ class _Column:
     name: str
     position: int
     kind: str = ""
-    """`numbers` or `words`, where that is known beforehand."""
+    """`numbers`, `words` or `names`, where that is known beforehand."""
+    verbatim: bool = False
+    """Whether no cell is to be read as a number."""
+    values: frozenset[str] = frozenset()
+    """Keys of cells that are words, whatever they look like."""
+    missing: frozenset[str] = frozenset()
+    """Keys of words that stand for an empty cell. `shape` finds numbers by their values."""
     words: dict[str, int] = field(default_factory=dict)
     word_rows: "array[int]" = field(default_factory=lambda: array("i"))
     word_codes: "array[int]" = field(default_factory=lambda: array("i"))
 
-    def note_words(self, cells: Sequence[str], words: set[str], first_row: int) -> None:
-        for row, cell in enumerate(cells, first_row):
-            if cell in words:
+    def note_words(self, cells: Sequence[str], values: list[float | None], first_row: int) -> None:
+        for row, (cell, value) in enumerate(zip(cells, values, strict=True), first_row):
+            if value is None:
                 self.word_rows.append(row)
                 self.word_codes.append(self.words.setdefault(cell, len(self.words)))
+
+    def first_row(self, word: str) -> int:
+        return self.word_rows[self.word_codes.index(self.words[word])]
+
+    def as_written(self, cells: Sequence[str]) -> bool:
+        return self.verbatim or (isinstance(cells, Words) and self.kind != "numbers")
+
+    def meaning(self, cell: str, mark: str | None) -> float | None:
+        """NaN for an empty cell, and None for a word. Without a `mark`, nothing is a number."""
+        if self.values and key(cell) in self.values:
+            return None
+        if (
+            is_empty(cell)
+            or cell.strip().casefold() in _CODES
+            or (self.missing and key(cell) in self.missing)
+        ):
+            return np.nan
+        if self.kind == "numbers" and cell.casefold() in _TRUTH:
+            return _TRUTH[cell.casefold()]
+        return parse_number(cell, mark) if mark else None
+
+    def has_choices(self, cells: Sequence[str]) -> bool:
+        return not self.kind and are_choices(cell for cell in cells if self.is_filled(cell))
+
+    def is_filled(self, cell: str) -> bool:
+        return self.meaning(cell, None) is None and key(cell) not in _GAPS
 
     def is_text(self, values: Array) -> bool:
         """Words among numbers are mistakes, unless the column reads as a few kinds (2, 4, more)."""
         if self.kind or not self.words:
-            return self.kind == "words"
+            return self.kind in ("words", "names")
         numbers, words = values[~np.isnan(values)], len(self.word_rows)
         if len(numbers) == 0:
             varied = 2 * len(self.words) > words
             return not (varied and all(map(_MEASUREMENT.fullmatch, self.words)))
-        if self.only_none():
+        if self.only_gaps():
             return False
+        if could_be_classes(numbers) and are_choices([*self.words, *as_labels(numbers).levels]):
+            return True
         if len(self.words) > len(np.unique(numbers)) and words > len(numbers):
             return True
         recurring = np.bincount(self.word_codes).min() > 1 and words >= 0.1 * len(values)
         return could_be_classes(numbers) and (words > len(numbers) or bool(recurring))
 
-    def only_none(self) -> bool:
-        """`None` is a fair word in a text column, and a mark for an empty cell among numbers."""
-        return all(key(word) == "none" for word in self.words)
+    def only_gaps(self) -> bool:
+        return all(key(word) in _GAPS for word in self.words)
 
     def text(self, values: Array) -> Text:
         known = ~np.isnan(values)
@@ -69,30 +112,56 @@ class _Column:
         codes = np.full(len(values), -1, np.int32)
         codes[known] = numbers.codes + len(self.words)
         codes[self.word_rows] = self.word_codes
-        return merge_spellings(Text((*self.words, *numbers.levels), codes))
+        column = Text((*self.words, *numbers.levels), codes)
+        if self.kind == "names":
+            return merge_spellings(column, as_name, str)
+        return merge_spellings(column)
+
+
+def _column(
+    name: str, position: int, said: Declaration | None, trained: Mapping[str, Sequence[str] | None]
+) -> _Column:
+    """`trained` has the values of a model's columns by key, and None for one of numbers."""
+    said = said or Declaration()
+    values = trained.get(key(name))
+    kind = (
+        _KINDS[said.kind] if key(name) not in trained else "numbers" if values is None else "words"
+    )
+    known = frozenset(map(key, (*said.values, *(values or ())))) - set(map(key, said.missing))
+    missing = frozenset(key(cell) for cell in said.missing if not is_number(cell))
+    verbatim = kind == "names" or (kind == "words" and said.kind == "category")
+    return _Column(
+        name, position, kind, verbatim, known if kind == "words" else frozenset(), missing
+    )
+
+
+def batch_rows(width: int) -> int:
+    """Enough to make light of the work on each column, unless their cells would fill memory."""
+    return max(2**15 // width, min(64, 2**21 // width), 1)
 
 
 class Builder:
     def __init__(
-        self, header: Sequence[str], request: Request, source: str, *, plain_points: bool = True
+        self, header: Sequence[str], request: Request, source: str, *, separator: str = ""
     ) -> None:
-        """`plain_points` says that 1.234 is a little over one unless the file shows otherwise."""
         layout = lay_out(header, request, source)
-        kinds = {key(name): "words" for name in request.words}
-        unlisted = "numbers" if request.schema else ""
+        trained: dict[str, Sequence[str] | None] = {}
+        if schema := request.schema:
+            trained = {key(header[i]): None for i in layout.features if i not in layout.groups}
+            trained |= {key(each.name): each.values for each in schema.text}
         self._features = [
-            _Column(header[i], i, kinds.get(key(header[i]), unlisted)) for i in layout.features
+            _column(header[i], i, request.declared(header[i]), trained) for i in layout.features
         ]
-        self._target = (
-            None if layout.target is None else _Column(header[layout.target], layout.target)
-        )
-        self._device = (
-            None if layout.device is None else _Column(header[layout.device], layout.device)
-        )
+        self._target = self._device = None
+        if (i := layout.target) is not None:
+            self._target = _column(header[i], i, request.declared_target(), {})
+        if (i := layout.device) is not None:
+            self._device = _Column(header[i], i, "names")
         self._columns = self._features + ([self._target] if self._target else [])
-        self._names = request.numbers if request.schema else None
+        self._by_position = {each.position: each for each in self._columns}
+        self._request = request
         self._source = source
-        self._plain_points = plain_points
+        self._separator = separator
         self._mark: str | None = None
         # These grow in place, so that a large file is never in memory twice over.
         self._values = bytearray()
@@ -100,13 +169,12 @@ class Builder:
         self._owners: list[str] = []
 
     @property
-    def positions(self) -> list[int]:
-        """Of the columns that `add` looks at."""
-        return [each.position for each in (*self._columns, self._device) if each]
+    def kinds(self) -> dict[int, str]:
+        """What is expected of each column that `add` looks at, by its position."""
+        return {each.position: each.kind for each in (*self._columns, self._device) if each}
 
-    @property
-    def device_position(self) -> int | None:
-        return self._device.position if self._device else None
+    def is_filled(self, position: int, cell: str) -> bool:
+        return (self._by_position.get(position) or _Column("", position)).is_filled(cell)
 
     def add(self, row_numbers: Sequence[int], columns: Any) -> None:
         """`columns[position]` is a column's `Cells` for these rows."""
@@ -117,9 +185,6 @@ class Builder:
         block = np.empty((len(self._columns), len(row_numbers)))
         for values, column in zip(block, self._columns, strict=True):
             values[:] = self._parse(column, columns[column.position], first_row)
-        if (large := np.abs(block) > MAX_MAGNITUDE).any():
-            row, i = np.argwhere(large.T)[0]
-            raise self._error(first_row + row, self._columns[i], too_large(block[i, row]))
         self._values += block.T.tobytes()
         if self._device:
             spellings: dict[str, str] = {}
@@ -132,32 +197,35 @@ class Builder:
             raise InputError(f"{self._source} has a header and no rows")
         matrix = np.frombuffer(self._values).reshape(len(self._row_numbers), len(self._columns))
         read = [self._finish(each, matrix[:, i]) for i, each in enumerate(self._columns)]
-        target = None
-        if self._target:
-            target = read.pop() or matrix[:, -1].copy()
-            self._require_filled(self._target, target, "a label")
+        target = (read.pop() or matrix[:, -1].copy()) if self._target else None
         text = {each.name: found for each, found in zip(self._features, read, strict=True) if found}
         numeric = [i for i, found in enumerate(read) if found is None]
-        names = self._names or tuple(self._features[i].name for i in numeric)
+        names = self._request.numbers or tuple(self._features[i].name for i in numeric)
         table = Table(matrix.take(numeric, axis=1), names, target, text, self._source)
-        check_table(table)
+        table = shape(table, self._request, self._row_numbers)
         if not self._device:
             return table, None
-        owners = as_text(self._owners, _device_name, str.casefold, is_blank)
-        self._require_filled(self._device, owners, "a device")
+        owners = as_names(self._owners)
+        if (empty := empty_cells(owners)).any():
+            raise self._error(int(empty.argmax()), self._device, "every row needs a device")
         return table, owners
 
     def _find_mark(self, columns: Any, first_row: int) -> None:
         written = [
             each
             for each in self._columns
-            if each.kind != "words" and not isinstance(columns[each.position], np.ndarray)
+            if each.kind != "words"
+            and not isinstance(cells := columns[each.position], np.ndarray)
+            and not each.as_written(cells)
         ]
+        if self._separator in ("", ","):
+            written = [each for each in written if not each.has_choices(columns[each.position])]
         rows = zip(*(columns[each.position] for each in written), strict=True)
         self._mark, doubtful = find_mark(cell for row in rows for cell in row)
         if doubtful is None:
             return
-        if "," in doubtful or not self._plain_points:
+        # Between semicolons, 1.234 is as likely to be over a thousand.
+        if "," in doubtful or self._separator == ";":
             column = next(each for each in written if doubtful in columns[each.position])
             readings = " or ".join(f"{parse_number(doubtful, mark):g}" for mark in ".,")
             raise self._error(
@@ -171,46 +239,43 @@ class Builder:
     def _parse(self, column: _Column, cells: Cells, first_row: int) -> Array:
         if isinstance(cells, np.ndarray):
             return cells
-        mark = self._mark or "."
+        mark = None if column.as_written(cells) else self._mark or "."
         joined = "".join(cells)
         # Python reads 1_2 as twelve.
-        if "_" not in joined and (mark == "." or "." not in joined):
+        if mark and not column.values and "_" not in joined and (mark == "." or "." not in joined):
             plain = cells if mark == "." else [cell.replace(",", ".") for cell in cells]
             with suppress(ValueError):
                 return np.array(plain, np.float64)
-        meanings = {
-            cell: np.nan if is_empty(cell) else parse_number(cell, mark) for cell in set(cells)
-        }
-        if words := {cell for cell, value in meanings.items() if value is None}:
-            column.note_words(cells, words, first_row)
-        return np.array([meanings[cell] for cell in cells], np.float64)
+        typed = Number if mark else None
+        written = {cell for cell in cells if type(cell) is not typed}
+        meanings = {cell: column.meaning(cell, mark) for cell in written}
+        values = [float(cell) if type(cell) is typed else meanings[cell] for cell in cells]
+        if None in meanings.values():
+            column.note_words(cells, values, first_row)
+            column.kind = column.kind or ("" if mark else "words")
+        return np.array(values, np.float64)
 
     def _finish(self, column: _Column, values: Array) -> Text | None:
+        if UNCOMPUTED in column.words:
+            raise self._error(
+                column.first_row(UNCOMPUTED),
+                column,
+                "a formula has no stored value: open the workbook in a spreadsheet, and save it",
+            )
         if column.is_text(values):
             return column.text(values)
-        if column.only_none():
+        if column.only_gaps():
             return None
-        code, word = next(each for each in enumerate(column.words) if key(each[1]) != "none")
+        word = next(each for each in column.words if key(each) not in _GAPS)
         fault = f"{quote(word)} is not a number"
         if parse_number(word, "." if self._mark == "," else ",") is not None:
             fault += f" in a file whose decimal mark is {quote(self._mark or '.')}"
         raise self._error(
-            column.word_rows[column.word_codes.index(code)],
+            column.first_row(word),
             column,
             f"{fault}: correct or empty the cell, or --ignore the column",
         )
 
-    def _require_filled(self, column: _Column, values: Text | Array, what: str) -> None:
-        empty = values.codes < 0 if isinstance(values, Text) else np.isnan(values)
-        if empty.any():
-            raise self._error(int(empty.argmax()), column, f"every row needs {what}")
-
     def _error(self, row: int, column: _Column, fault: str) -> InputError:
         place = f"row {self._row_numbers[row]}, column {quote(column.name)}"
         return InputError(f"{self._source}: {place}: {fault}")
-
-
-def _device_name(cell: str) -> str:
-    """A name is not a number (007 is not 7), except that a spreadsheet may write 7 as 7.0."""
-    name = tidy(cell)
-    return name[:-2] if re.fullmatch(r"[0-9]+\.0", name) else name

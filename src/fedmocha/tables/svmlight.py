@@ -11,18 +11,22 @@ from fedmocha.core.errors import InputError
 from fedmocha.core.limits import MAX_FEATURES
 from fedmocha.core.table import Table, Text
 from fedmocha.core.words import is_number, quote
-from fedmocha.tables.arrays import column_of, table_of
-from fedmocha.tables.cells import HEAD_ROWS, open_lines
+from fedmocha.tables.arrays import assemble, column_of
+from fedmocha.tables.cells import HEAD_ROWS
 from fedmocha.tables.layout import Request
-from fedmocha.tables.values import as_text
+from fedmocha.tables.shaping import shape
+from fedmocha.tables.streams import open_lines
+from fedmocha.tables.values import as_names, as_text
 
-_START = re.compile(r"\s*[^\s,;]+\s+(qid:\S+|[0-9]+:[^\s:,;]+)(\s+[0-9]+:[^\s:,;]+)*\s*(#.*\s*)?")
+_START = re.compile(
+    r"\s*[^\s,;]+\s+(qid:\S+|[0-9]+:[^\s:,;]+)(?:\s+[0-9]+:[^\s:,;]+)*+\s*(#.*\s*)?"
+)
 
 
 def is_svmlight(path: Path) -> bool:
     with open_lines(path) as lines:
         rows = (
-            line for line in islice(lines, HEAD_ROWS) if len(line.partition("#")[0].split()) > 1
+            line for line in islice(lines, HEAD_ROWS) if line.partition("#")[0].split(None, 1)[1:]
         )
         return _START.fullmatch(next(rows, "")) is not None
 
@@ -52,15 +56,17 @@ def read_svmlight(path: Path, request: Request) -> tuple[Table, Text | None]:
             if len(set(columns[starts[-1] :])) < len(cells):
                 raise InputError(f"{path}: row {number} gives a feature twice")
             starts.append(len(values))
-    shape = (len(labels), max(columns, default=0) + 1)
-    matrix = csr_array((np.asarray(values), np.asarray(columns), np.asarray(starts)), shape)
+    size = (len(labels), max(columns, default=0) + 1)
+    matrix = csr_array((np.asarray(values), np.asarray(columns), np.asarray(starts)), size)
     target = np.array(labels, float) if all(map(is_number, set(labels))) else as_text(labels)
-    table = table_of(matrix, target if request.need_target else None, str(path))
+    table = shape(assemble(matrix, target if request.need_target else None, str(path)), request)
+    if table.names is not None:
+        raise InputError(f"{path} is svmlight, whose columns go by position: none can be left out")
     if request.device_column is None:
         return table, None
     if request.device_column.casefold() != "qid":
         raise InputError(f"{path} is svmlight, whose only device column is qid")
-    return table, column_of(as_text(owners), "qid", len(table), str(path))
+    return table, column_of(as_names(owners), "qid", len(table), str(path))
 
 
 def _column(index: str) -> int:
