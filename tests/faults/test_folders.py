@@ -163,6 +163,17 @@ def test_the_others_keep_their_relationships(tmp_path, regularizer):
     np.testing.assert_allclose(after.dense(), before.block([0, 2, 4]))
 
 
+def test_what_was_put_right_on_a_device_goes_with_it(tmp_path):
+    odd = write_devices(tmp_path / "data", 6)[1]
+    cells = np.loadtxt(odd, delimiter=",", skiprows=1) * [1e4, 1, 1, 1, 1]
+    np.savetxt(odd, cells, "%.6g", ",", header="f0,f1,f2,f3,label", comments="")
+    assert command("simulate", odd.parent, "--out", tmp_path, "--lam", 0.1) == 0
+    assert "d1" in read_model(tmp_path / "model.npz").units and result_in(tmp_path)["notes"]
+    erase(tmp_path, {"d1"})
+    assert not read_model(tmp_path / "model.npz").units
+    assert "f0" not in (tmp_path / "result.json").read_text()
+
+
 @pytest.fixture
 def out(recording, tmp_path):
     """An earlier run's results."""

@@ -17,6 +17,7 @@ from support.processes import Fleet, fedmocha, wait_until, write_devices
 from support.streams import HandDevice
 
 JOB = ("--regularizer", "mean", "--lam", 0.05, "--ridge", 0.01, "--scale", "none")
+HINGE = (*JOB, "--loss", "hinge")
 ENDLESS = (*JOB, "--tol", 1e-15, "--max-passes", 0.001, "--method", "mocha", "--max-rounds", 10**9)
 
 
@@ -39,7 +40,7 @@ def gone(process):
 def test_run_reaches_the_optimum_even_with_tiny_devices(tmp_path):
     files = write_devices(tmp_path / "data", 5, rows=8)
     out = tmp_path / "out"
-    done = fedmocha("run", tmp_path / "data", "--out", out, "--processes", 2, *JOB)
+    done = fedmocha("run", tmp_path / "data", "--out", out, "--processes", 2, *HINGE)
     assert done.returncode == 0, done.stderr
 
     optimum = cp.Problem(cp.Minimize(objective(files, cp.Variable((5, 5))))).solve()

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from fedmocha.core.relationships import Relationships
+from fedmocha.core.words import quote
 from fedmocha.storage.folder import write_text
 from fedmocha.storage.model_file import read_model, write_model
 
@@ -18,6 +19,13 @@ _EXPORT = b'{"format": "fedmocha-model"'
 _REPORT = b"<title>fedmocha</title>"
 _REPORT_DATA = b'<script type="application/json" id="data">'
 _HEAD_BYTES = 512
+_LEFT_OUT: dict[str, object] = {
+    "standing": "left-out",
+    "baselines": {},
+    "notes": [],
+    **dict.fromkeys(("rows", "test_rows", "empty_cells"), 0),
+    **dict.fromkeys(("train", "test"), None),
+}
 
 
 def erase(folder: Path, names: Set[str]) -> None:
@@ -36,12 +44,12 @@ def _from_model(path: Path, names: Set[str]) -> None:
     rows = [row for row, name in enumerate(model.devices) if name not in names]
     if not rows:
         path.unlink()
-    elif len(rows) < len(model.devices):
+    elif names & {*model.devices, *model.units}:
         devices = tuple(model.devices[row] for row in rows)
         omega = model.relationships and _without(model.relationships, names)
-        write_model(
-            path, replace(model, devices=devices, weights=model.weights[rows], relationships=omega)
-        )
+        units = {name: each for name, each in model.units.items() if name not in names}
+        model = replace(model, devices=devices, weights=model.weights[rows], units=units)
+        write_model(path, replace(model, relationships=omega))
 
 
 def _without(omega: Relationships, names: Set[str]) -> Relationships | None:
@@ -66,8 +74,10 @@ def _from_result(path: Path, names: Set[str]) -> None:
         result = json.loads(path.read_bytes())
         gone = [d for d in result["devices"] if d["name"] in names and d["standing"] != "left-out"]
         for device in gone:
-            device |= {"standing": "left-out", "rows": 0, "empty_cells": 0}
-            device |= {"train": None, "test": None, "baselines": {}}
+            device |= {key: blank for key, blank in _LEFT_OUT.items() if key in device}
+            if "notes" in result:
+                said = quote(device["name"])
+                result["notes"] = [note for note in result["notes"] if said not in note]
         if gone:
             write_text(path, json.dumps(result) + "\n", private=False)
 
