@@ -1,8 +1,10 @@
 """Whom a device trusts, however it reaches the coordinator."""
 
 import asyncio
+import shutil
 import socket
 import ssl
+import subprocess
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -11,6 +13,8 @@ from unittest import mock
 import grpc
 import pytest
 from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 
 from fedmocha.coordinator.access.authority import OwnAuthority, new_authority
 from fedmocha.coordinator.access.given import GivenCertificate
@@ -21,6 +25,7 @@ from fedmocha.protos.address import Address
 from fedmocha.protos.channel import explain, open_channel
 from fedmocha.protos.invite import Invite
 from fedmocha.storage.folder import new_secret
+from support.outcomes import JOB, assert_refused, settle
 from support.processes import Fleet, fedmocha, write_devices
 from support.streams import HandDevice, hand_coordinator
 
@@ -32,9 +37,9 @@ def trusting(authority, address):
 
 
 def shown(address, authority_file, name):
-    """The certificate that the server shows, as verified by OpenSSL."""
+    """The certificate that the server shows, as verified by OpenSSL at its strictest."""
     context = ssl.create_default_context(cafile=authority_file)
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    context.verify_flags |= ssl.VERIFY_X509_STRICT
     context.set_alpn_protocols(["h2"])
     with context.wrap_socket(socket.create_connection(address), server_hostname=name) as tls:
         return x509.load_der_x509_certificate(tls.getpeercert(binary_form=True))
@@ -128,6 +133,8 @@ def test_an_operators_own_certificate_is_used_and_read_again(tmp_path):
         first = shown(place, authority, "fleet.test")
         key.write_text("half a key")
         assert shown(place, authority, "fleet.test") == first
+        issue(tmp_path, "other.test")
+        assert shown(place, authority, "fleet.test") == first
         issue(tmp_path, "fleet.test")
         assert shown(place, authority, "fleet.test") != first
 
@@ -140,3 +147,95 @@ def test_a_certificate_that_cannot_serve_is_refused_at_the_start(tmp_path):
         GivenCertificate(certificate, tmp_path / "authority.key", authority, None)
     with pytest.raises(InputError, match="is not a certificate"):
         GivenCertificate(key, key, authority, None)
+
+
+def made_by_openssl(folder, key, extension="basicConstraints=CA:false"):
+    """A certificate for fleet.test, its key, and the authority that signed it."""
+    if not shutil.which("openssl"):
+        pytest.skip("needs openssl")
+    OwnAuthority.kept_in(folder, [])
+    command = f"""openssl req -x509 -newkey {key} -nodes -keyout key.pem -out certificate.pem
+        -subj /CN=x -addext subjectAltName=DNS:fleet.test -addext {extension}
+        -CA authority.pem -CAkey authority.key"""
+    subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
+    return folder / "certificate.pem", folder / "key.pem", folder / "authority.pem"
+
+
+CURVE = "ec -pkeyopt ec_paramgen_curve:"
+
+
+@pytest.mark.parametrize("key", ["rsa:2048", f"{CURVE}P-256", f"{CURVE}P-384"])
+def test_each_kind_of_key_that_is_accepted_serves(tmp_path, key):
+    identity = GivenCertificate(*made_by_openssl(tmp_path, key), None)
+    with (
+        hand_coordinator(lambda *_: iter(()), identity) as address,
+        HandDevice(trusting(identity, address), "d0", new_secret()) as device,
+    ):
+        assert device.ending()[0] == grpc.StatusCode.OK
+
+
+@pytest.mark.parametrize(
+    ("how", "reason"),
+    [
+        ([f"{CURVE}P-521"], "is ECDSA on P-521, with which gRPC cannot serve"),
+        ([f"{CURVE}secp256k1"], "is ECDSA on secp256k1"),
+        (["ed448"], "is Ed448"),
+        (["rsa:512"], "is RSA of 512 bits"),
+        (["rsa-pss"], "gRPC cannot load it"),
+        ([f"{CURVE}P-256", "extendedKeyUsage=clientAuth"], "unsupported certificate purpose"),
+        (["rsa:2048", "keyUsage=keyEncipherment"], "key usage bit incorrect"),
+    ],
+)
+def test_what_grpc_cannot_serve_is_refused_with_the_reason(tmp_path, how, reason):
+    with pytest.raises(InputError, match=reason):
+        GivenCertificate(*made_by_openssl(tmp_path, *how), None)
+
+
+def test_an_ed25519_key_ends_the_command_before_it_listens(tmp_path):
+    certificate, key, _ = made_by_openssl(tmp_path, "ed25519")
+    words = ("--state", tmp_path / "state", "--devices", 1, "--listen", "127.0.0.1:0")
+    done = fedmocha("coordinator", *words, "--certificate", certificate, "--key", key)
+    assert_refused(done, 2, str(key), "is Ed25519", "P-256")
+
+
+def test_the_authority_must_be_the_certificates_own_unless_devices_bring_it(tmp_path):
+    certificate, key, _ = issue(tmp_path, "fleet.test")
+    (tmp_path / "other").mkdir()
+    with pytest.raises(InputError, match="not from the authority"):
+        GivenCertificate(certificate, key, issue(tmp_path / "other", "fleet.test")[2], None)
+    assert GivenCertificate(certificate, key, None, None).authorities == ()
+
+
+def first_releases_authority():
+    """Its key and certificate, with one extension only, as `authority.key` holds them."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name.from_rfc4514_string("CN=fleet")
+    span = datetime(1970, 1, 1), datetime(9999, 12, 31, 23, 59, 59)
+    draft = x509.CertificateBuilder(name, name, key.public_key(), 1, *span)
+    certificate = draft.add_extension(x509.BasicConstraints(True, 0), True).sign(
+        key, hashes.SHA256()
+    )
+    pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
+    return key.private_bytes(pem, serialization.PrivateFormat.PKCS8, plain), certificate
+
+
+def test_an_older_fleet_keeps_its_invites_and_gains_an_authority_that_is_strictly_valid(tmp_path):
+    key, certificate = first_releases_authority()
+    pem = certificate.public_bytes(serialization.Encoding.PEM)
+    files = write_devices(tmp_path / "data", 1)
+    with Fleet(tmp_path) as fleet:
+        fleet.state.mkdir()
+        (fleet.state / "authority.key").write_bytes(key + pem)
+        published = fleet.state / "authority.pem"
+        published.write_bytes(pem)
+        fleet.coordinator("--devices", 1, *JOB)
+        assert fleet.invite().authorities == (certificate.public_bytes(serialization.Encoding.DER),)
+        fleet.agent(files[0])
+        settle(fleet, files)
+        assert (
+            shown(fleet.operator.addresses[0], published, "localhost").issuer == certificate.subject
+        )
+    assert (fleet.state / "authority.key").read_bytes() == key + pem
+    before = published.read_bytes()
+    OwnAuthority.kept_in(fleet.state, [])
+    assert published.read_bytes() == before

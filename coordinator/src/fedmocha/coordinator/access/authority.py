@@ -1,7 +1,9 @@
 """The fleet's own certificate authority, and the coordinator's certificates that it signs."""
 
+import secrets
 import socket
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Self
@@ -19,6 +21,7 @@ SERVER_NAME = "fedmocha"
 """The authority signs for one coordinator only, so devices ask for this name at any address."""
 LIFETIME = timedelta(days=365)
 
+_AUTHORITY_NAME = "fleet"
 # A board with no battery for its clock wakes up in 1970.
 _ALWAYS = datetime(1970, 1, 1, tzinfo=UTC)
 # RFC 5280's "no expiry". Invites and devices pin the authority, so it could not change unaided.
@@ -30,14 +33,50 @@ def _named(name: str) -> x509.Name:
     return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
 
 
-def _draft(name: str, key: ec.EllipticCurvePrivateKey, until: datetime) -> x509.CertificateBuilder:
-    return x509.CertificateBuilder(
-        subject_name=_named(name),
-        public_key=key.public_key(),
-        serial_number=x509.random_serial_number(),
-        not_valid_before=_ALWAYS,
-        not_valid_after=until,
+def _identifier(key: ec.EllipticCurvePrivateKey) -> bytes:
+    # Short, as is the authority's serial number, since every invite carries them.
+    return x509.SubjectKeyIdentifier.from_public_key(key.public_key()).digest[:8]
+
+
+def _draft(
+    name: str, key: ec.EllipticCurvePrivateKey, signer: ec.EllipticCurvePrivateKey, until: datetime
+) -> x509.CertificateBuilder:
+    """With all that RFC 5280 asks for, which strict verifiers such as Python's insist on."""
+    is_authority = key is signer
+    serial = 1 + secrets.randbits(40) if is_authority else x509.random_serial_number()
+    usage = x509.KeyUsage(
+        digital_signature=not is_authority,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        key_cert_sign=is_authority,
+        crl_sign=is_authority,
+        encipher_only=False,
+        decipher_only=False,
     )
+    return (
+        x509.CertificateBuilder(
+            issuer_name=_named(_AUTHORITY_NAME),
+            subject_name=_named(name),
+            public_key=key.public_key(),
+            serial_number=serial,
+            not_valid_before=_ALWAYS,
+            not_valid_after=until,
+        )
+        .add_extension(x509.BasicConstraints(is_authority, 0 if is_authority else None), True)
+        .add_extension(usage, critical=True)
+        .add_extension(x509.SubjectKeyIdentifier(_identifier(key)), critical=False)
+        .add_extension(x509.AuthorityKeyIdentifier(_identifier(signer), None, None), critical=False)
+    )
+
+
+def _self_signed(key: ec.EllipticCurvePrivateKey) -> x509.Certificate:
+    return _draft(_AUTHORITY_NAME, key, key, _NEVER).sign(key, hashes.SHA256())
+
+
+def _is_complete(certificate: x509.Certificate) -> bool:
+    return any(isinstance(each.value, x509.KeyUsage) for each in certificate.extensions)
 
 
 def _key_text(key: ec.EllipticCurvePrivateKey) -> bytes:
@@ -47,13 +86,7 @@ def _key_text(key: ec.EllipticCurvePrivateKey) -> bytes:
 def new_authority() -> str:
     """A key and its self-signed certificate, in PEM."""
     key = ec.generate_private_key(ec.SECP256R1())
-    certificate = (
-        _draft("fleet", key, _NEVER)
-        .issuer_name(_named("fleet"))
-        .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
-        .sign(key, hashes.SHA256())
-    )
-    return (_key_text(key) + certificate.public_bytes(_PEM)).decode()
+    return (_key_text(key) + _self_signed(key).public_bytes(_PEM)).decode()
 
 
 class OwnAuthority:
@@ -86,9 +119,22 @@ class OwnAuthority:
         for host in sorted(filter(str.isascii, hosts | {each.host for each in addresses})):
             ip = Address(host, 0).ip
             authority._names.append(x509.DNSName(host) if ip is None else x509.IPAddress(ip))
-        public = authority._certificate.public_bytes(_PEM).decode()
-        write_text(folder / "authority.pem", public, private=False)
+        authority._publish(folder / "authority.pem")
         return authority
+
+    def _publish(self, path: Path) -> None:
+        """Write the certificate by which other programs trust the coordinator."""
+        if _is_complete(self._certificate):
+            write_text(path, self._certificate.public_bytes(_PEM).decode(), private=False)
+            return
+        # The first release's lacks extensions. Invites must keep it, since credentials depend on
+        # its bytes, so the file gets another for the same key. Either verifies the coordinator.
+        with suppress(OSError, ValueError):
+            there = x509.load_pem_x509_certificate(path.read_bytes())
+            if _is_complete(there) and there.public_key() == self._key.public_key():
+                return
+        with suppress(OSError):  # A full disk must not stop a restart.
+            write_text(path, _self_signed(self._key).public_bytes(_PEM).decode(), private=False)
 
     def renewal(self) -> tuple[bytes, bytes] | None:
         """A key and its certificate in PEM, unless the last ones still serve."""
@@ -98,8 +144,7 @@ class OwnAuthority:
         self._renew_at = now + self._lifetime / 2
         key = ec.generate_private_key(ec.SECP256R1())
         certificate = (
-            _draft(SERVER_NAME, key, now + self._lifetime)
-            .issuer_name(self._certificate.subject)
+            _draft(SERVER_NAME, key, self._key, now + self._lifetime)
             .add_extension(x509.SubjectAlternativeName(self._names), critical=False)
             .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
             .sign(self._key, hashes.SHA256())
