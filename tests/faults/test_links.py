@@ -9,8 +9,12 @@ import time
 import pytest
 
 from fedmocha.protos.channel import KEEPALIVE_MS
+from fedmocha.protos.heartbeat import HEARTBEAT
+from fedmocha.storage.folder import new_secret
+from support.namespaces import two_hosts
 from support.outcomes import ENDLESS, JOB, LONG_JOB, settle, wait_for_own_model
-from support.processes import Fleet, write_devices
+from support.processes import Fleet, wait_until, write_devices
+from support.streams import HandDevice
 from support.wires import Forwarder
 
 
@@ -64,8 +68,76 @@ def test_both_ends_give_up_a_silent_link_and_meet_again(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_a_link_that_is_busy_one_way_for_over_a_minute_is_alive(tmp_path):
+    """Each order and each reply takes 80 s, which is longer than a dead link is given."""
+    job = ("--lam", 0.1, "--kernel", "rbf", "--components", 32_768, "--deadline", 500)
+    with Fleet(tmp_path) as fleet:
+        coordinator = fleet.coordinator("--devices", 1, *job)
+        with Forwarder(fleet, kbit=13) as link:
+            agent = fleet.agent(write_devices(tmp_path / "data", 1)[0], *link.words)
+
+            def crossed_both_ways(status):
+                assert "disconnected" not in coordinator.log and "lost" not in agent.log
+                time.sleep(1)
+                return status["bytes_down"] > 2**17 and status["round"] >= 2
+
+            fleet.wait_for(crossed_both_ways, 550)
+
+
+@pytest.mark.slow
+def test_the_coordinator_stays_until_a_lagging_device_has_its_goodbye(tmp_path):
+    with Fleet(tmp_path) as fleet:
+        coordinator = fleet.coordinator("--devices", 1, *ENDLESS)
+        with Forwarder(fleet) as link:
+            agent = fleet.agent(write_devices(tmp_path / "data", 1)[0], *link.words)
+            fleet.wait_for(lambda status: status["round"])
+            link.silent = True
+            fleet.start("stop", "--state", fleet.state, "--agents")
+            coordinator.says("waiting for 1 device to leave")
+            link.silent = False
+            assert (agent.wait(), coordinator.wait()) == (0, 0)
+
+
+def test_a_signal_ends_the_wait_for_a_device_that_never_leaves(tmp_path):
+    with Fleet(tmp_path) as fleet:
+        coordinator = fleet.coordinator("--devices", 2, *JOB)
+        with HandDevice(fleet.invite(), "d0", new_secret()) as device:
+            device.greet()
+            device.send(HEARTBEAT)
+            assert next(device.call) == HEARTBEAT
+            fleet.start("stop", "--join", fleet.operator.format(), "--agents").wait()
+            coordinator.signal(signal.SIGINT)
+            assert coordinator.wait() == 0
+        assert "to leave" not in coordinator.log
+
+
+@pytest.mark.slow
+def test_a_link_that_dies_under_a_long_message_is_given_up_at_both_ends(tmp_path):
+    """The sender cannot even write a ping, since its socket is full."""
+    with two_hosts() as (server, device), Fleet(tmp_path) as fleet:
+        shaping = ("tbf", "rate", "32kbit", "burst", "1600", "limit", "20000")
+        device.run("tc", "qdisc", "add", "dev", "eth0", "root", *shaping)
+        job = ("--kernel", "rbf", "--components", 16_384, "--listen", f"{server.ip}:7447")
+        coordinator = fleet.coordinator("--devices", 1, *job, prefix=server.prefix)
+        agent = fleet.agent(write_devices(tmp_path / "data", 1)[0], prefix=device.prefix)
+
+        def unsent():
+            columns = device.run("ss", "-Htn", "state", "established").stdout.split()
+            return int(columns[1]) if columns else 0
+
+        wait_until(lambda: unsent() > 30_000, "a long message")
+        for host, other in ((server, device), (device, server)):
+            # Frames go to nobody's address, and neither end is told.
+            nobody = ("lladdr", "02:00:00:00:00:01", "dev", "eth0")
+            host.run("ip", "neighbour", "replace", other.ip, *nobody)
+        coordinator.says("d0 disconnected")
+        agent.says("lost the coordinator")
+
+
+@pytest.mark.slow
 def test_a_solve_outlasts_the_keepalive(tmp_path):
-    seconds = 4 * KEEPALIVE_MS / 1000
+    seconds = 6 * KEEPALIVE_MS / 1000
     # No solver meets this θ on rows that barely differ from noise, so it uses all of its time.
     hard = ("--lam", 1e-12, "--theta", 1e-15, "--tol", 1e-15, "--deadline", seconds + 10)
     with Fleet(tmp_path) as fleet:

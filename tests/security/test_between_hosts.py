@@ -9,15 +9,11 @@ from pathlib import Path
 import pytest
 
 from support.namespaces import two_hosts
+from support.outcomes import JOB, assert_refused
 from support.processes import Fleet, fedmocha, write_devices
 
 pytestmark = pytest.mark.slow
 MANUAL = Path(__file__).parents[2] / "docs" / "security.md"
-
-
-def with_hosts_file(host, file):
-    """`ip netns exec` gives the command mounts of its own, so the machine's file is untouched."""
-    return (*host.prefix, "sh", "-c", f'mount --bind {file} /etc/hosts && exec "$@"', "sh")
 
 
 @pytest.mark.parametrize("advertise", [(), ("--advertise", "fleet.example.test:7447")])
@@ -26,7 +22,7 @@ def test_three_commands_join_two_hosts(tmp_path, advertise):
         # A second network, which the device cannot reach.
         server.run("ip", "address", "add", "198.51.100.1/24", "dev", "lo")
         (tmp_path / "hosts").write_text(f"{server.ip} fleet.example.test\n")
-        there = with_hosts_file(device, tmp_path / "hosts")
+        there = device.with_file(tmp_path / "hosts", "/etc/hosts")
         words = ("--state", fleet.state, "--listen", "0.0.0.0:7447", "--devices", 2, *advertise)
         coordinator = fleet.start("coordinator", *words, prefix=server.prefix)
         invite = fedmocha("invite", "--state", fleet.state, "--uses", 2).stdout.strip()
@@ -59,3 +55,53 @@ def test_grpcurl_reads_status_as_the_manual_shows(tmp_path):
             assert done.returncode == 0, done.stderr
             assert json.loads(done.stdout)["phase"] == "waiting"
         assert "Unauthenticated" in grpcurl(other, afar.replace("Bearer", "Bearer x")).stderr
+
+
+# Stands where mdns4 does on a Raspberry Pi: a module that only the C library asks.
+NAME_SERVICE = r"""
+#include <arpa/inet.h>
+#include <netdb.h>
+#include <nss.h>
+#include <string.h>
+
+enum nss_status _nss_nearby_gethostbyname2_r(const char *name, int family, struct hostent *host,
+                                             char *buffer, size_t size, int *error, int *why) {
+  static struct in_addr ip;
+  static char *addresses[] = {(char *)&ip, 0}, *aliases[] = {0};
+  if (family != AF_INET || strcmp(name, "raspberrypi.local")) {
+    *why = HOST_NOT_FOUND;
+    return NSS_STATUS_NOTFOUND;
+  }
+  inet_aton(IP, &ip);
+  *host = (struct hostent){"raspberrypi.local", aliases, AF_INET, sizeof ip, addresses};
+  return NSS_STATUS_SUCCESS;
+}
+"""
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_a_name_that_only_the_systems_name_service_knows(tmp_path):
+    (file,) = write_devices(tmp_path / "data", 1)
+    with two_hosts() as (server, device), Fleet(tmp_path) as fleet:
+        build = [
+            "cc",
+            "-shared",
+            "-fPIC",
+            f'-DIP="{server.ip}"',
+            "-xc",
+            "-",
+            "-olibnss_nearby.so.2",
+        ]
+        subprocess.run(build, input=NAME_SERVICE, text=True, cwd=tmp_path, check=True)
+        (tmp_path / "nsswitch.conf").write_text("passwd: files\nhosts: files nearby\n")
+        there = {
+            "prefix": device.with_file(tmp_path / "nsswitch.conf", "/etc/nsswitch.conf"),
+            "env": {"LD_LIBRARY_PATH": str(tmp_path)},
+        }
+        words = ("--listen", "0.0.0.0:7447", "--advertise", "raspberrypi.local:7447")
+        fleet.coordinator(*words, "--devices", 1, *JOB, "--exit-when-done", prefix=server.prefix)
+        operator = ("status", "--join", fleet.invite(operator=True).format())
+        assert fedmocha(*operator, **there).returncode == 0
+        misspelt = fedmocha(*operator, "--coordinator", "rasberrypi.local:7447", **there)
+        assert_refused(misspelt, 1, "the name is unknown")
+        assert fleet.agent(file, "--give-up-after", 30, **there).wait() == 0

@@ -20,6 +20,10 @@ class Host(NamedTuple):
         """Put before a command to run it there."""
         return ("ip", "netns", "exec", self.namespace)
 
+    def with_file(self, file, place):
+        """As `prefix`, with `file` at `place`. The mount is the command's own."""
+        return (*self.prefix, "sh", "-c", f'mount --bind {file} {place} && exec "$@"', "sh")
+
     def run(self, *words):
         return subprocess.run([*self.prefix, *words], check=True, capture_output=True, text=True)
 

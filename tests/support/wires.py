@@ -1,6 +1,7 @@
 """Links that can be slowed, silenced and cut: one on loopback, and one between namespaces."""
 
 import asyncio
+import base64
 import os
 import struct
 import subprocess
@@ -21,9 +22,11 @@ _RELAY = (
 class Forwarder:
     """A port that leads to the fleet's coordinator. Give an agent `*forwarder.words`."""
 
-    def __init__(self, fleet, delay=0.0):
+    def __init__(self, fleet, delay=0.0, kbit=None):
         self.delay = delay
         """Seconds, each way."""
+        self.kbit = kbit
+        """A second, each way and for each connection. What cannot pass yet waits in buffers."""
         self.silent = False
         """Nothing gets through, and neither end is told."""
         self._target = fleet.operator.addresses[0]
@@ -67,8 +70,8 @@ class Forwarder:
 
     async def _carry(self, source, sink):
         with suppress(OSError):
-            while data := await source.read(2**20):
-                await asyncio.sleep(self.delay)
+            while data := await source.read(512 if self.kbit else 2**20):
+                await asyncio.sleep(self.delay + (len(data) / 125 / self.kbit if self.kbit else 0))
                 while self.silent:
                     await asyncio.sleep(0.05)
                 sink.write(data)
@@ -76,6 +79,33 @@ class Forwarder:
         while self.silent:
             await asyncio.sleep(0.05)
         sink.close()
+
+
+class Proxy(Forwarder):
+    """An HTTP proxy on loopback, which knows the coordinator as `known` and dials nothing else."""
+
+    def __init__(self, fleet, known, login=None):
+        super().__init__(fleet)
+        self.asked = []
+        """The target of each CONNECT."""
+        self._known = known
+        self._login = login and b"Basic " + base64.b64encode(login.encode())
+
+    @property
+    def address(self):
+        return self.words[1]
+
+    async def _join(self, near_in, near_out):
+        with suppress(OSError, asyncio.IncompleteReadError, asyncio.CancelledError):
+            request = await near_in.readuntil(b"\r\n\r\n")
+            self.asked.append(target := request.split()[1].decode())
+            status = 200 if target == self._known else 503
+            if self._login and self._login not in request:
+                status = 407
+            near_out.write(b"HTTP/1.1 %d X\r\n\r\n" % status)
+            if status == 200:
+                await super()._join(near_in, near_out)
+        near_out.close()
 
 
 class BadCable:

@@ -1,25 +1,37 @@
 """gRPC channels to a coordinator, the options that both ends share, and what their errors mean."""
 
+import asyncio
+import os
 import ssl
-from typing import Any
+import time
+from collections.abc import AsyncIterator, Generator
+from contextlib import ExitStack, asynccontextmanager, closing
+from typing import Any, NamedTuple, cast
 
 import grpc
 
 from fedmocha.core.errors import FedmochaError, InputError
 from fedmocha.core.limits import MAX_MESSAGE_BYTES
 from fedmocha.protos.invite import Invite
+from fedmocha.protos.proxy import proxy_for
+
+# gRPC's own resolver passes over the system's name service, which knows raspberrypi.local.
+os.environ.setdefault("GRPC_DNS_RESOLVER", "native")
 
 TRAIN_METHOD = "/fedmocha.v1.Training/Train"
 NAME_HEADER = "fedmocha-name-bin"
 INVITE_HEADER = "fedmocha-invite"
 ADMITTED_HEADER = "fedmocha-admitted"
-KEEPALIVE_MS = 10_000
+KEEPALIVE_MS = 15_000
+"""The longest that either end of a device's stream stays quiet: see `heartbeat`."""
 
 SHARED_OPTIONS: list[tuple[str, Any]] = [
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
-    ("grpc.keepalive_time_ms", KEEPALIVE_MS),
-    ("grpc.keepalive_timeout_ms", 2 * KEEPALIVE_MS),
-    ("grpc.http2.ping_timeout_ms", 2 * KEEPALIVE_MS),
+    ("grpc.keepalive_time_ms", 3 * KEEPALIVE_MS),
+    ("grpc.http2.ping_timeout_ms", 20_000),
+    # This is TCP_USER_TIMEOUT, which ends a write that is stuck. A relay that is emptying its
+    # buffer into a slow link can take nothing for a minute.
+    ("grpc.keepalive_timeout_ms", 90_000),
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.max_pings_without_data", 0),
     # A fixed window: the pings that would size it take a sixth of the CPU of a round.
@@ -33,7 +45,12 @@ _CLIENT_OPTIONS: list[tuple[str, Any]] = [
     # Otherwise a new channel inherits the backoff of the one that it replaces.
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.enable_retries", 0),
+    ("grpc.enable_http_proxy", 0),
 ]
+_HEALTH_METHOD = "/grpc.health.v1.Health/Check"
+_PROBE_SECONDS = 10.0
+_HEAD_START_SECONDS = 2.0
+_FAILURES = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
 
 _REFUSALS = {
     grpc.StatusCode.UNAUTHENTICATED,
@@ -71,16 +88,34 @@ _NO_END = {
     "timeout": _SILENCE,
     "deadline": _SILENCE,
 }
+_NO_TUNNEL = {
+    "code 407": "the proxy wants a login that it knows, as in http://USER:PASSWORD@HOST:PORT",
+    "code 40": "the proxy forbids it: it may allow only port 443, which the coordinator can use",
+    "code 5": "the proxy cannot reach it: is it running, and is the address right?",
+    "refused": "nothing listens at the proxy's address",
+    "resolv": "the proxy's name is unknown",
+    **dict.fromkeys(("unreachable", "no route"), "there is no route to the proxy"),
+    **dict.fromkeys(("timed out", "timeout", "deadline"), _SILENCE),
+}
 
 
-def _settings(invite: Invite) -> tuple[str, list[tuple[str, Any]]]:
-    options = list(_CLIENT_OPTIONS)
-    if invite.addresses[0].is_loopback:
-        options.append(("grpc.enable_http_proxy", 0))
-    if not invite.insecure:
-        options.append(("grpc.default_authority", invite.server_name))
+class _Route(NamedTuple):
+    target: str
+    options: list[tuple[str, Any]]
+
+
+def _routes(invite: Invite) -> list[_Route]:
+    """A tunnel to each address that has a proxy, and last the direct way to them all."""
+    name = invite.server_name or str(invite.addresses[0])
+    options = [*_CLIENT_OPTIONS, ("grpc.default_authority", name)]
+    routes = []
+    for address in invite.addresses:
+        if (proxy := proxy_for(address)) and proxy.address:
+            tunnel = [("grpc.http_connect_server", str(address))]
+            tunnel += [("grpc.http_connect_headers", proxy.header)] if proxy.header else []
+            routes.append(_Route(f"dns:///{proxy.address}", options + tunnel))
     scheme = "dns:///" if len(invite.addresses) == 1 else "ipv4:"
-    return scheme + ",".join(map(str, invite.addresses)), options
+    return [*routes, _Route(scheme + ",".join(map(str, invite.addresses)), options)]
 
 
 def _trust(invite: Invite) -> grpc.ChannelCredentials:
@@ -88,23 +123,62 @@ def _trust(invite: Invite) -> grpc.ChannelCredentials:
     return grpc.ssl_channel_credentials(roots.encode() or None)
 
 
+def _open(invite: Invite, route: _Route, api: Any, *secret: grpc.CallCredentials) -> Any:
+    if invite.insecure:
+        return api.insecure_channel(route.target, route.options)
+    trust = _trust(invite)
+    credentials = grpc.composite_channel_credentials(trust, *secret) if secret else trust
+    return api.secure_channel(route.target, credentials, route.options)
+
+
+def _search(invite: Invite) -> Generator[_Route | None, None, None]:
+    """Yields None for as long as it looks. Then the route that works, or the one to complain of.
+
+    The proxy goes first. It seldom reaches a coordinator on the device's own network, though.
+    """
+    routes = _routes(invite)
+    if len(routes) == 1:
+        yield routes[0]
+        return
+    with ExitStack() as stack:
+
+        def probe(route: _Route) -> Any:
+            channel = stack.enter_context(_open(invite, route, grpc))
+            return channel.unary_unary(_HEALTH_METHOD).future(b"", timeout=_PROBE_SECONDS)
+
+        calls = list(map(probe, routes[:-1]))
+        direct_at = time.monotonic() + _HEAD_START_SECONDS
+        while True:
+            ended = [(r, call) for r, call in zip(routes, calls, strict=False) if call.done()]
+            if working := [route for route, call in ended if call.code() not in _FAILURES]:
+                break
+            if len(ended) == len(routes):
+                break
+            if len(calls) < len(routes) and (
+                len(ended) == len(calls) or time.monotonic() > direct_at
+            ):
+                calls.append(probe(routes[-1]))
+            yield None
+    yield [*working, *(route for route, call in ended if is_wrong_end(call)), routes[0]][0]
+
+
 def open_channel(invite: Invite) -> grpc.Channel:
     """A synchronous channel whose calls all show the invite's secret, as an operator's must."""
-    target, options = _settings(invite)
-    if invite.insecure:
-        return grpc.insecure_channel(target, options)
+    with closing(_search(invite)) as search:
+        while (route := next(search)) is None:
+            time.sleep(0.02)
     bearer = grpc.access_token_call_credentials(invite.secret)
-    return grpc.secure_channel(
-        target, grpc.composite_channel_credentials(_trust(invite), bearer), options
-    )
+    return cast("grpc.Channel", _open(invite, route, grpc, bearer))
 
 
-def open_device_channel(invite: Invite) -> grpc.aio.Channel:
+@asynccontextmanager
+async def open_device_channel(invite: Invite) -> AsyncIterator[grpc.aio.Channel]:
     """An asynchronous channel with no secret of its own, so that devices may share it."""
-    target, options = _settings(invite)
-    if invite.insecure:
-        return grpc.aio.insecure_channel(target, options)
-    return grpc.aio.secure_channel(target, _trust(invite), options)
+    with closing(_search(invite)) as search:
+        while (route := next(search)) is None:
+            await asyncio.sleep(0.02)
+    async with _open(invite, route, grpc.aio) as channel:
+        yield channel
 
 
 def is_final(error: grpc.RpcError) -> bool:
@@ -129,10 +203,23 @@ def explain(error: grpc.RpcError, invite: Invite) -> FedmochaError:
         return InputError(f"the coordinator refuses: {details}")
     if _is_too_large(error):
         return FedmochaError(f"a message is past the limit of {MAX_MESSAGE_BYTES // 2**20} MiB")
-    if code not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED):
+    if code not in _FAILURES:
         return FedmochaError(f"the call to {invite.place} failed: {details}")
-    known = (text for sign, text in (_WRONG_END | _NO_END).items() if sign in details.lower())
+    proxy = next(filter(None, map(proxy_for, invite.addresses)), None)
+    causes = _WRONG_END | (_NO_TUNNEL if proxy and proxy.address else _NO_END)
+    known = (text for sign, text in causes.items() if sign in details.lower())
     cause = next(known, "").format(name=invite.server_name)
     if not cause and invite.insecure and "failed to connect" in details:
         cause = "it hangs up: unless it runs with --insecure too, join it with an invite"
-    return FedmochaError(f"cannot reach the coordinator at {invite.place}: {cause or details}")
+    place = invite.place + describe_proxy(invite)
+    return FedmochaError(f"cannot reach the coordinator at {place}: {cause or details}")
+
+
+def describe_proxy(invite: Invite) -> str:
+    """What follows the coordinator's address in an error. It never shows a password."""
+    proxy = next(filter(None, map(proxy_for, invite.addresses)), None)
+    if proxy is None:
+        return ""
+    if proxy.address is None:
+        return f" (the proxy in ${proxy.variable} is not used, since it is no http://HOST:PORT)"
+    return f", directly or through the proxy {proxy.address} (${proxy.variable})"

@@ -9,18 +9,21 @@ from typing import Any
 from fedmocha.coordinator.machine import Coordinator
 from fedmocha.core.errors import PeerError
 from fedmocha.core.messages import Downlink, Goodbye, Hello
+from fedmocha.protos.channel import KEEPALIVE_MS
 from fedmocha.protos.codec import PING, decode_uplink, encode
+from fedmocha.protos.heartbeat import HEARTBEAT
 from fedmocha.protos.mailbox import Mailbox
 
 PING_SECONDS = 5.0
 PARTING_SECONDS = 10.0
+_LONGEST_PARTING = 600.0
 _log = logging.getLogger(__name__)
 
 
 class Stream:
     """One admitted call of `Train`, as the hub sees it."""
 
-    __slots__ = ("answer", "cut", "name", "outbox", "parted")
+    __slots__ = ("answer", "beating", "cut", "heard_at", "name", "outbox", "parted")
 
     def __init__(self, name: str) -> None:
         loop = asyncio.get_running_loop()
@@ -31,6 +34,9 @@ class Stream:
         self.parted = False
         """It has been sent a Goodbye, and is only given time to save its model."""
         self.answer: asyncio.Future[None] | None = None
+        self.beating: asyncio.Future[None] = loop.create_future()
+        """The device has sent a heartbeat, and so expects them."""
+        self.heard_at = loop.time()
 
     def end(self, error: Exception | None = None) -> None:
         if not self.cut.done():
@@ -62,9 +68,12 @@ class Hub:
         self._timer: asyncio.TimerHandle | None = None
 
     def end(self, error: Exception | None = None) -> None:
+        """Asked again, it stops waiting for the devices that are leaving."""
         if self.ended.done():
-            return
-        if error is None:
+            for stream in self.streams.values():
+                if stream.parted:
+                    stream.end()
+        elif error is None:
             self.ended.set_result(None)
         else:
             self.ended.set_exception(error)
@@ -82,7 +91,11 @@ class Hub:
 
     def receive(self, stream: Stream, data: bytes) -> None:
         """Raises PeerError where the stream can no longer be trusted."""
-        if data == PING:
+        stream.heard_at = self._loop.time()
+        if data == HEARTBEAT:
+            if not stream.beating.done():
+                stream.beating.set_result(None)
+        elif data == PING:
             if stream.answer is not None and not stream.answer.done():
                 stream.answer.set_result(None)
         elif not (stream.parted or stream.cut.done()):
@@ -104,6 +117,14 @@ class Hub:
 
     def dismiss_all(self, goodbye: Goodbye) -> None:
         self._send([(name, goodbye) for name in self.streams])
+
+    def _see_off(self, stream: Stream, latest: float) -> None:
+        """A last model and a Goodbye may be far back on a slow link, so wait while it lives."""
+        alive_until = stream.heard_at + 2 * KEEPALIVE_MS / 1000 if stream.beating.done() else 0.0
+        if self.ended.done() and self._loop.time() < (until := min(alive_until, latest)):
+            self._loop.call_at(until, self._see_off, stream, latest)
+        else:
+            stream.end()
 
     def _run(self, event: Callable[..., list[tuple[str, Downlink]]], *arguments: object) -> None:
         if self.ended.done():
@@ -138,4 +159,5 @@ class Hub:
                 stream.parted = True
                 if message.exit_status:
                     _log.warning("sent %s away: %s", name, message.reason)
-                self._loop.call_later(PARTING_SECONDS, stream.end)
+                latest = self._loop.time() + _LONGEST_PARTING
+                self._loop.call_later(PARTING_SECONDS, self._see_off, stream, latest)

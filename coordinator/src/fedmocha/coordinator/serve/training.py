@@ -14,6 +14,7 @@ from fedmocha.coordinator.serve.hub import Hub, Stream
 from fedmocha.core.errors import FedmochaError, PeerError
 from fedmocha.core.limits import check_device_name
 from fedmocha.protos.channel import ADMITTED_HEADER, INVITE_HEADER, NAME_HEADER, TRAIN_METHOD
+from fedmocha.protos.heartbeat import HEARTBEAT_HEADER, Writer
 
 _log = logging.getLogger(__name__)
 
@@ -42,8 +43,12 @@ class TrainingService:
         try:
             # Before any read: an abort while these are under way would send them twice, and hang.
             with suppress(grpc.aio.BaseError):
-                await context.send_initial_metadata([(ADMITTED_HEADER, "1")])
-            tasks += (asyncio.create_task(f(stream, context)) for f in (self._read, self._write))
+                await context.send_initial_metadata(
+                    [(ADMITTED_HEADER, "1"), (HEARTBEAT_HEADER, "1")]
+                )
+            writer = Writer(context.write)
+            works = self._read(stream, context), _write(stream, writer), _beat(stream, writer)
+            tasks += map(asyncio.create_task, works)
             error = await asyncio.shield(stream.cut)
         finally:
             for task in tasks:
@@ -101,10 +106,17 @@ class TrainingService:
         finally:
             stream.end()
 
-    async def _write(self, stream: Stream, context: Context) -> None:
-        try:
-            with suppress(grpc.aio.BaseError):
-                while True:
-                    await context.write(await stream.outbox.take())
-        finally:
-            stream.end()
+
+async def _write(stream: Stream, writer: Writer) -> None:
+    try:
+        with suppress(grpc.aio.BaseError):
+            while True:
+                await writer.send([await stream.outbox.take()])
+    finally:
+        stream.end()
+
+
+async def _beat(stream: Stream, writer: Writer) -> None:
+    await stream.beating
+    with suppress(grpc.aio.BaseError):
+        await writer.beat()

@@ -12,6 +12,7 @@ from fedmocha.core.messages import Downlink, Goodbye, Uplink
 from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.meter import ClockMeter
 from fedmocha.protos.codec import PING, decode_downlink, encode
+from fedmocha.protos.heartbeat import HEARTBEAT, Writer
 from fedmocha.protos.mailbox import Mailbox
 
 Work = Callable[[], list[Uplink]]
@@ -35,13 +36,18 @@ class Conversation:
         self._compute = compute
         self._longest_solve = longest_solve
         self._inbox: Mailbox[Downlink] = Mailbox()
-        self._writing = asyncio.Lock()
+        self._writer = Writer(self._write)
         self._meter = ClockMeter()
         self._over = False
 
-    async def hold(self) -> Goodbye:
+    async def hold(self, *, heartbeats: bool) -> Goodbye:
         """Raises the call's error, or ConnectionError, where the stream ends without a Goodbye."""
+        tasks: list[asyncio.Task[Any]] = []
+        if heartbeats:
+            # First, so that the coordinator hears one before a long message takes up the link.
+            tasks.append(asyncio.create_task(self._writer.beat()))
         worker, reader = asyncio.create_task(self._work()), asyncio.create_task(self._read())
+        tasks += worker, reader
         try:
             await asyncio.wait([worker, reader], return_when=asyncio.FIRST_EXCEPTION)
             if reader.done():
@@ -50,24 +56,23 @@ class Conversation:
         finally:
             self._over = True
             self._meter.cancel()
-            worker.cancel()
-            reader.cancel()
-            await asyncio.gather(worker, reader, return_exceptions=True)
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
 
     async def send(self, messages: Iterable[Uplink]) -> None:
-        await self._write(map(encode, messages))
+        await self._writer.send(map(encode, messages))
 
-    async def _write(self, frames: Iterable[bytes]) -> None:
-        async with self._writing:
-            # The reader learns why the stream broke, and may have a Goodbye to hand over first.
-            with suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
-                for frame in frames:
-                    await self._call.write(frame)
+    async def _write(self, frame: bytes) -> None:
+        # The reader learns why the stream broke, and may have a Goodbye to hand over first.
+        with suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
+            await self._call.write(frame)
 
     async def _read(self) -> None:
         while (data := await self._call.read()) is not grpc.aio.EOF:
             if data == PING:
-                await self._write([PING])
+                await self._writer.send([PING])
+            if data in (PING, HEARTBEAT):
                 continue
             message = decode_downlink(data)
             self._inbox.put(type(message), message)

@@ -15,6 +15,7 @@ from fedmocha.core.messages import Goodbye, Uplink
 from fedmocha.device_agent.link.conversation import Compute, Conversation
 from fedmocha.device_agent.machine import Agent
 from fedmocha.protos import channel as wire
+from fedmocha.protos.heartbeat import HEARTBEAT_HEADER
 from fedmocha.protos.invite import Invite
 
 _FIRST_PAUSE = 0.1
@@ -67,17 +68,20 @@ class Link:
         if self._conversation is not None:
             await self._conversation.send(messages)
 
-    async def run(
-        self, dial: Dial = wire.open_device_channel, give_up_after: float = math.inf
-    ) -> Goodbye:
-        """Each attempt dials anew, since gRPC waits minutes to look an unknown name up again."""
+    async def run(self, dial: Dial | None = None, give_up_after: float = math.inf) -> Goodbye:
+        """Each attempt dials anew, since gRPC waits minutes to look an unknown name up again.
+
+        `dial` is for devices that share a channel on loopback, and so need no heartbeats.
+        """
+        alone, dial = dial is None, dial or wire.open_device_channel
         now = asyncio.get_running_loop().time
         pause, said, give_up_at = _FIRST_PAUSE, "", now() + give_up_after
         while True:
             self._conversation = None
             try:
-                async with dial(self._invite) as channel:
-                    return await self._attempt(channel, give_up_at)
+                patience = asyncio.timeout_at(None if give_up_at == math.inf else give_up_at)
+                async with patience, dial(self._invite) as channel:
+                    return await self._attempt(channel, patience, alone)
             except (grpc.aio.AioRpcError, ConnectionError, TimeoutError) as error:
                 trouble = self._diagnose(error)
                 if isinstance(error, TimeoutError):
@@ -96,7 +100,8 @@ class Link:
         """Raises what waiting cannot cure."""
         invite = self._invite
         if not isinstance(error, grpc.aio.AioRpcError):
-            return str(error) or f"the coordinator at {invite.place} does not answer"
+            place = invite.place + wire.describe_proxy(invite)
+            return str(error) or f"the coordinator does not answer at {place}"
         explained = wire.explain(error, invite)
         # Of several addresses, one may well be another machine's on this device's own network.
         mistaken = wire.is_wrong_end(error) and not self._known and len(invite.addresses) == 1
@@ -104,17 +109,22 @@ class Link:
             raise explained from error
         return str(explained) if self._conversation is None else error.details() or "no reason"
 
-    async def _attempt(self, channel: grpc.aio.Channel, give_up_at: float) -> Goodbye:
+    async def _attempt(
+        self, channel: grpc.aio.Channel, patience: asyncio.Timeout, alone: bool
+    ) -> Goodbye:
         call: Any = channel.stream_stream(wire.TRAIN_METHOD)(metadata=self._headers)
         try:
-            async with asyncio.timeout_at(None if give_up_at == math.inf else give_up_at):
-                if wire.ADMITTED_HEADER not in await call.initial_metadata():
-                    await call.read()
-                    raise ConnectionError(f"what answers at {self._invite.place} is no coordinator")
+            headers = await call.initial_metadata()
+            if wire.ADMITTED_HEADER not in headers:
+                await call.read()
+                raise ConnectionError(f"what answers at {self._invite.place} is no coordinator")
+            patience.reschedule(None)
             self._known = True
             await self.admitted()
             self._conversation = Conversation(self._agent, call, self._compute, self._longest_solve)
-            goodbye = await self._conversation.hold()
+            goodbye = await self._conversation.hold(
+                heartbeats=alone and HEARTBEAT_HEADER in headers
+            )
             await self.leaving()
             return goodbye
         finally:
