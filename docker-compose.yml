@@ -44,7 +44,7 @@ services:
     command: [python, -m, fedmocha.fleet.launch, '--link=down_kbit=30000,up_kbit=15000,round_trip_ms=2,loss=0.0,mtu=1500',
       fedmocha, agent, /device/rows.npz, --name=laptop-1, --join-file=/device/invite, --state=/device/state,
       --min-rows=0]
-    environment: {FEDMOCHA_SHAPING: '${FEDMOCHA_SHAPING:-on}'}
+    environment: {FEDMOCHA_SHAPING: '${FEDMOCHA_SHAPING:-on}', no_grpc_proxy: coordinator}
     volumes: ['laptop-1:/device']
     labels: {fedmocha.fleet: compose, fedmocha.service: laptop-1, fedmocha.device: laptop-1,
       fedmocha.profile: laptop}
@@ -70,7 +70,7 @@ services:
     command: [python, -m, fedmocha.fleet.launch, '--link=down_kbit=30000,up_kbit=15000,round_trip_ms=2,loss=0.0,mtu=1500',
       fedmocha, agent, /device/rows.npz, --name=laptop-2, --join-file=/device/invite, --state=/device/state,
       --min-rows=0]
-    environment: {FEDMOCHA_SHAPING: '${FEDMOCHA_SHAPING:-on}'}
+    environment: {FEDMOCHA_SHAPING: '${FEDMOCHA_SHAPING:-on}', no_grpc_proxy: coordinator}
     volumes: ['laptop-2:/device']
     labels: {fedmocha.fleet: compose, fedmocha.service: laptop-2, fedmocha.device: laptop-2,
       fedmocha.profile: laptop}
@@ -96,7 +96,7 @@ services:
     command: [python, -m, fedmocha.fleet.launch, '--link=down_kbit=12000,up_kbit=12000,round_trip_ms=70,loss=0.0,mtu=1500',
       fedmocha, agent, /device/rows.npz, --name=phone-1, --join-file=/device/invite, --state=/device/state,
       --min-rows=0]
-    environment: {FEDMOCHA_SHAPING: '${FEDMOCHA_SHAPING:-on}'}
+    environment: {FEDMOCHA_SHAPING: '${FEDMOCHA_SHAPING:-on}', no_grpc_proxy: coordinator}
     volumes: ['phone-1:/device']
     labels: {fedmocha.fleet: compose, fedmocha.service: phone-1, fedmocha.device: phone-1, fedmocha.profile: phone}
     security_opt: [no-new-privileges]
@@ -121,7 +121,7 @@ services:
     command: [python, -m, fedmocha.fleet.launch, '--link=down_kbit=12000,up_kbit=12000,round_trip_ms=70,loss=0.0,mtu=1500',
       fedmocha, agent, /device/rows.npz, --name=phone-2, --join-file=/device/invite, --state=/device/state,
       --min-rows=0]
-    environment: {FEDMOCHA_SHAPING: '${FEDMOCHA_SHAPING:-on}'}
+    environment: {FEDMOCHA_SHAPING: '${FEDMOCHA_SHAPING:-on}', no_grpc_proxy: coordinator}
     volumes: ['phone-2:/device']
     labels: {fedmocha.fleet: compose, fedmocha.service: phone-2, fedmocha.device: phone-2, fedmocha.profile: phone}
     security_opt: [no-new-privileges]
@@ -146,7 +146,7 @@ services:
     command: [python, -m, fedmocha.fleet.launch, '--link=down_kbit=12000,up_kbit=12000,round_trip_ms=70,loss=0.0,mtu=1500',
       fedmocha, agent, /device/rows.npz, --name=phone-3, --join-file=/device/invite, --state=/device/state,
       --min-rows=0]
-    environment: {FEDMOCHA_SHAPING: '${FEDMOCHA_SHAPING:-on}'}
+    environment: {FEDMOCHA_SHAPING: '${FEDMOCHA_SHAPING:-on}', no_grpc_proxy: coordinator}
     volumes: ['phone-3:/device']
     labels: {fedmocha.fleet: compose, fedmocha.service: phone-3, fedmocha.device: phone-3, fedmocha.profile: phone}
     security_opt: [no-new-privileges]
@@ -171,7 +171,7 @@ services:
     command: [python, -m, fedmocha.fleet.launch, '--link=down_kbit=1600,up_kbit=768,round_trip_ms=300,loss=0.002,mtu=1500',
       fedmocha, agent, /device/rows.npz, --name=old-phone-1, --join-file=/device/invite, --state=/device/state,
       --min-rows=0]
-    environment: {FEDMOCHA_SHAPING: '${FEDMOCHA_SHAPING:-on}'}
+    environment: {FEDMOCHA_SHAPING: '${FEDMOCHA_SHAPING:-on}', no_grpc_proxy: coordinator}
     volumes: ['old-phone-1:/device']
     labels: {fedmocha.fleet: compose, fedmocha.service: old-phone-1, fedmocha.device: old-phone-1,
       fedmocha.profile: old-phone}
@@ -197,7 +197,7 @@ services:
     command: [python, -m, fedmocha.fleet.launch, '--link=down_kbit=32,up_kbit=32,round_trip_ms=200,loss=0.005,mtu=576',
       fedmocha, agent, /device/rows.npz, --name=wearable-1, --join-file=/device/invite, --state=/device/state,
       --min-rows=0]
-    environment: {FEDMOCHA_SHAPING: '${FEDMOCHA_SHAPING:-on}'}
+    environment: {FEDMOCHA_SHAPING: '${FEDMOCHA_SHAPING:-on}', no_grpc_proxy: coordinator}
     volumes: ['wearable-1:/device']
     labels: {fedmocha.fleet: compose, fedmocha.service: wearable-1, fedmocha.device: wearable-1,
       fedmocha.profile: wearable}
@@ -223,7 +223,7 @@ services:
     command: [python, -m, fedmocha.fleet.launch, '--link=down_kbit=32,up_kbit=32,round_trip_ms=200,loss=0.005,mtu=576',
       fedmocha, agent, /device/rows.npz, --name=wearable-2, --join-file=/device/invite, --state=/device/state,
       --min-rows=0]
-    environment: {FEDMOCHA_SHAPING: '${FEDMOCHA_SHAPING:-on}'}
+    environment: {FEDMOCHA_SHAPING: '${FEDMOCHA_SHAPING:-on}', no_grpc_proxy: coordinator}
     volumes: ['wearable-2:/device']
     labels: {fedmocha.fleet: compose, fedmocha.service: wearable-2, fedmocha.device: wearable-2,
       fedmocha.profile: wearable}

@@ -1,7 +1,11 @@
 """`fedmocha fleet` on a real engine, with small fleets."""
 
+import json
+import secrets
+
 import numpy as np
 import pytest
+from docker.types import IPAMConfig, IPAMPool
 
 from fedmocha.fleet import plan
 from fedmocha.fleet.control import Fleet
@@ -102,3 +106,49 @@ def test_a_failed_start_says_why_and_leaves_nothing(engine, image, fleet, data):
 def test_the_image_is_built_from_a_given_checkout(engine, checkout, fleet, data):
     fleet("up", data, "--source", checkout, "--profiles=laptop", "--page-port", unusual_port())
     assert plan.IMAGE in Fleet(engine, fleet.name).coordinator().image.tags
+
+
+def test_the_users_proxy_does_not_come_between_the_containers(engine, image, fleet, data, tmp_path):
+    proxy = "http://127.0.0.1:1"
+    settings = {"proxies": {"default": {"httpProxy": proxy, "httpsProxy": proxy}}}
+    (tmp_path / "config.json").write_text(json.dumps(settings))
+    fleet.up(image, data, "--profiles=laptop", "--lam=1", env={"DOCKER_CONFIG": str(tmp_path)})
+    device = Fleet(engine, fleet.name).find("d0")
+    assert f"http_proxy={proxy}" in device.attrs["Config"]["Env"]
+    assert fleet.result(tmp_path / "out")["converged"]
+    assert fleet.members()["laptop-1"]["profile"] == "laptop"
+
+
+def test_a_wearable_reaches_the_coordinator_on_a_network_with_ipv6(engine, image, request):
+    pools = IPAMConfig(pool_configs=[IPAMPool(subnet=f"fd00:{secrets.token_hex(2)}::/64")])
+    name = f"fedmocha-test-{secrets.token_hex(4)}"
+    network = engine.networks.create(name, enable_ipv6=True, ipam=pools)
+    request.addfinalizer(network.remove)
+    serve = "fedmocha coordinator --insecure --devices=1 --listen=0.0.0.0:7447"
+    coordinator = engine.containers.run(image, serve, name=name, network=name, detach=True)
+    request.addfinalizer(lambda: coordinator.remove(force=True))
+    eventually(lambda: b"listening on" in coordinator.logs(), "the coordinator")
+    command = f"""python -m fedmocha.fleet.launch
+        --link=down_kbit=32,up_kbit=32,round_trip_ms=200,mtu=576
+        fedmocha status --json --insecure --coordinator={name}:7447"""
+    shaping = {"user": "root", "cap_add": ["NET_ADMIN"], "devices": [plan.SHAPING_DEVICE]}
+    shown = engine.containers.run(image, command.split(), network=name, remove=True, **shaping)
+    assert json.loads(shown)["phase"] == "waiting"
+
+
+@pytest.mark.parametrize(
+    ("kept", "lacks"),
+    [
+        ({"cpu_quota": 6000}, "memory"),
+        ({"cpu_quota": 6000, "mem_limit": "1g", "memswap_limit": -1}, "swap"),
+        ({}, "CPU or memory"),
+    ],
+)
+def test_a_limit_that_docker_has_dropped_is_not_shown_as_in_force(
+    engine, image, fleet, kept, lacks
+):
+    """The container is made as a host that lacks those limits leaves it."""
+    labels = {plan.FLEET_LABEL: fleet.name, plan.SERVICE_LABEL: "a", plan.PROFILE_LABEL: "phone"}
+    engine.containers.create(image, labels=labels, **kept)
+    assert fleet.members()["a"]["profile"] == f"phone (no {lacks} limit)"
+    assert f"have no {lacks} limit" in fleet("ps").stderr

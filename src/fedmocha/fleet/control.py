@@ -28,6 +28,7 @@ class Member:
     service: str
     device: str | None
     profile: str | None
+    """With any of its limits that is not in force, as in `phone (no memory limit)`."""
     state: str
     health: str | None
     shaping: str | None
@@ -72,6 +73,10 @@ class Fleet:
     def members(self) -> list[Member]:
         with ThreadPoolExecutor(WORKERS) as pool:
             return list(pool.map(_member, (c for c in self.containers() if not _runs_once(c))))
+
+    def missing_limits(self) -> list[str]:
+        """The kinds of limit that some device's profile has, and its container does not."""
+        return sorted({kind for each in self.containers() for kind in _missing_limits(each)})
 
     def page_link(self) -> str:
         links = re.findall(r"Live page: (\S+)", self.coordinator().logs(stderr=False).decode())
@@ -129,6 +134,23 @@ def _place(container: Container) -> tuple[bool, str, int, str]:
     return service != plan.COORDINATOR, profile, len(service), service
 
 
+def _missing_limits(container: Container) -> list[str]:
+    """Docker accepts a limit that the host cannot enforce, and leaves it out of the container."""
+    if plan.PROFILE_LABEL not in container.labels:
+        return []
+    kept = container.attrs["HostConfig"]
+    missing = ["CPU"] * (kept["CpuQuota"] <= 0)
+    if kept["Memory"] <= 0:
+        return [*missing, "memory"]
+    return missing + ["swap"] * (kept["MemorySwap"] < 0)
+
+
+def _profile_in_force(container: Container) -> str | None:
+    name: str | None = container.labels.get(plan.PROFILE_LABEL)
+    missing = " or ".join(_missing_limits(container))
+    return f"{name} (no {missing} limit)" if missing else name
+
+
 def _member(container: Container) -> Member:
     labels, state, running = container.labels, container.status, container.status == "running"
     shaping = get_file(container, layout.SHAPING)
@@ -137,7 +159,7 @@ def _member(container: Container) -> Member:
     return Member(
         labels[plan.SERVICE_LABEL],
         labels.get(plan.DEVICE_LABEL),
-        labels.get(plan.PROFILE_LABEL),
+        _profile_in_force(container),
         state,
         container.health if running else None,
         shaping.decode() if shaping else None,

@@ -24,6 +24,8 @@ SHOW = ("ip", "-json", "link", "show", "dev", "bridge")
 _TUNSETIFF = 0x400454CA
 _TAP_WITHOUT_HEADER = 0x1002
 _ETHERNET_HEADER = 14
+_LEAST_IPV6_MTU = 1280
+_FAMILIES = {"inet": "-4", "inet6": "-6"}
 
 
 @dataclass(frozen=True)
@@ -44,8 +46,14 @@ class Link:
 def shape(link: Link) -> Relay | None:
     """Shape this network namespace. Returns the relay to run, where the kernel lacks netem."""
     (eth0,) = json.loads(_run("ip -json address show eth0"))
-    routes = json.loads(_run("ip -json route show default dev eth0"))
     mtu = min(link.mtu, eth0["mtu"])
+    addresses = [each for each in eth0["addr_info"] if each["scope"] == "global"]
+    if mtu < _LEAST_IPV6_MTU:
+        # Such a link cannot carry IPv6, and is widened only if the network has nothing else.
+        if ipv4 := [each for each in addresses if each["family"] == "inet"]:
+            addresses = ipv4
+        else:
+            mtu = _LEAST_IPV6_MTU
     relay = None
     if _has_netem():
         _run("ip link add inner type veth peer name outer")
@@ -54,7 +62,7 @@ def shape(link: Link) -> Relay | None:
     for end, kbit in (("inner", link.up_kbit), ("outer", link.down_kbit)):
         qdisc = _tbf(kbit, mtu) if relay else _netem(kbit, mtu, link)
         _run(f"tc qdisc add dev {end} root {qdisc}")
-    _splice(eth0, routes, mtu)
+    _splice(eth0["address"], addresses, mtu)
     return relay
 
 
@@ -96,19 +104,25 @@ def _tap(name: str) -> int:
     return tap
 
 
-def _splice(eth0: dict[str, Any], routes: list[dict[str, Any]], mtu: int) -> None:
+def _splice(hardware_address: str, addresses: list[dict[str, Any]], mtu: int) -> None:
+    gateways = [
+        route["gateway"]
+        for family in {_FAMILIES[each["family"]] for each in addresses}
+        for route in json.loads(_run(f"ip {family} -json route show default dev eth0"))
+    ]
     # Neighbours keep the hardware address that Docker gave out; eth0 takes the one left spare.
     (inner,) = json.loads(_run("ip -json link show inner"))
     _run("ip address flush dev eth0")
     _run("ip link add name bridge up type bridge")
     _run(f"ip link set eth0 address {inner['address']} master bridge")
     _run("ip link set outer master bridge up")
-    _run(f"ip link set inner address {eth0['address']} mtu {mtu} up")
-    for address in eth0["addr_info"]:
-        if address["scope"] == "global":
-            _run(f"ip address add {address['local']}/{address['prefixlen']} dev inner")
-    for route in routes:
-        _run(f"ip route add default via {route['gateway']} dev inner")
+    _run(f"ip link set inner address {hardware_address} mtu {mtu} up")
+    for address in addresses:
+        # Docker has seen to it that there is no duplicate, and looking for one takes seconds.
+        at_once = "nodad" * (address["family"] == "inet6")
+        _run(f"ip address add {address['local']}/{address['prefixlen']} dev inner {at_once}")
+    for gateway in gateways:
+        _run(f"ip route replace default via {gateway} dev inner")
 
 
 def _run(command: str) -> str:

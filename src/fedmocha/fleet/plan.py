@@ -104,7 +104,8 @@ def describe(
             # Starting Python for each check would take much of a wearable's quota.
             Health(("sh", "-c", f"ss -Htn state established dport = :{_PORT} | grep -q ."), 10),
             after=SETUP,
-            environment={"FEDMOCHA_SHAPING": shaping},
+            # Docker hands the user's proxy to every container, and it cannot reach this network.
+            environment={"FEDMOCHA_SHAPING": shaping, "no_grpc_proxy": COORDINATOR},
             profile=profile,
         )
         for service, (device, profile) in zip(

@@ -138,7 +138,7 @@ def _up(fleet: "Fleet", args: argparse.Namespace) -> None:
     start_fleet(fleet, image, services, inputs, await_devices=not args.no_wait)
     if not args.no_wait:
         _print_members(fleet.members())
-    _warn_if_unshaped([shaping])
+    _warn_if_unthrottled(fleet, [shaping])
     print(f"Live page: {printable(fleet.page_link())}")
 
 
@@ -153,7 +153,7 @@ def _ps(fleet: "Fleet", args: argparse.Namespace) -> None:
         print(json.dumps([asdict(each) for each in members]))
     else:
         _print_members(members)
-    _warn_if_unshaped([each.shaping for each in members])
+    _warn_if_unthrottled(fleet, [each.shaping for each in members])
 
 
 def _print_members(members: "list[Member]") -> None:
@@ -167,9 +167,15 @@ def _print_members(members: "list[Member]") -> None:
     Console().print(table)
 
 
-def _warn_if_unshaped(ways: list[str | None]) -> None:
+def _warn_if_unthrottled(fleet: "Fleet", ways: list[str | None]) -> None:
     if "off" in ways:
         print("Warning: links are not shaped, since FEDMOCHA_SHAPING was off", file=sys.stderr)
+    if missing := " or ".join(fleet.missing_limits()):
+        print(
+            f"Warning: the devices have no {missing} limit, since Docker cannot enforce one on "
+            "this host: `docker info` says what it lacks",
+            file=sys.stderr,
+        )
 
 
 def _status(fleet: "Fleet", args: argparse.Namespace) -> None:
