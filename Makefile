@@ -18,7 +18,7 @@ lint: .venv/developer
 	$(BIN)/lint-imports
 
 test-slow: .venv/developer
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m slow -rfEs
 
 test-containers: .venv/developer
 	$(BIN)/pytest -m containers

@@ -72,12 +72,18 @@ def test_the_agent_uses_nothing_that_windows_lacks(agent_files, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("python", ["3.11", "3.13"])
+@pytest.mark.parametrize("python", ["3.11", "3.15"])
 @pytest.mark.parametrize(
-    "platform", ["aarch64-manylinux_2_36", "aarch64-apple-darwin", "x86_64-pc-windows-msvc"]
+    "platform",
+    [
+        "x86_64-manylinux_2_28",
+        "aarch64-manylinux_2_28",
+        "aarch64-apple-darwin",
+        "x86_64-pc-windows-msvc",
+    ],
 )
 def test_the_agents_wheels_resolve(platform, python):
-    """Asks the package index. Raspberry Pi OS 12 has glibc 2.36."""
+    """Asks the package index. These are the systems that docs/devices.md promises."""
     target = ["--python-platform", platform, "--python-version", python, "--only-binary", ":all:"]
     command = [sys.executable, "-m", "uv", "pip", "compile", "pyproject.toml", "-q", *target]
     done = subprocess.run([*command, "--no-annotate"], cwd=ROOT, capture_output=True, text=True)
