@@ -13,9 +13,10 @@ import numpy as np
 
 from benchmarks.data import made_up
 from benchmarks.peer.counting import WEIGHTS, counted
-from fedmocha.device_agent.link.link import Link
-from fedmocha.device_agent.machine import Agent, Workshop
+from fedmocha.device_agent.link.link import Dialler
+from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.solver import Progress, warm_up
+from fedmocha.device_agent.work import Factories
 from fedmocha.protos.invite import Invite
 from fedmocha.storage.folder import new_secret
 from fedmocha.tables.fleet import from_arrays
@@ -49,12 +50,12 @@ class _IdleSolver:
 def _idle(devices):
     replies, x = counted(), np.random.default_rng(0).normal(size=(2 * devices, WEIGHTS - 1))
     tables = from_arrays(x, np.tile([-1, 1], devices), np.arange(devices).repeat(2))
-    return tables, Workshop(lambda rows: _IdleSolver(replies))
+    return tables, Factories(lambda rows: _IdleSolver(replies))
 
 
 def _learning(devices):
     warm_up()
-    return from_arrays(*made_up(devices)), Workshop()
+    return from_arrays(*made_up(devices)), Factories()
 
 
 async def _at_once(work):
@@ -62,16 +63,18 @@ async def _at_once(work):
 
 
 async def _run(agents, invite):
-    await asyncio.gather(*(Link(agent, invite, new_secret(), _at_once).run() for agent in agents))
+    await asyncio.gather(
+        *(Dialler(agent, invite, new_secret(), _at_once).run() for agent in agents)
+    )
 
 
 def main(mode, invite, devices, hand, hands):
     logging.disable()
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    tables, workshop = {"idle": _idle, "learn": _learning}[mode](int(devices))
+    tables, factories = {"idle": _idle, "learn": _learning}[mode](int(devices))
     share = list(tables.items())[int(hand) :: int(hands)]
-    agents = [Agent(*each, secrets.randbits(31), workshop=workshop) for each in share]
+    agents = [Agent(*each, secrets.randbits(31), factories=factories) for each in share]
     asyncio.run(_run(agents, Invite.parse(invite)))
 
 

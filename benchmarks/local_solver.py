@@ -57,7 +57,7 @@ def _fedmocha(x: Array, y: Array, c: float, theta: float) -> Array:
         np.zeros((1, x.shape[1])),
         np.ones(1),
         theta=theta,
-        enough=np.zeros(1),
+        gap_tolerance=np.zeros(1),
         max_passes=math.inf,
         meter=meter,
         seed=0,

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks.data import ROOT
-from fedmocha.coordinator.access.office import make_invite
+from fedmocha.coordinator.access.invites import make_invite
 from fedmocha.protos.invite import OPERATOR_FILE
 
 FEDMOCHA = Path(sys.executable).with_name("fedmocha")

@@ -16,6 +16,7 @@ import grpc
 
 from benchmarks.table import header, row
 from fedmocha.coordinator.machine import Coordinator
+from fedmocha.coordinator.training import Phase
 from fedmocha.coordinator.watch.page import serve_page
 from fedmocha.coordinator.watch.service import add_status_service
 from fedmocha.core.job import Job
@@ -41,7 +42,7 @@ def train(devices: int) -> Coordinator:
     """A coordinator in mid-training, its history filled up with copies of its last round."""
     job = Job(lam=0.01, test_fraction=0.25, max_rounds=5)
     coordinator = simulate(demo_fleet(devices), job, World(drop=0.1))
-    coordinator.training.mode = "running"  # It had to finish for the devices to send scores.
+    coordinator.training.phase = Phase.ROUNDS  # It had to finish for the devices to send scores.
     last = coordinator.history.recent[-1]
     for later in range(1, _HISTORY_ROUNDS):
         coordinator.history.add(replace(last, round=last.round + later))

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from fedmocha.cli.main import main
-from fedmocha.coordinator.erasure import erase
+from fedmocha.coordinator.results.erasure import erase
 from fedmocha.protos.invite import OPERATOR_FILE
 from fedmocha.storage.folder import holding
 from fedmocha.storage.model_file import read_model

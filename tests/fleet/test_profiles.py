@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from fedmocha.core.errors import InputError
-from fedmocha.fleet.link import Link
+from fedmocha.fleet.link import Shaping
 from fedmocha.fleet.profiles import MAX_CONTAINERS, Profile, assign, read_profiles
 
 TABLET = """version = 1
@@ -45,7 +45,7 @@ def test_a_mix_that_does_not_fit_is_refused(mix, devices, complaint):
 def test_a_file_of_ones_own_is_read_as_windows_saves_it(tmp_path):
     path = tmp_path / "mine.toml"
     path.write_text(TABLET, encoding="utf-8-sig", newline="\r\n")
-    assert read_profiles(path) == {"tablet": Profile("tablet", 0.5, 300, Link(900, 100, 40))}
+    assert read_profiles(path) == {"tablet": Profile("tablet", 0.5, 300, Shaping(900, 100, 40))}
 
 
 @pytest.mark.parametrize(

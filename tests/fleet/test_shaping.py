@@ -23,9 +23,9 @@ with socket.create_server(("::", 7500), family=socket.AF_INET6, dualstack_ipv6=T
 """
 SHAPE_AND_DIAL = """
 import socket, sys, threading
-from fedmocha.fleet.link import Link, shape
+from fedmocha.fleet.link import Shaping, shape
 
-if relay := shape(Link(32, 32, 20, mtu=int(sys.argv[1]))):
+if relay := shape(Shaping(32, 32, 20, mtu=int(sys.argv[1]))):
     threading.Thread(target=relay.run, daemon=True).start()
 for host in sys.argv[2:]:
     socket.create_connection((host, 7500), 30).close()

@@ -4,12 +4,12 @@ import asyncio
 
 import pytest
 
-from fedmocha.core.allowance import Allowance
 from fedmocha.core.errors import FedmochaError, InputError, PeerError
-from fedmocha.core.messages import Offer, Order, Stage
+from fedmocha.core.messages import Offer, Order, Setup
+from fedmocha.core.token_bucket import TokenBucket
 from fedmocha.device_agent.link.source import Source
 from fedmocha.protos.mailbox import Mailbox
-from fedmocha.storage.keeper import Keeper
+from fedmocha.storage.autosave import Autosave
 
 
 async def until(condition):
@@ -21,11 +21,11 @@ async def until(condition):
 def test_a_device_that_never_reads_is_owed_only_the_newest_order_and_offer():
     async def drain():
         mailbox = Mailbox()
-        mailbox.put(Stage, "stage 1")
+        mailbox.put(Setup, "stage 1")
         for number in range(1000):
             mailbox.put(Order, f"order {number}")
             mailbox.put(Offer, f"offer {number}")
-        mailbox.put(Stage, "stage 2")
+        mailbox.put(Setup, "stage 2")
         mailbox.put(Order, "last order")
         return [await mailbox.take() for _ in range(4)]
 
@@ -36,11 +36,11 @@ def test_other_messages_cannot_pile_up_for_ever():
     mailbox = Mailbox()
     with pytest.raises(PeerError, match="waiting"):
         for _ in range(1000):
-            mailbox.put(Stage, None)
+            mailbox.put(Setup, None)
 
 
 def test_an_allowance_gives_a_burst_and_then_a_steady_rate():
-    allowance, permitted = Allowance(burst=3, period=10), []
+    allowance, permitted = TokenBucket(burst=3, period=10), []
     for now in range(45):
         if allowance.wait(now) == 0:
             allowance.spend(now)
@@ -51,7 +51,7 @@ def test_an_allowance_gives_a_burst_and_then_a_steady_rate():
 class Disk:
     def __init__(self, period):
         self.revision, self.written, self.full, self.attempts = 0, [], False, 0
-        self.keeper = Keeper(lambda: self.revision, self._prepare, burst=1, period=period)
+        self.keeper = Autosave(lambda: self.revision, self._prepare, burst=1, period=period)
 
     def _prepare(self):
         def write(revision=self.revision):

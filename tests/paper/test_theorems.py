@@ -7,14 +7,14 @@ import cvxpy as cp
 import numpy as np
 import pytest
 
-from fedmocha.coordinator.steps.mocha import sigma_prime
 from fedmocha.core.graph import graph_from_matrix
 from fedmocha.core.job import Job
 from fedmocha.core.losses import make_loss
-from fedmocha.core.regularizers import make_regularizer
 from fedmocha.core.rows import Rows
 from fedmocha.device_agent.meter import FlopMeter
 from fedmocha.device_agent.solver import Solver
+from fedmocha.optimize.regularizers import make_regularizer
+from fedmocha.optimize.steps.mocha import sigma_prime
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.true_theta import MeasuredSolver
 from fedmocha.simulation.world import World
@@ -25,7 +25,7 @@ PAPER = Job(regularizer="mean", lam=4.0, ridge=2.0, weighting="row", scale="none
 
 
 def problem_of(coordinator):
-    return coordinator.training.fit.problems[0]
+    return coordinator.training.learner.optimizer.problems[0]
 
 
 def duals(fleet, job, world):
@@ -144,7 +144,7 @@ def test_the_true_theta_is_the_papers_and_lies_under_its_bound():
         solver, alpha, meter = kind(Rows(x)), np.zeros((1, len(y))), FlopMeter(1e9)
         solver.pose(make_loss("hinge", 0), y[None], np.ones_like(alpha))
         meter.limit(1.0)
-        limits = {"theta": 1e-6, "enough": np.zeros(1), "max_passes": 1.0, "seed": 0}
+        limits = {"theta": 1e-6, "gap_tolerance": np.zeros(1), "max_passes": 1.0, "seed": 0}
         progress = solver.improve(alpha, (0,), centre[None], np.ones(1), meter=meter, **limits)
         found[kind] = progress.theta[0], meter.elapsed()
     a = cp.Variable(len(y))

@@ -2,10 +2,10 @@
 
 import pytest
 
-from fedmocha.coordinator import batch
-from fedmocha.coordinator.problem import Problem
-from fedmocha.coordinator.rounds import Rounds
-from fedmocha.device_agent.work import Work
+from fedmocha.coordinator.scheduler import Scheduler
+from fedmocha.methods.dual.device import DualWork
+from fedmocha.optimize import screening
+from fedmocha.optimize.problem import Problem
 from support.chaos import weather
 
 
@@ -27,16 +27,15 @@ def test_rare_storms(seed):
 
 
 def count_repeats(monkeypatch):
-    accept = Rounds.accept
+    claim = Scheduler.claim
 
-    def forgetful(self, fit, device, reply, now):
-        unanswered = self._unanswered.get(device.name)
-        counted = accept(self, fit, device, reply, now)
-        if counted:
-            self._unanswered[device.name] = unanswered
-        return counted
+    def forgetful(self, name, reply):
+        unanswered, sent = self._unanswered.get(name), claim(self, name, reply)
+        if sent:
+            self._unanswered[name] = unanswered
+        return sent
 
-    monkeypatch.setattr(Rounds, "accept", forgetful)
+    monkeypatch.setattr(Scheduler, "claim", forgetful)
 
 
 def keep_old_bounds(monkeypatch):
@@ -44,18 +43,18 @@ def keep_old_bounds(monkeypatch):
 
 
 def believe_everything(monkeypatch):
-    monkeypatch.setattr(batch, "_ROUNDING", 1e9)
+    monkeypatch.setattr(screening, "_ROUNDING", 1e9)
 
 
 def guess_the_base(monkeypatch):
-    answer = Work.answer
+    answer = DualWork.answer
 
     def careless(self, order, *rest):
         if order.base and order.base not in self.states:
             self.states[order.base] = next(reversed(self.states.values()), self._origin())
         return answer(self, order, *rest)
 
-    monkeypatch.setattr(Work, "answer", careless)
+    monkeypatch.setattr(DualWork, "answer", careless)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from fedmocha.cli.main import main
-from fedmocha.coordinator.outputs import collect
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.world import World
 from support.reference import CLUSTERED, PROBLEMS, objective_of, path_of, problem
@@ -26,7 +25,7 @@ def rounds_to_optimum(shared, name, world=None, **options):
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_the_stored_model_has_the_objective_that_is_reported(shared, tmp_path, name):
     fleet, job, optimum = problem(shared, name)
-    collect(simulate(fleet, job)).write(tmp_path)
+    simulate(fleet, job).outputs().write(tmp_path)
     result = json.loads((tmp_path / "result.json").read_text())
     recomputed = objective_of(np.load(tmp_path / "model.npz"), fleet, job)
     assert recomputed == pytest.approx(result["primal"], rel=1e-6)

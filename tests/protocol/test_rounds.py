@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fedmocha.coordinator.changes import job_changes
+from fedmocha.coordinator.checkpoint import job_changes
 from fedmocha.coordinator.machine import Coordinator
 from fedmocha.core.job import Job
 from fedmocha.simulation.fleet import simulate
@@ -91,7 +91,7 @@ def test_changed_rows_void_the_gap_until_the_new_optimum_is_proven(fleet):
 def test_leaving_a_device_out_erases_its_vectors(fleet):
     top = Tabletop(fleet, JOB)
     coordinator = top.run()
-    own = coordinator.training.fit.problems[0].v[2, 0]
+    own = coordinator.training.learner.optimizer.problems[0].v[2, 0]
     top.post(coordinator.leave_out("d2", top.now))
     assert not any((array == own).any() for array in coordinator.snapshot().arrays.values())
     assert_optimal(top.run(), without(fleet, "d2"))
@@ -146,7 +146,7 @@ def test_the_deadline_follows_the_typical_device_and_the_slowest_still_counts():
     world = World(link=NETWORKS["lte"], links={"d0": replace(NETWORKS["3g"], round_trip=3.0)})
     coordinator = simulate(fleet, JOB, world)
     assert_optimal(coordinator, fleet)
-    assert 0.07 < coordinator.deadline < 0.3 and not coordinator.devices["d0"].punctual
+    assert 0.07 < coordinator.deadline < 0.3 and not coordinator.devices["d0"].pace.punctual
 
 
 def test_a_simulation_repeats_exactly_from_its_seed(fleet):

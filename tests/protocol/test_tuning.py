@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fedmocha.coordinator.comparison import BASELINES
 from fedmocha.coordinator.machine import Coordinator
+from fedmocha.coordinator.plan.plan import BASELINES
 from fedmocha.core.job import Job
 from fedmocha.core.table import Table
 from fedmocha.simulation.fleet import simulate

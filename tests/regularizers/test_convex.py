@@ -6,8 +6,8 @@ import pytest
 
 from fedmocha.core.graph import graph_from_edges, graph_from_matrix
 from fedmocha.core.job import Job
-from fedmocha.core.regularizers import make_regularizer
-from fedmocha.core.regularizers.graph import LargeGraph
+from fedmocha.optimize.regularizers import make_regularizer
+from fedmocha.optimize.regularizers.graph import LargeGraph
 from support.objectives import minimum, penalty
 
 KINDS = ["local", "mean", "groups", "covariance", "no-ridge", "clustered", "edges", "matrix"]

@@ -5,7 +5,7 @@ from sklearn.covariance import graphical_lasso
 
 from fedmocha.core.errors import InputError
 from fedmocha.core.job import Job
-from fedmocha.core.regularizers import check_names, make_regularizer
+from fedmocha.optimize.regularizers import check_names, make_regularizer
 from support.objectives import minimum, quadratic
 
 
@@ -46,7 +46,7 @@ def test_prox_conjugate_and_gradient_agree_with_cvxpy(shape, l1):
 def test_an_unfinished_conjugate_errs_upwards(monkeypatch):
     _, regularizer, point, _ = fitted((8, 3), l1=0.4)
     with monkeypatch.context() as patch:
-        patch.setattr("fedmocha.core.regularizers.lasso._MOST_ITERATIONS", 1)
+        patch.setattr("fedmocha.optimize.regularizers.lasso._MOST_ITERATIONS", 1)
         rough = regularizer.conjugate(point)
     assert rough > regularizer.conjugate(point)
 

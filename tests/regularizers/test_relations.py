@@ -2,7 +2,7 @@ import pytest
 
 from fedmocha.core.errors import InputError
 from fedmocha.core.job import Job
-from fedmocha.core.regularizers import check_names
+from fedmocha.optimize.regularizers import check_names
 from fedmocha.tables.relations import read_assignment, read_graph
 from support.objectives import given_omega
 from support.tables import workbook

@@ -5,8 +5,8 @@ from sklearn.metrics import adjusted_rand_score
 
 from fedmocha.core.graph import graph_from_edges
 from fedmocha.core.job import Job
-from fedmocha.core.regularizers import make_regularizer
 from fedmocha.core.relationships import Relationships, average
+from fedmocha.optimize.regularizers import make_regularizer
 
 NAMES = [f"d{t}" for t in range(12)]
 GROUPS = np.arange(12) % 3

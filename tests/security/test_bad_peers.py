@@ -11,12 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedmocha.coordinator.machine import Coordinator
-from fedmocha.coordinator.timing import Timing
+from fedmocha.coordinator.scheduler import Timing
 from fedmocha.core.errors import FedmochaError
 from fedmocha.core.job import Job
 from fedmocha.core.limits import MAX_MESSAGE_BYTES
 from fedmocha.core.messages import Downlink, Goodbye, Hello, Offer, Receipt, Reply, Summary, Uplink
-from fedmocha.device_agent.link.link import Link
+from fedmocha.device_agent.link.link import Dialler
 from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.meter import ClockMeter
 from fedmocha.protos.channel import ADMITTED_HEADER, open_channel
@@ -136,7 +136,7 @@ def meet(table, frames):
 
     agent = Agent("d", table, 1)
     with hand_coordinator(train) as address:
-        link = Link(agent, Invite((address,)), "", inline)
+        link = Dialler(agent, Invite((address,)), "", inline)
         return agent, asyncio.run(link.run())
 
 

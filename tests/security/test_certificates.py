@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from fedmocha.coordinator.access.authority import OwnAuthority, new_authority
-from fedmocha.coordinator.access.given import GivenCertificate
+from fedmocha.coordinator.access.own_certificate import OwnCertificate
 from fedmocha.coordinator.serve.server import credentials
 from fedmocha.core.errors import InputError
 from fedmocha.device_agent.link.credential import secret_for
@@ -142,11 +142,11 @@ def test_an_operators_own_certificate_is_used_and_read_again(tmp_path):
 def test_a_certificate_that_cannot_serve_is_refused_at_the_start(tmp_path):
     certificate, key, authority = issue(tmp_path, "fleet.test")
     with pytest.raises(InputError, match=r"other\.test is not in .* names .*fleet\.test"):
-        GivenCertificate(certificate, key, authority, Address("other.test", 443))
+        OwnCertificate(certificate, key, authority, Address("other.test", 443))
     with pytest.raises(InputError, match="is not the key of"):
-        GivenCertificate(certificate, tmp_path / "authority.key", authority, None)
+        OwnCertificate(certificate, tmp_path / "authority.key", authority, None)
     with pytest.raises(InputError, match="is not a certificate"):
-        GivenCertificate(key, key, authority, None)
+        OwnCertificate(key, key, authority, None)
 
 
 def made_by_openssl(folder, key, extension="basicConstraints=CA:false"):
@@ -166,7 +166,7 @@ CURVE = "ec -pkeyopt ec_paramgen_curve:"
 
 @pytest.mark.parametrize("key", ["rsa:2048", f"{CURVE}P-256", f"{CURVE}P-384"])
 def test_each_kind_of_key_that_is_accepted_serves(tmp_path, key):
-    identity = GivenCertificate(*made_by_openssl(tmp_path, key), None)
+    identity = OwnCertificate(*made_by_openssl(tmp_path, key), None)
     with (
         hand_coordinator(lambda *_: iter(()), identity) as address,
         HandDevice(trusting(identity, address), "d0", new_secret()) as device,
@@ -188,7 +188,7 @@ def test_each_kind_of_key_that_is_accepted_serves(tmp_path, key):
 )
 def test_what_grpc_cannot_serve_is_refused_with_the_reason(tmp_path, how, reason):
     with pytest.raises(InputError, match=reason):
-        GivenCertificate(*made_by_openssl(tmp_path, *how), None)
+        OwnCertificate(*made_by_openssl(tmp_path, *how), None)
 
 
 def test_an_ed25519_key_ends_the_command_before_it_listens(tmp_path):
@@ -202,8 +202,8 @@ def test_the_authority_must_be_the_certificates_own_unless_devices_bring_it(tmp_
     certificate, key, _ = issue(tmp_path, "fleet.test")
     (tmp_path / "other").mkdir()
     with pytest.raises(InputError, match="not from the authority"):
-        GivenCertificate(certificate, key, issue(tmp_path / "other", "fleet.test")[2], None)
-    assert GivenCertificate(certificate, key, None, None).authorities == ()
+        OwnCertificate(certificate, key, issue(tmp_path / "other", "fleet.test")[2], None)
+    assert OwnCertificate(certificate, key, None, None).authorities == ()
 
 
 def first_releases_authority():

@@ -74,7 +74,7 @@ def test_it_stops_at_theta_or_at_a_small_enough_gap(loss):
     assert quick.passes[0] <= thorough.passes[0]
     if loss != "squared":
         assert quick.passes[0] < thorough.passes[0]
-        idle = problem.improve(problem.solver(), exact, enough=np.array([1e-6]))
+        idle = problem.improve(problem.solver(), exact, gap_tolerance=np.array([1e-6]))
         assert idle.passes[0] == 0
 
 
@@ -120,7 +120,7 @@ def test_a_tall_matrix_is_not_copied(loss):
     tracemalloc.start()
     solver = Solver(Rows(x))
     solver.pose(make_loss(loss, 0), y, weights)
-    options = {"theta": 1e-3, "enough": np.zeros(1), "max_passes": math.inf, "seed": 0}
+    options = {"theta": 1e-3, "gap_tolerance": np.zeros(1), "max_passes": math.inf, "seed": 0}
     progress = solver.improve(
         alpha, (0,), np.zeros((1, 100)), np.array([100.0]), meter=flop_meter(), **options
     )

@@ -73,7 +73,7 @@ def test_hard_rows_take_few_passes_cold_or_warm(loss, kind, shape):
     for factor in (1, 0.3, 2):
         problem = replace(problem, tau=3000 * factor, centre=problem.centre / factor)
         before = problem.gap(alpha[0])
-        progress = problem.improve(solver, alpha, theta=0.0, enough=np.array([1e-7]))
+        progress = problem.improve(solver, alpha, theta=0.0, gap_tolerance=np.array([1e-7]))
         assert problem.gap(alpha[0]) < 1e-6 < before
         assert progress.passes[0] < 5000
 
@@ -105,7 +105,7 @@ def test_squared_loss_solves_each_fold_and_tau_in_a_few_passes(shape):
     solver.pose(make_loss("squared", 0), np.tile(y, (9, 1)), weights)
     chosen = (8, 0, 1, 2, 3, 4, 6)
     tau, centre = np.logspace(0, 4, 7), np.random.default_rng(0).normal(size=(7, d))
-    options = {"theta": 1e-9, "enough": np.zeros(7), "max_passes": np.inf, "seed": 0}
+    options = {"theta": 1e-9, "gap_tolerance": np.zeros(7), "max_passes": np.inf, "seed": 0}
     progress = solver.improve(alpha, chosen, centre, tau, meter=flop_meter(), **options)
     for j, p in enumerate(chosen):
         system = x.T * weights[p] @ x + np.eye(d) / tau[j]

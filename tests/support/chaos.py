@@ -14,7 +14,7 @@ import sys
 import numpy as np
 
 from fedmocha.coordinator.machine import Coordinator
-from fedmocha.coordinator.timing import Timing
+from fedmocha.coordinator.scheduler import Timing
 from fedmocha.core.job import Job
 from fedmocha.core.messages import Goodbye, Offer, Order, Receipt, Reply
 from fedmocha.core.snapshot import Snapshot
@@ -284,9 +284,9 @@ class Storm:
         coordinator = self.coordinator
         if coordinator.training is None:
             return
-        fit = coordinator.training.fit
-        for row, base in enumerate(fit.bases):
-            for number, problem in enumerate(fit.problems):
+        learner = coordinator.training.learner
+        for row, base in enumerate(learner.bases):
+            for number, problem in enumerate(learner.optimizer.problems):
                 held = problem.v[row]
                 if base and (held.any() or not np.isnan(problem.share[row])):
                     wanted = self.true_v[base][number]
@@ -294,7 +294,7 @@ class Storm:
                 else:
                     assert not held.any(), "v is not zero before the device's first reply"
         primal, dual, gap = coordinator.bounds()
-        if fit.goal.final and gap is not None:
+        if learner.stage.final and gap is not None:
             model = coordinator.model()
             fleet, least = self.problem_of(model.devices)
             value = objective(fleet, coordinator.job, model.weights[:, 0])

@@ -18,7 +18,7 @@ import grpc
 import numpy as np
 import psutil
 
-from fedmocha.coordinator.access.office import make_invite
+from fedmocha.coordinator.access.invites import make_invite
 from fedmocha.protos.channel import open_channel
 from fedmocha.protos.invite import OPERATOR_FILE, Invite
 from fedmocha.protos.plain import plain

@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 
-from fedmocha.coordinator.device import Device
-from fedmocha.coordinator.history import History
-from fedmocha.coordinator.record import RoundRecord
-from fedmocha.coordinator.watch.run import Run
+from fedmocha.coordinator.history import History, RoundRecord
+from fedmocha.coordinator.membership import Device, Pace, Scorecard, Standing
+from fedmocha.coordinator.results.run import Run
 from fedmocha.coordinator.watch.views import Views
 from fedmocha.core.job import Job
 from fedmocha.core.messages import Scores
@@ -36,8 +35,12 @@ def history_of(records):
 
 
 def device(name, number, **facts):
-    usual = {"standing": "enrolled", "connected": True, "rows": 50, "last_round": 1}
-    return Device(name, number, **usual | facts)
+    facts = {"standing": "enrolled", "connected": True, "rows": 50, "last_round": 1} | facts
+    pace, card = (
+        kind(**{key: facts.pop(key) for key in kind.__slots__ if key in facts})
+        for kind in (Pace, Scorecard)
+    )
+    return Device(name, number, Standing(facts.pop("standing")), pace=pace, scores=card, **facts)
 
 
 def scores(error):
@@ -63,7 +66,7 @@ def views_of(devices=(), records=(), **facts):
         expected=len(devices),
         devices={each.name: each for each in devices},
         history=history,
-        trials=list,
+        trials=[],
         model=lambda: None,
         live=True,
     )

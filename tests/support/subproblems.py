@@ -69,7 +69,12 @@ class Subproblem:
 
     def improve(self, solver, alpha, **options):
         count = len(alpha)
-        defaults = {"theta": 1e-9, "enough": np.zeros(count), "max_passes": math.inf, "seed": 0}
+        defaults = {
+            "theta": 1e-9,
+            "gap_tolerance": np.zeros(count),
+            "max_passes": math.inf,
+            "seed": 0,
+        }
         return solver.improve(
             alpha,
             tuple(range(count)),

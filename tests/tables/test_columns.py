@@ -148,7 +148,7 @@ def test_a_star_can_ignore_all_but_the_named(tmp_path):
         ({"ward": {"kind": "number", "values": [1]}}, "for no other kind"),
         ({"ward": {"values": [1], "missing": ["1.0"]}}, "in both"),
         ({"*": {"kind": "group"}}, "must be named"),
-        ({"wrad": {"kind": "group"}}, "has no column 'wrad' of --columns"),
+        ({"wrad": {"kind": "group"}}, "has no column 'wrad' of `columns=`"),
         ({"label": {"kind": "ignore"}}, "'label' is the target"),
         ({"ward": {"values": [3, 10]}}, "row 5, column 'ward': '7' is not one of its `values`"),
         ({"label": {"values": [0, 1]}}, "row 3, column 'label': '-1' is not one of"),

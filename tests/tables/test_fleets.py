@@ -57,7 +57,7 @@ def test_one_table_is_split_by_its_device_column(tmp_path):
     fleet = read_fleet(path, device_column="who")
     rows = {name: table.numbers[:, 0].tolist() for name, table in fleet.items()}
     assert list(rows.items()) == [("007", [2]), ("7", [4]), ("10", [1, 3]), ("NA", [5, 6])]
-    with pytest.raises(InputError, match="--device-column"):
+    with pytest.raises(InputError, match="device_column="):
         read_fleet(path)
 
 

@@ -61,7 +61,7 @@ FAULTS = {
     "totals": ("city,a,label\nRome,1,2\nTotal,1,2\n", "row 3 looks like a row of totals"),
     "no target": (
         CLEAN.replace("label", "y"),
-        "--label. Its columns are 'age', 'pay', 'city', 'y'",
+        "`label=`. Its columns are 'age', 'pay', 'city', 'y'",
     ),
     "same name twice": (CLEAN.replace("pay", "Age"), "two columns are called 'Age'"),
     "no name": (CLEAN.replace("pay", ""), "row 2: column 2 has a value and no name"),
@@ -128,7 +128,7 @@ def test_a_few_kinds_may_mix_numbers_and_words(save):
 def test_label_and_ignore_pick_columns_in_any_case(save):
     table = read_table(save(CLEAN.replace("-0.25", "oops")), label="CITY", ignore=["Pay", "label"])
     assert contents(table) == {"age": EXPECTED["age"], "target": EXPECTED["city"]}
-    with pytest.raises(InputError, match="no column 'pya' to --ignore"):
+    with pytest.raises(InputError, match="no column 'pya' to `ignore=`"):
         read_table(save(CLEAN), ignore=["pya"])
 
 

@@ -85,7 +85,7 @@ def test_positive_sets_one_label_against_the_rest():
     assert summary_of(tables[0], positive="4").classes == ("not 4", "4")
     with pytest.raises(InputError, match=r"label '9' .* '1', '2', '4', '5'"):
         schema_of(*tables, positive="9")
-    with pytest.raises(InputError, match="no --positive, and the fleet has --positive '4'"):
+    with pytest.raises(InputError, match="no `positive=`, and the fleet has `positive='4'`"):
         check_match(schema, summary_of(tables[0]), "auto")
 
 

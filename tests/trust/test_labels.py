@@ -34,7 +34,7 @@ def test_the_classes_are_printed_with_the_way_to_a_quantity():
     random = np.random.default_rng(0)
     fleet = {"a": table_of(random.normal(size=(60, 2)), np.arange(60) % 3)}
     reason = trained(fleet, lam=1.0)["loss_reason"]
-    assert "'0', '1', '2'" in reason and "--loss squared" in reason
+    assert "'0', '1', '2'" in reason and "`loss=squared`" in reason
     fleet = {
         "a": table_of(fleet["a"].numbers, np.arange(60) % 3, columns={"y": {"kind": "number"}})
     }

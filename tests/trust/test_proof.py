@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import ttest_rel
 
-from fedmocha.coordinator.comparison import compare
+from fedmocha.coordinator.results.comparison import compare
 from fedmocha.core.job import Job
 from fedmocha.core.messages import Scores
 from fedmocha.tables.arrays import table_of

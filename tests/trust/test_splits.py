@@ -141,4 +141,4 @@ def test_a_restart_with_another_least_number_of_rows_trains_on(released):
     top.agents["d0"] = Agent("d0", fleet["d0"], 2, min_rows=15, saved=saved)
     top.unread["d0"].clear()
     top.say("d0", [top.agents["d0"].hello()])
-    assert top.run().converged and top.coordinator.devices["d0"].test.rows == 5
+    assert top.run().converged and top.coordinator.devices["d0"].scores.test.rows == 5

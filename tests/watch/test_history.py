@@ -5,8 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fedmocha.coordinator.history import History
-from fedmocha.coordinator.record import Outcome
+from fedmocha.coordinator.history import History, Outcome
 from fedmocha.core.errors import InputError
 from support.runs import history_of, record
 

@@ -5,7 +5,6 @@ import shutil
 import pytest
 
 from fedmocha.cli.main import main
-from fedmocha.coordinator.outputs import collect
 from fedmocha.core.job import Job
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.synthetic import demo_fleet
@@ -18,7 +17,7 @@ def write_run(folder, job, devices=6):
     tables = demo_fleet(devices)
     tables[HOSTILE] = tables.pop("wrist-1")
     folder.mkdir(exist_ok=True)
-    collect(simulate(tables, job, World(drop=0.1))).write(folder)
+    simulate(tables, job, World(drop=0.1)).outputs().write(folder)
     return folder
 
 

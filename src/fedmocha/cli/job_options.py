@@ -2,14 +2,16 @@
 
 import argparse
 import json
+import sys
 import tomllib
 from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from fedmocha.cli.text import for_terminal
 from fedmocha.core.errors import InputError
-from fedmocha.core.job import OPTIONS, Graph, Job
+from fedmocha.core.job import GROUPS, OPTIONS, Graph, Job
 
 _FILES = [name for name, option in OPTIONS.items() if option.kind in (Graph, Mapping)]
 
@@ -19,11 +21,15 @@ def _word_or_number(text: str) -> str | float:
 
 
 def add_job_arguments(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("job")
-    group.add_argument(
-        "--config", type=Path, metavar="FILE", help="a TOML file of these options; flags win"
+    parser.add_argument(
+        "--config", type=Path, metavar="FILE", help="a TOML file of the job's options; flags win"
     )
-    for each in fields(Job):
+    for kind in GROUPS:
+        _add_group(parser.add_argument_group(kind.__name__.lower(), kind.__doc__), kind)
+
+
+def _add_group(group: Any, kind: Any) -> None:
+    for each in fields(kind):
         option, flag = OPTIONS[each.name], f"--{each.name.replace('_', '-')}"
         text = option.help if not each.default else f"{option.help} (default: {each.default})"
         if option.kind is bool:
@@ -40,7 +46,8 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
 
 def job_from(args: argparse.Namespace, **defaults: Any) -> Job:
     flags = {name: value for name in OPTIONS if (value := getattr(args, name)) is not None}
-    values = defaults | (_read_config(args.config) if args.config else {}) | flags
+    config = _read_config(args.config) if args.config else {}
+    values = defaults | config | flags
     if (columns := values.pop("columns", None)) is not None:
         if "columns" not in args:
             raise InputError(
@@ -52,7 +59,11 @@ def job_from(args: argparse.Namespace, **defaults: Any) -> Job:
             from fedmocha.tables.relations import read_assignment, read_graph
 
             values[name] = read_graph(path) if name == "graph" else read_assignment(path)
-    return Job(**values)
+    job = Job(**values)
+    # A saved job has every option, and nobody chose those.
+    for reason in job.unread(flags if config and args.config.suffix == ".json" else config | flags):
+        print(f"fedmocha: {for_terminal(reason)}", file=sys.stderr)
+    return job
 
 
 def _read_config(path: Path) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from fedmocha.cli.text import printable
+from fedmocha.cli.text import for_terminal, with_flags
 from fedmocha.core.memory import OUT_OF_MEMORY, is_out_of_memory
 
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
@@ -51,7 +51,7 @@ class _StandardError(logging.Handler):
 class _PlainFormatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
         # A peer's text must not forge a line or drive the terminal.
-        return printable(super().formatMessage(record))
+        return for_terminal(super().formatMessage(record))
 
 
 class _JsonFormatter(logging.Formatter):
@@ -60,7 +60,7 @@ class _JsonFormatter(logging.Formatter):
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
             "logger": record.name,
-            "message": record.getMessage(),
+            "message": with_flags(record.getMessage()),
         }
         if record.exc_info:
             entry["exception"] = self.formatException(record.exc_info)

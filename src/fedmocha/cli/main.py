@@ -9,7 +9,7 @@ from concurrent.futures import BrokenExecutor
 from typing import NoReturn
 
 from fedmocha.cli.out_option import check_out
-from fedmocha.cli.text import printable
+from fedmocha.cli.text import for_terminal
 from fedmocha.core.errors import EXIT_FAILED, FedmochaError, InputError
 from fedmocha.core.memory import PERHAPS_MEMORY, memory_explained
 
@@ -77,7 +77,7 @@ def _dispatch(words: list[str]) -> int:
 
 
 def _fail(message: str, status: int) -> int:
-    print("fedmocha:", printable(message), file=sys.stderr)
+    print("fedmocha:", for_terminal(message), file=sys.stderr)
     return status
 
 

@@ -57,7 +57,7 @@ class RoundProgress:
 def _describe(coordinator: "Coordinator") -> tuple[str, float]:
     """The line, and how far the gap has come towards the tolerance on a log scale."""
     if not coordinator.history.recent:
-        return f"{coordinator.roster.joined} of {coordinator.expected} devices have joined", 0.0
+        return f"{coordinator.members.joined} of {coordinator.expected} devices have joined", 0.0
     last = coordinator.history.recent[-1]
     gap = "unknown" if last.gap is None else f"{last.gap:.1e}"
     text = (

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 from fedmocha.cli.values import seconds
 from fedmocha.core.errors import InputError
-from fedmocha.core.job import SIMULATED_METHODS, Job
+from fedmocha.core.job import Job
+from fedmocha.core.methods import SIMULATED_METHODS
 
 if TYPE_CHECKING:
     from fedmocha.protos.address import Address

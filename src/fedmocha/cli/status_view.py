@@ -9,7 +9,7 @@ from rich.segment import Segment
 from rich.table import Table
 from rich.text import Text
 
-from fedmocha.cli.text import printable
+from fedmocha.cli.text import for_terminal
 from fedmocha.core.errors import FedmochaError
 from fedmocha.core.figures import duration, error_text, scientific, size
 from fedmocha.core.words import listing
@@ -133,4 +133,4 @@ def _reason(device: DeviceStatus) -> Text:
 
 
 def _text(text: str, style: str = "") -> Text:
-    return Text(printable(text), style)
+    return Text(for_terminal(text), style)

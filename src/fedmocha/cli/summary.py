@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fedmocha.cli.text import printable
-from fedmocha.coordinator.comparison import cut_short_text
+from fedmocha.cli.text import for_terminal
+from fedmocha.coordinator.results.comparison import cut_short_text
 from fedmocha.core.figures import count, duration, error_text, size
 from fedmocha.core.words import natural
 
@@ -28,7 +28,7 @@ def print_result(result: Mapping[str, Any]) -> None:
         lines.append(cut_short_text(result["cut_short"]))
     if tested:
         lines.append(_coverage(result))
-    print("\n".join(map(printable, lines)))
+    print("\n".join(map(for_terminal, lines)))
 
 
 def _coverage(result: Mapping[str, Any]) -> str:

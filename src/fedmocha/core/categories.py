@@ -37,7 +37,7 @@ def pool_categories(summaries: Mapping[str, Summary]) -> tuple[list[Levels], lis
         if (count := len(pooled[-1].values)) > MAX_LEVELS:
             raise InputError(
                 f"the column {quote(name)} has {count:,} distinct values, "
-                f"and the limit is {MAX_LEVELS:,}: leave it out with --ignore"
+                f"and the limit is {MAX_LEVELS:,}: leave it out with `ignore=`"
             )
         if lone and count:
             partial.append(name)

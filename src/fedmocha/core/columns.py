@@ -32,7 +32,7 @@ def mismatch(
     """Describe how columns differ from the fleet's; empty where they do not."""
     faults = (
         (missing, "it lacks {}"),
-        (extra, "it has {}, which the fleet does not (see --ignore)"),
+        (extra, "it has {}, which the fleet does not (see `ignore=`)"),
         (words, "it has text in {}, where the fleet has numbers"),
         (numbers, "it has numbers in {}, where the fleet has text"),
     )

@@ -18,7 +18,7 @@ def check_size(columns: int, components: int) -> None:
     if columns * (components // 2) > _MOST_ENTRIES:
         raise InputError(
             f"the rbf kernel allows {2 * _MOST_ENTRIES:,} columns × components, not {columns:,} × "
-            f"{components:,}: give fewer --components, or use the linear kernel"
+            f"{components:,}: give fewer `components=`, or use the linear kernel"
         )
 
 

@@ -4,13 +4,14 @@ The command line imports this module to print its help, so it imports nothing he
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any, Self
 
 from fedmocha.core.errors import InputError
 from fedmocha.core.limits import MAX_COMPONENTS, MAX_FOLDS
+from fedmocha.core.methods import FLEET_METHODS, METHODS, SIMULATED_METHODS
 
 CLASSIFICATION_LOSSES = ("hinge", "smooth-hinge", "logistic")
 REGRESSION_LOSSES = ("squared", "huber")
@@ -24,8 +25,6 @@ REGULARIZERS = (
     "global",
     "intercepts",
 )
-FLEET_METHODS = ("splitting", "mocha", "cocoa")
-SIMULATED_METHODS = ("minibatch-sdca", "minibatch-sgd")
 SPLITS = ("ordered", "random")
 SCALES = ("none", "center", "standard")
 
@@ -88,9 +87,9 @@ def _option(default: object, kind: type, help: str, **rules: Any) -> Any:
     return field(default=default, metadata={"option": Option(kind, help, **rules)})
 
 
-@dataclass(frozen=True)
-class Job:
-    """The options of one training job. `None` leaves the choice to the fleet."""
+@dataclass(frozen=True, kw_only=True)
+class Objective:
+    """What a device's loss is."""
 
     loss: str | None = _option(
         None,
@@ -106,6 +105,15 @@ class Job:
     huber_delta: float | None = _option(
         None, float, "where Huber turns linear (default: the target's standard deviation)", above=0
     )
+    weighting: str = _option(
+        "device", str, "count each device equally, or each row", choices=("device", "row")
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Penalty:
+    """How the devices' models are tied together."""
+
     regularizer: str = _option(
         "auto",
         str,
@@ -130,9 +138,12 @@ class Job:
     tasks: Mapping[str, str] | None = _option(
         None, Mapping, "a table of device and task; the devices of a task train one model"
     )
-    weighting: str = _option(
-        "device", str, "count each device equally, or each row", choices=("device", "row")
-    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preparation:
+    """How columns become features."""
+
     scale: str | None = _option(
         None,
         str,
@@ -150,6 +161,12 @@ class Job:
         "(default: cross-validated; 0.5 if lam is given)",
         above=0,
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Validation:
+    """Which rows are held out, and what is scored on them."""
+
     split: str | None = _option(
         None,
         str,
@@ -164,11 +181,16 @@ class Job:
     compare: bool = _option(
         False,
         bool,
-        "also score the baselines, on --test-fraction or a quarter of the rows",
+        "also score the baselines, on `test_fraction=` or a quarter of the rows",
     )
-    method: str = _option(
-        "splitting", str, "the coordinator's step", choices=FLEET_METHODS + SIMULATED_METHODS
-    )
+    seed: int = _option(0, int, "seed of every random choice", least=0, below=2**32)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stepping:
+    """How the optimiser and the devices step, and when they stop."""
+
+    method: str = _option("splitting", str, "the coordinator's step", choices=tuple(METHODS))
     gamma: float = _option(
         1.0, float, "mocha: the share of an update that is kept", above=0, most=1
     )
@@ -188,14 +210,40 @@ class Job:
         1.0, float, "mini-batch methods: SDCA's β, SGD's first step", above=0
     )
     tol: float = _option(1e-3, float, "relative duality gap to stop at", above=0, below=1)
-    deadline: float | None = _option(
-        None, float, "seconds a round (default: adapts to the fleet)", above=0
-    )
     max_passes: float | None = _option(
         None, float, "cap on a device's work a round, in passes over its rows", above=0
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scheduling:
+    """How long rounds last, and how many there are."""
+
+    deadline: float | None = _option(
+        None, float, "seconds a round (default: adapts to the fleet)", above=0
+    )
     max_rounds: int | None = _option(None, int, "stop after this many rounds", least=1)
-    seed: int = _option(0, int, "seed of every random choice", least=0, below=2**32)
+
+
+GROUPS = (Objective, Penalty, Preparation, Validation, Stepping, Scheduling)
+# An option that only some jobs read: the option that decides, and the values with which it is read.
+_READ_WITH: dict[str, tuple[str, tuple[str | None, ...]]] = {
+    "smoothing": ("loss", ("smooth-hinge",)),
+    "huber_delta": ("loss", ("huber",)),
+    "class_weight": ("loss", (None, *CLASSIFICATION_LOSSES)),
+    "ridge": ("regularizer", ("auto", "covariance", "mean", "graph", "graphical", "intercepts")),
+    **dict.fromkeys(("eta", "clusters"), ("regularizer", ("clustered",))),
+    **dict.fromkeys(("l1", "omega_l1"), ("regularizer", ("graphical",))),
+    **dict.fromkeys(("components", "width"), ("kernel", ("rbf",))),
+    **dict.fromkeys(("gamma", "sigma_prime"), ("method", ("mocha", "cocoa"))),
+    **dict.fromkeys(("batch", "step_size"), ("method", SIMULATED_METHODS)),
+    "theta": ("method", FLEET_METHODS),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job(Scheduling, Stepping, Validation, Preparation, Penalty, Objective):
+    """The options of one training job. `None` leaves the choice to the fleet."""
 
     def __post_init__(self) -> None:
         for each in fields(self):
@@ -213,13 +261,28 @@ class Job:
     def _check_combination(self) -> None:
         name = self.regularizer
         if name == "graph" and self.graph is None:
-            raise InputError("the graph regularizer needs a graph: give --graph FILE")
+            raise InputError("the graph regularizer needs a graph: give `graph=FILE`")
         if self.graph is not None and name != "graph":
-            raise InputError("a graph needs --regularizer graph")
+            raise InputError("a graph needs `regularizer=graph`")
         if self.groups is not None and name != "mean":
-            raise InputError("groups need --regularizer mean")
+            raise InputError("groups need `regularizer=mean`")
         if self.ridge == 0 and name in ("mean", "graph", "intercepts"):
             raise InputError(f"ridge must be positive for the {name} regularizer")
+
+    def unread(self, given: Iterable[str]) -> list[str]:
+        """For each of these options that this job has no use for, why."""
+        reasons = {
+            name: f"`{decider}=` is not {' or '.join(filter(None, values))}"
+            for name, (decider, values) in _READ_WITH.items()
+            if getattr(self, decider) not in values
+        }
+        if self.method == "splitting" and self.regularizer != "graphical":
+            reasons["omega_every"] = "splitting refits in every round"
+        if self.lam is not None and not self.compare:
+            reasons["folds"] = "nothing is tuned once `lam=` is given"
+            if not self.test_fraction:
+                reasons["split"] = "no rows are held out, and nothing is tuned once `lam=` is given"
+        return [f"`{name}=` has no effect: {reasons[name]}" for name in given if name in reasons]
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -17,7 +17,7 @@ _CODINGS = [{"0", "1"}, {"-1", "1"}, {"1", "2"}]
 _LEAST_COUNT_VALUES = 5
 _FEWEST_ROWS = 3  # Of a class that can be learned and scored.
 _MOST_LABELS_COMPARED = 200
-OVERRULE = "if they are all classes, list them as the target's `values` in --columns"
+OVERRULE = "if they are all classes, list them as the target's `values` in `columns=`"
 
 
 def pool_labels(
@@ -56,7 +56,7 @@ def _against_the_rest(counts: Mapping[str, int], positive: str) -> dict[str, int
     if not (found := among(list(counts), [positive])):
         known = without(list(counts), [rest_of(positive)])
         hint = f": the labels are {listing(known, 20)}" if known else ""
-        raise InputError(f"no training row has the label {quote(positive)} of --positive{hint}")
+        raise InputError(f"no training row has the label {quote(positive)} of `positive=`{hint}")
     rows, hits = sum(counts.values()), counts[found[0]]
     return {rest_of(found[0]): rows - hits, found[0]: hits} if hits < rows else {}
 

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from fedmocha.core.errors import FedmochaError
 
 _ADVICE = (
-    "free some or raise its limit, or use fewer rows, columns, --components or --processes; "
-    "a given --lam needs less than tuning"
+    "free some or raise its limit, or use fewer rows, columns, `components=` or `processes=`; "
+    "a given `lam=` needs less than tuning"
 )
 OUT_OF_MEMORY = f"out of memory: {_ADVICE}"
 PERHAPS_MEMORY = f"perhaps for lack of memory: {_ADVICE}"

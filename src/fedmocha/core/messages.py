@@ -1,7 +1,7 @@
 """What a device and the coordinator say to each other. `device.proto` mirrors it field by field.
 
 A stream opens with Hello, Welcome and, if asked for, Summary. Once training starts, the device is
-sent the Schema and a Stage, and from then on Orders and Offers, which it answers with Replies and
+sent the Schema and a Setup, and from then on Orders and Offers, which it answers with Replies and
 Receipts. Those last four may be lost, repeated or reordered without harm.
 
 A problem is one column of a stage: one trial, for one class. Problems are numbered trial by trial.
@@ -165,8 +165,8 @@ class Features:
 
 
 @dataclass(frozen=True, slots=True)
-class Stage:
-    """Trials that share their rounds and one design matrix."""
+class Setup:
+    """What a device needs for one stage: trials that share their rounds and one design matrix."""
 
     key: int
     features: Features
@@ -185,6 +185,9 @@ class Stage:
     method: str = "splitting"
     refit: bool = False
     """The test rows are in it as fold 0: trial 0 trains on every row, and trial 1 without them."""
+    batch: int = 0
+    step_size: float = 0.0
+    """Both of the mini-batch methods."""
 
 
 @dataclass(slots=True)
@@ -200,14 +203,14 @@ class Order:
     """Problems × weights; empty where it is all zero."""
     sigma_prime: Singles
     metric: Singles
-    enough: Singles
+    gap_tolerance: Singles
     """A local duality gap so small that more work is wasted."""
     deadline: float
     """Seconds that the round stays open."""
     round_trip: float
     """Seconds that this device's orders and replies have been spending in transit."""
-    probe_id: int
-    probe: Singles
+    consensus_id: int
+    consensus: Singles
     """Where devices share a model: one to score for each problem. Otherwise empty."""
 
 
@@ -219,7 +222,7 @@ class Reply:
     state: int
     """Names the state that this reply leads to."""
     resync: bool
-    """The base was unknown: `delta_v` is the whole of v for every problem, with `dual` alone."""
+    """The base was unknown: `delta_v` is the whole of v for every problem, and comes alone."""
     delta_v: Singles
     dual: Array
     loss: Array
@@ -230,7 +233,7 @@ class Reply:
     solved: bool
     """The device stopped because it was done, not because its time was up."""
     seconds: float
-    probe_loss: Array
+    consensus_loss: Array
     validation: Singles
     """The score on the fold left out, for each trial of the stage; empty if none is left out."""
 
@@ -244,7 +247,7 @@ class Offer:
     weights: Singles
     """Classes × weights."""
     keep: bool
-    freedom: Singles
+    adaptation: Singles
     """Where the model is the fleet's and not the device's own: the τ to refine each row with."""
     unrefitted: Singles
     """Where `weights` were fitted on the test rows too: the model to score on those."""
@@ -284,4 +287,4 @@ class Goodbye:
 
 
 Uplink = Hello | Summary | Reply | Receipt
-Downlink = Welcome | Schema | Stage | Order | Offer | Goodbye
+Downlink = Welcome | Schema | Setup | Order | Offer | Goodbye

@@ -29,7 +29,7 @@ class Model:
     loss_width: float
     weighting: str
     balanced: bool
-    freedom: Array
+    adaptation: Array
     """For each output, the τ with which a newcomer refines the fleet's mean model."""
     relationships: Relationships | None = None
     directions: Singles | None = None

@@ -18,14 +18,14 @@ _WHY = {
 
 def fleet_notes(schema: Schema, partly_read: Sequence[str]) -> list[str]:
     notes = [
-        f"Left out {why}: {listing(names)}. A `kind` in --columns overrules that."
+        f"Left out {why}: {listing(names)}. A `kind` in `columns=` overrules that."
         for reason, why in _WHY.items()
         if (names := [each.name for each in schema.left_out if each.reason == reason])
     ]
     if partly_read:
         notes.append(
             f"Values that only one device holds stay there, unused, in {listing(partly_read)}. "
-            "Listing a column's `values` in --columns shares them."
+            "Listing a column's `values` in `columns=` shares them."
         )
     if schema.strays:
         notes.append(

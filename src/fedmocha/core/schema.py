@@ -130,7 +130,7 @@ def filled_cells(schema: Schema, summary: Summary) -> int:
 
 
 def _flag(positive: str | None) -> str:
-    return "no --positive" if positive is None else f"--positive {quote(positive)}"
+    return "no `positive=`" if positive is None else f"`positive={quote(positive)}`"
 
 
 def _in_words(summary: Summary) -> bool:

@@ -197,7 +197,7 @@ def _classes(table: Table, values: Any, target: str) -> dict[str, int]:
         if looks_private(counts, MAX_CLASSES):
             raise table.error(
                 "the target looks like identifiers or free text, not classes (of which the limit "
-                f"is {MAX_CLASSES:,}): name another column with --label"
+                f"is {MAX_CLASSES:,}): name another column with `label=`"
             )
         return counts
     if target != "classes":
@@ -207,7 +207,7 @@ def _classes(table: Table, values: Any, target: str) -> dict[str, int]:
     if len(distinct) > (MAX_NUMBERED_CLASSES if (distinct % 1).any() else MAX_CLASSES):
         raise table.error(
             f"this loss needs classes, but the target has {len(distinct):,} distinct numbers: "
-            "use --loss squared for a quantity"
+            "use `loss=squared` for a quantity"
         )
     return level_counts(as_labels(values))
 

@@ -1,5 +1,6 @@
 """The job's options as an estimator's keywords."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, make_dataclass
 from os import PathLike
@@ -29,7 +30,12 @@ def job_of(estimator: Any, devices: Sequence[str], **fixed: Any) -> Job:
     values["graph"] = _graph(values["graph"], devices)
     values["groups"], values["tasks"] = map(_assignment, (values["groups"], values["tasks"]))
     values["class_weight"] = values["class_weight"] or "none"
-    return Job(**values)
+    job = Job(**values)
+    for reason in job.unread(
+        each.name for each in fields(Job) if values[each.name] != each.default
+    ):
+        warnings.warn(reason, stacklevel=4)
+    return job
 
 
 def _graph(given: Any, devices: Sequence[str]) -> Graph | None:

@@ -13,17 +13,17 @@ from pathlib import Path
 
 from fedmocha.core.errors import FedmochaError
 from fedmocha.fleet import layout
-from fedmocha.fleet.link import Link, shape
+from fedmocha.fleet.link import Shaping, shape
 from fedmocha.fleet.relay import Relay
 
 
-def _link(text: str) -> Link:
+def _link(text: str) -> Shaping:
     values = {key: float(value) for key, value in (pair.split("=") for pair in text.split(","))}
-    mtu = int(values.pop("mtu", Link.mtu))
-    return Link(**values, mtu=mtu)
+    mtu = int(values.pop("mtu", Shaping.mtu))
+    return Shaping(**values, mtu=mtu)
 
 
-def _shape_and_say(link: Link) -> Relay | None:
+def _shape_and_say(link: Shaping) -> Relay | None:
     if os.environ.get("FEDMOCHA_SHAPING") == "off":
         relay, way, news = None, "off", "WARNING: the link is not shaped (FEDMOCHA_SHAPING=off)"
     elif relay := shape(link):

@@ -29,7 +29,7 @@ _FAMILIES = {"inet": "-4", "inet6": "-6"}
 
 
 @dataclass(frozen=True)
-class Link:
+class Shaping:
     down_kbit: float
     up_kbit: float
     round_trip_ms: float
@@ -43,7 +43,7 @@ class Link:
         )
 
 
-def shape(link: Link) -> Relay | None:
+def shape(link: Shaping) -> Relay | None:
     """Shape this network namespace. Returns the relay to run, where the kernel lacks netem."""
     (eth0,) = json.loads(_run("ip -json address show eth0"))
     mtu = min(link.mtu, eth0["mtu"])
@@ -80,7 +80,7 @@ def _has_netem() -> bool:
     return True
 
 
-def _netem(kbit: float, mtu: int, link: Link) -> str:
+def _netem(kbit: float, mtu: int, link: Shaping) -> str:
     # The queue also holds the packets in flight.
     packets = 1000 + int(kbit * link.round_trip_ms / 8 / mtu)
     return (
@@ -97,7 +97,7 @@ def _tbf(kbit: float, mtu: int) -> str:
 
 
 def _tap(name: str) -> int:
-    import fcntl  # Linux alone runs this, but any system may import `Link`.
+    import fcntl  # Linux alone runs this, but any system may import `Shaping`.
 
     tap = os.open("/dev/net/tun", os.O_RDWR | os.O_NONBLOCK)
     fcntl.ioctl(tap, _TUNSETIFF, struct.pack("16sH22x", name.encode(), _TAP_WITHOUT_HEADER))

@@ -9,7 +9,7 @@ from typing import Any
 
 from fedmocha.core.errors import InputError
 from fedmocha.core.job import Option
-from fedmocha.fleet.link import Link
+from fedmocha.fleet.link import Shaping
 
 BUILT_IN = Path(__file__).with_name("profiles.toml")
 MAX_CONTAINERS = 1_000  # A Linux bridge has 1,023 ports.
@@ -24,7 +24,11 @@ _RULES = {
     "loss": Option(float, "", least=0, below=1),
     "mtu": Option(int, "", least=576, most=1500),
 }
-_REQUIRED = ["cpu", "memory_mb", *(each.name for each in fields(Link) if each.default is MISSING)]
+_REQUIRED = [
+    "cpu",
+    "memory_mb",
+    *(each.name for each in fields(Shaping) if each.default is MISSING),
+]
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,7 @@ class Profile:
     name: str
     cpu: float
     memory_mb: int
-    link: Link
+    link: Shaping
 
 
 def check_name(name: str, of: str) -> None:
@@ -67,7 +71,7 @@ def _profile(name: str, values: Any) -> Profile:
         _RULES[key].check(f"{name}.{key}", value)
     if missing := [key for key in _REQUIRED if key not in values]:
         raise InputError(f"[{name}] lacks {', '.join(missing)}")
-    return Profile(name, values.pop("cpu"), values.pop("memory_mb"), Link(**values))
+    return Profile(name, values.pop("cpu"), values.pop("memory_mb"), Shaping(**values))
 
 
 def assign(mix: str | None, devices: int, profiles: Mapping[str, Profile]) -> list[Profile]:

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from fedmocha.coordinator.access.office import make_invite
+from fedmocha.coordinator.access.invites import make_invite
 from fedmocha.core.figures import count
 from fedmocha.device_agent.link.credential import has_met
 from fedmocha.fleet import layout

@@ -10,19 +10,16 @@ from dataclasses import replace
 from typing import Any
 
 from fedmocha.coordinator.machine import Coordinator
-from fedmocha.coordinator.rounds import Sends
-from fedmocha.coordinator.steps import STEPS
-from fedmocha.coordinator.timing import Timing
+from fedmocha.coordinator.scheduler import Sends, Timing
 from fedmocha.core.errors import InputError
 from fedmocha.core.job import Job
-from fedmocha.core.messages import Downlink, Features, Goodbye, Order, Reply, Schema, Stage, Uplink
-from fedmocha.core.rows import Rows
+from fedmocha.core.messages import Downlink, Features, Goodbye, Order, Reply, Schema, Uplink
 from fedmocha.core.table import Table
 from fedmocha.core.transform import Transform
-from fedmocha.device_agent.machine import Agent, Workshop
+from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.meter import FlopMeter
 from fedmocha.device_agent.solver import Solver
-from fedmocha.simulation.minibatch import BASELINE_SOLVERS, BASELINE_STEPS
+from fedmocha.device_agent.work import Factories
 from fedmocha.simulation.sizes import Sizes
 from fedmocha.simulation.true_theta import MeasuredSolver
 from fedmocha.simulation.world import World
@@ -47,7 +44,7 @@ class _Node:
         self.newest: Order | None = None
 
 
-def _workshop(job: Job, world: World, devices: int) -> Workshop:
+def _factories(world: World) -> Factories:
     last: list[Transform] = []
 
     def shared_transform(schema: Schema, features: Features) -> Transform:
@@ -57,12 +54,7 @@ def _workshop(job: Job, world: World, devices: int) -> Workshop:
             last[:] = [Transform(schema, features)]
         return last[0]
 
-    def solver(rows: Rows, stage: Stage) -> Solver:
-        if stage.method in BASELINE_SOLVERS:
-            return BASELINE_SOLVERS[stage.method](rows, job)
-        return MeasuredSolver(rows) if world.true_theta else Solver(rows)
-
-    return Workshop(solver, shared_transform, alone=devices == 1)
+    return Factories(MeasuredSolver if world.true_theta else Solver, shared_transform)
 
 
 def _timing(world: World) -> Timing:
@@ -78,11 +70,15 @@ def _timing(world: World) -> Timing:
 
 class _Simulation:
     def __init__(self, tables: Mapping[str, Table], job: Job, world: World) -> None:
-        steps = {**STEPS, **BASELINE_STEPS}
-        self.coordinator = Coordinator(job, len(tables), _timing(world), 1, steps=steps)
-        workshop = _workshop(job, world, len(tables))
+        self.coordinator = Coordinator(job, len(tables), _timing(world), 1)
+        factories = _factories(world)
         self._nodes = {
-            name: _Node(Agent(name, table, 1, salt=b"simulated", workshop=workshop), world)
+            name: _Node(
+                Agent(
+                    name, table, 1, salt=b"simulated", alone=len(tables) == 1, factories=factories
+                ),
+                world,
+            )
             for name, table in tables.items()
         }
         self._world, self._random, self._sizes = world, random.Random(job.seed), Sizes()

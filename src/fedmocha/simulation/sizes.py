@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fedmocha.core.messages import Downlink, Order, Reply, Schema, Stage, Uplink
+from fedmocha.core.messages import Downlink, Order, Reply, Schema, Setup, Uplink
 from fedmocha.protos.codec import encode
 
 
@@ -15,10 +15,15 @@ class Sizes:
     def of(self, message: Uplink | Downlink) -> int:
         shape: tuple[Any, ...]
         if isinstance(message, Order):
-            shape = (Order, len(message.problems), message.w.size, message.probe.size)
+            shape = (Order, len(message.problems), message.w.size, message.consensus.size)
         elif isinstance(message, Reply):
-            shape = (Reply, message.delta_v.size, message.probe_loss.size, message.validation.size)
-        elif isinstance(message, Schema | Stage):
+            shape = (
+                Reply,
+                message.delta_v.size,
+                message.consensus_loss.size,
+                message.validation.size,
+            )
+        elif isinstance(message, Schema | Setup):
             shape = (type(message), getattr(message, "key", 0))
         else:
             return len(encode(message))

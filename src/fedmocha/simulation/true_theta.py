@@ -44,7 +44,7 @@ class MeasuredSolver(Solver):
             centre,
             tau,
             theta=_EXACT_THETA,
-            enough=np.zeros(len(problems)),
+            gap_tolerance=np.zeros(len(problems)),
             max_passes=_EXACT_PASSES,
             meter=meter,
             seed=0,

@@ -29,7 +29,7 @@ def write_model(path: Path, model: Model) -> None:
         "coef": model.coef,
         "intercept": model.intercept,
         "weights": model.weights,
-        "freedom": model.freedom,
+        "freedom": model.adaptation,
         **schema.arrays,
     }
     if model.features.components:
@@ -58,7 +58,7 @@ def _model_from(values: dict[str, Any], arrays: dict[str, Any]) -> Model:
         weights=arrays["weights"],
         schema=schema,
         features=Features(**values["features"]),
-        freedom=arrays["freedom"],
+        adaptation=arrays["freedom"],
         relationships=Relationships.from_arrays(arrays) if related else None,
         directions=arrays.get("directions"),
         units={k: units for k, v in values.get("units", {}).items() if (units := unpack_units(v))},

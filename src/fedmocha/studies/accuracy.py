@@ -43,7 +43,7 @@ def _measure(tables: Fleet, job: Job, model_name: str, number: int, skewed: bool
     coordinator = simulate(training, job, World.instant())
     model, result = coordinator.model(), coordinator.result()
     if model is None:
-        raise FedmochaError(f"the {model_name} run ended without a model: raise --max-rounds")
+        raise FedmochaError(f"the {model_name} run ended without a model: raise `max_rounds=`")
     classes, transform = bool(model.schema.classes), model.transform
     errors = [
         score(

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cache
 from statistics import median_low
 
-from fedmocha.core.job import SIMULATED_METHODS
+from fedmocha.core.methods import SIMULATED_METHODS
 from fedmocha.simulation.fleet import MAX_ROUNDS, simulate
 from fedmocha.simulation.world import World
 from fedmocha.studies.runs import Curve, Reference, trace

@@ -7,7 +7,6 @@ from typing import Self
 
 import numpy as np
 
-from fedmocha.coordinator.coupling import Coupling
 from fedmocha.coordinator.machine import Coordinator
 from fedmocha.core.arrays import Array
 from fedmocha.core.errors import FedmochaError, InputError
@@ -16,6 +15,7 @@ from fedmocha.core.losses import make_loss
 from fedmocha.core.model import Model
 from fedmocha.device_agent.solver import Solver
 from fedmocha.device_agent.weighting import class_weights, row_weights
+from fedmocha.optimize.tasks import Tasks
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.world import World
 from fedmocha.studies.study import Fleet, Record
@@ -45,7 +45,7 @@ class Reference:
         done = simulate(tables, tight, World.instant())
         model = done.model()
         if model is None or not done.dual or done.gap is None or done.gap > job.tol / 5:
-            raise FedmochaError("the problem's optimum was not found: raise --lam or --tol")
+            raise FedmochaError("the problem's optimum was not found: raise `lam=` or `tol=`")
         limits = {"tol": job.tol, "max_rounds": job.max_rounds, "max_passes": job.max_passes}
         return cls(replace(done.job, **limits), done.dual, model.weights[0].size)  # type: ignore[arg-type]
 
@@ -85,7 +85,7 @@ def trace(tables: Fleet, reference: Reference, job: Job, world: World, setting: 
     def watch(coordinator: Coordinator) -> None:
         nonlocal objective
         assert coordinator.training is not None
-        if coordinator.training.fit.entered.all():
+        if coordinator.training.learner.entered.all():
             primal = coordinator.primal
         elif points and coordinator.round < _SPACING * points[-1][0]:
             return
@@ -113,7 +113,7 @@ def _objective(tables: Fleet, job: Job, like: Model) -> Callable[[Model], float]
         weights = np.broadcast_to(row_weights(by_class, like.weighting, None), targets.shape)
         solvers.append(Solver(transform.rows(table, None)))
         solvers[-1].pose(make_loss(like.loss, like.loss_width), targets, weights.copy())
-    coupling = Coupling(job, list(tables), np.ones(len(tables), bool), transform.size)
+    tasks = Tasks(job, list(tables), np.ones(len(tables), bool), transform.size)
     outputs = tuple(range(like.weights.shape[1]))
 
     def evaluate(model: Model) -> float:
@@ -122,7 +122,7 @@ def _objective(tables: Fleet, job: Job, like: Model) -> Callable[[Model], float]
             solver.losses(outputs, solver.scores(own)).sum()
             for solver, own in zip(solvers, every, strict=True)
         )
-        penalties = (coupling.regularizer.value(coupling.average(every[:, c])) for c in outputs)
+        penalties = (tasks.regularizer.value(tasks.average(every[:, c])) for c in outputs)
         return float(losses + sum(penalties))
 
     return evaluate

@@ -7,7 +7,8 @@ from functools import partial
 from statistics import mean
 
 from fedmocha.core.errors import InputError
-from fedmocha.core.job import FLEET_METHODS, SIMULATED_METHODS, Job
+from fedmocha.core.job import Job
+from fedmocha.core.methods import FLEET_METHODS, SIMULATED_METHODS
 from fedmocha.simulation.fleet import MAX_ROUNDS
 from fedmocha.simulation.world import NETWORKS, World
 from fedmocha.studies.accuracy import split

@@ -273,7 +273,7 @@ class Builder:
         raise self._error(
             column.first_row(word),
             column,
-            f"{fault}: correct or empty the cell, or --ignore the column",
+            f"{fault}: correct or empty the cell, or `ignore=` the column",
         )
 
     def _error(self, row: int, column: _Column, fault: str) -> InputError:

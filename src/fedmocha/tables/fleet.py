@@ -57,7 +57,7 @@ def read_fleet(
         if path.is_file() and path.suffix.lower() in (".csv", ".tsv", *_PLAIN_TEXT):
             check_header(path, request)
         raise InputError(
-            f"{path} is one table: say whose each row is with --device-column, or give a folder "
+            f"{path} is one table: say whose each row is with `device_column=`, or give a folder "
             "with one table a device"
         )
     else:
@@ -110,8 +110,8 @@ def split_table(table: Table, groups: Mapping[str, Indices]) -> dict[str, Table]
 def _read_folder(folder: Path, request: Request) -> dict[str, Table]:
     if request.device_column is not None:
         raise InputError(
-            f"{folder} is a folder, whose files are the devices: leave out --device-column, or "
-            "--ignore that column"
+            f"{folder} is a folder, whose files are the devices: leave out `device_column=`, or "
+            "`ignore=` that column"
         )
     files = _files(folder)
     named = [(device_name(each), each) for each in files]

@@ -71,7 +71,7 @@ class Request:
     def check_found(self, source: object) -> None:
         """A mistyped name would let in the very column that was meant to stay out."""
         if unknown := without(self.ignore, self.seen):
-            raise InputError(f"{source} has no column {listing(unknown)} to --ignore")
+            raise InputError(f"{source} has no column {listing(unknown)} to `ignore=`")
         self.check_declared(source)
 
     def check_declared(self, source: object) -> None:
@@ -79,8 +79,8 @@ class Request:
         spare = () if self.need_target else ("group", "ignore")
         names = [name for name, each in self.columns.items() if each.kind not in spare]
         if unknown := without(names, {*self.seen, OTHERS, self.target}):
-            hint = "" if self.need_target or self.label else ": if it is the target, give --label"
-            raise InputError(f"{source} has no column {listing(unknown)} of --columns{hint}")
+            hint = "" if self.need_target or self.label else ": if it is the target, give `label=`"
+            raise InputError(f"{source} has no column {listing(unknown)} of `columns=`{hint}")
 
 
 @dataclass(frozen=True)
@@ -105,18 +105,18 @@ def lay_out(header: Sequence[str], request: Request, source: str) -> Layout:
     target, device = where.get(key(request.target)), None
     if target is None and request.need_target:
         raise NoTargetError(
-            f"{source} has no column {quote(request.target)}: name the target with --label. "
+            f"{source} has no column {quote(request.target)}: name the target with `label=`. "
             f"Its columns are {_ends(names)}"
         )
     if request.device_column:
         device = where.get(key(request.device_column))
         if device is None:
             raise InputError(
-                f"{source} has no column {quote(request.device_column)} for --device-column. "
+                f"{source} has no column {quote(request.device_column)} for `device_column=`. "
                 f"Its columns are {_ends(names)}"
             )
         if device == target:
-            raise InputError("--device-column and --label name the same column")
+            raise InputError("`device_column=` and `label=` name the same column")
     features = [where[key(name)] for name in kept if where[key(name)] not in (target, device)]
     groups = [i for i in features if (request.declared(header[i]) or _UNSAID).kind == "group"]
     if schema := request.schema:

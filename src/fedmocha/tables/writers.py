@@ -28,7 +28,7 @@ def write_fleet(
     if form != "npz" and sparse != (form == "svm"):
         raise InputError(f"{'sparse' if sparse else 'dense'} rows cannot be written as {form}")
     if form == "svm" and grouped:
-        raise InputError("svmlight cannot hold a group column: use --format npz")
+        raise InputError("svmlight cannot hold a group column: use `format=npz`")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} is in use: give a new or empty folder")
     folder.mkdir(parents=True, exist_ok=True)
@@ -77,7 +77,7 @@ def write_svmlight(path: Path, table: Table) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         for row, label in enumerate(_cells(table.target)):
             if re.search(r"[\s:#]", label):
-                raise InputError(f"svmlight cannot hold the label {label!r}: use --format npz")
+                raise InputError(f"svmlight cannot hold the label {label!r}: use `format=npz`")
             span = slice(matrix.indptr[row], matrix.indptr[row + 1])
             pairs = zip(matrix.indices[span].tolist(), matrix.data[span], strict=True)
             print(label, *(f"{index}:{value!s}" for index, value in pairs), file=file)

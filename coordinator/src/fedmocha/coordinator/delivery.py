@@ -1,71 +1,87 @@
-"""Getting each device its model, and its scores back."""
+"""Getting each device its model, and its scores back. Nothing else writes a `Scorecard`."""
 
 import math
 from collections.abc import Iterable
 
 import numpy as np
 
-from fedmocha.coordinator.device import Device
-from fedmocha.coordinator.fit import Fit
-from fedmocha.coordinator.rounds import Sends
+from fedmocha.coordinator.learner import Learner
+from fedmocha.coordinator.membership import Device
+from fedmocha.coordinator.scheduler import Sends
 from fedmocha.core.messages import Offer, Receipt, Scores
 
 
 def _sound(scores: Scores | None) -> bool:
-    if scores is None:
-        return True
-    measures: tuple[float, ...] = (scores.error, scores.balanced_error or 0.0, scores.auc or 0.0)
-    measures += (scores.log_loss or 0.0, scores.loss or 0.0, scores.loss_spread or 0.0)
-    return scores.rows > 0 and all(0 <= measure < math.inf for measure in measures)
+    measures = (getattr(scores, name, None) or 0 for name in Scores.__slots__)
+    return scores is None or (scores.rows > 0 and all(0 <= each < math.inf for each in measures))
+
+
+def erase_scores(device: Device) -> None:
+    device.scores.train = device.scores.test = None
+    device.scores.baselines.clear()
 
 
 class Delivery:
     """One version of the fleet's models, on offer until another replaces it."""
 
-    def __init__(self, fit: Fit, id: int) -> None:
-        self.id = id
-        self.scores: dict[str, Receipt] = {}
+    def __init__(self, learner: Learner, id: int, *, scored: bool = False) -> None:
+        """`scored` says that these are the models that the devices scored before a restart."""
         self.unacknowledged: set[str] = set()
-        self._stage, self._keep = fit.stage.key, fit.goal.final
-        self._row = {name: row for name, row in fit.row.items() if fit.entered[row]}
-        self.unscored = set(fit.names)
-        self._weights = fit.model().astype(np.float32)
-        self._unrefitted = fit.model(1).astype(np.float32) if fit.goal.refit else None
-        self._fleet = self._weights[fit.entered].mean(axis=0)
-        self._freedom = fit.freedom().astype(np.float32)
+        self.unscored = set() if scored else set(learner.row)
+        self.offered_at = math.inf
+        """When the longest wait for a receipt began, or the offers were last repeated."""
+        stage, entered = learner.stage, learner.entered
+        self._id, self._key, self._baseline = id, learner.setup.key, stage.baseline
+        self._row = {name: row for name, row in learner.row.items() if entered[row]}
+        self._weights = learner.weights().astype(np.float32)
+        self._unrefitted = learner.weights(1).astype(np.float32) if stage.refit else None
+        self._fleet = self._weights[entered].mean(axis=0)
+        self._adaptation = learner.adaptation().astype(np.float32)
 
-    def offer(self, devices: Iterable[Device]) -> Sends:
+    def offer(self, devices: Iterable[Device], now: float, *, again: bool = False) -> Sends:
         """A member is offered its own model, and any other device the fleet's to refine."""
+        if again or not self.unacknowledged:
+            self.offered_at = now
         sends: Sends = []
+        nothing = self._adaptation[:0]
         for device in devices:
             row = self._row.get(device.name)
-            if not device.briefed or (row is None and not self._keep):
+            if not device.briefed or (row is None and self._baseline):
                 continue
-            weights = self._fleet if row is None else self._weights[row]
-            freedom = self._freedom if row is None else self._freedom[:0]
-            tested = (
-                freedom[:0] if row is None or self._unrefitted is None else self._unrefitted[row]
+            tested = nothing if row is None or self._unrefitted is None else self._unrefitted[row]
+            offer = Offer(
+                id=self._id,
+                stage=self._key,
+                weights=self._fleet if row is None else self._weights[row],
+                keep=not self._baseline,
+                adaptation=self._adaptation if row is None else nothing,
+                unrefitted=tested,
             )
-            offer = Offer(self.id, self._stage, weights, self._keep, freedom, tested)
             sends.append((device.name, offer))
             self.unacknowledged.add(device.name)
         return sends
 
-    def acknowledge(self, device: Device, receipt: Receipt) -> None:
-        if receipt.offer != self.id:
-            return
+    def acknowledge(self, device: Device, receipt: Receipt) -> str | None:
+        """Returns what is wrong with the receipt, if anything is."""
+        if receipt.offer != self._id:
+            return None
         self.unacknowledged.discard(device.name)
         if not (_sound(receipt.train) and _sound(receipt.test)):
-            device.last_error = "its scores were negative or not finite"
-        elif device.name in self._row:
-            self.scores[device.name] = receipt
+            return "its scores were negative or not finite"
+        if device.name in self._row:
             self.unscored.discard(device.name)
-            if self._keep:
-                device.train, device.test = receipt.train, receipt.test
+            if not self._baseline:
+                device.scores.train, device.scores.test = receipt.train, receipt.test
+            elif receipt.test:
+                device.scores.baselines[self._baseline] = receipt.test
+        return None
+
+    def release(self, name: str) -> None:
+        """The device's stream has ended, so no receipt is awaited."""
+        self.unacknowledged.discard(name)
 
     def withdraw(self, name: str) -> None:
         """Erase the device's own model."""
-        self.scores.pop(name, None)
         if (row := self._row.pop(name, None)) is not None:
             self._weights[row] = 0
             if self._unrefitted is not None:

@@ -5,10 +5,10 @@ import math
 import zlib
 from collections import deque
 from collections.abc import Mapping
-from dataclasses import fields, replace
+from dataclasses import dataclass, fields, replace
+from enum import IntEnum
 from typing import Any, Self
 
-from fedmocha.coordinator.record import Outcome, RoundRecord
 from fedmocha.core.errors import InputError
 
 FORMAT_VERSION = 1
@@ -16,6 +16,33 @@ MAX_CURVE_POINTS = 512
 MAX_RECENT_ROUNDS = 120
 MIN_RECENT_ROUNDS = 8
 MAX_OUTCOME_BYTES = 2**20  # A large fleet keeps fewer rounds, so that checkpoints stay small.
+
+
+class Outcome(IntEnum):
+    ABSENT = 0  # Not part of the fleet in this round.
+    REPLIED = 1
+    PARTIAL = 2  # Its time was up before its subproblem was solved.
+    LATE = 3  # It answered an earlier round's order.
+    MISSING = 4
+
+
+@dataclass(frozen=True, slots=True)
+class RoundRecord:
+    round: int
+    seconds: float
+    """Of training so far."""
+    activity: str
+    """`training` for the job's own fit; else `tuning`, `tuning local`, `fitting global`, ..."""
+    primal: float | None
+    dual: float | None
+    gap: float | None
+    deadline: float
+    sigma_prime: float
+    replied: int
+    enrolled: int
+    outcomes: bytes
+    """An `Outcome` for each `Device.number`."""
+
 
 _COLUMNS = [each.name for each in fields(RoundRecord) if each.name != "outcomes"]
 

@@ -2,27 +2,30 @@
 
 import logging
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from fedmocha.coordinator import checkpoint, results
-from fedmocha.coordinator.course import Course
-from fedmocha.coordinator.device import Device
+from fedmocha.coordinator import checkpoint
+from fedmocha.coordinator.delivery import erase_scores
 from fedmocha.coordinator.history import History
-from fedmocha.coordinator.roster import Roster
-from fedmocha.coordinator.rounds import Rounds, Sends
-from fedmocha.coordinator.steps import STEPS, Steps
-from fedmocha.coordinator.timing import Timing
-from fedmocha.coordinator.training import Training
-from fedmocha.coordinator.tuning import Size
+from fedmocha.coordinator.membership import Device, Membership, Standing
+from fedmocha.coordinator.plan.plan import Plan
+from fedmocha.coordinator.plan.search import Size
+from fedmocha.coordinator.results.folder import Outputs
+from fedmocha.coordinator.results.result import loss_reason, result
+from fedmocha.coordinator.results.run import Run
+from fedmocha.coordinator.scheduler import Scheduler, Sends, Timing
+from fedmocha.coordinator.training import Phase, Training
 from fedmocha.core.errors import EXIT_DONE, EXIT_STOPPED_SHORT, FedmochaError, InputError
 from fedmocha.core.figures import count
 from fedmocha.core.job import Job
 from fedmocha.core.limits import MAX_DEVICES
-from fedmocha.core.messages import Goodbye, Hello, Receipt, Reply, Schema, Summary, Uplink
+from fedmocha.core.messages import Goodbye, Hello, Receipt, Reply, Summary, Uplink
 from fedmocha.core.model import Model
-from fedmocha.core.regularizers import check_names
-from fedmocha.core.snapshot import Snapshot
+from fedmocha.core.snapshot import Snapshot, nest, unnest
+from fedmocha.optimize import Certificate
+from fedmocha.optimize.regularizers import check_names
+from fedmocha.storage.schema_file import pack_schema, unpack_schema
 
 log = logging.getLogger(__name__)
 
@@ -39,41 +42,56 @@ class Coordinator:
     """`now` is monotonic seconds. After any event, `tick` is due once `now` reaches `wake_at`."""
 
     def __init__(
-        self,
-        job: Job,
-        expected: int,
-        timing: Timing,
-        nonce: int,
-        saved: Snapshot | None = None,
-        steps: Steps = STEPS,
+        self, job: Job, expected: int, timing: Timing, nonce: int, saved: Snapshot | None = None
     ) -> None:
         """`nonce` is 31 random bits, new at each start."""
-        if job.method not in steps:
-            raise InputError(f"the method {job.method} runs only in `fedmocha simulate`")
         if not 0 < expected <= MAX_DEVICES:
             raise InputError(f"a fleet has 1 to {MAX_DEVICES:,} devices, not {expected:,}")
-        self.given, self.expected = job, expected
-        self.roster, self.history, self.traffic = Roster(job, nonce + 1), History(), Traffic()
-        self.rounds = Rounds(timing, job.deadline, nonce)
+        self._given, self.expected, self._nonce = job, expected, nonce
+        values = checkpoint.migrated(saved.values) if saved else {"devices": []}
+        resumes = saved is not None and "plan" in values and checkpoint.same_problem(saved, job)
+        self.members, self.history, self.traffic = Membership(job, nonce + 1), History(), Traffic()
+        self.devices = self.members.devices
+        self._scheduler = Scheduler(timing, job.deadline, nonce, values["round"] if resumes else 0)
         self.training: Training | None = None
-        self._nonce, self._steps, self._changes = nonce, steps, 0
-        if saved is not None:
-            checkpoint.restore(self, saved)
+        if saved is None or not resumes:
+            self.members.restore(values, None)
+            return
+        schema = unpack_schema(Snapshot(values["schema"], unnest("schema", saved.arrays)))
+        self.members.restore(values, schema)
+        self.history, self.traffic = (
+            History.from_json(values["history"]),
+            Traffic(**values["traffic"]),
+        )
+        plan = Plan.resume(job, schema, Snapshot(values["plan"], unnest("plan", saved.arrays)))
+        progress = Snapshot(values["training"], unnest("fit", saved.arrays))
+        self.training = Training(plan, self.members, self._scheduler, self.history, progress)
+
+    def snapshot(self) -> Snapshot:
+        devices = [device.to_json() for device in self.devices.values()]
+        values: dict[str, Any] = {"job": self._given.to_json(), "devices": devices}
+        if self.training is None or self.members.schema is None:
+            return Snapshot(values, {})
+        schema, plan = pack_schema(self.members.schema), self.training.plan.snapshot()
+        progress = self.training.snapshot()
+        values |= {"schema": schema.values, "plan": plan.values, "training": progress.values}
+        values |= {"notes": list(self.members.notes), "history": self.history.to_json()}
+        values |= {"round": self.round, "traffic": asdict(self.traffic)}
+        arrays = nest("schema", schema.arrays) | nest("plan", plan.arrays)
+        return Snapshot(values, arrays | nest("fit", progress.arrays))
 
     def receive(self, name: str, message: Uplink, now: float) -> Sends:
         if isinstance(message, Hello):
-            return self._greet(message)
+            return self._greet(message, now)
         device, training = self.devices.get(name), self.training
         if device is None or not device.connected:
             return []
         if isinstance(message, Summary):
-            return self._survey(device, message)
+            return self._survey(device, message, now)
         if training is None or not device.briefed:
             return []
-        # A punctual device was forgotten because its replies were no good, not for its silence.
-        if device.standing == "forgotten" and not device.punctual:
-            device.punctual = True
-            return self._enrol(device)
+        if device.standing is Standing.FORGOTTEN and not device.misbehaved:
+            return self._enrol(device, now)
         if isinstance(message, Receipt):
             training.take_receipt(device, message)
         elif isinstance(message, Reply):
@@ -82,7 +100,7 @@ class Coordinator:
 
     def disconnected(self, name: str, now: float) -> Sends:
         if (device := self.devices.get(name)) is not None:
-            device.connected = False
+            self.members.disconnect(device)
             if self.training:
                 self.training.release(device)
         return []
@@ -93,102 +111,83 @@ class Coordinator:
     def refuse(self, name: str, reason: str) -> None:
         """Note a message that the driver could not read."""
         if name in self.devices:
-            self.devices[name].last_error = reason
+            self.members.blame(self.devices[name], reason)
 
     def leave_out(self, name: str, now: float) -> Sends:
         """Erase the device's vectors and statistics. It is still offered the fleet's model."""
-        device = self.roster.named(name)
-        self._withdraw(device, "left-out")
-        device.rows = device.test_rows = device.empty_cells = 0
+        device = self.members.named(name)
+        self._withdraw(device, Standing.LEFT_OUT)
         self.history.forget(device.number)
-        return self._brief(device) if device.connected and not device.briefed else []
+        if self.training:
+            self.training.plan.forget(device.number)
+        return self._brief(device, now) if device.connected and not device.briefed else []
 
     def readmit(self, name: str, now: float) -> Sends:
-        device = self.roster.named(name)
-        if device.standing != "left-out":
+        device = self.members.named(name)
+        if device.standing is not Standing.LEFT_OUT:
             raise InputError(f"the device {name!r} has not been left out")
-        self.roster.set_standing(device, "joining")
-        self._changes += 1
-        return self._welcome(device) if device.connected else []
+        self.members.move(device, Standing.JOINING)
+        return self._welcome(device, now) if device.connected else []
 
-    def _greet(self, hello: Hello) -> Sends:
+    def _greet(self, hello: Hello, now: float) -> Sends:
         try:
-            device = self.roster.admit(hello)
+            device, changed = self.members.admit(hello)
         except InputError as error:
             return [(hello.name, Goodbye(str(error), error.exit_status))]
-        device.connected, device.held_back = True, hello.held_back
-        if device.data_version != hello.data_version:
-            device.data_version, device.surveyed = hello.data_version, False
-            self._changes += 1
-            if self.training:
-                self.training.restart(device)
-            elif device.standing == "enrolled":
-                self.roster.set_standing(device, "joining")
-        return self._welcome(device)
+        if changed and self.training:
+            self.training.restart(device)
+        return self._welcome(device, now)
 
-    def _welcome(self, device: Device) -> Sends:
+    def _welcome(self, device: Device, now: float) -> Sends:
         if self.training:
             self.training.release(device)
-        if device.standing != "left-out" and device.held_back:
-            self._withdraw(device, "held-back")
-        elif device.standing == "held-back":
-            self.roster.set_standing(device, "joining")
-        welcome = self.roster.welcome(device)
-        sends: Sends = [(device.name, welcome)]
-        if welcome.wants_summary:
+        if device.standing is not Standing.LEFT_OUT and device.held_back:
+            self._withdraw(device, Standing.HELD_BACK)
+        elif device.standing is Standing.HELD_BACK:
+            self.members.move(device, Standing.JOINING)
+        sends: Sends = [(device.name, self.members.welcome(device))]
+        if self.members.owes_summary(device):
             return sends
-        return sends + (self._enrol(device) if device.surveyed else self._brief(device))
+        return sends + (self._enrol if device.surveyed else self._brief)(device, now)
 
-    def _survey(self, device: Device, summary: Summary) -> Sends:
-        if not self.roster.welcome(device).wants_summary:
+    def _survey(self, device: Device, summary: Summary, now: float) -> Sends:
+        if not self.members.owes_summary(device):
             return []
         try:
-            self.roster.survey(device, summary)
+            self.members.survey(device, summary)
         except FedmochaError as error:
-            device.last_error = str(error)
-            self._withdraw(device, "joining")
+            self.members.blame(device, str(error))
+            self._withdraw(device, Standing.JOINING)
             reason = f"{device.name} does not fit the fleet: {error}"
             return [(device.name, Goodbye(reason, error.exit_status))]
-        device.last_error = None
-        return self._enrol(device)
+        return self._enrol(device, now)
 
-    def _enrol(self, device: Device) -> Sends:
-        if device.standing != "enrolled":
-            self.roster.set_standing(device, "enrolled")
-            device.silence = 0.0
-            self._changes += 1
-        return self._brief(device)
+    def _enrol(self, device: Device, now: float) -> Sends:
+        if device.standing is not Standing.ENROLLED:
+            self.members.move(device, Standing.ENROLLED)
+            self._scheduler.expect(device, afresh=True)
+        return self._brief(device, now)
 
-    def _withdraw(self, device: Device, standing: str) -> None:
-        self.roster.set_standing(device, standing)
-        device.train = device.test = None
-        device.baselines.clear()
-        self._changes += 1
+    def _withdraw(self, device: Device, standing: Standing) -> None:
+        self.members.move(device, standing)
+        erase_scores(device)
         if self.training:
             self.training.remove([device])
 
-    def _brief(self, device: Device) -> Sends:
+    def _brief(self, device: Device, now: float) -> Sends:
         if self.training:
-            return self.training.brief(device)
-        if self.roster.joined < self.expected or not (enrolled := self.roster.enrolled()):
+            return self.training.brief(device, now)
+        if self.members.joined < self.expected or not (enrolled := self.members.enrolled()):
             return []
-        names = [d.name for d in self.devices.values() if d.standing != "joining"]
-        check_names(self.given, names)
-        schema = self.roster.fix_schema()
-        size = Size(len(enrolled), sum(device.rows for device in enrolled))
-        training = self.start(Course(self.given, schema, size), self._nonce)
-        training.begin_stage()
-        log.info("Training %s. %s", count(len(enrolled), "device"), results.loss_reason(self))
-        for note in results.notes(self):
+        joined = [each for each in self.devices.values() if each.standing is not Standing.JOINING]
+        check_names(self._given, [each.name for each in joined])
+        size = Size(len(enrolled), sum(each.rows for each in enrolled))
+        plan = Plan(self._given, self.members.fix_schema(), size, self._nonce)
+        training = self.training = Training(plan, self.members, self._scheduler, self.history)
+        log.info("Training %s. %s", count(len(enrolled), "device"), loss_reason(run := self.run()))
+        for note in run.notes():
             log.info("%s", note)
-        ready = [d for d in self.devices.values() if d.connected and d.standing != "joining"]
-        return [send for device in ready for send in training.brief(device)]
-
-    def start(self, course: Course, run: int) -> Training:
-        self.training = Training(
-            self.given, self.roster, course, self.rounds, self.history, self._steps, run
-        )
-        return self.training
+        return [send for each in joined if each.connected for send in training.brief(each, now)]
 
     @property
     def wake_at(self) -> float:
@@ -197,30 +196,23 @@ class Coordinator:
     @property
     def revision(self) -> int:
         """Grows whenever the snapshot, the result or the model is worth writing again."""
-        return self._changes + (self.training.revision if self.training else 0)
-
-    @property
-    def devices(self) -> dict[str, Device]:
-        return self.roster.devices
-
-    @property
-    def schema(self) -> Schema | None:
-        return self.roster.schema
+        return self.members.revision + (self.training.revision if self.training else 0)
 
     @property
     def job(self) -> Job:
         """With as much resolved as is known yet."""
-        return self.training.course.job if self.training else self.given
+        return self.training.plan.job if self.training else self._given
 
     @property
     def phase(self) -> str:
+        """As `status` and `result.json` have it."""
         if self.training is None:
             return "waiting"
-        return "finished" if self.training.mode == "done" else "training"
+        return "finished" if self.training.phase is Phase.DONE else "training"
 
     @property
     def activity(self) -> str:
-        return self.training.fit.goal.activity if self.training else ""
+        return self.training.plan.stage.activity if self.training else ""
 
     @property
     def converged(self) -> bool:
@@ -228,12 +220,12 @@ class Coordinator:
 
     @property
     def exit_status(self) -> int:
-        whole = all(device.standing != "forgotten" for device in self.devices.values())
+        whole = all(each.standing is not Standing.FORGOTTEN for each in self.devices.values())
         return EXIT_DONE if self.converged and whole else EXIT_STOPPED_SHORT
 
     @property
     def round(self) -> int:
-        return self.rounds.number
+        return self._scheduler.number
 
     @property
     def seconds(self) -> float:
@@ -242,44 +234,67 @@ class Coordinator:
 
     @property
     def deadline(self) -> float:
-        return self.rounds.deadline
+        return self._scheduler.deadline
 
-    @property
-    def sigma_prime(self) -> float:
-        return self.training.fit.sigma_prime if self.training else 1.0
-
-    def bounds(self) -> tuple[float | None, float | None, float | None]:
-        """Primal, dual and gap of the stage under way, over the devices that have entered it."""
-        return self.training.fit.bounds() if self.training else (None, None, None)
+    def bounds(self) -> Certificate:
+        """Of the stage under way, over the devices that have entered it."""
+        return (
+            self.training.learner.certificate() if self.training else Certificate(None, None, None)
+        )
 
     @property
     def primal(self) -> float | None:
-        return self.bounds()[0]
+        return self.bounds().primal
 
     @property
     def dual(self) -> float | None:
-        return self.bounds()[1]
+        return self.bounds().dual
 
     @property
     def gap(self) -> float | None:
-        return self.bounds()[2]
-
-    @property
-    def cut_short(self) -> list[str]:
-        """Of `tuning` and the baselines, those that ran out of rounds."""
-        return self.training.course.cut_short if self.training else []
+        return self.bounds().gap
 
     @property
     def trials(self) -> list[dict[str, Any]]:
         """The candidates that cross-validation has scored."""
-        return self.training.course.trials if self.training else []
-
-    def snapshot(self) -> Snapshot:
-        return checkpoint.capture(self)
-
-    def result(self) -> dict[str, Any]:
-        return results.result(self)
+        return self.training.plan.trials if self.training else []
 
     def model(self) -> Model | None:
         """The best so far; None until the job's own fit has had a reply."""
-        return results.model(self)
+        training = self.training
+        if not (training and training.plan.stage.final and training.learner.entered.any()):
+            return None
+        units = {name: each.units for name, each in self.devices.items() if each.units}
+        return replace(training.learner.model(), units=units)
+
+    def run(self) -> Run:
+        """Copies nothing, so it costs the same for any fleet."""
+        training, schema = self.training, self.members.schema
+        return Run(
+            job=self.job,
+            phase=self.phase,
+            activity=self.activity,
+            converged=self.converged,
+            round=self.round,
+            **self.bounds()._asdict(),
+            sigma_prime=training.learner.sigma_prime if training else 1.0,
+            deadline=self.deadline,
+            bytes_up=self.traffic.up,
+            bytes_down=self.traffic.down,
+            expected=self.expected,
+            devices=self.devices,
+            history=self.history,
+            trials=self.trials,
+            model=self.model,
+            live=True,
+            classes=schema.classes if schema else (),
+            loss_given=self._given.loss is not None,
+            fleet_notes=self.members.notes,
+            cut_short=training.plan.cut_short if training else (),
+        )
+
+    def outputs(self) -> Outputs:
+        return Outputs(self.result(), self.model(), self.history.to_json())
+
+    def result(self) -> dict[str, Any]:
+        return result(self.run(), self.training, self.members.schema)

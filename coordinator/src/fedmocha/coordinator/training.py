@@ -1,356 +1,352 @@
-"""A job under way: its stages, their rounds, and the models that come of them."""
+"""A job under way: its stages in turn, each a run of rounds and then a delivery of models."""
 
 import logging
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
 
-from fedmocha.coordinator.course import Course
 from fedmocha.coordinator.delivery import Delivery
-from fedmocha.coordinator.device import Device
-from fedmocha.coordinator.fit import Fit
-from fedmocha.coordinator.goal import stage_for
-from fedmocha.coordinator.history import History
-from fedmocha.coordinator.pacing import Pacer, is_still
-from fedmocha.coordinator.record import Outcome, RoundRecord
-from fedmocha.coordinator.roster import Roster
-from fedmocha.coordinator.rounds import Rounds, Sends
-from fedmocha.coordinator.steps import Steps
-from fedmocha.coordinator.verdict import still_active, tolerance, too_few_present, tuning_outcome
-from fedmocha.core.arrays import Mask
-from fedmocha.core.job import Job
-from fedmocha.core.messages import Receipt, Reply
-from fedmocha.core.snapshot import nest, unnest
+from fedmocha.coordinator.history import History, Outcome, RoundRecord
+from fedmocha.coordinator.learner import Learner, Tickets, Told
+from fedmocha.coordinator.membership import Device, Membership, Standing
+from fedmocha.coordinator.plan import stopping
+from fedmocha.coordinator.plan.plan import Plan
+from fedmocha.coordinator.scheduler import Scheduler, Sends
+from fedmocha.core.arrays import Indices, Mask
+from fedmocha.core.messages import Order, Receipt, Reply
+from fedmocha.core.methods import half_of
+from fedmocha.core.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 
 _ROUNDS_BETWEEN_OFFERS = 10
+# Single-precision vectors never get stiller than this.
+_STILL = 1e-6
+
+
+class Phase(Enum):
+    ROUNDS = auto()
+    DELIVERY = auto()
+    DONE = auto()
+
+
+_NEXT = {
+    Phase.ROUNDS: (Phase.ROUNDS, Phase.DELIVERY),
+    Phase.DELIVERY: (Phase.ROUNDS, Phase.DONE),
+    Phase.DONE: (Phase.ROUNDS,),
+}
 
 
 class Training:
-    """Is `running` rounds, `delivering` a stage's models, or `done`."""
-
     def __init__(
         self,
-        job: Job,
-        roster: Roster,
-        course: Course,
-        rounds: Rounds,
+        plan: Plan,
+        members: Membership,
+        scheduler: Scheduler,
         history: History,
-        steps: Steps,
-        run: int,
+        saved: Snapshot | None = None,
     ) -> None:
-        assert roster.schema is not None
-        self.course, self.rounds, self.run = course, rounds, run
-        self.mode = "running"
-        self.seconds = 0.0
-        self.delivery: Delivery | None = None
-        self.delivered = False
+        self.plan, self._members, self._scheduler, self._history = plan, members, scheduler, history
+        self._devices, self._timing = members.enrolled(), scheduler.timing
+        self.phase, self.revision = Phase.ROUNDS, 0
+        self.seconds: float = saved.values["seconds"] if saved else 0.0
+        self._delivery: Delivery | None = None
+        self._delivered = False
         """The models on offer are the best that there are."""
-        self.wake_at = -math.inf
-        self.revision = 0
-        self._job, self._roster, self._schema = job, roster, roster.schema
-        self._history, self._steps, self._timing = history, steps, rounds.timing
-        self._devices = roster.enrolled()
         self._regroup = False
-        self._sweeps, self._pacer = 0.0, Pacer()
+        """Some device that is enrolled has no row yet."""
+        self._sweeps = 0.0
         self._clock: float | None = None
-        self._offered = (0.0, 0)
-        self._patience_ends = self._remind_at = math.inf
+        self._offered, self._patience_ends = (self.seconds, scheduler.number), math.inf
+        if saved and "names" in saved.values:
+            self._restore(saved.values, saved.arrays)
+        else:
+            self._begin_stage(None)
 
     @property
     def converged(self) -> bool:
-        return self.mode != "running" and self.fit.goal.final and not self.fit.active
+        return self.phase is not Phase.ROUNDS and self.plan.stage.final and self.learner.finished
 
     @property
-    def _tol(self) -> float:
-        return tolerance(self.fit.goal)
+    def wake_at(self) -> float:
+        if self.phase is Phase.ROUNDS:
+            return self._scheduler.wake_at if self._devices or self._regroup else math.inf
+        if self.phase is Phase.DONE:
+            return self._remind_at
+        return min(self._remind_at, self._patience_ends) if self._awaited else -math.inf
 
-    def begin_stage(self, before: Fit | None = None) -> None:
-        goal, names = self.course.goal, [device.name for device in self._devices]
-        warm = before is not None and max(goal.parents) >= 0
-        entered = np.zeros(len(names), bool)
-        if before is not None and warm:
-            # Those who kept up stay in the regularizer, so that it need not be learned again.
-            entered = before.entered & np.array([d.briefed and d.punctual for d in self._devices])
-            if not entered.any():
-                entered = before.entered
-        self._make_fit(names, entered)
-        if before is not None and warm:
-            self.fit.inherit(before)
-        self.rounds.clear()
-        self.mode, self.delivery, self._sweeps = "running", None, 0.0
+    @property
+    def _awaited(self) -> set[str]:
+        return self._delivery.unacknowledged if self._delivery else set()
 
-    def _make_fit(self, names: list[str], entered: Mask) -> None:
-        goal = self.course.goal
-        stage = stage_for(goal, self._schema, self._steps, self.run, self.course.place)
-        self.fit = Fit(goal, stage, self._schema, self._steps, names, entered)
+    @property
+    def _remind_at(self) -> float:
+        if self._delivery is None or not self._awaited:
+            return math.inf
+        usual = min(self._scheduler.deadline, self._timing.first_deadline)
+        return self._delivery.offered_at + max(self._timing.resend_after, usual)
 
-    def brief(self, device: Device) -> Sends:
+    def _enter(self, phase: Phase) -> None:
+        assert phase in _NEXT[self.phase]
+        self.phase = phase
+        self.revision += 1
+
+    def brief(self, device: Device, now: float) -> Sends:
         """Bring a device that has just connected up to date."""
-        device.briefed = True
-        schema = self._roster.schema_for(device)
-        sends: Sends = [(device.name, schema), (device.name, self.fit.stage)]
-        if device.standing == "enrolled" and device.name not in self.fit.row:
+        learner = self.learner
+        sends: Sends = [(device.name, self._members.brief(device)), (device.name, learner.setup)]
+        if device.standing is Standing.ENROLLED and device.name not in learner.row:
             self._regroup = True
             self._resume()
-        if self.delivery is None and self.fit.goal.final and self.fit.entered.any():
-            self.delivery = Delivery(self.fit, self.rounds.take_ids(1))
-            if self.delivered:  # These are the models that were scored before a restart.
-                self.delivery.unscored.clear()
-            self.delivered = self.mode == "done"
-        if self.rounds.closes_at is None or self.rounds.unattended:
-            self.wake_at = -math.inf
-        return sends + (self.delivery.offer([device]) if self.delivery else [])
+        if self._delivery is None and self.plan.stage.final and learner.entered.any():
+            self._delivery = Delivery(
+                learner, self._scheduler.take_ids(1)[0], scored=self._delivered
+            )
+            self._delivered = self.phase is Phase.DONE
+        self._scheduler.expect(device)
+        return sends + (self._delivery.offer([device], now) if self._delivery else [])
 
     def release(self, device: Device) -> None:
         """The device's stream has ended, or is starting afresh."""
-        device.briefed = False
-        self.rounds.withdraw(device.name)
-        if self.delivery:
-            self.delivery.unacknowledged.discard(device.name)
-        if self.mode == "delivering" or self.rounds.closes_at is not None:
-            self.wake_at = -math.inf
+        self._scheduler.withdraw(device.name)
+        if self._delivery:
+            self._delivery.release(device.name)
 
     def restart(self, device: Device) -> None:
         """The device's rows have changed."""
-        if device.name in self.fit.row:
-            self.rounds.discard(device.name)
-            self.fit.reset_row(device.name)
+        if device.name in self.learner.row:
+            self._scheduler.discard(device.name)
+            self.learner.reset_row(self.learner.row[device.name])
             self._resume()
 
     def remove(self, devices: Iterable[Device]) -> None:
         """Erase the vectors of devices that are no longer enrolled."""
-        gone = [device for device in devices if device.name in self.fit.row]
+        gone = [device for device in devices if device.name in self.learner.row]
         for device in gone:
-            self.rounds.discard(device.name)
-            if self.delivery:
-                self.delivery.withdraw(device.name)
+            self._scheduler.discard(device.name)
+            if self._delivery:
+                self._delivery.withdraw(device.name)
         if gone:
             self._rearrange()
             self._resume()
 
     def _rearrange(self) -> None:
-        self._regroup, self._devices = False, self._roster.enrolled()
-        self.fit.rearrange([device.name for device in self._devices])
+        self._regroup, self._devices = False, self._members.enrolled()
+        self.learner.rearrange([device.name for device in self._devices])
 
     def _resume(self) -> None:
-        if self.mode != "running":
-            self.mode, self._clock = "running", None
-        self.delivered, self.wake_at = False, -math.inf
-        self._pacer.reset()
-        self.revision += 1
+        if self.phase is not Phase.ROUNDS:
+            self._clock = None
+        self._enter(Phase.ROUNDS)
+        self._delivered = False
+        self._scheduler.stop_resting()
 
     def take_reply(self, device: Device, reply: Reply, now: float) -> None:
-        if self.mode == "running":
-            counted = self.rounds.accept(self.fit, device, reply, now)
-            if self.rounds.closes_at is not None:
-                self.wake_at = self.rounds.due(now)
-            elif counted:
-                self.wake_at = now
-                self._pacer.reset()
+        if sent := self._scheduler.claim(device.name, reply):
+            if fault := self.learner.misfit(sent.order, reply):
+                self._members.blame(device, fault)
+            else:
+                self._scheduler.count(device, sent, reply, now)
 
     def take_receipt(self, device: Device, receipt: Receipt) -> None:
-        if self.delivery:
-            self.delivery.acknowledge(device, receipt)
-            self.revision += self.mode == "done"
-            if self.mode == "delivering" and not self.delivery.unacknowledged:
-                self.wake_at = -math.inf
+        if self._delivery:
+            self._members.blame(device, self._delivery.acknowledge(device, receipt))
+            self.revision += self.phase is Phase.DONE
 
     def tick(self, now: float) -> Sends:
         if now < self.wake_at:
             return []
-        if self.mode != "running":
+        if self.phase is not Phase.ROUNDS:
             return self._deliver(now)
         if self._clock is None:
             self._clock = now
-        if self.rounds.closes_at is None:
-            return self._open(now)
-        if not self.rounds.unattended:
-            self.wake_at = self.rounds.due(now)
-            if now < self.wake_at:
-                return []
-        elif now < self.rounds.closes_at:
-            self.rounds.closes_at = None  # Nobody was there to be asked, and now somebody may be.
-            return self._open(now)
-        return self._close(now)
+        return self._close(now) if self._scheduler.has_round_to_close(now) else self._open(now)
 
     def _open(self, now: float) -> Sends:
         if self._regroup:
             self._rearrange()
-        limit, sends = self._job.max_rounds or math.inf, []
-        if not self.fit.goal.final and self.rounds.number >= limit / 2 - 1:
-            # Half of the rounds allowed are kept for the job's own fit.
-            while not self.course.goal.final:
-                self.course.advance(None)
-            sends = self._next_stage(None)
-        if self.rounds.number >= limit:
+        scheduler, limit, sends = self._scheduler, self.plan.job.max_rounds or math.inf, []
+        if not self.plan.stage.final and scheduler.number >= limit / 2 - 1:
+            self.plan.hurry()  # Half of the rounds allowed are kept for the job's own fit.
+            sends = self._begin_stage(None)
+        if scheduler.number >= limit:
             return self._conclude(now)
         if not self._devices:
-            self.wake_at = math.inf
             return []
-        sends += self.rounds.open(self.fit, self._devices, self._tol, now)
-        self.wake_at = self.rounds.due(now)
-        return sends
+        patient = self.learner.waits_for_all
+        return sends + scheduler.open(self._devices, now, self._ask, waits_for_all=patient)
+
+    def _rows(self, devices: Sequence[Device]) -> Indices:
+        row = self.learner.row
+        return np.array([row[device.name] for device in devices], np.intp)
+
+    def _ask(self, devices: Sequence[Device], tickets: Tickets) -> Sequence[Order]:
+        return self.learner.ask(self._rows(devices), tickets)
+
+    def _tell(self) -> Told | None:
+        if not (answers := self._scheduler.answers.values()):
+            return None
+        devices, by_row = [each.device for each in answers], self.plan.job.weighting == "row"
+        ceilings = np.array([d.ceiling * (d.rows + d.test_rows if by_row else 1) for d in devices])
+        orders, replies = [each.order for each in answers], [each.reply for each in answers]
+        told = self.learner.tell(self._rows(devices), orders, replies, ceilings)
+        for position, fault in (told.suspected | told.rejected).items():
+            self._members.blame(devices[position], fault)
+        return told
 
     def _close(self, now: float) -> Sends:
         assert self._clock is not None
         elapsed, self._clock = now - self._clock, now
         self.seconds += elapsed
-        fit, devices = self.fit, self._devices
-        outcomes = self.rounds.close(fit, devices, self._tol, now)
+        outcomes = self._scheduler.close(self._tell(), self._devices, now)
         self._record(outcomes)
         if not outcomes:
             return self._open(now)
         self.revision += 1
-        self.delivered = False
+        self._delivered = False
         # A device that is about to join changes the problem.
-        if not (self._regroup or too_few_present(fit.goal, devices)):
-            self._sweeps += len(outcomes) / max(sum(d.briefed for d in devices), len(outcomes))
-            fit.active = still_active(fit, devices, self._tol, self._sweeps)
-            if not fit.active:
-                return self._conclude(now)
-        self._forget_the_silent(outcomes, elapsed)
+        if not (self._regroup or self._too_few_present()) and self._is_over(len(outcomes)):
+            return self._conclude(now)
+        for device in (silent := self._scheduler.silent(self._devices, elapsed)):
+            log.warning("%s has stopped replying, and is left out until it is back", device.name)
+            self._members.move(device, Standing.FORGOTTEN)
+        self.remove(silent)
         return self._go_on(outcomes, now)
 
+    def _too_few_present(self) -> bool:
+        away = [device.pace.silence for device in self._devices if not device.briefed]
+        just_left = sum(silence < stopping.SECONDS_TO_RETURN for silence in away)
+        return stopping.too_few_present(self.plan.stage, len(self._devices) - len(away), just_left)
+
+    def _is_over(self, replied: int) -> bool:
+        stage, learner = self.plan.stage, self.learner
+        present = sum(device.briefed for device in self._devices)
+        self._sweeps += replied / max(present, replied)
+        if stopping.out_of_rounds(stage, self._sweeps):
+            return True
+        if stopping.may_be_judged(stage, learner.entered, present):
+            drops = stage.tuning and self._sweeps >= stopping.SWEEPS_BEFORE_DROPPING
+            learner.narrow(stopping.hopeless(learner.scores()) if drops else ())
+        return learner.finished
+
     def _go_on(self, outcomes: Mapping[int, Outcome], now: float) -> Sends:
-        """Open the next round, now or after a pause."""
-        fit, pacer, tol = self.fit, self._pacer, self._tol
-        if Outcome.LATE in outcomes.values():
-            pacer.note_late_reply(fit.movement)
-        incomplete = len(outcomes) < len(self._devices)
-        stalled = incomplete and fit.goal.final and (is_still(fit.movement, tol) or fit.within(tol))
-        ahead = incomplete and pacer.is_ahead(fit.movement)
-        waiting = ahead and self.rounds.expects_stragglers(self._devices, now)
-        sends = self._offer_progress(just_stalled=stalled and pacer.pause == 0)
-        if stalled or waiting or too_few_present(fit.goal, self._devices):
-            self.wake_at = now + pacer.lengthen(self.rounds.deadline)
+        """Open the next round, now or after a rest."""
+        learner, scheduler, stage = self.learner, self._scheduler, self.plan.stage
+        late, incomplete = Outcome.LATE in outcomes.values(), len(outcomes) < len(self._devices)
+        waiting = scheduler.waits_for_stragglers(self._devices, learner.movement, late, now)
+        still = learner.movement <= max(stage.tolerance / 100, _STILL)
+        stalled = incomplete and stage.final and (still or learner.proven())
+        sends = self._offer_progress(now, just_stalled=stalled and scheduler.pause == 0)
+        if stalled or (incomplete and waiting) or self._too_few_present():
+            scheduler.rest(now)
             return sends
-        pacer.reset()
+        scheduler.stop_resting()
         return sends + self._open(now)
 
     def _record(self, outcomes: Mapping[int, Outcome]) -> None:
-        row = bytearray(len(self._roster.devices))
+        row = bytearray(len(self._members.devices))
         for device in self._devices:
             row[device.number] = outcomes.get(device.number, Outcome.MISSING)
-        fit = self.fit
-        self._history.add(
-            RoundRecord(
-                self.rounds.number,
-                self.seconds,
-                fit.goal.activity,
-                *fit.bounds(),
-                self.rounds.deadline,
-                fit.sigma_prime,
-                len(outcomes),
-                len(self._devices),
-                bytes(row),
-            )
+        record = RoundRecord(
+            round=self._scheduler.number,
+            seconds=self.seconds,
+            activity=self.plan.stage.activity,
+            **self.learner.certificate()._asdict(),
+            deadline=self._scheduler.deadline,
+            sigma_prime=self.learner.sigma_prime,
+            replied=len(outcomes),
+            enrolled=len(self._devices),
+            outcomes=bytes(row),
         )
+        self._history.add(record)
 
-    def _forget_the_silent(self, outcomes: Mapping[int, Outcome], elapsed: float) -> None:
-        """Only rounds that somebody answered count, since an outage is no device's fault."""
-        silent = []
-        for device in self._devices:
-            device.silence = 0.0 if device.number in outcomes else device.silence + elapsed
-            if device.silence > self._timing.forget_after:
-                log.warning(
-                    "%s has stopped replying, and is left out until it is back", device.name
-                )
-                self._roster.set_standing(device, "forgotten")
-                device.punctual &= device.last_error is not None
-                silent.append(device)
-        self.remove(silent)
-
-    def _offer_progress(self, *, just_stalled: bool) -> Sends:
+    def _offer_progress(self, now: float, *, just_stalled: bool) -> Sends:
         seconds, number = self._offered
         due = self.seconds - seconds >= self._timing.offer_every
-        due &= self.rounds.number - number >= _ROUNDS_BETWEEN_OFFERS
+        due &= self._scheduler.number - number >= _ROUNDS_BETWEEN_OFFERS
         due |= just_stalled and math.isfinite(self._timing.offer_every)
-        return self._offer() if due and self.fit.goal.final and self.fit.entered.any() else []
+        return self._offer(now) if due and self.plan.stage.final else []
 
-    def _offer(self) -> Sends:
-        self._offered = (self.seconds, self.rounds.number)
-        self.delivery, self.delivered = Delivery(self.fit, self.rounds.take_ids(1)), True
-        return self.delivery.offer(self._roster.devices.values())
+    def _offer(self, now: float) -> Sends:
+        if not self.learner.entered.any():
+            return []
+        self._offered = (self.seconds, self._scheduler.number)
+        self._delivery, self._delivered = (
+            Delivery(self.learner, self._scheduler.take_ids(1)[0]),
+            True,
+        )
+        return self._delivery.offer(self._members.devices.values(), now)
 
     def _conclude(self, now: float) -> Sends:
         """The stage needs no more rounds, or may have none."""
-        self.rounds.clear()
-        if self.fit.goal.tuning:
-            self.course.advance(tuning_outcome(self.fit, self._devices, len(self._roster.devices)))
-            return self._next_stage(self.fit) + self._open(now)
-        sends = self._offer() if self.fit.entered.any() else []
-        slowest = max((d.round_trip or 0.0 for d in self._devices if d.briefed), default=0.0)
+        self._scheduler.clear()
+        if self.plan.stage.tuning:
+            scores = np.full((len(self.plan.stage.candidates), len(self._members.devices)), np.nan)
+            scores[:, [device.number for device in self._devices]] = self.learner.scores()
+            self.plan.scored(scores)
+            return self._begin_stage(self.learner) + self._open(now)
+        slowest = max((d.pace.round_trip or 0.0 for d in self._devices if d.briefed), default=0.0)
         self._patience_ends = now + self._timing.first_deadline + 2 * slowest
-        self.mode = "delivering"
-        self.wake_at, self._remind_at = now, math.inf
-        return sends
+        self._enter(Phase.DELIVERY)
+        return self._offer(now)
 
     def _deliver(self, now: float) -> Sends:
         """Repeat the offers that stay unacknowledged, and move on once none is or time is up."""
-        delivery, sends = self.delivery, []
-        waiting = delivery.unacknowledged if delivery else set()
-        if self.mode == "delivering" and (not waiting or now >= self._patience_ends):
-            self.revision += 1
-            if not self.fit.goal.final:
-                return self._keep_baseline() + self._open(now)
-            self.mode = "done"
-        if delivery and now >= self._remind_at:
-            sends = delivery.offer(map(self._roster.named, sorted(waiting)))
-        if sends or not waiting:
-            self._remind_at = math.inf
-        if waiting and math.isinf(self._remind_at):
-            usual = min(self.rounds.deadline, self._timing.first_deadline)
-            self._remind_at = now + max(self._timing.resend_after, usual)
-        self.wake_at = min(
-            self._remind_at, math.inf if self.mode == "done" else self._patience_ends
+        if self.phase is Phase.DELIVERY and (not self._awaited or now >= self._patience_ends):
+            if not self.plan.stage.final:
+                self.plan.fitted(proven=self.learner.proven())
+                return self._begin_stage(None) + self._open(now)
+            self._enter(Phase.DONE)
+        if self._delivery is None or now < self._remind_at:
+            return []
+        return self._delivery.offer(
+            map(self._members.named, sorted(self._awaited)), now, again=True
         )
-        return sends
 
-    def _keep_baseline(self) -> Sends:
-        for name, receipt in self.delivery.scores.items() if self.delivery else ():
-            if receipt.test:
-                regularizer = self.fit.goal.candidates[0].regularizer
-                self._roster.named(name).baselines[regularizer] = receipt.test
-        self.course.advance(np.array([[float(self.fit.within(self._tol))]]))
-        return self._next_stage(None)
+    def _begin_stage(self, before: Learner | None) -> Sends:
+        entered = np.zeros(len(self._devices), bool)
+        before = before if max(self.plan.stage.parents) >= 0 else None
+        if before:
+            # Those who kept up stay in the regularizer, so that it need not be learned again.
+            entered = before.entered & [d.briefed and d.pace.punctual for d in self._devices]
+            entered = entered if entered.any() else before.entered
+        self._make_learner([device.name for device in self._devices], entered)
+        if before:
+            self.learner.inherit(before)
+        self._scheduler.clear()
+        self._enter(Phase.ROUNDS)
+        self._delivery, self._sweeps = None, 0.0
+        return [(d.name, self.learner.setup) for d in self._members.devices.values() if d.briefed]
 
-    def _next_stage(self, before: Fit | None) -> Sends:
-        self.begin_stage(before)
-        self.revision += 1
-        return [(d.name, self.fit.stage) for d in self._roster.devices.values() if d.briefed]
+    def _make_learner(self, names: list[str], entered: Mask) -> None:
+        stage, schema = self.plan.stage, self._members.schema
+        kind = half_of(stage.candidates[0].method, "coordinator")
+        self.learner: Learner = kind(stage, schema, self.plan.key, names, entered)
 
     def has_scored(self, device: Device) -> bool:
         """Whether the device's scores are of the best model, and not of an earlier one."""
-        current = self.fit.goal.final and self.delivered and device.name in self.fit.row
-        return current and not (self.delivery and device.name in self.delivery.unscored)
+        current = self.plan.stage.final and self._delivered and device.name in self.learner.row
+        return current and not (self._delivery and device.name in self._delivery.unscored)
 
-    def state(self) -> tuple[dict[str, Any], dict[str, Any]]:
+    def snapshot(self) -> Snapshot:
         values = {
-            "names": list(self.fit.names),
-            "done": self.mode == "done",
-            "delivered": self.delivered and not (self.delivery and self.delivery.unscored),
+            "names": list(self.learner.row),
+            "done": self.phase is Phase.DONE,
+            "delivered": self._delivered and not (self._delivery and self._delivery.unscored),
             "seconds": self.seconds,
             "sweeps": self._sweeps,
         }
-        return values, nest("fit", self.fit.state())
+        return Snapshot(values, self.learner.state())
 
-    def restore(self, values: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
-        self.seconds, self._offered = values["seconds"], (values["seconds"], self.rounds.number)
-        if "names" not in values:
-            self.begin_stage()
-            return
-        state = unnest("fit", arrays)
-        self._make_fit(values["names"], state["entered"].copy())
-        self.fit.restore(state)
+    def _restore(self, values: Mapping[str, Any], state: Mapping[str, Any]) -> None:
+        self._make_learner(values["names"], state["entered"].copy())
+        same = values["names"] == [device.name for device in self._devices]
+        self.learner.restore(state, finished=same and values["done"])
         self._sweeps = values["sweeps"]
-        if self.fit.names != [device.name for device in self._devices]:
+        if not same:
             self._rearrange()
-        elif values["done"] and self.fit.within(self._job.tol):
-            self.mode, self.delivered, self.wake_at = "done", values["delivered"], math.inf
-            return
-        if not self.fit.active or self.fit.goal.final:
-            self.fit.active = tuple(range(len(self.fit.problems)))
+        elif values["done"] and self.learner.proven():
+            self.phase, self._delivered = Phase.DONE, values["delivered"]

@@ -9,7 +9,7 @@ from fedmocha.core.cleaning import with_targets
 from fedmocha.core.losses import make_loss
 from fedmocha.core.model import Model
 from fedmocha.core.table import Table
-from fedmocha.device_agent.meter import ClockMeter
+from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.solver import Solver
 from fedmocha.device_agent.weighting import class_weights, row_weights
 
@@ -17,30 +17,30 @@ _THETA = 1e-6
 _LONGEST = 60.0  # Seconds.
 
 
-def refine(model: Model, table: Table, name: str) -> Model:
-    """Minimise the rows' loss plus ‖w − the fleet's mean‖² / (2 · freedom)."""
+def refine(model: Model, table: Table, name: str, meter: Meter) -> Model:
+    """Minimise the rows' loss plus ‖w − the fleet's mean‖² / (2 · adaptation)."""
     weights = np.array(model.weights_of(None), np.float64)
-    problems = tuple(np.flatnonzero(model.freedom > 0).tolist())
+    problems = tuple(np.flatnonzero(model.adaptation > 0).tolist())
     if len(table) and problems:
         table = with_targets(table)
         known = model.transform.labelled(table)
         rows = None if known is None or not known.any() else np.flatnonzero(known)
         targets = model.transform.targets(table, rows)
         each = row_weights(class_weights(targets, model.schema, model.balanced), model.weighting)
-        solver, meter = Solver(model.transform.rows(table, rows)), ClockMeter()
+        solver = Solver(model.transform.rows(table, rows))
         solver.pose(
             make_loss(model.loss, model.loss_width), targets, np.tile(each, (len(targets), 1))
         )
         meter.limit(_LONGEST)
         chosen = list(problems)
-        tau = model.freedom[chosen]
+        tau = model.adaptation[chosen]
         progress = solver.improve(
             np.zeros(targets.shape),
             problems,
             weights[chosen],
             tau,
             theta=_THETA,
-            enough=np.zeros(len(tau)),
+            gap_tolerance=np.zeros(len(tau)),
             max_passes=math.inf,
             meter=meter,
             seed=0,

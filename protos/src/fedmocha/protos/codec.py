@@ -55,7 +55,7 @@ def _bounded(items: Any) -> Any:
     return items
 
 
-class _Layout:
+class _Fields:
     """The fields of one dataclass, which a protobuf message has under the same names."""
 
     def __init__(self, kind: type) -> None:
@@ -83,8 +83,8 @@ class _Layout:
         return self._kind(*values)
 
 
-_layout = cache(_Layout)
-_ENVELOPES: dict[type, tuple[Any, str, _Layout]] = {
+_layout = cache(_Fields)
+_ENVELOPES: dict[type, tuple[Any, str, _Fields]] = {
     kind: (envelope, kind.__name__.lower(), _layout(kind))
     for envelope, kinds in ((device_pb2.Uplink, Uplink), (device_pb2.Downlink, Downlink))
     for kind in get_args(kinds)

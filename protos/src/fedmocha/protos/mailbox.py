@@ -22,7 +22,7 @@ class Mailbox(Generic[T]):
 
     def put(self, kind: type, item: T) -> None:
         key = kind if kind is Order or kind is Offer else object()
-        # The newcomer goes last, since it may depend on a Stage that came in between.
+        # The newcomer goes last, since it may depend on a Setup that came in between.
         self._items.pop(key, None)
         if len(self._items) >= _MOST_WAITING:
             raise PeerError(f"over {_MOST_WAITING} messages are waiting to be taken up")

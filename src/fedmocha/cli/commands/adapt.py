@@ -40,6 +40,7 @@ def run(args: argparse.Namespace) -> int:
             fleet, devices=(name,), weights=fleet.weights_of(None)[None], relationships=None
         )
     else:
+        from fedmocha.device_agent.meter import ClockMeter
         from fedmocha.device_agent.refine import refine
 
         table = read_table(
@@ -50,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
             columns=args.columns,
         )
         fleet.check_labels(table)
-        model = refine(fleet, table, name)
+        model = refine(fleet, table, name, ClockMeter())
     path.parent.mkdir(parents=True, exist_ok=True)
     write_model(path, model)
     print(path)

@@ -62,7 +62,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _settings(args: argparse.Namespace) -> "Settings":
-    from fedmocha.coordinator.access.given import GivenCertificate
+    from fedmocha.coordinator.access.own_certificate import OwnCertificate
     from fedmocha.coordinator.serve.service import Settings
     from fedmocha.protos.address import Address
 
@@ -73,7 +73,7 @@ def _settings(args: argparse.Namespace) -> "Settings":
             raise InputError(
                 "your own certificate needs --certificate and --key, and no --insecure"
             )
-        certificate = GivenCertificate(args.certificate, args.key, args.authority, advertise)
+        certificate = OwnCertificate(args.certificate, args.key, args.authority, advertise)
     return Settings(
         args.state,
         Address.parse(args.listen),
@@ -97,16 +97,16 @@ def run(args: argparse.Namespace) -> int:
 
     from fedmocha.cli.progress import RoundProgress
     from fedmocha.cli.summary import print_result
-    from fedmocha.coordinator.serve.narrator import Narrator
+    from fedmocha.coordinator.scheduler import Timing
+    from fedmocha.coordinator.serve.progress_log import ProgressLog
     from fedmocha.coordinator.serve.service import serve
     from fedmocha.coordinator.serve.session import Display
-    from fedmocha.coordinator.timing import Timing
 
     timing = Timing(forget_after=args.forget_after)
     with ExitStack() as stack:
         # A bar suits a run that someone watches to its end, and a log suits a service.
         watched = settings.exit_when_done and sys.stderr.isatty()
-        progress = stack.enter_context(RoundProgress()).show if watched else Narrator().notice
+        progress = stack.enter_context(RoundProgress()).show if watched else ProgressLog().notice
         display = Display(page_addresses(args), progress)
         coordinator = asyncio.run(serve(settings, job, timing, display))
     if not (settings.exit_when_done and coordinator.phase == "finished"):

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from fedmocha.cli.local.launch import add_local_arguments, train_locally
-from fedmocha.coordinator.timing import Timing
+from fedmocha.coordinator.scheduler import Timing
 from fedmocha.core.job import Job
 
 _JOB = Job(scale="standard", test_fraction=0.5, compare=True, max_rounds=10_000)
@@ -23,14 +23,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from itertools import chain, repeat
 
-    from fedmocha.cli.local.workers import Habits
+    from fedmocha.cli.local.shares import Faults
     from fedmocha.simulation.synthetic import demo_fleet
 
     tables = demo_fleet()
-    habits = chain(
-        [Habits(delay=_DELAY)] * _SLOW, [Habits(drop=_DROP)] * _DROPPING, repeat(Habits())
+    faults = chain(
+        [Faults(delay=_DELAY)] * _SLOW, [Faults(drop=_DROP)] * _DROPPING, repeat(Faults())
     )
-    fleet = {name: (table, next(habits)) for name, table in tables.items()}
+    fleet = {name: (table, next(faults)) for name, table in tables.items()}
     print(
         f"Training {len(fleet)} built-in devices over gRPC with TLS. {_SLOW} of them are slow, "
         f"and {_DROPPING} lose {_DROP:.0%} of their replies.\n"

@@ -112,9 +112,9 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _up(fleet: "Fleet", args: argparse.Namespace) -> None:
-    from fedmocha.core.regularizers import check_names
     from fedmocha.fleet import engine, files
     from fedmocha.fleet.create import start_fleet
+    from fedmocha.optimize.regularizers import check_names
 
     set_up_logs(args)
     job, known = check_servable(job_from(args)), profiles.read_profiles(args.profile_file)

@@ -45,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from fedmocha.coordinator.access.office import make_invite
+    from fedmocha.coordinator.access.invites import make_invite
     from fedmocha.protos.address import Address
     from fedmocha.protos.invite import OPERATOR_FILE
 

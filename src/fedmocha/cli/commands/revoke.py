@@ -44,7 +44,7 @@ def _revoke(args: argparse.Namespace) -> "Revocation":
 
 
 def _revoke_in(state: Path, name: str | None) -> "Revocation":
-    from fedmocha.coordinator.access.office import not_erased, registry_in, revoke
+    from fedmocha.coordinator.access.invites import not_erased, registry_in, revoke
 
     with registry_in(state) as registry:
         done, revoked = revoke(registry, state, name, "this machine"), registry.revoked()

@@ -7,7 +7,7 @@ from fedmocha.cli.data_options import add_data_arguments, fleet_from
 from fedmocha.cli.job_options import add_job_arguments, job_from
 from fedmocha.cli.local.launch import add_local_arguments, train_locally
 from fedmocha.cli.serving import check_servable
-from fedmocha.coordinator.timing import Timing
+from fedmocha.coordinator.scheduler import Timing
 
 # Packed devices wait for each other's turns on a core, which is no reason to go on without them.
 _PATIENT_DEADLINE = 10.0
@@ -23,10 +23,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from fedmocha.cli.local.workers import Habits
+    from fedmocha.cli.local.shares import Faults
 
     job = check_servable(job_from(args, max_rounds=10_000))
-    fleet = {name: (table, Habits()) for name, table in fleet_from(args).items()}
+    fleet = {name: (table, Faults()) for name, table in fleet_from(args).items()}
     timing = Timing(
         first_deadline=_PATIENT_DEADLINE,
         shortest_deadline=_PATIENT_DEADLINE,

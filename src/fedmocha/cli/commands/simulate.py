@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
     from fedmocha.cli.progress import RoundProgress
     from fedmocha.cli.summary import print_result
     from fedmocha.coordinator.machine import Coordinator
-    from fedmocha.coordinator.outputs import ResultFolder, collect
+    from fedmocha.coordinator.results.folder import ResultFolder
     from fedmocha.simulation.fleet import simulate
     from fedmocha.storage.folder import holding
 
@@ -74,7 +74,7 @@ def run(args: argparse.Namespace) -> int:
         try:
             with RoundProgress() as bar:
                 coordinator = simulate(tables, job, world, watch)
-            outputs = collect(coordinator)
+            outputs = coordinator.outputs()
             ResultFolder(args.out).update(outputs)
         finally:
             signal.signal(signal.SIGINT, before)

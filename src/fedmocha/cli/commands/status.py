@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from fedmocha.cli.connect import add_connection_arguments, operator_invite
 from fedmocha.core.errors import EXIT_DONE, FedmochaError, InputError
+from fedmocha.core.limits import is_printable
 
 if TYPE_CHECKING:
     from fedmocha.protos.client import Client
@@ -37,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.limit is not None and not 0 <= args.limit <= _MOST_ROWS:
         raise InputError(f"--limit must be from 0 to {_MOST_ROWS}; --json alone lists every device")
-    if not args.match.isprintable():
+    if not is_printable(args.match):
         raise InputError("--match has a character that no device's name can hold")
     if args.json:
         _print_json(_updates(args))

@@ -9,24 +9,25 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from fedmocha.cli.local.workers import Assignment, Share, Worker
+from fedmocha.cli.local.shares import Assignment, Share
+from fedmocha.cli.local.workers import Worker
 from fedmocha.coordinator.access.authority import OwnAuthority, new_authority
 from fedmocha.coordinator.access.gate import Gate
 from fedmocha.coordinator.access.registry import Registry
 from fedmocha.coordinator.machine import Coordinator
-from fedmocha.coordinator.outputs import ResultFolder, collect
+from fedmocha.coordinator.results.folder import ResultFolder
+from fedmocha.coordinator.scheduler import Timing
 from fedmocha.coordinator.serve.addresses import from_this_machine
 from fedmocha.coordinator.serve.server import Server
 from fedmocha.coordinator.serve.session import Display, Session
-from fedmocha.coordinator.timing import Timing
 from fedmocha.core.errors import FedmochaError
 from fedmocha.core.figures import count
 from fedmocha.core.job import Job
 from fedmocha.core.memory import PERHAPS_MEMORY
 from fedmocha.protos.address import Address
 from fedmocha.protos.invite import OPERATOR_FILE, Invite
+from fedmocha.storage.autosave import Write
 from fedmocha.storage.folder import new_secret, write_text
-from fedmocha.storage.keeper import Write
 
 _log = logging.getLogger(__name__)
 
@@ -54,7 +55,7 @@ async def host(
     results = None if out is None else ResultFolder(out)
 
     def prepare() -> Write:
-        return (lambda: None) if results is None else partial(results.update, collect(machine))
+        return (lambda: None) if results is None else partial(results.update, machine.outputs())
 
     async def employ(worker: Worker, share: Share) -> None:
         assignment = Assignment(invite, share, lap)

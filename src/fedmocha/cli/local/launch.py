@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 from fedmocha.cli.logs import add_log_arguments, set_up_logs
 from fedmocha.cli.serving import add_serving_arguments, page_addresses
 from fedmocha.cli.values import whole_number
-from fedmocha.coordinator.timing import Timing
+from fedmocha.coordinator.scheduler import Timing
 from fedmocha.core.errors import EXIT_STOPPED_SHORT, FedmochaError
 from fedmocha.core.job import Job
 
 if TYPE_CHECKING:
-    from fedmocha.cli.local.workers import Share
+    from fedmocha.cli.local.shares import Share
 
 _MOST_PROCESSES = 256
 

@@ -9,11 +9,11 @@ from contextlib import nullcontext
 
 import grpc
 
-from fedmocha.cli.local.workers import Assignment
+from fedmocha.cli.local.shares import Assignment
 from fedmocha.core.errors import FedmochaError
 from fedmocha.core.messages import Reply, Uplink
-from fedmocha.device_agent.link.conversation import Work
-from fedmocha.device_agent.link.link import Link, check_parting
+from fedmocha.device_agent.link.conversation import Chore
+from fedmocha.device_agent.link.link import Dialler, check_parting
 from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.solver import warm_up
 from fedmocha.protos.channel import open_device_channel
@@ -35,21 +35,21 @@ async def _run_all(assignment: Assignment) -> None:
 
 async def _run(channel: grpc.aio.Channel, assignment: Assignment, name: str) -> None:
     invite, share, lap = assignment
-    table, habits = share[name]
+    table, faults = share[name]
     luck = random.Random(name)
 
-    async def compute(work: Work) -> list[Uplink]:
+    async def compute(work: Chore) -> list[Uplink]:
         # On the loop itself: the worker has one core to share out, and a thread would only cost.
         messages = work()
-        if (habits.drop or habits.delay) and any(type(each) is Reply for each in messages):
-            await asyncio.sleep(habits.delay)
-            if luck.random() < habits.drop:
+        if (faults.drop or faults.delay) and any(type(each) is Reply for each in messages):
+            await asyncio.sleep(faults.delay)
+            if luck.random() < faults.drop:
                 return []
         return messages
 
     try:
         agent = Agent(name, table, secrets.randbits(31))
-        link = Link(agent, invite, new_secret(), compute, longest_solve=lap / len(share))
+        link = Dialler(agent, invite, new_secret(), compute, longest_solve=lap / len(share))
         check_parting(await link.run(lambda _: nullcontext(channel)))
     except FedmochaError as error:
         raise type(error)(f"device {name}: {error}") from error

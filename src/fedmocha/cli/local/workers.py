@@ -6,36 +6,13 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from multiprocessing.connection import Connection
-from typing import NamedTuple
 
 import psutil
 
+from fedmocha.cli.local.shares import Assignment
 from fedmocha.core.errors import FedmochaError
 from fedmocha.core.memory import memory_explained
-from fedmocha.core.table import Table
-from fedmocha.protos.invite import Invite
-
-
-@dataclass(frozen=True)
-class Habits:
-    """How a device misbehaves, for show."""
-
-    delay: float = 0.0
-    """Seconds that each of its replies is held up."""
-    drop: float = 0.0
-    """The chance that a reply is lost."""
-
-
-Share = dict[str, tuple[Table, Habits]]
-
-
-class Assignment(NamedTuple):
-    invite: Invite
-    share: Share
-    lap: float
-    """Seconds of solving in which every device of the share is to have had its turn."""
 
 
 def _end_children(process: psutil.Process) -> None:

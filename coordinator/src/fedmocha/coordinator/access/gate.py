@@ -11,9 +11,9 @@ from urllib.parse import unquote
 
 from fedmocha.coordinator.access.audit import audit
 from fedmocha.coordinator.access.registry import Refusal, Registry
-from fedmocha.core.allowance import Allowance
 from fedmocha.core.errors import FedmochaError
 from fedmocha.core.limits import MAX_NAME_LENGTH
+from fedmocha.core.token_bucket import TokenBucket
 
 FAILURES_AT_ONCE = 20
 SECONDS_A_FAILURE = 3.0
@@ -44,7 +44,7 @@ class Gate:
         self.page_secret = hmac.new(owner_secret.encode(), b"page", "sha256").hexdigest()[:40]
         """Opens the page and the metrics only, since links end up in histories and screenshots."""
         self.folder = folder
-        self._failures: dict[str, Allowance] = {}
+        self._failures: dict[str, TokenBucket] = {}
 
     async def admit_device(self, name: str, secret: str, invite: str, host: str) -> bool:
         """Whether the device has enrolled just now."""
@@ -103,7 +103,7 @@ class Gate:
                 raise Throttled from None
             self.refused(host, str(refusal), **facts)
             # Put last again, so that the host which failed longest ago is the one to be forgotten.
-            allowance = self._failures.pop(host, Allowance(FAILURES_AT_ONCE, SECONDS_A_FAILURE))
+            allowance = self._failures.pop(host, TokenBucket(FAILURES_AT_ONCE, SECONDS_A_FAILURE))
             allowance.spend(time.monotonic())
             self._failures[host] = allowance
             if len(self._failures) > _MOST_HOSTS:

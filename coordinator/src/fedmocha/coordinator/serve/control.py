@@ -5,9 +5,10 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from fedmocha.coordinator.access.gate import Gate, host_of
-from fedmocha.coordinator.access.office import not_erased, revoke
+from fedmocha.coordinator.access.invites import not_erased, revoke
 from fedmocha.coordinator.access.registry import Refusal
 from fedmocha.coordinator.machine import Coordinator
+from fedmocha.coordinator.membership import Standing
 from fedmocha.coordinator.serve.calls import Context, Unfinished, abort
 from fedmocha.coordinator.serve.hub import Hub
 from fedmocha.core.errors import FedmochaError, InputError
@@ -54,7 +55,7 @@ class ControlService(ControlServicer):
                 raise InputError(f"the fleet has no device called {name[:200]!r}")
             if request.undo and name in self._gate.registry.revoked():
                 raise InputError(f"{name!r} is revoked: only an invite with its --name undoes that")
-            if request.undo and hub.machine.devices[name].standing != "left-out":
+            if request.undo and hub.machine.devices[name].standing is not Standing.LEFT_OUT:
                 raise InputError(f"{name!r} has not been left out")
             (hub.readmit if request.undo else hub.leave_out)(name)
             if hub.ended.done():
@@ -98,7 +99,7 @@ class ControlService(ControlServicer):
 
 
 def takes_part(machine: Coordinator, name: str) -> bool:
-    return name in machine.devices and machine.devices[name].standing != "left-out"
+    return name in machine.devices and machine.devices[name].standing is not Standing.LEFT_OUT
 
 
 def cut_off(hub: Hub, name: str) -> None:

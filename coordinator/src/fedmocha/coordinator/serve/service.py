@@ -11,18 +11,19 @@ from typing import Any
 
 from fedmocha.coordinator.access.authority import OwnAuthority
 from fedmocha.coordinator.access.gate import Gate
-from fedmocha.coordinator.access.given import GivenCertificate
+from fedmocha.coordinator.access.own_certificate import OwnCertificate
 from fedmocha.coordinator.access.registry import Registry
-from fedmocha.coordinator.changes import job_changes
-from fedmocha.coordinator.erasure import erase
+from fedmocha.coordinator.checkpoint import job_changes
 from fedmocha.coordinator.machine import Coordinator
-from fedmocha.coordinator.outputs import EARLIER_RUN, ResultFolder, collect
+from fedmocha.coordinator.membership import Standing
+from fedmocha.coordinator.results.erasure import erase
+from fedmocha.coordinator.results.folder import EARLIER_RUN, ResultFolder
+from fedmocha.coordinator.scheduler import Timing
 from fedmocha.coordinator.serve.addresses import from_elsewhere, from_this_machine
 from fedmocha.coordinator.serve.control import cut_off, takes_part
 from fedmocha.coordinator.serve.hub import Hub
 from fedmocha.coordinator.serve.server import Identity, Server
 from fedmocha.coordinator.serve.session import Display, Session
-from fedmocha.coordinator.timing import Timing
 from fedmocha.core.errors import FedmochaError, InputError
 from fedmocha.core.job import Job
 from fedmocha.core.limits import MAX_DEVICES
@@ -30,8 +31,8 @@ from fedmocha.core.snapshot import Snapshot
 from fedmocha.protos.address import Address
 from fedmocha.protos.invite import OPERATOR_FILE, Invite
 from fedmocha.storage.archive import read_archive, write_archive
+from fedmocha.storage.autosave import Write
 from fedmocha.storage.folder import holding, kept_secret, write_text
-from fedmocha.storage.keeper import Write
 
 STATE_FILE = "state.npz"
 TOKEN_FILE = "operator.token"
@@ -48,7 +49,7 @@ class Settings:
     devices: int
     advertise: Address | None = None
     insecure: bool = False
-    certificate: GivenCertificate | None = None
+    certificate: OwnCertificate | None = None
     retrain: bool = False
     exit_when_done: bool = False
 
@@ -60,7 +61,7 @@ async def serve(settings: Settings, job: Job, timing: Timing, display: Display) 
         saved = _saved(settings, job)
         machine = Coordinator(job, settings.devices, timing, secrets.randbits(31), saved)
         server = _listen(settings, Gate(registry, kept_secret(state / TOKEN_FILE), state))
-        results = ResultFolder(state, machine)
+        results = ResultFolder(state, machine.run())
         session = Session(machine, server, lambda: _prepare(machine, state, results), display)
         async with session.running():
             if not settings.insecure:
@@ -77,7 +78,7 @@ def erase_while_stopped(state: Path, names: set[str]) -> None:
     if (state / STATE_FILE).exists():
         saved = read_archive(state / STATE_FILE, *_FORMAT)
         machine = Coordinator(Job.from_json(saved.values["job"]), 1, Timing(), 1, saved)
-        results = ResultFolder(state, machine)
+        results = ResultFolder(state, machine.run())
         if leaving := [name for name in names if takes_part(machine, name)]:
             for name in leaving:
                 machine.leave_out(name, 0.0)
@@ -136,7 +137,7 @@ def _saved(settings: Settings, job: Job) -> Snapshot | None:
 
 
 def _prepare(machine: Coordinator, state: Path, results: ResultFolder) -> Write:
-    snapshot, outputs = machine.snapshot(), collect(machine)
+    snapshot, outputs = machine.snapshot(), machine.outputs()
 
     def write() -> None:
         write_archive(state / STATE_FILE, *_FORMAT, snapshot, private=True)
@@ -187,7 +188,11 @@ async def _end_when_done(session: Session) -> None:
 
 async def _devices_back(hub: Hub) -> None:
     """After a restart, agents may still be waiting for their model, and to be told to end."""
-    away = [d for d in hub.machine.devices.values() if d.standing in ("enrolled", "held-back")]
+    away = [
+        d
+        for d in hub.machine.devices.values()
+        if d.standing in (Standing.ENROLLED, Standing.HELD_BACK)
+    ]
     while away:
         away = [device for device in away if not device.connected]
         await asyncio.sleep(0.5)

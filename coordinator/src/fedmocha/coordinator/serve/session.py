@@ -13,7 +13,7 @@ from fedmocha.core.errors import FedmochaError
 from fedmocha.core.messages import Goodbye
 from fedmocha.core.signals import on_stop_signal
 from fedmocha.protos.address import Address
-from fedmocha.storage.keeper import Keeper, Write
+from fedmocha.storage.autosave import Autosave, Write
 
 _WRITE_EVERY = 2.0
 _log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ class Session:
         self._machine = machine
         self._server = server
         self._display = display
-        self._keeper = Keeper(lambda: machine.revision, prepare, burst=1, period=_WRITE_EVERY)
+        self._autosave = Autosave(lambda: machine.revision, prepare, burst=1, period=_WRITE_EVERY)
         self._finished = asyncio.Event()
 
     def _notice(self) -> None:
@@ -45,8 +45,8 @@ class Session:
             self._finished.clear()
         elif not self._finished.is_set():
             self._finished.set()
-            self._keeper.poke(urgent=True)
-        self._keeper.poke()
+            self._autosave.poke(urgent=True)
+        self._autosave.poke()
         self._display.progress(self._machine)
 
     def start(self, work: Coroutine[None, None, None]) -> None:
@@ -72,9 +72,9 @@ class Session:
         async with AsyncExitStack() as stack:
             stack.enter_context(on_stop_signal(self.hub.end))
             await self._open_page(stack)
-            await stack.enter_async_context(self._server.serving(self.hub, self._keeper.flush))
+            await stack.enter_async_context(self._server.serving(self.hub, self._autosave.flush))
             # Innermost, so that the state is saved before anything waits for a slow device.
-            await stack.enter_async_context(self._keeper.running())
+            await stack.enter_async_context(self._autosave.running())
             self.hub.tick()
             yield
             await self.hub.ended

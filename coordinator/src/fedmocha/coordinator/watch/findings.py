@@ -1,6 +1,6 @@
 """The operator's three questions, answered in words for the terminal, the page and the report."""
 
-from fedmocha.coordinator.watch.run import Run
+from fedmocha.coordinator.results.run import Run
 from fedmocha.coordinator.watch.survey import TROUBLED, Survey
 from fedmocha.coordinator.watch.trend import Trend
 from fedmocha.core.figures import count, duration, scientific

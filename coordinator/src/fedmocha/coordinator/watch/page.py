@@ -13,7 +13,6 @@ from fedmocha.coordinator.machine import Coordinator
 from fedmocha.coordinator.watch import site
 from fedmocha.coordinator.watch.cache import Rationed
 from fedmocha.coordinator.watch.metrics import exposition
-from fedmocha.coordinator.watch.run import Run
 from fedmocha.coordinator.watch.views import LARGEST_PAGE, Views
 from fedmocha.protos.plain import plain
 
@@ -40,7 +39,7 @@ async def serve_page(
     coordinator: Coordinator, host: str, port: int, authorize: Callable[[str], bool]
 ) -> AsyncIterator[Callable[[str], str]]:
     """Serve until the block ends. Yields the function that turns a credential into a link."""
-    page = _Page(Views(lambda: Run.of(coordinator)), authorize)
+    page = _Page(Views(lambda: coordinator.run()), authorize)
     runner = web.AppRunner(page.application(), access_log=None, logger=_log, shutdown_timeout=1)
     await runner.setup()
     try:

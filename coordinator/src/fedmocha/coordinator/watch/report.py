@@ -1,7 +1,7 @@
 """A run as one HTML file that needs nothing else, drawn by the live page's own scripts."""
 
+from fedmocha.coordinator.results.run import Run
 from fedmocha.coordinator.watch import site
-from fedmocha.coordinator.watch.run import Run
 from fedmocha.coordinator.watch.views import LARGEST_PAGE, Views
 from fedmocha.protos.plain import plain
 

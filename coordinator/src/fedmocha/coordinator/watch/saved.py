@@ -5,10 +5,10 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from fedmocha.coordinator.device import Device
 from fedmocha.coordinator.history import History
-from fedmocha.coordinator.results import FORMAT_VERSION
-from fedmocha.coordinator.watch.run import Run
+from fedmocha.coordinator.membership import Device
+from fedmocha.coordinator.results.result import FORMAT_VERSION
+from fedmocha.coordinator.results.run import Run
 from fedmocha.core.errors import InputError
 from fedmocha.core.job import Job
 from fedmocha.core.model import Model
@@ -47,7 +47,6 @@ def _run(result: dict[str, Any], history: History, model: Model | None) -> Run:
     if result["phase"] == "waiting":
         raise InputError("there is nothing to report: training has not started")
     devices = {each["name"]: Device.from_json(each) for each in result["devices"]}
-    trials = result["tuning"]["trials"]
     same = ("phase", "activity", "converged", "gap", "primal", "dual", "sigma_prime", "deadline")
     return Run(
         **{name: result[name] for name in (*same, "bytes_up", "bytes_down")},
@@ -56,10 +55,10 @@ def _run(result: dict[str, Any], history: History, model: Model | None) -> Run:
         expected=len(devices),
         devices=devices,
         history=history,
-        trials=lambda: trials,
+        trials=result["tuning"]["trials"],
         model=lambda: model,
         live=False,
         classes=result["classes"],
-        notes=lambda: result.get("notes", ()),
+        fleet_notes=result.get("notes", ()),
         cut_short=result.get("cut_short", ()),
     )

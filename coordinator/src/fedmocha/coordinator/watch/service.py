@@ -10,7 +10,6 @@ import numpy as np
 from fedmocha.coordinator.machine import Coordinator
 from fedmocha.coordinator.watch.cache import Rationed
 from fedmocha.coordinator.watch.relations import relationship_map
-from fedmocha.coordinator.watch.run import Run
 from fedmocha.coordinator.watch.views import LARGEST_PAGE, TIMELINE_ROWS, Views, round_message
 from fedmocha.core.words import quote
 from fedmocha.protos.v1 import status_pb2 as pb
@@ -26,7 +25,7 @@ _Context = grpc.aio.ServicerContext[Any, Any]
 
 def add_status_service(server: grpc.aio.Server, coordinator: Coordinator) -> str:
     """Returns the service's full name, for health and reflection."""
-    service = StatusService(Views(lambda: Run.of(coordinator)))
+    service = StatusService(Views(lambda: coordinator.run()))
     status_pb2_grpc.add_StatusServicer_to_server(service, server)
     return str(pb.DESCRIPTOR.services_by_name["Status"].full_name)
 

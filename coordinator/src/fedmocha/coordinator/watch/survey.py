@@ -8,10 +8,10 @@ from statistics import fmean
 import numpy as np
 from numpy.typing import NDArray
 
-from fedmocha.coordinator.comparison import Comparison, compare
-from fedmocha.coordinator.device import Device
-from fedmocha.coordinator.record import Outcome, RoundRecord
-from fedmocha.coordinator.watch.run import Run
+from fedmocha.coordinator.history import Outcome, RoundRecord
+from fedmocha.coordinator.membership import Device, Standing
+from fedmocha.coordinator.results.comparison import Comparison, compare
+from fedmocha.coordinator.results.run import Run
 from fedmocha.core.figures import count, duration
 from fedmocha.protos.v1.status_pb2 import Baseline, DeviceStatus
 
@@ -46,8 +46,8 @@ class Survey:
         self.states = Counter(states)
         self.connected = sum(device.connected for device in devices)
         self.faults = sum(device.last_error is not None for device in devices)
-        members = [device for device in devices if device.standing == "enrolled"]
-        errors = [device.test.error for device in members if device.test]
+        members = [device for device in devices if device.standing is Standing.ENROLLED]
+        errors = [device.scores.test.error for device in members if device.scores.test]
         self.test_error = fmean(errors) if errors else None
         self.comparison = compare(run.job, members)
         self.baselines = _baselines(self.comparison) if self.comparison else []
@@ -62,18 +62,20 @@ class Survey:
             connected=device.connected,
             rows=device.rows,
             empty_cells=device.empty_cells,
-            last_round=device.last_round,
-            missed_rounds=device.missed_rounds,
-            passes=device.passes,
-            total_passes=device.total_passes,
-            theta=device.theta,
-            work_seconds=device.work_seconds,
-            round_trip=device.round_trip,
+            last_round=device.pace.last_round,
+            missed_rounds=device.pace.missed_rounds,
+            passes=device.pace.passes,
+            total_passes=device.pace.total_passes,
+            theta=device.pace.theta,
+            work_seconds=device.pace.work_seconds,
+            round_trip=device.pace.round_trip,
             last_error=device.last_error,
             notes=device.notes,
-            train_error=device.train.error if device.train else None,
-            test_error=device.test.error if device.test else None,
-            baseline_errors={name: scores.error for name, scores in device.baselines.items()},
+            train_error=device.scores.train.error if device.scores.train else None,
+            test_error=device.scores.test.error if device.scores.test else None,
+            baseline_errors={
+                name: scores.error for name, scores in device.scores.baselines.items()
+            },
         )
 
     def _tally(self, devices: list[Device]) -> None:
@@ -94,8 +96,8 @@ class Survey:
         self.lost_share = float((late + missing).sum() / max(present.sum(), 1))
 
     def _state(self, device: Device) -> str:
-        if device.standing != "enrolled":
-            return device.standing
+        if device.standing is not Standing.ENROLLED:
+            return device.standing.value
         if self._run.live and not device.connected:
             return "offline"
         number = device.number
@@ -109,29 +111,31 @@ class Survey:
         """Its replies take longer than a round, but the next one is not overdue."""
         if self._late[device.number] < 2 and not self._overran(device):
             return False
-        return not self._absent_now[device.number] or device.silence <= 2 * _turnaround(device)
+        return (
+            not self._absent_now[device.number] or device.pace.silence <= 2 * device.pace.turnaround
+        )
 
     def _overran(self, device: Device) -> bool:
-        return _turnaround(device) > (self._run.deadline or math.inf)
+        return device.pace.turnaround > (self._run.deadline or math.inf)
 
     def _rank(self, device: Device, state: str) -> tuple[float, ...]:
         severity = _SEVERITY[state]
         if device.last_error is not None:
             severity = min(severity, len(TROUBLED) - 1)
-        return severity, -device.missed_rounds, device.passes if state == "partial" else 0
+        return severity, -device.pace.missed_rounds, device.pace.passes if state == "partial" else 0
 
     def _reason(self, device: Device, state: str) -> str:
         if state in _FIXED_REASONS:
             return _FIXED_REASONS[state]
         if state in ("ready", "ok"):
             return ""
-        last = f"last replied in round {device.last_round:,}" if device.last_round else ""
+        last = f"last replied in round {device.pace.last_round:,}" if device.pace.last_round else ""
         if state == "offline":
             return f"disconnected; {last}" if last else "disconnected before its first reply"
         if state == "partial":
-            return f"runs out of time after {device.passes:.2g} passes over its rows"
+            return f"runs out of time after {device.pace.passes:.2g} passes over its rows"
         if state == "late" and self._overran(device):
-            transit, work = device.round_trip or 0.0, device.work_seconds
+            transit, work = device.pace.round_trip or 0.0, device.pace.work_seconds
             if transit > work:
                 return f"slow link, with {duration(transit)} in transit"
             return f"slow to compute, at {duration(work)} a reply"
@@ -144,17 +148,13 @@ class Survey:
         return f"{'missed' if state == 'missing' else 'too late for'} {lost} of the last {rounds}"
 
 
-def _turnaround(device: Device) -> float:
-    return device.work_seconds + (device.round_trip or 0.0)
-
-
 def _baselines(comparison: Comparison) -> list[Baseline]:
     devices = comparison.devices
     return [
         Baseline(
             name=match.baseline,
-            test_error=fmean(each.baselines[match.baseline].error for each in devices),
-            own_error=fmean(each.test.error for each in devices if each.test),
+            test_error=fmean(each.scores.baselines[match.baseline].error for each in devices),
+            own_error=fmean(each.scores.test.error for each in devices if each.scores.test),
             better=match.better,
             equal=match.equal,
             worse=match.worse,

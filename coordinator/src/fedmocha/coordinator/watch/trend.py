@@ -3,8 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from fedmocha.coordinator.history import History
-from fedmocha.coordinator.record import RoundRecord
+from fedmocha.coordinator.history import History, RoundRecord
 
 _NEW_START = 2.0  # A gap that grows so much belongs to a new objective, as after a join.
 _STALL_ROUNDS = 25

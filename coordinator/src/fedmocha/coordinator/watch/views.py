@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from fedmocha.coordinator.device import Device
-from fedmocha.coordinator.record import Outcome, RoundRecord
+from fedmocha.coordinator.history import Outcome, RoundRecord
+from fedmocha.coordinator.membership import Device
+from fedmocha.coordinator.results.run import Run
 from fedmocha.coordinator.watch import findings
 from fedmocha.coordinator.watch.cache import Rationed
 from fedmocha.coordinator.watch.relations import evenly, neighbours
-from fedmocha.coordinator.watch.run import Run
 from fedmocha.coordinator.watch.survey import Survey
 from fedmocha.coordinator.watch.trend import Trend, trend
 from fedmocha.core.figures import scientific
@@ -104,14 +104,16 @@ class Views:
         return pb.RunHistory(
             rounds=map(round_message, run.history.curve()),
             timeline=timeline,
-            trials=[pb.Trial(**trial) for trial in run.trials()],
+            trials=[pb.Trial(**trial) for trial in run.trials],
         )
 
     def errors(self) -> list[pb.DeviceStatus]:
         """The scored devices from the highest error down; of a large fleet, an even sample."""
         survey = self.survey()
         tested = survey.test_error is not None
-        pairs = [(each.test if tested else each.train, each) for each in survey.ranked]
+        pairs = [
+            (each.scores.test if tested else each.scores.train, each) for each in survey.ranked
+        ]
         scored = [(-scores.error, each.number, each) for scores, each in pairs if scores]
         scored.sort(key=lambda entry: entry[:2])
         return [survey.describe(scored[i][2]) for i in evenly(len(scored), _ERROR_ROWS)]
@@ -123,8 +125,8 @@ class Views:
             pb.DeviceDetail(
                 status=survey.describe(device),
                 outcomes=_letters(recent, device),
-                train=_scores(device.train),
-                test=_scores(device.test),
+                train=_scores(device.scores.train),
+                test=_scores(device.scores.test),
                 neighbours=nearest.get(device.name),
             )
             for device in devices

@@ -15,8 +15,8 @@ from fedmocha.protos.codec import PING, decode_downlink, encode
 from fedmocha.protos.heartbeat import HEARTBEAT, Writer
 from fedmocha.protos.mailbox import Mailbox
 
-Work = Callable[[], list[Uplink]]
-Compute = Callable[[Work], Awaitable[list[Uplink]]]
+Chore = Callable[[], list[Uplink]]
+Compute = Callable[[Chore], Awaitable[list[Uplink]]]
 """Runs everything that touches an `Agent`, one piece at a time and in order."""
 
 

@@ -12,13 +12,13 @@ from fedmocha.core.messages import Goodbye, Uplink
 from fedmocha.core.signals import on_stop_signal
 from fedmocha.core.snapshot import Snapshot
 from fedmocha.device_agent.link import credential
-from fedmocha.device_agent.link.conversation import Work
-from fedmocha.device_agent.link.link import Link
+from fedmocha.device_agent.link.conversation import Chore
+from fedmocha.device_agent.link.link import Dialler
 from fedmocha.device_agent.link.source import Source
 from fedmocha.device_agent.machine import Agent
 from fedmocha.protos.invite import Invite
 from fedmocha.storage.archive import read_archive, write_archive
-from fedmocha.storage.keeper import Keeper, Write
+from fedmocha.storage.autosave import Autosave, Write
 from fedmocha.storage.model_file import write_model
 
 STATE_FILE = "state.npz"
@@ -32,7 +32,7 @@ def saved_state(state: Path) -> Snapshot | None:
     return read_archive(path, *_FORMAT) if path.exists() else None
 
 
-class Daemon(Link):
+class Daemon(Dialler):
     def __init__(
         self, agent: Agent, source: Source, invite: Invite, state: Path, longest_solve: float
     ) -> None:
@@ -45,8 +45,8 @@ class Daemon(Link):
         self._state = state
         self._thread = ThreadPoolExecutor(1)
         # A stale checkpoint costs a few rounds, and flash memory wears out.
-        self._checkpoints = Keeper(lambda: agent.revision, self._checkpoint, burst=1, period=30.0)
-        self._models = Keeper(lambda: agent.model_revision, self._model, burst=8, period=5.0)
+        self._checkpoints = Autosave(lambda: agent.revision, self._checkpoint, burst=1, period=30.0)
+        self._models = Autosave(lambda: agent.model_revision, self._model, burst=8, period=5.0)
 
     async def serve(self, give_up_after: float) -> Goodbye | None:
         """None where a signal ended it."""
@@ -73,7 +73,7 @@ class Daemon(Link):
     async def leaving(self) -> None:
         await self._models.flush()
 
-    async def _in_thread(self, work: Work) -> list[Uplink]:
+    async def _in_thread(self, work: Chore) -> list[Uplink]:
         messages = await asyncio.get_running_loop().run_in_executor(self._thread, work)
         self._checkpoints.poke()
         self._models.poke()
@@ -108,7 +108,7 @@ class Daemon(Link):
     def _report_rows(self) -> None:
         if self._agent.held_back:
             _log.warning(
-                "%s has fewer rows than --min-rows, so nothing derived from them is sent; the "
+                "%s has fewer rows than `min_rows=`, so nothing derived from them is sent; the "
                 "device still gets the fleet's model, and refines it here",
                 self._source.path,
             )

@@ -32,7 +32,7 @@ def check_parting(goodbye: Goodbye) -> None:
         raise kind(f"the coordinator says: {goodbye.reason[:2000]}")
 
 
-class Link:
+class Dialler:
     """A subclass that has something to store does so in `admitted` and `leaving`."""
 
     def __init__(

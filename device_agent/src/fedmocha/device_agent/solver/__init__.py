@@ -17,9 +17,9 @@ from fedmocha.device_agent.solver.attempt import Attempt, make_scratch
 from fedmocha.device_agent.solver.design import Design, doubles
 from fedmocha.device_agent.solver.kernels import entries
 from fedmocha.device_agent.solver.kernels.jit import warm_up
-from fedmocha.device_agent.solver.schedule import Habits, Schedule
+from fedmocha.device_agent.solver.schedule import Experience, Schedule
 from fedmocha.device_agent.solver.spectral import Spectra
-from fedmocha.device_agent.solver.state import BOOK, ENTROPY_FLOPS, VISIT_FLOPS, Problem
+from fedmocha.device_agent.solver.state import BOOK, ENTROPY_FLOPS, VISIT_FLOPS, Subproblem
 
 __all__ = ["Progress", "Solver", "warm_up"]
 
@@ -41,12 +41,12 @@ class Progress(NamedTuple):
 class Solver:
     """Solves any number of problems over one set of rows, and keeps what they can share."""
 
-    __slots__ = ("_design", "_habits", "_loss", "_spectra", "_targets", "_weights")
+    __slots__ = ("_design", "_experience", "_loss", "_spectra", "_targets", "_weights")
 
     def __init__(self, rows: Rows) -> None:
         warm_up()
         self._design = Design(rows)
-        self._habits = Habits()
+        self._experience = Experience()
         self._spectra: Spectra | None = None
 
     @property
@@ -64,7 +64,7 @@ class Solver:
         if not targets.shape == weights.shape == (len(targets), self._design.count):
             raise ValueError("targets and weights need a row a problem and a column a row")
         self._loss, self._targets, self._weights = loss, doubles(targets), doubles(weights)
-        self._habits.needs_newton = False
+        self._experience.needs_newton = False
         direct = loss.quadratic and Spectra.suit(self._design)
         self._spectra = Spectra(self._design, self._weights, self._spectra) if direct else None
 
@@ -76,23 +76,23 @@ class Solver:
         tau: Array,
         *,
         theta: float,
-        enough: Array,
+        gap_tolerance: Array,
         max_passes: float,
         meter: Meter,
         seed: int,
     ) -> Progress:
         """Improve the rows `problems` of a feasible K × n `alpha`, in place.
 
-        `centre`, `tau` and `enough` have one entry for each of those. A problem is done once its
-        proven θ is at most `theta` or its gap at most `enough`. Otherwise it stops at
+        `centre`, `tau` and `gap_tolerance` have one entry for each of those. A problem is done once
+        its proven θ is at most `theta` or its gap at most `gap_tolerance`. Otherwise it stops at
         `max_passes` or with the meter; even with no time at all it makes a little progress.
         """
-        design, loss, habits, count = self._design, self._loss, self._habits, len(problems)
+        design, loss, experience, count = self._design, self._loss, self._experience, len(problems)
         if alpha.shape != self._targets.shape or alpha.dtype != float or not alpha.flags.carray:
             raise ValueError("alpha must be a writable C-ordered float64 array like the targets")
         visit = ENTROPY_FLOPS if loss.entropy else VISIT_FLOPS
         pass_flops = 2 * design.flops + design.count * visit
-        schedule = Schedule(design, habits, meter, pass_flops, max_passes)
+        schedule = Schedule(design, experience, meter, pass_flops, max_passes)
         schedule.charge(3 * count * design.flops)
 
         chosen = slice(None) if problems == tuple(range(len(alpha))) else list(problems)
@@ -100,11 +100,13 @@ class Solver:
         scores = design.scores(models)
         held, scratch = design.held(models, scores), make_scratch(design, loss)
         books, attempts = np.zeros(count, BOOK), []
-        habits.calls += 1
+        experience.calls += 1
         for j, p in enumerate(problems):
             book = books[j : j + 1]
-            entries.open_book(book, tau[j], theta, enough[j], hash((seed, p, habits.calls)))
-            problem = Problem(self._targets[p], self._weights[p], alpha[p], scores[j], held[j])
+            entries.open_book(
+                book, tau[j], theta, gap_tolerance[j], hash((seed, p, experience.calls))
+            )
+            problem = Subproblem(self._targets[p], self._weights[p], alpha[p], scores[j], held[j])
             attempts.append(Attempt(design, loss, p, centre[j], problem, book, scratch))
         spectra = [self._spectra.of_problem[p] for p in problems] if self._spectra else []
         solved = not attempts or schedule.run(attempts, spectra)
@@ -116,7 +118,7 @@ class Solver:
             attempt.newton = None  # An unfinished one and its attempt would keep each other alive.
         # Now and then the cheaper methods get the first try again.
         smooth = loss.curvature > 0 or design.tall
-        habits.needs_newton = smooth and 2 * by_newton > count and habits.calls % 8 > 0
+        experience.needs_newton = smooth and 2 * by_newton > count and experience.calls % 8 > 0
         return Progress(design.combine(alpha[chosen]), passes, bounds, solved, scores)
 
     def make_feasible(self, alpha: Array) -> None:

@@ -11,7 +11,7 @@ from fedmocha.core.losses import Loss
 from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.solver.design import Design, Task
 from fedmocha.device_agent.solver.kernels import entries
-from fedmocha.device_agent.solver.state import DONE, GRAM, SURVEY, Problem, Scratch
+from fedmocha.device_agent.solver.state import DONE, GRAM, SURVEY, Scratch, Subproblem
 
 _MOST_FACTORED = 768
 _LEAST_FACTORED = 64
@@ -37,7 +37,7 @@ class Attempt:
         loss: Loss,
         number: int,
         centre: Array,
-        problem: Problem,
+        problem: Subproblem,
         books: NDArray[np.void],
         scratch: Scratch,
     ) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from fedmocha.core.arrays import Array, Indices
 from fedmocha.core.rows import Rows
 from fedmocha.device_agent.solver.kernels import entries
-from fedmocha.device_agent.solver.state import DOUBLES, GRAM, SINGLES, SPARSE, Layout
+from fedmocha.device_agent.solver.state import DOUBLES, GRAM, SINGLES, SPARSE, RowLayout
 
 Result = TypeVar("Result")
 Task: TypeAlias = Generator[float, None, Result]
@@ -47,9 +47,11 @@ class Design:
         else:
             width = 2.0 * self.size
             if matrix.dtype == np.float32:
-                self._stored = Layout(SINGLES, width, width, singles=np.ascontiguousarray(matrix))
+                self._stored = RowLayout(
+                    SINGLES, width, width, singles=np.ascontiguousarray(matrix)
+                )
             else:
-                self._stored = Layout(DOUBLES, width, width, doubles(matrix))
+                self._stored = RowLayout(DOUBLES, width, width, doubles(matrix))
             self.norms = np.einsum("ij,ij->i", matrix, matrix, dtype=np.float64)
         self.layout = self._stored
         """The layout to work in: the Gram matrix, once there is one."""
@@ -151,7 +153,7 @@ class Design:
 
     def switch_to_gram(self) -> Task[None]:
         gram = yield from self.gram(np.arange(self.count))
-        self.layout = Layout(GRAM, 0.0, 2.0 * self.count, doubles(gram))
+        self.layout = RowLayout(GRAM, 0.0, 2.0 * self.count, doubles(gram))
 
 
 def _shaped(array: Array, length: int) -> Array:
@@ -161,7 +163,7 @@ def _shaped(array: Array, length: int) -> Array:
     return doubles(array)
 
 
-def _lay_out_sparse(rows: Rows) -> tuple[Layout, Array]:
+def _lay_out_sparse(rows: Rows) -> tuple[RowLayout, Array]:
     matrix = rows.matrix.astype(np.float64, copy=False)
     count, size = matrix.shape
     offset = np.zeros(size) if rows.offset is None else rows.offset
@@ -170,7 +172,7 @@ def _lay_out_sparse(rows: Rows) -> tuple[Layout, Array]:
     # The sum cancels for a row near the offset; too large a norm only shortens its steps.
     norms = np.maximum(squares - 2 * leans[:-1] + leans[-1], 0) + 1e-14 * (squares + leans[-1])
     width = 2.0 * matrix.nnz / max(count, 1) + 4
-    layout = Layout(
+    layout = RowLayout(
         SPARSE,
         width,
         width,

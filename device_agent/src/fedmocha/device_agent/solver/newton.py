@@ -67,7 +67,7 @@ def newton_steps(attempt: Attempt, guesses: dict[int, Array]) -> Task[None]:
     tau = float(book["tau"])
     targets, weights, alpha, _, _ = attempt.problem
     model, scores, lead = _best_start(attempt, guesses)
-    wanted = max(book["enough"], book["theta"] * (book["gain"] + book["gap"] - lead))
+    wanted = max(book["gap_tolerance"], book["theta"] * (book["gain"] + book["gap"] - lead))
     guesses.pop(attempt.number, None)
     guesses[attempt.number] = model
     rounding = 0.0

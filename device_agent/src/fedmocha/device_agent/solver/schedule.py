@@ -26,7 +26,7 @@ _SPECTRAL_PASSES = 2
 _HOPELESS_PASSES = 1e4
 
 
-class Habits:
+class Experience:
     """What earlier calls have taught about a device's problems."""
 
     __slots__ = ("calls", "gram", "guesses", "needs_newton", "work")
@@ -42,12 +42,17 @@ class Habits:
 class Schedule:
     """One call's laps."""
 
-    __slots__ = ("_allowance", "_counts_down", "_design", "_habits", "_meter", "_pass")
+    __slots__ = ("_allowance", "_counts_down", "_design", "_experience", "_meter", "_pass")
 
     def __init__(
-        self, design: Design, habits: Habits, meter: Meter, pass_flops: float, max_passes: float
+        self,
+        design: Design,
+        experience: Experience,
+        meter: Meter,
+        pass_flops: float,
+        max_passes: float,
     ) -> None:
-        self._design, self._habits, self._meter = design, habits, meter
+        self._design, self._experience, self._meter = design, experience, meter
         self._pass, self._allowance = pass_flops, max_passes * pass_flops
         self._counts_down = False
 
@@ -61,7 +66,7 @@ class Schedule:
         """Work until nothing is left to do (True), or no time is left to do it in (False)."""
         quantum = max(_FIRST_PASSES * self._pass, _FIRST_FLOPS)
         # Whoever goes last may be cut short, so the order changes from call to call.
-        first = self._habits.calls % len(attempts)
+        first = self._experience.calls % len(attempts)
         pending = [*attempts[first:], *attempts[:first]]
         unsolved = dict(zip(attempts, spectra, strict=True)) if spectra else {}
         while pending:
@@ -92,21 +97,21 @@ class Schedule:
 
     def _take_turn(self, attempt: Attempt, turn: float, share: float) -> bool:
         """Returns whether another turn could still be of use."""
-        habits, began = self._habits, attempt.work
+        experience, began = self._experience, attempt.work
         least = min(_LEAST_PASSES * self._pass, self._allowance)
         long = began > _HOPELESS_PASSES * self._pass and turn > began / 2
         gain = attempt.book["gain"] if long else 0.0
         if began == 0 and turn <= least:
             attempt.descend(least, self._meter, regardless=True)
         elif turn > 0:
-            eager = habits.needs_newton or (self._design.tall and attempt.stiffness > _STIFF)
+            eager = experience.needs_newton or (self._design.tall and attempt.stiffness > _STIFF)
             if began > 0 or eager:
                 self._try_newton(attempt, turn, share, eager)
             if not attempt.done and attempt.work - began < turn:
                 attempt.descend(turn - (attempt.work - began), self._meter)
             if not attempt.done and attempt.book["gain"] == 0:
                 attempt.descend(least, self._meter, regardless=True)
-        habits.work += attempt.work - began
+        experience.work += attempt.work - began
         return not long or attempt.book["gain"] - gain > 1e-3 * attempt.book["gap"]
 
     def _try_newton(self, attempt: Attempt, turn: float, share: float, eager: bool) -> None:
@@ -121,7 +126,7 @@ class Schedule:
             due = eager or patience * cost <= attempt.work + turn
             if not due or cost > allowed:
                 return
-            attempt.newton = newton_steps(attempt, self._habits.guesses)
+            attempt.newton = newton_steps(attempt, self._experience.guesses)
             attempt.descend(0.0, self._meter)
             # One that ends in its first turn frees its memory, and gives the next a good start.
             turn = max(turn, min(_NEWTON_OVERRUN * cost, allowed))
@@ -145,16 +150,16 @@ class Schedule:
         """Work on a cache, if the work done without it and now in hand would have paid for it."""
         at_hand = sharers * min(quantum, self._allowance, self._share(sharers) / 2)
         worth = MATRIX_SPEEDUP * _FORESIGHT
-        if cost <= worth * (self._habits.work + at_hand):
+        if cost <= worth * (self._experience.work + at_hand):
             self._drive(task, min(worth * at_hand, self._share(1) / 2))
 
     def _consider_gram(self, pending: Sequence[Attempt], quantum: float) -> None:
-        design, habits = self._design, self._habits
+        design, experience = self._design, self._experience
         cost = design.switch_flops
         if cost == math.inf or not pending:
             return
-        habits.gram = habits.gram or design.switch_to_gram()
-        self._build(habits.gram, cost, len(pending), quantum)
+        experience.gram = experience.gram or design.switch_to_gram()
+        self._build(experience.gram, cost, len(pending), quantum)
         if design.switch_flops == math.inf:
             for attempt in pending:
                 attempt.problem = attempt.problem._replace(model=attempt.problem.scores)

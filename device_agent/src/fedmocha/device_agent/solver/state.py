@@ -12,7 +12,7 @@ VISIT_FLOPS, ENTROPY_FLOPS = 16.0, 400.0
 """The scalar work of visiting a row, without and with logarithms."""
 
 
-class Layout(NamedTuple):
+class RowLayout(NamedTuple):
     """The rows as kernels see them. Arrays that this kind has no use for are empty.
 
     Kernels only score a row against a model and add a row to a model. So a model is held in
@@ -33,7 +33,7 @@ class Layout(NamedTuple):
     """Each stored row's product with the offset, and last the offset's with itself."""
 
 
-class Problem(NamedTuple):
+class Subproblem(NamedTuple):
     """One subproblem: the rows' targets and weights, and the solver's present answer."""
 
     targets: Array
@@ -60,7 +60,7 @@ BOOK = np.dtype(
     [
         ("tau", float),
         ("theta", float),  # Wanted.
-        ("enough", float),
+        ("gap_tolerance", float),
         ("gap", float),  # As of the last survey.
         ("least_gap", float),
         ("gain", float),

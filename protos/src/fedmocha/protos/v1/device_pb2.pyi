@@ -66,7 +66,7 @@ class Downlink(_message.Message):
 
     WELCOME_FIELD_NUMBER: _builtins.int
     SCHEMA_FIELD_NUMBER: _builtins.int
-    STAGE_FIELD_NUMBER: _builtins.int
+    SETUP_FIELD_NUMBER: _builtins.int
     ORDER_FIELD_NUMBER: _builtins.int
     OFFER_FIELD_NUMBER: _builtins.int
     GOODBYE_FIELD_NUMBER: _builtins.int
@@ -76,7 +76,7 @@ class Downlink(_message.Message):
     @_builtins.property
     def schema(self) -> Global___Schema: ...
     @_builtins.property
-    def stage(self) -> Global___Stage: ...
+    def setup(self) -> Global___Setup: ...
     @_builtins.property
     def order(self) -> Global___Order: ...
     @_builtins.property
@@ -90,17 +90,17 @@ class Downlink(_message.Message):
         *,
         welcome: Global___Welcome | None = ...,
         schema: Global___Schema | None = ...,
-        stage: Global___Stage | None = ...,
+        setup: Global___Setup | None = ...,
         order: Global___Order | None = ...,
         offer: Global___Offer | None = ...,
         goodbye: Global___Goodbye | None = ...,
         ping: Global___Ping | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["goodbye", b"goodbye", "kind", b"kind", "offer", b"offer", "order", b"order", "ping", b"ping", "schema", b"schema", "stage", b"stage", "welcome", b"welcome"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["goodbye", b"goodbye", "kind", b"kind", "offer", b"offer", "order", b"order", "ping", b"ping", "schema", b"schema", "setup", b"setup", "welcome", b"welcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["goodbye", b"goodbye", "kind", b"kind", "offer", b"offer", "order", b"order", "ping", b"ping", "schema", b"schema", "stage", b"stage", "welcome", b"welcome"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["goodbye", b"goodbye", "kind", b"kind", "offer", b"offer", "order", b"order", "ping", b"ping", "schema", b"schema", "setup", b"setup", "welcome", b"welcome"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["welcome", "schema", "stage", "order", "offer", "goodbye", "ping"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["welcome", "schema", "setup", "order", "offer", "goodbye", "ping"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -574,7 +574,7 @@ class Features(_message.Message):
 Global___Features: _TypeAlias = Features  # noqa: Y015
 
 @_typing.final
-class Stage(_message.Message):
+class Setup(_message.Message):
     """Trials that share their rounds and one design matrix."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -593,6 +593,8 @@ class Stage(_message.Message):
     MAX_PASSES_FIELD_NUMBER: _builtins.int
     METHOD_FIELD_NUMBER: _builtins.int
     REFIT_FIELD_NUMBER: _builtins.int
+    BATCH_FIELD_NUMBER: _builtins.int
+    STEP_SIZE_FIELD_NUMBER: _builtins.int
     key: _builtins.int
     loss: _builtins.str
     loss_width: _builtins.float
@@ -605,6 +607,9 @@ class Stage(_message.Message):
     method: _builtins.str
     refit: _builtins.bool
     """The test rows are in it as fold 0: trial 0 trains on every row, and trial 1 without them."""
+    batch: _builtins.int
+    """Of the mini-batch methods."""
+    step_size: _builtins.float
     @_builtins.property
     def features(self) -> Global___Features: ...
     @_builtins.property
@@ -632,16 +637,18 @@ class Stage(_message.Message):
         max_passes: _builtins.float | None = ...,
         method: _builtins.str = ...,
         refit: _builtins.bool = ...,
+        batch: _builtins.int = ...,
+        step_size: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_max_passes", b"_max_passes", "features", b"features", "max_passes", b"max_passes"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_passes", b"_max_passes", "balanced", b"balanced", "features", b"features", "folds", b"folds", "gamma", b"gamma", "held_out", b"held_out", "key", b"key", "loss", b"loss", "loss_width", b"loss_width", "max_passes", b"max_passes", "method", b"method", "parents", b"parents", "refit", b"refit", "theta", b"theta", "weighting", b"weighting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_passes", b"_max_passes", "balanced", b"balanced", "batch", b"batch", "features", b"features", "folds", b"folds", "gamma", b"gamma", "held_out", b"held_out", "key", b"key", "loss", b"loss", "loss_width", b"loss_width", "max_passes", b"max_passes", "method", b"method", "parents", b"parents", "refit", b"refit", "step_size", b"step_size", "theta", b"theta", "weighting", b"weighting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_passes: _TypeAlias = _typing.Literal["max_passes"]  # noqa: Y015
     _WhichOneofArgType__max_passes: _TypeAlias = _typing.Literal["_max_passes", b"_max_passes"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_passes) -> _WhichOneofReturnType__max_passes | None: ...
 
-Global___Stage: _TypeAlias = Stage  # noqa: Y015
+Global___Setup: _TypeAlias = Setup  # noqa: Y015
 
 @_typing.final
 class Order(_message.Message):
@@ -656,11 +663,11 @@ class Order(_message.Message):
     W_FIELD_NUMBER: _builtins.int
     SIGMA_PRIME_FIELD_NUMBER: _builtins.int
     METRIC_FIELD_NUMBER: _builtins.int
-    ENOUGH_FIELD_NUMBER: _builtins.int
+    GAP_TOLERANCE_FIELD_NUMBER: _builtins.int
     DEADLINE_FIELD_NUMBER: _builtins.int
     ROUND_TRIP_FIELD_NUMBER: _builtins.int
-    PROBE_ID_FIELD_NUMBER: _builtins.int
-    PROBE_FIELD_NUMBER: _builtins.int
+    CONSENSUS_ID_FIELD_NUMBER: _builtins.int
+    CONSENSUS_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     stage: _builtins.int
     base: _builtins.int
@@ -670,14 +677,14 @@ class Order(_message.Message):
     sigma_prime: _builtins.bytes
     """float32, one a problem, as are the next two."""
     metric: _builtins.bytes
-    enough: _builtins.bytes
+    gap_tolerance: _builtins.bytes
     """A local duality gap so small that more work is wasted."""
     deadline: _builtins.float
     """Seconds that the round stays open."""
     round_trip: _builtins.float
     """Seconds that this device's orders and replies have been spending in transit."""
-    probe_id: _builtins.int
-    probe: _builtins.bytes
+    consensus_id: _builtins.int
+    consensus: _builtins.bytes
     """float32. Where devices share a model: one to score for each problem. Otherwise empty."""
     @_builtins.property
     def problems(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
@@ -691,15 +698,15 @@ class Order(_message.Message):
         w: _builtins.bytes = ...,
         sigma_prime: _builtins.bytes = ...,
         metric: _builtins.bytes = ...,
-        enough: _builtins.bytes = ...,
+        gap_tolerance: _builtins.bytes = ...,
         deadline: _builtins.float = ...,
         round_trip: _builtins.float = ...,
-        probe_id: _builtins.int = ...,
-        probe: _builtins.bytes = ...,
+        consensus_id: _builtins.int = ...,
+        consensus: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "deadline", b"deadline", "enough", b"enough", "id", b"id", "metric", b"metric", "probe", b"probe", "probe_id", b"probe_id", "problems", b"problems", "round_trip", b"round_trip", "sigma_prime", b"sigma_prime", "stage", b"stage", "w", b"w"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "consensus", b"consensus", "consensus_id", b"consensus_id", "deadline", b"deadline", "gap_tolerance", b"gap_tolerance", "id", b"id", "metric", b"metric", "problems", b"problems", "round_trip", b"round_trip", "sigma_prime", b"sigma_prime", "stage", b"stage", "w", b"w"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -721,13 +728,13 @@ class Reply(_message.Message):
     THETA_FIELD_NUMBER: _builtins.int
     SOLVED_FIELD_NUMBER: _builtins.int
     SECONDS_FIELD_NUMBER: _builtins.int
-    PROBE_LOSS_FIELD_NUMBER: _builtins.int
+    CONSENSUS_LOSS_FIELD_NUMBER: _builtins.int
     VALIDATION_FIELD_NUMBER: _builtins.int
     order: _builtins.int
     state: _builtins.int
     """Names the state that this reply leads to."""
     resync: _builtins.bool
-    """The base was unknown: delta_v is the whole of v for every problem, with dual alone."""
+    """The base was unknown: delta_v is the whole of v for every problem, and comes alone."""
     delta_v: _builtins.bytes
     """float32, problems x weights."""
     dual: _builtins.bytes
@@ -741,8 +748,8 @@ class Reply(_message.Message):
     solved: _builtins.bool
     """The device stopped because it was done, not because its time was up."""
     seconds: _builtins.float
-    probe_loss: _builtins.bytes
-    """float64: the loss of each of the Order's probes."""
+    consensus_loss: _builtins.bytes
+    """float64: the loss of each of the Order's consensus models."""
     validation: _builtins.bytes
     """float32. The score on the fold left out, for each trial; empty if none is left out."""
     def __init__(
@@ -758,12 +765,12 @@ class Reply(_message.Message):
         theta: _builtins.bytes = ...,
         solved: _builtins.bool = ...,
         seconds: _builtins.float = ...,
-        probe_loss: _builtins.bytes = ...,
+        consensus_loss: _builtins.bytes = ...,
         validation: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["delta_v", b"delta_v", "dual", b"dual", "loss", b"loss", "order", b"order", "passes", b"passes", "probe_loss", b"probe_loss", "resync", b"resync", "seconds", b"seconds", "solved", b"solved", "state", b"state", "theta", b"theta", "validation", b"validation"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["consensus_loss", b"consensus_loss", "delta_v", b"delta_v", "dual", b"dual", "loss", b"loss", "order", b"order", "passes", b"passes", "resync", b"resync", "seconds", b"seconds", "solved", b"solved", "state", b"state", "theta", b"theta", "validation", b"validation"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -779,14 +786,14 @@ class Offer(_message.Message):
     STAGE_FIELD_NUMBER: _builtins.int
     WEIGHTS_FIELD_NUMBER: _builtins.int
     KEEP_FIELD_NUMBER: _builtins.int
-    FREEDOM_FIELD_NUMBER: _builtins.int
+    ADAPTATION_FIELD_NUMBER: _builtins.int
     UNREFITTED_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     stage: _builtins.int
     weights: _builtins.bytes
     """float32, classes x weights."""
     keep: _builtins.bool
-    freedom: _builtins.bytes
+    adaptation: _builtins.bytes
     """float32. Where the model is the fleet's, not the device's own: the tau to refine each row with."""
     unrefitted: _builtins.bytes
     """float32. Where `weights` were fitted on the test rows too: the model to score on those."""
@@ -797,12 +804,12 @@ class Offer(_message.Message):
         stage: _builtins.int = ...,
         weights: _builtins.bytes = ...,
         keep: _builtins.bool = ...,
-        freedom: _builtins.bytes = ...,
+        adaptation: _builtins.bytes = ...,
         unrefitted: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["freedom", b"freedom", "id", b"id", "keep", b"keep", "stage", b"stage", "unrefitted", b"unrefitted", "weights", b"weights"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adaptation", b"adaptation", "id", b"id", "keep", b"keep", "stage", b"stage", "unrefitted", b"unrefitted", "weights", b"weights"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

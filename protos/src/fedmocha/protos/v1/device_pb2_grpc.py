@@ -46,7 +46,7 @@ class TrainingServicer(object):
 
     def Train(self, request_iterator, context):
         """One long-lived stream a device. It opens with Hello, Welcome and, if asked for, Summary. Once
-        training starts, the device is sent the Schema and a Stage, and from then on Orders and
+        training starts, the device is sent the Schema and a Setup, and from then on Orders and
         Offers, which it answers with Replies and Receipts.
 
         Metadata, unless the coordinator is insecure:

@@ -37,7 +37,7 @@ class TrainingStub:
     def __new__(cls, channel: _aio.Channel) -> TrainingAsyncStub: ...
     Train: _grpc.StreamStreamMultiCallable[_device_pb2.Uplink, _device_pb2.Downlink]
     """One long-lived stream a device. It opens with Hello, Welcome and, if asked for, Summary. Once
-    training starts, the device is sent the Schema and a Stage, and from then on Orders and
+    training starts, the device is sent the Schema and a Setup, and from then on Orders and
     Offers, which it answers with Replies and Receipts.
 
     Metadata, unless the coordinator is insecure:
@@ -54,7 +54,7 @@ class TrainingAsyncStub(TrainingStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Train: _aio.StreamStreamMultiCallable[_device_pb2.Uplink, _device_pb2.Downlink]  # type: ignore[assignment]
     """One long-lived stream a device. It opens with Hello, Welcome and, if asked for, Summary. Once
-    training starts, the device is sent the Schema and a Stage, and from then on Orders and
+    training starts, the device is sent the Schema and a Setup, and from then on Orders and
     Offers, which it answers with Replies and Receipts.
 
     Metadata, unless the coordinator is insecure:
@@ -74,7 +74,7 @@ class TrainingServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_device_pb2.Downlink], _abc.AsyncIterator[_device_pb2.Downlink]]:
         """One long-lived stream a device. It opens with Hello, Welcome and, if asked for, Summary. Once
-        training starts, the device is sent the Schema and a Stage, and from then on Orders and
+        training starts, the device is sent the Schema and a Setup, and from then on Orders and
         Offers, which it answers with Replies and Receipts.
 
         Metadata, unless the coordinator is insecure:

@@ -4,7 +4,7 @@ import numpy as np
 
 from fedmocha.core.arrays import Array, Floats
 from fedmocha.device_agent.solver.kernels.jit import inlined, vectorised
-from fedmocha.device_agent.solver.state import GRAM, SINGLES, SPARSE, Layout
+from fedmocha.device_agent.solver.state import GRAM, SINGLES, SPARSE, RowLayout
 
 
 @vectorised
@@ -22,7 +22,7 @@ def accumulate(scale: float, source: Floats, target: Array) -> None:
 
 
 @inlined
-def dot(rows: Layout, i: int, model: Array) -> float:
+def dot(rows: RowLayout, i: int, model: Array) -> float:
     """The model's score of row i."""
     total: float
     if rows.kind == GRAM:
@@ -39,7 +39,7 @@ def dot(rows: Layout, i: int, model: Array) -> float:
 
 
 @inlined
-def add(rows: Layout, i: int, scale: float, model: Array) -> None:
+def add(rows: RowLayout, i: int, scale: float, model: Array) -> None:
     """Add a multiple of row i to the model."""
     if rows.kind == SINGLES:
         accumulate(scale, rows.singles[i], model)

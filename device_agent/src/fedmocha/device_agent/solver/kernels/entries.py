@@ -19,29 +19,29 @@ from fedmocha.device_agent.solver.state import (
     SETTLE,
     SURVEY,
     SWEEP,
-    Layout,
-    Problem,
+    RowLayout,
     Scratch,
+    Subproblem,
 )
 
 _REAL, _WHOLE = types.float64, types.int64
 _VECTOR, _MATRIX = _REAL[::1], _REAL[:, ::1]
 _BOOKS = from_dtype(BOOK)[::1]  # Of one book: a bare record takes far longer to pass.
 _LOSS = typeof(Loss(0.0, 1.0))
-_LAYOUT = typeof(Layout(DOUBLES, 0.0, 0.0))
-_PROBLEM = types.NamedUniTuple(_VECTOR, len(Problem._fields), Problem)
+_LAYOUT = typeof(RowLayout(DOUBLES, 0.0, 0.0))
+_PROBLEM = types.NamedUniTuple(_VECTOR, len(Subproblem._fields), Subproblem)
 _SCRATCH = types.NamedTuple((_WHOLE[::1], _MATRIX, _VECTOR), Scratch)
 
 
 @entry(_LAYOUT, _MATRIX, _MATRIX)
-def score(rows: Layout, models: Array, scores: Array) -> None:
+def score(rows: RowLayout, models: Array, scores: Array) -> None:
     for i in range(scores.shape[1]):
         for j in range(len(models)):
             scores[j, i] = dot(rows, i, models[j])
 
 
 @entry(_LAYOUT, _MATRIX, _MATRIX)
-def combine(rows: Layout, alpha: Array, sums: Array) -> None:
+def combine(rows: RowLayout, alpha: Array, sums: Array) -> None:
     for i in range(alpha.shape[1]):
         for j in range(len(alpha)):
             if alpha[j, i] != 0:
@@ -92,7 +92,7 @@ def respond(
 
 
 @inlined
-def _plan(rows: Layout, loss: Loss, problem: Problem, book: Any, scratch: Scratch) -> None:
+def _plan(rows: RowLayout, loss: Loss, problem: Subproblem, book: Any, scratch: Scratch) -> None:
     """Choose between sweeping and pivoting, and for how long before the next survey."""
     survey = len(problem.alpha) * sweeps.visit_flops(rows, loss)
     room = scratch.factor.shape[1]
@@ -112,18 +112,18 @@ def _plan(rows: Layout, loss: Loss, problem: Problem, book: Any, scratch: Scratc
 
 
 @entry(_BOOKS, _REAL, _REAL, _REAL, _WHOLE)
-def open_book(books: Any, tau: float, theta: float, enough: float, seed: int) -> None:
+def open_book(books: Any, tau: float, theta: float, gap_tolerance: float, seed: int) -> None:
     book = books[0]
-    book.tau, book.theta, book.enough, book.random = tau, theta, enough, seed
+    book.tau, book.theta, book.gap_tolerance, book.random = tau, theta, gap_tolerance, seed
     book.least_gap = math.inf
 
 
 @entry(_LAYOUT, _VECTOR, _LOSS, _PROBLEM, _BOOKS, _SCRATCH, _REAL, _REAL)
 def advance(
-    rows: Layout,
+    rows: RowLayout,
     norms: Array,
     loss: Loss,
-    problem: Problem,
+    problem: Subproblem,
     books: Any,
     scratch: Scratch,
     turn: float,

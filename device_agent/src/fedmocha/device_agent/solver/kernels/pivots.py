@@ -13,7 +13,7 @@ from fedmocha.core.losses import Loss
 from fedmocha.device_agent.solver.kernels.access import accumulate, add, dot, inner
 from fedmocha.device_agent.solver.kernels.jit import inlined, kernel, vectorised
 from fedmocha.device_agent.solver.kernels.terms import bounds, clip
-from fedmocha.device_agent.solver.state import PIVOT, SETTLE, SURVEY, Layout, Problem, Scratch
+from fedmocha.device_agent.solver.state import PIVOT, SETTLE, SURVEY, RowLayout, Scratch, Subproblem
 
 # Added to the diagonal, relative to it. A row that depends on the others then gets a long step
 # that leaves the model alone and ends on a bound, where some row leaves the factor.
@@ -23,14 +23,20 @@ _PULL, _STEP, _APPLIED = -1, -2, -3
 
 
 @inlined
-def _descent(loss: Loss, problem: Problem, i: int, score: float) -> float:
+def _descent(loss: Loss, problem: Subproblem, i: int, score: float) -> float:
     slack: float = problem.targets[i] - loss.curvature * problem.alpha[i] / problem.weights[i]
     return slack - score
 
 
 @kernel
 def _append(
-    rows: Layout, loss: Loss, problem: Problem, book: Any, scratch: Scratch, i: int, least: float
+    rows: RowLayout,
+    loss: Loss,
+    problem: Subproblem,
+    book: Any,
+    scratch: Scratch,
+    i: int,
+    least: float,
 ) -> bool:
     """Add row i to the factor, unless its pivot falls below `least` times its diagonal."""
     factor, size = scratch.factor, book.factored
@@ -92,7 +98,7 @@ def _remove(factor: Array, size: int, gone: int) -> None:
 
 @kernel
 def settle(
-    rows: Layout, loss: Loss, problem: Problem, book: Any, scratch: Scratch, until: float
+    rows: RowLayout, loss: Loss, problem: Subproblem, book: Any, scratch: Scratch, until: float
 ) -> None:
     """Step towards the best values of the factored rows, shedding each that meets a bound."""
     factor, members = scratch.factor, scratch.rows[len(problem.alpha) :]
@@ -138,7 +144,7 @@ def settle(
 
 
 @kernel
-def resume(loss: Loss, problem: Problem, book: Any, scratch: Scratch) -> None:
+def resume(loss: Loss, problem: Subproblem, book: Any, scratch: Scratch) -> None:
     """After a survey: renew `pull`, and strike the factored rows off the working list."""
     factor, size, working = scratch.factor, book.factored, scratch.rows
     members, pull = working[len(problem.alpha) :], factor[_PULL]
@@ -169,7 +175,7 @@ def resume(loss: Loss, problem: Problem, book: Any, scratch: Scratch) -> None:
 
 @kernel
 def factorise(
-    rows: Layout, loss: Loss, problem: Problem, book: Any, scratch: Scratch, until: float
+    rows: RowLayout, loss: Loss, problem: Subproblem, book: Any, scratch: Scratch, until: float
 ) -> None:
     """Move the free rows from the working list into the factor, as far as they are independent."""
     working, room = scratch.rows, scratch.factor.shape[1]
@@ -190,7 +196,7 @@ def factorise(
 
 @kernel
 def pivot(
-    rows: Layout, norms: Array, loss: Loss, problem: Problem, book: Any, scratch: Scratch
+    rows: RowLayout, norms: Array, loss: Loss, problem: Subproblem, book: Any, scratch: Scratch
 ) -> None:
     """Free the most wrongly placed of the next few working rows."""
     working = scratch.rows

@@ -14,8 +14,8 @@ from fedmocha.device_agent.solver.state import (
     ENTROPY_FLOPS,
     SURVEY,
     VISIT_FLOPS,
-    Layout,
-    Problem,
+    RowLayout,
+    Subproblem,
 )
 
 _ROUNDING = 1e-15
@@ -23,12 +23,12 @@ _PATIENCE = 4
 
 
 @inlined
-def visit_flops(rows: Layout, loss: Loss) -> float:
+def visit_flops(rows: RowLayout, loss: Loss) -> float:
     return rows.dot_flops + (ENTROPY_FLOPS if loss.entropy else VISIT_FLOPS)
 
 
 @kernel
-def survey(loss: Loss, problem: Problem, book: Any, working: Indices) -> None:
+def survey(loss: Loss, problem: Subproblem, book: Any, working: Indices) -> None:
     """Prove a duality gap from fresh scores, and list the rows that may have to move."""
     gap = scale = 0.0
     active = free = 0
@@ -53,7 +53,7 @@ def survey(loss: Loss, problem: Problem, book: Any, working: Indices) -> None:
     book.gap = gap if gap > 0 else 0.0
     book.surveyed_gain = book.gain
     book.active, book.free, book.cursor = active, free, 0
-    wanted = gap > book.enough and gap > book.theta * (gap + book.gain)
+    wanted = gap > book.gap_tolerance and gap > book.theta * (gap + book.gain)
     possible = active > 0 and gap > _ROUNDING * scale and book.stalls < _PATIENCE
     book.stage = SURVEY if wanted and possible else DONE
 
@@ -67,10 +67,10 @@ def _draw(book: Any, count: int) -> int:
 
 @kernel
 def sweep(
-    rows: Layout,
+    rows: RowLayout,
     norms: Array,
     loss: Loss,
-    problem: Problem,
+    problem: Subproblem,
     book: Any,
     working: Indices,
     until: float,

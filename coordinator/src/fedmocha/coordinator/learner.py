@@ -1,0 +1,123 @@
+"""A method's half in the coordinator: one stage's mathematics, over an array of devices.
+
+Membership, scheduling, delivery and checkpoints know a method through this class alone.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+from fedmocha.coordinator.plan.stage import Stage
+from fedmocha.core.arrays import Array, Indices, Mask
+from fedmocha.core.messages import Order, Reply, Schema, Setup
+from fedmocha.core.model import Model
+from fedmocha.optimize import Certificate
+
+
+class Tickets(NamedTuple):
+    """What the scheduler puts in a round's orders, one entry a device."""
+
+    ids: range
+    deadlines: list[float]
+    round_trips: list[float]
+
+
+class Told(NamedTuple):
+    """What came of a round's replies, by their position."""
+
+    rejected: dict[int, str]
+    suspected: dict[int, str]
+    """Counted, though something that the device has said is false."""
+    passes: Array
+    theta: Array
+    """Both NaN for a reply that holds no work."""
+
+
+class Learner(ABC):
+    """Each enrolled device has a row, and has `entered` once a reply of its has counted."""
+
+    setup: Setup
+    """What every device is sent for this stage."""
+    waits_for_all = False
+    """Rounds have no deadline."""
+    sigma_prime = 1.0
+
+    def __init__(
+        self, stage: Stage, schema: Schema, key: int, names: list[str], entered: Mask
+    ) -> None:
+        self.stage, self.schema = stage, schema
+        self.row = {name: row for row, name in enumerate(names)}
+
+    @property
+    @abstractmethod
+    def entered(self) -> Mask: ...
+
+    @property
+    @abstractmethod
+    def movement(self) -> float:
+        """How far the last round's replies moved their devices' models, relative to their size."""
+
+    @property
+    @abstractmethod
+    def finished(self) -> bool:
+        """`narrow` has left nothing to work on."""
+
+    @abstractmethod
+    def ask(self, rows: Indices, tickets: Tickets) -> Sequence[Order]: ...
+
+    @abstractmethod
+    def misfit(self, order: Order, reply: Reply) -> str | None:
+        """Why the reply cannot be an answer to the order, if it cannot."""
+
+    @abstractmethod
+    def tell(
+        self, rows: Indices, orders: Sequence[Order], replies: Sequence[Reply], ceilings: Array
+    ) -> Told:
+        """Take a round's replies. `ceilings` bound the devices' losses under a model of zeros."""
+
+    @abstractmethod
+    def narrow(self, hopeless: Sequence[bool] = ()) -> None:
+        """Stop work on what has reached the stage's tolerance, and on hopeless candidates."""
+
+    @abstractmethod
+    def proven(self) -> bool:
+        """Whether the stage's tolerance is met for the devices that have entered."""
+
+    @abstractmethod
+    def certificate(self) -> Certificate: ...
+
+    @abstractmethod
+    def scores(self) -> Array:
+        """Of a tuning stage: candidates × rows, NaN where unknown. Lower is better."""
+
+    @abstractmethod
+    def weights(self, trial: int = 0) -> Array:
+        """Each row's model, as its device is offered it."""
+
+    @abstractmethod
+    def adaptation(self) -> Array:
+        """What a device that took no part needs in order to refine the fleet's mean model."""
+
+    @abstractmethod
+    def model(self) -> Model:
+        """Of the devices that have entered."""
+
+    @abstractmethod
+    def inherit(self, before: Self) -> None:
+        """Start from where the stage before ended, as `stage.parents` says."""
+
+    @abstractmethod
+    def rearrange(self, names: list[str]) -> None:
+        """Give exactly these devices a row, erasing what is known of any other."""
+
+    @abstractmethod
+    def reset_row(self, row: int) -> None:
+        """The device's rows have changed."""
+
+    @abstractmethod
+    def state(self) -> dict[str, Any]:
+        """Arrays by name, `entered` among them."""
+
+    @abstractmethod
+    def restore(self, state: Mapping[str, Any], *, finished: bool) -> None:
+        """`finished` says that no rounds are to follow, if what is restored is still `proven`."""

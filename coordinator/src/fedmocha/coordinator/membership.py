@@ -1,0 +1,289 @@
+"""Who is in the fleet, and the columns that they have agreed on. Only this changes a `Device`."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields, replace
+from enum import StrEnum
+from typing import Any, Self
+
+from fedmocha.core.errors import InputError
+from fedmocha.core.job import CLASSIFICATION_LOSSES, Job
+from fedmocha.core.limits import MAX_DEVICES, check_device_name
+from fedmocha.core.messages import PROTOCOL_VERSION, Hello, Schema, Scores, Summary, Units, Welcome
+from fedmocha.core.notes import device_notes, fleet_notes
+from fedmocha.core.schema import agree, check_match, filled_cells, units_for
+from fedmocha.core.wellformed import check_summary
+from fedmocha.core.words import natural
+from fedmocha.storage.schema_file import unpack_units
+
+# Covers a fold's rows having a greater mean loss than all of the device's.
+_CEILING_MARGIN = 4.0
+
+
+class Standing(StrEnum):
+    JOINING = "joining"  # It has sent no summary yet.
+    ENROLLED = "enrolled"
+    HELD_BACK = "held-back"  # It has too few rows.
+    FORGOTTEN = "forgotten"  # It was silent for too long.
+    LEFT_OUT = "left-out"
+
+
+_MOVES = {
+    Standing.JOINING: {Standing.ENROLLED, Standing.HELD_BACK, Standing.LEFT_OUT},
+    Standing.ENROLLED: {
+        Standing.JOINING,
+        Standing.HELD_BACK,
+        Standing.FORGOTTEN,
+        Standing.LEFT_OUT,
+    },
+    Standing.HELD_BACK: {Standing.JOINING, Standing.LEFT_OUT},
+    Standing.FORGOTTEN: {
+        Standing.JOINING,
+        Standing.ENROLLED,
+        Standing.HELD_BACK,
+        Standing.LEFT_OUT,
+    },
+    Standing.LEFT_OUT: {Standing.JOINING},
+}
+_JOINED = (Standing.ENROLLED, Standing.HELD_BACK)
+
+
+@dataclass(slots=True)
+class Pace:
+    """How a device keeps up. It is the scheduler's to write."""
+
+    last_round: int | None = None
+    """The last round in which a reply of its was counted."""
+    missed_rounds: int = 0
+    passes: float = 0.0
+    """In its last reply."""
+    total_passes: float = 0.0
+    theta: float | None = None
+    solved: bool = True
+    work_seconds: float = 0.0
+    round_trip: float | None = None
+    need: float | None = None
+    """Seconds from an order to its reply that it takes to solve its subproblem, as estimated."""
+    stretch: float = 1.0
+    """How many adaptive deadlines it is allowed, because one is too short for useful work."""
+    punctual: bool = True
+    """It met its previous deadline, so a round waits for it."""
+    silence: float = 0.0
+    """Seconds for which others have been training since its last counted reply."""
+
+    @property
+    def turnaround(self) -> float:
+        """Seconds from its last answered order to the reply."""
+        return self.work_seconds + (self.round_trip or 0.0)
+
+
+@dataclass(slots=True)
+class Scorecard:
+    """How a device's models did. It is the delivery's to write."""
+
+    train: Scores | None = None
+    test: Scores | None = None
+    """Of the last model that it acknowledged, and of that as fitted without the test rows."""
+    baselines: dict[str, Scores] = field(default_factory=dict)
+    """Its test scores under the baselines of a comparison."""
+
+
+@dataclass(slots=True)
+class Device:
+    """What the coordinator knows about one device, apart from its vectors."""
+
+    name: str
+    number: int
+    """Its place in every `RoundRecord.outcomes`. Numbers are never reused."""
+    standing: Standing = Standing.JOINING
+    connected: bool = False
+    briefed: bool = False
+    """It has been sent the schema and the setup on its present stream."""
+    held_back: bool = False
+    """It says that it has too few rows to take part."""
+    misbehaved: bool = False
+    """It was forgotten for replies that were no good, so another does not bring it back."""
+    data_version: int = 0
+    surveyed: bool = False
+    """Its summary of this version of its rows has been accepted."""
+    rows: int = 0
+    test_rows: int = 0
+    empty_cells: int = 0
+    units: Units | None = None
+    notes: tuple[str, ...] = ()
+    """What was put right in its rows, for people."""
+    ceiling: float = 0.0
+    """Bounds its mean loss at w = 0, and thereby what an honest update can be."""
+    last_error: str | None = None
+    pace: Pace = field(default_factory=Pace)
+    scores: Scorecard = field(default_factory=Scorecard)
+
+    def to_json(self) -> dict[str, Any]:
+        values = {name: getattr(self, name) for name in _STORED}
+        values |= {name: getattr(self.pace, name) for name in _PACE}
+        values["standing"], values["units"] = self.standing.value, self.units and asdict(self.units)
+        values["train"], values["test"] = _plain(self.scores.train), _plain(self.scores.test)
+        values["baselines"] = {name: _plain(each) for name, each in self.scores.baselines.items()}
+        return values
+
+    @classmethod
+    def from_json(cls, values: Mapping[str, Any]) -> Self:
+        own = {name: values[name] for name in _STORED if name in values}
+        own |= {"standing": Standing(own["standing"]), "notes": tuple(own.get("notes", ()))}
+        own["units"] = unpack_units(own.get("units"))
+        train, test = (values[name] and Scores(**values[name]) for name in ("train", "test"))
+        scores = Scorecard(train, test, {k: Scores(**v) for k, v in values["baselines"].items()})
+        return cls(**own, pace=Pace(**{k: values[k] for k in _PACE if k in values}), scores=scores)
+
+
+_PACE = [each.name for each in fields(Pace) if each.name != "silence"]
+_STORED = [
+    f.name for f in fields(Device) if f.name not in ("connected", "briefed", "pace", "scores")
+]
+
+
+def _plain(scores: Scores | None) -> dict[str, Any] | None:
+    return None if scores is None else {name: getattr(scores, name) for name in Scores.__slots__}
+
+
+class Membership:
+    def __init__(self, job: Job, salt: int) -> None:
+        self.devices: dict[str, Device] = {}
+        self.schema: Schema | None = None
+        self.notes: list[str] = []
+        self.joined = 0
+        """Devices that count towards the start of training."""
+        self.revision = 0
+        self._summaries: dict[str, Summary] = {}
+        """Kept only until the schema is fixed."""
+        self._job, self._rescales = job, job.scale != "none"
+        classes = job.positive is not None or job.loss in CLASSIFICATION_LOSSES
+        self._welcome = Welcome(
+            protocol=PROTOCOL_VERSION,
+            seed=job.seed,
+            test_fraction=job.test_fraction,
+            positive=job.positive,
+            target="classes" if classes else "auto" if job.loss is None else "numbers",
+            wants_summary=True,
+            wants_spreads=job.lam is None
+            or job.compare
+            or job.kernel != "linear"
+            or self._rescales,
+            split=job.split or "ordered",
+            salt=salt,
+        )
+
+    def enrolled(self) -> list[Device]:
+        """By name, so that the order in which devices happened to join changes nothing."""
+        enrolled = (each for each in self.devices.values() if each.standing is Standing.ENROLLED)
+        return sorted(enrolled, key=lambda device: natural(device.name))
+
+    def named(self, name: str) -> Device:
+        if name not in self.devices:
+            raise InputError(f"the fleet has no device called {name!r}")
+        return self.devices[name]
+
+    def owes_summary(self, device: Device) -> bool:
+        return not (device.surveyed or device.standing in (Standing.HELD_BACK, Standing.LEFT_OUT))
+
+    def welcome(self, device: Device) -> Welcome:
+        owed = self.owes_summary(device)
+        return self._welcome if owed else replace(self._welcome, wants_summary=False)
+
+    def admit(self, hello: Hello) -> tuple[Device, bool]:
+        """The device, and whether its rows have changed."""
+        if hello.protocol != PROTOCOL_VERSION:
+            raise InputError(
+                f"the agent speaks version {hello.protocol} of the protocol and the coordinator "
+                f"version {PROTOCOL_VERSION}: upgrade fedmocha until both have the same"
+            )
+        if hello.name not in self.devices:
+            check_device_name(hello.name)
+            if len(self.devices) >= MAX_DEVICES:
+                raise InputError(f"the fleet is at its limit of {MAX_DEVICES:,} devices")
+            self.devices[hello.name] = Device(hello.name, len(self.devices))
+        device = self.devices[hello.name]
+        device.connected, device.briefed, device.held_back = True, False, hello.held_back
+        changed = device.data_version != hello.data_version
+        if changed:
+            device.data_version, device.surveyed = hello.data_version, False
+            self.revision += 1
+            if self.schema is None and device.standing is Standing.ENROLLED:
+                self.move(device, Standing.JOINING)
+        return device, changed
+
+    def disconnect(self, device: Device) -> None:
+        device.connected = device.briefed = False
+
+    def brief(self, device: Device) -> Schema:
+        """The schema as this device is to have it."""
+        assert self.schema is not None
+        device.briefed = True
+        return replace(self.schema, units=device.units) if device.units else self.schema
+
+    def blame(self, device: Device, fault: str | None) -> None:
+        device.last_error = fault or device.last_error
+
+    def move(self, device: Device, standing: Standing) -> None:
+        assert standing is device.standing or standing in _MOVES[device.standing]
+        self.joined += (standing in _JOINED) - (device.standing in _JOINED)
+        device.standing = standing
+        self.revision += 1
+        if standing is Standing.FORGOTTEN:
+            device.misbehaved = device.pace.punctual and device.last_error is not None
+        elif standing is not Standing.ENROLLED:
+            self._summaries.pop(device.name, None)
+            device.surveyed, device.units, device.notes = False, None, ()
+        if standing is Standing.LEFT_OUT:
+            device.rows = device.test_rows = device.empty_cells = 0
+        elif standing is Standing.JOINING:
+            device.briefed = False
+
+    def survey(self, device: Device, summary: Summary) -> None:
+        """Accept the device's summary, or raise the reason why its rows do not fit the fleet."""
+        check_summary(summary)
+        # Until the schema is fixed, those who have joined set the columns.
+        reference = self.schema or next(iter(self._summaries.values()), summary)
+        check_match(reference, summary, self._welcome.target)
+        device.surveyed, device.last_error = True, None
+        device.rows, device.test_rows = summary.rows, summary.test_rows
+        if self.schema is None:
+            self._summaries[device.name] = summary
+        else:
+            self._settle(device, summary, units_for(self.schema, summary, rescale=self._rescales))
+
+    def fix_schema(self) -> Schema:
+        summaries, self._summaries = self._summaries, {}
+        schema, units, partly_read = agree(summaries, self._welcome.target, rescale=self._rescales)
+        self.schema, self.notes = schema, fleet_notes(schema, partly_read)
+        self._welcome = replace(self._welcome, salt=0)
+        for name, summary in summaries.items():
+            self._settle(self.devices[name], summary, units.get(name))
+        return schema
+
+    def _settle(self, device: Device, summary: Summary, units: Units | None) -> None:
+        """Keep only the little of a summary that is still needed once the schema is fixed."""
+        schema = self.schema
+        assert schema is not None
+        if schema.classes:
+            balanced = self._job.class_weight == "balanced"
+            loss = 1 / min(share for share in schema.class_shares if share > 0) if balanced else 1.0
+        else:
+            size = summary.target_size + abs((units or schema).target_mean)
+            loss = (size * (units.target_gain if units else 1)) ** 2 / 2
+        device.units, device.notes = units, tuple(device_notes(schema, summary, units))
+        device.empty_cells, device.ceiling = filled_cells(schema, summary), _CEILING_MARGIN * loss
+
+    def restore(self, values: Mapping[str, Any], schema: Schema | None) -> None:
+        """Without a schema the devices are to train anew, and keep only their places."""
+        for device in map(Device.from_json, values["devices"]):
+            standing = (
+                Standing.LEFT_OUT if device.standing is Standing.LEFT_OUT else Standing.JOINING
+            )
+            self.devices[device.name] = (
+                device if schema else Device(device.name, device.number, standing)
+            )
+        if schema:
+            self.schema, self.notes = schema, values["notes"]
+            self._welcome = replace(
+                self._welcome, salt=0, split=values["plan"]["defaults"]["split"]
+            )

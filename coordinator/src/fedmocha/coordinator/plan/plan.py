@@ -1,0 +1,160 @@
+"""A job's stages in order: the baselines of a comparison, the tuning, and its own fit.
+
+A plan is the stage under way and the candidates scored so far. Nothing in it says how they were
+found, so a checkpoint outlives any change to the search.
+"""
+
+import hashlib
+from dataclasses import asdict, replace
+from typing import Any, Self
+
+import numpy as np
+
+from fedmocha.coordinator.plan.search import DEFAULT_WIDTH, Choice, Search, Size, choice_of
+from fedmocha.coordinator.plan.stage import Stage
+from fedmocha.core.arrays import Array
+from fedmocha.core.job import Job
+from fedmocha.core.messages import Schema
+from fedmocha.core.snapshot import Snapshot
+
+BASELINES = ("local", "global", "intercepts")
+
+
+def _fill_in(job: Job, schema: Schema) -> Job:
+    """Settle the options that follow from the data and from each other."""
+    loss = job.loss or ("logistic" if schema.classes else "squared")
+    job = replace(job, loss=loss, split=job.split or "ordered")
+    if job.loss == "huber" and job.huber_delta is None:
+        job = replace(job, huber_delta=schema.target_spread or 1.0)
+    if job.lam is None:
+        return job
+    return replace(
+        job,
+        scale=job.scale or "standard",
+        ridge=job.lam / 100 if job.ridge is None else job.ridge,
+        width=job.width or (DEFAULT_WIDTH if job.kernel == "rbf" else None),
+    )
+
+
+class Plan:
+    def __init__(self, job: Job, schema: Schema, size: Size, run: int) -> None:
+        """`run` tells these stages from another run's, whose vectors a device may still hold."""
+        self._job, self._schema, self._size, self._run = _fill_in(job, schema), schema, size, run
+        self._place = 0
+        self._scores: dict[Choice, Array] = {}
+        """Of the model that is being tuned, by device number."""
+        self.baselines: dict[str, Choice] = {}
+        self.cut_short: list[str] = []
+        """Of `tuning` and the baselines, those that ran out of rounds."""
+        self.trials: list[dict[str, Any]] = []
+        self.stage = self._search(BASELINES[0] if job.compare else None)
+
+    @property
+    def job(self) -> Job:
+        """With as much resolved as is known yet."""
+        return self.stage.candidates[0] if self.stage.final else self._job
+
+    @property
+    def key(self) -> int:
+        """Of the stage under way."""
+        features = self.stage.features
+        trials = [
+            (each.regularizer, each.lam, each.ridge, features) for each in self.stage.candidates
+        ]
+        words = repr((self._run, self._place, trials)).encode()
+        return int.from_bytes(hashlib.blake2b(words, digest_size=7).digest())
+
+    def scored(self, scores: Array) -> None:
+        """End a tuning stage, with candidates × device numbers, NaN where there is no score."""
+        choices = list(map(choice_of, self.stage.candidates))
+        self._scores.update(zip(choices, scores, strict=True))
+        self._advance(self._search(self.stage.baseline, choices))
+
+    def fitted(self, *, proven: bool) -> None:
+        """End a baseline's own fit."""
+        name = self.stage.baseline
+        assert name is not None
+        self.baselines[name] = choice_of(self.stage.candidates[0])
+        self.cut_short += [name] * (not proven)
+        self._scores = {}
+        self._advance(self._search((*BASELINES, None)[BASELINES.index(name) + 1]))
+
+    def hurry(self) -> None:
+        """Go on to the job's own fit, with the best that is known."""
+        if self.stage.baseline:
+            self.cut_short += BASELINES[BASELINES.index(self.stage.baseline) :]
+            self._scores = {}
+        self.cut_short += ["tuning"] * (self._job.lam is None)
+        self._advance(self._search(None, hurried=True))
+
+    def forget(self, number: int) -> None:
+        """Erase one device's scores."""
+        for scores in self._scores.values():
+            scores[number : number + 1] = np.nan
+
+    def _advance(self, stage: Stage) -> None:
+        self.stage, self._place = stage, self._place + 1
+        if stage.final:
+            self._scores = {}
+
+    def _subject(self, baseline: str | None) -> Job:
+        # A baseline is tuned even where the job's own λ is given, or it would be a straw man.
+        plain: dict[str, Any] = dict.fromkeys(("graph", "groups", "tasks", "lam", "ridge"))
+        if baseline is None:
+            return self._job
+        return replace(self._job, regularizer=baseline, method="splitting", **plain)
+
+    def _search(
+        self, baseline: str | None, previous: list[Choice] | None = None, *, hurried: bool = False
+    ) -> Stage:
+        job = self._subject(baseline)
+        stage = Stage((job,))
+        if job.lam is None:
+            search = Search(job, self._schema, self._size, self._scores, previous or [])
+            stage = replace(search.next_stage(hurried=hurried), baseline=baseline)
+            self.trials = self.trials if baseline else search.trials()
+        if stage.final and job.test_fraction > 0:
+            return replace(stage, held_out=(-1, 0), parents=stage.parents * 2, refit=True)
+        return stage
+
+    def snapshot(self) -> Snapshot:
+        stage = vars(self.stage) | {"candidates": list(map(choice_of, self.stage.candidates))}
+        values = {
+            "size": asdict(self._size),
+            "run": self._run,
+            "place": self._place,
+            "defaults": {"loss": self._job.loss, "split": self._job.split},
+            "stage": stage,
+            "scored": list(self._scores),
+            "baselines": dict(self.baselines),
+            "cut_short": list(self.cut_short),
+            "trials": self.trials,
+        }
+        return Snapshot(
+            values, {str(i): each.copy() for i, each in enumerate(self._scores.values())}
+        )
+
+    @classmethod
+    def resume(cls, job: Job, schema: Schema, saved: Snapshot) -> Self:
+        """Without a `stage`, it starts from the beginning."""
+        values = saved.values
+        plan = cls(
+            replace(job, **values["defaults"]), schema, Size(**values["size"]), values["run"]
+        )
+        if "stage" not in values:
+            return plan
+        plan._place, plan.trials = values["place"], values["trials"]
+        plan._scores = {
+            Choice(*c): saved.arrays[str(i)].copy() for i, c in enumerate(values["scored"])
+        }
+        plan.baselines = {name: Choice(*each) for name, each in values["baselines"].items()}
+        plan.cut_short = list(values["cut_short"])
+        fields: dict[str, Any] = {
+            k: tuple(v) if isinstance(v, list) else v for k, v in values["stage"].items()
+        }
+        stage = Stage(**fields)
+        subject = plan._subject(stage.baseline)
+        subject = replace(subject, method="splitting") if stage.tuning else subject
+        candidates = (replace(subject, **Choice(*each)._asdict()) for each in fields["candidates"])
+        plan.stage = replace(stage, candidates=tuple(candidates))
+        return plan

@@ -1,0 +1,238 @@
+"""Federated cross-validation: a search over λ, the ridge, the scaling and the kernel's width.
+
+It keeps nothing. For each stage it is run from the start over the scores so far, until it comes to
+candidates that have none.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fedmocha.coordinator.plan.stage import Stage, features_of
+from fedmocha.core.arrays import Array
+from fedmocha.core.job import Job
+from fedmocha.core.messages import Schema
+from fedmocha.core.transform import Transform
+
+DEFAULT_WIDTH = 0.5
+# Further folds cost bytes and no longer change the choice once this many rows have been scored.
+_ENOUGH_SCORED_ROWS = 10_000
+# How far each axis may be widened from the first guess, in its own steps.
+_RANGES = {"strength": (-12, 12), "ratio": (-4, 3), "width": (-6, 8)}
+_WITH_RIDGE = ("auto", "covariance", "mean", "graph", "graphical", "intercepts")
+# A grid is widened only while that lowers the score by more than this share. An RMSE is mostly
+# noise that no model removes, so a smaller share of it counts.
+_WORTHWHILE_ERROR, _WORTHWHILE_RMSE = 0.01, 0.001
+
+
+@dataclass(frozen=True)
+class Size:
+    """Of the fleet when training started."""
+
+    devices: int
+    rows: int
+
+
+class Choice(NamedTuple):
+    """The options that tuning settles."""
+
+    regularizer: str
+    scale: str | None
+    width: float | None
+    lam: float | None
+    ridge: float | None
+
+
+def choice_of(job: Job) -> Choice:
+    return Choice(*(getattr(job, name) for name in Choice._fields))
+
+
+class _Unscored(Exception):
+    """The search needs these points' scores to go on."""
+
+
+class _Point(NamedTuple):
+    scale: str
+    width: int = 0
+    """In factors of √2."""
+    strength: int = 0
+    """In factors of √10."""
+    ratio: int = 0
+    """Of the ridge to λ, in factors of 10."""
+    rival: bool = False
+    """It has the `mean` regularizer in place of the default."""
+
+
+class Search:
+    def __init__(
+        self,
+        job: Job,
+        schema: Schema,
+        size: Size,
+        known: Mapping[Choice, Array],
+        previous: Sequence[Choice],
+    ) -> None:
+        """`known` has scores by device number, or NaN. The last stage scored `previous`."""
+        self._job, self._schema, self._size = job, schema, size
+        self._known, self._previous = known, previous
+        folds = math.ceil(job.folds * _ENOUGH_SCORED_ROWS / size.rows)
+        self._held_out = tuple(range(min(job.folds, folds)))
+        self._scores: dict[_Point, Array] = {}
+        """Of the points that this run of the search has come to."""
+        self._candidate = cache(self._job_at)
+        self._better = 1 - (_WORTHWHILE_ERROR if schema.classes else _WORTHWHILE_RMSE)
+        self._scales = (job.scale,) if job.scale else ("standard", "center")
+
+    def next_stage(self, *, hurried: bool = False) -> Stage:
+        """More candidates to score or, at the end, the best one to train on every row."""
+        folds = len(self._held_out)
+        try:
+            self._search()
+        except _Unscored as wanted:
+            if not hurried:
+                parents = [
+                    -1 if parent < 0 else parent * folds + fold
+                    for parent in map(self._parent, wanted.args)
+                    for fold in range(folds)
+                ]
+                return Stage(
+                    tuple(map(self._candidate, wanted.args)), self._held_out, tuple(parents)
+                )
+        best = self._best()
+        job = replace(self._candidate(best), method=self._job.method)
+        parent = self._parent(best) if job.method == "splitting" else -1
+        return Stage((job,), parents=(max(parent * folds, -1),))
+
+    def _search(self) -> None:
+        for scale in self._scales:
+            self._line(_Point(scale), "strength", 2, (-1, 0, 1))
+        if self._job.kernel == "rbf" and self._job.width is None:
+            self._line(self._best(), "width", 1, (-1, 1))
+        if self._job.regularizer in _WITH_RIDGE and self._job.ridge is None:
+            self._line(self._best(), "ratio", 1, (-1, 1, 2))
+        self._line(self._best(), "strength", 1, (-1, 1))
+        if self._job.regularizer == "auto" and self._size.devices > 1:
+            self._challenge(self._best())
+
+    def _challenge(self, best: _Point) -> None:
+        """`covariance` shrinks even what all devices share, which `mean` does not: where they are
+        all but identical, that wins."""
+        rival = best._replace(strength=best.strength - 2, ratio=-2, rival=True)
+        self._score([rival, rival._replace(ratio=0)])
+        if self._best().rival:
+            self._line(self._best(), "ratio", 1, (-1, 1))
+            self._line(self._best(), "strength", 2, (-1, 1))
+
+    def trials(self) -> list[dict[str, Any]]:
+        best = self._best()
+        return [
+            choice_of(self._candidate(point))._asdict() | {"error": mean, "chosen": point == best}
+            for point, mean in self._means().items()
+            if math.isfinite(mean)
+        ]
+
+    def _line(self, centre: _Point, axis: str, step: int, first: Sequence[int]) -> None:
+        """Try points along one axis, and go on outwards while the best is at an edge."""
+        low, high = _RANGES[axis]
+        better = self._better
+
+        def at(offset: int) -> _Point:
+            place: Any = min(max(getattr(centre, axis) + step * offset, low), high)
+            return centre._replace(**{axis: place})
+
+        tried = sorted({0, *first})
+        self._score([at(offset) for offset in tried])
+        while True:
+            means = self._means()
+            line = [means[at(offset)] for offset in tried]
+            if line[0] < min(line[1:]) * better:
+                tried.insert(0, further := tried[0] - 1)
+            elif line[-1] < min(line[:-1]) * better:
+                tried.append(further := tried[-1] + 1)
+            else:
+                return
+            self._score([at(further)])
+
+    def _score(self, wanted: Sequence[_Point]) -> None:
+        fresh = []
+        for point in dict.fromkeys(wanted):
+            if (choice := choice_of(self._candidate(point))) in self._known:
+                self._scores[point] = self._known[choice]
+            else:
+                fresh.append(point)
+        if fresh:  # Those of one width share a design matrix.
+            raise _Unscored(*(point for point in fresh if point.width == fresh[0].width))
+
+    def _parent(self, point: _Point) -> int:
+        """The nearest candidate of the stage before, if it had the same design matrix."""
+        points = {choice_of(self._candidate(each)): each for each in self._scores}
+        distances = {
+            place: abs(other.strength - point.strength) + abs(other.ratio - point.ratio)
+            for place, choice in enumerate(self._previous)
+            if (other := points.get(choice)) and other[:2] == point[:2]
+        }
+        return min(distances, key=distances.__getitem__, default=-1)
+
+    def _means(self) -> dict[_Point, float]:
+        """Each candidate's score. Devices come and go, so an absent one's usual score stands in."""
+        if not self._scores:
+            return {}
+        table = np.full((len(self._scores), max(map(len, self._scores.values()))), np.nan)
+        for row, scores in zip(table, self._scores.values(), strict=True):
+            row[: len(scores)] = scores
+        known = ~np.isnan(table)
+        common = known[known.any(axis=1)].all(axis=0)
+        if known.any() and 2 * common.sum() >= known.any(axis=0).sum():
+            known &= common
+        usual = np.where(known, table, 0).sum(axis=0) / np.maximum(known.sum(axis=0), 1)
+        means = np.where(known, table, usual).sum(axis=1) / max(known.any(axis=0).sum(), 1)
+        means[~known.any(axis=1)] = math.inf
+        return dict(zip(self._scores, means.tolist(), strict=True))
+
+    def _best(self) -> _Point:
+        means = {p: mean / self._better**p.rival for p, mean in self._means().items()}
+        # Of equal scores, the strongest regularizer is the safest.
+        return min(means, key=lambda p: (means[p], -p.strength), default=_Point(self._scales[0]))
+
+    def _job_at(self, point: _Point) -> Job:
+        job = replace(self._job, scale=point.scale, method="splitting")
+        if job.regularizer == "auto":
+            job = replace(job, regularizer="mean" if point.rival else "covariance")
+        if job.kernel == "rbf" and job.width is None:
+            job = replace(job, width=DEFAULT_WIDTH * 2 ** (point.width / 2))
+        strength = self._first_strength(job) * 10 ** (point.strength / 2)
+        ratio = 10.0 ** (point.ratio - 1)
+        if job.regularizer not in _WITH_RIDGE or job.ridge is not None:
+            return replace(job, lam=_rounded(strength))
+        if job.regularizer == "intercepts":
+            return replace(job, lam=_rounded(strength), ridge=_rounded(strength * ratio))
+        # Either way, `strength` is what the direction that all devices share is charged.
+        lam = strength / (1 + ratio) if job.regularizer == "covariance" else strength / ratio
+        return replace(job, lam=_rounded(lam), ridge=_rounded(lam * ratio))
+
+    def _first_strength(self, job: Job) -> float:
+        """A guess that is in step with the rows' length and number, so that units do not matter."""
+        length = 1.0
+        if job.kernel == "linear":
+            schema = self._schema
+            factor = Transform(schema, features_of(job)).factor[: len(schema.means)]
+            length = float(np.sum((schema.spreads * factor) ** 2)) + len(schema.text)
+            length += float(np.sum(schema.means.astype(float) ** 2)) * (job.scale == "none")
+        per_row: float = 0.01 * (length or 1.0)
+        # One model for all has more rows, and a learned precision grows far past the identity.
+        if job.regularizer in ("global", "intercepts"):
+            per_row /= math.sqrt(self._size.devices)
+        # The logistic loss takes large scores to say that it is sure.
+        per_row /= 10 if job.loss == "logistic" else 1
+        per_row /= 100 if job.regularizer == "graphical" else 1
+        return (
+            per_row * self._size.devices / self._size.rows if job.weighting == "device" else per_row
+        )
+
+
+def _rounded(value: float) -> float:
+    return min(max(float(f"{value:.3g}"), 1e-30), 1e30)

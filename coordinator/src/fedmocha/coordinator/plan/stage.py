@@ -1,0 +1,80 @@
+"""What one stage of a job is to achieve."""
+
+from dataclasses import dataclass
+
+from fedmocha.core.job import Job
+from fedmocha.core.messages import Features, Schema, Setup
+
+# Scores on held-out rows settle long before the objective does.
+_TUNING_TOL = 0.02
+_BASELINE_TOL = 0.005
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Candidates that share a design matrix, each trained once for every fold in `held_out`."""
+
+    candidates: tuple[Job, ...]
+    """With nothing left to choose."""
+    held_out: tuple[int, ...] = (-1,)
+    parents: tuple[int, ...] = (-1,)
+    """For each trial, the trial of the stage before to start from."""
+    baseline: str | None = None
+    """The one that it serves, if not the job's own model."""
+    refit: bool = False
+    """The model is fitted twice in the same rounds: on every row, and without the test rows."""
+
+    @property
+    def tuning(self) -> bool:
+        return self.held_out != (-1,) and not self.refit
+
+    @property
+    def final(self) -> bool:
+        return not (self.tuning or self.baseline)
+
+    @property
+    def activity(self) -> str:
+        if self.baseline:
+            return f"{'tuning' if self.tuning else 'fitting'} {self.baseline}"
+        return "tuning" if self.tuning else "training"
+
+    @property
+    def tolerance(self) -> float:
+        tol = self.candidates[0].tol
+        return tol if self.final else max(tol, _TUNING_TOL if self.tuning else _BASELINE_TOL)
+
+    @property
+    def features(self) -> Features:
+        return features_of(self.candidates[0])
+
+    def setup(self, schema: Schema, key: int, default_theta: float) -> Setup:
+        job = self.candidates[0]
+        assert job.loss is not None
+        return Setup(
+            key=key,
+            features=self.features,
+            loss=job.loss,
+            loss_width=job.huber_delta
+            if job.loss == "huber" and job.huber_delta
+            else job.smoothing,
+            weighting=job.weighting,
+            balanced=job.class_weight == "balanced" and bool(schema.classes),
+            folds=job.folds,
+            held_out=self.held_out * len(self.candidates),
+            parents=self.parents,
+            gamma=job.gamma if job.method in ("mocha", "cocoa") else 1.0,
+            theta=job.theta or default_theta,
+            max_passes=job.max_passes,
+            method=job.method,
+            refit=self.refit,
+            batch=job.batch,
+            step_size=job.step_size,
+        )
+
+
+def features_of(job: Job) -> Features:
+    assert job.scale is not None
+    if job.kernel == "linear":
+        return Features(job.scale)
+    assert job.width is not None
+    return Features(job.scale, job.components, job.width, job.seed)

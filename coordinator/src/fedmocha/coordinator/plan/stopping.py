@@ -1,0 +1,44 @@
+"""When a stage has had the rounds that it needs, and which of its candidates are hopeless."""
+
+import numpy as np
+
+from fedmocha.coordinator.plan.stage import Stage
+from fedmocha.core.arrays import Array, Mask
+
+_MOST_TUNING_SWEEPS = 20
+_MOST_BASELINE_SWEEPS = 150
+SWEEPS_BEFORE_DROPPING = 4
+_HOPELESS_RATIO = 1.3
+_HOPELESS_ERRORS = 3.0
+_QUORUM = 2 / 3
+SECONDS_TO_RETURN = 15.0
+
+
+def too_few_present(stage: Stage, present: int, just_left: int) -> bool:
+    """After an outage, the first devices to be back must not make the choices for everybody."""
+    return not stage.final and present < _QUORUM * (present + just_left)
+
+
+def out_of_rounds(stage: Stage, sweeps: float) -> bool:
+    """`sweeps` counts the stage's replies in units of one from every connected device."""
+    most = _MOST_TUNING_SWEEPS if stage.tuning else _MOST_BASELINE_SWEEPS
+    return not stage.final and sweeps >= most
+
+
+def may_be_judged(stage: Stage, entered: Mask, present: int) -> bool:
+    if stage.final:
+        return bool(entered.all())
+    # A baseline is reported device by device, so it needs the slow ones too.
+    return bool(entered.sum() >= (_QUORUM if stage.tuning else 1) * present)
+
+
+def hopeless(scores: Array) -> list[bool]:
+    """Candidates that trail the leader by much, and by more than chance."""
+    scores = scores[:, ~np.isnan(scores).any(axis=0)]
+    if scores.shape[1] < 2:
+        return [False] * len(scores)
+    means = scores.mean(axis=1)
+    behind = scores - scores[means.argmin()]
+    error = behind.std(axis=1, ddof=1) / np.sqrt(scores.shape[1])
+    far = (means > _HOPELESS_RATIO * means.min()) & (behind.mean(axis=1) > _HOPELESS_ERRORS * error)
+    return list(far.tolist())

@@ -1,0 +1,131 @@
+"""The content of `result.json`."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict
+from statistics import fmean
+from typing import Any
+
+from fedmocha.coordinator.membership import Device, Standing
+from fedmocha.coordinator.plan.search import choice_of
+from fedmocha.coordinator.results.comparison import Comparison, compare
+from fedmocha.coordinator.results.run import Run
+from fedmocha.coordinator.training import Training
+from fedmocha.core.messages import Schema, Scores
+from fedmocha.core.words import is_number, listing
+
+FORMAT_VERSION = 2
+_INTERNAL = {
+    "held_back",
+    "misbehaved",
+    "data_version",
+    "surveyed",
+    "ceiling",
+    "need",
+    "stretch",
+    "units",
+}
+
+
+def loss_reason(run: Run) -> str:
+    loss, classes = run.job.loss, run.classes
+    target = f"has {len(classes)} classes: {listing(classes, 50)}" if classes else "is a quantity"
+    if run.loss_given:
+        return f"The loss is {loss}, as asked, and the target {target}."
+    reason = f"The loss is {loss}, because the target {target}."
+    if len(classes) > 2 and all(map(is_number, classes)):
+        return f"{reason} If these are amounts and not codes, give `loss=squared`."
+    return reason
+
+
+def result(run: Run, training: Training | None, schema: Schema | None) -> dict[str, Any]:
+    devices, final = list(run.devices.values()), run.activity == "training"
+    scored = [device for device in devices if training and training.has_scored(device)]
+    refitted = training is not None and training.plan.stage.refit
+    comparison = compare(run.job, scored)
+    return {
+        "version": FORMAT_VERSION,
+        "converged": run.converged,
+        "phase": run.phase,
+        "activity": run.activity,
+        "rounds": run.round,
+        **{name: getattr(run, name) if final else None for name in ("primal", "dual", "gap")},
+        "seconds": training.seconds if training else 0.0,
+        "bytes_up": run.bytes_up,
+        "bytes_down": run.bytes_down,
+        "sigma_prime": run.sigma_prime,
+        "deadline": None if run.deadline == math.inf else run.deadline,
+        "job": run.job.to_json(),
+        "loss_reason": loss_reason(run) if schema else "",
+        "classes": list(run.classes),
+        **_means("test", [d.scores.test for d in scored if d.scores.test]),
+        **_means("train", [d.scores.train for d in scored if d.scores.train]),
+        "refitted": refitted,
+        "figures": _figures(refitted),
+        "left_out": {each.name: each.reason for each in schema.left_out} if schema else {},
+        "notes": run.notes(),
+        "empty_cells": sum(device.empty_cells for device in devices),
+        "missing": [device.name for device in devices if _missing(run, device)],
+        "tuning": {"trials": run.trials},
+        "cut_short": list(run.cut_short),
+        "comparison": comparison and training and _comparison(training, comparison.devices),
+        "verdict": comparison and _verdict(run, comparison),
+        "devices": [_describe(device) for device in devices],
+    }
+
+
+def _missing(run: Run, device: Device) -> bool:
+    """It was meant to take part, and the result does not speak for it or is waiting for it."""
+    if device.standing is not Standing.ENROLLED or run.converged:
+        return device.standing is Standing.FORGOTTEN
+    return not device.connected or device.pace.last_round is None or not device.pace.punctual
+
+
+def _describe(device: Device) -> dict[str, Any]:
+    values = {name: value for name, value in device.to_json().items() if name not in _INTERNAL}
+    return values | {"connected": device.connected}
+
+
+def _means(prefix: str, scores: Sequence[Scores]) -> dict[str, float | None]:
+    """Each measure's mean over the devices that it applies to."""
+    means = {}
+    for measure in ("error", "balanced_error", "auc", "log_loss"):
+        known = [value for each in scores if (value := getattr(each, measure)) is not None]
+        means[f"{prefix}_{measure}"] = fmean(known) if known else None
+    return means
+
+
+def _figures(refit: bool) -> dict[str, str]:
+    """Which model each figure is of."""
+    delivered = "the delivered model"
+    return {
+        "primal": delivered,
+        "train": f"{delivered}, on the rows that it was fitted on",
+        "test": f"{'a model fitted without' if refit else delivered + ', which never saw'} the "
+        "held-out rows, on those rows",
+    }
+
+
+def _comparison(training: Training, common: Sequence[Device]) -> dict[str, Any]:
+    """The baselines and the job's own models, on the devices that scored all of them."""
+    scores = {
+        name: [d.scores.baselines[name] for d in common] for name in common[0].scores.baselines
+    }
+    scores["multi-task"] = [device.scores.test for device in common if device.scores.test]
+    jobs = training.plan.baselines | {"multi-task": choice_of(training.plan.job)}
+    return {
+        name: _means("test", each) | {"lam": jobs[name].lam, "scale": jobs[name].scale}
+        for name, each in scores.items()
+    }
+
+
+def _verdict(run: Run, comparison: Comparison) -> dict[str, Any]:
+    return {
+        "outcome": comparison.deciding.outcome,
+        "headline": comparison.headline,
+        "detail": comparison.detail(len(run.devices), run.cut_short),
+        "measure": comparison.measure,
+        "devices": len(comparison.devices),
+        "rows": comparison.rows,
+        "matches": list(map(asdict, comparison.matches)),
+    }

@@ -1,0 +1,62 @@
+"""What the views are drawn from, whether the run is live or lies in a folder."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fedmocha.coordinator.history import History
+from fedmocha.coordinator.membership import Device
+from fedmocha.core.job import CLASSIFICATION_LOSSES, Job
+from fedmocha.core.model import Model
+from fedmocha.core.words import listing
+
+_MOST_NAMES = 10
+
+
+@dataclass(frozen=True)
+class Run:
+    job: Job
+    phase: str
+    activity: str
+    converged: bool
+    round: int
+    gap: float | None
+    primal: float | None
+    dual: float | None
+    sigma_prime: float | None
+    deadline: float | None
+    bytes_up: int
+    bytes_down: int
+    expected: int
+    devices: Mapping[str, Device]
+    history: History
+    trials: Sequence[Mapping[str, Any]]
+    model: Callable[[], Model | None]
+    live: bool
+    """In a saved run, who was connected at the last moment says nothing about the training."""
+    classes: Sequence[str] = ()
+    loss_given: bool = False
+    fleet_notes: Sequence[str] = ()
+    cut_short: Sequence[str] = ()
+
+    def notes(self) -> list[str]:
+        """What was left out or put right, in the fleet and then on devices."""
+        named: dict[str, list[str]] = defaultdict(list)
+        for device in self.devices.values() if self.live else ():
+            for note in device.notes:
+                named[note].append(device.name)
+        lines = [f"On {listing(names, _MOST_NAMES)}: {note}." for note, names in named.items()]
+        if len(lines) > 2 * _MOST_NAMES:
+            lines[_MOST_NAMES:] = [f"Devices have {len(lines) - _MOST_NAMES:,} more such notes."]
+        return [*self.fleet_notes, *lines]
+
+    @property
+    def seconds(self) -> float:
+        return self.history.recent[-1].seconds if self.history.recent else 0.0
+
+    @property
+    def error_measure(self) -> str:
+        if self.job.loss is None:
+            return ""
+        return "share wrong" if self.job.loss in CLASSIFICATION_LOSSES else "RMSE"

@@ -1,0 +1,265 @@
+"""When rounds open and close, who is sent an order, and which replies count.
+
+Nothing else writes a device's `Pace`.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import median_low
+
+from fedmocha.coordinator.history import Outcome
+from fedmocha.coordinator.learner import Tickets, Told
+from fedmocha.coordinator.membership import Device
+from fedmocha.core.messages import Downlink, Order, Reply
+
+Sends = list[tuple[str, Downlink]]
+
+# The deadline is this many times what the median device needs.
+_HEADROOM = 2.0
+# How much of an earlier, greater need is remembered: work varies from round to round.
+_MEMORY = 0.7
+_LONGEST_DEADLINE = 600.0
+_ORDERS_REMEMBERED = 8
+# A device whose time runs out at a θ above this did too little to be worth its transfers.
+_USELESS_THETA = 0.5
+_MOST_STRETCH = 1_000.0
+# The quick devices wait for a straggler once they move this much less than its last reply did.
+_AHEAD = 0.05
+_LONGEST_PAUSE = 5.0
+
+
+@dataclass(frozen=True)
+class Timing:
+    """All in seconds. The defaults suit gRPC streams over real networks."""
+
+    first_deadline: float = 5.0
+    """Used until some device has replied."""
+    shortest_deadline: float = 0.25
+    """Below this, schedulers and radios decide who is late."""
+    resend_after: float = 30.0
+    """An unanswered order is replaced no sooner. A stream loses nothing while it stays up, and
+    replacements would only pile up on a slow link; where messages do get lost, this is 0."""
+    forget_after: float = 3600.0
+    """How long a silent device may keep the others from their certificate."""
+    offer_every: float = 30.0
+    """Between models sent to the devices while training goes on."""
+
+
+@dataclass(slots=True)
+class Sent:
+    order: Order
+    time: float
+    round: int
+    deadline: float
+    """The round's. The order of a very slow device allows it longer."""
+
+
+@dataclass(slots=True)
+class Answer:
+    device: Device
+    order: Order
+    reply: Reply
+    late: bool
+
+
+class Scheduler:
+    """A device's unanswered orders all have one base, so at most one of their replies counts."""
+
+    def __init__(
+        self, timing: Timing, fixed_deadline: float | None, nonce: int, number: int
+    ) -> None:
+        self.timing = timing
+        self.number = number
+        """Of the last round closed."""
+        self.deadline = fixed_deadline or timing.first_deadline
+        self.pause = 0.0
+        """The last rest between two rounds, which spares batteries and bandwidth."""
+        self.answers: dict[str, Answer] = {}
+        self._opened_at: float | None = None
+        """None between rounds."""
+        self._rests_until = -math.inf
+        self._newcomer = False
+        """A device has come that the open round has not asked."""
+        self._news = 1.0
+        """How far the last late reply moved its model."""
+        self._guessing = 0
+        """While the deadline is only a guess: how many answers it takes to know better."""
+        self._fixed, self._last_id = fixed_deadline is not None, nonce << 32
+        self._unanswered: dict[str, list[Sent]] = {}
+        self._awaited: set[str] = set()
+
+    @property
+    def wake_at(self) -> float:
+        """When the open round is to close, or the next to open."""
+        if self._opened_at is None:
+            return self._rests_until
+        if (self.answers and not self._awaited) or (self._newcomer and self._unattended):
+            return -math.inf
+        return self._opened_at + self.deadline
+
+    @property
+    def _unattended(self) -> bool:
+        return not (self._unanswered or self.answers)
+
+    def has_round_to_close(self, now: float) -> bool:
+        """A round in which nobody was there to be asked is opened afresh, now that somebody is."""
+        opened_at = self._opened_at
+        return opened_at is not None and not (self._unattended and now < opened_at + self.deadline)
+
+    def take_ids(self, count: int) -> range:
+        """Ids that no run of this coordinator has used."""
+        self._last_id += count + 1
+        return range(self._last_id - count, self._last_id)
+
+    def open(
+        self,
+        devices: Sequence[Device],
+        now: float,
+        ask: Callable[[list[Device], Tickets], Sequence[Order]],
+        *,
+        waits_for_all: bool,
+    ) -> Sends:
+        if waits_for_all and not self._fixed:
+            self.deadline = math.inf
+        elif not self._fixed and (
+            needs := [n for d in devices if d.briefed and (n := d.pace.need)]
+        ):
+            wanted = min(_HEADROOM * median_low(needs), _LONGEST_DEADLINE)
+            self.deadline = max(wanted, self.timing.shortest_deadline)
+        self._opened_at, self._newcomer, self._rests_until = now, False, -math.inf
+        idle = [device for device in devices if device.briefed and self._is_idle(device, now)]
+        guesses = not (self._fixed or waits_for_all or any(d.pace.need for d in idle))
+        self._guessing = (len(idle) + 1) // 2 if guesses else 0
+        tickets = Tickets(
+            ids=self.take_ids(len(idle)),
+            deadlines=[self.deadline * device.pace.stretch for device in idle],
+            round_trips=[device.pace.round_trip or 0.0 for device in idle],
+        )
+        sends: Sends = []
+        for order, device in zip(ask(idle, tickets), idle, strict=True):
+            unanswered = self._unanswered.setdefault(device.name, [])
+            if len(unanswered) == _ORDERS_REMEMBERED:
+                del unanswered[1]  # The oldest is the likeliest to be answered late.
+            unanswered.append(Sent(order, now, self.number, self.deadline))
+            sends.append((device.name, order))
+        self._awaited = {d.name for d in idle if d.pace.punctual or math.isinf(self.deadline)}
+        return sends
+
+    def _is_idle(self, device: Device, now: float) -> bool:
+        """Whether it has no order, or one so overdue that it is taken for lost."""
+        if device.name in self.answers:
+            return False
+        unanswered = self._unanswered.get(device.name)
+        if not unanswered:
+            return True
+        last, usual = unanswered[-1], device.pace.turnaround
+        allowed = last.deadline * device.pace.stretch
+        patience = allowed if usual <= allowed else 1.5 * usual
+        return now >= last.time + max(patience, self.timing.resend_after)
+
+    def claim(self, name: str, reply: Reply) -> Sent | None:
+        """The order that this answers, which no other reply then can. None if it is stale."""
+        for sent in self._unanswered.get(name, ()):
+            if sent.order.id == reply.order:
+                self.withdraw(name)
+                return sent
+        return None
+
+    def count(self, device: Device, sent: Sent, reply: Reply, now: float) -> None:
+        """Keep a reply for the round's close."""
+        pace, turnaround = device.pace, now - sent.time
+        pace.punctual = turnaround <= sent.deadline
+        pace.work_seconds = min(reply.seconds, turnaround) if reply.seconds > 0 else 0.0
+        pace.round_trip = turnaround - pace.work_seconds
+        if not reply.resync:
+            need = turnaround if reply.solved else turnaround + pace.work_seconds
+            pace.need = max(need, _MEMORY * (pace.need or 0.0))
+            if not self._fixed and (pace.stretch > 1 or not reply.solved):
+                useless = not reply.solved and reply.theta.max() > _USELESS_THETA
+                stretch = pace.stretch * (4.0 if useless else 0.7)
+                pace.stretch = min(max(stretch, 1.0), _MOST_STRETCH)
+        self.answers[device.name] = Answer(device, sent.order, reply, sent.round < self.number)
+        if self._opened_at is None:
+            self.stop_resting()
+        elif len(self.answers) == self._guessing:
+            known = max(_HEADROOM * (now - self._opened_at), self.timing.shortest_deadline)
+            self.deadline = min(self.deadline, known)
+            for name in self._awaited:
+                self._unanswered[name][-1].deadline = self.deadline
+
+    def close(self, told: Told | None, devices: Sequence[Device], now: float) -> dict[int, Outcome]:
+        """Returns the outcome for each device that a reply was counted for, by its number."""
+        self.number += 1
+        outcomes: dict[int, Outcome] = {}
+        work = zip(told.passes.tolist(), told.theta.tolist(), strict=True) if told else ()
+        for i, (answer, (passes, theta)) in enumerate(
+            zip(self.answers.values(), work, strict=True)
+        ):
+            if told and i not in told.rejected:
+                pace, solved = answer.device.pace, answer.reply.solved
+                pace.last_round = self.number
+                if not math.isnan(passes):
+                    pace.passes, pace.theta, pace.solved = passes, theta, solved
+                    pace.total_passes += passes
+                on_time = Outcome.REPLIED if solved else Outcome.PARTIAL
+                outcomes[answer.device.number] = Outcome.LATE if answer.late else on_time
+        for device in devices:
+            if device.number not in outcomes:
+                device.pace.missed_rounds += 1
+                unanswered = self._unanswered.get(device.name)
+                if unanswered and now >= unanswered[0].time + unanswered[0].deadline:
+                    device.pace.punctual = False
+        self.answers.clear()
+        self._opened_at = None
+        return outcomes
+
+    def silent(self, devices: Sequence[Device], elapsed: float) -> list[Device]:
+        """Those that have been for too long. Only rounds that somebody answered are to be told
+        here, since an outage is no device's fault."""
+        for device in devices:
+            pace = device.pace
+            pace.silence = 0.0 if pace.last_round == self.number else pace.silence + elapsed
+        return [device for device in devices if device.pace.silence > self.timing.forget_after]
+
+    def waits_for_stragglers(
+        self, devices: Sequence[Device], movement: float, late: bool, now: float
+    ) -> bool:
+        """Whether the quick devices have nothing to learn until one still at work replies."""
+        self._news = movement if late else self._news
+        if movement <= _AHEAD * self._news:
+            for device in devices:
+                if unanswered := self._unanswered.get(device.name):
+                    oldest = unanswered[0]
+                    if now < oldest.time + max(oldest.order.deadline, 1.5 * device.pace.turnaround):
+                        return True
+        return False
+
+    def rest(self, now: float) -> None:
+        self.pause = min(max(1.5 * self.pause, self.deadline / 4), _LONGEST_PAUSE)
+        self._rests_until = now + self.pause
+
+    def stop_resting(self) -> None:
+        self.pause, self._rests_until = 0.0, -math.inf
+
+    def expect(self, device: Device, *, afresh: bool = False) -> None:
+        """The device can be asked now. `afresh`, its silence so far is not held against it."""
+        self._newcomer, self._rests_until = True, -math.inf
+        if afresh:
+            device.pace.silence, device.pace.punctual = 0.0, True
+
+    def withdraw(self, name: str) -> None:
+        """No reply to an earlier order of this device's will count, and no round waits for one."""
+        self._unanswered.pop(name, None)
+        self._awaited.discard(name)
+
+    def discard(self, name: str) -> None:
+        """Withdraw the device's orders, and drop its answer if it has given one."""
+        self.withdraw(name)
+        self.answers.pop(name, None)
+
+    def clear(self) -> None:
+        self._unanswered.clear()
+        self._awaited.clear()
+        self.answers.clear()
+        self._opened_at, self._rests_until = None, -math.inf

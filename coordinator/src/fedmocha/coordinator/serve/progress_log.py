@@ -1,0 +1,35 @@
+"""The course of training as a few lines of log."""
+
+import logging
+import time
+
+from fedmocha.coordinator.machine import Coordinator
+from fedmocha.core.figures import count, scientific
+
+_EVERY_SECONDS = 10.0
+_log = logging.getLogger(__name__)
+
+
+class ProgressLog:
+    def __init__(self) -> None:
+        self._phase = ""
+        self._round = 0
+        self._quiet_until = 0.0
+
+    def notice(self, coordinator: Coordinator) -> None:
+        """Cheap enough to call after every event."""
+        if coordinator.phase == self._phase and (
+            coordinator.round == self._round or time.monotonic() < self._quiet_until
+        ):
+            return
+        self._phase, self._round = coordinator.phase, coordinator.round
+        self._quiet_until = time.monotonic() + _EVERY_SECONDS
+        if self._phase == "waiting":
+            _log.info("waiting for %s to join", count(coordinator.expected, "device"))
+            return
+        if self._phase == "training":
+            doing = coordinator.activity
+        else:
+            doing = "converged" if coordinator.converged else "stopped short"
+        gap = "unknown" if coordinator.gap is None else scientific(coordinator.gap)
+        _log.info("%s: round %d, gap %s", doing, self._round, gap)

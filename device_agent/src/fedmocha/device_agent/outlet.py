@@ -1,0 +1,23 @@
+"""The one way out of a device. Whatever an `Agent` returns has passed through here."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from fedmocha.core.messages import Hello, Receipt, Uplink
+
+
+@dataclass(slots=True)
+class Outlet:
+    held_back: bool = False
+    """The device has too few rows for anything to be derived from them."""
+    observe: Callable[[Uplink], object] | None = None
+    """Is shown each message that leaves."""
+
+    def release(self, message: Uplink | None) -> list[Uplink]:
+        if self.held_back and not isinstance(message, Hello):
+            message = Receipt(message.offer, None, None) if isinstance(message, Receipt) else None
+        if message is None:
+            return []
+        if self.observe:
+            self.observe(message)
+        return [message]

@@ -1,0 +1,57 @@
+"""Checks on what a coordinator asks of a device, made before anything is spent on it."""
+
+import math
+
+from fedmocha.core.errors import PeerError
+from fedmocha.core.job import CLASSIFICATION_LOSSES, REGRESSION_LOSSES, SPLITS
+from fedmocha.core.limits import MAX_FOLDS
+from fedmocha.core.messages import PROTOCOL_VERSION, Setup, Welcome
+from fedmocha.core.methods import METHODS
+from fedmocha.core.schema import outputs
+from fedmocha.core.table import Table
+from fedmocha.core.transform import Transform
+
+# Arrays of one number for each problem and row, or weight: targets, weights, scores and states.
+_ARRAYS_A_PROBLEM = 9
+_MOST_TRIALS = 1_000
+
+
+def check_welcome(welcome: Welcome) -> None:
+    if welcome.protocol != PROTOCOL_VERSION:
+        raise PeerError(
+            f"the coordinator speaks version {welcome.protocol} of the protocol and this agent "
+            f"version {PROTOCOL_VERSION}: install the same fedmocha on both"
+        )
+    known = welcome.target in ("auto", "classes", "numbers") and welcome.split in SPLITS
+    if not (known and 0 <= welcome.test_fraction < 1):
+        raise PeerError("the coordinator's welcome is malformed")
+
+
+def check_setup(setup: Setup, transform: Transform, table: Table, max_memory: float) -> None:
+    losses = REGRESSION_LOSSES + (CLASSIFICATION_LOSSES if transform.schema.classes else ())
+    if not (
+        setup.loss in losses
+        and setup.method in METHODS
+        and 0 < setup.loss_width < math.inf
+        and setup.weighting in ("device", "row")
+        and 2 <= setup.folds <= MAX_FOLDS
+        and 0 < len(setup.held_out) == len(setup.parents) <= _MOST_TRIALS
+        and -1 <= min(setup.held_out) <= max(setup.held_out) < setup.folds
+        and (not setup.refit or setup.held_out == (-1, 0))
+        and 0 < setup.gamma <= 1
+        and 0 < setup.theta < 1
+        and (setup.max_passes is None or setup.max_passes > 0)
+    ):
+        raise PeerError("the coordinator's stage is malformed")
+    components, rows = setup.features.components, len(table)
+    problems = len(setup.held_out) * outputs(transform.schema)
+    needed = 8 * _ARRAYS_A_PROBLEM * problems * (rows + transform.size)
+    if components:
+        needed += 4 * components * (rows + transform.inputs)
+    elif not table.sparse:
+        needed += table.numbers.itemsize * rows * transform.size
+    if needed > max_memory:
+        raise PeerError(
+            f"the job needs about {needed / 2**20:,.0f} MiB on this device, and `max_memory=` "
+            f"allows {max_memory / 2**20:,.0f} MiB"
+        )

@@ -1,0 +1,24 @@
+"""Where each method's two halves are found. Only the half that is asked for is imported."""
+
+import importlib
+from functools import cache
+from typing import Any, Literal
+
+METHODS = {
+    "splitting": ("dual", "Dual"),
+    "mocha": ("dual", "Dual"),
+    "cocoa": ("dual", "Dual"),
+    "minibatch-sdca": ("minibatch", "Minibatch"),
+    "minibatch-sgd": ("minibatch", "Minibatch"),
+}
+"""Each one's folder in `fedmocha.methods`, and what the names of its two classes start with."""
+SIMULATED_METHODS = ("minibatch-sdca", "minibatch-sgd")
+FLEET_METHODS = tuple(name for name in METHODS if name not in SIMULATED_METHODS)
+
+
+@cache
+def half_of(method: str, side: Literal["coordinator", "device"]) -> Any:
+    """A subclass of `coordinator.learner.Learner`, or of `device_agent.work.Work`."""
+    folder, name = METHODS[method]
+    module = importlib.import_module(f"fedmocha.methods.{folder}.{side}")
+    return getattr(module, name + ("Learner" if side == "coordinator" else "Work"))

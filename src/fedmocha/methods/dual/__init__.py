@@ -1,0 +1,1 @@
+"""MOCHA and its relatives: devices improve their dual variables, and send Δv."""

@@ -1,0 +1,290 @@
+"""The optimiser's queries as orders, and replies as its updates."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from fedmocha.coordinator.learner import Learner, Tickets, Told
+from fedmocha.coordinator.plan.stage import Stage
+from fedmocha.core.arrays import Array, Indices, Mask, Singles
+from fedmocha.core.job import REGRESSION_LOSSES
+from fedmocha.core.messages import Order, Reply, Schema
+from fedmocha.core.model import Model
+from fedmocha.core.relationships import average
+from fedmocha.core.schema import outputs
+from fedmocha.core.transform import Transform
+from fedmocha.optimize import Certificate, Optimizer, Queries, Updates
+from fedmocha.optimize.screening import CONTRADICTION, fault, screen_whole
+from fedmocha.optimize.steps import STEPS, Step, take_rows
+
+_NOTHING: Singles = np.empty(0, np.float32)
+
+
+def _stack(parts: Sequence[Any]) -> Array:
+    return np.concatenate(parts, axis=None, dtype=np.float64).reshape(len(parts), -1)
+
+
+class DualLearner(Learner):
+    """A problem is one trial for one class. They are numbered trial by trial."""
+
+    steps: ClassVar[Mapping[str, type[Step]]] = STEPS
+
+    def __init__(
+        self, stage: Stage, schema: Schema, key: int, names: list[str], entered: Mask
+    ) -> None:
+        super().__init__(stage, schema, key, names, entered)
+        job = stage.candidates[0]
+        step = self.steps[job.method]
+        self.setup, self.waits_for_all = (
+            stage.setup(schema, key, step.default_theta),
+            step.exact_work,
+        )
+        self._outputs, self._size = outputs(schema), Transform(schema, stage.features).size
+        self.optimizer = Optimizer(
+            [each for each in stage.candidates for _ in range(len(stage.held_out) * self._outputs)],
+            names,
+            self._size,
+            replace(job, tol=stage.tolerance),
+            step=step,
+            entered=entered,
+            precision=np.float32,
+        )
+        self.bases = [0] * len(names)
+        """For each row, the state of its device that the optimiser's v is of."""
+        self._validation = np.full((len(names), len(self.setup.held_out) * stage.tuning), np.nan)
+
+    @property
+    def entered(self) -> Mask:
+        return self.optimizer.entered
+
+    @property
+    def movement(self) -> float:
+        return self.optimizer.movement
+
+    @property
+    def finished(self) -> bool:
+        return not self.optimizer.active
+
+    def ask(self, rows: Indices, tickets: Tickets) -> list[Order]:
+        optimizer = self.optimizer
+        asked, consensus = optimizer.ask(rows), optimizer.consensus()
+        if len(rows):
+            self.sigma_prime = float(asked.sigma_prime.mean())
+        blank = not asked.w.any()
+        return [
+            Order(
+                id=tickets.ids[i],
+                stage=self.setup.key,
+                base=self.bases[row],
+                problems=asked.problems,
+                # A copy, or one unanswered order would keep the whole round's matrix alive.
+                w=_NOTHING if blank else asked.w[i].copy(),
+                sigma_prime=asked.sigma_prime[i],
+                metric=asked.metric[i],
+                gap_tolerance=asked.gap_tolerance[i],
+                deadline=tickets.deadlines[i],
+                round_trip=tickets.round_trips[i],
+                consensus_id=optimizer.consensus_id,
+                consensus=consensus[0][row].copy() if consensus and consensus[1][row] else _NOTHING,
+            )
+            for i, row in enumerate(rows.tolist())
+        ]
+
+    def misfit(self, order: Order, reply: Reply) -> str | None:
+        count = len(self.optimizer.problems if reply.resync else order.problems)
+        if reply.delta_v.size != count * self._size:
+            return f"its update had {reply.delta_v.size} values, not {count * self._size}"
+        worked = 0 if reply.resync else count
+        if (
+            not reply.dual.size
+            == reply.loss.size
+            == reply.passes.size
+            == reply.theta.size
+            == worked
+            or reply.consensus_loss.size != (worked if order.consensus.size else 0)
+            or reply.validation.size != (self._validation.shape[1] if worked else 0)
+        ):
+            return "its update had the wrong number of scores"
+        return None
+
+    def tell(
+        self, rows: Indices, orders: Sequence[Order], replies: Sequence[Reply], ceilings: Array
+    ) -> Told:
+        told = Told({}, {}, *np.full((2, len(rows)), np.nan))
+        alike: defaultdict[tuple[Any, ...], list[int]] = defaultdict(list)
+        for i, (order, reply) in enumerate(zip(orders, replies, strict=True)):
+            if not reply.resync:
+                alike[order.problems, reply.consensus_loss.size].append(i)
+                continue
+            v = _stack([reply.delta_v]).reshape(-1, self._size)
+            if reason := screen_whole(v, self._as_sent(rows[i : i + 1], [order]), ceilings[i]):
+                told.rejected[i] = reason
+            else:
+                self.optimizer.tell_whole(rows[i], v)
+        for group in alike.values():
+            self._tell_alike(np.array(group), rows, orders, replies, ceilings, told)
+        for i, (row, reply) in enumerate(zip(rows.tolist(), replies, strict=True)):
+            if i not in told.rejected:
+                self.bases[row] = reply.state
+        entered = self.entered
+        self.optimizer.step()
+        if (entered != self.entered).any():
+            self._reopen()
+        return told
+
+    def _tell_alike(
+        self,
+        group: Indices,
+        rows: Indices,
+        orders: Sequence[Order],
+        replies: Sequence[Reply],
+        ceilings: Array,
+        told: Told,
+    ) -> None:
+        """The replies at these positions are to the same problems, and of the same shape."""
+        own = [replies[i] for i in group.tolist()]
+        passes, theta, validation, consensus_loss = parts = [
+            _stack([getattr(reply, name) for reply in own])
+            for name in ("passes", "theta", "validation", "consensus_loss")
+        ]
+        figures = np.hstack(parts)
+        if not (sound := ((figures >= 0) & (figures < np.inf)).all(axis=1)).all():
+            for i in np.flatnonzero(~sound):
+                told.rejected[int(group[i])] = fault(bool(np.isfinite(figures[i]).all()))
+            if sound.any():
+                self._tell_alike(group[sound], rows, orders, replies, ceilings, told)
+            return
+        sent = [orders[i] for i in group.tolist()]
+        asked, usable = self._as_sent(rows[group], sent), np.ones(len(group), bool)
+        if self.optimizer.problems[0].tied:
+            current = [order.consensus_id == self.optimizer.consensus_id for order in sent]
+            usable = np.array(current) & bool(consensus_loss.size)
+            consensus_loss[~usable] = np.nan
+        rejections = self.optimizer.tell(
+            Updates(
+                asked=asked,
+                delta_v=_stack([reply.delta_v for reply in own]).reshape(asked.w.shape),
+                share=_stack([reply.dual for reply in own]),
+                loss=_stack([reply.loss for reply in own]),
+                passes=passes,
+                theta=theta,
+                ceiling=ceilings[group],
+                consensus_loss=consensus_loss if consensus_loss.size else None,
+            )
+        )
+        told.rejected.update((int(group[i]), reason) for i, reason in rejections.reasons.items())
+        told.suspected.update(
+            dict.fromkeys(group[rejections.doubted.any(axis=1)].tolist(), CONTRADICTION)
+        )
+        told.passes[group], told.theta[group] = passes.mean(axis=1), theta.max(axis=1)
+        if validation.size:
+            usable[list(rejections.reasons)] = False
+            trials = np.unique(np.array(asked.problems) // self._outputs)
+            self._validation[np.ix_(asked.rows[usable], trials)] = validation[usable][:, trials]
+
+    def _as_sent(self, rows: Indices, orders: Sequence[Order]) -> Queries:
+        problems = orders[0].problems
+        zero = np.zeros(len(problems) * self._size, np.float32)
+        w = _stack([order.w if order.w.size else zero for order in orders])
+        return Queries(
+            rows=rows,
+            problems=problems,
+            w=w.reshape(len(rows), -1, self._size),
+            sigma_prime=_stack([order.sigma_prime for order in orders]),
+            metric=_stack([order.metric for order in orders]),
+            gap_tolerance=_stack([order.gap_tolerance for order in orders]),
+        )
+
+    def narrow(self, hopeless: Sequence[bool] = ()) -> None:
+        optimizer, each = self.optimizer, self._outputs
+        # A problem that had finished has not, if its bounds have been voided since.
+        judged = optimizer.active if self.stage.tuning else range(len(optimizer.problems))
+        unfinished = [number for number in judged if not optimizer.problems[number].proven]
+        if not self.stage.tuning:
+            optimizer.active = () if self.proven() else tuple(unfinished)
+            return
+        # A trial's classes are scored together, so they stop together.
+        trials = {number // each for number in unfinished}
+        trials = {t for t in trials if not (hopeless and hopeless[t // len(self.stage.held_out)])}
+        optimizer.active = tuple(number for number in judged if number // each in trials)
+
+    def proven(self) -> bool:
+        optimizer, trials = self.optimizer, range(len(self.setup.held_out))
+        gaps = (optimizer.certificate(self._trial(number)).gap for number in trials)
+        settled = all(problem.step.tasks.regularizer.settled for problem in optimizer.problems)
+        return settled and all(gap is not None and gap <= self.stage.tolerance for gap in gaps)
+
+    def certificate(self) -> Certificate:
+        optimizer = self.optimizer
+        return optimizer.certificate(optimizer.active if self.stage.tuning else self._trial(0))
+
+    def scores(self) -> Array:
+        """A trial's score is its fold's part of the device's mean."""
+        folds = len(self.stage.held_out)
+        scores: Array = self._validation.reshape(len(self.row), -1, folds).sum(axis=2).T
+        scores *= self.setup.folds / folds
+        # The reported error of a regression is each device's RMSE.
+        return np.sqrt(2 * scores) if self.setup.loss in REGRESSION_LOSSES else scores
+
+    def weights(self, trial: int = 0) -> Array:
+        return self.optimizer.models(self._trial(trial))
+
+    def adaptation(self) -> Array:
+        return np.array([self.optimizer.adaptation(number) for number in self._trial(0)])
+
+    def model(self) -> Model:
+        setup, problems = self.setup, self.optimizer.problems[: self._outputs]
+        return Model(
+            devices=tuple(name for name, row in self.row.items() if self.entered[row]),
+            weights=self.weights()[self.entered],
+            schema=self.schema,
+            features=setup.features,
+            loss=setup.loss,
+            loss_width=setup.loss_width,
+            weighting=setup.weighting,
+            balanced=setup.balanced,
+            adaptation=self.adaptation(),
+            relationships=average([problem.relationships() for problem in problems]),
+        )
+
+    def _trial(self, number: int) -> range:
+        return range(number * self._outputs, (number + 1) * self._outputs)
+
+    def inherit(self, before: Self) -> None:
+        for number, problem in enumerate(self.optimizer.problems):
+            trial, output = divmod(number, self._outputs)
+            if (parent := self.stage.parents[trial]) >= 0:
+                problem.inherit(before.optimizer.problems[parent * self._outputs + output])
+
+    def rearrange(self, names: list[str]) -> None:
+        source = np.array([self.row.get(name, -1) for name in names], np.intp)
+        self.row = {name: row for row, name in enumerate(names)}
+        self.bases = [self.bases[row] if row >= 0 else 0 for row in source]
+        self._validation = take_rows(self._validation, source, np.nan)
+        self.optimizer.rearrange(names, source)
+        for number, problem in enumerate(self.optimizer.problems):
+            if names and self.stage.parents[number // self._outputs] >= 0:
+                problem.distrust(source < 0)  # One that returns may still start warm.
+        self._reopen()
+
+    def reset_row(self, row: int) -> None:
+        self.bases[row] = 0
+        self.optimizer.reset_row(row)
+        self._reopen()
+
+    def _reopen(self) -> None:
+        if not self.stage.tuning or self.finished:
+            self.optimizer.active = tuple(range(len(self.optimizer.problems)))
+
+    def state(self) -> dict[str, Any]:
+        own = {"bases": np.array(self.bases, np.uint64), "validation": self._validation.copy()}
+        return self.optimizer.state() | own
+
+    def restore(self, state: Mapping[str, Any], *, finished: bool) -> None:
+        self.bases, self._validation = state["bases"].tolist(), state["validation"].copy()
+        self.optimizer.restore(state)
+        if not (finished and self.proven()):
+            self._reopen()

@@ -1,0 +1,304 @@
+"""A device's side of one stage: its dual variables, and its answer to each order."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fedmocha.core.arrays import Array, Singles
+from fedmocha.core.errors import PeerError
+from fedmocha.core.losses import make_loss
+from fedmocha.core.messages import Offer, Order, Receipt, Reply, Scores, Setup
+from fedmocha.core.metrics import row_losses, score
+from fedmocha.core.model import Model
+from fedmocha.core.rows import Rows
+from fedmocha.core.transform import Transform
+from fedmocha.device_agent.dataset import Dataset
+from fedmocha.device_agent.meter import Meter
+from fedmocha.device_agent.refine import refine
+from fedmocha.device_agent.solver import Solver
+from fedmocha.device_agent.weighting import class_weights, row_weights
+from fedmocha.device_agent.work import Factories, Work, time_for_work
+
+_STATES_KEPT = 4
+_NO_SINGLES: Singles = np.empty(0, np.float32)
+_NO_DOUBLES: Array = np.empty(0)
+
+
+class State(NamedTuple):
+    alpha: Array
+    v: Array
+    """As the coordinator adds it up from rounded updates. The next one makes up the difference."""
+
+
+class DualWork(Work):
+    """Keeps the state that the coordinator last named and those that its own replies led to."""
+
+    __slots__ = (
+        "_by_class",
+        "_everything",
+        "_fold",
+        "_solver",
+        "_start",
+        "_targets",
+        "_test",
+        "states",
+    )
+
+    def __init__(
+        self,
+        setup: Setup,
+        transform: Transform,
+        dataset: Dataset,
+        factories: Factories,
+        before: Work | None,
+    ) -> None:
+        super().__init__(setup, transform, dataset, factories, before)
+        train, self._test = dataset.labelled(transform)
+        rows, fold = dataset.with_test_rows(train, self._test) if setup.refit else (train, None)
+        warm, solver = before._leave_to(self) if isinstance(before, DualWork) else (None, None)
+        self._solver: Solver = solver or self._new_solver(
+            transform.rows(dataset.table, rows), factories
+        )
+        self._targets = targets = transform.targets(dataset.table, rows)
+        if fold is None and max(setup.held_out) >= 0:
+            fold = dataset.splits.folds(rows, targets, setup.folds)
+        self._fold, self._by_class = fold, class_weights(targets, transform.schema, setup.balanced)
+        outputs, trials = len(targets), len(setup.held_out)
+        weights = np.empty((trials, outputs, targets.shape[1]))
+        for trial, left_out in enumerate(setup.held_out):
+            used = None if fold is None else fold != left_out
+            weights[trial] = row_weights(self._by_class, setup.weighting, used)
+        every = targets if trials == 1 else np.tile(targets, (trials, 1))
+        self._solver.pose(
+            make_loss(setup.loss, setup.loss_width), every, weights.reshape(every.shape)
+        )
+        self._everything = tuple(range(len(every)))
+        self._start: Array | None = None
+        self.states: dict[int, State] = {}
+        if warm is not None:
+            self._inherit(warm)
+
+    def _new_solver(self, rows: Rows, factories: Factories) -> Solver:
+        return factories.solver(rows)
+
+    def _leave_to(self, heir: Work) -> tuple[Array | None, Solver | None]:
+        """Its α and its solver, as far as the next stage has the same design matrix. What is not
+        taken is freed before the new matrix is made."""
+        ours, theirs = self.setup, heir.setup
+        same = heir.transform.schema is self.transform.schema and theirs.features == ours.features
+        warm = self._latest() if same and max(theirs.parents) >= 0 else None
+        solver = (
+            self._solver
+            if same and (theirs.refit, type(heir)) == (ours.refit, type(self))
+            else None
+        )
+        del self._solver, self.states
+        return warm, solver
+
+    def _latest(self) -> Array | None:
+        return next(reversed(self.states.values())).alpha if self.states else self._start
+
+    def _inherit(self, before: Array) -> None:
+        """Start each trial from its parent's α, which saves local work and nothing else."""
+        rows = before.shape[1]  # A refit has the test rows besides, after the others.
+        parents = before.reshape(-1, len(self._targets), rows)
+        alpha = np.zeros((len(self.setup.parents), *self._targets.shape))
+        for trial, parent in enumerate(self.setup.parents):
+            if 0 <= parent < len(parents) and rows <= alpha.shape[2]:
+                alpha[trial, :, :rows] = parents[parent]
+        self._start = alpha.reshape(len(self._everything), -1)
+        self._solver.make_feasible(self._start)
+
+    def _origin(self) -> State:
+        count = len(self._everything)
+        alpha = np.zeros((count, self._targets.shape[1])) if self._start is None else self._start
+        return State(alpha, np.zeros((count, self.transform.size)))
+
+    def answer(self, order: Order, state: int, meter: Meter, seed: int) -> Reply:
+        self._check(order)
+        base = self.states.get(order.base) if order.base else self._origin()
+        if base is None:
+            return self._resync(order, state)
+        if order.base:
+            self._start = None
+        setup, solver, problems = self.setup, self._solver, order.problems
+        chosen = slice(None) if len(problems) == len(self._everything) else list(problems)
+        tau = order.sigma_prime.astype(np.float64) * order.metric
+        w = order.w.reshape(len(tau), -1) if order.w.size else np.float32(0)
+        taus, known, alpha = tau[:, None], base.v[chosen], base.alpha.copy()
+        meter.limit(time_for_work(order.deadline, order.round_trip))
+        progress = solver.improve(
+            alpha,
+            problems,
+            w - taus * known,
+            tau,
+            theta=setup.theta,
+            gap_tolerance=order.gap_tolerance,  # type: ignore[arg-type]
+            max_passes=setup.max_passes or math.inf,
+            meter=meter,
+            seed=seed,
+        )
+        v = progress.v
+        if setup.gamma < 1:
+            alpha = base.alpha + setup.gamma * (alpha - base.alpha)
+            v = solver.combine(alpha[chosen])
+        delta_v = (v - known).astype(np.float32)
+        # The loss is of the very u that the coordinator forms, rounding included.
+        scores = solver.scores(w + taus * delta_v)
+        losses, consensus_loss = solver.losses(problems, scores), _NO_DOUBLES
+        if order.consensus.size:
+            scores = solver.scores(order.consensus.reshape(len(tau), -1).astype(np.float64))
+            consensus_loss = solver.losses(problems, scores)
+        acknowledged = base.v.copy()
+        acknowledged[chosen] += delta_v
+        self._remember(order.base, state, State(alpha, acknowledged))
+        tuning = self._fold is not None and not setup.refit
+        return Reply(
+            order=order.id,
+            state=state,
+            resync=False,
+            delta_v=delta_v,
+            dual=solver.duals(problems, alpha),
+            loss=losses,
+            passes=progress.passes.astype(np.float32),
+            theta=progress.theta.astype(np.float32),
+            solved=progress.solved,
+            seconds=meter.elapsed(),
+            consensus_loss=consensus_loss,
+            validation=self._validate(problems, scores) if tuning else _NO_SINGLES,
+        )
+
+    def _check(self, order: Order) -> None:
+        problems, count = order.problems, len(order.problems)
+        known = problems == self._everything or (
+            count > 0
+            and list(problems) == sorted(set(problems))
+            and problems[-1] < len(self._everything)
+        )
+        if not (
+            known
+            and order.sigma_prime.size == order.metric.size == order.gap_tolerance.size == count
+            and order.w.size in (0, count * self.transform.size)
+            and order.consensus.size in (0, count * self.transform.size)
+        ):
+            raise PeerError("an order does not fit the stage that it names")
+        factors = order.sigma_prime.tolist() + order.metric.tolist()
+        sizes = float(np.add.reduce(order.w, None, np.float64)) + sum(factors) + order.round_trip
+        if order.consensus.size:
+            sizes += float(order.consensus.sum(dtype=np.float64))
+        if not (math.isfinite(sizes) and min(factors) > 0 and order.deadline > 0):
+            raise PeerError(
+                "an order holds NaN, infinity, or a step or deadline that is not positive"
+            )
+
+    def _remember(self, base: int, name: int, state: State) -> None:
+        states = self.states
+        if base in states and next(iter(states)) != base:
+            # The coordinator has taken this one, so it will name none of its rivals.
+            states = self.states = {base: states[base]}
+        if len(states) >= _STATES_KEPT:
+            del states[list(states)[2]]  # The oldest reply is the likeliest to arrive late.
+        states[name] = state
+
+    def _resync(self, order: Order, state: int) -> Reply:
+        alpha = self._latest()
+        if alpha is None:
+            alpha = self._origin().alpha
+        v = self._solver.combine(alpha).astype(np.float32)
+        self._remember(order.base, state, State(alpha, v.astype(np.float64)))
+        singles: dict[str, Any] = dict.fromkeys(("passes", "theta", "validation"), _NO_SINGLES)
+        doubles: dict[str, Any] = dict.fromkeys(("dual", "loss", "consensus_loss"), _NO_DOUBLES)
+        return Reply(
+            order=order.id,
+            state=state,
+            resync=True,
+            delta_v=v,
+            solved=True,
+            seconds=0.0,
+            **singles,
+            **doubles,
+        )
+
+    def _validate(self, problems: tuple[int, ...], scores: Array) -> Singles:
+        setup, outputs = self.setup, len(self._targets)
+        totals = np.zeros(len(setup.held_out), np.float32)
+        for first in range(0, len(problems) - outputs + 1, outputs):
+            trial = problems[first] // outputs
+            rows = np.flatnonzero(self._fold == setup.held_out[trial])
+            if rows.size:
+                own, targets = scores[first : first + outputs, rows], self._targets[:, rows]
+                losses = row_losses(
+                    make_loss(setup.loss, setup.loss_width), own, targets, soft=True
+                )
+                totals[trial] = losses @ self._by_class[rows] / len(self._by_class)
+        return totals
+
+    def model(self, offer: Offer, name: str, meter: Meter) -> Model:
+        setup, weights = self.setup, self._weights(offer.weights)
+        adaptation = offer.adaptation.astype(np.float64)
+        if adaptation.size not in (0, len(weights)) or not math.isfinite(adaptation.sum()):
+            raise PeerError("a model does not fit the stage that it names")
+        model = Model(
+            devices=(name,),
+            weights=weights[None],
+            schema=self.transform.schema,
+            features=setup.features,
+            loss=setup.loss,
+            loss_width=setup.loss_width,
+            weighting=setup.weighting,
+            balanced=setup.balanced,
+            adaptation=adaptation if adaptation.size else np.zeros(len(weights)),
+        )
+        return refine(model, self._dataset.table, name, meter) if adaptation.size else model
+
+    def score(self, offer: Offer) -> Receipt:
+        weights, transform, test = self._weights(offer.weights), self.transform, None
+        if offer.adaptation.size:
+            return Receipt(offer.id, None, None)
+        if self._test is not None:
+            table = self._dataset.table
+            tested = self._weights(offer.unrefitted) if self.setup.refit else weights
+            scores = transform.rows(table, self._test).scores(tested)
+            test = self._scores(scores, transform.targets(table, self._test))
+        return Receipt(offer.id, self._scores(self._solver.scores(weights), self._targets), test)
+
+    def _weights(self, offered: Singles) -> Array:
+        if offered.size != len(self._targets) * self.transform.size:
+            raise PeerError("a model does not fit the stage that it names")
+        weights = offered.astype(np.float64).reshape(len(self._targets), -1)
+        if not math.isfinite(weights.sum()):
+            raise PeerError("a model holds NaN or infinity")
+        return weights
+
+    def _scores(self, scores: Array, targets: Array) -> Scores:
+        schema, loss = self.transform.schema, make_loss(self.setup.loss, self.setup.loss_width)
+        plain, losses = (
+            score(scores, targets, bool(schema.classes)),
+            row_losses(loss, scores, targets),
+        )
+        weighed = losses * class_weights(targets, schema, self.setup.balanced)
+        mean = float(weighed.sum()) / plain.rows
+        return Scores(
+            rows=plain.rows,
+            error=plain.error / self.transform.target_gain,
+            balanced_error=plain.balanced_error,
+            auc=plain.auc,
+            log_loss=float(losses.sum()) / plain.rows if loss.entropy else None,
+            loss=mean,
+            loss_spread=max(float(weighed @ weighed) / plain.rows - mean**2, 0.0) ** 0.5,
+        )
+
+    def arrays(self) -> dict[str, Any]:
+        return {
+            f"{part}.{name}": array
+            for name, state in self.states.items()
+            for part, array in state._asdict().items()
+        }
+
+    def restore(self, arrays: Mapping[str, Any]) -> None:
+        names = [key.removeprefix("alpha.") for key in arrays if key.startswith("alpha.")]
+        states = {int(n): State(arrays[f"alpha.{n}"], arrays[f"v.{n}"]) for n in names}
+        shape = (len(self._everything), self._targets.shape[1])
+        self.states = {name: each for name, each in states.items() if each.alpha.shape == shape}

@@ -1,0 +1,122 @@
+"""A round's questions and answers as arrays, and the checks that keep a bad answer harmless."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fedmocha.core.arrays import Array, Floats, Indices, Mask
+
+# Room for rounding in the test that a subproblem improved, relative to the size of its terms.
+_SLACK = 1e-4
+# A warm start owes no improvement, but its v is never a thousand times too long.
+_ABSURD = 1e6
+# Of single-precision vectors, with room to spare.
+_ROUNDING = 1e-6
+CONTRADICTION = "its loss and its share of the dual contradict each other, so one is false"
+
+
+@dataclass(frozen=True)
+class Queries:
+    """Lower Σ loss*(−α) + w·Δv + τ/2·‖Δv‖². Arrays are rows × problems (× weights)."""
+
+    rows: Indices
+    problems: tuple[int, ...]
+    w: Floats
+    sigma_prime: Floats
+    metric: Floats
+    gap_tolerance: Floats
+    """A local duality gap so small that more work is wasted."""
+
+    @property
+    def tau(self) -> Array:
+        return self.sigma_prime.astype(np.float64, copy=False) * self.metric
+
+
+@dataclass(frozen=True)
+class Updates:
+    """The answers. Both w and Δv are as they arrived, so a codec may round either."""
+
+    asked: Queries
+    delta_v: Array
+    share: Array
+    """Of the dual value: −Σ loss*(−α)."""
+    loss: Array
+    """At u = w + τ·Δv."""
+    passes: Array | float = 1.0
+    theta: Array | float = 0.0
+    ceiling: Array | None = None
+    """For each row, a bound on its loss at w = 0. With it, updates out of range are rejected."""
+    consensus_loss: Array | None = None
+    """At the optimiser's present consensus model; NaN for rows that scored another, or none."""
+
+
+class Rejections(NamedTuple):
+    """By position among the updates."""
+
+    reasons: dict[int, str]
+    doubted: Mask
+    """Rows × problems: it contradicts what the row said before, so that either may be false."""
+
+
+class Known(NamedTuple):
+    """What the rows have said so far; NaN where nothing."""
+
+    v: Array
+    share: Array
+    u: Array
+    loss: Array
+
+
+def screen(updates: Updates, known: Known, *, ascends: bool, has_dual: bool) -> Rejections:
+    asked, delta_v, share, loss = updates.asked, updates.delta_v, updates.share, updates.loss
+    ceiling = np.zeros((1, 1)) if updates.ceiling is None else updates.ceiling[:, None]
+    with np.errstate(all="ignore"):
+        length = np.vecdot(delta_v, delta_v)
+        finite: Any = np.isfinite(length + share + loss).all(axis=1)
+        plausible: Any = (loss >= 0).all(axis=1)
+        worsened, false, doubted = np.zeros((3, *length.shape), bool)
+        if ascends and updates.ceiling is not None:
+            linear, quadratic = np.vecdot(asked.w, delta_v), asked.tau * length
+            worse_by = linear + quadratic / 2 - (share - known.share)
+            slack = _SLACK * (ceiling + abs(known.share) + abs(linear) + quadratic)
+            reach = np.vecdot(asked.w, asked.w) / asked.tau
+            # A share that was overstated before explains up to the ceiling, and no more.
+            bounded = np.where(
+                np.isnan(known.share),
+                quadratic <= _ABSURD * (ceiling + reach),
+                worse_by <= ceiling + slack,
+            )
+            plausible &= (bounded & (share <= ceiling)).all(axis=1)
+            worsened = worse_by > slack
+        if has_dual:
+            u = asked.w + asked.tau[:, :, None] * delta_v
+            false = _exceeds(share, loss, u, known.v + delta_v, ceiling)
+            doubted = _exceeds(share, known.loss, known.u, known.v + delta_v, ceiling)
+            doubted |= _exceeds(known.share, loss, u, known.v, ceiling)
+    sound = finite & plausible & ~false.any(axis=1)
+    reasons = {
+        position: CONTRADICTION
+        if finite[position] and plausible[position]
+        else fault(finite[position])
+        for position in np.flatnonzero(~sound | worsened.any(axis=1)).tolist()
+    }
+    return Rejections(reasons, (doubted | worsened) & sound[:, None])
+
+
+def fault(finite: bool) -> str:
+    return f"its update {'was implausibly large' if finite else 'held NaN or infinity'}"
+
+
+def screen_whole(v: Array, asked: Queries, ceiling: float) -> str | None:
+    """What is wrong with one row's whole v, which covers problems that have a τ of their own."""
+    with np.errstate(all="ignore"):
+        length, reach = np.vecdot(v, v), (np.vecdot(asked.w, asked.w) / asked.tau).max()
+        bounded = (asked.tau.min() * length <= _ABSURD * (ceiling + reach)).all()
+    return None if bounded else fault(bool(np.isfinite(length).all()))
+
+
+def _exceeds(share: Array, loss: Array, u: Array, v: Array, ceiling: Array) -> Any:
+    """The share of any v is at most the loss at any u, plus u·v: that is Fenchel's inequality."""
+    size = np.sqrt(np.vecdot(u, u) * np.vecdot(v, v))
+    return share - loss - np.vecdot(u, v) > _ROUNDING * (loss + size + _ROUNDING * ceiling)

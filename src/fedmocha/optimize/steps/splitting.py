@@ -1,0 +1,120 @@
+"""Douglas–Rachford splitting between the devices' losses and the regularizer."""
+
+import math
+from collections.abc import Mapping
+from typing import Self
+
+import numpy as np
+
+from fedmocha.core.arrays import Array, Indices
+from fedmocha.core.job import Stepping
+from fedmocha.optimize.steps.base import Step, take_rows
+from fedmocha.optimize.tasks import Tasks
+
+_RELAXATION = 1.6
+# A reply with at most this θ is as good as exact, and is never damped.
+_EXACT = 0.1
+_LEAST_DAMPING = 0.1
+_SWEEPS_TO_STALL = 50
+_QUORUM = 0.75
+# After this many rounds, a sweep no longer waits for devices that have not replied at all.
+_PATIENCE = 50
+# τ stays within this factor of M_tt, which keeps it finite in single precision.
+_TAU_RANGE = 1e9
+_MATRICES = ("s", "z", "z_mark", "v_mark")
+_NUMBERS = ("metric", "tau", "sweeps", "next_balance", "last_error", "damping")
+
+
+class Splitting(Step):
+    """Keeps S, its prox Z, and one τ for all devices."""
+
+    def __init__(self, stepping: Stepping, tasks: Tasks, shape: tuple[int, int]) -> None:
+        super().__init__(stepping, tasks, shape)
+        self.s, self.z, self.z_mark, self.v_mark = (np.zeros(shape) for _ in _MATRICES)
+        self.metric = tasks.regularizer.first_step(shape[1])
+        self.tau = self.metric / float(tasks.sharers.mean())
+        self.sweeps = self.last_error = 0.0
+        self.next_balance = 2.0
+        self.damping = 1.0
+        self._gap_mark = math.inf
+        self._work, self._closes = np.zeros(shape[0]), 0
+
+    def orders(self, v: Array) -> tuple[Array, Array, Array]:
+        sharers = self.tasks.sharers
+        w = 2 * self.z - self.s + (self.tau * sharers)[:, None] * v
+        return w, self.tau / self.metric * sharers, np.full(len(v), self.metric)
+
+    def shared_model(self, v: Array) -> Array:
+        return self.z
+
+    def absorb(self, rows: Indices, u: Array, v: Array, passes: Array, theta: Array) -> None:
+        # Trusting a little work as much as an exact solve stalls the run.
+        trust = np.maximum(passes / (passes + 1), 1 - theta)
+        self._work[rows] += trust
+        trust *= np.where(theta <= _EXACT, 1.0, self.damping)
+        # Unlike the textbook's S += ρ·(u − Z), this holds for a late reply too.
+        reflected = u + (self.tau * self.tasks.sharers[rows])[:, None] * v
+        self.s[rows] += (_RELAXATION / 2 * trust)[:, None] * (reflected - self.s[rows])
+
+    def close(self, v: Array, gap: float | None) -> None:
+        self._shrink()
+        if not self._swept():
+            return
+        self.sweeps += 1
+        if self.sweeps >= self.next_balance:
+            self._balance(v)
+        if gap is not None and self.sweeps % _SWEEPS_TO_STALL == 0:
+            factor = 0.7 if gap > 0.98 * self._gap_mark else 1.2
+            self.damping, self._gap_mark = min(max(self.damping * factor, _LEAST_DAMPING), 1.0), gap
+
+    def _swept(self) -> bool:
+        """Whether most devices have done half a pass or more since this last held.
+
+        τ is judged by such sweeps. Rounds would mislead it: there may be many between a slow
+        device's replies, and a sliver of work moves v far more than it is let to move Z.
+        """
+        self._closes += 1
+        counted = np.count_nonzero(self._work) if self._closes >= _PATIENCE else len(self._work)
+        if np.count_nonzero(self._work >= 1 / 3) < _QUORUM * max(counted, 1):
+            return False
+        self._work[:], self._closes = 0, 0
+        return True
+
+    def _shrink(self) -> None:
+        tasks = self.tasks
+        self.z = tasks.spread(tasks.regularizer.prox(tasks.average(self.s), self.tau))
+        self.s[~tasks.members] = self.z[~tasks.members]
+
+    def _balance(self, v: Array) -> None:
+        """Move τ towards the ratio of the two sides' movements, at widening intervals."""
+        moved_z = float(np.linalg.norm(self.z - self.z_mark))
+        moved_v = float(np.linalg.norm((v - self.v_mark) * self.tasks.sharers[:, None]))
+        if moved_z > 0 and moved_v > 0:
+            error = math.log(moved_z / moved_v / self.tau)
+            # Half way there, or further while τ stays far off on the same side.
+            share = 0.9 if error * self.last_error > 0 and abs(error) > math.log(2) else 0.5
+            tau = self.tau * math.exp(share * error)
+            tau = min(max(tau, self.metric / _TAU_RANGE), self.metric * _TAU_RANGE)
+            self.s = self.z + (self.s - self.z) * (tau / self.tau)
+            self.tau, self.last_error = tau, error
+        self.z_mark, self.v_mark = self.z.copy(), v.copy()
+        self.next_balance = self.sweeps + max(2, 0.3 * self.sweeps)
+
+    def regroup(self, tasks: Tasks, source: Indices) -> None:
+        centre = self.z.mean(axis=0)
+        self.s, self.z_mark = (take_rows(each, source, centre) for each in (self.s, self.z_mark))
+        self.v_mark = take_rows(self.v_mark, source, 0)
+        self._work = take_rows(self._work, source, 0)
+        self.tasks, self._gap_mark = tasks, math.inf
+        self._shrink()
+
+    def inherit(self, parent: Self) -> None:
+        self.s, self.tau = parent.s.copy(), parent.tau * self.metric / parent.metric
+        self._shrink()
+
+    def state(self) -> dict[str, Array]:
+        return {name: np.array(getattr(self, name)) for name in _MATRICES + _NUMBERS}
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        for name in _MATRICES + _NUMBERS:
+            setattr(self, name, state[name].copy() if name in _MATRICES else float(state[name]))
