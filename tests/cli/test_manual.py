@@ -24,8 +24,8 @@ def test_the_readmes_way_from_files_to_predictions(tmp_path):
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         printed[words[0]] = done.stdout
-    local, pooled, ours = map(float, re.findall(r"([\d.]+)%", printed["run"].split("Mean")[1])[:3])
-    assert ours < min(local, pooled)
+    *rivals, ours = map(float, re.findall(r"([\d.]+)%", printed["run"].split("Mean")[1])[:4])
+    assert ours < min(rivals)
     assert printed["predict"].startswith("prediction,") and "walking" in printed["predict"]
     assert list(tmp_path.rglob("*.html"))
 

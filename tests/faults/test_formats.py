@@ -8,7 +8,7 @@ import pytest
 
 from fedmocha.coordinator.access.invites import registry_in
 from fedmocha.coordinator.machine import Coordinator
-from fedmocha.coordinator.scheduler import Timing
+from fedmocha.coordinator.timing import Timing
 from fedmocha.core.job import Job
 from fedmocha.core.messages import Reply
 from fedmocha.device_agent.link.daemon import saved_state

@@ -116,15 +116,15 @@ def test_sigterm_saves_the_rounds_since_the_last_checkpoint(tmp_path):
             for process in (coordinator, agent):
                 process.signal(signal.SIGTERM)
             assert (coordinator.wait(), agent.wait()) == (0, 0)
-    assert read_archive(fleet.state / "state.npz", "coordinator state", 1).values["round"] >= seen
-    assert read_archive(tmp_path / "d0" / "state.npz", "device state", 1).arrays
+    assert read_archive(fleet.state / "state.npz", "coordinator state", 2).values["round"] >= seen
+    assert read_archive(tmp_path / "d0" / "state.npz", "device state", 2).arrays
 
 
 @pytest.mark.parametrize("kind", ["coordinator state", "device state"])
 @pytest.mark.parametrize("harm", ["cut short", "newer"])
 def test_a_checkpoint_that_cannot_be_read_is_named_and_left_alone(tmp_path, kind, harm):
     path = tmp_path / "state.npz"
-    write_archive(path, kind, 2 if harm == "newer" else 1, Snapshot({}, {}))
+    write_archive(path, kind, 3 if harm == "newer" else 1, Snapshot({}, {}))
     if harm == "cut short":
         path.write_bytes(path.read_bytes()[:-30])
     before = path.read_bytes()
@@ -144,7 +144,7 @@ def test_no_damage_to_a_checkpoint_goes_unnoticed(tmp_path):
     for at, bit in product(places, (1, 4)):
         path.write_bytes(whole[:at] + bytes([whole[at] ^ bit]) + whole[at + 1 :])
         try:
-            found = read_archive(path, "state", 1)
+            found = read_archive(path, "state", 2)
         except InputError:
             refused += 1
         else:

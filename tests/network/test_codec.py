@@ -31,7 +31,7 @@ def test_the_committed_stubs_match_the_protos():
 
 @pytest.mark.parametrize("kind", [kind for kind in vars(messages).values() if is_dataclass(kind)])
 def test_the_proto_mirrors_each_message(kind):
-    proto = getattr(device_pb2, kind.__name__).DESCRIPTOR
+    proto = device_pb2.DESCRIPTOR.pool.FindMessageTypeByName(f"fedmocha.v1.{kind.__name__}")
     assert {each.name for each in proto.fields} == {each.name for each in fields(kind)}
 
 

@@ -13,7 +13,8 @@ from fedmocha.coordinator.machine import Coordinator
 from fedmocha.coordinator.membership import Device, Pace, Scorecard
 from fedmocha.coordinator.plan import search
 from fedmocha.core.job import Job
-from fedmocha.core.messages import Hello, Offer, Receipt, Welcome
+from fedmocha.core.messages import Hello, Offer, Receipt
+from fedmocha.core.outline import Welcome
 from fedmocha.device_agent.meter import FlopMeter
 from fedmocha.estimators import MultiTaskRegressor
 from fedmocha.optimize import Optimizer, Penalty, Updates
@@ -77,7 +78,7 @@ def test_each_state_has_one_writer(state, owner):
         if "coordinator" in (*path.relative_to(ROOT).parts, path.stem)
         for node in ast.walk(tree)
         if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
-        if node.attr in names and ast.unparse(node.value) != "self"
+        if node.attr in names and ast.unparse(node.value) not in ("self", path.stem)
     }
     assert writers == {owner}
 

@@ -11,11 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedmocha.coordinator.machine import Coordinator
-from fedmocha.coordinator.scheduler import Timing
+from fedmocha.coordinator.timing import Timing
 from fedmocha.core.errors import FedmochaError
 from fedmocha.core.job import Job
 from fedmocha.core.limits import MAX_MESSAGE_BYTES
-from fedmocha.core.messages import Downlink, Goodbye, Hello, Offer, Receipt, Reply, Summary, Uplink
+from fedmocha.core.messages import Downlink, Goodbye, Hello, Offer, Receipt, Reply, Uplink
+from fedmocha.core.outline import Summary
 from fedmocha.device_agent.link.link import Dialler
 from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.meter import ClockMeter

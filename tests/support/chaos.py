@@ -14,7 +14,7 @@ import sys
 import numpy as np
 
 from fedmocha.coordinator.machine import Coordinator
-from fedmocha.coordinator.scheduler import Timing
+from fedmocha.coordinator.timing import Timing
 from fedmocha.core.job import Job
 from fedmocha.core.messages import Goodbye, Offer, Order, Receipt, Reply
 from fedmocha.core.snapshot import Snapshot

@@ -7,7 +7,7 @@ from fedmocha.coordinator.membership import Device, Pace, Scorecard, Standing
 from fedmocha.coordinator.results.run import Run
 from fedmocha.coordinator.watch.views import Views
 from fedmocha.core.job import Job
-from fedmocha.core.messages import Scores
+from fedmocha.core.metrics import Scores
 
 
 def record(number, outcomes="r", gap=0.1, activity="training"):

@@ -7,7 +7,8 @@ from arro3.core import Table as ArrowTable
 from arro3.io import write_parquet
 
 from fedmocha.core.job import Job
-from fedmocha.core.messages import PROTOCOL_VERSION, Welcome
+from fedmocha.core.messages import PROTOCOL_VERSION
+from fedmocha.core.outline import Welcome
 from fedmocha.core.schema import agree, check_match
 from fedmocha.core.summary import summarize
 from fedmocha.core.wellformed import check_schema, check_summary

@@ -3,7 +3,7 @@
 from collections import deque
 
 from fedmocha.coordinator.machine import Coordinator
-from fedmocha.coordinator.scheduler import Timing
+from fedmocha.coordinator.timing import Timing
 from fedmocha.core.messages import Goodbye, Reply
 from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.meter import FlopMeter

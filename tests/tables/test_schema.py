@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from fedmocha.core.errors import InputError, PeerError
-from fedmocha.core.messages import Category, LeftOut, Levels
+from fedmocha.core.outline import Category, LeftOut, Levels
 from fedmocha.core.schema import check_match, outputs
 from fedmocha.core.summary import fingerprint
 from fedmocha.core.wellformed import check_summary

@@ -13,8 +13,8 @@ from sklearn.preprocessing import StandardScaler
 
 from fedmocha.core.errors import InputError, PeerError
 from fedmocha.core.fourier import draw_directions
-from fedmocha.core.messages import Features
 from fedmocha.core.metrics import score
+from fedmocha.core.outline import Features
 from fedmocha.core.transform import Transform
 from fedmocha.tables.arrays import table_of
 from support.tables import labelled, schema_of, summary_of

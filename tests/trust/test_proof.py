@@ -6,7 +6,7 @@ from scipy.stats import ttest_rel
 
 from fedmocha.coordinator.results.comparison import compare
 from fedmocha.core.job import Job
-from fedmocha.core.messages import Scores
+from fedmocha.core.metrics import Scores
 from fedmocha.tables.arrays import table_of
 from support.objectives import optimum
 from support.planted import design, random_fleet

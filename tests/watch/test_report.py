@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from fedmocha.cli.main import main
+from fedmocha.coordinator.plan.plan import BASELINES
 from fedmocha.core.job import Job
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.synthetic import demo_fleet
@@ -40,9 +41,7 @@ def test_the_report_shows_the_result_with_its_comparison_and_tuning(compared, pa
 
     assert f"Converged in {result['rounds']:,} rounds" in page.inner_text("#progress")
     shown = re.findall(r"([\d.]+)%", page.inner_text("#comparison"))
-    errors = [
-        result["comparison"][name]["test_error"] for name in ("multi-task", "local", "global")
-    ]
+    errors = [result["comparison"][name]["test_error"] for name in ("multi-task", *BASELINES)]
     assert [float(each) / 100 for each in shown] == pytest.approx(errors, abs=1e-4)
     assert (
         page.locator("#tuning .scatterlayer .point").count() == len(result["tuning"]["trials"]) + 1

@@ -12,7 +12,6 @@ from rich.text import Text
 from fedmocha.cli.text import for_terminal
 from fedmocha.core.errors import FedmochaError
 from fedmocha.core.figures import duration, error_text, scientific, size
-from fedmocha.core.words import listing
 from fedmocha.protos.v1.status_pb2 import DeviceStatus, FleetStatus
 
 _LEVELS = {"good": "bold green", "warning": "bold yellow", "bad": "bold red", "neutral": "bold"}
@@ -66,7 +65,7 @@ def render(status: FleetStatus, width: int) -> RenderableType:
         summary.add_row(label, Text.assemble(headline, " ", _text(finding.detail)))
     summary.add_row("Job", _text(status.job))
     if status.classes:
-        summary.add_row("Classes", _text(listing(status.classes, 50)))
+        summary.add_row("Classes", _text(", ".join(status.classes)))
     for number, note in enumerate(status.notes):
         summary.add_row("" if number else "Notes", _text(note))
     summary.add_row("Now", _text(", ".join(_figures(status))))

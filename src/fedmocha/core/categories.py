@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from fedmocha.core.errors import InputError
 from fedmocha.core.limits import MAX_LEVELS
-from fedmocha.core.messages import Category, Levels, Summary
+from fedmocha.core.outline import Category, Levels, Summary
 from fedmocha.core.sealing import tag_of, unseal
 from fedmocha.core.words import in_order, key, quote
 

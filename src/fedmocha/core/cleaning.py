@@ -9,7 +9,7 @@ import numpy as np
 from fedmocha.core.arrays import Array, Indices
 from fedmocha.core.counters import counting_columns, ordered_columns
 from fedmocha.core.limits import MAX_LEVELS
-from fedmocha.core.messages import LeftOut, Sentinel
+from fedmocha.core.outline import LeftOut, Sentinel
 from fedmocha.core.table import Table, Text, column_names
 from fedmocha.core.words import is_number, name_parts
 

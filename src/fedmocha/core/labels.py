@@ -9,7 +9,7 @@ from statistics import median
 from fedmocha.core.columns import among, without
 from fedmocha.core.errors import InputError
 from fedmocha.core.limits import MAX_CLASSES
-from fedmocha.core.messages import Summary
+from fedmocha.core.outline import Summary
 from fedmocha.core.summary import MAX_NUMBERED_CLASSES, rest_of
 from fedmocha.core.words import in_order, is_number, key, listing, quote
 

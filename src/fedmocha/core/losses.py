@@ -7,6 +7,9 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
+from fedmocha.core.arrays import Array
 from fedmocha.core.errors import InputError
 
 
@@ -45,3 +48,39 @@ def make_loss(name: str, width: float) -> Loss:
     if name not in _LOSSES:
         raise InputError(f"loss must be one of {', '.join(_LOSSES)}, not {name!r}")
     return _LOSSES[name](float(width))
+
+
+# A row counts as partly wrong within this share of the typical margin.
+_SOFTNESS = 0.15
+
+
+def log_probabilities(scores: Array) -> Array:
+    """Classes × rows, for the logistic loss: each against the rest, scaled to sum to 1."""
+    logs = -np.logaddexp(0, -(np.vstack([-scores, scores]) if len(scores) == 1 else scores))
+    return np.asarray(logs - np.logaddexp.reduce(logs, axis=0))
+
+
+def row_losses(loss: Loss, scores: Array, targets: Array, *, soft: bool = False) -> Array:
+    """The measure that a model is judged by, for each row, from outputs × rows. Lower is better.
+
+    A loss scores itself, unless it is a hinge, which rewards large weights: then mistakes count.
+    Where they are too few to choose by, `soft` counts a near miss in part.
+    """
+    if not loss.margin:
+        size = np.abs(scores - targets).sum(axis=0)
+        inner = np.minimum(size, loss.high)
+        return np.asarray(inner * (size - inner / 2))
+    single = len(scores) == 1
+    if loss.entropy and single:
+        return np.asarray(np.logaddexp(0, -targets[0] * scores[0]))
+    if loss.entropy:
+        return np.asarray(-np.where(targets > 0, log_probabilities(scores), 0).sum(axis=0))
+    if single:
+        margins = targets[0] * scores[0]
+    else:
+        rival = np.where(targets > 0, -np.inf, scores).max(axis=0)
+        margins = np.where(targets > 0, scores, 0).sum(axis=0) - rival
+    if not soft:
+        return np.asarray(margins <= 0, np.float64)
+    typical = _SOFTNESS * float(np.abs(margins).mean()) or 1.0
+    return np.asarray((1 - np.tanh(margins / (2 * typical))) / 2)

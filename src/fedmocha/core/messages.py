@@ -11,6 +11,8 @@ Matrices arrive flat, so whoever receives one reshapes it, and thereby checks it
 from dataclasses import dataclass
 
 from fedmocha.core.arrays import Array, Singles
+from fedmocha.core.metrics import Scores
+from fedmocha.core.outline import Features, Schema, Summary, Welcome
 
 PROTOCOL_VERSION = 2
 
@@ -25,143 +27,6 @@ class Hello:
     """Changes whenever the rows do, and says nothing about them."""
     held_back: bool
     """The device has too few rows to send anything derived from them."""
-
-
-@dataclass(frozen=True, slots=True)
-class Welcome:
-    """What a device needs in order to set its test rows aside and summarise the others."""
-
-    protocol: int
-    seed: int
-    test_fraction: float
-    positive: str | None
-    target: str
-    """`classes`, `numbers`, or `auto` where the job leaves it to the data."""
-    wants_summary: bool
-    wants_spreads: bool
-    split: str = "ordered"
-    salt: int = 0
-    """To seal text values with; 0 once the fleet's are settled, and no more are wanted."""
-
-
-@dataclass(frozen=True, slots=True)
-class Levels:
-    """A text column's name and its distinct values."""
-
-    name: str
-    values: tuple[str, ...]
-
-
-@dataclass(frozen=True, slots=True)
-class Category:
-    """A device's text column."""
-
-    name: str
-    values: tuple[str, ...] = ()
-    """In clear, and so only those that the user has listed."""
-    sealed: tuple[bytes, ...] = ()
-    """Each can be read once a second device has sent the same value."""
-    declared: bool = False
-    """The user says that they are kinds, and no identifiers."""
-
-
-@dataclass(frozen=True, slots=True)
-class LeftOut:
-    """A column that is not learned from."""
-
-    name: str
-    reason: str
-    """`counter`, `clock`, `identifiers` or, on one device, `nearly empty`."""
-
-
-@dataclass(frozen=True, slots=True)
-class Sentinel:
-    """A number that stands for an empty cell in one column."""
-
-    name: str
-    value: float
-
-
-@dataclass(frozen=True, slots=True)
-class Summary:
-    """A device's training rows in outline, from which the fleet's Schema is agreed."""
-
-    rows: int
-    names: tuple[str, ...]
-    """Of the numeric columns; empty where they have none."""
-    sparse: bool
-    means: Singles
-    spreads: Singles
-    """Standard deviations; empty unless asked for."""
-    empty_cells: tuple[int, ...]
-    """For each numeric column; empty where there are none."""
-    text: tuple[Category, ...]
-    classes: tuple[str, ...]
-    """The labels seen; empty where the target can only be a quantity."""
-    class_counts: tuple[int, ...]
-    positive: str | None
-    """The label that this device sets against the rest, if it does."""
-    target_mean: float | None
-    """None where the target can only be classes."""
-    target_spread: float | None
-    target_size: float = 0.0
-    """A power of two above the targets' root mean square, test rows included."""
-    classes_declared: bool = False
-    """The user says that every label is a class."""
-    test_rows: int = 0
-    unlabelled_rows: int = 0
-    left_out: tuple[LeftOut, ...] = ()
-    sentinels: tuple[Sentinel, ...] = ()
-
-
-@dataclass(frozen=True, slots=True)
-class Units:
-    """Where one device's numbers are read otherwise than the fleet's."""
-
-    columns: tuple[int, ...]
-    means: tuple[float, ...]
-    """Its own for those columns, in place of the fleet's."""
-    gains: tuple[float, ...]
-    """Bring its deviations from them to the fleet's size."""
-    target_mean: float
-    target_gain: float
-    sentinels: tuple[Sentinel, ...]
-    """Besides the fleet's."""
-
-
-@dataclass(frozen=True, slots=True)
-class Schema:
-    """The fleet's columns, classes and statistics, fixed when training starts."""
-
-    names: tuple[str, ...]
-    means: Singles
-    spreads: Singles
-    text: tuple[Levels, ...]
-    classes: tuple[str, ...]
-    """Empty for a regression. Of two, the last is +1."""
-    class_shares: tuple[float, ...]
-    positive: str | None
-    target_mean: float
-    target_spread: float
-    left_out: tuple[LeftOut, ...] = ()
-    """Columns without names keep their place, and get no weight."""
-    sentinels: tuple[Sentinel, ...] = ()
-    strays: tuple[str, ...] = ()
-    """Labels that are no class. Their rows count as unlabelled."""
-    units: Units | None = None
-    """Only in the copy of a device that needs them."""
-
-
-@dataclass(frozen=True, slots=True)
-class Features:
-    """How the Schema's columns become the design matrix."""
-
-    scale: str
-    components: int = 0
-    """Random Fourier features; 0 is a linear model."""
-    width: float = 0.0
-    """Of the kernel, in typical distances between rows."""
-    seed: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -251,22 +116,6 @@ class Offer:
     """Where the model is the fleet's and not the device's own: the τ to refine each row with."""
     unrefitted: Singles
     """Where `weights` were fitted on the test rows too: the model to score on those."""
-
-
-@dataclass(frozen=True, slots=True)
-class Scores:
-    """How well a model does on some rows. A measure that does not apply is None."""
-
-    rows: int
-    error: float
-    """The share of rows wrong, or their RMSE."""
-    balanced_error: float | None
-    auc: float | None
-    log_loss: float | None = None
-    loss: float | None = None
-    """The mean of the measure that the job optimises, by which models are compared."""
-    loss_spread: float | None = None
-    """Its standard deviation over the rows."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,45 +1,51 @@
 """How well scores fit targets."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from fedmocha.core.arrays import Array, Mask
-from fedmocha.core.losses import Loss
-from fedmocha.core.messages import Scores
-
-# A row counts as partly wrong within this share of the typical margin.
-_SOFTNESS = 0.15
+from fedmocha.core.losses import Loss, row_losses
 
 
-def log_probabilities(scores: Array) -> Array:
-    """Classes × rows, for the logistic loss: each against the rest, scaled to sum to 1."""
-    logs = -np.logaddexp(0, -(np.vstack([-scores, scores]) if len(scores) == 1 else scores))
-    return np.asarray(logs - np.logaddexp.reduce(logs, axis=0))
+@dataclass(frozen=True, slots=True)
+class Scores:
+    """How well a model does on some rows. A measure that does not apply is None."""
+
+    rows: int
+    error: float
+    """The share of rows wrong, or their RMSE."""
+    balanced_error: float | None
+    auc: float | None
+    log_loss: float | None = None
+    loss: float | None = None
+    """The mean of the measure that the job optimises, by which models are compared."""
+    loss_spread: float | None = None
+    """Its standard deviation over the rows."""
 
 
-def row_losses(loss: Loss, scores: Array, targets: Array, *, soft: bool = False) -> Array:
-    """The measure that a model is judged by, for each row, from outputs × rows. Lower is better.
-
-    A loss scores itself, unless it is a hinge, which rewards large weights: then mistakes count.
-    Where they are too few to choose by, `soft` counts a near miss in part.
-    """
-    if not loss.margin:
-        size = np.abs(scores - targets).sum(axis=0)
-        inner = np.minimum(size, loss.high)
-        return np.asarray(inner * (size - inner / 2))
-    single = len(scores) == 1
-    if loss.entropy and single:
-        return np.asarray(np.logaddexp(0, -targets[0] * scores[0]))
-    if loss.entropy:
-        return np.asarray(-np.where(targets > 0, log_probabilities(scores), 0).sum(axis=0))
-    if single:
-        margins = targets[0] * scores[0]
-    else:
-        rival = np.where(targets > 0, -np.inf, scores).max(axis=0)
-        margins = np.where(targets > 0, scores, 0).sum(axis=0) - rival
-    if not soft:
-        return np.asarray(margins <= 0, np.float64)
-    typical = _SOFTNESS * float(np.abs(margins).mean()) or 1.0
-    return np.asarray((1 - np.tanh(margins / (2 * typical))) / 2)
+def evaluate(
+    loss: Loss,
+    scores: Array,
+    targets: Array,
+    by_class: Array,
+    *,
+    classes: bool,
+    target_gain: float = 1.0,
+) -> Scores:
+    """Every measure of a model that was trained under `loss`, with the rows' class weights."""
+    plain, losses = score(scores, targets, classes), row_losses(loss, scores, targets)
+    weighed = losses * by_class
+    mean = float(weighed.sum()) / plain.rows
+    return Scores(
+        rows=plain.rows,
+        error=plain.error / target_gain,
+        balanced_error=plain.balanced_error,
+        auc=plain.auc,
+        log_loss=float(losses.sum()) / plain.rows if loss.entropy else None,
+        loss=mean,
+        loss_spread=max(float(weighed @ weighed) / plain.rows - mean**2, 0.0) ** 0.5,
+    )
 
 
 def score(scores: Array, targets: Array, classification: bool) -> Scores:

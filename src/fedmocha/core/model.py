@@ -9,8 +9,8 @@ import numpy as np
 from fedmocha.core.arrays import Array, Indices, Singles
 from fedmocha.core.columns import without
 from fedmocha.core.errors import InputError
-from fedmocha.core.messages import Features, Schema, Units
-from fedmocha.core.metrics import log_probabilities
+from fedmocha.core.losses import log_probabilities
+from fedmocha.core.outline import Features, Schema, Units
 from fedmocha.core.relationships import Relationships
 from fedmocha.core.summary import as_labels
 from fedmocha.core.table import Table

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from fedmocha.core.columns import without
 from fedmocha.core.figures import count
 from fedmocha.core.labels import OVERRULE
-from fedmocha.core.messages import Schema, Summary, Units
+from fedmocha.core.outline import Schema, Summary, Units
 from fedmocha.core.table import column_names
 from fedmocha.core.words import listing, spell
 

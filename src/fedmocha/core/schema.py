@@ -13,7 +13,7 @@ from fedmocha.core.columns import among, mismatch, positions, without
 from fedmocha.core.errors import InputError
 from fedmocha.core.labels import pool_labels
 from fedmocha.core.limits import MAX_FEATURES
-from fedmocha.core.messages import LeftOut, Schema, Summary, Units
+from fedmocha.core.outline import LeftOut, Schema, Summary, Units
 from fedmocha.core.table import column_names
 from fedmocha.core.units import Moments, gains_among, gains_beside, pool
 from fedmocha.core.words import is_number, key, listing, quote

@@ -10,7 +10,7 @@ import numpy as np
 from fedmocha.core.arrays import Array, Indices
 from fedmocha.core.cleaning import level_counts, looks_private
 from fedmocha.core.limits import MAX_CLASSES, MAX_LEVELS
-from fedmocha.core.messages import Category, Summary, Welcome
+from fedmocha.core.outline import Category, Summary, Welcome
 from fedmocha.core.sealing import seal
 from fedmocha.core.table import Declaration, Table, Text
 from fedmocha.core.words import is_number, key, listing, quote, spell, tidy

@@ -12,7 +12,7 @@ from fedmocha.core.columns import among, mismatch, positions, without
 from fedmocha.core.errors import PeerError
 from fedmocha.core.job import SCALES
 from fedmocha.core.limits import MAX_COMPONENTS
-from fedmocha.core.messages import Features, Schema
+from fedmocha.core.outline import Features, Schema
 from fedmocha.core.rows import Rows
 from fedmocha.core.schema import unused_columns
 from fedmocha.core.summary import as_labels

@@ -10,7 +10,7 @@ from fedmocha.core.limits import (
     MAX_MAGNITUDE,
     MAX_TEXT_LENGTH,
 )
-from fedmocha.core.messages import Schema, Summary, Units
+from fedmocha.core.outline import Schema, Summary, Units
 from fedmocha.core.sealing import SHORTEST, tag_of
 from fedmocha.core.words import key
 

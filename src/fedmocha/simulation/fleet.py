@@ -10,10 +10,12 @@ from dataclasses import replace
 from typing import Any
 
 from fedmocha.coordinator.machine import Coordinator
-from fedmocha.coordinator.scheduler import Sends, Timing
+from fedmocha.coordinator.scheduler import Sends
+from fedmocha.coordinator.timing import Timing
 from fedmocha.core.errors import InputError
 from fedmocha.core.job import Job
-from fedmocha.core.messages import Downlink, Features, Goodbye, Order, Reply, Schema, Uplink
+from fedmocha.core.messages import Downlink, Goodbye, Order, Reply, Uplink
+from fedmocha.core.outline import Features, Schema
 from fedmocha.core.table import Table
 from fedmocha.core.transform import Transform
 from fedmocha.device_agent.machine import Agent

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from fedmocha.core.messages import Downlink, Order, Reply, Schema, Setup, Uplink
+from fedmocha.core.messages import Downlink, Order, Reply, Setup, Uplink
+from fedmocha.core.outline import Schema
 from fedmocha.protos.codec import encode
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from fedmocha.core.errors import InputError, PeerError
-from fedmocha.core.messages import Features
 from fedmocha.core.model import Model
+from fedmocha.core.outline import Features
 from fedmocha.core.relationships import Relationships
 from fedmocha.core.schema import outputs
 from fedmocha.core.snapshot import Snapshot

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from fedmocha.core.messages import LeftOut, Levels, Schema, Sentinel, Units
+from fedmocha.core.outline import LeftOut, Levels, Schema, Sentinel, Units
 from fedmocha.core.snapshot import Snapshot
 from fedmocha.core.wellformed import check_schema
 

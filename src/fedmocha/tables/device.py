@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from fedmocha.core.errors import InputError
-from fedmocha.core.messages import Schema
+from fedmocha.core.outline import Schema
 from fedmocha.core.summary import as_labels
 from fedmocha.core.table import Table
 from fedmocha.core.words import natural, quote

@@ -7,7 +7,7 @@ from functools import cached_property
 from fedmocha.core.columns import without
 from fedmocha.core.errors import InputError
 from fedmocha.core.limits import MAX_FEATURES
-from fedmocha.core.messages import Schema
+from fedmocha.core.outline import Schema
 from fedmocha.core.table import Declaration, column_names
 from fedmocha.core.words import key, listing, quote
 from fedmocha.tables.declarations import OTHERS

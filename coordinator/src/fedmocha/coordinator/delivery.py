@@ -8,7 +8,8 @@ import numpy as np
 from fedmocha.coordinator.learner import Learner
 from fedmocha.coordinator.membership import Device
 from fedmocha.coordinator.scheduler import Sends
-from fedmocha.core.messages import Offer, Receipt, Scores
+from fedmocha.core.messages import Offer, Receipt
+from fedmocha.core.metrics import Scores
 
 
 def _sound(scores: Scores | None) -> bool:

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple, Self
 
 from fedmocha.coordinator.plan.stage import Stage
 from fedmocha.core.arrays import Array, Indices, Mask
-from fedmocha.core.messages import Order, Reply, Schema, Setup
+from fedmocha.core.messages import Order, Reply, Setup
 from fedmocha.core.model import Model
+from fedmocha.core.outline import Schema
 from fedmocha.optimize import Certificate
 
 

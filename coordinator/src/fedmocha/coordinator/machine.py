@@ -14,14 +14,16 @@ from fedmocha.coordinator.plan.search import Size
 from fedmocha.coordinator.results.folder import Outputs
 from fedmocha.coordinator.results.result import loss_reason, result
 from fedmocha.coordinator.results.run import Run
-from fedmocha.coordinator.scheduler import Scheduler, Sends, Timing
+from fedmocha.coordinator.scheduler import Scheduler, Sends
+from fedmocha.coordinator.timing import Timing
 from fedmocha.coordinator.training import Phase, Training
 from fedmocha.core.errors import EXIT_DONE, EXIT_STOPPED_SHORT, FedmochaError, InputError
 from fedmocha.core.figures import count
 from fedmocha.core.job import Job
 from fedmocha.core.limits import MAX_DEVICES
-from fedmocha.core.messages import Goodbye, Hello, Receipt, Reply, Summary, Uplink
+from fedmocha.core.messages import Goodbye, Hello, Receipt, Reply, Uplink
 from fedmocha.core.model import Model
+from fedmocha.core.outline import Summary
 from fedmocha.core.snapshot import Snapshot, nest, unnest
 from fedmocha.optimize import Certificate
 from fedmocha.optimize.regularizers import check_names

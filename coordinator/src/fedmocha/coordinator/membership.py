@@ -8,8 +8,10 @@ from typing import Any, Self
 from fedmocha.core.errors import InputError
 from fedmocha.core.job import CLASSIFICATION_LOSSES, Job
 from fedmocha.core.limits import MAX_DEVICES, check_device_name
-from fedmocha.core.messages import PROTOCOL_VERSION, Hello, Schema, Scores, Summary, Units, Welcome
+from fedmocha.core.messages import PROTOCOL_VERSION, Hello
+from fedmocha.core.metrics import Scores
 from fedmocha.core.notes import device_notes, fleet_notes
+from fedmocha.core.outline import Schema, Summary, Units, Welcome
 from fedmocha.core.schema import agree, check_match, filled_cells, units_for
 from fedmocha.core.wellformed import check_summary
 from fedmocha.core.words import natural

@@ -11,6 +11,7 @@ from statistics import median_low
 from fedmocha.coordinator.history import Outcome
 from fedmocha.coordinator.learner import Tickets, Told
 from fedmocha.coordinator.membership import Device
+from fedmocha.coordinator.timing import Timing
 from fedmocha.core.messages import Downlink, Order, Reply
 
 Sends = list[tuple[str, Downlink]]
@@ -27,23 +28,6 @@ _MOST_STRETCH = 1_000.0
 # The quick devices wait for a straggler once they move this much less than its last reply did.
 _AHEAD = 0.05
 _LONGEST_PAUSE = 5.0
-
-
-@dataclass(frozen=True)
-class Timing:
-    """All in seconds. The defaults suit gRPC streams over real networks."""
-
-    first_deadline: float = 5.0
-    """Used until some device has replied."""
-    shortest_deadline: float = 0.25
-    """Below this, schedulers and radios decide who is late."""
-    resend_after: float = 30.0
-    """An unanswered order is replaced no sooner. A stream loses nothing while it stays up, and
-    replacements would only pile up on a slow link; where messages do get lost, this is 0."""
-    forget_after: float = 3600.0
-    """How long a silent device may keep the others from their certificate."""
-    offer_every: float = 30.0
-    """Between models sent to the devices while training goes on."""
 
 
 @dataclass(slots=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedmocha.core.arrays import Indices
 from fedmocha.core.cleaning import clean, with_targets, without_lone_cells
-from fedmocha.core.messages import Summary, Welcome
+from fedmocha.core.outline import Summary, Welcome
 from fedmocha.core.summary import class_codes, summarize
 from fedmocha.core.table import Table
 from fedmocha.core.transform import Transform

@@ -6,19 +6,10 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from fedmocha.core.limits import check_device_name
-from fedmocha.core.messages import (
-    PROTOCOL_VERSION,
-    Downlink,
-    Hello,
-    Offer,
-    Order,
-    Schema,
-    Setup,
-    Uplink,
-    Welcome,
-)
+from fedmocha.core.messages import PROTOCOL_VERSION, Downlink, Hello, Offer, Order, Setup, Uplink
 from fedmocha.core.methods import half_of
 from fedmocha.core.model import Model
+from fedmocha.core.outline import Schema, Welcome
 from fedmocha.core.snapshot import Snapshot
 from fedmocha.core.summary import fingerprint
 from fedmocha.core.table import Table

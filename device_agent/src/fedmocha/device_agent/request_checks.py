@@ -5,8 +5,9 @@ import math
 from fedmocha.core.errors import PeerError
 from fedmocha.core.job import CLASSIFICATION_LOSSES, REGRESSION_LOSSES, SPLITS
 from fedmocha.core.limits import MAX_FOLDS
-from fedmocha.core.messages import PROTOCOL_VERSION, Setup, Welcome
+from fedmocha.core.messages import PROTOCOL_VERSION, Setup
 from fedmocha.core.methods import METHODS
+from fedmocha.core.outline import Welcome
 from fedmocha.core.schema import outputs
 from fedmocha.core.table import Table
 from fedmocha.core.transform import Transform

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedmocha.core.arrays import Array, Mask
-from fedmocha.core.messages import Schema
+from fedmocha.core.outline import Schema
 
 
 def class_weights(targets: Array, schema: Schema, balanced: bool) -> Array:

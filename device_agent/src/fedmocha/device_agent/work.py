@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fedmocha.core.messages import Features, Offer, Order, Receipt, Reply, Schema, Setup
+from fedmocha.core.messages import Offer, Order, Receipt, Reply, Setup
 from fedmocha.core.model import Model
+from fedmocha.core.outline import Features, Schema
 from fedmocha.core.rows import Rows
 from fedmocha.core.transform import Transform
 from fedmocha.core.wellformed import check_schema

@@ -97,10 +97,10 @@ def run(args: argparse.Namespace) -> int:
 
     from fedmocha.cli.progress import RoundProgress
     from fedmocha.cli.summary import print_result
-    from fedmocha.coordinator.scheduler import Timing
     from fedmocha.coordinator.serve.progress_log import ProgressLog
     from fedmocha.coordinator.serve.service import serve
     from fedmocha.coordinator.serve.session import Display
+    from fedmocha.coordinator.timing import Timing
 
     timing = Timing(forget_after=args.forget_after)
     with ExitStack() as stack:

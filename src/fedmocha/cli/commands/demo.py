@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from fedmocha.cli.local.launch import add_local_arguments, train_locally
-from fedmocha.coordinator.scheduler import Timing
+from fedmocha.coordinator.timing import Timing
 from fedmocha.core.job import Job
 
 _JOB = Job(scale="standard", test_fraction=0.5, compare=True, max_rounds=10_000)

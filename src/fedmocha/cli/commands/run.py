@@ -7,7 +7,7 @@ from fedmocha.cli.data_options import add_data_arguments, fleet_from
 from fedmocha.cli.job_options import add_job_arguments, job_from
 from fedmocha.cli.local.launch import add_local_arguments, train_locally
 from fedmocha.cli.serving import check_servable
-from fedmocha.coordinator.scheduler import Timing
+from fedmocha.coordinator.timing import Timing
 
 # Packed devices wait for each other's turns on a core, which is no reason to go on without them.
 _PATIENT_DEADLINE = 10.0

@@ -16,10 +16,10 @@ from fedmocha.coordinator.access.gate import Gate
 from fedmocha.coordinator.access.registry import Registry
 from fedmocha.coordinator.machine import Coordinator
 from fedmocha.coordinator.results.folder import ResultFolder
-from fedmocha.coordinator.scheduler import Timing
 from fedmocha.coordinator.serve.addresses import from_this_machine
 from fedmocha.coordinator.serve.server import Server
 from fedmocha.coordinator.serve.session import Display, Session
+from fedmocha.coordinator.timing import Timing
 from fedmocha.core.errors import FedmochaError
 from fedmocha.core.figures import count
 from fedmocha.core.job import Job

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from fedmocha.cli.logs import add_log_arguments, set_up_logs
 from fedmocha.cli.serving import add_serving_arguments, page_addresses
 from fedmocha.cli.values import whole_number
-from fedmocha.coordinator.scheduler import Timing
+from fedmocha.coordinator.timing import Timing
 from fedmocha.core.errors import EXIT_STOPPED_SHORT, FedmochaError
 from fedmocha.core.job import Job
 

@@ -11,8 +11,9 @@ from fedmocha.coordinator.learner import Learner, Tickets, Told
 from fedmocha.coordinator.plan.stage import Stage
 from fedmocha.core.arrays import Array, Indices, Mask, Singles
 from fedmocha.core.job import REGRESSION_LOSSES
-from fedmocha.core.messages import Order, Reply, Schema
+from fedmocha.core.messages import Order, Reply
 from fedmocha.core.model import Model
+from fedmocha.core.outline import Schema
 from fedmocha.core.relationships import average
 from fedmocha.core.schema import outputs
 from fedmocha.core.transform import Transform

@@ -8,9 +8,9 @@ import numpy as np
 
 from fedmocha.core.arrays import Array, Singles
 from fedmocha.core.errors import PeerError
-from fedmocha.core.losses import make_loss
-from fedmocha.core.messages import Offer, Order, Receipt, Reply, Scores, Setup
-from fedmocha.core.metrics import row_losses, score
+from fedmocha.core.losses import make_loss, row_losses
+from fedmocha.core.messages import Offer, Order, Receipt, Reply, Setup
+from fedmocha.core.metrics import Scores, evaluate
 from fedmocha.core.model import Model
 from fedmocha.core.rows import Rows
 from fedmocha.core.transform import Transform
@@ -274,20 +274,12 @@ class DualWork(Work):
 
     def _scores(self, scores: Array, targets: Array) -> Scores:
         schema, loss = self.transform.schema, make_loss(self.setup.loss, self.setup.loss_width)
-        plain, losses = (
-            score(scores, targets, bool(schema.classes)),
-            row_losses(loss, scores, targets),
+        by_class, gain = (
+            class_weights(targets, schema, self.setup.balanced),
+            self.transform.target_gain,
         )
-        weighed = losses * class_weights(targets, schema, self.setup.balanced)
-        mean = float(weighed.sum()) / plain.rows
-        return Scores(
-            rows=plain.rows,
-            error=plain.error / self.transform.target_gain,
-            balanced_error=plain.balanced_error,
-            auc=plain.auc,
-            log_loss=float(losses.sum()) / plain.rows if loss.entropy else None,
-            loss=mean,
-            loss_spread=max(float(weighed @ weighed) / plain.rows - mean**2, 0.0) ** 0.5,
+        return evaluate(
+            loss, scores, targets, by_class, classes=bool(schema.classes), target_gain=gain
         )
 
     def arrays(self) -> dict[str, Any]:

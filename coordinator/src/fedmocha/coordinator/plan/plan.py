@@ -14,7 +14,7 @@ from fedmocha.coordinator.plan.search import DEFAULT_WIDTH, Choice, Search, Size
 from fedmocha.coordinator.plan.stage import Stage
 from fedmocha.core.arrays import Array
 from fedmocha.core.job import Job
-from fedmocha.core.messages import Schema
+from fedmocha.core.outline import Schema
 from fedmocha.core.snapshot import Snapshot
 
 BASELINES = ("local", "global", "intercepts")

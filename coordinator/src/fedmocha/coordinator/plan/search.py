@@ -15,7 +15,7 @@ import numpy as np
 from fedmocha.coordinator.plan.stage import Stage, features_of
 from fedmocha.core.arrays import Array
 from fedmocha.core.job import Job
-from fedmocha.core.messages import Schema
+from fedmocha.core.outline import Schema
 from fedmocha.core.transform import Transform
 
 DEFAULT_WIDTH = 0.5

@@ -10,7 +10,7 @@ from fedmocha.coordinator.membership import Device
 from fedmocha.core.arrays import Array
 from fedmocha.core.figures import count, error_text
 from fedmocha.core.job import REGRESSION_LOSSES, Job
-from fedmocha.core.messages import Scores
+from fedmocha.core.metrics import Scores
 
 _RIVALS = {
     "local": "training alone",

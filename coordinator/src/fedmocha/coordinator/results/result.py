@@ -11,7 +11,8 @@ from fedmocha.coordinator.plan.search import choice_of
 from fedmocha.coordinator.results.comparison import Comparison, compare
 from fedmocha.coordinator.results.run import Run
 from fedmocha.coordinator.training import Training
-from fedmocha.core.messages import Schema, Scores
+from fedmocha.core.metrics import Scores
+from fedmocha.core.outline import Schema
 from fedmocha.core.words import is_number, listing
 
 FORMAT_VERSION = 2

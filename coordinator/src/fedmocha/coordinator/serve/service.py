@@ -18,12 +18,12 @@ from fedmocha.coordinator.machine import Coordinator
 from fedmocha.coordinator.membership import Standing
 from fedmocha.coordinator.results.erasure import erase
 from fedmocha.coordinator.results.folder import EARLIER_RUN, ResultFolder
-from fedmocha.coordinator.scheduler import Timing
 from fedmocha.coordinator.serve.addresses import from_elsewhere, from_this_machine
 from fedmocha.coordinator.serve.control import cut_off, takes_part
 from fedmocha.coordinator.serve.hub import Hub
 from fedmocha.coordinator.serve.server import Identity, Server
 from fedmocha.coordinator.serve.session import Display, Session
+from fedmocha.coordinator.timing import Timing
 from fedmocha.core.errors import FedmochaError, InputError
 from fedmocha.core.job import Job
 from fedmocha.core.limits import MAX_DEVICES

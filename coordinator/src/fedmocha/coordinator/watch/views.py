@@ -15,7 +15,7 @@ from fedmocha.coordinator.watch.survey import Survey
 from fedmocha.coordinator.watch.trend import Trend, trend
 from fedmocha.core.figures import scientific
 from fedmocha.core.job import Job
-from fedmocha.core.messages import Scores
+from fedmocha.core.metrics import Scores
 from fedmocha.core.model import Model
 from fedmocha.core.relationships import Relationships
 from fedmocha.core.words import natural

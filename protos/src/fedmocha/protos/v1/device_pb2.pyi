@@ -8,6 +8,8 @@ A problem is one column of a stage: one trial, for one class, numbered trial by 
 """
 
 from collections import abc as _abc
+from fedmocha.protos.v1 import outline_pb2 as _outline_pb2
+from fedmocha.protos.v1 import scores_pb2 as _scores_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -34,7 +36,7 @@ class Uplink(_message.Message):
     @_builtins.property
     def hello(self) -> Global___Hello: ...
     @_builtins.property
-    def summary(self) -> Global___Summary: ...
+    def summary(self) -> _outline_pb2.Summary: ...
     @_builtins.property
     def reply(self) -> Global___Reply: ...
     @_builtins.property
@@ -45,7 +47,7 @@ class Uplink(_message.Message):
         self,
         *,
         hello: Global___Hello | None = ...,
-        summary: Global___Summary | None = ...,
+        summary: _outline_pb2.Summary | None = ...,
         reply: Global___Reply | None = ...,
         receipt: Global___Receipt | None = ...,
         ping: Global___Ping | None = ...,
@@ -72,9 +74,9 @@ class Downlink(_message.Message):
     GOODBYE_FIELD_NUMBER: _builtins.int
     PING_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def welcome(self) -> Global___Welcome: ...
+    def welcome(self) -> _outline_pb2.Welcome: ...
     @_builtins.property
-    def schema(self) -> Global___Schema: ...
+    def schema(self) -> _outline_pb2.Schema: ...
     @_builtins.property
     def setup(self) -> Global___Setup: ...
     @_builtins.property
@@ -88,8 +90,8 @@ class Downlink(_message.Message):
     def __init__(
         self,
         *,
-        welcome: Global___Welcome | None = ...,
-        schema: Global___Schema | None = ...,
+        welcome: _outline_pb2.Welcome | None = ...,
+        schema: _outline_pb2.Schema | None = ...,
         setup: Global___Setup | None = ...,
         order: Global___Order | None = ...,
         offer: Global___Offer | None = ...,
@@ -156,424 +158,6 @@ class Hello(_message.Message):
 Global___Hello: _TypeAlias = Hello  # noqa: Y015
 
 @_typing.final
-class Welcome(_message.Message):
-    """What a device needs in order to set its test rows aside and summarise the others."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    PROTOCOL_FIELD_NUMBER: _builtins.int
-    SEED_FIELD_NUMBER: _builtins.int
-    TEST_FRACTION_FIELD_NUMBER: _builtins.int
-    POSITIVE_FIELD_NUMBER: _builtins.int
-    TARGET_FIELD_NUMBER: _builtins.int
-    WANTS_SUMMARY_FIELD_NUMBER: _builtins.int
-    WANTS_SPREADS_FIELD_NUMBER: _builtins.int
-    SPLIT_FIELD_NUMBER: _builtins.int
-    SALT_FIELD_NUMBER: _builtins.int
-    protocol: _builtins.int
-    seed: _builtins.int
-    test_fraction: _builtins.float
-    positive: _builtins.str
-    target: _builtins.str
-    """"classes", "numbers", or "auto" where the job leaves it to the data."""
-    wants_summary: _builtins.bool
-    wants_spreads: _builtins.bool
-    split: _builtins.str
-    """"ordered" or "random"."""
-    salt: _builtins.int
-    """To seal text values with; 0 once the fleet's are settled, and no more are wanted."""
-    def __init__(
-        self,
-        *,
-        protocol: _builtins.int = ...,
-        seed: _builtins.int = ...,
-        test_fraction: _builtins.float = ...,
-        positive: _builtins.str | None = ...,
-        target: _builtins.str = ...,
-        wants_summary: _builtins.bool = ...,
-        wants_spreads: _builtins.bool = ...,
-        split: _builtins.str = ...,
-        salt: _builtins.int = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "positive", b"positive"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "positive", b"positive", "protocol", b"protocol", "salt", b"salt", "seed", b"seed", "split", b"split", "target", b"target", "test_fraction", b"test_fraction", "wants_spreads", b"wants_spreads", "wants_summary", b"wants_summary"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__positive: _TypeAlias = _typing.Literal["positive"]  # noqa: Y015
-    _WhichOneofArgType__positive: _TypeAlias = _typing.Literal["_positive", b"_positive"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__positive) -> _WhichOneofReturnType__positive | None: ...
-
-Global___Welcome: _TypeAlias = Welcome  # noqa: Y015
-
-@_typing.final
-class Levels(_message.Message):
-    """A text column's name and its distinct values."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    NAME_FIELD_NUMBER: _builtins.int
-    VALUES_FIELD_NUMBER: _builtins.int
-    name: _builtins.str
-    @_builtins.property
-    def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
-    def __init__(
-        self,
-        *,
-        name: _builtins.str = ...,
-        values: _abc.Iterable[_builtins.str] | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "values", b"values"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Levels: _TypeAlias = Levels  # noqa: Y015
-
-@_typing.final
-class Category(_message.Message):
-    """A device's text column."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    NAME_FIELD_NUMBER: _builtins.int
-    VALUES_FIELD_NUMBER: _builtins.int
-    SEALED_FIELD_NUMBER: _builtins.int
-    DECLARED_FIELD_NUMBER: _builtins.int
-    name: _builtins.str
-    declared: _builtins.bool
-    """The user says that they are kinds, and no identifiers."""
-    @_builtins.property
-    def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """In clear, and so only those that the user has listed."""
-
-    @_builtins.property
-    def sealed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
-        """Each can be read once a second device has sent the same value: see fedmocha.core.sealing."""
-
-    def __init__(
-        self,
-        *,
-        name: _builtins.str = ...,
-        values: _abc.Iterable[_builtins.str] | None = ...,
-        sealed: _abc.Iterable[_builtins.bytes] | None = ...,
-        declared: _builtins.bool = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["declared", b"declared", "name", b"name", "sealed", b"sealed", "values", b"values"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Category: _TypeAlias = Category  # noqa: Y015
-
-@_typing.final
-class LeftOut(_message.Message):
-    """A column that is not learned from."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    NAME_FIELD_NUMBER: _builtins.int
-    REASON_FIELD_NUMBER: _builtins.int
-    name: _builtins.str
-    reason: _builtins.str
-    """"counter", "clock", "identifiers" or, on one device, "nearly empty"."""
-    def __init__(
-        self,
-        *,
-        name: _builtins.str = ...,
-        reason: _builtins.str = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "reason", b"reason"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___LeftOut: _TypeAlias = LeftOut  # noqa: Y015
-
-@_typing.final
-class Sentinel(_message.Message):
-    """A number that stands for an empty cell in one column."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    NAME_FIELD_NUMBER: _builtins.int
-    VALUE_FIELD_NUMBER: _builtins.int
-    name: _builtins.str
-    value: _builtins.float
-    def __init__(
-        self,
-        *,
-        name: _builtins.str = ...,
-        value: _builtins.float = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "value", b"value"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Sentinel: _TypeAlias = Sentinel  # noqa: Y015
-
-@_typing.final
-class Summary(_message.Message):
-    """A device's training rows in outline, from which the fleet's Schema is agreed."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    ROWS_FIELD_NUMBER: _builtins.int
-    NAMES_FIELD_NUMBER: _builtins.int
-    SPARSE_FIELD_NUMBER: _builtins.int
-    MEANS_FIELD_NUMBER: _builtins.int
-    SPREADS_FIELD_NUMBER: _builtins.int
-    EMPTY_CELLS_FIELD_NUMBER: _builtins.int
-    TEXT_FIELD_NUMBER: _builtins.int
-    CLASSES_FIELD_NUMBER: _builtins.int
-    CLASS_COUNTS_FIELD_NUMBER: _builtins.int
-    POSITIVE_FIELD_NUMBER: _builtins.int
-    TARGET_MEAN_FIELD_NUMBER: _builtins.int
-    TARGET_SPREAD_FIELD_NUMBER: _builtins.int
-    TARGET_SIZE_FIELD_NUMBER: _builtins.int
-    CLASSES_DECLARED_FIELD_NUMBER: _builtins.int
-    TEST_ROWS_FIELD_NUMBER: _builtins.int
-    UNLABELLED_ROWS_FIELD_NUMBER: _builtins.int
-    LEFT_OUT_FIELD_NUMBER: _builtins.int
-    SENTINELS_FIELD_NUMBER: _builtins.int
-    rows: _builtins.int
-    sparse: _builtins.bool
-    means: _builtins.bytes
-    """float32."""
-    spreads: _builtins.bytes
-    """float32. Standard deviations; empty unless asked for."""
-    positive: _builtins.str
-    """The label that this device sets against the rest, if it does."""
-    target_mean: _builtins.float
-    """Both absent where the target can only be classes."""
-    target_spread: _builtins.float
-    target_size: _builtins.float
-    """A power of two above the targets' root mean square, test rows included."""
-    classes_declared: _builtins.bool
-    """The user says that every label is a class."""
-    test_rows: _builtins.int
-    unlabelled_rows: _builtins.int
-    @_builtins.property
-    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Of the numeric columns; empty where they have none."""
-
-    @_builtins.property
-    def empty_cells(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """For each numeric column; empty where there are none."""
-
-    @_builtins.property
-    def text(self) -> _containers.RepeatedCompositeFieldContainer[Global___Category]: ...
-    @_builtins.property
-    def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The labels seen; empty where the target can only be a quantity."""
-
-    @_builtins.property
-    def class_counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
-    @_builtins.property
-    def left_out(self) -> _containers.RepeatedCompositeFieldContainer[Global___LeftOut]: ...
-    @_builtins.property
-    def sentinels(self) -> _containers.RepeatedCompositeFieldContainer[Global___Sentinel]: ...
-    def __init__(
-        self,
-        *,
-        rows: _builtins.int = ...,
-        names: _abc.Iterable[_builtins.str] | None = ...,
-        sparse: _builtins.bool = ...,
-        means: _builtins.bytes = ...,
-        spreads: _builtins.bytes = ...,
-        empty_cells: _abc.Iterable[_builtins.int] | None = ...,
-        text: _abc.Iterable[Global___Category] | None = ...,
-        classes: _abc.Iterable[_builtins.str] | None = ...,
-        class_counts: _abc.Iterable[_builtins.int] | None = ...,
-        positive: _builtins.str | None = ...,
-        target_mean: _builtins.float | None = ...,
-        target_spread: _builtins.float | None = ...,
-        target_size: _builtins.float = ...,
-        classes_declared: _builtins.bool = ...,
-        test_rows: _builtins.int = ...,
-        unlabelled_rows: _builtins.int = ...,
-        left_out: _abc.Iterable[Global___LeftOut] | None = ...,
-        sentinels: _abc.Iterable[Global___Sentinel] | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "_target_mean", b"_target_mean", "_target_spread", b"_target_spread", "positive", b"positive", "target_mean", b"target_mean", "target_spread", b"target_spread"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "_target_mean", b"_target_mean", "_target_spread", b"_target_spread", "class_counts", b"class_counts", "classes", b"classes", "classes_declared", b"classes_declared", "empty_cells", b"empty_cells", "left_out", b"left_out", "means", b"means", "names", b"names", "positive", b"positive", "rows", b"rows", "sentinels", b"sentinels", "sparse", b"sparse", "spreads", b"spreads", "target_mean", b"target_mean", "target_size", b"target_size", "target_spread", b"target_spread", "test_rows", b"test_rows", "text", b"text", "unlabelled_rows", b"unlabelled_rows"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__positive: _TypeAlias = _typing.Literal["positive"]  # noqa: Y015
-    _WhichOneofArgType__positive: _TypeAlias = _typing.Literal["_positive", b"_positive"]  # noqa: Y015
-    _WhichOneofReturnType__target_mean: _TypeAlias = _typing.Literal["target_mean"]  # noqa: Y015
-    _WhichOneofArgType__target_mean: _TypeAlias = _typing.Literal["_target_mean", b"_target_mean"]  # noqa: Y015
-    _WhichOneofReturnType__target_spread: _TypeAlias = _typing.Literal["target_spread"]  # noqa: Y015
-    _WhichOneofArgType__target_spread: _TypeAlias = _typing.Literal["_target_spread", b"_target_spread"]  # noqa: Y015
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__positive) -> _WhichOneofReturnType__positive | None: ...
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__target_mean) -> _WhichOneofReturnType__target_mean | None: ...
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__target_spread) -> _WhichOneofReturnType__target_spread | None: ...
-
-Global___Summary: _TypeAlias = Summary  # noqa: Y015
-
-@_typing.final
-class Units(_message.Message):
-    """Where one device's numbers are read otherwise than the fleet's."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    COLUMNS_FIELD_NUMBER: _builtins.int
-    MEANS_FIELD_NUMBER: _builtins.int
-    GAINS_FIELD_NUMBER: _builtins.int
-    TARGET_MEAN_FIELD_NUMBER: _builtins.int
-    TARGET_GAIN_FIELD_NUMBER: _builtins.int
-    SENTINELS_FIELD_NUMBER: _builtins.int
-    target_mean: _builtins.float
-    target_gain: _builtins.float
-    @_builtins.property
-    def columns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
-    @_builtins.property
-    def means(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """Its own for those columns, in place of the fleet's."""
-
-    @_builtins.property
-    def gains(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """Bring its deviations from them to the fleet's size."""
-
-    @_builtins.property
-    def sentinels(self) -> _containers.RepeatedCompositeFieldContainer[Global___Sentinel]:
-        """Besides the fleet's."""
-
-    def __init__(
-        self,
-        *,
-        columns: _abc.Iterable[_builtins.int] | None = ...,
-        means: _abc.Iterable[_builtins.float] | None = ...,
-        gains: _abc.Iterable[_builtins.float] | None = ...,
-        target_mean: _builtins.float = ...,
-        target_gain: _builtins.float = ...,
-        sentinels: _abc.Iterable[Global___Sentinel] | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "gains", b"gains", "means", b"means", "sentinels", b"sentinels", "target_gain", b"target_gain", "target_mean", b"target_mean"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Units: _TypeAlias = Units  # noqa: Y015
-
-@_typing.final
-class Schema(_message.Message):
-    """The fleet's columns, classes and statistics, fixed when training starts."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    NAMES_FIELD_NUMBER: _builtins.int
-    MEANS_FIELD_NUMBER: _builtins.int
-    SPREADS_FIELD_NUMBER: _builtins.int
-    TEXT_FIELD_NUMBER: _builtins.int
-    CLASSES_FIELD_NUMBER: _builtins.int
-    CLASS_SHARES_FIELD_NUMBER: _builtins.int
-    POSITIVE_FIELD_NUMBER: _builtins.int
-    TARGET_MEAN_FIELD_NUMBER: _builtins.int
-    TARGET_SPREAD_FIELD_NUMBER: _builtins.int
-    LEFT_OUT_FIELD_NUMBER: _builtins.int
-    SENTINELS_FIELD_NUMBER: _builtins.int
-    STRAYS_FIELD_NUMBER: _builtins.int
-    UNITS_FIELD_NUMBER: _builtins.int
-    means: _builtins.bytes
-    """float32."""
-    spreads: _builtins.bytes
-    """float32."""
-    positive: _builtins.str
-    target_mean: _builtins.float
-    target_spread: _builtins.float
-    @_builtins.property
-    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
-    @_builtins.property
-    def text(self) -> _containers.RepeatedCompositeFieldContainer[Global___Levels]: ...
-    @_builtins.property
-    def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Empty for a regression. Of two, the last is +1."""
-
-    @_builtins.property
-    def class_shares(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
-    @_builtins.property
-    def left_out(self) -> _containers.RepeatedCompositeFieldContainer[Global___LeftOut]:
-        """Columns without names keep their place, and get no weight."""
-
-    @_builtins.property
-    def sentinels(self) -> _containers.RepeatedCompositeFieldContainer[Global___Sentinel]: ...
-    @_builtins.property
-    def strays(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Labels that are no class. Their rows count as unlabelled."""
-
-    @_builtins.property
-    def units(self) -> Global___Units:
-        """Only in the copy of a device that needs them."""
-
-    def __init__(
-        self,
-        *,
-        names: _abc.Iterable[_builtins.str] | None = ...,
-        means: _builtins.bytes = ...,
-        spreads: _builtins.bytes = ...,
-        text: _abc.Iterable[Global___Levels] | None = ...,
-        classes: _abc.Iterable[_builtins.str] | None = ...,
-        class_shares: _abc.Iterable[_builtins.float] | None = ...,
-        positive: _builtins.str | None = ...,
-        target_mean: _builtins.float = ...,
-        target_spread: _builtins.float = ...,
-        left_out: _abc.Iterable[Global___LeftOut] | None = ...,
-        sentinels: _abc.Iterable[Global___Sentinel] | None = ...,
-        strays: _abc.Iterable[_builtins.str] | None = ...,
-        units: Global___Units | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "positive", b"positive", "units", b"units"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "class_shares", b"class_shares", "classes", b"classes", "left_out", b"left_out", "means", b"means", "names", b"names", "positive", b"positive", "sentinels", b"sentinels", "spreads", b"spreads", "strays", b"strays", "target_mean", b"target_mean", "target_spread", b"target_spread", "text", b"text", "units", b"units"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__positive: _TypeAlias = _typing.Literal["positive"]  # noqa: Y015
-    _WhichOneofArgType__positive: _TypeAlias = _typing.Literal["_positive", b"_positive"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__positive) -> _WhichOneofReturnType__positive | None: ...
-
-Global___Schema: _TypeAlias = Schema  # noqa: Y015
-
-@_typing.final
-class Features(_message.Message):
-    """How the Schema's columns become the design matrix."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    SCALE_FIELD_NUMBER: _builtins.int
-    COMPONENTS_FIELD_NUMBER: _builtins.int
-    WIDTH_FIELD_NUMBER: _builtins.int
-    SEED_FIELD_NUMBER: _builtins.int
-    scale: _builtins.str
-    components: _builtins.int
-    """Random Fourier features; 0 is a linear model."""
-    width: _builtins.float
-    """Of the kernel, in typical distances between rows."""
-    seed: _builtins.int
-    def __init__(
-        self,
-        *,
-        scale: _builtins.str = ...,
-        components: _builtins.int = ...,
-        width: _builtins.float = ...,
-        seed: _builtins.int = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["components", b"components", "scale", b"scale", "seed", b"seed", "width", b"width"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Features: _TypeAlias = Features  # noqa: Y015
-
-@_typing.final
 class Setup(_message.Message):
     """Trials that share their rounds and one design matrix."""
 
@@ -611,7 +195,7 @@ class Setup(_message.Message):
     """Of the mini-batch methods."""
     step_size: _builtins.float
     @_builtins.property
-    def features(self) -> Global___Features: ...
+    def features(self) -> _outline_pb2.Features: ...
     @_builtins.property
     def held_out(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """For each trial, the fold that it leaves out; -1 trains on every row."""
@@ -624,7 +208,7 @@ class Setup(_message.Message):
         self,
         *,
         key: _builtins.int = ...,
-        features: Global___Features | None = ...,
+        features: _outline_pb2.Features | None = ...,
         loss: _builtins.str = ...,
         loss_width: _builtins.float = ...,
         weighting: _builtins.str = ...,
@@ -816,66 +400,6 @@ class Offer(_message.Message):
 Global___Offer: _TypeAlias = Offer  # noqa: Y015
 
 @_typing.final
-class Scores(_message.Message):
-    """How well a model does on some rows. A measure that does not apply is absent."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    ROWS_FIELD_NUMBER: _builtins.int
-    ERROR_FIELD_NUMBER: _builtins.int
-    BALANCED_ERROR_FIELD_NUMBER: _builtins.int
-    AUC_FIELD_NUMBER: _builtins.int
-    LOG_LOSS_FIELD_NUMBER: _builtins.int
-    LOSS_FIELD_NUMBER: _builtins.int
-    LOSS_SPREAD_FIELD_NUMBER: _builtins.int
-    rows: _builtins.int
-    error: _builtins.float
-    """The share of rows wrong, or their RMSE."""
-    balanced_error: _builtins.float
-    auc: _builtins.float
-    log_loss: _builtins.float
-    loss: _builtins.float
-    """The mean of the measure that the job optimises, and its standard deviation over the rows."""
-    loss_spread: _builtins.float
-    def __init__(
-        self,
-        *,
-        rows: _builtins.int = ...,
-        error: _builtins.float = ...,
-        balanced_error: _builtins.float | None = ...,
-        auc: _builtins.float | None = ...,
-        log_loss: _builtins.float | None = ...,
-        loss: _builtins.float | None = ...,
-        loss_spread: _builtins.float | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_auc", b"_auc", "_balanced_error", b"_balanced_error", "_log_loss", b"_log_loss", "_loss", b"_loss", "_loss_spread", b"_loss_spread", "auc", b"auc", "balanced_error", b"balanced_error", "log_loss", b"log_loss", "loss", b"loss", "loss_spread", b"loss_spread"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_auc", b"_auc", "_balanced_error", b"_balanced_error", "_log_loss", b"_log_loss", "_loss", b"_loss", "_loss_spread", b"_loss_spread", "auc", b"auc", "balanced_error", b"balanced_error", "error", b"error", "log_loss", b"log_loss", "loss", b"loss", "loss_spread", b"loss_spread", "rows", b"rows"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__auc: _TypeAlias = _typing.Literal["auc"]  # noqa: Y015
-    _WhichOneofArgType__auc: _TypeAlias = _typing.Literal["_auc", b"_auc"]  # noqa: Y015
-    _WhichOneofReturnType__balanced_error: _TypeAlias = _typing.Literal["balanced_error"]  # noqa: Y015
-    _WhichOneofArgType__balanced_error: _TypeAlias = _typing.Literal["_balanced_error", b"_balanced_error"]  # noqa: Y015
-    _WhichOneofReturnType__log_loss: _TypeAlias = _typing.Literal["log_loss"]  # noqa: Y015
-    _WhichOneofArgType__log_loss: _TypeAlias = _typing.Literal["_log_loss", b"_log_loss"]  # noqa: Y015
-    _WhichOneofReturnType__loss: _TypeAlias = _typing.Literal["loss"]  # noqa: Y015
-    _WhichOneofArgType__loss: _TypeAlias = _typing.Literal["_loss", b"_loss"]  # noqa: Y015
-    _WhichOneofReturnType__loss_spread: _TypeAlias = _typing.Literal["loss_spread"]  # noqa: Y015
-    _WhichOneofArgType__loss_spread: _TypeAlias = _typing.Literal["_loss_spread", b"_loss_spread"]  # noqa: Y015
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__auc) -> _WhichOneofReturnType__auc | None: ...
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__balanced_error) -> _WhichOneofReturnType__balanced_error | None: ...
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__log_loss) -> _WhichOneofReturnType__log_loss | None: ...
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__loss) -> _WhichOneofReturnType__loss | None: ...
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__loss_spread) -> _WhichOneofReturnType__loss_spread | None: ...
-
-Global___Scores: _TypeAlias = Scores  # noqa: Y015
-
-@_typing.final
 class Receipt(_message.Message):
     """Acknowledges an Offer. A device that is held back sends no scores."""
 
@@ -886,15 +410,15 @@ class Receipt(_message.Message):
     TEST_FIELD_NUMBER: _builtins.int
     offer: _builtins.int
     @_builtins.property
-    def train(self) -> Global___Scores: ...
+    def train(self) -> _scores_pb2.Scores: ...
     @_builtins.property
-    def test(self) -> Global___Scores: ...
+    def test(self) -> _scores_pb2.Scores: ...
     def __init__(
         self,
         *,
         offer: _builtins.int = ...,
-        train: Global___Scores | None = ...,
-        test: Global___Scores | None = ...,
+        train: _scores_pb2.Scores | None = ...,
+        test: _scores_pb2.Scores | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["test", b"test", "train", b"train"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...

@@ -3,7 +3,7 @@
 
 const LABEL_LENGTH = 16;
 const OUTCOMES = { r: "replied", p: "partial", l: "late", m: "missing" };
-const BASELINES = { local: "Local", global: "Global" };
+const BASELINES = { local: "Local", global: "Global", intercepts: "Intercepts" };
 
 const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`).trim();
 

@@ -1,0 +1,20 @@
+"""What a driver knows about its links, and the rounds need to."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Timing:
+    """All in seconds. The defaults suit gRPC streams over real networks."""
+
+    first_deadline: float = 5.0
+    """Used until some device has replied."""
+    shortest_deadline: float = 0.25
+    """Below this, schedulers and radios decide who is late."""
+    resend_after: float = 30.0
+    """An unanswered order is replaced no sooner. A stream loses nothing while it stays up, and
+    replacements would only pile up on a slow link; where messages do get lost, this is 0."""
+    forget_after: float = 3600.0
+    """How long a silent device may keep the others from their certificate."""
+    offer_every: float = 30.0
+    """Between models sent to the devices while training goes on."""
