@@ -89,8 +89,14 @@ def _option(default: object, kind: type, help: str, **rules: Any) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class Objective:
-    """What a device's loss is."""
+    """What kind of model is fitted, and under which loss."""
 
+    model: str = _option(
+        "linear",
+        str,
+        "trees are personal boosted trees; auto picks among linear, rank-scaled and trees",
+        choices=("linear", "trees", "auto"),
+    )
     loss: str | None = _option(
         None,
         str,
@@ -144,6 +150,12 @@ class Penalty:
 class Preparation:
     """How columns become features."""
 
+    window: str | None = _option(
+        None, str, "cut a raw stream into windows of so many rows (128) or so long (2.5s)"
+    )
+    trend: bool | None = _option(
+        None, bool, "let a time column give a linear trend (default: cross-validated)"
+    )
     scale: str | None = _option(
         None,
         str,

@@ -323,7 +323,7 @@ class Training:
 
     def _make_learner(self, names: list[str], entered: Mask) -> None:
         stage, schema = self.plan.stage, self._members.schema
-        kind = half_of(stage.candidates[0].method, "coordinator")
+        kind = half_of(stage.method, "coordinator")
         self.learner: Learner = kind(stage, schema, self.plan.key, names, entered)
 
     def has_scored(self, device: Device) -> bool:

@@ -102,14 +102,17 @@ class Plan:
         plain: dict[str, Any] = dict.fromkeys(("graph", "groups", "tasks", "lam", "ridge"))
         if baseline is None:
             return self._job
-        return replace(self._job, regularizer=baseline, method="splitting", **plain)
+        return replace(self._job, model="linear", regularizer=baseline, method="splitting", **plain)
 
     def _search(
         self, baseline: str | None, previous: list[Choice] | None = None, *, hurried: bool = False
     ) -> Stage:
         job = self._subject(baseline)
         stage = Stage((job,))
-        if job.lam is None:
+        if job.model == "trees":
+            job = replace(job, scale=job.scale or "standard")
+            stage = Stage((job,), parents=(0,)) if previous or hurried else Stage((job,), (0,))
+        elif job.lam is None:
             search = Search(job, self._schema, self._size, self._scores, previous or [])
             stage = replace(search.next_stage(hurried=hurried), baseline=baseline)
             self.trials = self.trials if baseline else search.trials()

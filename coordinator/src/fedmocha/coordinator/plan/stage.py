@@ -40,6 +40,11 @@ class Stage:
         return "tuning" if self.tuning else "training"
 
     @property
+    def method(self) -> str:
+        job = self.candidates[0]
+        return "trees" if job.model == "trees" else job.method
+
+    @property
     def tolerance(self) -> float:
         tol = self.candidates[0].tol
         return tol if self.final else max(tol, _TUNING_TOL if self.tuning else _BASELINE_TOL)
@@ -66,7 +71,7 @@ class Stage:
             gamma=job.gamma if job.method in ("mocha", "cocoa") else 1.0,
             theta=job.theta or default_theta,
             max_passes=job.max_passes,
-            method=job.method,
+            method=self.method,
             refit=self.refit,
             batch=job.batch,
             step_size=job.step_size,
