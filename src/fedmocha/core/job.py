@@ -13,9 +13,10 @@ from fedmocha.core.errors import InputError
 from fedmocha.core.limits import MAX_COMPONENTS, MAX_FOLDS
 from fedmocha.core.methods import FLEET_METHODS, METHODS, SIMULATED_METHODS
 
-CLASSIFICATION_LOSSES = ("hinge", "smooth-hinge", "logistic")
+CLASSIFICATION_LOSSES = ("hinge", "smooth-hinge", "logistic", "softmax")
 REGRESSION_LOSSES = ("squared", "huber")
 REGULARIZERS = (
+    "mixed",
     "covariance",
     "mean",
     "clustered",
@@ -25,6 +26,7 @@ REGULARIZERS = (
     "global",
     "intercepts",
 )
+WITH_RIDGE = ("auto", "mixed", "covariance", "mean", "graph", "graphical", "intercepts")
 SPLITS = ("ordered", "random")
 SCALES = ("none", "center", "standard")
 
@@ -100,7 +102,7 @@ class Objective:
     loss: str | None = _option(
         None,
         str,
-        "the loss (default: logistic for classes, squared for numbers)",
+        "the loss (default: logistic for two classes, softmax for more, squared for numbers)",
         choices=CLASSIFICATION_LOSSES + REGRESSION_LOSSES,
     )
     positive: str | None = _option(None, str, "learn this label against all the others")
@@ -123,8 +125,7 @@ class Penalty:
     regularizer: str = _option(
         "auto",
         str,
-        "how the devices' models relate; auto is covariance, unless lam and the ridge are "
-        "cross-validated and mean does clearly better",
+        "how the devices' models relate; auto is mixed, or covariance if lam or the ridge is given",
         choices=("auto", *REGULARIZERS),
     )
     lam: float | None = _option(
@@ -132,6 +133,18 @@ class Penalty:
     )
     ridge: float | None = _option(
         None, float, "weight of ‖W‖² (default: lam/100, or cross-validated with lam)", least=0
+    )
+    shared: float | None = _option(
+        None,
+        float,
+        "mixed: the shared model's ridge (default: lam, or cross-validated with it)",
+        above=0,
+    )
+    intercept_ridge: float | None = _option(
+        None,
+        float,
+        "mixed: the pull on each intercept (default: lam, or cross-validated with it)",
+        above=0,
     )
     eta: float = _option(0.01, float, "clustered: how far a device may leave its cluster", above=0)
     clusters: int = _option(3, int, "clustered: the number of clusters", least=1)
@@ -243,7 +256,8 @@ _READ_WITH: dict[str, tuple[str, tuple[str | None, ...]]] = {
     "smoothing": ("loss", ("smooth-hinge",)),
     "huber_delta": ("loss", ("huber",)),
     "class_weight": ("loss", (None, *CLASSIFICATION_LOSSES)),
-    "ridge": ("regularizer", ("auto", "covariance", "mean", "graph", "graphical", "intercepts")),
+    "ridge": ("regularizer", WITH_RIDGE),
+    **dict.fromkeys(("shared", "intercept_ridge"), ("regularizer", ("auto", "mixed"))),
     **dict.fromkeys(("eta", "clusters"), ("regularizer", ("clustered",))),
     **dict.fromkeys(("l1", "omega_l1"), ("regularizer", ("graphical",))),
     **dict.fromkeys(("components", "width"), ("kernel", ("rbf",))),
@@ -274,6 +288,10 @@ class Job(Scheduling, Stepping, Validation, Preparation, Penalty, Objective):
         name = self.regularizer
         if name == "graph" and self.graph is None:
             raise InputError("the graph regularizer needs a graph: give `graph=FILE`")
+        if self.loss == "softmax" and self.method in SIMULATED_METHODS:
+            raise InputError(
+                "the mini-batch methods learn one class at a time: give `loss=logistic`"
+            )
         if self.graph is not None and name != "graph":
             raise InputError("a graph needs `regularizer=graph`")
         if self.groups is not None and name != "mean":

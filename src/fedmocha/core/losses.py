@@ -29,15 +29,22 @@ class Loss(NamedTuple):
     """The binary entropy of y·b stands in place of b·y − curvature/2 · b²."""
 
     @property
+    def joint(self) -> bool:
+        """Whether the classes make one problem. That is the softmax, which has its own solver."""
+        return self == _SOFTMAX
+
+    @property
     def quadratic(self) -> bool:
         """Whether the best dual variables solve one linear system."""
         return self.low == -math.inf and self.high == math.inf
 
 
+_SOFTMAX = Loss(0.0, 1.0, curvature=2.0, margin=True, entropy=True)
 _LOSSES: dict[str, Callable[[float], Loss]] = {
     "hinge": lambda _: Loss(0.0, 1.0, margin=True),
     "smooth-hinge": lambda width: Loss(0.0, 1.0, curvature=width, margin=True),
     "logistic": lambda _: Loss(0.0, 1.0, curvature=4.0, margin=True, entropy=True),
+    "softmax": lambda _: _SOFTMAX,
     "squared": lambda _: Loss(-math.inf, math.inf, curvature=1.0),
     "huber": lambda width: Loss(-width, width, curvature=1.0),
 }
@@ -54,10 +61,17 @@ def make_loss(name: str, width: float) -> Loss:
 _SOFTNESS = 0.15
 
 
-def log_probabilities(scores: Array) -> Array:
-    """Classes × rows, for the logistic loss: each against the rest, scaled to sum to 1."""
-    logs = -np.logaddexp(0, -(np.vstack([-scores, scores]) if len(scores) == 1 else scores))
-    return np.asarray(logs - np.logaddexp.reduce(logs, axis=0))
+def log_softmax(scores: Array, axis: int) -> Array:
+    logs = scores - scores.max(axis=axis, keepdims=True)
+    logs -= np.log(np.exp(logs).sum(axis=axis, keepdims=True))
+    return np.asarray(logs)
+
+
+def log_probabilities(loss: Loss, scores: Array) -> Array:
+    """Classes × rows. Those of the logistic loss are each against the rest, scaled to sum to 1."""
+    if len(scores) == 1:
+        return np.asarray(-np.logaddexp(0, np.vstack([scores, -scores])))
+    return log_softmax(scores if loss.joint else -np.logaddexp(0, -scores), axis=0)
 
 
 def row_losses(loss: Loss, scores: Array, targets: Array, *, soft: bool = False) -> Array:
@@ -74,7 +88,7 @@ def row_losses(loss: Loss, scores: Array, targets: Array, *, soft: bool = False)
     if loss.entropy and single:
         return np.asarray(np.logaddexp(0, -targets[0] * scores[0]))
     if loss.entropy:
-        return np.asarray(-np.where(targets > 0, log_probabilities(scores), 0).sum(axis=0))
+        return np.asarray(-np.where(targets > 0, log_probabilities(loss, scores), 0).sum(axis=0))
     if single:
         margins = targets[0] * scores[0]
     else:

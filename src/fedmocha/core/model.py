@@ -9,7 +9,7 @@ import numpy as np
 from fedmocha.core.arrays import Array, Indices, Singles
 from fedmocha.core.columns import without
 from fedmocha.core.errors import InputError
-from fedmocha.core.losses import log_probabilities
+from fedmocha.core.losses import log_probabilities, make_loss
 from fedmocha.core.outline import Features, Schema, Units
 from fedmocha.core.relationships import Relationships
 from fedmocha.core.summary import as_labels
@@ -123,7 +123,7 @@ class Model:
 
     def probabilities(self, scores: Array) -> Array:
         """Classes × rows, for the logistic loss: each against the rest, scaled to sum to 1."""
-        return np.exp(log_probabilities(scores))
+        return np.exp(log_probabilities(make_loss(self.loss, self.loss_width), scores))
 
     @cached_property
     def positions(self) -> dict[str, int]:

@@ -60,7 +60,7 @@ class MultiTaskClassifier(ClassifierMixin, MultiTaskEstimator):  # type: ignore[
         scores = self._scores(X, devices)
         return self.classes_[self.model_.choices(scores)]
 
-    @available_if(lambda self: self.loss in (None, "logistic"))  # type: ignore[untyped-decorator]
+    @available_if(lambda self: self.loss in (None, "logistic", "softmax"))  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any, devices: Any = None) -> Array:
         scores = self._scores(X, devices)
         return self.model_.probabilities(scores).T

@@ -44,13 +44,15 @@ class Optimizer:
         weights: int,
         stepping: Stepping | None = None,
         *,
+        classes: int = 1,
         step: type[Step] | None = None,
         entered: Mask | None = None,
         precision: DTypeLike = np.float64,
     ) -> None:
-        """One problem for each penalty. `precision` is what the queries are rounded to."""
+        """One problem for each penalty. A row's `weights` are those of its `classes` in turn.
+        `precision` is what the queries are rounded to."""
         self._penalties, self._weights, self._precision = penalties, weights, precision
-        self._stepping = stepping or Stepping()
+        self._stepping, self._classes = stepping or Stepping(), classes
         self.step_type = step or STEPS[self._stepping.method]
         self.names = list(names)
         self.entered = np.zeros(len(names), bool) if entered is None else entered
@@ -199,7 +201,7 @@ class Optimizer:
                 replace(p, regularizer="local", graph=None, groups=None) for p in penalties
             ]
             names, members = [""], np.ones(1, bool)
-        rest = (self._stepping, self.step_type, names, members, self._weights)
+        rest = (self._stepping, self.step_type, names, members, self._weights, self._classes)
         return [Problem(penalty, *rest) for penalty in penalties]
 
     def state(self) -> dict[str, Any]:

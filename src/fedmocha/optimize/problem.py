@@ -12,7 +12,7 @@ from fedmocha.core.job import Penalty, Stepping
 from fedmocha.core.relationships import Relationships
 from fedmocha.core.snapshot import nest, unnest
 from fedmocha.optimize.steps.base import Step, take_rows
-from fedmocha.optimize.tasks import Tasks, shares_models
+from fedmocha.optimize.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
@@ -38,11 +38,12 @@ class Problem:
         names: Sequence[str],
         members: Mask,
         weights: int,
+        classes: int,
     ) -> None:
-        self.penalty, self._stepping = penalty, stepping
-        self.tied = shares_models(penalty)
+        self.penalty, self._stepping, self._classes = penalty, stepping, classes
         shape = (len(names), weights)
-        self.step = step(stepping, Tasks(penalty, names, members, weights), shape)
+        self.step = step(stepping, Tasks(penalty, names, members, weights, classes), shape)
+        self.tied = self.step.tasks.tied
         self.v, self.u, self.best = np.zeros(shape), np.zeros(shape), np.zeros(shape)
         self.loss = np.full(len(names), np.nan)
         """Each device's loss at its row of `u`; NaN until it is known."""
@@ -102,7 +103,9 @@ class Problem:
             take_rows(self.loss, source, np.nan),
             take_rows(self.share, source, 0),
         )
-        self.step.regroup(Tasks(self.penalty, names, members, self.v.shape[1]), source)
+        self.step.regroup(
+            Tasks(self.penalty, names, members, self.v.shape[1], self._classes), source
+        )
         self.forget_bounds()
 
     def propose(self, precision: DTypeLike) -> None:

@@ -10,10 +10,6 @@ from fedmocha.core.job import Penalty
 from fedmocha.optimize.regularizers import make_regularizer
 
 
-def shares_models(penalty: Penalty) -> bool:
-    return penalty.regularizer in ("global", "intercepts") or penalty.tasks is not None
-
-
 class Tasks:
     """Maps between matrices with a row for each device and the regularizer's, with one a task.
 
@@ -21,8 +17,12 @@ class Tasks:
     the mean of all tasks, which is where it starts from.
     """
 
-    def __init__(self, penalty: Penalty, names: Sequence[str], members: Mask, weights: int) -> None:
+    def __init__(
+        self, penalty: Penalty, names: Sequence[str], members: Mask, weights: int, classes: int = 1
+    ) -> None:
         task_of = penalty.tasks or {}
+        self.tied = penalty.regularizer in ("global", "intercepts") or penalty.tasks is not None
+        """Some devices must agree on some weights."""
         pooled = penalty.regularizer == "global"
         tasks = ["" if pooled else task_of.get(name, name) for name in names]
         names_of_tasks = list(
@@ -31,7 +31,7 @@ class Tasks:
         if pooled:
             assert penalty.lam is not None
             penalty = replace(penalty, regularizer="local", lam=penalty.lam * int(members.sum()))
-        self.regularizer = make_regularizer(penalty, names_of_tasks, weights)
+        self.regularizer = make_regularizer(penalty, names_of_tasks, weights, classes)
         self.members = members
         self._one_to_one = len(names_of_tasks) == len(names)
         position = {task: row for row, task in enumerate(names_of_tasks)}

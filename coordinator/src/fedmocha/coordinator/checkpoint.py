@@ -49,7 +49,7 @@ def migrated(values: dict[str, Any]) -> dict[str, Any]:
         plan |= {"run": values["run"], "scored": [], "cut_short": []}
         plan["stage"] = {"candidates": [Choice(**course["chosen"])], "parents": course["parents"]}
         baselines = course["baselines"].items()
-        plan["baselines"] = {n: [job[field] for field in Choice._fields] for n, job in baselines}
+        plan["baselines"] = {n: [job[field] for field in course["chosen"]] for n, job in baselines}
     else:
         plan["run"], training = values["run"] + 1, {"seconds": training["seconds"]}
         devices = [each | {"baselines": {}} for each in devices]

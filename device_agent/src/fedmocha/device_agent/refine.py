@@ -10,6 +10,7 @@ from fedmocha.core.losses import make_loss
 from fedmocha.core.model import Model
 from fedmocha.core.table import Table
 from fedmocha.device_agent.meter import Meter
+from fedmocha.device_agent.softmax import SoftmaxSolver
 from fedmocha.device_agent.solver import Solver
 from fedmocha.device_agent.weighting import class_weights, row_weights
 
@@ -19,25 +20,28 @@ _LONGEST = 60.0  # Seconds.
 
 def refine(model: Model, table: Table, name: str, meter: Meter) -> Model:
     """Minimise the rows' loss plus ‖w − the fleet's mean‖² / (2 · adaptation)."""
-    weights = np.array(model.weights_of(None), np.float64)
-    problems = tuple(np.flatnonzero(model.adaptation > 0).tolist())
-    if len(table) and problems:
+    weights, loss = (
+        np.array(model.weights_of(None), np.float64),
+        make_loss(model.loss, model.loss_width),
+    )
+    count = 1 if loss.joint else len(weights)
+    chosen = np.flatnonzero(model.adaptation[:count] > 0).tolist()
+    if len(table) and chosen:
         table = with_targets(table)
         known = model.transform.labelled(table)
         rows = None if known is None or not known.any() else np.flatnonzero(known)
         targets = model.transform.targets(table, rows)
         each = row_weights(class_weights(targets, model.schema, model.balanced), model.weighting)
-        solver = Solver(model.transform.rows(table, rows))
+        solver = (SoftmaxSolver if loss.joint else Solver)(model.transform.rows(table, rows))
         solver.pose(
-            make_loss(model.loss, model.loss_width), targets, np.tile(each, (len(targets), 1))
+            loss, targets.reshape(count, -1), np.tile(each, len(targets)).reshape(count, -1)
         )
         meter.limit(_LONGEST)
-        chosen = list(problems)
-        tau = model.adaptation[chosen]
+        tau, by_problem = model.adaptation[chosen], weights.reshape(count, -1)
         progress = solver.improve(
-            np.zeros(targets.shape),
-            problems,
-            weights[chosen],
+            np.zeros(targets.shape).reshape(count, -1),
+            tuple(chosen),
+            by_problem[chosen],
             tau,
             theta=_THETA,
             gap_tolerance=np.zeros(len(tau)),
@@ -45,5 +49,5 @@ def refine(model: Model, table: Table, name: str, meter: Meter) -> Model:
             meter=meter,
             seed=0,
         )
-        weights[chosen] += tau[:, None] * progress.v
+        by_problem[chosen] += tau[:, None] * progress.v
     return replace(model, devices=(name,), weights=weights[None], relationships=None, units={})

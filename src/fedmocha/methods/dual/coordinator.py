@@ -1,5 +1,6 @@
 """The optimiser's queries as orders, and replies as its updates."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -29,7 +30,7 @@ def _stack(parts: Sequence[Any]) -> Array:
 
 
 class DualLearner(Learner):
-    """A problem is one trial for one class. They are numbered trial by trial."""
+    """A problem is one trial for one class, or under the softmax for all, trial by trial."""
 
     steps: ClassVar[Mapping[str, type[Step]]] = STEPS
 
@@ -43,12 +44,17 @@ class DualLearner(Learner):
             stage.setup(schema, key, step.default_theta),
             step.exact_work,
         )
-        self._outputs, self._size = outputs(schema), Transform(schema, stage.features).size
+        self._classes = outputs(schema) if job.loss == "softmax" else 1
+        """Of one problem."""
+        self._outputs = outputs(schema) // self._classes
+        """Problems of one trial."""
+        self._size = Transform(schema, stage.features).size * self._classes
         self.optimizer = Optimizer(
             [each for each in stage.candidates for _ in range(len(stage.held_out) * self._outputs)],
             names,
             self._size,
             replace(job, tol=stage.tolerance),
+            classes=self._classes,
             step=step,
             entered=entered,
             precision=np.float32,
@@ -114,6 +120,7 @@ class DualLearner(Learner):
     def tell(
         self, rows: Indices, orders: Sequence[Order], replies: Sequence[Reply], ceilings: Array
     ) -> Told:
+        ceilings = ceilings * max(math.log(self._classes), 1)
         told = Told({}, {}, *np.full((2, len(rows)), np.nan))
         alike: defaultdict[tuple[Any, ...], list[int]] = defaultdict(list)
         for i, (order, reply) in enumerate(zip(orders, replies, strict=True)):
@@ -231,10 +238,11 @@ class DualLearner(Learner):
         return np.sqrt(2 * scores) if self.setup.loss in REGRESSION_LOSSES else scores
 
     def weights(self, trial: int = 0) -> Array:
-        return self.optimizer.models(self._trial(trial))
+        models = self.optimizer.models(self._trial(trial))
+        return models.reshape(len(models), -1, self._size // self._classes)
 
     def adaptation(self) -> Array:
-        return np.array([self.optimizer.adaptation(number) for number in self._trial(0)])
+        return np.repeat([self.optimizer.adaptation(n) for n in self._trial(0)], self._classes)
 
     def model(self) -> Model:
         setup, problems = self.setup, self.optimizer.problems[: self._outputs]

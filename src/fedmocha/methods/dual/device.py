@@ -17,6 +17,7 @@ from fedmocha.core.transform import Transform
 from fedmocha.device_agent.dataset import Dataset
 from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.refine import refine
+from fedmocha.device_agent.softmax import SoftmaxSolver
 from fedmocha.device_agent.solver import Solver
 from fedmocha.device_agent.weighting import class_weights, row_weights
 from fedmocha.device_agent.work import Factories, Work, time_for_work
@@ -39,6 +40,7 @@ class DualWork(Work):
         "_by_class",
         "_everything",
         "_fold",
+        "_size",
         "_solver",
         "_start",
         "_targets",
@@ -58,9 +60,11 @@ class DualWork(Work):
         train, self._test = dataset.labelled(transform)
         rows, fold = dataset.with_test_rows(train, self._test) if setup.refit else (train, None)
         warm, solver = before._leave_to(self) if isinstance(before, DualWork) else (None, None)
-        self._solver: Solver = solver or self._new_solver(
-            transform.rows(dataset.table, rows), factories
-        )
+        loss = make_loss(setup.loss, setup.loss_width)
+        if solver is None:
+            design = transform.rows(dataset.table, rows)
+            solver = SoftmaxSolver(design) if loss.joint else self._new_solver(design, factories)
+        self._solver: Solver | SoftmaxSolver = solver
         self._targets = targets = transform.targets(dataset.table, rows)
         if fold is None and max(setup.held_out) >= 0:
             fold = dataset.splits.folds(rows, targets, setup.folds)
@@ -70,11 +74,14 @@ class DualWork(Work):
         for trial, left_out in enumerate(setup.held_out):
             used = None if fold is None else fold != left_out
             weights[trial] = row_weights(self._by_class, setup.weighting, used)
-        every = targets if trials == 1 else np.tile(targets, (trials, 1))
-        self._solver.pose(
-            make_loss(setup.loss, setup.loss_width), every, weights.reshape(every.shape)
+        # A problem is a trial's one class or, under the softmax, all of them end to end.
+        count = trials if loss.joint else trials * outputs
+        every = (targets if trials == 1 else np.tile(targets, (trials, 1))).reshape(count, -1)
+        solver.pose(loss, every, weights.reshape(every.shape))
+        self._everything, self._size = (
+            tuple(range(count)),
+            transform.size * trials * outputs // count,
         )
-        self._everything = tuple(range(len(every)))
         self._start: Array | None = None
         self.states: dict[int, State] = {}
         if warm is not None:
@@ -83,15 +90,17 @@ class DualWork(Work):
     def _new_solver(self, rows: Rows, factories: Factories) -> Solver:
         return factories.solver(rows)
 
-    def _leave_to(self, heir: Work) -> tuple[Array | None, Solver | None]:
+    def _leave_to(self, heir: Work) -> tuple[Array | None, Solver | SoftmaxSolver | None]:
         """Its α and its solver, as far as the next stage has the same design matrix. What is not
         taken is freed before the new matrix is made."""
         ours, theirs = self.setup, heir.setup
         same = heir.transform.schema is self.transform.schema and theirs.features == ours.features
         warm = self._latest() if same and max(theirs.parents) >= 0 else None
+        warm = None if warm is None else warm.reshape(-1, *self._targets.shape)
         solver = (
             self._solver
-            if same and (theirs.refit, type(heir)) == (ours.refit, type(self))
+            if same
+            and (theirs.refit, theirs.loss, type(heir)) == (ours.refit, ours.loss, type(self))
             else None
         )
         del self._solver, self.states
@@ -100,10 +109,9 @@ class DualWork(Work):
     def _latest(self) -> Array | None:
         return next(reversed(self.states.values())).alpha if self.states else self._start
 
-    def _inherit(self, before: Array) -> None:
+    def _inherit(self, parents: Array) -> None:
         """Start each trial from its parent's α, which saves local work and nothing else."""
-        rows = before.shape[1]  # A refit has the test rows besides, after the others.
-        parents = before.reshape(-1, len(self._targets), rows)
+        rows = parents.shape[2]  # A refit has the test rows besides, after the others.
         alpha = np.zeros((len(self.setup.parents), *self._targets.shape))
         for trial, parent in enumerate(self.setup.parents):
             if 0 <= parent < len(parents) and rows <= alpha.shape[2]:
@@ -113,8 +121,14 @@ class DualWork(Work):
 
     def _origin(self) -> State:
         count = len(self._everything)
-        alpha = np.zeros((count, self._targets.shape[1])) if self._start is None else self._start
-        return State(alpha, np.zeros((count, self.transform.size)))
+        alpha = np.zeros(self._shape) if self._start is None else self._start
+        return State(alpha, np.zeros((count, self._size)))
+
+    @property
+    def _shape(self) -> tuple[int, int]:
+        """Of α."""
+        count = len(self._everything)
+        return count, self._targets.size * len(self.setup.held_out) // count
 
     def answer(self, order: Order, state: int, meter: Meter, seed: int) -> Reply:
         self._check(order)
@@ -180,8 +194,8 @@ class DualWork(Work):
         if not (
             known
             and order.sigma_prime.size == order.metric.size == order.gap_tolerance.size == count
-            and order.w.size in (0, count * self.transform.size)
-            and order.consensus.size in (0, count * self.transform.size)
+            and order.w.size in (0, count * self._size)
+            and order.consensus.size in (0, count * self._size)
         ):
             raise PeerError("an order does not fit the stage that it names")
         factors = order.sigma_prime.tolist() + order.metric.tolist()
@@ -222,16 +236,17 @@ class DualWork(Work):
         )
 
     def _validate(self, problems: tuple[int, ...], scores: Array) -> Singles:
-        setup, outputs = self.setup, len(self._targets)
-        totals = np.zeros(len(setup.held_out), np.float32)
-        for first in range(0, len(problems) - outputs + 1, outputs):
-            trial = problems[first] // outputs
+        setup, loss = self.setup, make_loss(self.setup.loss, self.setup.loss_width)
+        totals, each = (
+            np.zeros(len(setup.held_out), np.float32),
+            len(self._everything) // len(setup.held_out),
+        )
+        for first in range(0, len(problems) - each + 1, each):
+            trial = problems[first] // each
             rows = np.flatnonzero(self._fold == setup.held_out[trial])
             if rows.size:
-                own, targets = scores[first : first + outputs, rows], self._targets[:, rows]
-                losses = row_losses(
-                    make_loss(setup.loss, setup.loss_width), own, targets, soft=True
-                )
+                own = scores[first : first + each].reshape(self._targets.shape)[:, rows]
+                losses = row_losses(loss, own, self._targets[:, rows], soft=True)
                 totals[trial] = losses @ self._by_class[rows] / len(self._by_class)
         return totals
 
@@ -262,7 +277,8 @@ class DualWork(Work):
             tested = self._weights(offer.unrefitted) if self.setup.refit else weights
             scores = transform.rows(table, self._test).scores(tested)
             test = self._scores(scores, transform.targets(table, self._test))
-        return Receipt(offer.id, self._scores(self._solver.scores(weights), self._targets), test)
+        own = self._solver.scores(weights.reshape(-1, self._size)).reshape(self._targets.shape)
+        return Receipt(offer.id, self._scores(own, self._targets), test)
 
     def _weights(self, offered: Singles) -> Array:
         if offered.size != len(self._targets) * self.transform.size:
@@ -292,5 +308,6 @@ class DualWork(Work):
     def restore(self, arrays: Mapping[str, Any]) -> None:
         names = [key.removeprefix("alpha.") for key in arrays if key.startswith("alpha.")]
         states = {int(n): State(arrays[f"alpha.{n}"], arrays[f"v.{n}"]) for n in names}
-        shape = (len(self._everything), self._targets.shape[1])
-        self.states = {name: each for name, each in states.items() if each.alpha.shape == shape}
+        self.states = {
+            name: each for name, each in states.items() if each.alpha.shape == self._shape
+        }

@@ -14,6 +14,7 @@ from fedmocha.optimize.regularizers.intercepts import Intercepts
 from fedmocha.optimize.regularizers.local import Local
 from fedmocha.optimize.regularizers.mean import Mean
 from fedmocha.optimize.regularizers.metric import Metric
+from fedmocha.optimize.regularizers.mixed import Mixed
 
 __all__ = ["Metric", "Regularizer", "check_names", "make_regularizer"]
 
@@ -25,12 +26,17 @@ _REGISTRY: dict[str, Callable[[Penalty, Sequence[str], int], Regularizer]] = {
     "intercepts": Intercepts,
     "local": Local,
     "mean": Mean,
+    "mixed": Mixed,
 }
 
 
-def make_regularizer(penalty: Penalty, names: Sequence[str], weights: int) -> Regularizer:
-    """The penalty's regularizer over the tasks `names`, each of which has `weights` weights."""
-    return _REGISTRY[penalty.regularizer](penalty, names, weights)
+def make_regularizer(
+    penalty: Penalty, names: Sequence[str], weights: int, classes: int = 1
+) -> Regularizer:
+    """Over the tasks `names`, each of which has `weights` weights, for so many `classes` in all."""
+    regularizer, each = _REGISTRY[penalty.regularizer](penalty, names, weights), weights // classes
+    regularizer.intercepts = slice(each - 1, None, each or 1)
+    return regularizer
 
 
 def check_names(penalty: Penalty, names: Sequence[str]) -> None:

@@ -16,6 +16,8 @@ class Regularizer(ABC):
     """`value`, `conjugate` and `prox` hold for the current Ω only, so `refit` changes them."""
     settled = True
     """The last `refit` of an alternating regularizer gained next to nothing."""
+    intercepts = slice(-1, None)
+    """The columns of W that are intercepts: the last of each class."""
 
     def __init__(self, penalty: Penalty, names: Sequence[str], weights: int) -> None:
         assert penalty.lam is not None, "lam is chosen before a regularizer is made"

@@ -15,16 +15,19 @@ class Intercepts(Regularizer):
 
     def value(self, w: Array) -> float:
         mean = w.mean(axis=0)
-        return float(len(w) * (self.lam * (mean @ mean) + self.ridge * w[:, -1].var()))
+        return float(
+            len(w)
+            * (self.lam * (mean @ mean) + self.ridge * w[:, self.intercepts].var(axis=0).sum())
+        )
 
     def conjugate(self, v: Array) -> float:
         return float(np.vdot(v, self.gradient(v))) / 2
 
     def prox(self, s: Array, tau: float) -> Array:
-        return _divide(s, 1 + 2 * tau * self.lam, 1 + 2 * tau * self.ridge)
+        return self._divide(s, 1 + 2 * tau * self.lam, 1 + 2 * tau * self.ridge)
 
     def gradient(self, v: Array) -> Array:
-        return _divide(v, 2 * self.lam, 2 * self.ridge)
+        return self._divide(v, 2 * self.lam, 2 * self.ridge)
 
     def metric(self) -> Metric:
         ones = np.ones(len(self.names))
@@ -36,9 +39,8 @@ class Intercepts(Regularizer):
     def relationships(self, w: Array) -> Relationships:
         return Relationships(self.names, True, np.ones(len(w)), groups=np.zeros(len(w), np.int64))
 
-
-def _divide(w: Array, shared: float, own: float) -> Array:
-    mean = w.mean(axis=0)
-    divided = np.tile(mean / shared, (len(w), 1))
-    divided[:, -1] += (w[:, -1] - mean[-1]) / own
-    return divided
+    def _divide(self, w: Array, shared: float, own: float) -> Array:
+        mean = w.mean(axis=0)
+        divided = np.tile(mean / shared, (len(w), 1))
+        divided[:, self.intercepts] += (w - mean)[:, self.intercepts] / own
+        return divided

@@ -8,6 +8,7 @@ import numpy as np
 
 from fedmocha.core.arrays import Array, Indices
 from fedmocha.core.job import Stepping
+from fedmocha.optimize.steps.anderson import Anderson
 from fedmocha.optimize.steps.base import Step, take_rows
 from fedmocha.optimize.tasks import Tasks
 
@@ -21,6 +22,9 @@ _QUORUM = 0.75
 _PATIENCE = 50
 # τ stays within this factor of M_tt, which keeps it finite in single precision.
 _TAU_RANGE = 1e9
+# A smaller change of τ is not worth the acceleration's history.
+_WORTH_CHANGING = math.log(1.4)
+_MOST_LAG = math.log(5)
 _MATRICES = ("s", "z", "z_mark", "v_mark")
 _NUMBERS = ("metric", "tau", "sweeps", "next_balance", "last_error", "damping")
 
@@ -38,6 +42,9 @@ class Splitting(Step):
         self.damping = 1.0
         self._gap_mark = math.inf
         self._work, self._closes = np.zeros(shape[0]), 0
+        self._anderson = Anderson()
+        self._whole: tuple[Array, Array] | None = None
+        """S before this round, and U, if every device has just answered as good as exactly."""
 
     def orders(self, v: Array) -> tuple[Array, Array, Array]:
         sharers = self.tasks.sharers
@@ -48,6 +55,8 @@ class Splitting(Step):
         return self.z
 
     def absorb(self, rows: Indices, u: Array, v: Array, passes: Array, theta: Array) -> None:
+        whole = len(rows) == len(self.s) and self._whole is None and theta.max() <= _EXACT
+        self._whole = (self.s.copy(), u[np.argsort(rows)]) if whole else None
         # Trusting a little work as much as an exact solve stalls the run.
         trust = np.maximum(passes / (passes + 1), 1 - theta)
         self._work[rows] += trust
@@ -57,12 +66,17 @@ class Splitting(Step):
         self.s[rows] += (_RELAXATION / 2 * trust)[:, None] * (reflected - self.s[rows])
 
     def close(self, v: Array, gap: float | None) -> None:
+        whole, self._whole = self._whole, None
+        if whole and not self.tasks.regularizer.alternates:
+            self.s = self._anderson.mix(whole[0], self.s)
+        else:
+            self._anderson.forget()
         self._shrink()
         if not self._swept():
             return
         self.sweeps += 1
         if self.sweeps >= self.next_balance:
-            self._balance(v)
+            self._balance(v, whole and whole[1])
         if gap is not None and self.sweeps % _SWEEPS_TO_STALL == 0:
             factor = 0.7 if gap > 0.98 * self._gap_mark else 1.2
             self.damping, self._gap_mark = min(max(self.damping * factor, _LEAST_DAMPING), 1.0), gap
@@ -85,7 +99,7 @@ class Splitting(Step):
         self.z = tasks.spread(tasks.regularizer.prox(tasks.average(self.s), self.tau))
         self.s[~tasks.members] = self.z[~tasks.members]
 
-    def _balance(self, v: Array) -> None:
+    def _balance(self, v: Array, u: Array | None) -> None:
         """Move τ towards the ratio of the two sides' movements, at widening intervals."""
         moved_z = float(np.linalg.norm(self.z - self.z_mark))
         moved_v = float(np.linalg.norm((v - self.v_mark) * self.tasks.sharers[:, None]))
@@ -93,19 +107,34 @@ class Splitting(Step):
             error = math.log(moved_z / moved_v / self.tau)
             # Half way there, or further while τ stays far off on the same side.
             share = 0.9 if error * self.last_error > 0 and abs(error) > math.log(2) else 0.5
-            tau = self.tau * math.exp(share * error)
-            tau = min(max(tau, self.metric / _TAU_RANGE), self.metric * _TAU_RANGE)
-            self.s = self.z + (self.s - self.z) * (tau / self.tau)
-            self.tau, self.last_error = tau, error
+            change, self.last_error = share * error, error
+            if u is not None and (lag := self._dual_lag(u, v)) is not None:
+                change = (change + min(max(lag / 3, -_MOST_LAG), _MOST_LAG)) / 2
+            if u is None or abs(change) > _WORTH_CHANGING:
+                tau = self.tau * math.exp(change)
+                tau = min(max(tau, self.metric / _TAU_RANGE), self.metric * _TAU_RANGE)
+                self.s, self.tau = self.z + (self.s - self.z) * (tau / self.tau), tau
+                self._anderson.forget()
         self.z_mark, self.v_mark = self.z.copy(), v.copy()
         self.next_balance = self.sweeps + max(2, 0.3 * self.sweeps)
+
+    def _dual_lag(self, u: Array, v: Array) -> float | None:
+        """The log of how much more of the gap is V's than U's. A larger τ helps V, and harms U."""
+        if self.tasks.tied or not self.tasks.members.all():
+            return None
+        regularizer, slope = self.tasks.regularizer, (self.s - self.z) / self.tau
+        at_z = regularizer.value(self.z)
+        primal = regularizer.value(u) - at_z - float(np.vdot(u - self.z, slope))
+        dual = at_z + regularizer.conjugate(v) - float(np.vdot(self.z, v))
+        return math.log(dual / primal) if min(primal, dual) > 0 else None
 
     def regroup(self, tasks: Tasks, source: Indices) -> None:
         centre = self.z.mean(axis=0)
         self.s, self.z_mark = (take_rows(each, source, centre) for each in (self.s, self.z_mark))
         self.v_mark = take_rows(self.v_mark, source, 0)
         self._work = take_rows(self._work, source, 0)
-        self.tasks, self._gap_mark = tasks, math.inf
+        self.tasks, self._gap_mark, self._whole = tasks, math.inf, None
+        self._anderson.forget()
         self._shrink()
 
     def inherit(self, parent: Self) -> None:

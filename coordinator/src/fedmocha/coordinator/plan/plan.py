@@ -14,6 +14,7 @@ from fedmocha.coordinator.plan.search import DEFAULT_WIDTH, Choice, Search, Size
 from fedmocha.coordinator.plan.stage import Stage
 from fedmocha.core.arrays import Array
 from fedmocha.core.job import Job
+from fedmocha.core.methods import SIMULATED_METHODS
 from fedmocha.core.outline import Schema
 from fedmocha.core.snapshot import Snapshot
 
@@ -22,16 +23,21 @@ BASELINES = ("local", "global", "intercepts")
 
 def _fill_in(job: Job, schema: Schema) -> Job:
     """Settle the options that follow from the data and from each other."""
-    loss = job.loss or ("logistic" if schema.classes else "squared")
+    several = len(schema.classes) > 2 and job.method not in SIMULATED_METHODS
+    loss = job.loss or ("softmax" if schema.classes else "squared")
+    loss = "logistic" if loss == "softmax" and not several else loss
     job = replace(job, loss=loss, split=job.split or "ordered")
     if job.loss == "huber" and job.huber_delta is None:
         job = replace(job, huber_delta=schema.target_spread or 1.0)
     if job.lam is None:
         return job
+    mixed = job.regularizer == "mixed"
     return replace(
         job,
         scale=job.scale or "standard",
         ridge=job.lam / 100 if job.ridge is None else job.ridge,
+        shared=job.shared or (job.lam if mixed else None),
+        intercept_ridge=job.intercept_ridge or (job.lam if mixed else None),
         width=job.width or (DEFAULT_WIDTH if job.kernel == "rbf" else None),
     )
 

@@ -14,19 +14,26 @@ import numpy as np
 
 from fedmocha.coordinator.plan.stage import Stage, features_of
 from fedmocha.core.arrays import Array
-from fedmocha.core.job import Job
+from fedmocha.core.job import WITH_RIDGE, Job
 from fedmocha.core.outline import Schema
 from fedmocha.core.transform import Transform
 
 DEFAULT_WIDTH = 0.5
-# Further folds cost bytes and no longer change the choice once this many rows have been scored.
-_ENOUGH_SCORED_ROWS = 10_000
+# Further folds cost time and bytes, and seldom change the choice once this many rows are scored.
+_ENOUGH_SCORED_ROWS = 2_000
 # How far each axis may be widened from the first guess, in its own steps.
-_RANGES = {"strength": (-12, 12), "ratio": (-4, 3), "width": (-6, 8)}
-_WITH_RIDGE = ("auto", "covariance", "mean", "graph", "graphical", "intercepts")
+_RANGES = {
+    "strength": (-12, 12),
+    "ratio": (-4, 3),
+    "width": (-6, 8),
+    "apart": (-6, 8),
+    "level": (-2, 2),
+}
 # A grid is widened only while that lowers the score by more than this share. An RMSE is mostly
 # noise that no model removes, so a smaller share of it counts.
 _WORTHWHILE_ERROR, _WORTHWHILE_RMSE = 0.01, 0.001
+_SHARED = 10
+_WORTH_A_LOOK = 1.1  # Another scaling gets a search of its own if it starts this near the best.
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,8 @@ class Choice(NamedTuple):
     width: float | None
     lam: float | None
     ridge: float | None
+    shared: float | None = None
+    intercept_ridge: float | None = None
 
 
 def choice_of(job: Job) -> Choice:
@@ -63,8 +72,10 @@ class _Point(NamedTuple):
     """In factors of √10."""
     ratio: int = 0
     """Of the ridge to λ, in factors of 10."""
-    rival: bool = False
-    """It has the `mean` regularizer in place of the default."""
+    apart: int = 0
+    """Of `mixed`: the departures' strength beside the shared model's, in factors of √10."""
+    level: int = 0
+    """Of `mixed`: the pull on the intercepts, in factors of 30."""
 
 
 class Search:
@@ -85,6 +96,7 @@ class Search:
         """Of the points that this run of the search has come to."""
         self._candidate = cache(self._job_at)
         self._better = 1 - (_WORTHWHILE_ERROR if schema.classes else _WORTHWHILE_RMSE)
+        self._mixed = job.regularizer in ("auto", "mixed")
         self._scales = (job.scale,) if job.scale else ("standard", "center")
 
     def next_stage(self, *, hurried: bool = False) -> Stage:
@@ -108,24 +120,22 @@ class Search:
         return Stage((job,), parents=(max(parent * folds, -1),))
 
     def _search(self) -> None:
-        for scale in self._scales:
-            self._line(_Point(scale), "strength", 2, (-1, 0, 1))
-        if self._job.kernel == "rbf" and self._job.width is None:
+        job = self._job
+        self._line(_Point(self._scales[0]), "strength", 2, (-1, 1))
+        for scale in self._scales[1:]:
+            best = self._best()
+            self._score([other := best._replace(scale=scale)])
+            if self._means()[other] < _WORTH_A_LOOK * self._means()[best]:
+                self._line(other, "strength", 2, (-1, 1))
+        if job.kernel == "rbf" and job.width is None:
             self._line(self._best(), "width", 1, (-1, 1))
-        if self._job.regularizer in _WITH_RIDGE and self._job.ridge is None:
+        if self._mixed and self._size.devices > 1:
+            self._line(self._best(), "apart", 2, (-1, 1))
+            if job.intercept_ridge is None and len(self._schema.classes) <= 2:
+                self._line(self._best(), "level", 1, (-1, 1))
+        elif job.regularizer in WITH_RIDGE and job.ridge is None and not self._mixed:
             self._line(self._best(), "ratio", 1, (-1, 1, 2))
         self._line(self._best(), "strength", 1, (-1, 1))
-        if self._job.regularizer == "auto" and self._size.devices > 1:
-            self._challenge(self._best())
-
-    def _challenge(self, best: _Point) -> None:
-        """`covariance` shrinks even what all devices share, which `mean` does not: where they are
-        all but identical, that wins."""
-        rival = best._replace(strength=best.strength - 2, ratio=-2, rival=True)
-        self._score([rival, rival._replace(ratio=0)])
-        if self._best().rival:
-            self._line(self._best(), "ratio", 1, (-1, 1))
-            self._line(self._best(), "strength", 2, (-1, 1))
 
     def trials(self) -> list[dict[str, Any]]:
         best = self._best()
@@ -171,7 +181,7 @@ class Search:
         """The nearest candidate of the stage before, if it had the same design matrix."""
         points = {choice_of(self._candidate(each)): each for each in self._scores}
         distances = {
-            place: abs(other.strength - point.strength) + abs(other.ratio - point.ratio)
+            place: sum(abs(a - b) for a, b in zip(other[2:], point[2:], strict=True))
             for place, choice in enumerate(self._previous)
             if (other := points.get(choice)) and other[:2] == point[:2]
         }
@@ -194,25 +204,50 @@ class Search:
         return dict(zip(self._scores, means.tolist(), strict=True))
 
     def _best(self) -> _Point:
-        means = {p: mean / self._better**p.rival for p, mean in self._means().items()}
+        means = self._means()
         # Of equal scores, the strongest regularizer is the safest.
-        return min(means, key=lambda p: (means[p], -p.strength), default=_Point(self._scales[0]))
+        best = min(means, key=lambda p: (means[p], -p.strength), default=_Point(self._scales[0]))
+        # Where candidates tie within noise, the one that shares more is the likelier to last.
+        rivals = [p for p in means if p._replace(apart=0) == best._replace(apart=0)]
+        ties = (p for p in rivals if p.apart > best.apart and self._ties(p, best))
+        return max(ties, key=lambda p: p.apart, default=best)
+
+    def _ties(self, point: _Point, best: _Point) -> bool:
+        ours, theirs = self._scores[point], self._scores[best]
+        behind = ours[: len(theirs)] - theirs[: len(ours)]
+        behind = behind[~np.isnan(behind)]
+        return len(behind) > 1 and behind.mean() <= behind.std(ddof=1) / math.sqrt(len(behind))
 
     def _job_at(self, point: _Point) -> Job:
         job = replace(self._job, scale=point.scale, method="splitting")
-        if job.regularizer == "auto":
-            job = replace(job, regularizer="mean" if point.rival else "covariance")
         if job.kernel == "rbf" and job.width is None:
             job = replace(job, width=DEFAULT_WIDTH * 2 ** (point.width / 2))
         strength = self._first_strength(job) * 10 ** (point.strength / 2)
+        if self._mixed:
+            return self._mixed_at(job, strength, point)
         ratio = 10.0 ** (point.ratio - 1)
-        if job.regularizer not in _WITH_RIDGE or job.ridge is not None:
+        if job.regularizer not in WITH_RIDGE or job.ridge is not None:
             return replace(job, lam=_rounded(strength))
         if job.regularizer == "intercepts":
             return replace(job, lam=_rounded(strength), ridge=_rounded(strength * ratio))
         # Either way, `strength` is what the direction that all devices share is charged.
         lam = strength / (1 + ratio) if job.regularizer == "covariance" else strength / ratio
         return replace(job, lam=_rounded(lam), ridge=_rounded(lam * ratio))
+
+    def _mixed_at(self, job: Job, strength: float, point: _Point) -> Job:
+        lam = strength * 10 ** (point.apart / 2)
+        # The intercepts' pull is measured against a device's own rows. With several classes it is
+        # firm, or a device would learn that a class which it has not labelled never happens.
+        rows = 1 if job.weighting == "row" else self._size.rows / self._size.devices
+        level = (10 if len(self._schema.classes) > 2 else 0.3) / rows * 30.0**point.level
+        return replace(
+            job,
+            regularizer="mixed",
+            lam=_rounded(lam),
+            ridge=_rounded(lam / 10) if job.ridge is None else job.ridge,
+            shared=job.shared or _rounded(strength / _SHARED),
+            intercept_ridge=job.intercept_ridge or _rounded(level),
+        )
 
     def _first_strength(self, job: Job) -> float:
         """A guess that is in step with the rows' length and number, so that units do not matter."""
@@ -227,7 +262,7 @@ class Search:
         if job.regularizer in ("global", "intercepts"):
             per_row /= math.sqrt(self._size.devices)
         # The logistic loss takes large scores to say that it is sure.
-        per_row /= 10 if job.loss == "logistic" else 1
+        per_row /= 10 if job.loss in ("logistic", "softmax") else 1
         per_row /= 100 if job.regularizer == "graphical" else 1
         return (
             per_row * self._size.devices / self._size.rows if job.weighting == "device" else per_row

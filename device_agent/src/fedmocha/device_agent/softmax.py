@@ -1,0 +1,303 @@
+"""The device's solver for the softmax, whose classes make one problem.
+
+A row's dual variables are α = c·(y − p), for its class y and some probabilities p, and its share of
+the dual is c times their entropy. Newton's method, with conjugate gradients, minimises the primal,
+and α is taken from its probabilities wherever that is an improvement.
+
+Arrays here are problems × classes × rows (or weights). To the outside the last two are one axis.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fedmocha.core.arrays import Array, Mask
+from fedmocha.core.losses import Loss, log_softmax
+from fedmocha.core.rows import Rows
+from fedmocha.device_agent.meter import Meter
+from fedmocha.device_agent.solver import Progress
+
+_MOST_DIAGONALISED = 1024
+_MOST_CELLS_COPIED = 2**24
+_BATCH_CELLS = 2**16  # Problems are solved together, as many as fit in the processor's cache.
+_MOST_STEPS, _MOST_INNER_STEPS = 50, 200
+_FORCING = 0.03  # What a Newton step may leave of the gradient.
+_CELL_FLOPS = 20
+_TINY = 1e-300
+
+
+def _dots(left: Array, right: Array) -> Any:
+    """One a problem, shaped to multiply its arrays."""
+    return np.vecdot(left.reshape(len(left), -1), right.reshape(len(left), -1))[:, None, None]
+
+
+class _Coordinates:
+    """Orthonormal coordinates for the weights. Where it is affordable they make XᵀX diagonal, which
+    is most of a good preconditioner, and are no more than the rows."""
+
+    def __init__(self, rows: Rows) -> None:
+        self._rows, self._basis = rows, None
+        count, size = rows.matrix.shape
+        if count <= min(size, _MOST_DIAGONALISED):
+            blocks = (rows.dense(slice(i, i + 64)) for i in range(0, count, 64))
+            squares, basis = np.linalg.eigh(np.vstack([rows.scores(block) for block in blocks]))
+            self.squares: Array = np.maximum(squares, 0)
+            self._rows = Rows(np.ascontiguousarray(basis * np.sqrt(self.squares)))
+        elif size <= _MOST_DIAGONALISED:
+            step = max(_BATCH_CELLS // size, 256)
+            blocks = (rows.dense(slice(i, i + step)) for i in range(0, count, step))
+            squares, self._basis = np.linalg.eigh(sum(block.T @ block for block in blocks))
+            self.squares = np.maximum(squares, 0)
+            if count * size <= _MOST_CELLS_COPIED and not rows.sparse:
+                self._rows, self._basis = Rows(rows.dense(slice(None)) @ self._basis), None
+        elif rows.sparse:
+            self.squares = np.asarray(rows.matrix.power(2).sum(axis=0), np.float64)
+        else:
+            self.squares = np.einsum("ij,ij->j", rows.matrix, rows.matrix, dtype=np.float64)
+        matrix = self._rows.matrix
+        self.flops = 2.0 * (matrix.nnz if self._rows.sparse else matrix.size) + _CELL_FLOPS * count
+        """Of one product with one class's vector."""
+
+    def scores(self, z: Array) -> Array:
+        flat = z.reshape(-1, z.shape[2])
+        flat = flat if self._basis is None else flat @ self._basis.T
+        return self._rows.scores(flat).reshape(*z.shape[:2], -1)
+
+    def combine(self, alpha: Array) -> Array:
+        flat = self._rows.combine(alpha.reshape(-1, alpha.shape[2]))
+        return (flat if self._basis is None else flat @ self._basis).reshape(*alpha.shape[:2], -1)
+
+
+class SoftmaxSolver:
+    """Has the methods of `Solver` that a round needs. Stopped at any moment, α is no worse."""
+
+    def __init__(self, rows: Rows) -> None:
+        self._rows, self._coordinates = rows, _Coordinates(rows)
+
+    def pose(self, loss: Loss, targets: Array, weights: Array) -> None:
+        """Each problem has the ±1 `targets` of every class, and the rows' `weights` as often."""
+        count = self._rows.matrix.shape[0]
+        self._members = (targets[0].reshape(-1, count) > 0).astype(np.float64)
+        self._weights = np.ascontiguousarray(weights[:, None, :count])
+
+    def _shaped(self, flat: Array) -> Array:
+        return flat.reshape(len(flat), len(self._members), -1)
+
+    def scores(self, models: Array) -> Array:
+        return self._rows.scores(models.reshape(-1, self._rows.matrix.shape[1])).reshape(
+            len(models), -1
+        )
+
+    def combine(self, alpha: Array) -> Array:
+        return self._rows.combine(alpha.reshape(-1, self._rows.matrix.shape[0])).reshape(
+            len(alpha), -1
+        )
+
+    def losses(self, problems: tuple[int, ...], scores: Array) -> Array:
+        logs = log_softmax(self._shaped(scores), axis=1)
+        return np.asarray(-_dots(self._weights[list(problems)] * self._members, logs).ravel())
+
+    def duals(self, problems: tuple[int, ...], alpha: Array) -> Array:
+        weights = self._weights[list(problems)]
+        chances = _chances(self._members, weights, self._shaped(alpha[list(problems)]))
+        return np.asarray(_entropy(weights, chances).ravel())
+
+    def make_feasible(self, alpha: Array) -> None:
+        others = np.maximum(-self._shaped(alpha), 0) * (1 - self._members)
+        total = others.sum(axis=1, keepdims=True)
+        others *= np.minimum(self._weights / np.maximum(total, _TINY), 1)
+        alpha[:] = (self._members * others.sum(axis=1, keepdims=True) - others).reshape(alpha.shape)
+
+    def improve(
+        self,
+        alpha: Array,
+        problems: tuple[int, ...],
+        centre: Array,
+        tau: Array,
+        *,
+        theta: float,
+        gap_tolerance: Array,
+        max_passes: float,
+        meter: Meter,
+        seed: int,
+    ) -> Progress:
+        offsets, count = self._shaped(self.scores(centre)), len(problems)
+        passes, bounds, solved = np.empty(count), np.empty(count), True
+        size = max(_BATCH_CELLS // self._members.size, 1)
+        # Whoever goes last may be cut short, so the order changes from call to call.
+        for start in np.roll(np.arange(0, count, size), seed).tolist():
+            span = slice(start, start + size)
+            chosen = list(problems[span])
+            batch = _Batch(
+                self._coordinates,
+                self._members,
+                self._weights[chosen],
+                offsets[span],
+                tau[span],
+                meter,
+            )
+            best = batch.solve(self._shaped(alpha[chosen]), theta, gap_tolerance[span], max_passes)
+            alpha[chosen] = best.reshape(len(chosen), -1)
+            passes[span], bounds[span], solved = batch.passes, batch.theta, solved and batch.in_time
+        v = self.combine(alpha[list(problems)])
+        return Progress(v, passes, bounds, solved, np.empty(0))
+
+
+def _chances(members: Array, weights: Array, alpha: Array) -> Array:
+    return np.asarray(np.maximum(members - alpha / np.maximum(weights, _TINY), _TINY))
+
+
+def _entropy(weights: Array, chances: Array) -> Any:
+    return -_dots(weights * chances, np.log(chances))
+
+
+class _Batch:
+    """Problems that take their steps together. Each minimises loss(offset + Z·z) + ‖z‖²/2τ."""
+
+    def __init__(
+        self,
+        space: _Coordinates,
+        members: Array,
+        weights: Array,
+        offsets: Array,
+        tau: Array,
+        meter: Meter,
+    ) -> None:
+        self._space, self._members, self._weights, self._offsets = space, members, weights, offsets
+        self._tau, self._meter, self._labels = tau[:, None, None], meter, weights * members
+        self.passes, self.theta, self.in_time = 0.0, np.ones(len(tau)), True
+
+    def solve(self, alpha: Array, theta: float, tolerance: Array, max_passes: float) -> Array:
+        space, tau, weights = self._space, self._tau, self._weights
+        self._max_passes = max_passes
+        chances = _chances(self._members, weights, alpha)
+        pulled = space.combine(alpha)
+        first = dual = self._dual(alpha, pulled, _entropy(weights, chances))
+        z = tau * pulled
+        scores = self._offsets + space.scores(z)
+        value, logs = self._primal(z, scores)
+        gap = value - dual
+        z, scores, value, logs = self._best_start(z, scores, value, logs, chances, alpha)
+        for _ in range(_MOST_STEPS):
+            chances = np.exp(logs)
+            implied = self._labels - weights * chances
+            pulled = space.combine(implied)
+            reached = self._dual(implied, pulled, -_dots(weights * chances, logs))
+            wanted = np.maximum(theta * (reached - first), tolerance[:, None, None])
+            # The gap that counts is at α's own model, and is far wider than the one at z.
+            if ((value - reached <= wanted) & (gap > wanted)).any() and (
+                better := reached > dual
+            ).any():
+                own = self._primal(tau * pulled, self._offsets + space.scores(tau * pulled))[0]
+                better &= own - reached < gap
+                alpha, dual = np.where(better, implied, alpha), np.where(better, reached, dual)
+                gap = np.where(better, own - reached, gap)
+            wanted = np.maximum(theta * (dual - first + gap), tolerance[:, None, None])
+            if (gap <= wanted + 1e-13 * abs(dual)).all() or not self._may_go_on():
+                break
+            gradient = np.where(gap > wanted, z / tau - pulled, 0)
+            moved = self._line_search(
+                z, scores, value, gradient, self._direction(gradient, chances)
+            )
+            if moved is None:
+                break
+            z, scores, value, logs = moved
+        if (unfinished := (gap > wanted) & (dual <= first)).any():
+            alpha, dual = self._salvage(
+                alpha, dual, self._labels - weights * np.exp(logs), unfinished
+            )
+            gap = np.where(unfinished, value - dual, gap)
+        gap = np.maximum(gap, 0)
+        self.theta = (gap / np.maximum(gap + dual - first, _TINY)).ravel()
+        return alpha
+
+    def _may_go_on(self) -> bool:
+        self.passes += 1
+        self._meter.spend(2 * self._space.flops * self._labels.shape[0] * self._labels.shape[1])
+        self.in_time = self._meter.grant() > 0
+        return self.in_time and self.passes < self._max_passes
+
+    def _primal(self, z: Array, scores: Array) -> tuple[Array, Array]:
+        logs = log_softmax(scores, axis=1)
+        return _dots(z, z) / (2 * self._tau) - _dots(self._labels, logs), logs
+
+    def _dual(self, alpha: Array, pulled: Array, entropy: Array) -> Array:
+        return np.asarray(
+            entropy - _dots(alpha, self._offsets) - self._tau / 2 * _dots(pulled, pulled)
+        )
+
+    def _curvature(self, chances: Array) -> Array:
+        """A diagonal that is close to the loss's Hessian."""
+        typical = (self._weights * chances * (1 - chances)).mean(axis=2, keepdims=True)
+        return np.asarray(typical * self._space.squares + 1 / self._tau)
+
+    def _best_start(
+        self, z: Array, scores: Array, value: Array, logs: Array, chances: Array, alpha: Array
+    ) -> tuple[Array, Array, Array, Array]:
+        """α's own model swings with the centre, and the optimum hardly does. So the model that has
+        α's probabilities, or else no opinion at all, may be far nearer."""
+        used = self._weights > 0
+        earlier = np.log(chances) * alpha.any(axis=1, keepdims=True)
+        miss = (earlier - scores) * used
+        miss -= miss.mean(axis=1, keepdims=True)
+        typical = 0.1 * self._weights.max(axis=2, keepdims=True)
+        other = z + typical * self._space.combine(miss) / (
+            typical * self._space.squares + 1 / self._tau
+        )
+        other_scores = self._offsets + self._space.scores(other)
+        other_value, other_logs = self._primal(other, other_scores)
+        better = other_value < value
+        pairs = ((other, z), (other_scores, scores), (other_value, value), (other_logs, logs))
+        z, scores, value, logs = (np.where(better, *pair) for pair in pairs)
+        return z, scores, value, logs
+
+    def _direction(self, gradient: Array, chances: Array) -> Array:
+        """Newton's, by preconditioned conjugate gradients."""
+        space, curvature, weighed = self._space, self._curvature(chances), self._weights * chances
+        step, residual = np.zeros(gradient.shape), -gradient
+        search = residual / curvature
+        size = _dots(residual, search)
+        enough = _FORCING**2 * size
+        for _ in range(_MOST_INNER_STEPS):
+            shift = space.scores(search)
+            shift -= np.einsum("pkn,pkn->pn", chances, shift)[:, None]
+            shift *= weighed
+            bent = space.combine(shift) + search / self._tau
+            length = size / np.maximum(_dots(search, bent), _TINY)
+            step += length * search
+            residual -= length * bent
+            scaled = residual / curvature
+            before, size = size, _dots(residual, scaled)
+            if (size <= enough).all() or not self._may_go_on():
+                break
+            search = scaled + size / np.maximum(before, _TINY) * search
+        return step
+
+    def _line_search(
+        self, z: Array, scores: Array, value: Array, gradient: Array, step: Array
+    ) -> tuple[Array, Array, Array, Array] | None:
+        shift, slope, length = self._space.scores(step), _dots(gradient, step), np.ones(value.shape)
+        if not (slope < 0).any():
+            return None
+        for _ in range(30):
+            moved, moved_scores = z + length * step, scores + length * shift
+            lower, logs = self._primal(moved, moved_scores)
+            too_far = lower > value + 0.1 * length * slope + 1e-14 * abs(value)
+            if not too_far.any():
+                return moved, moved_scores, lower, logs
+            length = np.where(too_far, length / 3, length)
+        return None
+
+    def _salvage(
+        self, alpha: Array, dual: Array, implied: Array, wanted: Mask
+    ) -> tuple[Array, Array]:
+        """With no time to finish, go as far towards `implied` as is an improvement."""
+        start, change = self._space.combine(alpha), self._space.combine(implied - alpha)
+        best, origin = alpha, alpha
+        for share in 4.0 ** -np.arange(10):
+            point = origin + share * (implied - origin)
+            entropy = _entropy(self._weights, _chances(self._members, self._weights, point))
+            reached = self._dual(point, start + share * change, entropy)
+            better = wanted & (reached > dual)
+            best, dual = np.where(better, point, best), np.where(better, reached, dual)
+        return best, dual
