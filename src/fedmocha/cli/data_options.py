@@ -41,12 +41,12 @@ def add_column_arguments(parser: argparse.ArgumentParser) -> None:
         "--columns",
         type=Path,
         metavar="FILE",
-        help="TOML that gives columns' kinds (number, category, group, ignore), their values, and "
-        "the cells that mean missing",
+        help="TOML that gives columns' kinds (number, category, text, time, vector, group, "
+        "ignore), their values, and the cells that mean missing",
     )
 
 
-def fleet_from(args: argparse.Namespace) -> "dict[str, Table]":
+def fleet_from(args: argparse.Namespace, *, prose: bool = True) -> "dict[str, Table]":
     if str(args.data) == _BUILT_IN and not args.data.exists():
         from fedmocha.simulation.synthetic import demo_fleet
 
@@ -61,4 +61,5 @@ def fleet_from(args: argparse.Namespace) -> "dict[str, Table]":
         ignore=args.ignore,
         device_column=args.device_column,
         columns=args.columns,
+        prose=prose,
     )

@@ -32,7 +32,9 @@ def _add_group(group: Any, kind: Any) -> None:
     for each in fields(kind):
         option, flag = OPTIONS[each.name], f"--{each.name.replace('_', '-')}"
         text = option.help if not each.default else f"{option.help} (default: {each.default})"
-        if option.kind is bool:
+        if each.name == "trend":
+            group.add_argument(flag, action=argparse.BooleanOptionalAction, help=text)
+        elif option.kind is bool:
             group.add_argument(flag, action="store_true", default=None, help=text)
         elif each.name in _FILES:
             group.add_argument(flag, type=Path, metavar="FILE", help=text)
@@ -59,6 +61,11 @@ def job_from(args: argparse.Namespace, **defaults: Any) -> Job:
             from fedmocha.tables.relations import read_assignment, read_graph
 
             values[name] = read_graph(path) if name == "graph" else read_assignment(path)
+    if (window := values.get("window")) is not None:
+        from fedmocha.core.windows import parse_window
+
+        parse_window(window)
+        values["window"] = str(window)
     job = Job(**values)
     # A saved job has every option, and nobody chose those.
     for reason in job.unread(flags if config and args.config.suffix == ".json" else config | flags):

@@ -25,6 +25,7 @@ COMMANDS = {
     "stop": "stop a running coordinator",
     "leave-out": "take a device out of training and erase its vectors",
     "revoke": "cut a device off for good",
+    "inspect": "show how a file is read, and what would leave the device",
     "predict": "score rows with a model",
     "adapt": "make a model for a device that took no part",
     "export": "write a model as JSON",

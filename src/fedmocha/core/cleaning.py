@@ -35,6 +35,8 @@ class Cleaned:
     counters: dict[int, str]
     ordered: list[int]
     """Other columns that go in one direction."""
+    times: Array | None = None
+    """When each row was recorded, if that is known."""
 
 
 def clean(table: Table, classes: Indices | None) -> Cleaned:
@@ -50,7 +52,7 @@ def clean(table: Table, classes: Indices | None) -> Cleaned:
     reasons = {names[i]: kind for i, kind in counters.items()}
     reasons |= dict.fromkeys([*private, *(names[i] for i in personal)], "identifiers")
     # One person's visits are alike, so they belong on one side of a split.
-    keys = [table.text[name].codes for name in private if _PERSONAL.fullmatch(name_parts(name))]
+    keys = [table.text[name].codes for name in private if names_people(name)]
     keys += [np.nan_to_num(table.numbers[:, i], nan=-1) for i in personal]
     keys = [each for each in keys if len(np.unique(each)) >= LEAST_CELLS]
     if keys and table.groups is None:
@@ -112,16 +114,19 @@ def level_counts(column: Text) -> dict[str, int]:
     return found
 
 
+def names_people(name: str) -> bool:
+    return _PERSONAL.fullmatch(name_parts(name)) is not None
+
+
 def _is_private(table: Table, name: str) -> bool:
     if (declared := table.declared.get(name)) and (declared.kind or declared.values):
         return False
-    personal = _PERSONAL.fullmatch(name_parts(name)) is not None
-    return personal or looks_private(level_counts(table.text[name]), MAX_LEVELS)
+    return names_people(name) or looks_private(level_counts(table.text[name]), MAX_LEVELS)
 
 
 @lru_cache(maxsize=8)
 def _personal(names: tuple[str, ...] | None) -> list[int]:
-    return [i for i, name in enumerate(names or ()) if _PERSONAL.fullmatch(name_parts(name))]
+    return [i for i, name in enumerate(names or ()) if names_people(name)]
 
 
 def _holds_codes(table: Table, i: int) -> bool:

@@ -30,6 +30,10 @@ def _named(names: tuple[str, ...] | None) -> dict[int, str]:
     return {i: kind for i, part in parts for kind, rule in kinds[::-1] if rule.fullmatch(part)}
 
 
+def named_clocks(names: tuple[str, ...] | None) -> list[int]:
+    return [i for i, kind in _named(names).items() if kind == "clock"]
+
+
 def in_one_direction(values: Array, share: float = 0.9) -> bool:
     """Whether the values rise or fall, but for a few restarts."""
     steps = np.diff(values)

@@ -12,9 +12,11 @@ from fedmocha.core.errors import InputError
 from fedmocha.core.losses import log_probabilities, make_loss
 from fedmocha.core.outline import Features, Schema, Units
 from fedmocha.core.relationships import Relationships
+from fedmocha.core.schema import lacking
 from fedmocha.core.summary import as_labels
-from fedmocha.core.table import Table
+from fedmocha.core.table import Table, column_names
 from fedmocha.core.transform import Transform
+from fedmocha.core.windows import model_windows
 from fedmocha.core.words import listing, quote
 
 
@@ -89,7 +91,14 @@ class Model:
     def scores(self, table: Table, device: str | None = None) -> Array:
         """Outputs × rows. For a regression these are the predictions."""
         weights, transform = self.weights_of(device), self.transform_of(device)
-        if table.sparse and not self.features.components:
+        if self.schema.window and not table.window:
+            windows, nearest = model_windows(table, self.schema, training=False)
+            return self.scores(windows, device)[:, nearest]
+        self.check_columns(table)
+        # A column's dates are read as a whole, so such a table is not cut up.
+        if self.schema.times or (
+            (table.sparse or transform.sparse) and not self.features.components
+        ):
             scores = transform.rows(table, None).scores(weights)
         else:
             scores = np.empty((len(weights), len(table)))
@@ -103,6 +112,17 @@ class Model:
         for name, own in rows.items():
             scores[:, own] = self.scores(table.take(own), name if name in self.positions else None)
         return scores
+
+    def check_columns(self, table: Table) -> None:
+        """Refuse rows without a column that every device had."""
+        schema = self.schema
+        if (table.names or ()) == schema.names and not (
+            schema.text or schema.times or schema.prose
+        ):
+            return
+        present = [*column_names(table.names, table.numbers.shape[1]), *table.text]
+        if missing := without(lacking(schema, present), schema.optional):
+            raise table.error(f"its columns differ from the fleet's: it lacks {listing(missing)}")
 
     def check_labels(self, table: Table) -> None:
         """Refuse rows to learn from whose labels the fleet never saw."""

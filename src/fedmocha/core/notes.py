@@ -1,14 +1,19 @@
 """What was left out of the rows, or put right in them, in words for the operator."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from fedmocha.core.columns import without
 from fedmocha.core.figures import count
+from fedmocha.core.kinds.time import describe_times
+from fedmocha.core.kinds.vector import element_of
 from fedmocha.core.labels import OVERRULE
 from fedmocha.core.outline import Schema, Summary, Units
+from fedmocha.core.schema import absent, numeric_sources
 from fedmocha.core.table import column_names
-from fedmocha.core.words import listing, spell
+from fedmocha.core.words import listing, quote, spell
 
+_MOST_NAMED = 6
 _WHY = {
     "counter": "as only counting",
     "clock": "as a clock",
@@ -16,8 +21,31 @@ _WHY = {
 }
 
 
+def kinds_note(schema: Schema) -> str:
+    """How the columns are read."""
+    numbers = numeric_sources(schema)
+    vectors = Counter(element[0] for element in map(element_of, numbers) if element)
+    kinds = {
+        "number": [quote(name) for name in numbers if not element_of(name)],
+        "category": [quote(each.name) for each in schema.text],
+        "time": [f"{quote(each.name)} ({describe_times(each)})" for each in schema.times],
+        "text": [f"{quote(each.name)} ({len(each.buckets):,} hashes)" for each in schema.prose],
+        "vector": [f"{quote(name)} ({size:,})" for name, size in vectors.items()],
+        "group": [quote(each.name) for each in schema.left_out if each.reason == "group"],
+    }
+    parts = (
+        f"{kind} {', '.join(names[:_MOST_NAMED])}"
+        + f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
+        for kind, names in kinds.items()
+        if names
+    )
+    cut = f" Windows of {schema.window} give {count(len(schema.means), 'feature')}."
+    return f"Columns by kind: {'; '.join(parts)}.{cut if schema.window else ''}"
+
+
 def fleet_notes(schema: Schema, partly_read: Sequence[str]) -> list[str]:
-    notes = [
+    notes = [kinds_note(schema)] if schema.names or not len(schema.means) else []
+    notes += [
         f"Left out {why}: {listing(names)}. A `kind` in `columns=` overrules that."
         for reason, why in _WHY.items()
         if (names := [each.name for each in schema.left_out if each.reason == reason])
@@ -37,6 +65,13 @@ def fleet_notes(schema: Schema, partly_read: Sequence[str]) -> list[str]:
 
 def device_notes(schema: Schema, summary: Summary, units: Units | None) -> list[str]:
     notes = []
+    if missing := absent(schema, summary):
+        notes.append(f"absent, so read as empty: {listing(missing)}")
+    if summary.names != schema.names and summary.names:
+        others = (*schema.text, *schema.times, *schema.prose, *schema.left_out)
+        known = [*numeric_sources(schema), *(each.name for each in others)]
+        if extra := without(numeric_sources(summary), known):
+            notes.append(f"not among the fleet's columns, so unused: {listing(extra)}")
     if units:
         names = column_names(schema.names, len(schema.means))
         odd = [listing([names[column] for column in units.columns])] * bool(units.columns)

@@ -20,6 +20,7 @@ class Welcome:
     split: str = "ordered"
     salt: int = 0
     """To seal text values with; 0 once the fleet's are settled, and no more are wanted."""
+    window: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,12 +45,38 @@ class Category:
 
 
 @dataclass(frozen=True, slots=True)
+class TimeColumn:
+    """A time column, of one device or of the fleet."""
+
+    name: str
+    harmonics: tuple[int, ...]
+    """Of the day, the week, the month and the year."""
+    centre: float
+    spread: float
+    """Both in seconds, and 0 where there can be no trend."""
+    order: str = ""
+    """`day` or `month`, whichever its dates start with; on a device, also `ambiguous`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Vocabulary:
+    """A column of free text, of one device or of the fleet."""
+
+    name: str
+    rows: int
+    buckets: tuple[int, ...]
+    """Hashes of words and of pairs of words, in rising order."""
+    counts: tuple[int, ...]
+    """The rows that fill each."""
+
+
+@dataclass(frozen=True, slots=True)
 class LeftOut:
     """A column that is not learned from."""
 
     name: str
     reason: str
-    """`counter`, `clock`, `identifiers` or, on one device, `nearly empty`."""
+    """`counter`, `clock`, `identifiers`, `group` or, on one device, `nearly empty`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +117,9 @@ class Summary:
     unlabelled_rows: int = 0
     left_out: tuple[LeftOut, ...] = ()
     sentinels: tuple[Sentinel, ...] = ()
+    times: tuple[TimeColumn, ...] = ()
+    prose: tuple[Vocabulary, ...] = ()
+    window: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,6 +158,11 @@ class Schema:
     """Labels that are no class. Their rows count as unlabelled."""
     units: Units | None = None
     """Only in the copy of a device that needs them."""
+    times: tuple[TimeColumn, ...] = ()
+    prose: tuple[Vocabulary, ...] = ()
+    window: str = ""
+    optional: tuple[str, ...] = ()
+    """Columns that some device lacks, and so rows to be scored may too."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,3 +175,4 @@ class Features:
     width: float = 0.0
     """Of the kernel, in typical distances between rows."""
     seed: int = 0
+    trend: bool = False

@@ -1,21 +1,26 @@
 """From the devices' summaries to the one Schema that they all train under."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from fedmocha.core.arrays import Array, Singles
-from fedmocha.core.categories import pool_categories
 from fedmocha.core.columns import among, mismatch, positions, without
 from fedmocha.core.errors import InputError
+from fedmocha.core.kinds.category import pool_categories
+from fedmocha.core.kinds.number import unused_columns
+from fedmocha.core.kinds.text import pool_prose
+from fedmocha.core.kinds.time import pool_times
+from fedmocha.core.kinds.vector import element_of
 from fedmocha.core.labels import pool_labels
 from fedmocha.core.limits import MAX_FEATURES
 from fedmocha.core.outline import LeftOut, Schema, Summary, Units
 from fedmocha.core.table import column_names
 from fedmocha.core.units import Moments, gains_among, gains_beside, pool
+from fedmocha.core.windows import channels_of
 from fedmocha.core.words import is_number, key, listing, quote
 
 _BLOCK_CELLS = 2**21
@@ -65,26 +70,40 @@ def agree(summaries: Mapping[str, Summary], target: str, *, rescale: bool = True
     summaries = {name: summaries[name] for name in sorted(summaries)}
     everyone = list(summaries.values())
     categories, partly_read = pool_categories(summaries)
-    words = [column.name for column in categories]
+    times, prose = pool_times(summaries), pool_prose(summaries)
+    words = [column.name for column in (*categories, *prose)]
     for summary in everyone if words else ():
         if both := without(among(summary.names, words), _blank(summary)):
             raise InputError(f"{listing(both)} has text on some devices and numbers on others")
+    if both := among([each.name for each in times], words):
+        raise InputError(f"{listing(both)} has dates on some devices and other text on others")
     left_out = _vote(everyone) | {c.name: "identifiers" for c in categories if not c.values}
+    left_out |= {each.name: "identifiers" for each in prose if not each.buckets}
+    left_out |= {each.name: "clock" for each in times}
+    window = everyone[0].window
+    times = [each for each in times if window or any(each.harmonics) or each.spread]
+    prose = [each for each in prose if each.buckets]
+    used = [each.name for each in (*times, *prose)]
+    left_out = {name: left_out[name] for name in without(list(left_out), used)}
     width = max(len(each.means) for each in everyone)
-    names = next((each.names for each in everyone if each.names), ())
-    if not without([*column_names(names, width), *words], left_out):
+    names = _union(each.names for each in everyone)
+    numeric = column_names(names, width)
+    if not without([*numeric, *words], left_out) and not times:
         # With nothing else to go by, what counts is the regressor.
-        left_out = {name: reason for name, reason in left_out.items() if reason == "identifiers"}
-    text = tuple(column for column in categories if not among([column.name], left_out))
+        counting = [n for n in among(list(left_out), numeric) if left_out[n] != "identifiers"]
+        left_out = {name: reason for name, reason in left_out.items() if name not in counting}
+    text = tuple(column for column in categories if not among([column.name], [*left_out, *used]))
     if names:
         # A column that is empty on one device reads as numeric there, whatever it is elsewhere.
-        names = tuple(without(names, [*words, *left_out]))
+        names = tuple(without(names, [*words, *used, *left_out]))
         width = len(names)
     features = width + sum(len(column.values) for column in text)
+    features += sum(len(each.buckets) for each in prose)
+    features += sum(2 * sum(each.harmonics) + (each.spread > 0) for each in times)
     if not features and left_out:
         raise InputError(
             f"there is nothing to learn from: {listing(list(left_out))} can only be identifiers, "
-            "free text or values that no two devices share"
+            "clocks, free text or values that no two devices share"
         )
     if not 0 < features <= MAX_FEATURES:
         raise InputError(f"the fleet has {features:,} features, and needs 1 to {MAX_FEATURES:,}")
@@ -104,7 +123,12 @@ def agree(summaries: Mapping[str, Summary], target: str, *, rescale: bool = True
         left_out=tuple(LeftOut(*each) for each in left_out.items()),
         sentinels=tuple(dict.fromkeys(code for each in everyone for code in each.sentinels)),
         strays=strays,
+        times=tuple(times),
+        prose=tuple(prose),
+        window=window,
     )
+    layouts = {(each.names, *_other_names(each)): each for each in everyone}
+    schema = replace(schema, optional=_union(absent(schema, each) for each in layouts.values()))
     return Agreement(*_pool_numbers(schema, summaries, rescale), without(partly_read, left_out))
 
 
@@ -119,11 +143,57 @@ def units_for(schema: Schema, summary: Summary, *, rescale: bool = True) -> Unit
     return _units(schema, summary, odd)
 
 
+def source_of(name: str, window: str) -> str:
+    """The column of a file that a numeric input comes from."""
+    if window:
+        name = (
+            name.partition(":correlation:")[0]
+            if ":correlation:" in name
+            else name.rpartition(":")[0] or name
+        )
+    return element[0] if (element := element_of(name)) else name
+
+
+def numeric_sources(outline: Summary | Schema) -> list[str]:
+    """The numeric columns before any windows are cut."""
+    names = column_names(outline.names, len(outline.means))
+    return channels_of(names) if outline.window else list(names)
+
+
+def lacking(schema: Schema, present: Sequence[str]) -> list[str]:
+    """The fleet's columns, as a file has them, that are not among the `present` inputs."""
+    names = (
+        [f"{name}:mean" for name in channels_of(schema.names)] if schema.window else schema.names
+    )
+    numbers = (source_of(name, schema.window) for name in without(names, present))
+    idle = [each.name for each in schema.times if not (any(each.harmonics) or each.spread)]
+    return [*dict.fromkeys(numbers), *without(_other_names(schema), [*present, *idle])]
+
+
+def absent(schema: Schema, summary: Summary) -> tuple[str, ...]:
+    """The fleet's columns that a device does not have, and which are empty there."""
+    if summary.names == schema.names and _other_names(summary) == _other_names(schema):
+        return ()
+    return tuple(
+        lacking(schema, [*column_names(summary.names, len(summary.means)), *_other_names(summary)])
+    )
+
+
+def _union(lists: Iterable[tuple[str, ...]]) -> tuple[str, ...]:
+    distinct = list(dict.fromkeys(lists))
+    if len(distinct) == 1:
+        return distinct[0]
+    first: dict[str, str] = {}
+    for name in (name for names in distinct for name in names):
+        first.setdefault(key(name), name)
+    return tuple(first.values())
+
+
 def filled_cells(schema: Schema, summary: Summary) -> int:
     """How many of a device's cells the fleet's means stand in for."""
     if not summary.empty_cells:
         return 0
-    unused = [*(each.name for each in schema.left_out), *_text_names(schema)]
+    unused = [*(each.name for each in schema.left_out), *_other_names(schema)]
     names = column_names(summary.names, len(summary.means))
     used = set(without(names, unused))
     return sum(n for name, n in zip(names, summary.empty_cells, strict=True) if name in used)
@@ -146,7 +216,9 @@ def _blank(outline: Summary | Schema) -> list[str]:
 
 
 def _check_columns(reference: Summary | Schema, summary: Summary) -> None:
-    if not (reference.text or summary.text) and reference.names == summary.names:
+    if reference.window != summary.window:
+        raise InputError("its rows are not cut into the fleet's windows")
+    if not (_other_names(reference) or _other_names(summary)) and reference.names == summary.names:
         if len(reference.means) == len(summary.means):
             return
         # A sparse file is only as wide as the last column that it happens to use.
@@ -156,9 +228,17 @@ def _check_columns(reference: Summary | Schema, summary: Summary) -> None:
     fleet_numbers = column_names(reference.names, len(reference.means))
     fleet_words = _text_names(reference)
     unused = [each.name for each in reference.left_out] if isinstance(reference, Schema) else []
+    own, fleets = numbers + _other_names(summary), fleet_numbers + _other_names(reference)
+    missing, extra = without(fleets, own), without(own, [*fleets, *unused])
+    # Sites differ by a column or two, but a vector has one length, and a place is no name.
+    named = all(each.names or not len(each.means) for each in (reference, summary))
+    vectors = [{e[0] for e in map(element_of, each) if e} for each in (own, fleets)]
+    uneven = any(e[0] in vectors[0] & vectors[1] for e in map(element_of, missing + extra) if e)
+    if named and not uneven and 2 * len(among(own, fleets)) >= min(len(own), len(fleets)):
+        missing = extra = []
     if fault := mismatch(
-        missing=without(fleet_numbers + fleet_words, numbers + words),
-        extra=without(numbers + words, [*fleet_numbers, *fleet_words, *unused]),
+        missing=missing,
+        extra=extra,
         words=without(among(words, fleet_numbers), _blank(reference)),
         numbers=without(among(numbers, fleet_words), _blank(summary)),
     ):
@@ -166,7 +246,12 @@ def _check_columns(reference: Summary | Schema, summary: Summary) -> None:
 
 
 def _text_names(outline: Summary | Schema) -> tuple[str, ...]:
-    return tuple(column.name for column in outline.text)
+    return tuple(column.name for column in (*outline.text, *outline.prose))
+
+
+def _other_names(outline: Summary | Schema) -> tuple[str, ...]:
+    """Of the columns that are not plain numbers."""
+    return (*_text_names(outline), *(column.name for column in outline.times))
 
 
 def _vote(everyone: Sequence[Summary]) -> dict[str, str]:
@@ -194,21 +279,13 @@ def _moments(schema: Schema, summary: Summary) -> Singles:
     if summary.names == schema.names and own_width == width:
         own = own[:, :-1]
     elif schema.names or not width:
+        own[0, -1] *= summary.sparse  # What a sparse file leaves out is 0, and not empty.
         own = own[:, [*positions(schema.names, column_names(summary.names, own_width)), -2]]
     else:
         own = own[:, [*np.where(np.arange(width) < own_width, np.arange(width), -1), -2]]
     if schema.left_out and not schema.names:
         own[0, unused_columns(schema)] = 0
     return own
-
-
-def unused_columns(schema: Schema) -> list[int]:
-    """Those that were left out, but keep their place for want of names."""
-    if schema.names or not schema.left_out:
-        return []
-    left_out = tuple(each.name for each in schema.left_out)
-    found = positions(left_out, column_names(None, len(schema.means)))
-    return list(found[found >= 0].tolist())
 
 
 def _target_moments(summary: Summary) -> tuple[float, float]:

@@ -53,6 +53,7 @@ def summarize(table: Table, which: Indices | None, welcome: Welcome, name: str |
         target_spread=None,
         classes_declared=declared.kind == "category" or bool(declared.values),
         test_rows=len(table) - rows,
+        window=table.window,
     )
     if positive is not None or target == "classes" or isinstance(values, Text):
         return summary
@@ -98,6 +99,8 @@ def fingerprint(table: Table, salt: bytes) -> int:
             parts.append(column)
     if table.declared or table.declared_target != Declaration():
         words += (dict(table.declared), table.declared_target)
+    if table.digest:
+        words.append(table.digest)
     digest = hashlib.sha256(salt + ascii(words).encode())
     for part in parts:
         digest.update(np.ascontiguousarray(part).data)
@@ -115,6 +118,14 @@ def as_labels(target: Any) -> Text:
         return target
     distinct = _distinct(target)
     return Text(tuple(map(spell, distinct.tolist())), distinct.searchsorted(target))
+
+
+def as_words(column: Text | Array) -> Text:
+    """A few rows of a column of words can all be empty, or all look like numbers."""
+    if isinstance(column, Text):
+        return column
+    labels = as_labels(np.nan_to_num(column))
+    return Text(labels.levels, np.where(np.isnan(column), -1, labels.codes))
 
 
 def _distinct(values: Array) -> Array:

@@ -1,14 +1,17 @@
 """One device's rows, as read and before the fleet's transform."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedmocha.core.arrays import Indices
+from fedmocha.core.arrays import Array, Indices
+from fedmocha.core.columns import positions
 from fedmocha.core.errors import InputError
+from fedmocha.core.outline import Sentinel
+from fedmocha.core.words import key
 
 _BLOCK_CELLS = 2**18
 
@@ -24,6 +27,11 @@ class Text:
     def __getitem__(self, which: Indices | slice) -> "Text":
         return Text(self.levels, self.codes[which])
 
+    def compact(self) -> "Text":
+        """Without the levels that no row has."""
+        used, codes = np.unique(np.append(self.codes, -1), return_inverse=True)
+        return Text(tuple(self.levels[i] for i in used[1:].tolist()), codes[:-1] - 1)
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[np.str_]:
         """Each row's word, and an empty one for an empty cell."""
         return np.array([*self.levels, ""], np.str_)[self.codes]
@@ -38,6 +46,7 @@ class Declaration:
     """All that it may hold, where it is a category."""
     missing: tuple[str, ...] = ()
     """Cells that stand for an empty one."""
+    day_first: bool | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +69,19 @@ class Table:
     """The columns behind `groups`, kept only so that the rows can be written out again."""
     unlabelled: int = 0
     """How many rows of the source were passed over for having no label."""
+    places: Indices | None = None
+    """Each row's position in the source, if some were passed over."""
+    window: str = ""
+    """Set where the rows are windows of a stream."""
+    sentinels: tuple[Sentinel, ...] = ()
+    """The codes for an empty cell that were found in that stream."""
+    reported: Mapping[str, Indices] = field(default_factory=dict)
+    """By the key of a column of free text, the only buckets that may be learned from."""
+    whole: "Callable[[Callable[[Table], Table] | None], Table] | None" = None
+    """Set where these are only the first rows of a long source. It reads all of them, a piece at a
+    time through the function that it is given."""
+    digest: int = 0
+    """Of that whole source."""
 
     def __len__(self) -> int:
         return int(self.numbers.shape[0])
@@ -73,10 +95,29 @@ class Table:
         text = {name: column[which] for name, column in self.text.items()}
         groups = None if self.groups is None else self.groups[which]
         by = {name: column[which] for name, column in self.grouped_by.items()}
-        numbers = self.numbers[which]
+        places = None if self.places is None else self.places[which]
         return replace(
-            self, numbers=numbers, target=target, text=text, groups=groups, grouped_by=by
+            self,
+            numbers=self.numbers[which],
+            target=target,
+            text=text,
+            groups=groups,
+            grouped_by=by,
+            places=places,
         )
+
+    def column(self, name: str) -> Text | Array:
+        """By any spelling of its name. One that the table lacks is empty."""
+        for own, column in self.text.items():
+            if key(own) == key(name):
+                return column
+        at = positions((name,), column_names(self.names, self.numbers.shape[1]))[0]
+        if at < 0:
+            return np.full(len(self), np.nan)
+        cells: Array = (
+            self.numbers[:, [at]].toarray().ravel() if self.sparse else self.numbers[:, at]
+        )
+        return cells
 
     def blocks(self, which: Indices | None, width: int) -> Iterator[tuple[slice, Indices | slice]]:
         """Cut the rows `which` into pieces whose copies, `width` cells a row, stay small.

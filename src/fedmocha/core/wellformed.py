@@ -2,21 +2,26 @@
 
 import numpy as np
 
-from fedmocha.core.errors import PeerError
+from fedmocha.core.errors import InputError, PeerError
+from fedmocha.core.kinds.dates import ORDERS
+from fedmocha.core.kinds.time import CYCLES
 from fedmocha.core.limits import (
     MAX_CLASSES,
     MAX_FEATURES,
     MAX_LEVELS,
     MAX_MAGNITUDE,
     MAX_TEXT_LENGTH,
+    MAX_VOCABULARY,
+    TEXT_BUCKETS,
 )
-from fedmocha.core.outline import Schema, Summary, Units
+from fedmocha.core.outline import Schema, Summary, TimeColumn, Units, Vocabulary
 from fedmocha.core.sealing import SHORTEST, tag_of
+from fedmocha.core.windows import parse_window
 from fedmocha.core.words import key
 
 _LARGEST = 2 * MAX_MAGNITUDE  # Leaves room for rounding to single precision.
 _MOST_ROWS = 2**40
-_REASONS = ("counter", "clock", "identifiers", "nearly empty")
+_REASONS = ("counter", "clock", "identifiers", "nearly empty", "group")
 
 
 def check_summary(summary: Summary) -> None:
@@ -55,6 +60,7 @@ def check_schema(schema: Schema) -> None:
         "the shares of the classes",
     )
     _require(_are_names(schema.strays, MAX_FEATURES), "the stray labels")
+    _require(_are_names(schema.optional, MAX_FEATURES), "the columns' names")
     if schema.units is not None:
         _check_units(schema.units, len(schema.means))
 
@@ -66,6 +72,33 @@ def _check_units(units: Units, width: int) -> None:
         and all(abs(mean) <= _LARGEST for mean in (*units.means, units.target_mean))
         and all(0 < gain < np.inf for gain in (*units.gains, units.target_gain)),
         "a device's units",
+    )
+
+
+def check_window(window: str) -> None:
+    try:
+        if window:
+            parse_window(window)
+    except InputError as error:
+        raise PeerError("malformed outline of the data: the window") from error
+
+
+def _is_time_column(line: TimeColumn) -> bool:
+    most = [cycle[1] for cycle in CYCLES.values()]
+    return (
+        len(line.harmonics) == len(most)
+        and all(0 <= count <= limit for count, limit in zip(line.harmonics, most, strict=True))
+        and abs(line.centre) <= _LARGEST
+        and (line.spread == 0 or 1 / _LARGEST <= line.spread <= _LARGEST)
+        and line.order in ORDERS
+    )
+
+
+def _is_vocabulary(words: Vocabulary) -> bool:
+    return (
+        len(words.buckets) == len(words.counts) <= 4 * MAX_VOCABULARY
+        and bool((np.diff([-1, *words.buckets, TEXT_BUCKETS]) > 0).all())
+        and max(words.counts, default=0) <= words.rows <= _MOST_ROWS
     )
 
 
@@ -85,6 +118,7 @@ def _are_names(words: tuple[str, ...], most: int) -> bool:
 def _check_outline(outline: Summary | Schema) -> None:
     means, spreads, text = outline.means, outline.spreads, outline.text
     features = means.size + sum(len(column.values) for column in text)
+    features += sum(len(each.buckets) for each in outline.prose)
     _require(features <= MAX_FEATURES, f"more than {MAX_FEATURES:,} features")
     # NaN fails every one of these comparisons.
     _require(means.ndim == 1 and np.abs(means).max(initial=0) <= _LARGEST, "the columns' means")
@@ -99,6 +133,11 @@ def _check_outline(outline: Summary | Schema) -> None:
         "the columns' names",
     )
     _require(all(_are_names(column.values, MAX_LEVELS) for column in text), "a text column")
+    _require(all(map(_is_time_column, outline.times)), "a time column")
+    _require(all(map(_is_vocabulary, outline.prose)), "a column of free text")
+    for columns in (outline.times, outline.prose):
+        _require(_are_names(tuple(each.name for each in columns), MAX_LEVELS), "the columns' names")
+    check_window(outline.window)
     _require(_are_names(outline.classes, MAX_CLASSES), "the classes")
     _require(
         _are_names(tuple(each.name for each in outline.left_out), MAX_FEATURES)

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from fedmocha.core.arrays import Array
 from fedmocha.core.errors import FedmochaError, InputError
+from fedmocha.core.kinds.text import with_prose_declared
 from fedmocha.core.model import Model
 from fedmocha.core.table import Declaration, Table, Text
 from fedmocha.estimators.options import Keywords, job_of
@@ -58,8 +59,12 @@ class MultiTaskEstimator(Keywords, BaseEstimator):  # type: ignore[misc]
         table = replace(table, target=target, declared_target=kind)
         devices = np.zeros(len(table), int) if devices is None else np.ravel(devices)
         groups = rows_by_device(column_of(devices, "devices", len(table), "", names=True))
+        if self.window is not None:
+            fixed["window"] = str(self.window)
         job = job_of(self, list(groups), **fixed)
-        coordinator = simulate(split_table(table, groups), job, World.instant())
+        coordinator = simulate(
+            with_prose_declared(split_table(table, groups)), job, World.instant()
+        )
         self.result_, self._names = coordinator.result(), table.names
         if (model := coordinator.model()) is None:
             raise FedmochaError("training ended before there was a model: raise max_rounds")

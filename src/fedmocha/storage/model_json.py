@@ -3,8 +3,10 @@
 from typing import Any
 
 from fedmocha.core.model import Model
-from fedmocha.core.table import column_names
 from fedmocha.core.transform import Transform
+from fedmocha.core.windows import parse_window
+
+_NEWEST = {"wave", "spread", "buckets", "vector", "window"}
 
 
 def to_json(model: Model, device: str | None = None) -> dict[str, Any]:
@@ -13,14 +15,20 @@ def to_json(model: Model, device: str | None = None) -> dict[str, Any]:
     devices = {name: _linear_part(model, name) for name in ((device,) if device else model.devices)}
     for name in () if device else model.units.keys() & devices.keys():
         devices[name] |= _features(model.transform_of(name))
-    # An export that a reader of version 1 would score rightly keeps that number.
-    plain = not common.sentinels and not any("inputs" in each for each in devices.values())
+    features = _features(common)
+    if model.schema.window:
+        window = parse_window(model.schema.window)
+        features["window"] = window._asdict() | {"bands": window.bands}
+    # An export that an older reader would score rightly keeps that reader's number.
+    keys = {key for each in (*features["inputs"], *devices.values(), features) for key in each}
+    own_inputs = any("inputs" in each for each in devices.values())
+    version = 3 if keys & _NEWEST else 2 if "missing" in keys or own_inputs else 1
     return {
         "format": "fedmocha-model",
-        "version": 1 if plain else 2,
+        "version": version,
         "loss": model.loss,
         "classes": list(model.schema.classes),
-        **_features(common),
+        **features,
         "default": _linear_part(model, device),
         "devices": devices,
     }
@@ -32,19 +40,7 @@ def _linear_part(model: Model, device: str | None) -> dict[str, Any]:
 
 
 def _features(transform: Transform) -> dict[str, Any]:
-    schema = transform.schema
-    names = column_names(schema.names, len(schema.means))
-    inputs: list[dict[str, Any]] = [
-        {"column": name, "fill": mean}
-        for name, mean in zip(names, transform.means.tolist(), strict=True)
-    ]
-    for column, value in transform.sentinels:
-        inputs[column].setdefault("missing", []).append(value)
-    inputs += [
-        {"column": column.name, "equals": value}
-        for column in schema.text
-        for value in column.values
-    ]
+    inputs = [each for part in transform.parts for each in part.export()]
     if not transform.features.components:
         return {"inputs": inputs, "random_features": None}
     random_features = {

@@ -4,12 +4,18 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from fedmocha.core.outline import LeftOut, Levels, Schema, Sentinel, Units
+from fedmocha.core.outline import LeftOut, Levels, Schema, Sentinel, TimeColumn, Units, Vocabulary
 from fedmocha.core.snapshot import Snapshot
 from fedmocha.core.wellformed import check_schema
 
 _ARRAYS = ("means", "spreads")
-_PARTS = {"text": Levels, "left_out": LeftOut, "sentinels": Sentinel}
+_PARTS = {
+    "text": Levels,
+    "left_out": LeftOut,
+    "sentinels": Sentinel,
+    "times": TimeColumn,
+    "prose": Vocabulary,
+}
 
 
 def pack_schema(schema: Schema) -> Snapshot:

@@ -76,6 +76,8 @@ def write_npz(path: Path, table: Table) -> None:
     if table.declared or table.declared_target != Declaration():
         said = [table.declared_target, dict(table.declared)]
         more["table/declared"] = json.dumps(said, default=asdict).encode()
+    if table.places is not None:
+        more["table/places"] = table.places
     if table.unlabelled:
         more["table/unlabelled"] = table.unlabelled
     arrays |= more | {"table_version": _VERSION if more else 1}
@@ -92,12 +94,14 @@ def _restored(table: Table, arrays: Mapping[str, Any]) -> Table:
     """With all that `write_npz` keeps besides the cells."""
 
     def declaration(said: dict[str, Any]) -> Declaration:
-        return Declaration(said["kind"], tuple(said["values"]), tuple(said["missing"]))
+        return Declaration(
+            said["kind"], tuple(said["values"]), tuple(said["missing"]), said.get("day_first")
+        )
 
     by = {name[6:]: _text(each, True) for name, each in arrays.items() if name.startswith("group/")}
-    groups = arrays.get("table/groups")
+    groups, places = arrays.get("table/groups"), arrays.get("table/places")
     try:
-        for each in (groups, *(column.codes for column in by.values())):
+        for each in (groups, places, *(column.codes for column in by.values())):
             if each is not None and (each.shape != (len(table),) or each.dtype.kind != "i"):
                 raise ValueError("groups need a whole number for each row")
         if "table/declared" in arrays:
@@ -107,13 +111,17 @@ def _restored(table: Table, arrays: Mapping[str, Any]) -> Table:
         unlabelled = int(arrays.get("table/unlabelled", 0))
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{table.source} is damaged: {error}") from error
-    return replace(table, groups=groups, grouped_by=by, unlabelled=unlabelled)
+    return replace(table, groups=groups, grouped_by=by, unlabelled=unlabelled, places=places)
 
 
 def _named(table: Table, request: Request) -> Table:
     """Give columns that have no names those of the model."""
     width = table.numbers.shape[1]
-    if table.names is not None or not (request.schema and request.schema.names):
+    if (
+        table.names is not None
+        or not (request.schema and request.schema.names)
+        or request.schema.window
+    ):
         return table
     if width <= MAX_FEATURES and not without(request.numbers, names := column_names(None, width)):
         return replace(table, names=names)

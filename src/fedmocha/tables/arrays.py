@@ -1,6 +1,7 @@
 """Tables from what is already in memory: arrays, sparse matrices and data frames."""
 
 from collections.abc import Iterable, Sequence
+from datetime import timedelta
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -9,6 +10,8 @@ import numpy as np
 
 from fedmocha.core.columns import among, without
 from fedmocha.core.errors import InputError
+from fedmocha.core.kinds.dates import parse_duration
+from fedmocha.core.kinds.vector import stacked
 from fedmocha.core.table import Declaration, Table, Text
 from fedmocha.core.words import key
 from fedmocha.tables.declarations import Columns, read_columns
@@ -135,6 +138,10 @@ def _typed(values: Any, said: Declaration | None = None) -> Any:
         values.dtype == bool and said.kind == "category"
     ):
         return values.astype(np.float64, copy=False)
+    if values.dtype.kind == "m":
+        return values / np.timedelta64(1, "s")
+    if values.dtype.kind == "M":
+        values = np.datetime_as_string(values, "us")
     if values.dtype.kind == "S":
         values = np.char.decode(values, errors="replace")
     allowed = set(map(key, said.values))
@@ -145,10 +152,23 @@ def _typed(values: Any, said: Declaration | None = None) -> Any:
     cells = values.tolist()
     if values.dtype.kind == "O":
         cells = [None if cell is None or empty(str(cell)) else cell for cell in cells]
+        if said.kind is None:
+            cells = _durations(cells)
         if all(cell is None or isinstance(cell, Real | Decimal | np.bool_) for cell in cells):
             return np.array(cells, np.float64)
     same = str if said.kind == "number" else key
     return as_text(["" if cell is None else str(cell) for cell in cells], same=same, empty=empty)
+
+
+def _durations(cells: list[Any]) -> list[Any]:
+    """In seconds, if that is what they all are."""
+    seconds: list[Any] = []
+    for cell in cells:
+        value = cell.total_seconds() if isinstance(cell, timedelta) else parse_duration(str(cell))
+        if value is None and cell is not None:
+            return cells
+        seconds.append(value)
+    return seconds
 
 
 def _names(values: Any) -> Text:
@@ -169,10 +189,16 @@ def _from_frame(
 ) -> tuple[Any, list[str], dict[str, Text]]:
     labels = list(frame.columns)
     check_names(list(map(str, labels)), source)
-    columns = {
-        str(label): _typed(np.asarray(frame[label]), request.declared(str(label)))
-        for label in labels
-    }
+    columns = {}
+    for name, label in zip(map(str, labels), labels, strict=True):
+        values, said = np.asarray(frame[label]), request.declared(name) or Declaration()
+        held = values.tolist() if values.dtype == object and said.kind in (None, "vector") else []
+        lists = [cell if isinstance(cell, list | tuple | np.ndarray) else None for cell in held]
+        if values.ndim == 2 or any(cell is not None for cell in lists):
+            elements = (values if values.ndim == 2 else stacked(name, lists)).T
+            columns |= {f"{name}[{i}]": each for i, each in enumerate(elements)}
+        else:
+            columns[name] = _typed(values, said)
     text = {name: column for name, column in columns.items() if isinstance(column, Text)}
     names = [name for name in columns if name not in text]
     numbers = np.empty((len(frame), len(names)))

@@ -5,12 +5,14 @@ from array import array
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from fedmocha.core.arrays import Array
+from fedmocha.core.arrays import Array, Indices
 from fedmocha.core.errors import InputError
+from fedmocha.core.kinds.vector import element_of, stacked, with_vectors
 from fedmocha.core.summary import as_labels, could_be_classes
 from fedmocha.core.table import Declaration, Table, Text
 from fedmocha.core.words import is_number, key, quote
@@ -24,10 +26,15 @@ class Words(list[str]):
     """Cells that their file stores as text, however much they look like numbers."""
 
 
-Cells = Sequence[str] | Array
+class Lists(list[Any]):
+    """Cells that their file stores as lists of numbers."""
+
+
+Cells = Sequence[str] | Array | Lists
 """One column of a batch: text, or numbers from a format that has types."""
 
-_KINDS = {None: "", "number": "numbers", "category": "words", "group": "names"}
+PIECE_ROWS = 2**17
+_KINDS = {"number": "numbers", "category": "words", "text": "words", "group": "names"}
 _CODES = frozenset({"--", "unk"})
 """Typed into a file for an empty cell, besides what programs write."""
 _GAPS = frozenset({"none", "unknown", "missing", "n.a.", "-", "–", "—", "---", "."})
@@ -53,12 +60,14 @@ class _Column:
     words: dict[str, int] = field(default_factory=dict)
     word_rows: "array[int]" = field(default_factory=lambda: array("i"))
     word_codes: "array[int]" = field(default_factory=lambda: array("i"))
+    vectors: list[Any] = field(default_factory=list)
 
-    def note_words(self, cells: Sequence[str], values: list[float | None], first_row: int) -> None:
-        for row, (cell, value) in enumerate(zip(cells, values, strict=True), first_row):
-            if value is None:
-                self.word_rows.append(row)
-                self.word_codes.append(self.words.setdefault(cell, len(self.words)))
+    def note_words(self, words: Sequence[str], codes: Indices, first_row: int) -> None:
+        """`codes` are positions in `words`, and -1 for other cells."""
+        (rows,) = np.nonzero(codes >= 0)
+        own = np.array([self.words.setdefault(word, len(self.words)) for word in words], np.intc)
+        self.word_rows.frombytes((rows + first_row).astype(np.intc).tobytes())
+        self.word_codes.frombytes(own[codes[rows]].tobytes())
 
     def first_row(self, word: str) -> int:
         return self.word_rows[self.word_codes.index(self.words[word])]
@@ -125,11 +134,15 @@ def _column(
     said = said or Declaration()
     values = trained.get(key(name))
     kind = (
-        _KINDS[said.kind] if key(name) not in trained else "numbers" if values is None else "words"
+        _KINDS.get(said.kind or "", "")
+        if key(name) not in trained
+        else "numbers"
+        if values is None
+        else "words"
     )
     known = frozenset(map(key, (*said.values, *(values or ())))) - set(map(key, said.missing))
     missing = frozenset(key(cell) for cell in said.missing if not is_number(cell))
-    verbatim = kind == "names" or (kind == "words" and said.kind == "category")
+    verbatim = kind == "names" or (kind == "words" and said.kind in ("category", "text"))
     return _Column(
         name, position, kind, verbatim, known if kind == "words" else frozenset(), missing
     )
@@ -149,6 +162,10 @@ class Builder:
         if schema := request.schema:
             trained = {key(header[i]): None for i in layout.features if i not in layout.groups}
             trained |= {key(each.name): each.values for each in schema.text}
+            trained |= {key(each.name): () for each in schema.prose}
+            vectors = {element[0] for element in map(element_of, request.numbers) if element}
+            for name in (*vectors, *(each.name for each in schema.times)):
+                trained.pop(key(name), None)
         self._features = [
             _column(header[i], i, request.declared(header[i]), trained) for i in layout.features
         ]
@@ -176,10 +193,27 @@ class Builder:
     def is_filled(self, position: int, cell: str) -> bool:
         return (self._by_position.get(position) or _Column("", position)).is_filled(cell)
 
-    def add(self, row_numbers: Sequence[int], columns: Any) -> None:
+    def plain_numbers(self) -> list[int]:
+        """The positions of the columns that have held nothing but numbers with a decimal point."""
+        if self._mark == "," or not self._values:
+            return []
+        values = np.frombuffer(self._values).reshape(-1, len(self._columns))
+        return [
+            each.position
+            for each, empty in zip(self._columns, np.isnan(values).all(axis=0), strict=True)
+            if not (empty or each.words or each.verbatim or each.values)
+        ]
+
+    def add(self, row_numbers: Sequence[int] | Indices, columns: Any) -> None:
         """`columns[position]` is a column's `Cells` for these rows."""
+        if self._request.sink and len(self._row_numbers) >= PIECE_ROWS and not self._device:
+            self._request.sink(self.finish()[0])
+            self._values, self._row_numbers = bytearray(), array("q")
+            for column in self._columns:
+                column.words, column.vectors = {}, []
+                column.word_rows, column.word_codes = array("i"), array("i")
         first_row = len(self._row_numbers)
-        self._row_numbers.extend(row_numbers)
+        self._row_numbers.frombytes(np.asarray(row_numbers, np.int64).tobytes())
         if self._mark is None:
             self._find_mark(columns, first_row)
         block = np.empty((len(self._columns), len(row_numbers)))
@@ -199,10 +233,13 @@ class Builder:
         read = [self._finish(each, matrix[:, i]) for i, each in enumerate(self._columns)]
         target = (read.pop() or matrix[:, -1].copy()) if self._target else None
         text = {each.name: found for each, found in zip(self._features, read, strict=True) if found}
-        numeric = [i for i, found in enumerate(read) if found is None]
-        names = self._request.numbers or tuple(self._features[i].name for i in numeric)
+        vectors = {c.name: stacked(c.name, c.vectors) for c in self._features if c.vectors}
+        numeric = [i for i, c in enumerate(self._features) if not (read[i] or c.vectors)]
+        names, schema = tuple(self._features[i].name for i in numeric), self._request.schema
+        if schema and not schema.names:
+            names = self._request.numbers or names
         table = Table(matrix.take(numeric, axis=1), names, target, text, self._source)
-        table = shape(table, self._request, self._row_numbers)
+        table = shape(with_vectors(table, vectors), self._request, self._row_numbers)
         if not self._device:
             return table, None
         owners = as_names(self._owners)
@@ -215,7 +252,7 @@ class Builder:
             each
             for each in self._columns
             if each.kind != "words"
-            and not isinstance(cells := columns[each.position], np.ndarray)
+            and not isinstance(cells := columns[each.position], np.ndarray | Lists)
             and not each.as_written(cells)
         ]
         if self._separator in ("", ","):
@@ -239,6 +276,9 @@ class Builder:
     def _parse(self, column: _Column, cells: Cells, first_row: int) -> Array:
         if isinstance(cells, np.ndarray):
             return cells
+        if isinstance(cells, Lists):
+            column.vectors += cells
+            return np.full(len(cells), np.nan)
         mark = None if column.as_written(cells) else self._mark or "."
         joined = "".join(cells)
         # Python reads 1_2 as twelve.
@@ -246,14 +286,25 @@ class Builder:
             plain = cells if mark == "." else [cell.replace(",", ".") for cell in cells]
             with suppress(ValueError):
                 return np.array(plain, np.float64)
-        typed = Number if mark else None
-        written = {cell for cell in cells if type(cell) is not typed}
-        meanings = {cell: column.meaning(cell, mark) for cell in written}
-        values = [float(cell) if type(cell) is typed else meanings[cell] for cell in cells]
-        if None in meanings.values():
-            column.note_words(cells, values, first_row)
+        if mark and Number in set(map(type, cells)):
+            typed = np.array([float(cell) if type(cell) is Number else np.nan for cell in cells])
+            written = ["" if type(cell) is Number else cell for cell in cells]
+            return np.where(np.isnan(typed), self._read(column, written, mark, first_row), typed)
+        return self._read(column, cells, mark, first_row)
+
+    def _read(
+        self, column: _Column, cells: Sequence[str], mark: str | None, first_row: int
+    ) -> Array:
+        """Each distinct cell is looked at once."""
+        place = {cell: i for i, cell in enumerate(dict.fromkeys(cells))}
+        codes = np.fromiter(map(place.__getitem__, cells), np.intp, len(cells))
+        meanings = [column.meaning(cell, mark) for cell in place]
+        if None in meanings:
+            is_word = np.array([each is None for each in meanings])
+            positions = np.where(is_word, is_word.cumsum() - 1, -1)
+            column.note_words(list(compress(place, is_word)), positions[codes], first_row)
             column.kind = column.kind or ("" if mark else "words")
-        return np.array(values, np.float64)
+        return np.array(meanings, np.float64)[codes]
 
     def _finish(self, column: _Column, values: Array) -> Text | None:
         if UNCOMPUTED in column.words:
@@ -262,6 +313,10 @@ class Builder:
                 column,
                 "a formula has no stored value: open the workbook in a spreadsheet, and save it",
             )
+        if column.vectors and column is self._target:
+            raise self._error(0, column, "the target cannot be a list")
+        if column.vectors:
+            return None
         if column.is_text(values):
             return column.text(values)
         if column.only_gaps():

@@ -1,15 +1,19 @@
 """The cells of a CSV, TSV or Excel file as text, before any of them is given a meaning."""
 
 import csv
+import io
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import numpy as np
+
+from fedmocha.core.arrays import Indices
 from fedmocha.core.errors import InputError
 from fedmocha.core.limits import MAX_FEATURES
 from fedmocha.tables.streams import MAX_LINE, open_lines, unpacked
@@ -23,6 +27,8 @@ WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 HEAD_ROWS = 50  # The separator and the header are looked for in this many.
 _SEPARATORS = "\t;|,"  # On a tie the first wins: commas are the likeliest to be inside cells.
 _ENDED = re.compile(r";(?=[\r\n]*$)")
+_PLAIN_CELLS = 2**17
+_LEAST_PLAIN = 2**14  # Fewer cells do not repay the import.
 _DECLARED = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 
 
@@ -35,6 +41,8 @@ class Sheet:
     """The first rows that have anything in them."""
     rest: Iterator[Row]
     separator: str = ""
+    records: "Records | None" = None
+    """Where the rest of a text file comes from."""
 
 
 def read_cells(path: Path) -> list[Row]:
@@ -63,8 +71,12 @@ def _with_rows(path: Path, sheets: Iterable[Sheet]) -> list[Sheet]:
 
 
 def _sheet(name: str, rows: Iterable[Row], separator: str = "") -> Sheet:
-    filled = (row for row in rows if any(map(str.strip, row[1])))
+    filled = _filled(rows)
     return Sheet(name, _head(filled, lambda row: len(row[1]), MAX_FEATURES), filled, separator)
+
+
+def _filled(rows: Iterable[Row]) -> Iterator[Row]:
+    return (row for row in rows if any(map(str.strip, row[1])))
 
 
 def _head(rows: Iterator[_T], size: Callable[[_T], int], most: int) -> list[_T]:
@@ -88,7 +100,9 @@ def _delimited(path: Path, lines: Iterator[str]) -> Sheet:
     lines = chain(head, lines)
     if separator == "," and sum(bool(_ENDED.search(line)) for line in head) > len(head) / 2:
         lines = (_ENDED.sub("", line) for line in lines)
-    return _sheet("", _records(path, lines, separator), separator)
+    records = Records(path, lines, separator)
+    sheet = _sheet("", records.rows(), separator)
+    return replace(sheet, rest=_filled(records.rows()), records=records)
 
 
 def _even_rows(lines: Sequence[str], separator: str) -> int:
@@ -100,12 +114,63 @@ def _even_rows(lines: Sequence[str], separator: str) -> int:
     return max((rows for count, rows in counts.items() if count), default=0)
 
 
-def _records(path: Path, lines: Iterable[str], separator: str) -> Iterator[Row]:
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    number = 1
-    try:
-        for cells in reader:
-            yield number, cells
-            number = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(f"{path}: row {number}: {error}; is a quote left open?") from error
+class Records:
+    """A text file's lines, which Arrow reads for as long as they are plain, and `csv` otherwise."""
+
+    def __init__(self, path: Path, lines: Iterator[str], separator: str) -> None:
+        self._path, self._lines, self._separator = path, lines, separator
+        self._next = 1
+
+    def rows(self) -> Iterator[Row]:
+        reader = csv.reader(
+            self._lines, delimiter=self._separator, skipinitialspace=True, strict=True
+        )
+        first = self._next
+        try:
+            for cells in reader:
+                number, self._next = self._next, first + reader.line_num
+                yield number, cells
+        except csv.Error as error:
+            raise InputError(
+                f"{self._path}: row {self._next}: {error}; is a quote left open?"
+            ) from error
+
+    def plain_batches(
+        self, width: int, numeric: Sequence[int]
+    ) -> Iterator[tuple[Indices, list[Any]]]:
+        """Rows' numbers and their columns, of which the `numeric` are arrays."""
+        while lines := list(islice(self._lines, _PLAIN_CELLS // width + 1)):
+            wanted = len(lines) * width >= _LEAST_PLAIN and self._separator != " "
+            if not (wanted and (columns := self._columns(lines, width, set(numeric)))):
+                self._lines = chain(lines, self._lines)
+                return
+            self._next += len(lines)
+            yield np.arange(self._next - len(lines), self._next), columns
+
+    def _columns(self, lines: list[str], width: int, numeric: set[int]) -> list[Any] | None:
+        from arro3.core import DataType, Field, Schema
+        from arro3.io import read_csv
+
+        text = "".join(lines)
+        if '"' in text or re.search("total|sum", lines[-1], re.IGNORECASE):
+            return None
+        kinds = (DataType.float64() if i in numeric else DataType.string() for i in range(width))
+        schema = Schema([Field(str(i), kind) for i, kind in enumerate(kinds)])
+        try:
+            (batch,) = read_csv(
+                io.BytesIO(text.encode()),
+                schema,
+                has_header=False,
+                batch_size=len(lines),
+                delimiter=self._separator,
+            )
+        except Exception:  # arro3 raises nothing narrower.
+            return None
+        columns = [
+            [cell or "" for cell in each.to_pylist()]
+            if i not in numeric
+            else np.array(each.to_pylist() if each.null_count else each.to_numpy(), float)
+            for i, each in enumerate(batch.columns)
+        ]
+        blank = np.logical_and.reduce([np.isnan(columns[i]) for i in numeric])
+        return None if batch.num_rows != len(lines) or blank.any() else columns

@@ -19,8 +19,8 @@ Columns = str | os.PathLike[str] | Mapping[str, Any] | None
 """A TOML file's path, or a mapping with the same contents."""
 
 OTHERS = "*"
-_KINDS = ("number", "category", "group", "ignore")
-_KEYS = ("kind", "values", "missing")
+_KINDS = ("number", "category", "text", "time", "vector", "group", "ignore")
+_KEYS = ("kind", "values", "missing", "day_first")
 
 
 def read_columns(columns: Columns) -> dict[str, Declaration]:
@@ -57,7 +57,9 @@ def _declaration(name: str, said: Any) -> Declaration:
             dotted = " (a name with a dot needs quotes)" if isinstance(said[each], Mapping) else ""
             raise InputError(f"{quote(str(each))} is not one of the keys {listing(_KEYS)}{dotted}")
     values, missing = _cells(said, "values"), _cells(said, "missing")
-    kind = said.get("kind", "category" if values else None)
+    kind = said.get("kind", "category" if values else "time" if "day_first" in said else None)
+    if "day_first" in said and not (kind == "time" and isinstance(said["day_first"], bool)):
+        raise InputError("`day_first` is true or false, and is for a time column")
     if kind is not None and kind not in _KINDS:
         raise InputError(f"{quote(str(kind))} is not one of the kinds {listing(_KINDS)}")
     if "values" in said and not (values and kind == "category"):
@@ -66,7 +68,7 @@ def _declaration(name: str, said: Any) -> Declaration:
         raise InputError(f"{listing(both)} cannot be in both `values` and `missing`")
     if name == OTHERS and kind == "group":
         raise InputError("a group column must be named")
-    return Declaration(kind, values, missing)
+    return Declaration(kind, values, missing, said.get("day_first"))
 
 
 def _cells(said: Mapping[str, Any], name: str) -> tuple[str, ...]:

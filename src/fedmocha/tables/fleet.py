@@ -11,6 +11,7 @@ import numpy as np
 
 from fedmocha.core.arrays import Indices
 from fedmocha.core.errors import InputError
+from fedmocha.core.kinds.text import with_prose_declared
 from fedmocha.core.limits import MAX_DEVICES, check_device_name
 from fedmocha.core.summary import as_labels
 from fedmocha.core.table import Table
@@ -46,8 +47,9 @@ def read_fleet(
     ignore: Sequence[str] = (),
     device_column: str | None = None,
     columns: Columns = None,
+    prose: bool = True,
 ) -> dict[str, Table]:
-    """Each device's table by its name, in natural order."""
+    """Each device's table by its name, in natural order. With `prose`, free text is recognised."""
     path, request = Path(path), Request(label, ignore, device_column, columns=read_columns(columns))
     if not path.exists():
         raise InputError(f"there is no file or folder {path}")
@@ -71,14 +73,15 @@ def read_fleet(
         if len(unused) == len(tables):
             raise InputError(f"{path}: no row has a label in {quote(request.target)}")
         log.warning("left out for having no labelled row: %s", listing(unused))
-    return {name: table for name, table in tables.items() if len(table)}
+    tables = {name: table for name, table in tables.items() if len(table)}
+    return with_prose_declared(tables) if prose else tables
 
 
 def from_arrays(X: Any, y: Any, devices: Any, *, columns: Columns = None) -> dict[str, Table]:
     """Split arrays, a sparse matrix or a data frame by each row's device."""
     table = table_of(X, y, columns=columns)
     owners = column_of(devices, "devices", len(table), "", names=True)
-    return split_table(table, rows_by_device(owners))
+    return with_prose_declared(split_table(table, rows_by_device(owners)))
 
 
 def rows_by_device(owners: Any) -> dict[str, Indices]:

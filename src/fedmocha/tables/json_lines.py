@@ -57,5 +57,7 @@ def _cells(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
             yield from _cells(value, f"{prefix}{name}.")
         elif isinstance(value, str):
             yield prefix + name, value
+        elif isinstance(value, list) and all(isinstance(each, Number) for each in value):
+            yield prefix + name, f"[{', '.join(value)}]" if value else ""
         else:
             yield prefix + name, "" if value is None else json.dumps(value)

@@ -1,14 +1,16 @@
 """What is asked of a table, and which of its columns answers to what."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from fedmocha.core.columns import without
+from fedmocha.core.columns import among, without
 from fedmocha.core.errors import InputError
+from fedmocha.core.kinds.vector import element_of
 from fedmocha.core.limits import MAX_FEATURES
 from fedmocha.core.outline import Schema
-from fedmocha.core.table import Declaration, column_names
+from fedmocha.core.schema import numeric_sources
+from fedmocha.core.table import Declaration, Table
 from fedmocha.core.words import key, listing, quote
 from fedmocha.tables.declarations import OTHERS
 from fedmocha.tables.values import check_names
@@ -31,6 +33,8 @@ class Request:
     columns: Mapping[str, Declaration] = field(default_factory=dict)
     seen: set[str] = field(default_factory=set)
     """Grows by the key of each name in `ignore` or `columns` that a file turns out to have."""
+    sink: Callable[[Table], object] | None = None
+    """Takes a long file's rows a piece at a time. The reader then returns only the last."""
 
     @property
     def target(self) -> str:
@@ -43,11 +47,13 @@ class Request:
 
     @property
     def numbers(self) -> tuple[str, ...]:
-        return column_names(self.schema.names, len(self.schema.means)) if self.schema else ()
+        return tuple(numeric_sources(self.schema)) if self.schema else ()
 
     @property
     def words(self) -> tuple[str, ...]:
-        return tuple(column.name for column in self.schema.text) if self.schema else ()
+        """The model's other columns."""
+        schema = self.schema
+        return tuple(c.name for c in (*schema.text, *schema.times, *schema.prose)) if schema else ()
 
     @cached_property
     def _by_key(self) -> dict[str, Declaration]:
@@ -55,16 +61,19 @@ class Request:
         return {key(name): each for name, each in self.columns.items()} | ignored
 
     def declared(self, feature: str) -> Declaration | None:
+        if key(feature) not in self._by_key and (element := element_of(feature)):
+            feature = element[0]
         return self._by_key.get(key(feature), self.columns.get(OTHERS))
 
     def declared_target(self) -> Declaration:
         found = (each for name, each in self.columns.items() if key(name) == key(self.target))
         said = next(found, _UNSAID)
-        if self.need_target and said.kind in ("group", "ignore"):
+        if self.need_target and said.kind not in (None, "number", "category"):
             raise InputError(f"{quote(self.target)} is the target: its kind cannot be {said.kind}")
         return said
 
     def kept(self, names: Sequence[str]) -> list[str]:
+        self.seen.update(key(element[0]) for element in map(element_of, names) if element)
         self.seen.update(self._by_key.keys() & map(key, names))
         return [name for name in names if (self.declared(name) or _UNSAID).kind != "ignore"]
 
@@ -120,14 +129,19 @@ def lay_out(header: Sequence[str], request: Request, source: str) -> Layout:
     features = [where[key(name)] for name in kept if where[key(name)] not in (target, device)]
     groups = [i for i in features if (request.declared(header[i]) or _UNSAID).kind == "group"]
     if schema := request.schema:
-        wanted = request.numbers + request.words
-        missing = without(wanted, without(kept, [header[i] for i in groups]))
+        present = without(kept, [header[i] for i in groups])
+        whole = {
+            name: e[0] for name in without(request.numbers, present) if (e := element_of(name))
+        }
+        wanted = list(dict.fromkeys(whole.get(n, n) for n in request.numbers + request.words))
+        idle = [each.name for each in schema.times if not (any(each.harmonics) or each.spread)]
+        missing = without(wanted, [*present, *schema.optional, *idle])
         if not missing:
-            features = [where[key(name)] for name in wanted] + groups
+            features = [where[key(name)] for name in among(wanted, present)] + groups
         # A model that was trained on columns without names can only go by their order.
         elif (
             schema.names
-            or schema.text
+            or request.words
             or not len(missing) == len(wanted) == len(features) - len(groups)
         ):
             raise InputError(f"{source} lacks the model's columns {listing(missing)}")

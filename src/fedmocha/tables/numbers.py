@@ -1,8 +1,10 @@
-"""Numbers as people write them: 1,234.5, 1.234,5, 1 234,5, (0.5), 12% and $3."""
+"""Numbers as people write them: 1,234.5, 1.234,5, 1 234,5, (0.5), 12%, $3 and 0:36:26."""
 
 import re
 import unicodedata
 from collections.abc import Iterable
+
+from fedmocha.core.kinds.dates import parse_duration
 
 _DECORATED = re.compile(
     r"(?P<open>\()?(?P<sign>[+-])? ?[$€£¥]? ?(?P<inner>-)?(?P<digits>[0-9.,][0-9.,' ]*?)"
@@ -31,6 +33,8 @@ def parse_number(cell: str, mark: str) -> float | None:
         return float(cell)
     if len(cell) > _LONGEST:
         return None
+    if ":" in cell:
+        return parse_duration(cell)
     found = _DECORATED.fullmatch(unicodedata.normalize("NFKC", cell).strip().translate(_SIGNS))
     if not found or not _DIGITS[mark].fullmatch(found["digits"]):
         return None

@@ -14,9 +14,10 @@ from arro3.core import DataType
 from arro3.io import read_parquet as open_parquet
 
 from fedmocha.core.errors import InputError
+from fedmocha.core.kinds.dates import parse_duration
 from fedmocha.core.table import Table, Text
 from fedmocha.core.words import key, quote, tidy
-from fedmocha.tables.builder import Builder, Cells, Words
+from fedmocha.tables.builder import Builder, Cells, Lists, Words
 from fedmocha.tables.layout import Request
 from fedmocha.tables.streams import FREE_ARRAYS, check_growth, unreadable
 
@@ -112,4 +113,16 @@ def _cells(column: Any, wanted: str) -> Cells:
     if DataType.is_numeric(kind) and wanted != "names":
         numbers = column.cast(DataType.float64())
         return np.array(numbers.to_pylist() if numbers.null_count else numbers.to_numpy(), float)
-    return Words(cell or "" for cell in column.cast(DataType.string()).to_pylist())
+    if DataType.is_duration(kind):
+        ticks = column.cast(DataType.duration("us")).cast(DataType.int64())
+        return np.array(ticks.to_pylist(), float) / 1e6
+    listed = (
+        DataType.is_list(kind) or DataType.is_large_list(kind) or DataType.is_fixed_size_list(kind)
+    )
+    if listed and DataType.is_numeric(kind.value_type) and wanted not in ("names", "words"):
+        return Lists(cell and np.array(cell, float) for cell in column.to_pylist())
+    if DataType.is_timestamp(kind) and kind.tz in ("UTC", "Etc/UTC"):
+        column = column.cast(DataType.timestamp(kind.time_unit))
+    cells = [cell or "" for cell in column.cast(DataType.string()).to_pylist()]
+    durations = all(parse_duration(cell) is not None for cell in cells if cell)
+    return cells if durations else Words(cells)

@@ -7,7 +7,11 @@ from typing import Any
 import numpy as np
 
 from fedmocha.core.arrays import Array, Indices
+from fedmocha.core.columns import among
+from fedmocha.core.counters import in_one_direction, named_clocks
 from fedmocha.core.errors import InputError
+from fedmocha.core.kinds.dates import since_1970
+from fedmocha.core.kinds.vector import with_vectors, written_vectors
 from fedmocha.core.limits import MAX_FEATURES, MAX_MAGNITUDE
 from fedmocha.core.table import Declaration, Table, Text, column_names
 from fedmocha.core.words import key, listing, quote
@@ -29,8 +33,10 @@ def shape(table: Table, request: Request, rows: Sequence[int] | None = None) -> 
     if width > MAX_FEATURES:
         raise table.error(f"there are {width:,} columns, and the limit is {MAX_FEATURES:,}")
     try:
+        table = _with_written_vectors(table, request)
         if request.columns or request.ignore:
             table = _declared(table, request)
+        table = _with_clocks_in_seconds(table, request)
         _check_magnitudes(table, request.target)
     except _CellError as error:
         row = error.row + 1 if rows is None else rows[error.row]
@@ -39,6 +45,34 @@ def shape(table: Table, request: Request, rows: Sequence[int] | None = None) -> 
         raise table.error("there are no columns to learn from")
     check_names([*(table.names or ()), *table.text], table.source)
     return table
+
+
+def _with_written_vectors(table: Table, request: Request) -> Table:
+    vectors = {}
+    for name, column in table.text.items():
+        kind = (request.declared(name) or Declaration()).kind
+        if kind in (None, "vector") and not among(request.words, [name]):
+            try:
+                found = written_vectors(name, column, declared=kind is not None)
+            except InputError as error:
+                raise table.error(str(error)) from error
+            if found is not None:
+                vectors[name] = found
+    return with_vectors(table, vectors)
+
+
+def _with_clocks_in_seconds(table: Table, request: Request) -> Table:
+    """Microseconds and nanoseconds since 1970 are past the limit on a number."""
+    if table.sparse or not table.names or not _too_large(table.numbers):
+        return table
+    numbers, named = table.numbers.copy(), named_clocks(table.names)
+    for i, name in enumerate(table.names):
+        column, said = numbers[:, i], table.declared.get(name, Declaration())
+        known = i in named or said.kind == "time" or among(request.words, [name])
+        if _too_large(column) and (known or in_one_direction(column)):
+            seconds = since_1970(name, column)
+            column[:] = column if seconds is None else seconds
+    return replace(table, numbers=numbers)
 
 
 def _declared(table: Table, request: Request) -> Table:
@@ -54,7 +88,7 @@ def _declared(table: Table, request: Request) -> Table:
     text: dict[str, Text] = {}
     for name in kept:
         each = said.get(name, Declaration())
-        if name in position and each.kind in (None, "number"):
+        if name in position and each.kind in (None, "number", "time", "vector"):
             numeric.append(name)
             continue
         if name not in position:
@@ -89,7 +123,7 @@ def _declared(table: Table, request: Request) -> Table:
         names=(*numeric, *parsed) if moved else table.names,
         target=target,
         text=text,
-        groups=_groups(list(grouped_by.values())) if regrouped else table.groups,
+        groups=groups_of(list(grouped_by.values())) if regrouped else table.groups,
         grouped_by=grouped_by,
         declared={name: each for name, each in declared.items() if name not in grouped_by},
         declared_target=table.declared_target if of_target == Declaration() else of_target,
@@ -148,7 +182,7 @@ def _require(name: str, column: Text, fit: list[bool], what: str) -> None:
         raise _CellError(row, name, f"{quote(column.levels[column.codes[row]])} is not {what}")
 
 
-def _groups(columns: list[Text]) -> Indices:
+def groups_of(columns: list[Text]) -> Indices:
     """Rows that share a value of any column are one group. An empty cell joins nothing."""
     rows = np.arange(len(columns[0].codes))
     firsts = []
@@ -191,4 +225,5 @@ def labelled(table: Table) -> Table:
     if table.target is None or not (empty := empty_cells(table.target)).any():
         return table
     unlabelled = table.unlabelled + int(empty.sum())
-    return replace(table.take(np.flatnonzero(~empty)), unlabelled=unlabelled)
+    places = np.flatnonzero(~empty)
+    return replace(table.take(places), unlabelled=unlabelled, places=places)

@@ -1,7 +1,7 @@
 """Finding the table in a CSV, TSV or Excel file, among titles, notes and empty space."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
@@ -35,12 +35,31 @@ def read_sheet(path: Path, request: Request) -> tuple[Table, Text | None]:
         if units := _unit_rows(body, builder):
             log.info("%s: what is above row %d is taken for units", source, body[units][0])
         # Files that were joined end to end repeat their header.
-        rest = (row for row in chain(body[units:], sheet.rest) if row[1] != sheet.head[at][1])
-        rows = _regular(rest, header, source)
-        while batch := list(islice(rows, batch_rows(len(header)))):
-            numbers, cells = zip(*batch, strict=True)
-            builder.add(numbers, list(zip(*cells, strict=False)))
+        repeated = sheet.head[at][1]
+
+        def add(rows: Iterable[Row]) -> None:
+            regular = _regular((row for row in rows if row[1] != repeated), header, source)
+            while batch := list(islice(regular, batch_rows(len(header)))):
+                numbers, cells = zip(*batch, strict=True)
+                builder.add(numbers, list(zip(*cells, strict=False)))
+
+        body = body[units:]
+        # A decimal mark is judged from more rows than the head's, unless commas part the cells.
+        if sheet.records and sheet.separator == "," and all(header[1:]) and _is_plain(body):
+            add(body)
+            body = []
+            if numeric := builder.plain_numbers():
+                for batch in sheet.records.plain_batches(len(header), numeric):
+                    builder.add(*batch)
+        add(chain(body, sheet.rest))
     return builder.finish()
+
+
+def _is_plain(rows: Sequence[Row]) -> bool:
+    cells = (cell for _, row in rows for cell in row)
+    return bool(rows) and not any(
+        "," in cell or cell.strip().casefold() in _TOTALS for cell in cells
+    )
 
 
 def check_header(path: Path, request: Request) -> None:

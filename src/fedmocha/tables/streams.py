@@ -7,6 +7,7 @@ import lzma
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 from zipfile import BadZipFile, ZipFile
@@ -19,7 +20,9 @@ MAX_GROWTH = 200
 FREE_TEXT = 64 * 2**20
 FREE_ARRAYS = 512 * 2**20
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
-_SAMPLE_BYTES = 2**16
+_SAMPLE_BYTES = 2**20  # The encoding is told from this many.
+_BLOCK = 2**16  # Characters.
+_USUAL_GROWTH = 16
 
 
 def _unzip(path: Path) -> IO[bytes]:
@@ -43,15 +46,16 @@ def unpacked(path: Path) -> Path:
 
 @contextmanager
 def open_lines(path: Path) -> Iterator[Iterator[str]]:
+    import chardet
+
     unpack = _UNPACKERS.get(path.suffix.lower())
     try:
-        with unpack(path) if unpack else path.open("rb") as file:
-            if unpack:
-                check_growth(path, file.seek(_allowance(path, FREE_TEXT) + 1), FREE_TEXT)
-            # A pipe can be read only once.
-            encoding = _encoding(file) if file.seekable() else "utf-8-sig"
-            with io.TextIOWrapper(file, encoding, newline="") as text:
-                yield _lines(path, text)
+        with io.BufferedReader(unpack(path) if unpack else io.FileIO(path), _SAMPLE_BYTES) as file:
+            found = chardet.detect(
+                file.peek(), max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS
+            )
+            with io.TextIOWrapper(file, found["encoding"] or "utf-8", newline="") as text:
+                yield chain.from_iterable(_blocks(path, text, unpack))
     except (OSError, EOFError, BadZipFile, lzma.LZMAError, zlib.error) as error:
         raise unreadable(path, error) from error
     except UnicodeError as error:
@@ -60,26 +64,19 @@ def open_lines(path: Path) -> Iterator[Iterator[str]]:
         ) from error
 
 
-def _encoding(file: IO[bytes]) -> str:
-    """Judged where the text first departs from ASCII, which may be far down."""
-    file.seek(0)
-    unbroken = 0
-    while (sample := file.read(_SAMPLE_BYTES)) and sample.isascii() and unbroken <= MAX_LINE:
-        unbroken = 0 if b"\n" in sample or b"\r" in sample else unbroken + len(sample)
-    sample += file.read(_SAMPLE_BYTES)
-    file.seek(0)
-    if sample.isascii():
-        return "utf-8"
-    import chardet
-
-    return chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
-
-
-def _lines(path: Path, file: IO[str]) -> Iterator[str]:
-    for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), 1):
-        if len(line) > MAX_LINE:
-            raise InputError(f"{path}: row {number} is past the limit of {MAX_LINE:,} characters")
-        yield line
+def _blocks(path: Path, file: IO[str], unpack: Any) -> Iterator[list[str]]:
+    """The lines, many at a time."""
+    count, room = 0, _USUAL_GROWTH * path.stat().st_size
+    while block := file.read(_BLOCK) + file.readline(MAX_LINE + 1):
+        if unpack and (room := room - len(block)) < 0:
+            with unpack(path) as again:
+                check_growth(path, again.seek(_allowance(path, FREE_TEXT) + 1), FREE_TEXT)
+            unpack = None
+        lines = io.StringIO(block, newline="").readlines()
+        count += len(lines)
+        if len(lines[-1]) > MAX_LINE:
+            raise InputError(f"{path}: row {count} is past the limit of {MAX_LINE:,} characters")
+        yield lines
 
 
 def _allowance(path: Path, free: int) -> int:

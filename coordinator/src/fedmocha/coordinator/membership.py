@@ -12,8 +12,9 @@ from fedmocha.core.messages import PROTOCOL_VERSION, Hello
 from fedmocha.core.metrics import Scores
 from fedmocha.core.notes import device_notes, fleet_notes
 from fedmocha.core.outline import Schema, Summary, Units, Welcome
-from fedmocha.core.schema import agree, check_match, filled_cells, units_for
+from fedmocha.core.schema import absent, agree, check_match, filled_cells, units_for
 from fedmocha.core.wellformed import check_summary
+from fedmocha.core.windows import parse_window
 from fedmocha.core.words import natural
 from fedmocha.storage.schema_file import unpack_units
 
@@ -111,6 +112,8 @@ class Device:
     test_rows: int = 0
     empty_cells: int = 0
     units: Units | None = None
+    absent: tuple[str, ...] = ()
+    """The fleet's columns that it lacks."""
     notes: tuple[str, ...] = ()
     """What was put right in its rows, for people."""
     ceiling: float = 0.0
@@ -131,6 +134,7 @@ class Device:
     def from_json(cls, values: Mapping[str, Any]) -> Self:
         own = {name: values[name] for name in _STORED if name in values}
         own |= {"standing": Standing(own["standing"]), "notes": tuple(own.get("notes", ()))}
+        own["absent"] = tuple(own.get("absent", ()))
         own["units"] = unpack_units(own.get("units"))
         train, test = (values[name] and Scores(**values[name]) for name in ("train", "test"))
         scores = Scorecard(train, test, {k: Scores(**v) for k, v in values["baselines"].items()})
@@ -172,7 +176,10 @@ class Membership:
             or self._rescales,
             split=job.split or "ordered",
             salt=salt,
+            window="" if job.window is None else str(job.window),
         )
+        if job.window is not None:
+            parse_window(job.window)
 
     def enrolled(self) -> list[Device]:
         """By name, so that the order in which devices happened to join changes nothing."""
@@ -220,7 +227,10 @@ class Membership:
         """The schema as this device is to have it."""
         assert self.schema is not None
         device.briefed = True
-        return replace(self.schema, units=device.units) if device.units else self.schema
+        schema = self.schema
+        if late := tuple(name for name in device.absent if name not in schema.optional):
+            schema = replace(schema, optional=schema.optional + late)
+        return replace(schema, units=device.units) if device.units else schema
 
     def blame(self, device: Device, fault: str | None) -> None:
         device.last_error = fault or device.last_error
@@ -273,6 +283,7 @@ class Membership:
             size = summary.target_size + abs((units or schema).target_mean)
             loss = (size * (units.target_gain if units else 1)) ** 2 / 2
         device.units, device.notes = units, tuple(device_notes(schema, summary, units))
+        device.absent = absent(schema, summary)
         device.empty_cells, device.ceiling = filled_cells(schema, summary), _CEILING_MARGIN * loss
 
     def restore(self, values: Mapping[str, Any], schema: Schema | None) -> None:

@@ -1,20 +1,39 @@
 """A device's rows as a job uses them: cleaned, with the test rows set aside."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from fedmocha.core.arrays import Indices
 from fedmocha.core.cleaning import clean, with_targets, without_lone_cells
-from fedmocha.core.outline import Summary, Welcome
+from fedmocha.core.kinds.text import outline_prose, prose_columns
+from fedmocha.core.kinds.time import outline_times, read_times, time_columns, when_recorded
+from fedmocha.core.outline import LeftOut, Summary, Welcome
 from fedmocha.core.summary import class_codes, summarize
 from fedmocha.core.table import Table
 from fedmocha.core.transform import Transform
+from fedmocha.core.windows import training_windows
+from fedmocha.core.words import key
 from fedmocha.device_agent.splits import Splits
 
 
 def _terms(welcome: Welcome) -> tuple[object, ...]:
-    return welcome.seed, welcome.test_fraction, welcome.split, welcome.target, welcome.positive
+    split = welcome.seed, welcome.test_fraction, welcome.split
+    return *split, welcome.target, welcome.positive, welcome.window
+
+
+def _target(welcome: Welcome) -> str:
+    # One label against the rest may be asked of any target, a quantity included.
+    return welcome.target if welcome.positive is None else "auto"
+
+
+def rows_for(table: Table, welcome: Welcome) -> Table:
+    """All of a device's rows or, if the job has windows, those. There may be none of these."""
+    if not welcome.window:
+        return table.whole(None) if table.whole else table
+    cut = partial(training_windows, spec=welcome.window, target=_target(welcome))
+    return table.whole(cut) if table.whole else cut(table)
 
 
 class Dataset:
@@ -22,24 +41,62 @@ class Dataset:
         self.seed, self._terms = welcome.seed, _terms(welcome)
         rows, table = len(table), with_targets(table)
         self._unlabelled = table.unlabelled + rows - len(table)
-        # One label against the rest may be asked of any target, a quantity included.
-        classes = class_codes(table, welcome.target if welcome.positive is None else "auto")
-        self._cleaned = clean(table, classes)
-        self.splits = Splits(self._cleaned, classes, welcome.split, welcome.seed, name)
+        classes = class_codes(table, _target(welcome))
+        dates = [name for name in time_columns(table) if name in table.text] if table.text else []
+        prose = {name: table.text[name] for name in prose_columns(table)}
+        self._apart = {name: table.text[name] for name in dates} | prose
+        cleaned = clean(self._plain(table), classes)
+        clocks = [i for i, kind in cleaned.counters.items() if kind == "clock"]
+        read = {name: read_times(table, name) for name in time_columns(table, clocks)}
+        self._times = tuple(
+            outline_times(name, *each, trend=name in table.declared and not table.window)
+            for name, each in read.items()
+        )
+        self._prose = tuple(outline_prose(*each) for each in prose.items())
+        self._cleaned = cleaned
+        if read or prose:
+            times = when_recorded({name: each[0] for name, each in read.items()})
+            whole = replace(cleaned.table, text=cleaned.table.text | prose)
+            cleaned = replace(cleaned, table=whole, times=None if table.window else times)
+        self.splits = Splits(cleaned, classes, welcome.split, welcome.seed, name)
         self._train, self._test = self.splits.hold_out(welcome.test_fraction, min_rows)
         self.table, self._lone = without_lone_cells(self._cleaned.table, self._train)
+        if self._apart:
+            # What a single row holds stays out of v, as it does out of the summary.
+            reported = {key(each.name): np.array(each.buckets, np.int32) for each in self._prose}
+            self.table = replace(self.table, text=self.table.text | self._apart, reported=reported)
+
+    def _plain(self, table: Table) -> Table:
+        """Without the dates and the free text, which are no categories."""
+        if not self._apart:
+            return table
+        return replace(table, text={k: v for k, v in table.text.items() if k not in self._apart})
 
     def answers_to(self, welcome: Welcome) -> bool:
         return self._terms == _terms(welcome)
 
     def summary(self, welcome: Welcome, name: str | None) -> Summary:
-        summary, cleaned = summarize(self.table, self._train, welcome, name), self._cleaned
-        if not (cleaned.left_out or cleaned.sentinels or self._lone or self._unlabelled):
+        summary, cleaned = (
+            summarize(self._plain(self.table), self._train, welcome, name),
+            self._cleaned,
+        )
+        groups = tuple(LeftOut(each, "group") for each in self.table.grouped_by)
+        left_out = self._lone + cleaned.left_out + groups
+        if not (
+            left_out
+            or cleaned.sentinels
+            or self.table.window
+            or self._unlabelled
+            or self._times
+            or self._prose
+        ):
             return summary
         return replace(
             summary,
-            left_out=tuple({each.name: each for each in self._lone + cleaned.left_out}.values()),
-            sentinels=cleaned.sentinels,
+            times=self._times,
+            prose=self._prose,
+            left_out=tuple({each.name: each for each in left_out}.values()),
+            sentinels=cleaned.sentinels + self.table.sentinels,
             unlabelled_rows=self._unlabelled,
         )
 

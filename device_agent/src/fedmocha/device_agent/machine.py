@@ -13,7 +13,8 @@ from fedmocha.core.outline import Schema, Welcome
 from fedmocha.core.snapshot import Snapshot
 from fedmocha.core.summary import fingerprint
 from fedmocha.core.table import Table
-from fedmocha.device_agent.dataset import Dataset
+from fedmocha.core.windows import training_windows
+from fedmocha.device_agent.dataset import Dataset, rows_for
 from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.outlet import Outlet
 from fedmocha.device_agent.request_checks import check_setup, check_welcome
@@ -112,7 +113,20 @@ class Agent:
         check_welcome(welcome)
         self._schema = None
         if not (self._dataset and self._dataset.answers_to(welcome)):
-            self._dataset = Dataset(self._table, welcome, self._min_rows, self.name)
+            rows = rows_for(self._table, welcome)
+            few = len(rows) < self._min_rows
+            if not len(rows):
+                if not few:
+                    raise rows.error(
+                        f"no stretch of rows with one label and no gap fills a window of "
+                        f"{welcome.window}: give a shorter `window=`"
+                    )
+                rows = training_windows(self._table, welcome.window, "auto", short=True)
+            self._dataset = Dataset(rows, welcome, self._min_rows, self.name)
+            if few != self.held_back:
+                # It is the windows that must be many, and only now is their number known.
+                self._outlet.held_back = few
+                return Hello(PROTOCOL_VERSION, self.name, self._version, few)
         if self.held_back or not welcome.wants_summary:
             return None
         if self._positive is not None:

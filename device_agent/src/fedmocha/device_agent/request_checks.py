@@ -11,6 +11,7 @@ from fedmocha.core.outline import Welcome
 from fedmocha.core.schema import outputs
 from fedmocha.core.table import Table
 from fedmocha.core.transform import Transform
+from fedmocha.core.wellformed import check_window
 
 # Arrays of one number for each problem and row, or weight: targets, weights, scores and states.
 _ARRAYS_A_PROBLEM = 9
@@ -26,6 +27,7 @@ def check_welcome(welcome: Welcome) -> None:
     known = welcome.target in ("auto", "classes", "numbers") and welcome.split in SPLITS
     if not (known and 0 <= welcome.test_fraction < 1):
         raise PeerError("the coordinator's welcome is malformed")
+    check_window(welcome.window)
 
 
 def check_setup(setup: Setup, transform: Transform, table: Table, max_memory: float) -> None:
@@ -49,7 +51,7 @@ def check_setup(setup: Setup, transform: Transform, table: Table, max_memory: fl
     needed = 8 * _ARRAYS_A_PROBLEM * problems * (rows + transform.size)
     if components:
         needed += 4 * components * (rows + transform.inputs)
-    elif not table.sparse:
+    elif not (table.sparse or transform.sparse):
         needed += table.numbers.itemsize * rows * transform.size
     if needed > max_memory:
         raise PeerError(

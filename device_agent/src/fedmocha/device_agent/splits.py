@@ -1,10 +1,12 @@
 """Which of a device's rows are for testing, and which fold each of the others is in.
 
 A model is used on rows that come later, and a row's neighbours are often near copies of it. So each
-class is cut into blocks in the file's order, and the last block is the test.
+class is cut into blocks in order of time, or else in the file's, and the last block is
+the test.
 """
 
 import hashlib
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -13,6 +15,8 @@ from fedmocha.core.arrays import Array, Indices, Mask
 from fedmocha.core.cleaning import Cleaned
 from fedmocha.core.counters import in_one_direction
 from fedmocha.device_agent.likeness import near_copies, units_of
+
+_MANY_TIMES = 9
 
 
 class Splits:
@@ -73,10 +77,10 @@ class Splits:
         classes start and end, where no unit is parted, and where no near copies are either."""
         units = self._units[rows]
         classes = np.zeros(len(rows), np.intp) if self._classes is None else self._classes[units]
-        age = units
+        age = units if self._ranks is None else self._ranks[units]
         if not (self._ordered and self._in_time_order):
             age = self._generator("order").permutation(len(self._table))[units]
-        order = np.lexsort((age, classes))
+        order = np.lexsort((units, age, classes))
         line = rows[order]
         new_class, new_unit = np.diff(classes[order]) != 0, np.diff(units[order]) != 0
         near = (np.diff(line) == 1) & self._near[line[1:]] & ~new_class
@@ -85,7 +89,22 @@ class Splits:
 
     @cached_property
     def _units(self) -> Indices:
-        return units_of(self._table, list(self._cleaned.counters), copies=self._ordered)
+        table, ranks = self._table, self._ranks
+        # Rows of one moment share whatever happened then.
+        if (
+            ranks is not None
+            and table.groups is None
+            and _MANY_TIMES <= ranks.max() < len(table) - 1
+        ):
+            table = replace(table, groups=ranks)
+        return units_of(table, list(self._cleaned.counters), copies=self._ordered)
+
+    @cached_property
+    def _ranks(self) -> Indices | None:
+        """Of each row's time. A row without one counts as the oldest."""
+        if (times := self._cleaned.times) is None or not self._ordered:
+            return None
+        return np.unique(np.nan_to_num(times, nan=-np.inf), return_inverse=True)[1]
 
     @cached_property
     def _near(self) -> Mask:
@@ -94,6 +113,8 @@ class Splits:
     @property
     def _in_time_order(self) -> bool:
         """False for a file that is merely sorted, whose last rows are its extremes."""
+        if self._table.window or self._ranks is not None:
+            return True
         if "clock" in self._cleaned.counters.values():
             return True
         if self._classes is None:

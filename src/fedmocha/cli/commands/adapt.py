@@ -40,6 +40,8 @@ def run(args: argparse.Namespace) -> int:
             fleet, devices=(name,), weights=fleet.weights_of(None)[None], relationships=None
         )
     else:
+        from fedmocha.core.cleaning import with_targets
+        from fedmocha.core.windows import model_windows
         from fedmocha.device_agent.meter import ClockMeter
         from fedmocha.device_agent.refine import refine
 
@@ -51,6 +53,10 @@ def run(args: argparse.Namespace) -> int:
             columns=args.columns,
         )
         fleet.check_labels(table)
+        if window := fleet.schema.window:
+            table = model_windows(with_targets(table), fleet.schema, training=True)[0]
+            if not len(table):
+                raise table.error(f"no stretch with one label fills a window of {window}")
         model = refine(fleet, table, name, ClockMeter())
     path.parent.mkdir(parents=True, exist_ok=True)
     write_model(path, model)

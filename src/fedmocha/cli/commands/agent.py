@@ -105,11 +105,12 @@ def run(args: argparse.Namespace) -> int:
     from fedmocha.device_agent.link.source import Source
     from fedmocha.storage.folder import holding
     from fedmocha.tables import read_columns
-    from fedmocha.tables.device import device_name, read_table
+    from fedmocha.tables.device import device_name
+    from fedmocha.tables.pieces import read_lazily
 
     name = device_name(args.file) if args.name is None else args.name
     columns = read_columns(args.columns)
-    read = partial(read_table, label=args.label, ignore=args.ignore, columns=columns)
+    read = partial(read_lazily, label=args.label, ignore=args.ignore, columns=columns)
     source = Source(args.file, read)
     tables = [source.read()]
     check_device_name(name)

@@ -81,6 +81,6 @@ class Stage:
 def features_of(job: Job) -> Features:
     assert job.scale is not None
     if job.kernel == "linear":
-        return Features(job.scale)
+        return Features(job.scale, trend=bool(job.trend))
     assert job.width is not None
-    return Features(job.scale, job.components, job.width, job.seed)
+    return Features(job.scale, job.components, job.width, job.seed, bool(job.trend))

@@ -33,6 +33,7 @@ class Welcome(_message.Message):
     WANTS_SPREADS_FIELD_NUMBER: _builtins.int
     SPLIT_FIELD_NUMBER: _builtins.int
     SALT_FIELD_NUMBER: _builtins.int
+    WINDOW_FIELD_NUMBER: _builtins.int
     protocol: _builtins.int
     seed: _builtins.int
     test_fraction: _builtins.float
@@ -45,6 +46,8 @@ class Welcome(_message.Message):
     """"ordered" or "random"."""
     salt: _builtins.int
     """To seal text values with; 0 once the fleet's are settled, and no more are wanted."""
+    window: _builtins.str
+    """Such as "128" or "2.5s"; empty for none."""
     def __init__(
         self,
         *,
@@ -57,10 +60,11 @@ class Welcome(_message.Message):
         wants_spreads: _builtins.bool = ...,
         split: _builtins.str = ...,
         salt: _builtins.int = ...,
+        window: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "positive", b"positive"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "positive", b"positive", "protocol", b"protocol", "salt", b"salt", "seed", b"seed", "split", b"split", "target", b"target", "test_fraction", b"test_fraction", "wants_spreads", b"wants_spreads", "wants_summary", b"wants_summary"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "positive", b"positive", "protocol", b"protocol", "salt", b"salt", "seed", b"seed", "split", b"split", "target", b"target", "test_fraction", b"test_fraction", "wants_spreads", b"wants_spreads", "wants_summary", b"wants_summary", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__positive: _TypeAlias = _typing.Literal["positive"]  # noqa: Y015
     _WhichOneofArgType__positive: _TypeAlias = _typing.Literal["_positive", b"_positive"]  # noqa: Y015
@@ -131,6 +135,80 @@ class Category(_message.Message):
 Global___Category: _TypeAlias = Category  # noqa: Y015
 
 @_typing.final
+class TimeColumn(_message.Message):
+    """A time column, of one device or of the fleet."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    HARMONICS_FIELD_NUMBER: _builtins.int
+    CENTRE_FIELD_NUMBER: _builtins.int
+    SPREAD_FIELD_NUMBER: _builtins.int
+    ORDER_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    centre: _builtins.float
+    """Both in seconds, and 0 where there can be no trend."""
+    spread: _builtins.float
+    order: _builtins.str
+    """"day" or "month", whichever its dates start with; on a device, also "ambiguous"."""
+    @_builtins.property
+    def harmonics(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Of the day, the week, the month and the year."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        harmonics: _abc.Iterable[_builtins.int] | None = ...,
+        centre: _builtins.float = ...,
+        spread: _builtins.float = ...,
+        order: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["centre", b"centre", "harmonics", b"harmonics", "name", b"name", "order", b"order", "spread", b"spread"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TimeColumn: _TypeAlias = TimeColumn  # noqa: Y015
+
+@_typing.final
+class Vocabulary(_message.Message):
+    """A column of free text, of one device or of the fleet."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    ROWS_FIELD_NUMBER: _builtins.int
+    BUCKETS_FIELD_NUMBER: _builtins.int
+    COUNTS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    rows: _builtins.int
+    @_builtins.property
+    def buckets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Hashes of words and of pairs of words, in rising order."""
+
+    @_builtins.property
+    def counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The rows that fill each."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        rows: _builtins.int = ...,
+        buckets: _abc.Iterable[_builtins.int] | None = ...,
+        counts: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["buckets", b"buckets", "counts", b"counts", "name", b"name", "rows", b"rows"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Vocabulary: _TypeAlias = Vocabulary  # noqa: Y015
+
+@_typing.final
 class LeftOut(_message.Message):
     """A column that is not learned from."""
 
@@ -140,7 +218,7 @@ class LeftOut(_message.Message):
     REASON_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     reason: _builtins.str
-    """"counter", "clock", "identifiers" or, on one device, "nearly empty"."""
+    """"counter", "clock", "identifiers", "group" or, on one device, "nearly empty"."""
     def __init__(
         self,
         *,
@@ -203,6 +281,9 @@ class Summary(_message.Message):
     UNLABELLED_ROWS_FIELD_NUMBER: _builtins.int
     LEFT_OUT_FIELD_NUMBER: _builtins.int
     SENTINELS_FIELD_NUMBER: _builtins.int
+    TIMES_FIELD_NUMBER: _builtins.int
+    PROSE_FIELD_NUMBER: _builtins.int
+    WINDOW_FIELD_NUMBER: _builtins.int
     rows: _builtins.int
     sparse: _builtins.bool
     means: _builtins.bytes
@@ -220,6 +301,7 @@ class Summary(_message.Message):
     """The user says that every label is a class."""
     test_rows: _builtins.int
     unlabelled_rows: _builtins.int
+    window: _builtins.str
     @_builtins.property
     def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Of the numeric columns; empty where they have none."""
@@ -240,6 +322,10 @@ class Summary(_message.Message):
     def left_out(self) -> _containers.RepeatedCompositeFieldContainer[Global___LeftOut]: ...
     @_builtins.property
     def sentinels(self) -> _containers.RepeatedCompositeFieldContainer[Global___Sentinel]: ...
+    @_builtins.property
+    def times(self) -> _containers.RepeatedCompositeFieldContainer[Global___TimeColumn]: ...
+    @_builtins.property
+    def prose(self) -> _containers.RepeatedCompositeFieldContainer[Global___Vocabulary]: ...
     def __init__(
         self,
         *,
@@ -261,10 +347,13 @@ class Summary(_message.Message):
         unlabelled_rows: _builtins.int = ...,
         left_out: _abc.Iterable[Global___LeftOut] | None = ...,
         sentinels: _abc.Iterable[Global___Sentinel] | None = ...,
+        times: _abc.Iterable[Global___TimeColumn] | None = ...,
+        prose: _abc.Iterable[Global___Vocabulary] | None = ...,
+        window: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "_target_mean", b"_target_mean", "_target_spread", b"_target_spread", "positive", b"positive", "target_mean", b"target_mean", "target_spread", b"target_spread"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "_target_mean", b"_target_mean", "_target_spread", b"_target_spread", "class_counts", b"class_counts", "classes", b"classes", "classes_declared", b"classes_declared", "empty_cells", b"empty_cells", "left_out", b"left_out", "means", b"means", "names", b"names", "positive", b"positive", "rows", b"rows", "sentinels", b"sentinels", "sparse", b"sparse", "spreads", b"spreads", "target_mean", b"target_mean", "target_size", b"target_size", "target_spread", b"target_spread", "test_rows", b"test_rows", "text", b"text", "unlabelled_rows", b"unlabelled_rows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "_target_mean", b"_target_mean", "_target_spread", b"_target_spread", "class_counts", b"class_counts", "classes", b"classes", "classes_declared", b"classes_declared", "empty_cells", b"empty_cells", "left_out", b"left_out", "means", b"means", "names", b"names", "positive", b"positive", "prose", b"prose", "rows", b"rows", "sentinels", b"sentinels", "sparse", b"sparse", "spreads", b"spreads", "target_mean", b"target_mean", "target_size", b"target_size", "target_spread", b"target_spread", "test_rows", b"test_rows", "text", b"text", "times", b"times", "unlabelled_rows", b"unlabelled_rows", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__positive: _TypeAlias = _typing.Literal["positive"]  # noqa: Y015
     _WhichOneofArgType__positive: _TypeAlias = _typing.Literal["_positive", b"_positive"]  # noqa: Y015
@@ -346,6 +435,10 @@ class Schema(_message.Message):
     SENTINELS_FIELD_NUMBER: _builtins.int
     STRAYS_FIELD_NUMBER: _builtins.int
     UNITS_FIELD_NUMBER: _builtins.int
+    TIMES_FIELD_NUMBER: _builtins.int
+    PROSE_FIELD_NUMBER: _builtins.int
+    WINDOW_FIELD_NUMBER: _builtins.int
+    OPTIONAL_FIELD_NUMBER: _builtins.int
     means: _builtins.bytes
     """float32."""
     spreads: _builtins.bytes
@@ -353,6 +446,7 @@ class Schema(_message.Message):
     positive: _builtins.str
     target_mean: _builtins.float
     target_spread: _builtins.float
+    window: _builtins.str
     @_builtins.property
     def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -377,6 +471,14 @@ class Schema(_message.Message):
     def units(self) -> Global___Units:
         """Only in the copy of a device that needs them."""
 
+    @_builtins.property
+    def times(self) -> _containers.RepeatedCompositeFieldContainer[Global___TimeColumn]: ...
+    @_builtins.property
+    def prose(self) -> _containers.RepeatedCompositeFieldContainer[Global___Vocabulary]: ...
+    @_builtins.property
+    def optional(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Columns that some device lacks, and so rows to be scored may too."""
+
     def __init__(
         self,
         *,
@@ -393,10 +495,14 @@ class Schema(_message.Message):
         sentinels: _abc.Iterable[Global___Sentinel] | None = ...,
         strays: _abc.Iterable[_builtins.str] | None = ...,
         units: Global___Units | None = ...,
+        times: _abc.Iterable[Global___TimeColumn] | None = ...,
+        prose: _abc.Iterable[Global___Vocabulary] | None = ...,
+        window: _builtins.str = ...,
+        optional: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "positive", b"positive", "units", b"units"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "class_shares", b"class_shares", "classes", b"classes", "left_out", b"left_out", "means", b"means", "names", b"names", "positive", b"positive", "sentinels", b"sentinels", "spreads", b"spreads", "strays", b"strays", "target_mean", b"target_mean", "target_spread", b"target_spread", "text", b"text", "units", b"units"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "class_shares", b"class_shares", "classes", b"classes", "left_out", b"left_out", "means", b"means", "names", b"names", "optional", b"optional", "positive", b"positive", "prose", b"prose", "sentinels", b"sentinels", "spreads", b"spreads", "strays", b"strays", "target_mean", b"target_mean", "target_spread", b"target_spread", "text", b"text", "times", b"times", "units", b"units", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__positive: _TypeAlias = _typing.Literal["positive"]  # noqa: Y015
     _WhichOneofArgType__positive: _TypeAlias = _typing.Literal["_positive", b"_positive"]  # noqa: Y015
@@ -414,12 +520,14 @@ class Features(_message.Message):
     COMPONENTS_FIELD_NUMBER: _builtins.int
     WIDTH_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
+    TREND_FIELD_NUMBER: _builtins.int
     scale: _builtins.str
     components: _builtins.int
     """Random Fourier features; 0 is a linear model."""
     width: _builtins.float
     """Of the kernel, in typical distances between rows."""
     seed: _builtins.int
+    trend: _builtins.bool
     def __init__(
         self,
         *,
@@ -427,10 +535,11 @@ class Features(_message.Message):
         components: _builtins.int = ...,
         width: _builtins.float = ...,
         seed: _builtins.int = ...,
+        trend: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["components", b"components", "scale", b"scale", "seed", b"seed", "width", b"width"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["components", b"components", "scale", b"scale", "seed", b"seed", "trend", b"trend", "width", b"width"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,12 +1,20 @@
-"""The values of the fleet's text columns: those that several devices hold, and no others."""
+"""Categories: an indicator for each value, of those that several devices hold, and no others."""
 
 from collections import defaultdict
 from collections.abc import Mapping
+from typing import Any
 
+import numpy as np
+
+from fedmocha.core.arrays import Floats, Indices
+from fedmocha.core.columns import positions
 from fedmocha.core.errors import InputError
+from fedmocha.core.kinds.part import Part
 from fedmocha.core.limits import MAX_LEVELS
 from fedmocha.core.outline import Category, Levels, Summary
 from fedmocha.core.sealing import tag_of, unseal
+from fedmocha.core.summary import as_words
+from fedmocha.core.table import Table
 from fedmocha.core.words import in_order, key, quote
 
 _MANY_VALUES = 10  # On one device.
@@ -49,3 +57,25 @@ def _are_identifiers(lone: int, sent: int, devices: int, rows: int) -> bool:
     patient, so of such a column not even the shared values are read."""
     thin = sent >= _MANY_VALUES * devices and rows <= _FEW_ROWS * sent
     return lone > (0.2 if thin else 0.5) * sent
+
+
+class CategoryPart(Part):
+    length = 1.0
+
+    def __init__(self, levels: Levels) -> None:
+        self._name, self._values, self.size = levels.name, levels.values, len(levels.values)
+        self.variance = 1 - 1 / max(self.size, 1)
+
+    def names(self) -> list[str]:
+        return [f"{self._name}={value}" for value in self._values]
+
+    def export(self) -> list[dict[str, Any]]:
+        return [{"column": self._name, "equals": value} for value in self._values]
+
+    def write(self, table: Table, rows: Indices | slice, out: Floats) -> None:
+        column = as_words(table.column(self._name)[rows])
+        # The extra -1 is what an empty cell's code picks.
+        found = np.append(positions(column.levels, self._values), -1)[column.codes]
+        (filled,) = np.nonzero(found >= 0)
+        out[:] = 0
+        out[filled, found[filled]] = 1

@@ -1,0 +1,140 @@
+"""`fedmocha inspect`: how an agent would read a file, and what it would send. It contacts nobody."""
+
+import argparse
+from collections.abc import Iterator
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fedmocha.cli.data_options import add_column_arguments
+from fedmocha.cli.text import for_terminal
+from fedmocha.cli.values import whole_number
+from fedmocha.core.errors import EXIT_DONE
+
+if TYPE_CHECKING:
+    from fedmocha.core.outline import Summary
+    from fedmocha.core.table import Table
+
+_WHY = {
+    "counter": "left out if the fleet agrees: it only counts",
+    "clock": "left out if the fleet agrees: it is a clock",
+    "identifiers": "left out, and no value is sent: identifiers or free text",
+    "nearly empty": "read as empty: its mean would give a cell away",
+    "group": "group: keeps rows together, and no value is sent",
+}
+_LATER = """
+In each round: a weighted sum of the training rows' features, their losses, and the time taken.
+For each model: its error, log loss and the like on these rows. No row or prediction is ever sent."""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, metavar="FILE", help="one device's rows")
+    parser.add_argument("--name", help="the device's name (default: FILE's stem)")
+    add_column_arguments(parser)
+    parser.add_argument("--window", default="", help="as the job gives it, such as 128 or 2.5s")
+    parser.add_argument("--positive", metavar="VALUE", help="as for `agent`")
+    parser.add_argument(
+        "--min-rows", type=whole_number(0, 10**12), default=10, metavar="N", help="as for `agent`"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from fedmocha.core.messages import PROTOCOL_VERSION, Hello, Uplink
+    from fedmocha.core.outline import Summary, Welcome
+    from fedmocha.core.windows import parse_window
+    from fedmocha.device_agent.machine import Agent
+    from fedmocha.device_agent.meter import ClockMeter
+    from fedmocha.tables.device import device_name
+    from fedmocha.tables.pieces import read_lazily
+
+    if args.window:
+        parse_window(args.window)
+    table = read_lazily(args.file, label=args.label, ignore=args.ignore, columns=args.columns)
+    name = args.name or device_name(args.file)
+    sent: list[Uplink] = []
+    # Alone, it leaves in clear the values that it would seal, so that they can be shown.
+    agent = Agent(
+        name,
+        table,
+        0,
+        positive=args.positive,
+        min_rows=args.min_rows,
+        alone=True,
+        observe=sent.append,
+    )
+    agent.hello()
+    welcome = Welcome(
+        PROTOCOL_VERSION, 0, 0.0, None, "auto", True, True, salt=1, window=args.window
+    )
+    agent.receive(welcome, ClockMeter())
+    hello = [each for each in sent if isinstance(each, Hello)][-1]
+    lines = [
+        "What would leave this device",
+        f"  name: {hello.name!r}; protocol: {hello.protocol}; held_back: {hello.held_back}",
+        "  data_version: a salted hash, which changes with the rows",
+    ]
+    if isinstance(summary := sent[-1], Summary):
+        lines = [*_reading(table, summary, args.ignore), "", *lines, *_values(table, summary)]
+        lines += _LATER.splitlines()
+    else:
+        lines.append(f"Nothing else, since it has fewer than {args.min_rows} rows (--min-rows).")
+    print("\n".join(map(for_terminal, lines)))
+    return EXIT_DONE
+
+
+def _reading(table: "Table", summary: "Summary", ignored: list[str]) -> Iterator[str]:
+    from fedmocha.core.kinds.dates import AMBIGUOUS, ASK_ORDER
+    from fedmocha.core.kinds.text import prose_columns, with_prose_declared
+    from fedmocha.core.kinds.time import describe_times
+    from fedmocha.core.kinds.vector import element_of
+    from fedmocha.core.schema import numeric_sources
+    from fedmocha.core.table import column_names
+
+    kinds = dict.fromkeys(
+        column_names(table.names, table.numbers.shape[1]), "left out: it only counts or identifies"
+    )
+    for name in numeric_sources(summary):
+        kinds[name] = "number, cut into windows" if summary.window else "number"
+        if element := element_of(name):
+            del kinds[name]
+            kinds[element[0]] = f"vector of {element[1] + 1:,}"
+    kinds |= {each.name: "category" for each in summary.text}
+    kinds |= {each.name: _WHY[each.reason] for each in summary.left_out}
+    for name in prose_columns(with_prose_declared({"": table})[""]):
+        kinds[name] = 'left out, and no value is sent: free text, unless its kind is "text"'
+    kinds |= {each.name: "text: hashed" for each in summary.prose}
+    for line in summary.times:
+        doubt = f"; ambiguous, unless other devices' dates settle it: {ASK_ORDER}"
+        kinds[line.name] = f"time: {describe_times(line)}{doubt * (line.order == AMBIGUOUS)}"
+    kinds |= dict.fromkeys(ignored, "ignored")
+    unit = "windows" if summary.window else "rows"
+    yield f"{table.source}: {summary.rows:,} {unit}; {summary.unlabelled_rows:,} rows have no label"
+    width = min(max(map(len, kinds)), 40)
+    yield from (f"  {name:{width}}  {kind}" for name, kind in kinds.items())
+
+
+def _values(table: "Table", summary: "Summary") -> Iterator[str]:
+    """Every field of the summary."""
+    from fedmocha.core.table import Declaration, column_names
+
+    names = column_names(summary.names, len(summary.means))
+    empty = summary.empty_cells or (0,) * len(names)
+    for name, *each in zip(names, summary.means, summary.spreads, empty, strict=True):
+        yield "  {!r}: mean {!s}, standard deviation {!s}, empty cells {}".format(name, *each)
+    for column in summary.text:
+        listed = table.declared.get(column.name, Declaration()).values
+        how = "in clear" if listed else "sealed, and readable where another device has it too"
+        values = f"{how}: {', '.join(map(repr, column.values))}" if column.values else "no value"
+        yield f"  {column.name!r}: {values}"
+    for words in summary.prose:
+        counts = " ".join(f"{b}:{n}" for b, n in zip(words.buckets, words.counts, strict=True))
+        yield f"  {words.name!r}: of {words.rows:,} texts, how many have each hash: {counts}"
+    for field in fields(summary):
+        if field.name not in ("names", "means", "spreads", "empty_cells", "text", "prose"):
+            value: Any = getattr(summary, field.name)
+            if value not in (None, (), ""):
+                yield f"  {field.name}: {_shown(value)}"
+
+
+def _shown(value: Any) -> str:
+    return ", ".join(map(repr, value)) if isinstance(value, tuple) else repr(value)

@@ -1,0 +1,139 @@
+"""Free text: which words and pairs of words a row has, hashed, and weighted by their rarity."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any
+from zlib import crc32
+
+import numpy as np
+
+from fedmocha.core.arrays import Floats, Indices
+from fedmocha.core.cleaning import names_people
+from fedmocha.core.kinds.part import Part
+from fedmocha.core.limits import MAX_VOCABULARY, TEXT_BUCKETS
+from fedmocha.core.outline import Summary, Vocabulary
+from fedmocha.core.summary import as_words
+from fedmocha.core.table import Declaration, Table, Text
+from fedmocha.core.words import key, name_parts
+
+# Chinese and Japanese have no spaces, so each of their characters counts as a word.
+_WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")
+_IDENTIFYING = re.compile(r"(.* )?(names?|address|street|id|url|path|author|owner|contact)( \d)?")
+_GLANCE = 200  # Cells of each device.
+_LEAST_WORDS = 3  # In the usual cell of prose.
+_FEWEST_CELLS = 20
+_NONE = np.empty(0, np.int32)
+
+
+def with_prose_declared(tables: Mapping[str, Table]) -> dict[str, Table]:
+    """For whoever holds every device's rows. An agent needs to be told, since a word can be guessed
+    from its hash."""
+    columns: dict[str, list[Text]] = defaultdict(list)
+    for table in tables.values():
+        for name, column in table.text.items():
+            if not table.declared.get(name, Declaration()).kind:
+                columns[key(name)].append(column)
+    prose = {name for name, parts in columns.items() if _is_prose(parts)}
+
+    def declared(table: Table) -> Table:
+        own = [n for n in table.text if key(n) in prose and not identifies(n)]
+        said = {n: replace(table.declared.get(n, Declaration()), kind="text") for n in own}
+        return replace(table, declared={**table.declared, **said})
+
+    return {name: declared(table) if prose else table for name, table in tables.items()}
+
+
+def identifies(name: str) -> bool:
+    return names_people(name) or _IDENTIFYING.fullmatch(name_parts(name)) is not None
+
+
+def _is_prose(columns: Sequence[Text]) -> bool:
+    """Cells that seldom recur, of several words that are neither codes nor all capitalised."""
+    cells = [c.levels[i] for c in columns[:_GLANCE] for i in c.codes[c.codes >= 0][:_GLANCE]]
+    if len(distinct := set(cells)) < max(_FEWEST_CELLS, len(cells) / 5):
+        return False
+    plain = (sum(w.isalpha() and not w.istitle() for w in _WORD.findall(c)) for c in distinct)
+    return bool(np.median(list(plain)) >= _LEAST_WORDS)
+
+
+def prose_columns(table: Table) -> list[str]:
+    return [n for n in table.text if table.declared.get(n, Declaration()).kind == "text"]
+
+
+@lru_cache(maxsize=2**13)
+def buckets_of(cell: str) -> Indices:
+    words = _WORD.findall(cell.lower())
+    terms = {*words, *map(" ".join, pairwise(words))}
+    return np.array(sorted({crc32(term.encode()) % TEXT_BUCKETS for term in terms}), np.int32)
+
+
+def outline_prose(name: str, column: Text) -> Vocabulary:
+    """The buckets that two rows or more fill. Copies of a row count once."""
+    cells = (column.levels[code] for code in np.unique(column.codes[column.codes >= 0]))
+    bags = {each.tobytes(): each for each in map(buckets_of, cells)}
+    buckets, counts = np.unique(np.concatenate([_NONE, *bags.values()]), return_counts=True)
+    kept = _commonest(counts, counts > 1, 4 * MAX_VOCABULARY)
+    return Vocabulary(name, len(bags), tuple(buckets[kept].tolist()), tuple(counts[kept].tolist()))
+
+
+def pool_prose(summaries: Mapping[str, Summary]) -> list[Vocabulary]:
+    """The buckets that two devices report. Every weight costs bytes in every round."""
+    columns: dict[str, list[Vocabulary]] = defaultdict(list)
+    for summary in summaries.values():
+        for each in summary.prose:
+            columns[key(each.name)].append(each)
+    pooled = []
+    for sent in columns.values():
+        every = np.concatenate([np.array(each.buckets, np.int32) for each in sent])
+        buckets, which, holders = np.unique(every, return_inverse=True, return_counts=True)
+        counts = np.bincount(which, np.concatenate([each.counts for each in sent])).astype(np.intp)
+        kept = _commonest(counts, holders >= min(2, len(summaries)), MAX_VOCABULARY)
+        rows = sum(each.rows for each in sent)
+        found = tuple(buckets[kept].tolist()), tuple(counts[kept].tolist())
+        pooled.append(Vocabulary(sent[0].name, rows, *found))
+    return pooled
+
+
+def _commonest(counts: Indices, allowed: Any, most: int) -> Indices:
+    found = np.flatnonzero(allowed)
+    return np.sort(found[np.argsort(-counts[found], kind="stable")[:most]])
+
+
+class TextPart(Part):
+    """Each row has length 1."""
+
+    sparse, variance, length = True, 1.0, 1.0
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._name, self._buckets = vocabulary.name, np.array(vocabulary.buckets, np.int32)
+        self._weights = 1 + np.log((1 + vocabulary.rows) / (1 + np.array(vocabulary.counts)))
+        self.size = len(self._buckets)
+
+    def names(self) -> list[str]:
+        return [f"{self._name}#{bucket}" for bucket in self._buckets.tolist()]
+
+    def export(self) -> list[dict[str, Any]]:
+        buckets, weights = self._buckets.tolist(), self._weights.tolist()
+        return [{"column": self._name, "buckets": buckets, "weights": weights}]
+
+    def write(self, table: Table, rows: Indices | slice, out: Floats) -> None:
+        out[:] = self.matrix(table, rows).toarray()
+
+    def matrix(self, table: Table, rows: Indices | slice) -> Any:
+        from scipy.sparse import csr_array
+
+        column = as_words(table.column(self._name))[rows]
+        bags = [buckets_of(column.levels[c]) if c >= 0 else _NONE for c in column.codes.tolist()]
+        buckets = np.concatenate([_NONE, *bags])
+        known = np.isin(buckets, self._buckets)
+        if (reported := table.reported.get(key(self._name))) is not None:
+            known &= np.isin(buckets, reported)
+        row = np.repeat(np.arange(len(bags), dtype=np.int32), list(map(len, bags)))[known]
+        place = self._buckets.searchsorted(buckets[known]).astype(np.int32)
+        weights = self._weights[place]
+        weights /= np.sqrt(np.bincount(row, weights**2))[row]
+        return csr_array((weights, (row, place)), (len(bags), self.size))

@@ -1,0 +1,157 @@
+"""Times: they order the rows, and give the cycles that the rows span and perhaps a trend."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fedmocha.core.arrays import Array, Floats, Indices
+from fedmocha.core.cleaning import LEAST_CELLS
+from fedmocha.core.counters import in_one_direction, named_clocks
+from fedmocha.core.errors import InputError
+from fedmocha.core.kinds.dates import AMBIGUOUS, ASK_ORDER, DAY, are_dates, seconds_of, since_1970
+from fedmocha.core.kinds.part import Part
+from fedmocha.core.outline import Schema, Summary, TimeColumn
+from fedmocha.core.table import Declaration, Table
+from fedmocha.core.words import key, name_parts, quote
+
+_YEAR = 365.2425 * DAY
+# A cycle's period, its most harmonics, the periods that the rows must span, and its ticks.
+CYCLES = {
+    "day": (DAY, 4, 2.0, 24),
+    "week": (7 * DAY, 3, 2.0, 7),
+    "month": (_YEAR / 12, 1, 6.0, 6),
+    "year": (_YEAR, 12, 1.5, 26),
+}
+_SHORTEST_TREND = 7 * DAY  # A line through one sitting says nothing of the next.
+
+
+def has_trend(schema: Schema) -> bool:
+    """Whether `trend=` makes any difference."""
+    return any(each.spread > 0 for each in schema.times)
+
+
+def time_columns(table: Table, clocks: Sequence[int] = ()) -> list[str]:
+    """`clocks` are the positions of numeric columns that behave like one, whatever their names."""
+    found = [name for name, said in table.declared.items() if said.kind == "time"]
+    free = [name for name in table.text if not table.declared.get(name, Declaration()).kind]
+    found += (name for name in free if are_dates(table.text[name]))
+    if table.names and not table.sparse:
+        for i in sorted({*clocks, *named_clocks(table.names)}):
+            name = table.names[i]
+            if not table.declared.get(name, Declaration()).kind:
+                found += [name] * (since_1970(name, table.numbers[:, i]) is not None)
+    return found
+
+
+def read_times(table: Table, name: str, usual: str = "") -> tuple[Array, str]:
+    if (day_first := table.declared.get(name, Declaration()).day_first) is not None:
+        usual = "day" if day_first else "month"
+    try:
+        return seconds_of(name, table.column(name), usual)
+    except InputError as error:
+        raise table.error(str(error)) from error
+
+
+def when_recorded(times: Mapping[str, Array]) -> Array | None:
+    """Of several times, the one that the file follows, or else the first."""
+    fit = [
+        each
+        for name, each in times.items()
+        if not {"birth", "dob", "born", "birthday", "birthdate"} & set(name_parts(name).split())
+        and np.isnan(each).mean() < 0.5
+        and np.nanmin(each) < np.nanmax(each)
+    ]
+    return next(filter(in_one_direction, fit), fit[0]) if fit else None
+
+
+def outline_times(name: str, times: Array, order: str, *, trend: bool) -> TimeColumn:
+    """`trend` allows one however short the span."""
+    times = times[~np.isnan(times)]
+    if len(np.unique(times)) < LEAST_CELLS:
+        return TimeColumn(name, (0,) * len(CYCLES), 0.0, 0.0, order)
+    span, harmonics = float(np.ptp(times)), []
+    for period, most, repeats, ticks in CYCLES.values():
+        seen = len(np.unique(times % period // (period / ticks)))
+        harmonics.append(min(most, seen // 2) if span >= repeats * period else 0)
+    if span < _SHORTEST_TREND and not trend:
+        return TimeColumn(name, tuple(harmonics), 0.0, 0.0, order)
+    # The mean of evenly spaced times is one of them.
+    grain = 2.0 ** np.floor(np.log2(span / 16))
+    centre = float((times.mean() // grain + 0.5) * grain)
+    return TimeColumn(name, tuple(harmonics), centre, float(np.float32(times.std())), order)
+
+
+def pool_times(summaries: Mapping[str, Summary]) -> list[TimeColumn]:
+    """A cycle or a trend is used if the devices with half of the rows span it."""
+    columns: dict[str, list[tuple[TimeColumn, int]]] = defaultdict(list)
+    for summary in summaries.values():
+        for each in summary.times:
+            columns[key(each.name)].append((each, summary.rows))
+    stream = any(summary.window for summary in summaries.values())
+    return [_pooled(*zip(*sent, strict=True), stream=stream) for sent in columns.values()]
+
+
+def _pooled(sent: Sequence[TimeColumn], rows: Sequence[int], *, stream: bool) -> TimeColumn:
+    name, shares = sent[0].name, np.array(rows) / sum(rows)
+    orders = {each.order for each in sent} - {""}
+    if AMBIGUOUS in orders and len(orders) != 2:
+        if stream:  # Its windows need only the steps between rows.
+            return TimeColumn(name, (0,) * len(CYCLES), 0.0, 0.0)
+        raise InputError(f"the dates in {quote(name)} are ambiguous: {ASK_ORDER}")
+    orders.discard(AMBIGUOUS)
+    harmonics = tuple(
+        max(n for n in {0, *own.tolist()} if shares[own >= n].sum() >= 0.5)
+        for own in np.array([each.harmonics for each in sent]).T
+    )
+    centres, spreads = np.array([(each.centre, each.spread) for each in sent]).T
+    centre = spread = 0.0
+    if (shares := shares * (spreads > 0)).sum() >= 0.5:
+        centre = float(np.average(centres, weights=shares))
+        spread = float(np.average(spreads**2 + (centres - centre) ** 2, weights=shares)) ** 0.5
+    return TimeColumn(name, harmonics, centre, spread, orders.pop() if len(orders) == 1 else "")
+
+
+def describe_times(line: TimeColumn) -> str:
+    cycles = [cycle for cycle, count in zip(CYCLES, line.harmonics, strict=True) if count]
+    uses = [f"{line.order} first"] * (line.order in ("day", "month"))
+    uses += [f"cycles of the {', '.join(cycles)}"] * bool(cycles)
+    return "; ".join([*uses, *["may give a trend"] * (line.spread > 0)]) or "orders the rows"
+
+
+class TimePart(Part):
+    """A cosine and a sine for each harmonic, and then the trend. An empty cell is 0 in all."""
+
+    def __init__(self, line: TimeColumn, *, trend: bool) -> None:
+        self._line, self._trend = line, trend and line.spread > 0
+        self._waves = [
+            (f"{cycle}{k}", period / k, wave)
+            for (cycle, (period, *_)), count in zip(CYCLES.items(), line.harmonics, strict=True)
+            for k in range(1, count + 1)
+            for wave in ("cos", "sin")
+        ]
+        self.size = len(self._waves) + self._trend
+        self.variance = self.length = len(self._waves) / 2 + self._trend
+
+    def names(self) -> list[str]:
+        names = [f"{cycle}.{wave}" for cycle, _, wave in self._waves] + ["trend"] * self._trend
+        return [f"{self._line.name}:{name}" for name in names]
+
+    def export(self) -> list[dict[str, Any]]:
+        line = self._line
+        inputs: list[dict[str, Any]] = [{"wave": w, "period": p} for _, p, w in self._waves]
+        inputs += [{"centre": line.centre, "spread": line.spread}] * self._trend
+        return [{"column": line.name} | each for each in inputs]
+
+    def write(self, table: Table, rows: Indices | slice, out: Floats) -> None:
+        line = self._line
+        times, order = read_times(table, line.name, line.order)
+        if order == AMBIGUOUS:
+            raise table.error(f"the dates in {quote(line.name)} are ambiguous: {ASK_ORDER}")
+        times = times[rows]
+        for i, (_, period, wave) in enumerate(self._waves):
+            out[:, i] = getattr(np, wave)(2 * np.pi * (times % period / period))
+        if self._trend:
+            out[:, -1] = (times - line.centre) / line.spread
+        out[np.isnan(times)] = 0
