@@ -141,7 +141,7 @@ def test_a_star_can_ignore_all_but_the_named(tmp_path):
 @pytest.mark.parametrize(
     ("said", "message"),
     [
-        ({"ward": {"kind": "time"}}, "column 'ward': 'time' is not one of the kinds"),
+        ({"ward": {"kind": "hour"}}, "column 'ward': 'hour' is not one of the kinds"),
         ({"*": {"range": [-1, 1]}}, "'range' is not one of the keys"),
         ({"ward": "group"}, "a table of its own"),
         ({"ward": {"missing": "-9999"}}, "must be a list"),

@@ -45,7 +45,9 @@ def test_a_compressed_file_that_is_cut_short_or_endless(save):
     with pytest.raises(InputError, match=r"cannot read .*a\.csv\.gz"):
         read_table(save(gzip.compress(ROWS.encode())[:-9], "a.csv.gz"))
     with pytest.raises(InputError, match="would unpack"):
-        read_table(save(gzip.compress(b"1,1\n" * 2**18) * 1000, "a.csv.gz"))
+        read_table(
+            save(gzip.compress(b"a,label\n") + gzip.compress(b"1,1\n" * 2**18) * 1000, "a.csv.gz")
+        )
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8"])

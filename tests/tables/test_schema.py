@@ -123,8 +123,8 @@ def test_columns_are_matched_by_name():
 
 def test_other_columns_are_refused_by_name():
     fleet = frame_table(a=[1, 2], b=[1, 2], c=[1, 2])
-    with pytest.raises(InputError, match=r"lacks 'a'; it has 'z',.*; it has text in 'c'"):
-        schema_of(fleet, frame_table(z=[1, 2], b=[1, 2], c=["x", "x"]))
+    with pytest.raises(InputError, match=r"lacks 'a', 'b'; it has 'z', 'y',.*; it has text in 'c'"):
+        schema_of(fleet, frame_table(z=[1, 2], y=[1, 2], c=["x", "x"]))
 
 
 def test_sparse_devices_need_not_be_equally_wide():

@@ -11,7 +11,7 @@ from sklearn import metrics
 from sklearn.kernel_approximation import RBFSampler
 from sklearn.preprocessing import StandardScaler
 
-from fedmocha.core.errors import InputError, PeerError
+from fedmocha.core.errors import PeerError
 from fedmocha.core.fourier import draw_directions
 from fedmocha.core.metrics import score
 from fedmocha.core.outline import Features
@@ -65,8 +65,8 @@ def test_columns_by_name_indicators_and_empty_cells():
         [0, 8, 0, 0, 1],
         [1, 9, 0, 0, 1],
     ]
-    with pytest.raises(InputError, match="lacks 'b'"):
-        transform.rows(table_of(late[["Kind", "a"]], None), None)
+    lacking = transform.rows(table_of(late[["a"]], None), None)
+    assert lacking.matrix.tolist() == [[2, 5, 0, 0, 1], [0, 5, 0, 0, 1], [1, 5, 0, 0, 1]]
 
 
 def test_targets():

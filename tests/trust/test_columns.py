@@ -143,7 +143,8 @@ def test_a_code_for_missing_is_empty_in_new_rows_too():
 def test_a_number_like_a_code_among_its_peers_is_a_number():
     x, y, random = next(frames())
     price = np.append(random.uniform(500, 990, ROWS - 1), 999)
-    assert trained(fleet_of([(x.assign(price=price), y)]), lam=0.1)["notes"] == []
+    notes = trained(fleet_of([(x.assign(price=price), y)]), lam=0.1)["notes"]
+    assert notes == ["Columns by kind: number 'a', 'b', 'c', 'price'."]
 
 
 def test_a_rare_class_is_ranked_and_its_chances_are_calibrated():

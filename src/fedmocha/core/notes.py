@@ -9,7 +9,7 @@ from fedmocha.core.kinds.time import describe_times
 from fedmocha.core.kinds.vector import element_of
 from fedmocha.core.labels import OVERRULE
 from fedmocha.core.outline import Schema, Summary, Units
-from fedmocha.core.schema import absent, numeric_sources
+from fedmocha.core.schema import absent, numeric_sources, other_names
 from fedmocha.core.table import column_names
 from fedmocha.core.words import listing, quote, spell
 
@@ -44,8 +44,7 @@ def kinds_note(schema: Schema) -> str:
 
 
 def fleet_notes(schema: Schema, partly_read: Sequence[str]) -> list[str]:
-    notes = [kinds_note(schema)] if schema.names or not len(schema.means) else []
-    notes += [
+    notes = [
         f"Left out {why}: {listing(names)}. A `kind` in `columns=` overrules that."
         for reason, why in _WHY.items()
         if (names := [each.name for each in schema.left_out if each.reason == reason])
@@ -60,6 +59,8 @@ def fleet_notes(schema: Schema, partly_read: Sequence[str]) -> list[str]:
             f"Rows labelled {listing(schema.strays)} are too few for a class, or look like slips, "
             f"and count as unlabelled: correct them or, {OVERRULE}."
         )
+    if schema.names or not len(schema.means):
+        notes.append(kinds_note(schema))
     return notes
 
 
@@ -68,8 +69,8 @@ def device_notes(schema: Schema, summary: Summary, units: Units | None) -> list[
     if missing := absent(schema, summary):
         notes.append(f"absent, so read as empty: {listing(missing)}")
     if summary.names != schema.names and summary.names:
-        others = (*schema.text, *schema.times, *schema.prose, *schema.left_out)
-        known = [*numeric_sources(schema), *(each.name for each in others)]
+        known = [*numeric_sources(schema), *other_names(schema)]
+        known += (each.name for each in schema.left_out)
         if extra := without(numeric_sources(summary), known):
             notes.append(f"not among the fleet's columns, so unused: {listing(extra)}")
     if units:

@@ -13,7 +13,7 @@ from fedmocha.core.errors import InputError
 from fedmocha.core.kinds.category import pool_categories
 from fedmocha.core.kinds.number import unused_columns
 from fedmocha.core.kinds.text import pool_prose
-from fedmocha.core.kinds.time import pool_times
+from fedmocha.core.kinds.time import gives_inputs, pool_times
 from fedmocha.core.kinds.vector import element_of
 from fedmocha.core.labels import pool_labels
 from fedmocha.core.limits import MAX_FEATURES
@@ -71,7 +71,7 @@ def agree(summaries: Mapping[str, Summary], target: str, *, rescale: bool = True
     everyone = list(summaries.values())
     categories, partly_read = pool_categories(summaries)
     times, prose = pool_times(summaries), pool_prose(summaries)
-    words = [column.name for column in (*categories, *prose)]
+    words = [each.name for each in categories] + [each.name for each in prose]
     for summary in everyone if words else ():
         if both := without(among(summary.names, words), _blank(summary)):
             raise InputError(f"{listing(both)} has text on some devices and numbers on others")
@@ -81,9 +81,9 @@ def agree(summaries: Mapping[str, Summary], target: str, *, rescale: bool = True
     left_out |= {each.name: "identifiers" for each in prose if not each.buckets}
     left_out |= {each.name: "clock" for each in times}
     window = everyone[0].window
-    times = [each for each in times if window or any(each.harmonics) or each.spread]
+    times = [each for each in times if window or gives_inputs(each)]
     prose = [each for each in prose if each.buckets]
-    used = [each.name for each in (*times, *prose)]
+    used = [each.name for each in times] + [each.name for each in prose]
     left_out = {name: left_out[name] for name in without(list(left_out), used)}
     width = max(len(each.means) for each in everyone)
     names = _union(each.names for each in everyone)
@@ -127,7 +127,7 @@ def agree(summaries: Mapping[str, Summary], target: str, *, rescale: bool = True
         prose=tuple(prose),
         window=window,
     )
-    layouts = {(each.names, *_other_names(each)): each for each in everyone}
+    layouts = {(each.names, *other_names(each)): each for each in everyone}
     schema = replace(schema, optional=_union(absent(schema, each) for each in layouts.values()))
     return Agreement(*_pool_numbers(schema, summaries, rescale), without(partly_read, left_out))
 
@@ -143,17 +143,6 @@ def units_for(schema: Schema, summary: Summary, *, rescale: bool = True) -> Unit
     return _units(schema, summary, odd)
 
 
-def source_of(name: str, window: str) -> str:
-    """The column of a file that a numeric input comes from."""
-    if window:
-        name = (
-            name.partition(":correlation:")[0]
-            if ":correlation:" in name
-            else name.rpartition(":")[0] or name
-        )
-    return element[0] if (element := element_of(name)) else name
-
-
 def numeric_sources(outline: Summary | Schema) -> list[str]:
     """The numeric columns before any windows are cut."""
     names = column_names(outline.names, len(outline.means))
@@ -162,20 +151,19 @@ def numeric_sources(outline: Summary | Schema) -> list[str]:
 
 def lacking(schema: Schema, present: Sequence[str]) -> list[str]:
     """The fleet's columns, as a file has them, that are not among the `present` inputs."""
-    names = (
-        [f"{name}:mean" for name in channels_of(schema.names)] if schema.window else schema.names
-    )
-    numbers = (source_of(name, schema.window) for name in without(names, present))
-    idle = [each.name for each in schema.times if not (any(each.harmonics) or each.spread)]
-    return [*dict.fromkeys(numbers), *without(_other_names(schema), [*present, *idle])]
+    numbers = without(schema.names, present)
+    numbers = channels_of(numbers) if schema.window else numbers
+    whole = (element[0] if (element := element_of(name)) else name for name in numbers)
+    idle = [each.name for each in schema.times if not gives_inputs(each)]
+    return [*dict.fromkeys(whole), *without(other_names(schema), [*present, *idle])]
 
 
 def absent(schema: Schema, summary: Summary) -> tuple[str, ...]:
     """The fleet's columns that a device does not have, and which are empty there."""
-    if summary.names == schema.names and _other_names(summary) == _other_names(schema):
+    if summary.names == schema.names and other_names(summary) == other_names(schema):
         return ()
     return tuple(
-        lacking(schema, [*column_names(summary.names, len(summary.means)), *_other_names(summary)])
+        lacking(schema, [*column_names(summary.names, len(summary.means)), *other_names(summary)])
     )
 
 
@@ -193,7 +181,7 @@ def filled_cells(schema: Schema, summary: Summary) -> int:
     """How many of a device's cells the fleet's means stand in for."""
     if not summary.empty_cells:
         return 0
-    unused = [*(each.name for each in schema.left_out), *_other_names(schema)]
+    unused = [*(each.name for each in schema.left_out), *other_names(schema)]
     names = column_names(summary.names, len(summary.means))
     used = set(without(names, unused))
     return sum(n for name, n in zip(names, summary.empty_cells, strict=True) if name in used)
@@ -218,7 +206,7 @@ def _blank(outline: Summary | Schema) -> list[str]:
 def _check_columns(reference: Summary | Schema, summary: Summary) -> None:
     if reference.window != summary.window:
         raise InputError("its rows are not cut into the fleet's windows")
-    if not (_other_names(reference) or _other_names(summary)) and reference.names == summary.names:
+    if not (other_names(reference) or other_names(summary)) and reference.names == summary.names:
         if len(reference.means) == len(summary.means):
             return
         # A sparse file is only as wide as the last column that it happens to use.
@@ -228,7 +216,7 @@ def _check_columns(reference: Summary | Schema, summary: Summary) -> None:
     fleet_numbers = column_names(reference.names, len(reference.means))
     fleet_words = _text_names(reference)
     unused = [each.name for each in reference.left_out] if isinstance(reference, Schema) else []
-    own, fleets = numbers + _other_names(summary), fleet_numbers + _other_names(reference)
+    own, fleets = numbers + other_names(summary), fleet_numbers + other_names(reference)
     missing, extra = without(fleets, own), without(own, [*fleets, *unused])
     # Sites differ by a column or two, but a vector has one length, and a place is no name.
     named = all(each.names or not len(each.means) for each in (reference, summary))
@@ -246,10 +234,10 @@ def _check_columns(reference: Summary | Schema, summary: Summary) -> None:
 
 
 def _text_names(outline: Summary | Schema) -> tuple[str, ...]:
-    return tuple(column.name for column in (*outline.text, *outline.prose))
+    return (*(each.name for each in outline.text), *(each.name for each in outline.prose))
 
 
-def _other_names(outline: Summary | Schema) -> tuple[str, ...]:
+def other_names(outline: Summary | Schema) -> tuple[str, ...]:
     """Of the columns that are not plain numbers."""
     return (*_text_names(outline), *(column.name for column in outline.times))
 

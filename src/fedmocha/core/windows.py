@@ -22,13 +22,15 @@ _SPEC = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?(ms|s|m|min|h|d)?")
 _SECONDS = {"ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
 _FEWEST_ROWS, _MOST_ROWS = 4, 65_536
 _GAP = 5.0  # Usual steps.
-_QUANTILES = np.array([0, 0.25, 0.5, 0.75, 1])
+_QUANTILES = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
 _BANDS = np.array([1, 2, 3, 4, 6, 8, 12, 16, 24, 32])  # Cycles in 128 rows, or in 2.56 s.
 _STATISTICS = (
-    *("mean", "min", "q25", "median", "q75", "max", "skew", "log_sd", "log_step_sd"),
+    *("mean", "q5", "q25", "median", "q75", "q95"),
+    *("log_sd", "skew", "log_step_sd", "step_skew"),
     *(f"log_band{i}" for i in range(len(_BANDS))),
 )
-_MOST_CORRELATED = 16  # Channels.
+_RELATIONS = ("correlation", "lead")
+_MOST_CORRELATED = 12  # Channels.
 _FLOOR = 1e-12  # Of a variance.
 _BLOCK_CELLS = 2**16
 
@@ -151,7 +153,7 @@ def _stretches(table: Table, times: Array | None) -> tuple[Indices, Mask, float]
     shuffled = False
     if times is not None:
         steps = np.diff(times)
-        if shuffled := np.count_nonzero(steps < 0) > 0.2 * np.count_nonzero(steps):
+        if shuffled := int(np.sum(steps < 0)) > 0.2 * int(np.count_nonzero(steps)):
             order = np.argsort(times, kind="stable")
             steps = np.diff(times[order])
         if (steps > 0).any():
@@ -192,7 +194,7 @@ def _places(edges: Indices, size: int, *, short: bool) -> tuple[Indices, Indices
 def _names(channels: Sequence[str]) -> list[str]:
     pairs = combinations(channels if len(channels) <= _MOST_CORRELATED else (), 2)
     own = (f"{channel}:{each}" for channel in channels for each in _STATISTICS)
-    return [*own, *(f"{one}:correlation:{other}" for one, other in pairs)]
+    return [*own, *(f"{one}:{each}:{other}" for one, other in pairs for each in _RELATIONS)]
 
 
 def _features(x: Array, bands: Sequence[int]) -> Array:
@@ -206,19 +208,28 @@ def _features(x: Array, bands: Sequence[int]) -> Array:
     out[..., 0] = x.mean(axis=2)
     out[..., 1:6] = np.sort(x)[..., (_QUANTILES * (size - 1)).astype(int)]
     x = x - out[..., :1]
-    squares = x * x
-    spread = np.sqrt(squares.mean(axis=2) + _FLOOR)
-    out[..., 6] = np.vecdot(squares, x) / size / spread**3
-    out[..., 7] = np.log(spread)
-    steps = np.diff(x)
-    out[..., 8] = np.log(np.vecdot(steps, steps) / (size - 1) + _FLOOR) / 2
+    spread, out[..., 7] = _spread_and_skew(x)
+    step_spread, out[..., 9] = _spread_and_skew(np.diff(x))
+    out[..., 6], out[..., 8] = np.log(spread), np.log(step_spread)
     spectrum = np.fft.rfft(x)
     band = np.searchsorted(bands, np.arange(spectrum.shape[2]), "right") - 1
     within = (band[:, None] == np.arange(len(bands))) / size**2
-    out[..., 9:] = np.log((spectrum.real**2 + spectrum.imag**2) @ within + _FLOOR)
+    out[..., 10:] = np.log((spectrum.real**2 + spectrum.imag**2) @ within + _FLOOR)
     own = out.transpose(1, 0, 2).reshape(count, -1)
     if channels > _MOST_CORRELATED:
         return own
     standard = (x / spread[..., None]).transpose(1, 0, 2)
-    correlations = standard @ standard.transpose(0, 2, 1) / size
-    return np.hstack([own, correlations[:, *np.triu_indices(channels, 1)]])
+    one, other = np.triu_indices(channels, 1)
+    together = standard @ standard.transpose(0, 2, 1) / size
+    # Which of two channels moves first tells, for one, going up from going down.
+    lag = max(size // 32, 1)
+    later = standard[..., lag:] @ standard[..., :-lag].transpose(0, 2, 1) / size
+    pairs = np.stack([together[:, one, other], later[:, other, one] - later[:, one, other]], axis=2)
+    return np.hstack([own, pairs.reshape(count, -1)])
+
+
+def _spread_and_skew(x: Array) -> tuple[Array, Array]:
+    """About zero."""
+    squares = x * x
+    spread = np.sqrt(squares.mean(axis=2) + _FLOOR)
+    return spread, np.vecdot(squares, x) / x.shape[2] / spread**3

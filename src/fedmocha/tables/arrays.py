@@ -189,7 +189,7 @@ def _from_frame(
 ) -> tuple[Any, list[str], dict[str, Text]]:
     labels = list(frame.columns)
     check_names(list(map(str, labels)), source)
-    columns = {}
+    columns: dict[str, Any] = {}
     for name, label in zip(map(str, labels), labels, strict=True):
         values, said = np.asarray(frame[label]), request.declared(name) or Declaration()
         held = values.tolist() if values.dtype == object and said.kind in (None, "vector") else []

@@ -200,8 +200,8 @@ class Builder:
         values = np.frombuffer(self._values).reshape(-1, len(self._columns))
         return [
             each.position
-            for each, empty in zip(self._columns, np.isnan(values).all(axis=0), strict=True)
-            if not (empty or each.words or each.verbatim or each.values)
+            for each, empty in zip(self._columns, np.isnan(values).T, strict=True)
+            if not (empty.all() or each.words or each.verbatim or each.values)
         ]
 
     def add(self, row_numbers: Sequence[int] | Indices, columns: Any) -> None:

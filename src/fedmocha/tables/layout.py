@@ -6,10 +6,11 @@ from functools import cached_property
 
 from fedmocha.core.columns import among, without
 from fedmocha.core.errors import InputError
+from fedmocha.core.kinds.time import gives_inputs
 from fedmocha.core.kinds.vector import element_of
 from fedmocha.core.limits import MAX_FEATURES
 from fedmocha.core.outline import Schema
-from fedmocha.core.schema import numeric_sources
+from fedmocha.core.schema import numeric_sources, other_names
 from fedmocha.core.table import Declaration, Table
 from fedmocha.core.words import key, listing, quote
 from fedmocha.tables.declarations import OTHERS
@@ -52,8 +53,7 @@ class Request:
     @property
     def words(self) -> tuple[str, ...]:
         """The model's other columns."""
-        schema = self.schema
-        return tuple(c.name for c in (*schema.text, *schema.times, *schema.prose)) if schema else ()
+        return other_names(self.schema) if self.schema else ()
 
     @cached_property
     def _by_key(self) -> dict[str, Declaration]:
@@ -134,7 +134,7 @@ def lay_out(header: Sequence[str], request: Request, source: str) -> Layout:
             name: e[0] for name in without(request.numbers, present) if (e := element_of(name))
         }
         wanted = list(dict.fromkeys(whole.get(n, n) for n in request.numbers + request.words))
-        idle = [each.name for each in schema.times if not (any(each.harmonics) or each.spread)]
+        idle = [each.name for each in schema.times if not gives_inputs(each)]
         missing = without(wanted, [*present, *schema.optional, *idle])
         if not missing:
             features = [where[key(name)] for name in among(wanted, present)] + groups

@@ -115,7 +115,7 @@ def _cells(column: Any, wanted: str) -> Cells:
         return np.array(numbers.to_pylist() if numbers.null_count else numbers.to_numpy(), float)
     if DataType.is_duration(kind):
         ticks = column.cast(DataType.duration("us")).cast(DataType.int64())
-        return np.array(ticks.to_pylist(), float) / 1e6
+        return np.asarray(np.array(ticks.to_pylist(), float) / 1e6)
     listed = (
         DataType.is_list(kind) or DataType.is_large_list(kind) or DataType.is_fixed_size_list(kind)
     )

@@ -66,16 +66,25 @@ def open_lines(path: Path) -> Iterator[Iterator[str]]:
 
 def _blocks(path: Path, file: IO[str], unpack: Any) -> Iterator[list[str]]:
     """The lines, many at a time."""
-    count, room = 0, _USUAL_GROWTH * path.stat().st_size
-    while block := file.read(_BLOCK) + file.readline(MAX_LINE + 1):
-        if unpack and (room := room - len(block)) < 0:
-            with unpack(path) as again:
-                check_growth(path, again.seek(_allowance(path, FREE_TEXT) + 1), FREE_TEXT)
-            unpack = None
+    count, room = 0, min(_USUAL_GROWTH * path.stat().st_size, FREE_TEXT // 8)
+    while block := file.read(_BLOCK):
         lines = io.StringIO(block, newline="").readlines()
+        if not block.endswith("\n"):
+            # After a carriage return, this is its line feed or else a line of its own.
+            rest = file.readline(MAX_LINE + 1)
+            lines[-1:] = (
+                [lines[-1], rest]
+                if block.endswith("\r") and rest.strip("\n")
+                else [lines[-1] + rest]
+            )
         count += len(lines)
         if len(lines[-1]) > MAX_LINE:
             raise InputError(f"{path}: row {count} is past the limit of {MAX_LINE:,} characters")
+        if unpack and (room := room - len(block) - len(lines[-1])) < 0:
+            # Measuring means unpacking twice, which an ordinary file is spared.
+            with unpack(path) as again:
+                check_growth(path, again.seek(_allowance(path, FREE_TEXT) + 1), FREE_TEXT)
+            unpack = None
         yield lines
 
 

@@ -1,4 +1,4 @@
-"""`fedmocha inspect`: how an agent would read a file, and what it would send. It contacts nobody."""
+"""`fedmocha inspect`: how an agent would read a file, and what it would send."""
 
 import argparse
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ _WHY = {
 }
 _LATER = """
 In each round: a weighted sum of the training rows' features, their losses, and the time taken.
-For each model: its error, log loss and the like on these rows. No row or prediction is ever sent."""
+For each model: its error, log loss and the like on these rows. No row or prediction is sent."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -134,4 +134,6 @@ def _moment(cell: str, order: str) -> datetime:
     if found and int(found[3 if order == "day" else 1]) > 12:
         raise ValueError(cell)
     cell = cell.replace("_", " ").replace(". ", ".") if found else cell.replace("_", " ")
-    return parse(cell, default=_ZERO, ignoretz=True, dayfirst=bool(found) and order == "day")
+    day_first = bool(found) and order == "day"
+    moment: datetime = parse(cell, default=_ZERO, ignoretz=True, dayfirst=day_first)
+    return moment

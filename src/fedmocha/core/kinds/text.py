@@ -21,7 +21,8 @@ from fedmocha.core.table import Declaration, Table, Text
 from fedmocha.core.words import key, name_parts
 
 # Chinese and Japanese have no spaces, so each of their characters counts as a word.
-_WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")
+_WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+|[!?$]")
+_STEM = 5  # Letters. A word must recur on a device to count, and its inflections help it to.
 _IDENTIFYING = re.compile(r"(.* )?(names?|address|street|id|url|path|author|owner|contact)( \d)?")
 _GLANCE = 200  # Cells of each device.
 _LEAST_WORDS = 3  # In the usual cell of prose.
@@ -66,7 +67,7 @@ def prose_columns(table: Table) -> list[str]:
 
 @lru_cache(maxsize=2**13)
 def buckets_of(cell: str) -> Indices:
-    words = _WORD.findall(cell.lower())
+    words = [word[:_STEM] for word in _WORD.findall(cell.lower())]
     terms = {*words, *map(" ".join, pairwise(words))}
     return np.array(sorted({crc32(term.encode()) % TEXT_BUCKETS for term in terms}), np.int32)
 

@@ -32,6 +32,11 @@ def has_trend(schema: Schema) -> bool:
     return any(each.spread > 0 for each in schema.times)
 
 
+def gives_inputs(line: TimeColumn) -> bool:
+    """Otherwise it only orders the rows."""
+    return any(line.harmonics) or line.spread > 0
+
+
 def time_columns(table: Table, clocks: Sequence[int] = ()) -> list[str]:
     """`clocks` are the positions of numeric columns that behave like one, whatever their names."""
     found = [name for name, said in table.declared.items() if said.kind == "time"]

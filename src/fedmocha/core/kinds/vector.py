@@ -39,7 +39,7 @@ def stacked(name: str, cells: Sequence[Any]) -> Array:
 
 
 def written_vectors(name: str, column: Text, *, declared: bool) -> Array | None:
-    """Of cells such as `[0.5, 1.5]`. Undeclared, whole numbers may be the boxes ticked in a form."""
+    """Of cells such as `[0.5, 1.5]`. Undeclared, whole numbers may be a form's ticked boxes."""
     levels = column.levels
     written = bool(levels) and all(map(_WRITTEN.fullmatch, levels))
     if not declared and not (written and any("." in level for level in levels)):
