@@ -1,6 +1,7 @@
 """Small tables and schemas for tests."""
 
 import numpy as np
+import pandas as pd
 import xlsxwriter
 from arro3.core import Array, DataType
 from arro3.core import Table as ArrowTable
@@ -84,3 +85,27 @@ def parquet(path, metadata=None, **columns):
     table = ArrowTable.from_pydict(arrays, metadata=metadata)
     write_parquet(table, path, key_value_metadata=metadata)
     return path
+
+
+def stream(rows, seed=0):
+    """At 50 Hz, in bouts of 200 rows that differ only in how fast they swing."""
+    at, noise = np.arange(rows), np.random.default_rng(seed).normal(size=(2, rows)) / 4
+    running = at // 200 % 2
+    x, y = (np.sin(at * (0.3 + running)) + noise).round(3)
+    return pd.DataFrame(
+        {"time": at / 50, "x": x, "y": y, "label": np.array(["sit", "run"])[running]}
+    )
+
+
+def diary(rows, seed=0):
+    """A column of every kind, each of which tells something of the label."""
+    random = np.random.default_rng(seed)
+    days = pd.date_range("2024-01-01", periods=rows)
+    mood, filler = random.integers(2, size=rows), ["the", "day", "was", "so", "and", "long", "wet"]
+    notes = [" ".join([*random.choice(filler, 5), ["Awful!", "lovely"][each]]) for each in mood]
+    frame = pd.DataFrame({"date": days, "note": notes, "x": random.normal(size=rows)})
+    frame["place"] = random.choice(["home", "work"], rows)
+    frame["vector"] = list(random.normal(size=(rows, 3)).round(3))
+    frame["label"] = 3 * mood + 2 * (days.day_of_week == 6) + frame.x + (frame.place == "home")
+    frame["label"] += [each[1] for each in frame.vector]
+    return frame

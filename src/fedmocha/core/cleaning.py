@@ -39,11 +39,11 @@ class Cleaned:
     """When each row was recorded, if that is known."""
 
 
-def clean(table: Table, classes: Indices | None) -> Cleaned:
+def clean(table: Table, classes: Indices | None, *, stream: bool = False) -> Cleaned:
     """`classes` has each row's, if the target may have any."""
     table, sentinels = _without_sentinels(table)
     ordered = ordered_columns(table)
-    counters = counting_columns(table, ordered, classes)
+    counters = counting_columns(table, ordered, classes, stream=stream)
     personal = [i for i in _personal(table.names) if _holds_codes(table, i)]
     private = [name for name in table.text if _is_private(table, name)]
     if not (counters or personal or private):

@@ -51,8 +51,11 @@ def ordered_columns(table: Table) -> list[int]:
     return [i for i in likely if in_one_direction(table.numbers[:, i])]
 
 
-def counting_columns(table: Table, ordered: list[int], classes: Indices | None) -> dict[int, str]:
-    """Each one's kind: `counter` or `clock`. `classes` has each row's, if the target has any."""
+def counting_columns(
+    table: Table, ordered: list[int], classes: Indices | None, *, stream: bool
+) -> dict[int, str]:
+    """Each one's kind: `counter` or `clock`. `classes` has each row's, if the target has any.
+    In a `stream`, what rises steadily is no signal, however the target follows it."""
     if table.sparse or len(table) < _FEWEST_ROWS:
         return {}
     named, found = _named(table.names), {}
@@ -63,13 +66,15 @@ def counting_columns(table: Table, ordered: list[int], classes: Indices | None) 
         values = table.numbers[known, i].astype(np.float64)
         if len(values) >= _FEWEST_ROWS:
             target = (table.target if classes is None else classes)[known]
-            if kind := _kind(values, named.get(i), i in ordered, target, classes is not None):
+            if kind := _kind(
+                values, named.get(i), i in ordered, target, classes is not None, stream
+            ):
                 found[i] = kind
     return found
 
 
 def _kind(
-    values: Array, named: str | None, ordered: bool, target: Array, classes: bool
+    values: Array, named: str | None, ordered: bool, target: Array, classes: bool, stream: bool
 ) -> str | None:
     low, high, distinct = values.min(), values.max(), len(np.unique(values))
     epoch = any(start <= low < high <= min(end, 1.6 * low) for start, end in _EPOCHS)
@@ -82,6 +87,8 @@ def _kind(
     steps = abs(np.diff(values))
     step = np.median(steps)
     even = step > 0 and np.mean(abs(steps - step) <= 0.2 * step) >= 0.8
+    if stream:
+        return named or ("counter" if even else None)
     if not (named or even or (classes and distinct > len(values) / 2)):
         return None
     follows, in_spells = _response(values, target, classes)

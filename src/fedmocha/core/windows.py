@@ -69,7 +69,7 @@ def training_windows(table: Table, spec: str, target: str, *, short: bool = Fals
     With `short`, a stretch of too few rows gives a window too."""
     table = with_targets(table)
     classes = class_codes(table, target)
-    counters = (cleaned := clean(table, classes)).counters
+    counters = (cleaned := clean(table, classes, stream=True)).counters
     clocks = [i for i, kind in counters.items() if kind == "clock"]
     names = column_names(table.names, table.numbers.shape[1])
     times = time_columns(table, clocks) or [names[i] for i in clocks]

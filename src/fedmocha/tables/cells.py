@@ -140,7 +140,7 @@ class Records:
     ) -> Iterator[tuple[Indices, list[Any]]]:
         """Rows' numbers and their columns, of which the `numeric` are arrays."""
         while lines := list(islice(self._lines, _PLAIN_CELLS // width + 1)):
-            wanted = len(lines) * width >= _LEAST_PLAIN and self._separator != " "
+            wanted = (self._next + len(lines)) * width >= _LEAST_PLAIN
             if not (wanted and (columns := self._columns(lines, width, set(numeric)))):
                 self._lines = chain(lines, self._lines)
                 return

@@ -67,7 +67,7 @@ def find_mark(cells: Iterable[str]) -> tuple[str | None, str | None]:
     doubtful = None
     votes = {".": 0, ",": 0}
     for cell in cells:
-        if ("." in cell or "," in cell) and not isinstance(cell, Number):
+        if ("." in cell or "," in cell) and ":" not in cell and not isinstance(cell, Number):
             point, comma = parse_number(cell, "."), parse_number(cell, ",")
             if point is not None and comma is not None:
                 # A comma is the more telling: 1.234 is plain enough in most files.

@@ -20,7 +20,7 @@ MAX_GROWTH = 200
 FREE_TEXT = 64 * 2**20
 FREE_ARRAYS = 512 * 2**20
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
-_SAMPLE_BYTES = 2**20  # The encoding is told from this many.
+_SAMPLE_BYTES = 2**18  # The encoding is told from this many.
 _BLOCK = 2**16  # Characters.
 _USUAL_GROWTH = 16
 

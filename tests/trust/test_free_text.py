@@ -1,0 +1,67 @@
+"""What is learned from free text, and what of it may leave."""
+
+from dataclasses import replace
+from zlib import crc32
+
+import numpy as np
+import pytest
+
+from fedmocha.core.errors import PeerError
+from fedmocha.core.kinds.text import with_prose_declared
+from fedmocha.core.messages import PROTOCOL_VERSION
+from fedmocha.core.outline import Features, Vocabulary, Welcome
+from fedmocha.core.schema import agree
+from fedmocha.core.transform import Transform
+from fedmocha.core.wellformed import check_summary
+from fedmocha.device_agent.dataset import Dataset
+from fedmocha.protos.codec import encode
+from fedmocha.tables.arrays import table_of
+from support.tables import diary
+
+WELCOME = Welcome(PROTOCOL_VERSION, 0, 0.0, None, "auto", True, True, salt=1)
+TEXT = {"note": {"kind": "text"}}
+
+
+def bucket(word):
+    return crc32(word.encode()) % 2**20
+
+
+def device(name, *notes, columns=TEXT):
+    frame = diary(60, seed=ord(name))
+    frame.loc[: len(notes) - 1, "note"] = notes
+    rows = Dataset(table_of(frame[["note", "x"]], frame.label, columns=columns), WELCOME, 0, name)
+    return rows, rows.summary(WELCOME, name)
+
+
+def test_an_agent_sends_nothing_of_text_unless_it_is_declared():
+    _, summary = device("a", "gout", columns=None)
+    assert not summary.prose and not summary.text[0].sealed
+
+
+def test_what_one_row_or_one_device_holds_stays_there():
+    rows, summary = device("a", "gout today", "gout today", "mumps now", "bad mumps")
+    others = {name: device(name, "gout again", "more gout")[1] for name in "bc"}
+    assert bucket("gout") not in summary.prose[0].buckets and b"mumps" not in encode(summary)
+    schema = agree({"a": summary} | others, "auto").schema
+    assert bucket("mumps") in set(summary.prose[0].buckets) - set(schema.prose[0].buckets)
+    transform = Transform(schema, Features("standard"))
+    gout = transform.input_names().index(f"note#{bucket('gout')}")
+    v = transform.rows(rows.table, None).combine(np.ones((1, 60)))[0]
+    assert v[gout] == 0 and np.count_nonzero(v) > 20
+
+
+def test_names_and_identifiers_are_not_taken_for_text():
+    frame = diary(60)
+    frame["who"] = [f"Anna Maria De {chr(65 + i % 26)}{'a' * (i // 26 + 1)}" for i in range(60)]
+    frame["code"] = [f"{i}a-{i}b-{i}c-{i}d" for i in range(60)]
+    frame["home_address"] = frame.note
+    (table,) = with_prose_declared({"a": table_of(frame, None)}).values()
+    assert list(table.declared) == ["note"]
+
+
+@pytest.mark.parametrize(
+    "lists", [((2, 1), (2, 2)), ((1, 2**20), (2, 2)), ((1,), ()), ((1,), (99,))]
+)
+def test_a_malformed_vocabulary_is_refused(lists):
+    with pytest.raises(PeerError, match="free text"):
+        check_summary(replace(device("a", "gout")[1], prose=(Vocabulary("note", 60, *lists),)))
