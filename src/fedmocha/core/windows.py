@@ -114,7 +114,8 @@ def _cut(
 
     features = _names(channels)
     kept = [name for name in clocks if name in names]
-    numbers = np.empty((len(starts), len(features) + len(kept)))
+    # Training holds all of a long stream's windows, so it does so in single precision.
+    numbers = np.empty((len(starts), len(features) + len(kept)), float if short else np.float32)
     averaged = classes is None and isinstance(table.target, np.ndarray)
     means, columns = np.empty(len(starts)), positions(tuple(channels), names)
     signals = np.ascontiguousarray(table.numbers.T[columns], np.float64)

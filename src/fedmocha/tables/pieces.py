@@ -62,7 +62,7 @@ def _joined(pieces: Sequence[Table]) -> Table:
     """A column may be empty in one piece, and so pass for numbers there."""
     words = dict.fromkeys(name for piece in pieces for name in piece.text)
     names = tuple({n: 0 for piece in pieces for n in piece.names or () if n not in words})
-    numbers = np.empty((sum(map(len, pieces)), len(names)))
+    numbers = np.empty((sum(map(len, pieces)), len(names)), np.float32)
     for i, name in enumerate(names):
         numbers[:, i] = _end_to_end([piece.column(name) for piece in pieces])
     by = {n: _end_to_end([each.grouped_by[n] for each in pieces]) for n in pieces[0].grouped_by}

@@ -74,7 +74,7 @@ def run(args: argparse.Namespace) -> int:
         "  data_version: a salted hash, which changes with the rows",
     ]
     if isinstance(summary := sent[-1], Summary):
-        lines = [*_reading(table, summary, args.ignore), "", *lines, *_values(table, summary)]
+        lines = [*_reading(table, summary, args), "", *lines, *_values(table, summary)]
         lines += _LATER.splitlines()
     else:
         lines.append(f"Nothing else, since it has fewer than {args.min_rows} rows (--min-rows).")
@@ -82,13 +82,14 @@ def run(args: argparse.Namespace) -> int:
     return EXIT_DONE
 
 
-def _reading(table: "Table", summary: "Summary", ignored: list[str]) -> Iterator[str]:
+def _reading(table: "Table", summary: "Summary", args: argparse.Namespace) -> Iterator[str]:
     from fedmocha.core.kinds.dates import AMBIGUOUS, ASK_ORDER
     from fedmocha.core.kinds.text import prose_columns, with_prose_declared
     from fedmocha.core.kinds.time import describe_times
     from fedmocha.core.kinds.vector import element_of
     from fedmocha.core.schema import numeric_sources
     from fedmocha.core.table import column_names
+    from fedmocha.tables import read_columns
 
     kinds = dict.fromkeys(
         column_names(table.names, table.numbers.shape[1]), "left out: it only counts or identifies"
@@ -106,7 +107,8 @@ def _reading(table: "Table", summary: "Summary", ignored: list[str]) -> Iterator
     for line in summary.times:
         doubt = f"; ambiguous, unless other devices' dates settle it: {ASK_ORDER}"
         kinds[line.name] = f"time: {describe_times(line)}{doubt * (line.order == AMBIGUOUS)}"
-    kinds |= dict.fromkeys(ignored, "ignored")
+    ignored = [name for name, said in read_columns(args.columns).items() if said.kind == "ignore"]
+    kinds |= dict.fromkeys([*args.ignore, *ignored], "ignored") | {args.label or "label": "the target"}
     unit = "windows" if summary.window else "rows"
     yield f"{table.source}: {summary.rows:,} {unit}; {summary.unlabelled_rows:,} rows have no label"
     width = min(max(map(len, kinds)), 40)
