@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fedmocha.core.kinds.time import read_times, time_columns
 from fedmocha.core.summary import as_words, fingerprint
 from fedmocha.core.table import Table, Text
 from fedmocha.core.words import quote
@@ -28,17 +29,26 @@ def read_lazily(
     digests: list[int] = []
 
     def note(piece: Table) -> None:
-        digests.append(fingerprint(piece := labelled(piece), b""))
+        digests.append(fingerprint(piece := _checked(labelled(piece)), b""))
         if not first or len(first[0]) < len(piece):
             first[:] = [piece]
 
-    table = read_device(path, replace(request, sink=note))
+    table = read_device(
+        path, replace(request, sink=note if path.is_file() or path.is_dir() else None)
+    )
     if digests:
         note(table)
         table = replace(first[0], whole=partial(_whole, path, request), digest=hash(tuple(digests)))
     if not len(table):
         raise table.error(f"no row has a label in {quote(request.target)}")
     request.check_found(path)
+    return _checked(table)
+
+
+def _checked(table: Table) -> Table:
+    """A cell that is no date must be found before the table replaces a sound one."""
+    for name in time_columns(table):
+        read_times(table, name)
     return table
 
 

@@ -108,7 +108,9 @@ def _reading(table: "Table", summary: "Summary", args: argparse.Namespace) -> It
         doubt = f"; ambiguous, unless other devices' dates settle it: {ASK_ORDER}"
         kinds[line.name] = f"time: {describe_times(line)}{doubt * (line.order == AMBIGUOUS)}"
     ignored = [name for name, said in read_columns(args.columns).items() if said.kind == "ignore"]
-    kinds |= dict.fromkeys([*args.ignore, *ignored], "ignored") | {args.label or "label": "the target"}
+    kinds |= dict.fromkeys([*args.ignore, *ignored], "ignored") | {
+        args.label or "label": "the target"
+    }
     unit = "windows" if summary.window else "rows"
     yield f"{table.source}: {summary.rows:,} {unit}; {summary.unlabelled_rows:,} rows have no label"
     width = min(max(map(len, kinds)), 40)

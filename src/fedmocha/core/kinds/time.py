@@ -130,6 +130,7 @@ class TimePart(Part):
 
     def __init__(self, line: TimeColumn, *, trend: bool) -> None:
         self._line, self._trend = line, trend and line.spread > 0
+        self._read: tuple[Table, Array] | None = None
         self._waves = [
             (f"{cycle}{k}", period / k, wave)
             for (cycle, (period, *_)), count in zip(CYCLES.items(), line.harmonics, strict=True)
@@ -150,11 +151,14 @@ class TimePart(Part):
         return [{"column": line.name} | each for each in inputs]
 
     def write(self, table: Table, rows: Indices | slice, out: Floats) -> None:
-        line = self._line
-        times, order = read_times(table, line.name, line.order)
-        if order == AMBIGUOUS:
-            raise table.error(f"the dates in {quote(line.name)} are ambiguous: {ASK_ORDER}")
-        times = times[rows]
+        line, read = self._line, self._read
+        # A column's dates are read as a whole, and once for all of its blocks.
+        if read is None or read[0] is not table:
+            times, order = read_times(table, line.name, line.order)
+            if order == AMBIGUOUS:
+                raise table.error(f"the dates in {quote(line.name)} are ambiguous: {ASK_ORDER}")
+            self._read = read = table, times
+        times = read[1][rows]
         for i, (_, period, wave) in enumerate(self._waves):
             out[:, i] = getattr(np, wave)(2 * np.pi * (times % period / period))
         if self._trend:
