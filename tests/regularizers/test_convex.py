@@ -10,7 +10,16 @@ from fedmocha.optimize.regularizers import make_regularizer
 from fedmocha.optimize.regularizers.graph import LargeGraph
 from support.objectives import minimum, penalty
 
-KINDS = ["local", "mean", "groups", "covariance", "no-ridge", "clustered", "edges", "matrix"]
+KINDS = [
+    "local",
+    "mean",
+    "groups",
+    "covariance",
+    "no-ridge",
+    "clustered",
+    "edges",
+    "matrix",
+]
 SHAPES = [(4, 6), (6, 3), (1, 3)]
 
 
@@ -18,6 +27,7 @@ def build(kind, tasks, weights):
     names = [f"d{t}" for t in range(tasks)]
     rng = np.random.default_rng(tasks)
     options = {"regularizer": kind, "lam": 0.7, "ridge": 0.1, "clusters": 2, "eta": 0.1}
+    options |= {"shared": 0.2, "intercept_ridge": 0.05}
     if kind == "groups":
         groups = {name: str(t % 2) for t, name in enumerate(names)}
         options |= {"regularizer": "mean", "groups": groups}
@@ -34,7 +44,7 @@ def build(kind, tasks, weights):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [*KINDS, "mixed"])
 def test_value_prox_and_conjugate_agree_with_cvxpy(kind, shape):
     job, names, regularizer, point = build(kind, *shape)
     w = cp.Variable(shape)
@@ -48,7 +58,7 @@ def test_value_prox_and_conjugate_agree_with_cvxpy(kind, shape):
 
 
 @pytest.mark.parametrize("shape", [*SHAPES, (2, 1), (40, 30)])
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [*KINDS, "mixed"])
 def test_fenchel_young_is_tight_at_the_prox_on_any_scale(kind, shape):
     _, _, regularizer, point = build(kind, *shape)
     for s in (point, 1e-8 * point, 1e8 * point, np.ones(shape), np.zeros(shape)):

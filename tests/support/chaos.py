@@ -52,6 +52,10 @@ def objective(fleet, job, w):
         loss = sum(((s - y) ** 2).mean() / 2 for s, y in pairs)
     if job.regularizer == "global":
         return loss + job.lam * (w**2).sum()
+    if job.regularizer == "mixed":
+        apart, shared = (w - w.mean(0))[:, :-1], job.shared * len(w) * (w.mean(0) ** 2).sum()
+        loss += shared + job.intercept_ridge * len(w) * w[:, -1].var()
+        return loss + job.lam * np.linalg.norm(apart, "nuc") ** 2 + job.ridge * (apart**2).sum()
     tie = (
         np.linalg.norm(w, "nuc") ** 2
         if job.regularizer == "covariance"
@@ -110,8 +114,9 @@ class Storm:
                 ("hinge", "mean"),
                 ("hinge", "covariance"),
                 ("squared", "global"),
+                ("squared", "mixed"),
             ],
-            [7, 1, 1, 1],
+            [6, 1, 1, 1, 1],
         )[0]
         method = pick(["splitting", "mocha"], [3, regularizer == "mean"])[0]
         tuned = method == "splitting" and self.random.random() < 0.15
@@ -121,6 +126,9 @@ class Storm:
             method=method,
             lam=None if tuned else 0.1,
             ridge=None if tuned else 0.05,
+            **dict.fromkeys(
+                ("shared", "intercept_ridge"), 0.03 if regularizer == "mixed" else None
+            ),
             gamma=pick([1.0, 0.5])[0],
             scale="none",
             folds=2,

@@ -1,5 +1,7 @@
 """The losses and regularizers written again in CVXPY, from their definitions, as an oracle."""
 
+from dataclasses import replace
+
 import cvxpy as cp
 import numpy as np
 
@@ -25,7 +27,7 @@ def quadratic(w, omega):
     return cp.sum_squares((basis * np.sqrt(np.maximum(values, 0))).T @ w)
 
 
-def penalty(job, names, w):
+def penalty(job, names, w, classes=1):
     """R(W) for a CVXPY expression, and the constraints on any variables that it brings in."""
     tasks = len(names)
     if job.regularizer in ("local", "global"):
@@ -34,6 +36,12 @@ def penalty(job, names, w):
         omega = cp.Variable((tasks, tasks), symmetric=True)
         rules = [omega >> 0, omega << np.eye(tasks), cp.trace(omega) == min(job.clusters, tasks)]
         return job.lam * cp.matrix_frac(w, job.eta * np.eye(tasks) + omega), rules
+    if job.regularizer == "mixed":
+        apart, each = (np.eye(tasks) - 1 / tasks) @ w, w.shape[1] // classes
+        level = np.diag(np.arange(w.shape[1]) % each == each - 1).astype(float)
+        cost, rules = penalty(replace(job, regularizer="covariance"), names, apart - apart @ level)
+        cost += job.shared * cp.sum_squares(w - apart)
+        return cost + job.intercept_ridge * cp.sum_squares(apart @ level), rules
     ridge = job.ridge * cp.sum_squares(w)
     if job.regularizer == "covariance":
         omega = cp.Variable((tasks, tasks), PSD=True)
@@ -47,7 +55,7 @@ def losses(name, width, scores, targets):
         return cp.pos(1 - cp.multiply(targets, scores))
     if name == "smooth-hinge":
         return cp.huber(cp.pos(1 - cp.multiply(targets, scores)), width) / (2 * width)
-    if name == "logistic":
+    if name in ("logistic", "softmax"):
         return cp.logistic(-cp.multiply(targets, scores))
     if name == "huber":
         return cp.huber(scores - targets, width) / 2

@@ -149,11 +149,12 @@ def test_a_number_like_a_code_among_its_peers_is_a_number():
 def test_a_rare_class_is_ranked_and_its_chances_are_calibrated():
     pairs = [(x, y + random.logistic(size=len(y)) > 5.5) for x, y, random in frames(8, 3300)]
     run = run_of(fleet_of((x[:300], y[:300]) for x, y in pairs), test_fraction=0.25)
-    model, (x, y) = run.model(), pairs[0]
-    chances = model.probabilities(model.scores(table_of(x[300:], None), "d0"))[1]
+    model, y = run.model(), np.concatenate([y[300:] for _, y in pairs])
+    scores = [model.scores(table_of(x[300:], None), f"d{t}") for t, (x, _) in enumerate(pairs)]
+    chances = model.probabilities(np.hstack(scores))[1]
     assert y.mean() < 0.05 and run.result()["test_auc"] > 0.9
-    assert chances.mean() == pytest.approx(y.mean(), rel=0.3)
-    assert log_loss(y[300:], chances) < 0.65 * log_loss(y, np.full(len(y), y.mean()))
+    assert chances.mean() == pytest.approx(y.mean(), rel=0.2)
+    assert log_loss(y, chances) < 0.65 * log_loss(y, np.full(len(y), y.mean()))
 
 
 def test_status_names_the_device_and_its_column(tmp_path):

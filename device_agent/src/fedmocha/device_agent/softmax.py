@@ -22,6 +22,7 @@ _MOST_CELLS_COPIED = 2**24
 _BATCH_CELLS = 2**16  # Problems are solved together, as many as fit in the processor's cache.
 _MOST_STEPS, _MOST_INNER_STEPS = 50, 200
 _FORCING = 0.03  # What a Newton step may leave of the gradient.
+_MOST_ROUGH_STIFFNESS = 1e5  # Beyond it, single precision loses the regularizer.
 _CELL_FLOPS = 20
 _TINY = 1e-300
 
@@ -57,14 +58,19 @@ class _Coordinates:
         matrix = self._rows.matrix
         self.flops = 2.0 * (matrix.nnz if self._rows.sparse else matrix.size) + _CELL_FLOPS * count
         """Of one product with one class's vector."""
+        # A Newton step need not be exact, and single precision makes it twice as quick.
+        self._singles: Any = None if self._rows is rows else matrix.astype(np.float32)
+        self.rough: Any = np.float64 if self._singles is None else np.float32
 
     def scores(self, z: Array) -> Array:
         flat = z.reshape(-1, z.shape[2])
         flat = flat if self._basis is None else flat @ self._basis.T
-        return self._rows.scores(flat).reshape(*z.shape[:2], -1)
+        flat = self._rows.scores(flat) if z.dtype == np.float64 else flat @ self._singles.T
+        return flat.reshape(*z.shape[:2], -1)
 
     def combine(self, alpha: Array) -> Array:
-        flat = self._rows.combine(alpha.reshape(-1, alpha.shape[2]))
+        flat = alpha.reshape(-1, alpha.shape[2])
+        flat = self._rows.combine(flat) if alpha.dtype == np.float64 else flat @ self._singles
         return (flat if self._basis is None else flat @ self._basis).reshape(*alpha.shape[:2], -1)
 
 
@@ -253,8 +259,15 @@ class _Batch:
 
     def _direction(self, gradient: Array, chances: Array) -> Array:
         """Newton's, by preconditioned conjugate gradients."""
-        space, curvature, weighed = self._space, self._curvature(chances), self._weights * chances
-        step, residual = np.zeros(gradient.shape), -gradient
+        space = self._space
+        stiffness = (self._tau * self._weights).max() * space.squares.max()
+        rough = space.rough if stiffness < _MOST_ROUGH_STIFFNESS else np.float64
+        # In units of τ and of the gradient's length, so that nothing underflows.
+        unit = np.sqrt(np.maximum(_dots(gradient, gradient), _TINY))
+        curvature = (self._tau * self._curvature(chances)).astype(rough)
+        chances = np.maximum(chances, 1e-15).astype(rough)
+        weighed = (self._tau * self._weights).astype(rough) * chances
+        step, residual = np.zeros(gradient.shape, rough), (-gradient / unit).astype(rough)
         search = residual / curvature
         size = _dots(residual, search)
         enough = _FORCING**2 * size
@@ -262,16 +275,16 @@ class _Batch:
             shift = space.scores(search)
             shift -= np.einsum("pkn,pkn->pn", chances, shift)[:, None]
             shift *= weighed
-            bent = space.combine(shift) + search / self._tau
-            length = size / np.maximum(_dots(search, bent), _TINY)
+            bent = space.combine(shift) + search
+            length = size / np.maximum(_dots(search, bent), 1e-30)
             step += length * search
             residual -= length * bent
             scaled = residual / curvature
             before, size = size, _dots(residual, scaled)
             if (size <= enough).all() or not self._may_go_on():
                 break
-            search = scaled + size / np.maximum(before, _TINY) * search
-        return step
+            search = scaled + size / np.maximum(before, 1e-30) * search
+        return np.asarray(step * (unit * self._tau))
 
     def _line_search(
         self, z: Array, scores: Array, value: Array, gradient: Array, step: Array

@@ -23,6 +23,7 @@ from fedmocha.optimize.screening import CONTRADICTION, fault, screen_whole
 from fedmocha.optimize.steps import STEPS, Step, take_rows
 
 _NOTHING: Singles = np.empty(0, np.float32)
+_TUNING_THETA = 0.05
 
 
 def _stack(parts: Sequence[Any]) -> Array:
@@ -41,7 +42,7 @@ class DualLearner(Learner):
         job = stage.candidates[0]
         step = self.steps[job.method]
         self.setup, self.waits_for_all = (
-            stage.setup(schema, key, step.default_theta),
+            stage.setup(schema, key, _TUNING_THETA if stage.tuning else step.default_theta),
             step.exact_work,
         )
         self._classes = outputs(schema) if job.loss == "softmax" else 1

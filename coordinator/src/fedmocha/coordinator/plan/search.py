@@ -32,7 +32,10 @@ _RANGES = {
 # A grid is widened only while that lowers the score by more than this share. An RMSE is mostly
 # noise that no model removes, so a smaller share of it counts.
 _WORTHWHILE_ERROR, _WORTHWHILE_RMSE = 0.01, 0.001
-_SHARED = 10
+# Of `mixed`, at the first guess: how much more a departure costs than the shared model.
+_SHARING = 30
+# And the pull on an intercept, in rows: a prior with a variance of 2.
+_LEVEL = 0.25
 _WORTH_A_LOOK = 1.1  # Another scaling gets a search of its own if it starts this near the best.
 
 
@@ -90,7 +93,8 @@ class Search:
         """`known` has scores by device number, or NaN. The last stage scored `previous`."""
         self._job, self._schema, self._size = job, schema, size
         self._known, self._previous = known, previous
-        folds = math.ceil(job.folds * _ENOUGH_SCORED_ROWS / size.rows)
+        bits = math.log2(max(len(schema.classes), 2))  # What a row tells, at most.
+        folds = math.ceil(job.folds * _ENOUGH_SCORED_ROWS / bits / size.rows)
         self._held_out = tuple(range(min(job.folds, folds)))
         self._scores: dict[_Point, Array] = {}
         """Of the points that this run of the search has come to."""
@@ -131,6 +135,8 @@ class Search:
             self._line(self._best(), "width", 1, (-1, 1))
         if self._mixed and self._size.devices > 1:
             self._line(self._best(), "apart", 2, (-1, 1))
+            # Validation would free the intercepts, and a device would learn that a class which it
+            # has not labelled never happens.
             if job.intercept_ridge is None and len(self._schema.classes) <= 2:
                 self._line(self._best(), "level", 1, (-1, 1))
         elif job.regularizer in WITH_RIDGE and job.ridge is None and not self._mixed:
@@ -236,16 +242,14 @@ class Search:
 
     def _mixed_at(self, job: Job, strength: float, point: _Point) -> Job:
         lam = strength * 10 ** (point.apart / 2)
-        # The intercepts' pull is measured against a device's own rows. With several classes it is
-        # firm, or a device would learn that a class which it has not labelled never happens.
         rows = 1 if job.weighting == "row" else self._size.rows / self._size.devices
-        level = (10 if len(self._schema.classes) > 2 else 0.3) / rows * 30.0**point.level
+        level = _LEVEL / rows * 30.0**point.level
         return replace(
             job,
             regularizer="mixed",
             lam=_rounded(lam),
             ridge=_rounded(lam / 10) if job.ridge is None else job.ridge,
-            shared=job.shared or _rounded(strength / _SHARED),
+            shared=job.shared or _rounded(strength / _SHARING),
             intercept_ridge=job.intercept_ridge or _rounded(level),
         )
 
@@ -263,6 +267,7 @@ class Search:
             per_row /= math.sqrt(self._size.devices)
         # The logistic loss takes large scores to say that it is sure.
         per_row /= 10 if job.loss in ("logistic", "softmax") else 1
+        per_row *= (3 if self._schema.classes else 30) if self._mixed else 1
         per_row /= 100 if job.regularizer == "graphical" else 1
         return (
             per_row * self._size.devices / self._size.rows if job.weighting == "device" else per_row
