@@ -146,3 +146,12 @@ def test_an_invite_of_several_addresses(tmp_path, request, way):
             file, "--give-up-after", 30, invite=invite, env=env, prefix=device.prefix
         )
         assert agent.wait() == 0
+
+
+def test_a_client_finds_its_way_anew_once_the_old_one_fails(fleet, monkeypatch):
+    with Client(replace(fleet.operator, addresses=(AFAR,))) as client:
+        with pytest.raises(FedmochaError, match="nothing listens there"):
+            client.status()
+        with Proxy(fleet, str(AFAR)) as proxy:
+            monkeypatch.setenv("https_proxy", proxy.address)
+            assert client.status().phase == "waiting"

@@ -94,14 +94,31 @@ def test_a_name_that_only_the_systems_name_service_knows(tmp_path):
         ]
         subprocess.run(build, input=NAME_SERVICE, text=True, cwd=tmp_path, check=True)
         (tmp_path / "nsswitch.conf").write_text("passwd: files\nhosts: files nearby\n")
-        there = {
-            "prefix": device.with_file(tmp_path / "nsswitch.conf", "/etc/nsswitch.conf"),
-            "env": {"LD_LIBRARY_PATH": str(tmp_path)},
-        }
-        words = ("--listen", "0.0.0.0:7447", "--advertise", "raspberrypi.local:7447")
-        fleet.coordinator(*words, "--devices", 1, *JOB, "--exit-when-done", prefix=server.prefix)
+        here, there = (
+            {
+                "prefix": host.with_file(tmp_path / "nsswitch.conf", "/etc/nsswitch.conf"),
+                "env": {"LD_LIBRARY_PATH": str(tmp_path)},
+            }
+            for host in (server, device)
+        )
+        words = ("--listen", "raspberrypi.local:7447", "--devices", 1, *JOB, "--exit-when-done")
+        fleet.coordinator(*words, **here)
         operator = ("status", "--join", fleet.invite(operator=True).format())
         assert fedmocha(*operator, **there).returncode == 0
         misspelt = fedmocha(*operator, "--coordinator", "rasberrypi.local:7447", **there)
         assert_refused(misspelt, 1, "the name is unknown")
         assert fleet.agent(file, "--give-up-after", 30, **there).wait() == 0
+
+
+@pytest.mark.parametrize("listen", ["192.0.2.1", "[2001:db8::1]"])
+def test_a_name_with_both_kinds_of_address_of_which_one_answers(tmp_path, listen):
+    with two_hosts() as (server, device), Fleet(tmp_path) as fleet:
+        for number, host in enumerate((server, device), 1):
+            host.run("ip", "address", "add", f"2001:db8::{number}/64", "dev", "eth0", "nodad")
+        (tmp_path / "hosts").write_text(f"{server.ip} fleet.test\n2001:db8::1 fleet.test\n")
+        words = ("--listen", f"{listen}:7447", "--advertise", "fleet.test:7447", "--devices", 1)
+        fleet.coordinator(*words, prefix=server.prefix)
+        status = ("status", "--join", fleet.invite(operator=True).format())
+        there = device.with_file(tmp_path / "hosts", "/etc/hosts")
+        assert fedmocha(*status, prefix=there).returncode == 0
+        assert fedmocha(*status, "--coordinator", f"{listen}:7447", prefix=there).returncode == 0

@@ -1,6 +1,7 @@
 """HOST:PORT, as users type it."""
 
 import re
+import socket
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import NamedTuple, Self
 
@@ -48,6 +49,22 @@ class Address(NamedTuple):
     @property
     def is_loopback(self) -> bool:
         return self.host == "localhost" or (self.ip is not None and self.ip.is_loopback)
+
+    def look_up(self) -> list[Self]:
+        """Its IP addresses by the system's name service, which knows more names than gRPC does.
+
+        raspberrypi.local is one. The list is empty for a name that is unknown.
+        """
+        if self.ip is not None:
+            return [self]
+        try:
+            found = socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)
+        except (OSError, UnicodeError):
+            return []
+        # Unlike the address itself, this text has the interface of a link-local one.
+        numeric = socket.NI_NUMERICHOST | socket.NI_NUMERICSERV
+        hosts = (socket.getnameinfo(each[4], numeric)[0] for each in found)
+        return [self._replace(host=host) for host in dict.fromkeys(hosts)]
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"

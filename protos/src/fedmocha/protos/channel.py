@@ -1,10 +1,11 @@
 """gRPC channels to a coordinator, the options that both ends share, and what their errors mean."""
 
 import asyncio
-import os
 import ssl
+import threading
 import time
 from collections.abc import AsyncIterator, Generator
+from concurrent.futures import Future
 from contextlib import ExitStack, asynccontextmanager, closing
 from typing import Any, NamedTuple, cast
 
@@ -12,11 +13,9 @@ import grpc
 
 from fedmocha.core.errors import FedmochaError, InputError
 from fedmocha.core.limits import MAX_MESSAGE_BYTES
+from fedmocha.protos.address import Address
 from fedmocha.protos.invite import Invite
 from fedmocha.protos.proxy import proxy_for
-
-# gRPC's own resolver passes over the system's name service, which knows raspberrypi.local.
-os.environ.setdefault("GRPC_DNS_RESOLVER", "native")
 
 TRAIN_METHOD = "/fedmocha.v1.Training/Train"
 NAME_HEADER = "fedmocha-name-bin"
@@ -65,6 +64,10 @@ _STRANGER = (
     "it is not the coordinator that made the invite, so nothing was sent: check the address, or "
     "ask for a new invite"
 )
+_MISNAMED = (
+    "the name {name} is not in its certificate: the operator must --advertise a name that is, "
+    "and make a new invite"
+)
 _NO_ROUTE = "there is no route to it: check the address, and this machine's network"
 _SILENCE = "it does not answer: check the address and any firewall"
 # What gRPC's own words for a failed connection contain, and what to do about each.
@@ -73,15 +76,13 @@ _WRONG_END = {
     "certificate is not yet valid": "its certificate is not yet valid: check this machine's clock",
     "certificate_verify_failed": _STRANGER,
     "bad_signature": _STRANGER,
-    "verification check failed": (
-        "the name {name} is not in its certificate: the operator must --advertise a name that is, "
-        "and make a new invite"
-    ),
+    "verification check failed": _MISNAMED,
+    "not in peer certificate": _MISNAMED,
     "wrong_version_number": "it does not speak TLS: if it runs with --insecure, so must this",
 }
 _NO_END = {
     "refused": "nothing listens there: is it running, and is the port right?",
-    "resolv": "the name is unknown: check its spelling, and this machine's network",
+    "resol": "the name is unknown: check its spelling, and this machine's network",
     "unreachable": _NO_ROUTE,
     "no route": _NO_ROUTE,
     "timed out": _SILENCE,
@@ -93,7 +94,7 @@ _NO_TUNNEL = {
     "code 40": "the proxy forbids it: it may allow only port 443, which the coordinator can use",
     "code 5": "the proxy cannot reach it: is it running, and is the address right?",
     "refused": "nothing listens at the proxy's address",
-    "resolv": "the proxy's name is unknown",
+    "resol": "the proxy's name is unknown",
     **dict.fromkeys(("unreachable", "no route"), "there is no route to the proxy"),
     **dict.fromkeys(("timed out", "timeout", "deadline"), _SILENCE),
 }
@@ -104,7 +105,33 @@ class _Route(NamedTuple):
     options: list[tuple[str, Any]]
 
 
-def _routes(invite: Invite) -> list[_Route]:
+def _target(addresses: tuple[Address, ...]) -> str:
+    found = [each for address in addresses for each in address.look_up()]
+    if not found:
+        return f"dns:///{addresses[0]}"  # So that each call fails, and says why.
+    if not any(":" in each.host for each in found):
+        return "ipv4:" + ",".join(map(str, found))
+    # gRPC takes a list of one family only.
+    hosts = (each.host if ":" in each.host else f"::ffff:{each.host}" for each in found)
+    places = (f"[{host}]:{each.port}" for host, each in zip(hosts, found, strict=True))
+    return "ipv6:" + ",".join(places).replace("%", "%25")
+
+
+def _route(addresses: tuple[Address, ...], options: list[tuple[str, Any]]) -> Future[_Route]:
+    route: Future[_Route] = Future()
+
+    def find() -> None:
+        route.set_result(_Route(_target(addresses), options))
+
+    if all(address.ip for address in addresses):
+        find()
+    else:
+        # A look-up cannot be interrupted, and must not hold up Ctrl-C.
+        threading.Thread(target=find, daemon=True).start()
+    return route
+
+
+def _routes(invite: Invite) -> list[Future[_Route]]:
     """A tunnel to each address that has a proxy, and last the direct way to them all."""
     name = invite.server_name or str(invite.addresses[0])
     options = [*_CLIENT_OPTIONS, ("grpc.default_authority", name)]
@@ -113,9 +140,8 @@ def _routes(invite: Invite) -> list[_Route]:
         if (proxy := proxy_for(address)) and proxy.address:
             tunnel = [("grpc.http_connect_server", str(address))]
             tunnel += [("grpc.http_connect_headers", proxy.header)] if proxy.header else []
-            routes.append(_Route(f"dns:///{proxy.address}", options + tunnel))
-    scheme = "dns:///" if len(invite.addresses) == 1 else "ipv4:"
-    return [*routes, _Route(scheme + ",".join(map(str, invite.addresses)), options)]
+            routes.append(_route((proxy.address,), options + tunnel))
+    return [*routes, _route(invite.addresses, options)]
 
 
 def _trust(invite: Invite) -> grpc.ChannelCredentials:
@@ -136,30 +162,28 @@ def _search(invite: Invite) -> Generator[_Route | None, None, None]:
 
     The proxy goes first. It seldom reaches a coordinator on the device's own network, though.
     """
-    routes = _routes(invite)
-    if len(routes) == 1:
-        yield routes[0]
-        return
-    with ExitStack() as stack:
-
-        def probe(route: _Route) -> Any:
-            channel = stack.enter_context(_open(invite, route, grpc))
-            return channel.unary_unary(_HEALTH_METHOD).future(b"", timeout=_PROBE_SECONDS)
-
-        calls = list(map(probe, routes[:-1]))
-        direct_at = time.monotonic() + _HEAD_START_SECONDS
-        while True:
-            ended = [(r, call) for r, call in zip(routes, calls, strict=False) if call.done()]
-            if working := [route for route, call in ended if call.code() not in _FAILURES]:
-                break
-            if len(ended) == len(routes):
-                break
-            if len(calls) < len(routes) and (
-                len(ended) == len(calls) or time.monotonic() > direct_at
-            ):
-                calls.append(probe(routes[-1]))
+    *tunnels, direct = routes = _routes(invite)
+    if not tunnels:
+        while not direct.done():
             yield None
-    yield [*working, *(route for route, call in ended if is_wrong_end(call)), routes[0]][0]
+        yield direct.result()
+        return
+    calls: dict[Future[_Route], Any] = {}
+    direct_at = time.monotonic() + _HEAD_START_SECONDS
+    with ExitStack() as stack:
+        while True:
+            ended = {route: call for route, call in calls.items() if call.done()}
+            working = [route for route, call in ended.items() if call.code() not in _FAILURES]
+            if working or len(ended) == len(routes):
+                break
+            is_time = len(ended) == len(tunnels) or time.monotonic() > direct_at
+            for route in routes if is_time else tunnels:
+                if route.done() and route not in calls:
+                    channel = stack.enter_context(_open(invite, route.result(), grpc))
+                    calls[route] = channel.unary_unary(_HEALTH_METHOD).future(b"", _PROBE_SECONDS)
+            yield None
+    strangers = [route for route, call in ended.items() if is_wrong_end(call)]
+    yield (working or strangers or tunnels)[0].result()
 
 
 def open_channel(invite: Invite) -> grpc.Channel:

@@ -21,7 +21,7 @@ class Client:
         self._invite = invite
         self._timeout = timeout
         self._channel = open_channel(invite)
-        self._stub = StatusStub(self._channel)
+        self._lost = False
 
     @classmethod
     def from_state(cls, folder: str | Path) -> Self:
@@ -84,6 +84,7 @@ class Client:
             return self._stub.GetOmega(request, timeout=self._timeout)
 
     def close(self) -> None:
+        self._lost = False
         self._channel.close()
 
     def __enter__(self) -> Self:
@@ -92,9 +93,18 @@ class Client:
     def __exit__(self, *error: object) -> None:
         self.close()
 
+    @property
+    def _stub(self) -> StatusStub:
+        if self._lost:
+            # The coordinator's name may stand for another address by now.
+            self._channel.close()
+            self._channel, self._lost = open_channel(self._invite), False
+        return StatusStub(self._channel)
+
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
         except grpc.RpcError as error:
+            self._lost = error.code() == grpc.StatusCode.UNAVAILABLE
             raise explain(error, self._invite) from error

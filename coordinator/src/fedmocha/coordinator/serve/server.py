@@ -5,7 +5,7 @@ import logging
 import os
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Protocol
 
 import grpc
@@ -52,16 +52,18 @@ class Identity(Protocol):
         """A key and its certificates in PEM: at the first call, and whenever they change."""
 
 
-def credentials(identity: Identity) -> grpc.ServerCredentials:
+def credentials(
+    identity: Identity, first: tuple[bytes, bytes] | None = None
+) -> grpc.ServerCredentials:
     """gRPC asks for a renewal before each handshake, so that open streams are never disturbed."""
 
     def fetch() -> grpc.ServerCertificateConfiguration | None:
         pair = identity.renewal()
         return None if pair is None else grpc.ssl_server_certificate_configuration([pair])
 
-    first = fetch()
-    assert first is not None
-    return grpc.dynamic_ssl_server_credentials(first, fetch)  # type: ignore[arg-type]
+    initial = grpc.ssl_server_certificate_configuration([first]) if first else fetch()
+    assert initial is not None
+    return grpc.dynamic_ssl_server_credentials(initial, fetch)  # type: ignore[arg-type]
 
 
 def _why_not(listen: Address) -> str:
@@ -75,15 +77,17 @@ def _why_not(listen: Address) -> str:
 
 
 def _bind(server: grpc.aio.Server, listen: Address, identity: Identity | None, setting: str) -> int:
-    try:
-        if identity is None:
-            return server.add_insecure_port(str(listen))
-        return server.add_secure_port(str(listen), credentials(identity))
-    except RuntimeError:
-        raise FedmochaError(
-            f"cannot listen on {listen}: {_why_not(listen)}; give {setting} a free port, and "
-            "an address of this machine or 0.0.0.0"
-        ) from None
+    first = None if identity is None else identity.renewal()
+    # gRPC binds every address of a name, but only of one that its own resolver knows.
+    for place in dict.fromkeys(map(str, (listen, *listen.look_up()))):
+        with suppress(RuntimeError):
+            if identity is None:
+                return server.add_insecure_port(place)
+            return server.add_secure_port(place, credentials(identity, first))
+    raise FedmochaError(
+        f"cannot listen on {listen}: {_why_not(listen)}; give {setting} a free port, and "
+        "an address of this machine or 0.0.0.0"
+    )
 
 
 def _health_server() -> list[grpc.aio.Server]:
