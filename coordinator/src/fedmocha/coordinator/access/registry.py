@@ -89,7 +89,9 @@ class Registry:
         self._lock = threading.Lock()
         if isinstance(self._path, Path):
             self._path.touch(0o600)
-        self._db = sqlite3.connect(self._path, 30, isolation_level=None, check_same_thread=False)
+        self._db = sqlite3.connect(
+            self._path, timeout=30, isolation_level=None, check_same_thread=False
+        )
         with self._using():
             (version,) = self._db.execute("PRAGMA user_version").fetchone()
             if version < _VERSION:

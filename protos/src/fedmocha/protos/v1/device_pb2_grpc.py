@@ -56,6 +56,7 @@ class TrainingServicer(object):
         fedmocha-name-bin the device's name, in UTF-8
 
         A device says nothing until the coordinator has answered with the header fedmocha-admitted.
+        If fedmocha-heartbeats is among them, both ends may send an empty message after 15 s of quiet.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -47,6 +47,7 @@ class TrainingStub:
       fedmocha-name-bin the device's name, in UTF-8
 
     A device says nothing until the coordinator has answered with the header fedmocha-admitted.
+    If fedmocha-heartbeats is among them, both ends may send an empty message after 15 s of quiet.
     """
 
 @_typing.type_check_only
@@ -64,6 +65,7 @@ class TrainingAsyncStub(TrainingStub):
       fedmocha-name-bin the device's name, in UTF-8
 
     A device says nothing until the coordinator has answered with the header fedmocha-admitted.
+    If fedmocha-heartbeats is among them, both ends may send an empty message after 15 s of quiet.
     """
 
 class TrainingServicer(metaclass=_abc_1.ABCMeta):
@@ -84,6 +86,7 @@ class TrainingServicer(metaclass=_abc_1.ABCMeta):
           fedmocha-name-bin the device's name, in UTF-8
 
         A device says nothing until the coordinator has answered with the header fedmocha-admitted.
+        If fedmocha-heartbeats is among them, both ends may send an empty message after 15 s of quiet.
         """
 
 def add_TrainingServicer_to_server(servicer: TrainingServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
