@@ -176,3 +176,8 @@ class Features:
     """Of the kernel, in typical distances between rows."""
     seed: int = 0
     trend: bool = False
+
+    def __repr__(self) -> str:
+        """Stored stages are known by a hash of this, which must hold for those without a trend."""
+        shown = ("scale", "components", "width", "seed", *["trend"] * self.trend)
+        return f"Features({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
