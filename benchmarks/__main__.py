@@ -19,6 +19,8 @@ PARTS = {
     "simulated_scale": "up to 100,000 simulated devices",
     "watching": "what watching 10,000 devices costs",
     "tall_device": "one device with up to a million rows",
+    "league": "accuracy on four real fleets, beside pooled and local rivals",
+    "windows": "reading and windowing raw streams, beside pandas",
     "breadth": "every loss and regularizer on fleets of very different shapes",
 }
 _ENVIRONMENT = {

@@ -27,8 +27,9 @@ REGULARIZERS = (
     "intercepts",
 )
 WITH_RIDGE = ("auto", "mixed", "covariance", "mean", "graph", "graphical", "intercepts")
+TREE_LOSSES = ("logistic", "softmax", "squared")
 SPLITS = ("ordered", "random")
-SCALES = ("none", "center", "standard")
+SCALES = ("none", "center", "standard", "rank")
 
 
 @dataclass(frozen=True)
@@ -280,6 +281,8 @@ class Job(Scheduling, Stepping, Validation, Preparation, Penalty, Objective):
             Option(float, "", above=0).check("sigma-prime", self.sigma_prime)
         if self.regularizer == "auto" and (self.lam, self.ridge) != (None, None):
             object.__setattr__(self, "regularizer", "covariance")
+        if self.window is not None and not isinstance(self.window, str):
+            object.__setattr__(self, "window", str(self.window))
         if self.compare and self.test_fraction == 0:
             object.__setattr__(self, "test_fraction", 0.25)
         self._check_combination()

@@ -54,6 +54,10 @@ def fleet_notes(schema: Schema, partly_read: Sequence[str]) -> list[str]:
             f"Values that only one device holds stay there, unused, in {listing(partly_read)}. "
             "Listing a column's `values` in `columns=` shares them."
         )
+    if schema.target_sizes:
+        notes.append(
+            "The target's size differs by device, so each learns it in a scale of its own."
+        )
     if schema.strays:
         notes.append(
             f"Rows labelled {listing(schema.strays)} are too few for a class, or look like slips, "
@@ -76,7 +80,7 @@ def device_notes(schema: Schema, summary: Summary, units: Units | None) -> list[
     if units:
         names = column_names(schema.names, len(schema.means))
         odd = [listing([names[column] for column in units.columns])] * bool(units.columns)
-        odd += ["the target"] * (units.target_mean != schema.target_mean or units.target_gain != 1)
+        odd += ["the target"] * units.target_far
         if odd:
             where = " and ".join(odd)
             notes.append(f"far from the fleet, as if in other units, and rescaled: {where}")

@@ -1,8 +1,17 @@
 """The messages by which a fleet agrees on its columns. `outline.proto` mirrors them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+import numpy as np
 
 from fedmocha.core.arrays import Singles
+
+RANKS = 33
+MOST_SKETCHED_ROWS = 4_096
+
+
+def _nothing() -> Singles:
+    return np.empty(0, np.float32)
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +30,7 @@ class Welcome:
     salt: int = 0
     """To seal text values with; 0 once the fleet's are settled, and no more are wanted."""
     window: str = ""
+    wants_sketch: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,6 +130,8 @@ class Summary:
     times: tuple[TimeColumn, ...] = ()
     prose: tuple[Vocabulary, ...] = ()
     window: str = ""
+    sketch: Singles = field(default_factory=_nothing)
+    """Numeric columns × groups of rows, for the fleet's quantiles. Empty unless asked for."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,6 +147,8 @@ class Units:
     target_gain: float
     sentinels: tuple[Sentinel, ...]
     """Besides the fleet's."""
+    target_far: bool = False
+    """Its target seems to be in other units, and not just of a size of its own."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,6 +177,10 @@ class Schema:
     window: str = ""
     optional: tuple[str, ...] = ()
     """Columns that some device lacks, and so rows to be scored may too."""
+    quantiles: Singles = field(default_factory=_nothing)
+    """Numeric columns × `RANKS`. Empty unless ranks may be wanted."""
+    target_sizes: tuple[float, ...] = ()
+    """Where each device learns in its own scale: the usual spread, and the variance of its log."""
 
 
 @dataclass(frozen=True, slots=True)

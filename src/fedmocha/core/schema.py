@@ -17,13 +17,15 @@ from fedmocha.core.kinds.time import gives_inputs, pool_times
 from fedmocha.core.kinds.vector import element_of
 from fedmocha.core.labels import pool_labels
 from fedmocha.core.limits import MAX_FEATURES
-from fedmocha.core.outline import LeftOut, Schema, Summary, Units
+from fedmocha.core.outline import MOST_SKETCHED_ROWS, RANKS, LeftOut, Schema, Summary, Units
+from fedmocha.core.quantiles import quantiles
 from fedmocha.core.table import column_names
-from fedmocha.core.units import Moments, gains_among, gains_beside, pool
+from fedmocha.core.units import Moments, gains_among, gains_beside, own_scale_of, pool, target_sizes
 from fedmocha.core.windows import channels_of
 from fedmocha.core.words import is_number, key, listing, quote
 
 _BLOCK_CELLS = 2**21
+_MOST_SKETCHES = 500
 
 
 class Agreement(NamedTuple):
@@ -65,7 +67,9 @@ def check_match(reference: Summary | Schema, summary: Summary, target: str) -> N
         )
 
 
-def agree(summaries: Mapping[str, Summary], target: str, *, rescale: bool = True) -> Agreement:
+def agree(
+    summaries: Mapping[str, Summary], target: str, *, rescale: bool = True, own_scale: bool = False
+) -> Agreement:
     """Pool summaries that passed `check_match`. The order of joining makes no difference."""
     summaries = {name: summaries[name] for name in sorted(summaries)}
     everyone = list(summaries.values())
@@ -129,7 +133,9 @@ def agree(summaries: Mapping[str, Summary], target: str, *, rescale: bool = True
     )
     layouts = {(each.names, *other_names(each)): each for each in everyone}
     schema = replace(schema, optional=_union(absent(schema, each) for each in layouts.values()))
-    return Agreement(*_pool_numbers(schema, summaries, rescale), without(partly_read, left_out))
+    return Agreement(
+        *_pool_numbers(schema, summaries, rescale, own_scale), without(partly_read, left_out)
+    )
 
 
 def units_for(schema: Schema, summary: Summary, *, rescale: bool = True) -> Units | None:
@@ -281,7 +287,7 @@ def _target_moments(summary: Summary) -> tuple[float, float]:
 
 
 def _pool_numbers(
-    schema: Schema, summaries: Mapping[str, Summary], rescale: bool
+    schema: Schema, summaries: Mapping[str, Summary], rescale: bool, own_scale: bool
 ) -> tuple[Schema, dict[str, Units]]:
     everyone = list(summaries.values())
     with_spreads = all(len(each.spreads) == len(each.means) for each in everyone)
@@ -306,23 +312,50 @@ def _pool_numbers(
     if not schema.classes:
         target_mean, target_spread = pooled[:, -1].tolist()
         schema = replace(schema, target_mean=target_mean, target_spread=target_spread)
-    names = list(summaries)
-    units = {names[i]: _units(schema, everyone[i], gains) for i, gains in odd.items()}
+    if own_scale and not schema.classes:
+        usual = [each for i, each in enumerate(everyone) if len(means) not in odd.get(i, ())]
+        rows, sizes = np.array([(each.rows, each.target_spread) for each in usual]).T
+        schema = replace(schema, target_sizes=target_sizes(rows, sizes))
+    if any(each.sketch.size for each in everyone) and len(means):
+        schema = replace(schema, quantiles=_pool_sketches(schema, everyone, odd))
+    names, special = list(summaries), range(len(own)) if schema.target_sizes else list(odd)
+    units = {names[i]: _units(schema, everyone[i], odd.get(i, {})) for i in special}
     return schema, {name: each for name, each in units.items() if each}
+
+
+def _pool_sketches(
+    schema: Schema, everyone: Sequence[Summary], odd: Mapping[int, Mapping[int, float]]
+) -> Singles:
+    sketches, rows, fleets = [], [], column_names(schema.names, len(schema.means))
+    # So many devices settle the quantiles, however many more there are.
+    for i in range(0, len(everyone), len(everyone) // _MOST_SKETCHES + 1):
+        if (each := everyone[i]).sketch.size:
+            points = each.sketch.reshape(len(each.means), -1)
+            where = positions(fleets, column_names(each.names, len(each.means)))
+            unknown = (where < 0) | np.isin(np.arange(len(where)), list(odd.get(i, ())))
+            sketches.append(np.where(unknown[:, None], np.nan, points[where]))
+            rows.append(min(each.rows, MOST_SKETCHED_ROWS))
+    return quantiles(sketches, rows, RANKS).astype(np.float32).ravel() if rows else schema.quantiles
 
 
 def _units(schema: Schema, summary: Summary, gains: Mapping[int, float]) -> Units | None:
     """`gains` are by column, and the one past the last is the target's."""
     sentinels = tuple(each for each in summary.sentinels if each not in schema.sentinels)
-    if not (gains or sentinels):
+    if not (gains or sentinels or schema.target_sizes):
         return None
     means, width = _moments(schema, summary)[1], len(schema.means)
     columns = tuple(column for column in gains if column < width)
+    centre, gain = schema.target_mean, gains.get(width, 1.0)
+    if width in gains:
+        centre = _target_moments(summary)[0]
+    elif schema.target_sizes:
+        centre, gain = own_scale_of(schema, summary.rows, *_target_moments(summary))
     return Units(
         columns=columns,
         means=tuple(float(means[column]) for column in columns),
         gains=tuple(gains[column] for column in columns),
-        target_mean=_target_moments(summary)[0] if width in gains else schema.target_mean,
-        target_gain=gains.get(width, 1.0),
+        target_mean=centre,
+        target_gain=gain,
         sentinels=sentinels,
+        target_far=width in gains,
     )

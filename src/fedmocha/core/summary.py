@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from fedmocha.core.arrays import Array, Indices
+from fedmocha.core.arrays import Array, Indices, Singles
 from fedmocha.core.cleaning import level_counts, looks_private
 from fedmocha.core.limits import MAX_CLASSES, MAX_LEVELS
-from fedmocha.core.outline import Category, Summary, Welcome
+from fedmocha.core.outline import MOST_SKETCHED_ROWS, Category, Summary, Welcome
+from fedmocha.core.quantiles import sketch
 from fedmocha.core.sealing import seal
 from fedmocha.core.table import Declaration, Table, Text
 from fedmocha.core.words import is_number, key, listing, quote, spell, tidy
@@ -54,6 +55,9 @@ def summarize(table: Table, which: Indices | None, welcome: Welcome, name: str |
         classes_declared=declared.kind == "category" or bool(declared.values),
         test_rows=len(table) - rows,
         window=table.window,
+        sketch=_sketch(table, which, means, filled < rows / 2)
+        if welcome.wants_sketch
+        else _NO_SPREADS,
     )
     if positive is not None or target == "classes" or isinstance(values, Text):
         return summary
@@ -62,6 +66,18 @@ def summarize(table: Table, which: Indices | None, welcome: Welcome, name: str |
     spread = (float(deviations @ deviations) / rows) ** 0.5
     size = 2.0 ** math.frexp((float(table.target @ table.target) / len(table)) ** 0.5)[1]
     return replace(summary, target_mean=mean, target_spread=spread, target_size=size)
+
+
+def _sketch(table: Table, which: Indices | None, means: Array, scarce: Any) -> Singles:
+    """A column that is mostly empty is not sketched, and in the others the mean fills the gaps."""
+    if table.sparse:
+        return _NO_SPREADS
+    rows = np.arange(len(table)) if which is None else which
+    spaced = np.linspace(0, len(rows) - 1, min(len(rows), MOST_SKETCHED_ROWS)).round()
+    numbers = table.numbers[rows[spaced.astype(np.intp)]]
+    points = sketch(np.where(np.isnan(numbers), means, numbers).T)
+    points[np.broadcast_to(scarce, len(points))] = np.nan
+    return points
 
 
 def target_kind(table: Table, asked: str) -> str:

@@ -10,12 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from fedmocha.core.arrays import Array, Floats, Mask
+from fedmocha.core.outline import Schema
 
 _FAR = 6.0  # Below the 9.81 between g and m/s².
 _GAP = 3.0
 _FEW = 0.25
 _FEWEST_CELLS = 8  # For a spread to be believed small.
 _ROUNDING = 1e-6
+# Devices learn in their own scales once their targets' spreads differ by a third or so.
+_LEAST_LOG_VARIANCE = 0.3**2
 
 
 class Moments(NamedTuple):
@@ -77,3 +80,23 @@ def pool(moments: Moments, used: Mask) -> tuple[Array, Array]:
     mean: Array = (shares * moments.means).sum(axis=0)
     squares = np.square(moments.spreads, dtype=np.float64) + (moments.means - mean) ** 2
     return mean, np.sqrt((shares * squares).sum(axis=0))
+
+
+def target_sizes(rows: Array, spreads: Array) -> tuple[float, ...]:
+    """The usual spread of a device's targets, and the variance of its log that is not chance.
+    Nothing where the devices are much alike."""
+    known = (rows >= _FEWEST_CELLS) & (spreads > 0)
+    if known.sum() < 3:
+        return ()
+    logs = np.log(spreads[known])
+    variance = float(logs.var(ddof=1) - np.mean(1 / rows[known]))
+    return (float(np.exp(logs.mean())), variance) if variance > _LEAST_LOG_VARIANCE else ()
+
+
+def own_scale_of(schema: Schema, rows: int, mean: float, spread: float) -> tuple[float, float]:
+    """A device's centre and gain, drawn towards the fleet's as far as its rows are few."""
+    usual, variance = schema.target_sizes
+    trust = variance * (rows - 1) / (variance * (rows - 1) + 1)
+    own = rows / (rows + (usual / max(schema.target_spread, usual)) ** 2)
+    gain = (usual / spread) ** trust if spread > _ROUNDING * usual else 1.0
+    return own * mean + (1 - own) * schema.target_mean, float(gain)

@@ -14,7 +14,16 @@ from fedmocha.core.limits import (
     MAX_VOCABULARY,
     TEXT_BUCKETS,
 )
-from fedmocha.core.outline import Schema, Summary, TimeColumn, Units, Vocabulary
+from fedmocha.core.outline import (
+    MOST_SKETCHED_ROWS,
+    RANKS,
+    Schema,
+    Summary,
+    TimeColumn,
+    Units,
+    Vocabulary,
+)
+from fedmocha.core.quantiles import group_sizes
 from fedmocha.core.sealing import SHORTEST, tag_of
 from fedmocha.core.windows import parse_window
 from fedmocha.core.words import key
@@ -42,6 +51,11 @@ def check_summary(summary: Summary) -> None:
     _require(bool(counts) or (quantity and summary.positive is None), "the target")
     _require(0 <= summary.target_size <= 2 * _LARGEST, "the target's statistics")
     _require(max(summary.test_rows, summary.unlabelled_rows) <= _MOST_ROWS, "the number of rows")
+    groups, points = len(group_sizes(min(rows, MOST_SKETCHED_ROWS))), summary.sketch
+    _require(
+        points.size in (0, groups * len(summary.means)) and not (abs(points) > _LARGEST).any(),
+        "the sketch",
+    )
     for column in summary.text:
         sealed = column.sealed
         _require(
@@ -61,6 +75,11 @@ def check_schema(schema: Schema) -> None:
     )
     _require(_are_names(schema.strays, MAX_FEATURES), "the stray labels")
     _require(_are_names(schema.optional, MAX_FEATURES), "the columns' names")
+    _require(
+        schema.quantiles.size in (0, RANKS * len(schema.means))
+        and bool((abs(schema.quantiles) <= _LARGEST).all()),
+        "the quantiles",
+    )
     if schema.units is not None:
         _check_units(schema.units, len(schema.means))
 

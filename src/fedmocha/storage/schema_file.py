@@ -8,7 +8,7 @@ from fedmocha.core.outline import LeftOut, Levels, Schema, Sentinel, TimeColumn,
 from fedmocha.core.snapshot import Snapshot
 from fedmocha.core.wellformed import check_schema
 
-_ARRAYS = ("means", "spreads")
+_ARRAYS = ("means", "spreads", "quantiles")
 _PARTS = {
     "text": Levels,
     "left_out": LeftOut,
@@ -25,7 +25,7 @@ def pack_schema(schema: Schema) -> Snapshot:
 
 def unpack_schema(packed: Snapshot) -> Schema:
     fields = _thawed(packed.values)
-    fields |= {name: packed.arrays[name] for name in _ARRAYS}
+    fields |= {name: packed.arrays[name] for name in _ARRAYS if name in packed.arrays}
     fields["units"] = unpack_units(fields.get("units"))
     schema = Schema(**fields)
     check_schema(schema)

@@ -176,6 +176,7 @@ class Membership:
             or self._rescales,
             split=job.split or "ordered",
             salt=salt,
+            wants_sketch=job.scale == "rank" or job.model == "auto",
             window="" if job.window is None else str(job.window),
         )
         if job.window is not None:
@@ -265,9 +266,12 @@ class Membership:
 
     def fix_schema(self) -> Schema:
         summaries, self._summaries = self._summaries, {}
-        schema, units, partly_read = agree(summaries, self._welcome.target, rescale=self._rescales)
+        own_scale = self._rescales and self._job.regularizer in ("auto", "mixed")
+        schema, units, partly_read = agree(
+            summaries, self._welcome.target, rescale=self._rescales, own_scale=own_scale
+        )
         self.schema, self.notes = schema, fleet_notes(schema, partly_read)
-        self._welcome = replace(self._welcome, salt=0)
+        self._welcome = replace(self._welcome, salt=0, wants_sketch=False)
         for name, summary in summaries.items():
             self._settle(self.devices[name], summary, units.get(name))
         return schema
@@ -298,5 +302,5 @@ class Membership:
         if schema:
             self.schema, self.notes = schema, values["notes"]
             self._welcome = replace(
-                self._welcome, salt=0, split=values["plan"]["defaults"]["split"]
+                self._welcome, salt=0, wants_sketch=False, split=values["plan"]["defaults"]["split"]
             )

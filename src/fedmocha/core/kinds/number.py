@@ -7,9 +7,10 @@ import numpy as np
 
 from fedmocha.core.arrays import Array, Floats, Indices, Singles
 from fedmocha.core.columns import among, mismatch, positions, without
+from fedmocha.core.errors import InputError
 from fedmocha.core.kinds.part import Part
 from fedmocha.core.kinds.vector import element_of
-from fedmocha.core.outline import Features, Schema
+from fedmocha.core.outline import RANKS, Features, Schema
 from fedmocha.core.table import Table, column_names
 
 # A spread that is this small beside its mean is the rounding of a constant column.
@@ -31,8 +32,11 @@ class NumberPart(Part):
 
     def __init__(self, schema: Schema, features: Features) -> None:
         self._schema, self._scale, self.size = schema, features.scale, len(schema.means)
+        self._ranked = features.scale == "rank"
+        if self._ranked and schema.quantiles.size != RANKS * self.size:
+            raise InputError("ranks need dense columns, and a device with five rows or more")
         # The kernel ignores a shift, and single precision needs one.
-        self.centred = features.scale != "none" or features.components > 0
+        self.centred = not self._ranked and (features.scale != "none" or features.components > 0)
         self.scaled = features.scale == "standard" or bool(schema.units or unused_columns(schema))
 
     @cached_property
@@ -47,18 +51,22 @@ class NumberPart(Part):
     @cached_property
     def factor(self) -> Array:
         factor = self._fleets_factor.copy()
-        if units := self._schema.units:
+        if (units := self._schema.units) and not self._ranked:
             factor[list(units.columns)] *= units.gains
         return factor
 
     @cached_property
     def variance(self) -> float:  # type: ignore[override]
-        spreads = self._schema.spreads if len(self._schema.spreads) else 1.0
+        spreads = self._schema.spreads if len(self._schema.spreads) and not self._ranked else 1.0
         return float(np.sum((spreads * self._fleets_factor) ** 2))
 
     @cached_property
     def length(self) -> float:  # type: ignore[override]
-        level = 0.0 if self.centred else np.sum((self._schema.means * self._fleets_factor) ** 2)
+        level = (
+            0.0
+            if self.centred or self._ranked
+            else np.sum((self._schema.means * self._fleets_factor) ** 2)
+        )
         return self.variance + float(level)
 
     @cached_property
@@ -81,6 +89,21 @@ class NumberPart(Part):
         where = positions(tuple(c.name for c in codes), tuple(self.names()))
         return [(i, code.value) for i, code in zip(where.tolist(), codes, strict=True) if i >= 0]
 
+    @cached_property
+    def _ranks(self) -> list[tuple[Array, Array]]:
+        """For each column, the points of a line from its values to their ranks in the fleet. Ranks
+        have a mean of 0 and a variance of 1, and equal quantiles share one."""
+        knots = self._schema.quantiles.reshape(-1, RANKS).astype(np.float64)
+        if units := self._schema.units:
+            own = list(units.columns)
+            knots[own] -= self._schema.means[own, None]
+            knots[own] = knots[own] / np.array(units.gains)[:, None] + self.means[own, None]
+        levels, lines = np.linspace(-(3**0.5), 3**0.5, RANKS), []
+        for row in knots:
+            values, which = np.unique(row, return_inverse=True)
+            lines.append((values, np.bincount(which, levels) / np.bincount(which)))
+        return lines
+
     def names(self) -> list[str]:
         return list(column_names(self._schema.names, self.size))
 
@@ -90,6 +113,8 @@ class NumberPart(Part):
             inputs.append({"column": name, "fill": mean})
             if element := element_of(name):
                 inputs[-1] |= {"vector": element[0], "index": element[1]}
+        for each, (values, ranks) in zip(inputs, self._ranks if self._ranked else (), strict=False):
+            each |= {"quantiles": values.tolist(), "ranks": ranks.tolist()}
         for column, value in self._sentinels:
             inputs[column].setdefault("missing", []).append(value)
         return inputs
@@ -128,6 +153,9 @@ class NumberPart(Part):
                 numbers[numbers[:, column] == value, column] = np.nan
         if np.isnan(numbers.sum()):
             numbers = np.where(np.isnan(numbers), self.means, numbers)
+        if self._ranked:
+            lines = zip(numbers.T, self._ranks, strict=True)
+            numbers = np.stack([np.interp(column, *line) for column, line in lines], axis=1)
         return numbers
 
     def _order(self, table: Table) -> Indices | None:

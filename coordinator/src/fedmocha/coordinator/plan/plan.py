@@ -118,7 +118,7 @@ class Plan:
         if job.model == "trees":
             job = replace(job, scale=job.scale or "standard")
             stage = Stage((job,), parents=(0,)) if previous or hurried else Stage((job,), (0,))
-        elif job.lam is None:
+        elif job.lam is None or job.model == "auto":
             search = Search(job, self._schema, self._size, self._scores, previous or [])
             stage = replace(search.next_stage(hurried=hurried), baseline=baseline)
             self.trials = self.trials if baseline else search.trials()

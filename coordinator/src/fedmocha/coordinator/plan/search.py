@@ -14,7 +14,8 @@ import numpy as np
 
 from fedmocha.coordinator.plan.stage import Stage, features_of
 from fedmocha.core.arrays import Array
-from fedmocha.core.job import WITH_RIDGE, Job
+from fedmocha.core.job import TREE_LOSSES, WITH_RIDGE, Job
+from fedmocha.core.kinds.time import has_trend
 from fedmocha.core.outline import Schema
 from fedmocha.core.transform import Transform
 
@@ -57,6 +58,8 @@ class Choice(NamedTuple):
     ridge: float | None
     shared: float | None = None
     intercept_ridge: float | None = None
+    trend: bool | None = None
+    model: str = "linear"
 
 
 def choice_of(job: Job) -> Choice:
@@ -71,6 +74,8 @@ class _Point(NamedTuple):
     scale: str
     width: int = 0
     """In factors of √2."""
+    trend: bool = False
+    trees: bool = False
     strength: int = 0
     """In factors of √10."""
     ratio: int = 0
@@ -79,6 +84,9 @@ class _Point(NamedTuple):
     """Of `mixed`: the departures' strength beside the shared model's, in factors of √10."""
     level: int = 0
     """Of `mixed`: the pull on the intercepts, in factors of 30."""
+
+
+_DESIGN = _Point._fields.index("strength")  # The fields before it settle the design matrix.
 
 
 class Search:
@@ -101,7 +109,13 @@ class Search:
         self._candidate = cache(self._job_at)
         self._better = 1 - (_WORTHWHILE_ERROR if schema.classes else _WORTHWHILE_RMSE)
         self._mixed = job.regularizer in ("auto", "mixed")
-        self._scales = (job.scale,) if job.scale else ("standard", "center")
+        self._scales = [job.scale or "standard"]
+        # Where the columns are of one size, centring them is as good as scaling them.
+        sizes = schema.spreads[schema.spreads > 0]
+        if not job.scale and len(sizes) and sizes.max() > 2 * sizes.min():
+            self._scales.append("center")
+        if job.model == "auto" and schema.quantiles.size and job.scale in (None, "standard"):
+            self._scales.append("rank")
 
     def next_stage(self, *, hurried: bool = False) -> Stage:
         """More candidates to score or, at the end, the best one to train on every row."""
@@ -120,17 +134,16 @@ class Search:
                 )
         best = self._best()
         job = replace(self._candidate(best), method=self._job.method)
-        parent = self._parent(best) if job.method == "splitting" else -1
+        parent = self._parent(best) if job.method == "splitting" or best.trees else -1
         return Stage((job,), parents=(max(parent * folds, -1),))
 
     def _search(self) -> None:
         job = self._job
         self._line(_Point(self._scales[0]), "strength", 2, (-1, 1))
+        if job.trend is None and has_trend(self._schema):
+            self._try(trend=True)
         for scale in self._scales[1:]:
-            best = self._best()
-            self._score([other := best._replace(scale=scale)])
-            if self._means()[other] < _WORTH_A_LOOK * self._means()[best]:
-                self._line(other, "strength", 2, (-1, 1))
+            self._try(scale=scale)
         if job.kernel == "rbf" and job.width is None:
             self._line(self._best(), "width", 1, (-1, 1))
         if self._mixed and self._size.devices > 1:
@@ -142,12 +155,21 @@ class Search:
         elif job.regularizer in WITH_RIDGE and job.ridge is None and not self._mixed:
             self._line(self._best(), "ratio", 1, (-1, 1, 2))
         self._line(self._best(), "strength", 1, (-1, 1))
+        if job.model == "auto" and job.loss in TREE_LOSSES and job.kernel == "linear":
+            self._score([_Point("standard", trend=self._best().trend, trees=True)])
+
+    def _try(self, **design: Any) -> None:
+        best = self._best()
+        self._score([other := best._replace(**design)])
+        if self._means()[other] < _WORTH_A_LOOK * self._means()[best]:
+            self._line(other, "strength", 2, (-1, 1))
 
     def trials(self) -> list[dict[str, Any]]:
-        best = self._best()
+        best = choice_of(self._candidate(self._best()))
+        means = {choice_of(self._candidate(point)): mean for point, mean in self._means().items()}
         return [
-            choice_of(self._candidate(point))._asdict() | {"error": mean, "chosen": point == best}
-            for point, mean in self._means().items()
+            choice._asdict() | {"error": mean, "chosen": choice == best}
+            for choice, mean in means.items()
             if math.isfinite(mean)
         ]
 
@@ -180,16 +202,17 @@ class Search:
                 self._scores[point] = self._known[choice]
             else:
                 fresh.append(point)
-        if fresh:  # Those of one width share a design matrix.
-            raise _Unscored(*(point for point in fresh if point.width == fresh[0].width))
+        if fresh:  # A stage has one design matrix.
+            alike = (point for point in fresh if point[:_DESIGN] == fresh[0][:_DESIGN])
+            raise _Unscored(*{choice_of(self._candidate(each)): each for each in alike}.values())
 
     def _parent(self, point: _Point) -> int:
         """The nearest candidate of the stage before, if it had the same design matrix."""
         points = {choice_of(self._candidate(each)): each for each in self._scores}
         distances = {
-            place: sum(abs(a - b) for a, b in zip(other[2:], point[2:], strict=True))
+            place: sum(abs(a - b) for a, b in zip(other[_DESIGN:], point[_DESIGN:], strict=True))
             for place, choice in enumerate(self._previous)
-            if (other := points.get(choice)) and other[:2] == point[:2]
+            if (other := points.get(choice)) and other[:_DESIGN] == point[:_DESIGN]
         }
         return min(distances, key=distances.__getitem__, default=-1)
 
@@ -212,7 +235,15 @@ class Search:
     def _best(self) -> _Point:
         means = self._means()
         # Of equal scores, the strongest regularizer is the safest.
-        best = min(means, key=lambda p: (means[p], -p.strength), default=_Point(self._scales[0]))
+        best = min(
+            means,
+            # What is not plainly linear has to earn its place.
+            key=lambda p: (
+                means[p] / self._better ** (p.trees + p.trend + (p.scale == "rank")),
+                -p.strength,
+            ),
+            default=_Point(self._scales[0]),
+        )
         # Where candidates tie within noise, the one that shares more is the likelier to last.
         rivals = [p for p in means if p._replace(apart=0) == best._replace(apart=0)]
         ties = (p for p in rivals if p.apart > best.apart and self._ties(p, best))
@@ -225,7 +256,16 @@ class Search:
         return len(behind) > 1 and behind.mean() <= behind.std(ddof=1) / math.sqrt(len(behind))
 
     def _job_at(self, point: _Point) -> Job:
-        job = replace(self._job, scale=point.scale, method="splitting")
+        job = replace(self._job, scale=point.scale, method="splitting", model="linear")
+        job = (
+            replace(job, trend=point.trend)
+            if job.trend is None and has_trend(self._schema)
+            else job
+        )
+        if point.trees:
+            return replace(job, model="trees")
+        if job.lam is not None:
+            return job
         if job.kernel == "rbf" and job.width is None:
             job = replace(job, width=DEFAULT_WIDTH * 2 ** (point.width / 2))
         strength = self._first_strength(job) * 10 ** (point.strength / 2)
@@ -255,13 +295,7 @@ class Search:
 
     def _first_strength(self, job: Job) -> float:
         """A guess that is in step with the rows' length and number, so that units do not matter."""
-        length = 1.0
-        if job.kernel == "linear":
-            schema = self._schema
-            factor = Transform(schema, features_of(job)).factor[: len(schema.means)]
-            length = float(np.sum((schema.spreads * factor) ** 2)) + len(schema.text)
-            length += float(np.sum(schema.means.astype(float) ** 2)) * (job.scale == "none")
-        per_row: float = 0.01 * (length or 1.0)
+        per_row = 0.01 * (Transform(self._schema, features_of(job)).typical_length or 1.0)
         # One model for all has more rows, and a learned precision grows far past the identity.
         if job.regularizer in ("global", "intercepts"):
             per_row /= math.sqrt(self._size.devices)

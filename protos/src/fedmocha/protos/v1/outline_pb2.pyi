@@ -34,6 +34,7 @@ class Welcome(_message.Message):
     SPLIT_FIELD_NUMBER: _builtins.int
     SALT_FIELD_NUMBER: _builtins.int
     WINDOW_FIELD_NUMBER: _builtins.int
+    WANTS_SKETCH_FIELD_NUMBER: _builtins.int
     protocol: _builtins.int
     seed: _builtins.int
     test_fraction: _builtins.float
@@ -48,6 +49,8 @@ class Welcome(_message.Message):
     """To seal text values with; 0 once the fleet's are settled, and no more are wanted."""
     window: _builtins.str
     """Such as "128" or "2.5s"; empty for none."""
+    wants_sketch: _builtins.bool
+    """For ranks."""
     def __init__(
         self,
         *,
@@ -61,10 +64,11 @@ class Welcome(_message.Message):
         split: _builtins.str = ...,
         salt: _builtins.int = ...,
         window: _builtins.str = ...,
+        wants_sketch: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "positive", b"positive"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "positive", b"positive", "protocol", b"protocol", "salt", b"salt", "seed", b"seed", "split", b"split", "target", b"target", "test_fraction", b"test_fraction", "wants_spreads", b"wants_spreads", "wants_summary", b"wants_summary", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "positive", b"positive", "protocol", b"protocol", "salt", b"salt", "seed", b"seed", "split", b"split", "target", b"target", "test_fraction", b"test_fraction", "wants_sketch", b"wants_sketch", "wants_spreads", b"wants_spreads", "wants_summary", b"wants_summary", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__positive: _TypeAlias = _typing.Literal["positive"]  # noqa: Y015
     _WhichOneofArgType__positive: _TypeAlias = _typing.Literal["_positive", b"_positive"]  # noqa: Y015
@@ -284,6 +288,7 @@ class Summary(_message.Message):
     TIMES_FIELD_NUMBER: _builtins.int
     PROSE_FIELD_NUMBER: _builtins.int
     WINDOW_FIELD_NUMBER: _builtins.int
+    SKETCH_FIELD_NUMBER: _builtins.int
     rows: _builtins.int
     sparse: _builtins.bool
     means: _builtins.bytes
@@ -302,6 +307,8 @@ class Summary(_message.Message):
     test_rows: _builtins.int
     unlabelled_rows: _builtins.int
     window: _builtins.str
+    sketch: _builtins.bytes
+    """float32, columns x groups: see fedmocha.core.quantiles. Empty unless asked for."""
     @_builtins.property
     def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Of the numeric columns; empty where they have none."""
@@ -350,10 +357,11 @@ class Summary(_message.Message):
         times: _abc.Iterable[Global___TimeColumn] | None = ...,
         prose: _abc.Iterable[Global___Vocabulary] | None = ...,
         window: _builtins.str = ...,
+        sketch: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "_target_mean", b"_target_mean", "_target_spread", b"_target_spread", "positive", b"positive", "target_mean", b"target_mean", "target_spread", b"target_spread"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "_target_mean", b"_target_mean", "_target_spread", b"_target_spread", "class_counts", b"class_counts", "classes", b"classes", "classes_declared", b"classes_declared", "empty_cells", b"empty_cells", "left_out", b"left_out", "means", b"means", "names", b"names", "positive", b"positive", "prose", b"prose", "rows", b"rows", "sentinels", b"sentinels", "sparse", b"sparse", "spreads", b"spreads", "target_mean", b"target_mean", "target_size", b"target_size", "target_spread", b"target_spread", "test_rows", b"test_rows", "text", b"text", "times", b"times", "unlabelled_rows", b"unlabelled_rows", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "_target_mean", b"_target_mean", "_target_spread", b"_target_spread", "class_counts", b"class_counts", "classes", b"classes", "classes_declared", b"classes_declared", "empty_cells", b"empty_cells", "left_out", b"left_out", "means", b"means", "names", b"names", "positive", b"positive", "prose", b"prose", "rows", b"rows", "sentinels", b"sentinels", "sketch", b"sketch", "sparse", b"sparse", "spreads", b"spreads", "target_mean", b"target_mean", "target_size", b"target_size", "target_spread", b"target_spread", "test_rows", b"test_rows", "text", b"text", "times", b"times", "unlabelled_rows", b"unlabelled_rows", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__positive: _TypeAlias = _typing.Literal["positive"]  # noqa: Y015
     _WhichOneofArgType__positive: _TypeAlias = _typing.Literal["_positive", b"_positive"]  # noqa: Y015
@@ -382,8 +390,11 @@ class Units(_message.Message):
     TARGET_MEAN_FIELD_NUMBER: _builtins.int
     TARGET_GAIN_FIELD_NUMBER: _builtins.int
     SENTINELS_FIELD_NUMBER: _builtins.int
+    TARGET_FAR_FIELD_NUMBER: _builtins.int
     target_mean: _builtins.float
     target_gain: _builtins.float
+    target_far: _builtins.bool
+    """Its target seems to be in other units, and not just of a size of its own."""
     @_builtins.property
     def columns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     @_builtins.property
@@ -407,10 +418,11 @@ class Units(_message.Message):
         target_mean: _builtins.float = ...,
         target_gain: _builtins.float = ...,
         sentinels: _abc.Iterable[Global___Sentinel] | None = ...,
+        target_far: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "gains", b"gains", "means", b"means", "sentinels", b"sentinels", "target_gain", b"target_gain", "target_mean", b"target_mean"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "gains", b"gains", "means", b"means", "sentinels", b"sentinels", "target_far", b"target_far", "target_gain", b"target_gain", "target_mean", b"target_mean"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -439,6 +451,8 @@ class Schema(_message.Message):
     PROSE_FIELD_NUMBER: _builtins.int
     WINDOW_FIELD_NUMBER: _builtins.int
     OPTIONAL_FIELD_NUMBER: _builtins.int
+    QUANTILES_FIELD_NUMBER: _builtins.int
+    TARGET_SIZES_FIELD_NUMBER: _builtins.int
     means: _builtins.bytes
     """float32."""
     spreads: _builtins.bytes
@@ -447,6 +461,8 @@ class Schema(_message.Message):
     target_mean: _builtins.float
     target_spread: _builtins.float
     window: _builtins.str
+    quantiles: _builtins.bytes
+    """float32, numeric columns x 33. Empty unless ranks may be wanted."""
     @_builtins.property
     def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -479,6 +495,10 @@ class Schema(_message.Message):
     def optional(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Columns that some device lacks, and so rows to be scored may too."""
 
+    @_builtins.property
+    def target_sizes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Where each device learns in its own scale: the usual spread, and the variance of its log."""
+
     def __init__(
         self,
         *,
@@ -499,10 +519,12 @@ class Schema(_message.Message):
         prose: _abc.Iterable[Global___Vocabulary] | None = ...,
         window: _builtins.str = ...,
         optional: _abc.Iterable[_builtins.str] | None = ...,
+        quantiles: _builtins.bytes = ...,
+        target_sizes: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "positive", b"positive", "units", b"units"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "class_shares", b"class_shares", "classes", b"classes", "left_out", b"left_out", "means", b"means", "names", b"names", "optional", b"optional", "positive", b"positive", "prose", b"prose", "sentinels", b"sentinels", "spreads", b"spreads", "strays", b"strays", "target_mean", b"target_mean", "target_spread", b"target_spread", "text", b"text", "times", b"times", "units", b"units", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "class_shares", b"class_shares", "classes", b"classes", "left_out", b"left_out", "means", b"means", "names", b"names", "optional", b"optional", "positive", b"positive", "prose", b"prose", "quantiles", b"quantiles", "sentinels", b"sentinels", "spreads", b"spreads", "strays", b"strays", "target_mean", b"target_mean", "target_sizes", b"target_sizes", "target_spread", b"target_spread", "text", b"text", "times", b"times", "units", b"units", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__positive: _TypeAlias = _typing.Literal["positive"]  # noqa: Y015
     _WhichOneofArgType__positive: _TypeAlias = _typing.Literal["_positive", b"_positive"]  # noqa: Y015

@@ -1,0 +1,160 @@
+"""Accuracy on real fleets, beside what users would do instead, on the same rows and features.
+
+"Alone" is each device with no federation. "Pooled" has every row in one place, and the device as a
+feature. Errors are means over devices, and nothing is chosen on the test rows.
+"""
+
+import time
+import warnings
+
+import numpy as np
+from scipy import sparse
+from sklearn.dummy import DummyClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.model_selection import GridSearchCV
+
+from benchmarks.data import HAR_SITTING, fleet, shared
+from benchmarks.table import header, row
+from fedmocha.core.job import Job
+from fedmocha.core.outline import Features
+from fedmocha.core.transform import Transform
+from fedmocha.core.windows import model_windows
+from fedmocha.simulation.fleet import simulate
+from fedmocha.simulation.world import World
+from fedmocha.studies.accuracy import split
+from fedmocha.tables.fleet import read_fleet
+
+LEAGUE = {"phones": {"window": "128"}, "pockets": {}, "stores": {}, "reviews": {}}
+# Split at random, as the paper does: the options, and how many splits.
+PAPER = {"vehicle": ({}, 3), "har": ({"positive": str(HAR_SITTING)}, 3), "school": ({}, 3)}
+_MOST_TREE_COLUMNS = 2_000
+
+
+def _cases():
+    for name, options in LEAGUE.items():
+        folder = shared() / "league" / name
+        yield name, options, [(read_fleet(folder / "train"), read_fleet(folder / "test"))]
+    for name, (options, count) in PAPER.items():
+        splits = [split(fleet(name), (0, number), False) for number in range(count)]
+        yield name, options | {"split": "random"}, splits
+    yield "vehicle, in order", {}, [_in_order(fleet("vehicle").items())]
+
+
+def _in_order(tables):
+    """The last quarter of each class is the test."""
+    train, test = {}, {}
+    for name, table in tables:
+        late = np.zeros(len(table), bool)
+        for label in np.unique(table.target):
+            own = np.flatnonzero(table.target == label)
+            late[own[len(own) - len(own) // 4 :]] = True
+        train[name], test[name] = (table.take(np.flatnonzero(each)) for each in (~late, late))
+    return train, test
+
+
+def _as_rows(tables, schema):
+    """Under a window, those that have one label throughout."""
+    if not schema.window:
+        return tables
+    return {name: model_windows(each, schema, training=True)[0] for name, each in tables.items()}
+
+
+def _truth(transform, table):
+    targets = transform.targets(table, None)
+    if not transform.schema.classes:
+        return targets[0] + transform.target_centre
+    return (targets[0] > 0).astype(int) if len(targets) == 1 else targets.argmax(axis=0)
+
+
+def _error(schema, predicted, truth):
+    if schema.classes:
+        return 100 * np.mean(predicted != truth)
+    return np.sqrt(np.mean((predicted - truth) ** 2))
+
+
+def ours(train, test, **options):
+    """The error, and the model."""
+    model = simulate(train, Job(**options), World.instant()).model()
+    errors = []
+    for name, table in _as_rows(test, model.schema).items():
+        scores = model.scores(table, name)
+        predicted = model.choices(scores) if model.schema.classes else scores[0]
+        errors.append(_error(model.schema, predicted, _truth(model.transform, table)))
+    return np.mean(errors), model
+
+
+def _fitted(schema, trees, x, y):
+    if not schema.classes:
+        return (HistGradientBoostingRegressor() if trees else RidgeCV(np.logspace(-2, 4, 13))).fit(
+            x, y
+        )
+    counts = np.unique(y, return_counts=True)[1]
+    if len(counts) < 2:
+        return DummyClassifier().fit(x, y)
+    if trees:
+        leaf = min(20, max(len(y) // 20, 2))
+        return HistGradientBoostingClassifier(min_samples_leaf=leaf, early_stopping=False).fit(x, y)
+    linear = LogisticRegression(max_iter=300)
+    if counts.min() < 3:
+        return linear.fit(x, y)
+    return GridSearchCV(linear, {"C": [0.01, 0.1, 1, 10]}, cv=3).fit(x, y)
+
+
+def rivals(train, test, schema):
+    """Alone and pooled, each linear and with trees. NaN where trees have too many columns."""
+    transform = Transform(schema, Features("standard", trend=True))
+
+    def prepared(tables):
+        for table in _as_rows(tables, schema).values():
+            yield transform.rows(table, None).matrix, _truth(transform, table)
+
+    def with_device(x, device):
+        own = np.tile(np.arange(len(train)) == device, (x.shape[0], 1))
+        return sparse.hstack([x, own], "csr") if sparse.issparse(x) else np.hstack([x, own])
+
+    old, new, errors = list(prepared(train)), list(prepared(test)), []
+    stack = sparse.vstack if transform.sparse else np.vstack
+    for pooled, trees in ((False, False), (False, True), (True, False), (True, True)):
+        if trees and transform.size > _MOST_TREE_COLUMNS:
+            errors.append(np.nan)
+            continue
+        if pooled:
+            x = stack([with_device(x, t) for t, (x, _) in enumerate(old)])
+            model = _fitted(schema, trees, x, np.concatenate([y for _, y in old]))
+            found = (model.predict(with_device(x, t)) for t, (x, _) in enumerate(new))
+        else:
+            found = (
+                _fitted(schema, trees, *own).predict(x)
+                for own, (x, _) in zip(old, new, strict=True)
+            )
+        errors.append(np.mean([_error(schema, p, y) for p, (_, y) in zip(found, new, strict=True)]))
+    return errors
+
+
+def report():
+    warnings.simplefilter("ignore")
+    titles = ("Alone, linear", "Alone, trees", "Pooled, linear", "Pooled, trees")
+    header(
+        "Fleet", "Default", "`--model auto`", "Its choice", *titles, "CPU s: default, auto, rivals"
+    )
+    for name, options, splits in _cases():
+        errors, choices, seconds = [], set(), np.zeros(3)
+        for train, test in splits:
+            marks = [time.process_time()]
+            default, model = ours(train, test, **options)
+            marks.append(time.process_time())
+            auto, chosen = ours(train, test, model="auto", **options)
+            marks.append(time.process_time())
+            errors.append([default, auto, *rivals(train, test, model.schema)])
+            seconds += np.diff([*marks, time.process_time()]) / len(splits)
+            ranked = chosen.features.scale == "rank"
+            choices.add(
+                "trees" if type(chosen) is not type(model) else "ranks" if ranked else "linear"
+            )
+        default, auto, *others = (
+            "" if np.isnan(e) else e for e in np.mean(errors, axis=0).tolist()
+        )
+        unit = "%" if model.schema.classes else "RMSE"
+        costs = ", ".join(f"{each:.0f}" for each in seconds)
+        row(f"{name}, {unit}", default, auto, ", ".join(sorted(choices)), *others, costs)
