@@ -1,14 +1,13 @@
 """Products with the rows, the solver's guards, and how its kernels load."""
 
-import subprocess
-import sys
+import weakref
 
 import numpy as np
 import pytest
 
 from fedmocha.core.errors import InputError
 from fedmocha.core.losses import make_loss
-from fedmocha.device_agent.solver import Solver, warm_up
+from fedmocha.device_agent.solver import Solver
 from support.subproblems import Subproblem, laid_out
 
 
@@ -53,30 +52,14 @@ def test_an_unknown_loss_is_refused_by_name():
         make_loss("hinged", 1)
 
 
-def test_cached_kernels_load_without_a_compiler_or_blas_of_their_own():
-    warm_up()
-    script = """
-import subprocess, sys
-from fedmocha.device_agent.solver import warm_up
-subprocess.run = None
-warm_up()
-print(sorted({"scipy.linalg", "scipy.sparse", "numba.np.linalg"} & set(sys.modules)))
-"""
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
-
-
-@pytest.mark.slow
-def test_processes_that_start_together_leave_compiling_to_one_child(tmp_path, monkeypatch):
-    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
-    script = """
-import sys
-import numpy as np
-from fedmocha.core.rows import Rows
-from fedmocha.device_agent.solver import Solver
-sys.addaudithook(lambda event, _: event == "subprocess.Popen" and print("child"))
-print(Solver(Rows(np.ones((1, 3)))).scores(np.ones((1, 3))).item(), "scipy.linalg" in sys.modules)
-"""
-    command = [sys.executable, "-c", script]
-    processes = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(3)]
-    outputs = sorted(process.communicate()[0] for process in processes)
-    assert outputs == ["3.0 False\n", "3.0 False\n", "child\n3.0 False\n"]
+@pytest.mark.parametrize("layout", ["float64", "float32", "sparse"])
+def test_kernels_keep_no_array_alive(layout):
+    problem = Subproblem.random("hinge", 20, 4)
+    rows, alpha = laid_out(problem.x, layout), np.zeros((1, 20))
+    solver = Solver(rows)
+    solver.pose(make_loss("hinge", 0), np.ones((1, 20)), np.ones((1, 20)))
+    v = problem.improve(solver, alpha).v
+    assert alpha.any()
+    references = [weakref.ref(each) for each in (alpha, v, solver.norms, rows.matrix)]
+    del alpha, v, solver, rows
+    assert all(reference() is None for reference in references)

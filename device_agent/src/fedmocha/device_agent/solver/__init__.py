@@ -160,4 +160,4 @@ class Solver:
         if points.shape != (self._design.count,):
             raise ValueError(f"expected one value a row, not an array of shape {points.shape}")
         targets, weights = self._targets[problem], self._weights[problem]
-        return entries.total(self._loss, targets, weights, doubles(points), dual)
+        return entries.total(tuple(self._loss), targets, weights, doubles(points), dual)

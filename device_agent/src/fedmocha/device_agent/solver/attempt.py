@@ -60,10 +60,10 @@ class Attempt:
         )
 
     def losses(self, scores: Array) -> float:
-        return entries.total(self.loss, self.problem.targets, self.problem.weights, scores, False)
+        return entries.total(tuple(self.loss), *self.problem[:2], scores, False)
 
     def conjugates(self, alpha: Array) -> float:
-        return entries.total(self.loss, self.problem.targets, self.problem.weights, alpha, True)
+        return entries.total(tuple(self.loss), *self.problem[:2], alpha, True)
 
     def gap_at(self, alpha: Array, scores: Array) -> float:
         """The duality gap of this alpha, if these were its scores."""
@@ -96,16 +96,10 @@ class Attempt:
         return better
 
     def _advance(self, turn: float, flops: float) -> tuple[float, int]:
-        design = self.design
+        layout, norms = tuple(self.design.layout), self.design.norms
+        loss, problem, scratch = tuple(self.loss), tuple(self.problem), tuple(self.scratch)
         spent, stage, self.theta = entries.advance(
-            design.layout,
-            design.norms,
-            self.loss,
-            self.problem,
-            self.books,
-            self.scratch,
-            turn,
-            flops,
+            layout, norms, loss, problem, self.books, scratch, turn, flops
         )
         self.work += spent
         self.done = stage == DONE

@@ -35,7 +35,7 @@ def doubles(array: Array) -> Array:
 class Design:
     """Products with the rows, each by the quickest means."""
 
-    __slots__ = ("_rows", "_stored", "count", "flops", "layout", "norms", "size", "width")
+    __slots__ = ("_dense", "_rows", "count", "flops", "layout", "norms", "size", "width")
 
     def __init__(self, rows: Rows) -> None:
         self._rows = rows
@@ -43,19 +43,20 @@ class Design:
         self.count: int = matrix.shape[0]
         self.size: int = matrix.shape[1]
         if rows.sparse:
-            self._stored, self.norms = _lay_out_sparse(rows)
+            self._dense = None
+            layout, self.norms = _lay_out_sparse(rows)
         else:
             width = 2.0 * self.size
             if matrix.dtype == np.float32:
-                self._stored = RowLayout(
-                    SINGLES, width, width, singles=np.ascontiguousarray(matrix)
-                )
+                self._dense = np.ascontiguousarray(matrix)
+                layout = RowLayout(SINGLES, width, width, singles=self._dense)
             else:
-                self._stored = RowLayout(DOUBLES, width, width, doubles(matrix))
+                self._dense = doubles(matrix)
+                layout = RowLayout(DOUBLES, width, width, self._dense)
             self.norms = np.einsum("ij,ij->i", matrix, matrix, dtype=np.float64)
-        self.layout = self._stored
+        self.layout = layout
         """The layout to work in: the Gram matrix, once there is one."""
-        self.width = self._stored.dot_flops
+        self.width = layout.dot_flops
         """The flops of a product with one row."""
         self.flops = max(self.count, 1) * self.width
 
@@ -65,19 +66,19 @@ class Design:
         return self.count > _TALL * self.size
 
     def scores(self, models: Array) -> Array:
-        if len(models) >= _BATCH or self._stored.kind == SPARSE:
+        if len(models) >= _BATCH or self._dense is None:
             return self._rows.scores(models)
         scores = np.empty((len(models), self.count))
-        entries.score(self._stored, _shaped(models, self.size), scores)
+        entries.score(self._dense, _shaped(models, self.size), scores)
         return scores
 
     def combine(self, alpha: Array) -> Array:
         # The kernel skips rows whose alpha is zero, as most are under the hinge.
         many = len(alpha) >= _BATCH and np.count_nonzero(alpha) * MATRIX_SPEEDUP > alpha.size
-        if many or self._stored.kind == SPARSE:
+        if many or self._dense is None:
             return self._rows.combine(alpha)
         sums = np.zeros((len(alpha), self.size))
-        entries.combine(self._stored, _shaped(alpha, self.count), sums)
+        entries.combine(self._dense, _shaped(alpha, self.count), sums)
         return sums
 
     def held(self, models: Array, scores: Array) -> Array:

@@ -32,7 +32,7 @@ def respond(
 ) -> tuple[Array, Array]:
     """Each row's best alpha at these scores, and the rate at which its score lowers it."""
     alpha, rates = np.empty(len(targets)), np.empty(len(targets))
-    entries.respond(loss, targets, weights, anchor, scores, stiffness, alpha, rates)
+    entries.respond(tuple(loss), targets, weights, anchor, scores, stiffness, alpha, rates)
     return alpha, rates
 
 

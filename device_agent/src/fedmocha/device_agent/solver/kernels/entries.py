@@ -1,19 +1,18 @@
-"""The kernels that Python calls. Nothing checks their arguments: arrays must be C-ordered."""
+"""The kernels that Python calls. Numba checks their arguments' types, but no index."""
 
 import math
 from typing import Any
 
 from numba import from_dtype, typeof, types
 
-from fedmocha.core.arrays import Array
+from fedmocha.core.arrays import Array, Floats
 from fedmocha.core.losses import Loss
 from fedmocha.device_agent.solver.kernels import pivots, sweeps, terms
-from fedmocha.device_agent.solver.kernels.access import add, dot
-from fedmocha.device_agent.solver.kernels.jit import entry, inlined
+from fedmocha.device_agent.solver.kernels.access import accumulate, dot, inner
+from fedmocha.device_agent.solver.kernels.jit import borrow, entry, inlined
 from fedmocha.device_agent.solver.state import (
     BOOK,
     DONE,
-    DOUBLES,
     FACTOR,
     PIVOT,
     SETTLE,
@@ -24,34 +23,49 @@ from fedmocha.device_agent.solver.state import (
     Subproblem,
 )
 
+Plain = tuple[Any, ...]
+"""A named tuple without its names, which numba would take microseconds to check."""
+
+
+def _given(dtype: Any, dimensions: int = 1) -> Any:
+    """The type of an array that is only read, and so may be read-only."""
+    return types.Array(dtype, dimensions, "C", readonly=True)
+
+
 _REAL, _WHOLE = types.float64, types.int64
-_VECTOR, _MATRIX = _REAL[::1], _REAL[:, ::1]
+_VECTOR, _MATRIX, _GIVEN = _REAL[::1], _REAL[:, ::1], _given(_REAL)
+_DENSE = _given(_REAL, 2), _given(types.float32, 2)
+_PRODUCTS = [(matrix, _given(_REAL, 2), _MATRIX) for matrix in _DENSE]
 _BOOKS = from_dtype(BOOK)[::1]  # Of one book: a bare record takes far longer to pass.
-_LOSS = typeof(Loss(0.0, 1.0))
-_LAYOUT = typeof(RowLayout(DOUBLES, 0.0, 0.0))
-_PROBLEM = types.NamedUniTuple(_VECTOR, len(Subproblem._fields), Subproblem)
-_SCRATCH = types.NamedTuple((_WHOLE[::1], _MATRIX, _VECTOR), Scratch)
+_LOSS = typeof(tuple(Loss(0.0, 1.0)))
+_LAYOUT = types.Tuple(
+    (_WHOLE, _REAL, _REAL, *_DENSE, _GIVEN, _given(types.int32), _given(_WHOLE), _GIVEN)
+)
+_PROBLEM = types.Tuple((_GIVEN, _GIVEN, _VECTOR, _VECTOR, _VECTOR))
+_SCRATCH = types.Tuple((_WHOLE[::1], _MATRIX, _VECTOR))
 
 
-@entry(_LAYOUT, _MATRIX, _MATRIX)
-def score(rows: RowLayout, models: Array, scores: Array) -> None:
-    for i in range(scores.shape[1]):
+@entry(*_PRODUCTS)
+def score(matrix: Floats, models: Array, scores: Array) -> None:
+    matrix, models = borrow(matrix), borrow(models)
+    for i in range(len(matrix)):
         for j in range(len(models)):
-            scores[j, i] = dot(rows, i, models[j])
+            scores[j, i] = inner(matrix[i], models[j])
 
 
-@entry(_LAYOUT, _MATRIX, _MATRIX)
-def combine(rows: RowLayout, alpha: Array, sums: Array) -> None:
-    for i in range(alpha.shape[1]):
+@entry(*_PRODUCTS)
+def combine(matrix: Floats, alpha: Array, sums: Array) -> None:
+    matrix, sums = borrow(matrix), borrow(sums)
+    for i in range(len(matrix)):
         for j in range(len(alpha)):
             if alpha[j, i] != 0:
-                add(rows, i, alpha[j, i], sums[j])
+                accumulate(alpha[j, i], matrix[i], sums[j])
 
 
-@entry(_LOSS, _VECTOR, _VECTOR, _VECTOR, types.boolean)
-def total(loss: Loss, targets: Array, weights: Array, points: Array, dual: bool) -> float:
+@entry((_LOSS, _GIVEN, _GIVEN, _GIVEN, types.boolean))
+def total(shape: Plain, targets: Array, weights: Array, points: Array, dual: bool) -> float:
     """The sum of the rows' losses at these scores, or of their conjugates at these alphas."""
-    result = 0.0
+    loss, result = Loss(*shape), 0.0
     for i in range(len(points)):
         y, c = targets[i], weights[i]
         if c > 0:
@@ -60,9 +74,9 @@ def total(loss: Loss, targets: Array, weights: Array, points: Array, dual: bool)
     return result
 
 
-@entry(_LOSS, *[_VECTOR] * 7)
+@entry((_LOSS, *[_GIVEN] * 5, _VECTOR, _VECTOR))
 def respond(
-    loss: Loss,
+    shape: Plain,
     targets: Array,
     weights: Array,
     anchor: Array,
@@ -72,6 +86,7 @@ def respond(
     rates: Array,
 ) -> None:
     """Each row's best alpha, held to its anchor by a spring, and how fast its score moves it."""
+    loss = Loss(*shape)
     if loss.entropy:
         for i in range(len(alpha)):
             y, c = targets[i], weights[i]
@@ -111,21 +126,21 @@ def _plan(rows: RowLayout, loss: Loss, problem: Subproblem, book: Any, scratch: 
         book.stage, book.stage_ends = SWEEP, 1.25 * book.work + survey
 
 
-@entry(_BOOKS, _REAL, _REAL, _REAL, _WHOLE)
+@entry((_BOOKS, _REAL, _REAL, _REAL, _WHOLE))
 def open_book(books: Any, tau: float, theta: float, gap_tolerance: float, seed: int) -> None:
     book = books[0]
     book.tau, book.theta, book.gap_tolerance, book.random = tau, theta, gap_tolerance, seed
     book.least_gap = math.inf
 
 
-@entry(_LAYOUT, _VECTOR, _LOSS, _PROBLEM, _BOOKS, _SCRATCH, _REAL, _REAL)
+@entry((_LAYOUT, _GIVEN, _LOSS, _PROBLEM, _BOOKS, _SCRATCH, _REAL, _REAL))
 def advance(
-    rows: RowLayout,
+    layout: Plain,
     norms: Array,
-    loss: Loss,
-    problem: Subproblem,
+    shape: Plain,
+    arrays: Plain,
     books: Any,
-    scratch: Scratch,
+    room: Plain,
     turn: float,
     flops: float,
 ) -> tuple[float, int, float]:
@@ -134,7 +149,13 @@ def advance(
     A turn begins and ends with fresh scores, and ends in the stage SURVEY or DONE. Returns the
     flops spent (not counting the surveys at a turn's ends), the stage and the proven theta.
     """
-    book = books[0]
+    kind, dot_flops, add_flops, doubles, singles, values, columns, starts, leans = layout
+    sparse = borrow(values), borrow(columns), borrow(starts), borrow(leans)
+    rows = RowLayout(kind, dot_flops, add_flops, borrow(doubles), borrow(singles), *sparse)
+    y, c, alpha, scores, model = arrays
+    problem = Subproblem(borrow(y), borrow(c), borrow(alpha), borrow(scores), borrow(model))
+    scratch = Scratch(borrow(room[0]), borrow(room[1]), borrow(room[2]))
+    loss, norms, book = Loss(*shape), borrow(norms), books[0]
     began = book.work
     book.turn_ends = began + turn
     until = began + (flops if flops < turn else turn)

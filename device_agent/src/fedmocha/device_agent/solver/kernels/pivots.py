@@ -11,7 +11,7 @@ from typing import Any
 from fedmocha.core.arrays import Array
 from fedmocha.core.losses import Loss
 from fedmocha.device_agent.solver.kernels.access import accumulate, add, dot, inner
-from fedmocha.device_agent.solver.kernels.jit import inlined, kernel, vectorised
+from fedmocha.device_agent.solver.kernels.jit import inlined, vectorised
 from fedmocha.device_agent.solver.kernels.terms import bounds, clip
 from fedmocha.device_agent.solver.state import PIVOT, SETTLE, SURVEY, RowLayout, Scratch, Subproblem
 
@@ -28,7 +28,7 @@ def _descent(loss: Loss, problem: Subproblem, i: int, score: float) -> float:
     return slack - score
 
 
-@kernel
+@inlined
 def _append(
     rows: RowLayout,
     loss: Loss,
@@ -81,7 +81,7 @@ def _shift(values: Array) -> None:
         values[j] = values[j + 1]
 
 
-@kernel
+@inlined
 def _remove(factor: Array, size: int, gone: int) -> None:
     """Take a column out of the factor, and rotate what follows back into a triangle."""
     for at in range(size):
@@ -96,7 +96,7 @@ def _remove(factor: Array, size: int, gone: int) -> None:
         _rotate(cosine, sine, pull[at : at + 1], pull[at + 1 : at + 2])
 
 
-@kernel
+@inlined
 def settle(
     rows: RowLayout, loss: Loss, problem: Subproblem, book: Any, scratch: Scratch, until: float
 ) -> None:
@@ -107,9 +107,8 @@ def settle(
         size, length, blocked, edge, promise = book.factored, 1.0, -1, 0.0, 0.0
         for back in range(size):
             at = size - 1 - back
-            step[at] = (pull[at] - inner(factor[at][at + 1 : size], step[at + 1 :])) / factor[
-                at, at
-            ]
+            known = inner(factor[at][at + 1 : size], step[at + 1 :])
+            step[at] = (pull[at] - known) / factor[at, at]
             promise += pull[at] * pull[at]
             i = members[at]
             low, high = bounds(loss, problem.targets[i], problem.weights[i])
@@ -143,7 +142,7 @@ def settle(
             return
 
 
-@kernel
+@inlined
 def resume(loss: Loss, problem: Subproblem, book: Any, scratch: Scratch) -> None:
     """After a survey: renew `pull`, and strike the factored rows off the working list."""
     factor, size, working = scratch.factor, book.factored, scratch.rows
@@ -173,7 +172,7 @@ def resume(loss: Loss, problem: Subproblem, book: Any, scratch: Scratch) -> None
     book.work += size * size
 
 
-@kernel
+@inlined
 def factorise(
     rows: RowLayout, loss: Loss, problem: Subproblem, book: Any, scratch: Scratch, until: float
 ) -> None:
@@ -194,7 +193,7 @@ def factorise(
     book.cursor, book.stage = 0, SETTLE
 
 
-@kernel
+@inlined
 def pivot(
     rows: RowLayout, norms: Array, loss: Loss, problem: Subproblem, book: Any, scratch: Scratch
 ) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from fedmocha.core.arrays import Array, Indices
 from fedmocha.core.losses import Loss
 from fedmocha.device_agent.solver.kernels.access import add, dot
-from fedmocha.device_agent.solver.kernels.jit import inlined, kernel
+from fedmocha.device_agent.solver.kernels.jit import inlined
 from fedmocha.device_agent.solver.kernels.terms import best, bounds, conjugate, decrease, value
 from fedmocha.device_agent.solver.state import (
     DONE,
@@ -27,7 +27,7 @@ def visit_flops(rows: RowLayout, loss: Loss) -> float:
     return rows.dot_flops + (ENTROPY_FLOPS if loss.entropy else VISIT_FLOPS)
 
 
-@kernel
+@inlined
 def survey(loss: Loss, problem: Subproblem, book: Any, working: Indices) -> None:
     """Prove a duality gap from fresh scores, and list the rows that may have to move."""
     gap = scale = 0.0
@@ -65,7 +65,7 @@ def _draw(book: Any, count: int) -> int:
     return int(np.int64(((book.random >> np.uint64(32)) * np.uint64(count)) >> np.uint64(32)))
 
 
-@kernel
+@inlined
 def sweep(
     rows: RowLayout,
     norms: Array,
