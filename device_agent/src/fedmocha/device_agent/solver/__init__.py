@@ -151,9 +151,7 @@ class Solver:
         With no stiffness that is minus a subgradient of c·loss.
         """
         targets, weights = self._targets[problem], self._weights[problem]
-        given = (
-            doubles(np.broadcast_to(each, targets.shape)) for each in (anchor, stiffness, scores)
-        )
+        given = (np.full(len(targets), each, np.float64) for each in (anchor, stiffness, scores))
         return newton.respond(self._loss, targets, weights, *given)[0]
 
     def _total(self, problem: int, points: Array, dual: bool) -> float:

@@ -43,21 +43,17 @@ class Attempt:
     ) -> None:
         self.design, self.loss, self.problem = design, loss, problem
         self.number, self.centre, self.books, self.scratch = number, centre, books, scratch
+        self.book: Any = books[0]
         self.work = 0.0
         self.theta = 1.0
         self.done = False
         self.newton: Task[None] | None = None
 
     @property
-    def book(self) -> Any:
-        return self.books[0]
-
-    @property
     def stiffness(self) -> float:
         """How far a typical row can move its own score. Sweeps need about as many passes."""
-        return (
-            float(self.book["tau"] * (self.problem.weights @ self.design.norms)) / self.design.count
-        )
+        design = self.design
+        return float(self.book["tau"] * (self.problem.weights @ design.norms)) / design.count
 
     def losses(self, scores: Array) -> float:
         return entries.total(tuple(self.loss), *self.problem[:2], scores, False)
@@ -85,7 +81,7 @@ class Attempt:
         gain = self.conjugates(old) - self.conjugates(alpha)
         gain -= float((alpha - old) @ (scores + 0.5 * shift))
         # Near the optimum the gain is lost in rounding, while the gap can still be closed.
-        better = gain >= -1e-15 * float(np.abs(alpha) @ np.abs(targets))
+        better = gain >= 0 or gain >= -1e-15 * float(np.abs(alpha) @ np.abs(targets))
         if better:
             old[:] = alpha
             scores += shift

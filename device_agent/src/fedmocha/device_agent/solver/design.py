@@ -35,7 +35,7 @@ def doubles(array: Array) -> Array:
 class Design:
     """Products with the rows, each by the quickest means."""
 
-    __slots__ = ("_dense", "_rows", "count", "flops", "layout", "norms", "size", "width")
+    __slots__ = ("_dense", "_rows", "count", "flops", "layout", "norms", "size", "tall", "width")
 
     def __init__(self, rows: Rows) -> None:
         self._rows = rows
@@ -59,11 +59,8 @@ class Design:
         self.width = layout.dot_flops
         """The flops of a product with one row."""
         self.flops = max(self.count, 1) * self.width
-
-    @property
-    def tall(self) -> bool:
+        self.tall = self.count > _TALL * self.size
         """Whether rows so outnumber weights that even the hinge's sum is all but smooth."""
-        return self.count > _TALL * self.size
 
     def scores(self, models: Array) -> Array:
         if len(models) >= _BATCH or self._dense is None:

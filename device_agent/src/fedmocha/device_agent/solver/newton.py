@@ -73,11 +73,11 @@ def newton_steps(attempt: Attempt, guesses: dict[int, Array]) -> Task[None]:
     rounding = 0.0
     if loss.curvature < _FIRST_ROUNDING:
         rounding = (_FIRST_ROUNDING if model.any() else _COLD_ROUNDING) - loss.curvature
-    stiffness = np.divide(rounding, weights, out=np.zeros_like(weights), where=weights > 0)
+    stiffness = np.divide(rounding, weights, out=np.zeros(design.count), where=weights > 0)
     anchor = alpha.copy()
     respond_at = partial(respond, loss, targets, weights, anchor, stiffness)
     implied, rates = respond_at(scores)
-    summed, v, descent = np.zeros_like(alpha), np.zeros_like(model), math.inf
+    summed, v, descent = np.zeros(design.count), np.zeros(design.size), math.inf
     for _ in range(_MOST_STEPS):
         # Under the hinge few rows change, and the others cost nothing.
         summed, v = implied, v + design.combine((implied - summed)[None])[0]
@@ -88,9 +88,8 @@ def newton_steps(attempt: Attempt, guesses: dict[int, Array]) -> Task[None]:
         # The dual point's own model is off by tau·pull, which the losses' curvature magnifies.
         magnified = 1 + tau * float(rates @ design.norms) / min(design.count, design.size)
         if settled or imbalance * magnified < book["gap"]:
-            attempt.offer(
-                implied, *(each[0] for each in design.effect(tau * (implied - alpha)[None]))
-            )
+            moves, shifts = design.effect(tau * (implied - alpha)[None])
+            attempt.offer(implied, moves[0], shifts[0])
 
         tension = float(stiffness @ (implied - anchor) ** 2)
         if attempt.done or (settled and not tension > negligible):
@@ -123,7 +122,7 @@ def _best_start(attempt: Attempt, guesses: dict[int, Array]) -> tuple[Array, Arr
     design, centre, tau = attempt.design, attempt.centre, attempt.book["tau"]
     own = centre + tau * design.combine(attempt.problem.alpha[None])[0]
     earlier = sorted({attempt.number, *list(guesses)[-1:]} & guesses.keys())
-    models = np.array([own, np.zeros_like(own), *(guesses[number] for number in earlier)])
+    models = np.array([own, np.zeros(design.size), *(guesses[number] for number in earlier)])
     scores = design.scores(models)
     values = ((models - centre) ** 2).sum(axis=1) / (2 * tau) + list(map(attempt.losses, scores))
     best = values.argmin()

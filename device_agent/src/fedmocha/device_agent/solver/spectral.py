@@ -58,8 +58,9 @@ class Spectrum:
             roots = np.sqrt(self._weights[which])
             step[:, which] = ((step[:, which] / roots) @ vectors * gains) @ vectors.T * roots
         moves, shifts = design.effect(tau * step)
-        for attempt, *offer in zip(attempts, alpha + step, moves, shifts, strict=True):
-            attempt.offer(*offer)
+        alpha += step
+        for j, attempt in enumerate(attempts):
+            attempt.offer(alpha[j], moves[j], shifts[j])
         return (1 + self._tall) * design.effect_flops + 4.0 * self.size**2
 
 
