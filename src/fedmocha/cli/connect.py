@@ -11,8 +11,6 @@ from typing import TYPE_CHECKING
 from fedmocha.core.errors import FedmochaError, InputError
 
 if TYPE_CHECKING:
-    import grpc
-
     from fedmocha.protos.invite import Invite
     from fedmocha.protos.v1.control_pb2_grpc import ControlStub
 
@@ -103,25 +101,18 @@ def operator_invite(args: argparse.Namespace) -> "Invite":
 
 
 @contextmanager
-def operator_channel(args: argparse.Namespace) -> Iterator["grpc.Channel"]:
-    """A channel with the operator's credential. A call that fails on it ends in one clear line."""
+def control(args: argparse.Namespace) -> Iterator["ControlStub"]:
+    """A stub with the operator's credential. A call that fails on it ends in one clear line."""
     import grpc
 
     from fedmocha.protos.channel import explain, open_channel
+    from fedmocha.protos.v1.control_pb2_grpc import ControlStub
 
     invite = operator_invite(args)
     try:
         with open_channel(invite) as channel:
-            yield channel
+            yield ControlStub(channel)
     except grpc.RpcError as error:
         if error.code() == grpc.StatusCode.ABORTED:  # It was reached, and says how far it got.
             raise FedmochaError(error.details()) from error
         raise explain(error, invite) from error
-
-
-@contextmanager
-def control(args: argparse.Namespace) -> Iterator["ControlStub"]:
-    from fedmocha.protos.v1.control_pb2_grpc import ControlStub
-
-    with operator_channel(args) as channel:
-        yield ControlStub(channel)

@@ -96,13 +96,11 @@ def _race(study: Study, worlds: Mapping[str, World], deadlines: Sequence[float])
         ],
         {name: replace(w, time_limit=_PATIENCE * times[name]) for name, w in worlds.items()},
     )
-    panels = {}
-    for name in worlds:
-        panels[name] = {
-            method: min(tried[name, method], key=partial(_standing, times[name]))
-            for method in FLEET_METHODS + SIMULATED_METHODS
-        }
-    return panels
+    methods = FLEET_METHODS + SIMULATED_METHODS
+    return {
+        name: {each: min(tried[name, each], key=partial(_standing, horizon)) for each in methods}
+        for name, horizon in times.items()
+    }
 
 
 def _standing(horizon: float, curve: Curve) -> tuple[float, float]:

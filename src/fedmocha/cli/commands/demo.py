@@ -21,16 +21,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from itertools import chain, repeat
-
     from fedmocha.cli.local.shares import Faults
     from fedmocha.simulation.synthetic import demo_fleet
 
     tables = demo_fleet()
-    faults = chain(
-        [Faults(delay=_DELAY)] * _SLOW, [Faults(drop=_DROP)] * _DROPPING, repeat(Faults())
-    )
-    fleet = {name: (table, next(faults)) for name, table in tables.items()}
+    faults = iter([Faults(delay=_DELAY)] * _SLOW + [Faults(drop=_DROP)] * _DROPPING)
+    fleet = {name: (table, next(faults, Faults())) for name, table in tables.items()}
     print(
         f"Training {len(fleet)} built-in devices over gRPC with TLS. {_SLOW} of them are slow, "
         f"and {_DROPPING} lose {_DROP:.0%} of their replies.\n"

@@ -41,7 +41,13 @@ def run(args: argparse.Namespace) -> int:
     if not is_printable(args.match):
         raise InputError("--match has a character that no device's name can hold")
     if args.json:
-        _print_json(_updates(args))
+        from fedmocha.protos.plain import plain
+
+        for update in _updates(args):
+            if isinstance(update, FedmochaError):
+                print(f"fedmocha: {update}", file=sys.stderr)
+            else:
+                print(json.dumps(plain(update)), flush=True)
     else:
         from fedmocha.cli.status_view import show
 
@@ -79,13 +85,3 @@ def _ask(client: "Client", args: argparse.Namespace) -> "FleetStatus":
         del status.devices[:]
         status.devices.extend(each for each in client.devices() if match in each.name.casefold())
     return status
-
-
-def _print_json(updates: Iterator["FleetStatus | FedmochaError"]) -> None:
-    from fedmocha.protos.plain import plain
-
-    for update in updates:
-        if isinstance(update, FedmochaError):
-            print(f"fedmocha: {update}", file=sys.stderr)
-        else:
-            print(json.dumps(plain(update)), flush=True)

@@ -82,10 +82,8 @@ def train_locally(fleet: "Share", job: Job, timing: Timing, args: argparse.Names
             assigned = dict(zip(workers, shares, strict=True))
             display = Display(page, bar.show)
             coordinator = asyncio.run(host(assigned, threads, job, timing, listen, out, display))
-    if coordinator.phase == "finished":
-        print_result(coordinator.result())
-        return coordinator.exit_status
-    if out is None or coordinator.model() is None:
+    finished = coordinator.phase == "finished"
+    if not finished and (out is None or coordinator.model() is None):
         raise FedmochaError("stopped before there was a model to write")
     print_result(coordinator.result())
-    return EXIT_STOPPED_SHORT
+    return coordinator.exit_status if finished else EXIT_STOPPED_SHORT

@@ -53,8 +53,7 @@ class OperatorGuard(grpc.aio.ServerInterceptor):
     ) -> Any:
         method = handler_call_details.method
         secret = bearer(handler_call_details.invocation_metadata)
-        is_open = method == TRAIN_METHOD or method.startswith("/grpc.health.v1.Health/")
-        if is_open:
+        if method == TRAIN_METHOD or method.startswith("/grpc.health.v1.Health/"):
             return await continuation(handler_call_details)
         if self._gate.is_operator(secret):
             handler = await continuation(handler_call_details)

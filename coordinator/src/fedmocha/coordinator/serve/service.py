@@ -20,7 +20,6 @@ from fedmocha.coordinator.results.erasure import erase
 from fedmocha.coordinator.results.folder import EARLIER_RUN, ResultFolder
 from fedmocha.coordinator.serve.addresses import from_elsewhere, from_this_machine
 from fedmocha.coordinator.serve.control import cut_off, takes_part
-from fedmocha.coordinator.serve.hub import Hub
 from fedmocha.coordinator.serve.server import Identity, Server
 from fedmocha.coordinator.serve.session import Display, Session
 from fedmocha.coordinator.timing import Timing
@@ -180,19 +179,12 @@ def _bind(settings: Settings, identity: Identity | None, gate: Gate) -> Server:
 
 
 async def _end_when_done(session: Session) -> None:
+    """After a restart, agents may still be waiting for their model, and to be told to end."""
+    expected = (Standing.ENROLLED, Standing.HELD_BACK)
+    away = [each for each in session.hub.machine.devices.values() if each.standing in expected]
     with suppress(TimeoutError):
         async with asyncio.timeout(_RETURN_SECONDS):
-            await _devices_back(session.hub)
+            while away:
+                away = [device for device in away if not device.connected]
+                await asyncio.sleep(0.5)
     await session.end_when_done()
-
-
-async def _devices_back(hub: Hub) -> None:
-    """After a restart, agents may still be waiting for their model, and to be told to end."""
-    away = [
-        d
-        for d in hub.machine.devices.values()
-        if d.standing in (Standing.ENROLLED, Standing.HELD_BACK)
-    ]
-    while away:
-        away = [device for device in away if not device.connected]
-        await asyncio.sleep(0.5)
