@@ -55,6 +55,96 @@ class Setup:
     """Both of the mini-batch methods."""
 
 
+@dataclass(frozen=True, slots=True)
+class Grid:
+    """Of trees: where the design matrix may be split."""
+
+    columns: tuple[int, ...]
+    counts: bytes
+    """How many thresholds each has."""
+    thresholds: Singles
+    """Column by column, each rising."""
+    scale: float
+    """Of a quantity on a typical device."""
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """The trees that one round adds to each trial, in the formats of `core/forest.py`."""
+
+    id: int
+    trees: tuple[bytes, ...]
+    """Empty where the device has measured them, and so has them."""
+    shared: tuple[bytes, ...]
+    """The fleet's values in their leaves; empty while they are being measured."""
+
+
+@dataclass(frozen=True, slots=True)
+class Boosting:
+    """A round of trees. The forest is a grid and then batches, each named by an id."""
+
+    grid: Grid | None
+    """For a device that holds nothing."""
+    held: int
+    """The batches that the device is taken to hold."""
+    after: int
+    """The id of the last of them or, with none, of the grid. 0 asks for a sketch."""
+    settled: tuple[Batch, ...]
+    """All that follow."""
+    reported: int
+    """The batches whose outcome the coordinator has had from the device."""
+    measure: Batch | None
+    grow: int
+    """Trees for each trial."""
+    pull: float
+    """Of the device's values towards the fleet's."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sketch:
+    """A device's part in the grid."""
+
+    columns: tuple[int, ...]
+    points: Singles
+    """Columns × groups, as `core/quantiles.py` has them."""
+    spread: float
+    """Of a quantity."""
+
+
+@dataclass(frozen=True, slots=True)
+class Growth:
+    """The work done on one Boosting. Each tuple has an item for each trial, or is empty."""
+
+    rows: int
+    sketch: Sketch | None = None
+    reached: int = 0
+    """The batches that the device has applied."""
+    values: tuple[bytes, ...] = ()
+    """In a final stage: its own values in those that it had not reported."""
+    starts: tuple[float, ...] = ()
+    scales: tuple[float, ...] = ()
+    """A quantity is the start, and the scale times the sum of the values."""
+    sums: tuple[bytes, ...] = ()
+    """Of the gradients, and then of the curvatures, in the leaves to be measured."""
+    trees: tuple[bytes, ...] = ()
+    need: float = 0.0
+    """The mean size of its gradients."""
+
+
+@dataclass(frozen=True, slots=True)
+class Forest:
+    """What an Offer of trees holds in place of weights."""
+
+    last: int
+    """The id of the last batch. With no `grid`, the device has its model already."""
+    pull: float
+    grid: Grid | None = None
+    trees: tuple[bytes, ...] = ()
+    """For each trial; for a device that took no part, of the first alone."""
+    values: tuple[bytes, ...] = ()
+    """The device's own or, if it took no part, the fleet's."""
+
+
 @dataclass(slots=True)
 class Order:
     """One round's subproblems for one device, with τ = σ′ · M_tt for each."""
@@ -77,6 +167,7 @@ class Order:
     consensus_id: int
     consensus: Singles
     """Where devices share a model: one to score for each problem. Otherwise empty."""
+    boosting: Boosting | None = None
 
 
 @dataclass(slots=True)
@@ -100,7 +191,9 @@ class Reply:
     seconds: float
     consensus_loss: Array
     validation: Singles
-    """The score on the fold left out, for each trial of the stage; empty if none is left out."""
+    """The score on the fold left out, for each trial of the stage; empty if none is left out.
+    Of trees: the sum of those, for each batch newly reported and each pull."""
+    growth: Growth | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,6 +209,7 @@ class Offer:
     """Where the model is the fleet's and not the device's own: the τ to refine each row with."""
     unrefitted: Singles
     """Where `weights` were fitted on the test rows too: the model to score on those."""
+    forest: Forest | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,10 +10,12 @@ METHODS = {
     "cocoa": ("dual", "Dual"),
     "minibatch-sdca": ("minibatch", "Minibatch"),
     "minibatch-sgd": ("minibatch", "Minibatch"),
+    "trees": ("trees", "Trees"),
 }
 """Each one's folder in `fedmocha.methods`, and what the names of its two classes start with."""
 SIMULATED_METHODS = ("minibatch-sdca", "minibatch-sgd")
-FLEET_METHODS = tuple(name for name in METHODS if name not in SIMULATED_METHODS)
+FLEET_METHODS = ("splitting", "mocha", "cocoa")
+"""Of a linear model, as are the simulated ones. `trees` follows from `model=`."""
 
 
 @cache

@@ -5,11 +5,14 @@ Membership, scheduling, delivery and checkpoints know a method through this clas
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Self
+
+import numpy as np
 
 from fedmocha.coordinator.plan.stage import Stage
 from fedmocha.core.arrays import Array, Indices, Mask
-from fedmocha.core.messages import Order, Reply, Setup
+from fedmocha.core.messages import Offer, Order, Reply, Setup
 from fedmocha.core.model import Model
 from fedmocha.core.outline import Schema
 from fedmocha.optimize import Certificate
@@ -34,6 +37,17 @@ class Told(NamedTuple):
     """Both NaN for a reply that holds no work."""
 
 
+class Offers(NamedTuple):
+    """One version of the fleet's models."""
+
+    own: dict[str, Offer]
+    """For each device that has entered."""
+    fleet: Offer
+    """For any other."""
+    short: dict[str, Offer]
+    """What does in place of `own` while the device holds all that it has replied to."""
+
+
 class Learner(ABC):
     """Each enrolled device has a row, and has `entered` once a reply of its has counted."""
 
@@ -41,6 +55,8 @@ class Learner(ABC):
     """What every device is sent for this stage."""
     waits_for_all = False
     """Rounds have no deadline."""
+    stops_itself = False
+    """Its tuning is of use wherever it ends, and has a limit of its own on its rounds."""
     sigma_prime = 1.0
 
     def __init__(
@@ -98,6 +114,24 @@ class Learner(ABC):
     @abstractmethod
     def adaptation(self) -> Array:
         """What a device that took no part needs in order to refine the fleet's mean model."""
+
+    def offers(self, id: int) -> Offers:
+        """Of the models as they are now."""
+        weights, adaptation = self.weights(), self.adaptation().astype(np.float32)
+        unrefitted = self.weights(1) if self.stage.refit else weights[:, :0]
+        entered, nothing = self.entered, adaptation[:0]
+        offer = partial(Offer, id=id, stage=self.setup.key, keep=not self.stage.baseline)
+        own = {
+            name: offer(
+                weights=weights[row].astype(np.float32),
+                adaptation=nothing,
+                unrefitted=unrefitted[row].astype(np.float32),
+            )
+            for name, row in self.row.items()
+            if entered[row]
+        }
+        mean = weights[entered].mean(axis=0).astype(np.float32)
+        return Offers(own, offer(weights=mean, adaptation=adaptation, unrefitted=nothing), {})
 
     @abstractmethod
     def model(self) -> Model:

@@ -58,6 +58,8 @@ class Training:
         """The models on offer are the best that there are."""
         self._regroup = False
         """Some device that is enrolled has no row yet."""
+        self._informed: set[str] = set()
+        """Those that have replied on their present streams."""
         self._sweeps = 0.0
         self._clock: float | None = None
         self._offered, self._patience_ends = (self.seconds, scheduler.number), math.inf
@@ -112,6 +114,7 @@ class Training:
     def release(self, device: Device) -> None:
         """The device's stream has ended, or is starting afresh."""
         self._scheduler.withdraw(device.name)
+        self._informed.discard(device.name)
         if self._delivery:
             self._delivery.release(device.name)
 
@@ -150,6 +153,7 @@ class Training:
                 self._members.blame(device, fault)
             else:
                 self._scheduler.count(device, sent, reply, now)
+                self._informed.add(device.name)
 
     def take_receipt(self, device: Device, receipt: Receipt) -> None:
         if self._delivery:
@@ -171,7 +175,7 @@ class Training:
         scheduler, limit, sends = self._scheduler, self.plan.job.max_rounds or math.inf, []
         if not self.plan.stage.final and scheduler.number >= limit / 2 - 1:
             self.plan.hurry()  # Half of the rounds allowed are kept for the job's own fit.
-            sends = self._begin_stage(None)
+            sends = self._begin_stage(self.learner if self.learner.stops_itself else None)
         if scheduler.number >= limit:
             return self._conclude(now)
         if not self._devices:
@@ -225,7 +229,7 @@ class Training:
         stage, learner = self.plan.stage, self.learner
         present = sum(device.briefed for device in self._devices)
         self._sweeps += replied / max(present, replied)
-        if stopping.out_of_rounds(stage, self._sweeps):
+        if not learner.stops_itself and stopping.out_of_rounds(stage, self._sweeps):
             return True
         if stopping.may_be_judged(stage, learner.entered, present):
             drops = stage.tuning and self._sweeps >= stopping.SWEEPS_BEFORE_DROPPING
@@ -274,10 +278,8 @@ class Training:
         if not self.learner.entered.any():
             return []
         self._offered = (self.seconds, self._scheduler.number)
-        self._delivery, self._delivered = (
-            Delivery(self.learner, self._scheduler.take_ids(1)[0]),
-            True,
-        )
+        id = self._scheduler.take_ids(1)[0]
+        self._delivery, self._delivered = Delivery(self.learner, id, informed=self._informed), True
         return self._delivery.offer(self._members.devices.values(), now)
 
     def _conclude(self, now: float) -> Sends:
@@ -308,7 +310,9 @@ class Training:
 
     def _begin_stage(self, before: Learner | None) -> Sends:
         entered = np.zeros(len(self._devices), bool)
-        before = before if max(self.plan.stage.parents) >= 0 else None
+        stage = self.plan.stage
+        related = issubclass(half_of(stage.method, "coordinator"), type(before))
+        before = before if related and max(stage.parents) >= 0 else None
         if before:
             # Those who kept up stay in the regularizer, so that it need not be learned again.
             entered = before.entered & [d.briefed and d.pace.punctual for d in self._devices]

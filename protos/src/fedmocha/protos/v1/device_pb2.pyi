@@ -235,6 +235,259 @@ class Setup(_message.Message):
 Global___Setup: _TypeAlias = Setup  # noqa: Y015
 
 @_typing.final
+class Grid(_message.Message):
+    """Of trees: where the design matrix may be split."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COLUMNS_FIELD_NUMBER: _builtins.int
+    COUNTS_FIELD_NUMBER: _builtins.int
+    THRESHOLDS_FIELD_NUMBER: _builtins.int
+    SCALE_FIELD_NUMBER: _builtins.int
+    counts: _builtins.bytes
+    """A byte for each: how many thresholds it has."""
+    thresholds: _builtins.bytes
+    """float32, column by column, each rising."""
+    scale: _builtins.float
+    """Of a quantity on a typical device."""
+    @_builtins.property
+    def columns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        columns: _abc.Iterable[_builtins.int] | None = ...,
+        counts: _builtins.bytes = ...,
+        thresholds: _builtins.bytes = ...,
+        scale: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "counts", b"counts", "scale", b"scale", "thresholds", b"thresholds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Grid: _TypeAlias = Grid  # noqa: Y015
+
+@_typing.final
+class Batch(_message.Message):
+    """The trees that one round adds to each trial."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    TREES_FIELD_NUMBER: _builtins.int
+    SHARED_FIELD_NUMBER: _builtins.int
+    id: _builtins.int
+    @_builtins.property
+    def trees(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """Four bytes a leaf: the leaf of its tree that it was split from (255 starts a tree), the
+        threshold, and the uint16 column of the grid. Empty where the device has measured them.
+        """
+
+    @_builtins.property
+    def shared(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """float16, leaves x classes: the fleet's values. Empty while they are being measured."""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.int = ...,
+        trees: _abc.Iterable[_builtins.bytes] | None = ...,
+        shared: _abc.Iterable[_builtins.bytes] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "shared", b"shared", "trees", b"trees"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Batch: _TypeAlias = Batch  # noqa: Y015
+
+@_typing.final
+class Boosting(_message.Message):
+    """A round of trees. The forest is a grid and then batches, each named by an id."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GRID_FIELD_NUMBER: _builtins.int
+    HELD_FIELD_NUMBER: _builtins.int
+    AFTER_FIELD_NUMBER: _builtins.int
+    SETTLED_FIELD_NUMBER: _builtins.int
+    REPORTED_FIELD_NUMBER: _builtins.int
+    MEASURE_FIELD_NUMBER: _builtins.int
+    GROW_FIELD_NUMBER: _builtins.int
+    PULL_FIELD_NUMBER: _builtins.int
+    held: _builtins.int
+    """The batches that the device is taken to hold."""
+    after: _builtins.int
+    """The id of the last of them or, with none, of the grid. 0 asks for a sketch."""
+    reported: _builtins.int
+    """The batches whose outcome the coordinator has had from the device."""
+    grow: _builtins.int
+    """Trees for each trial."""
+    pull: _builtins.float
+    """Of the device's values towards the fleet's."""
+    @_builtins.property
+    def grid(self) -> Global___Grid:
+        """For a device that holds nothing."""
+
+    @_builtins.property
+    def settled(self) -> _containers.RepeatedCompositeFieldContainer[Global___Batch]:
+        """All that follow."""
+
+    @_builtins.property
+    def measure(self) -> Global___Batch: ...
+    def __init__(
+        self,
+        *,
+        grid: Global___Grid | None = ...,
+        held: _builtins.int = ...,
+        after: _builtins.int = ...,
+        settled: _abc.Iterable[Global___Batch] | None = ...,
+        reported: _builtins.int = ...,
+        measure: Global___Batch | None = ...,
+        grow: _builtins.int = ...,
+        pull: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["grid", b"grid", "measure", b"measure"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "grid", b"grid", "grow", b"grow", "held", b"held", "measure", b"measure", "pull", b"pull", "reported", b"reported", "settled", b"settled"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Boosting: _TypeAlias = Boosting  # noqa: Y015
+
+@_typing.final
+class Sketch(_message.Message):
+    """A device's part in the grid."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COLUMNS_FIELD_NUMBER: _builtins.int
+    POINTS_FIELD_NUMBER: _builtins.int
+    SPREAD_FIELD_NUMBER: _builtins.int
+    points: _builtins.bytes
+    """float32, columns x groups of five rows or more."""
+    spread: _builtins.float
+    """Of a quantity."""
+    @_builtins.property
+    def columns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        columns: _abc.Iterable[_builtins.int] | None = ...,
+        points: _builtins.bytes = ...,
+        spread: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "points", b"points", "spread", b"spread"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Sketch: _TypeAlias = Sketch  # noqa: Y015
+
+@_typing.final
+class Growth(_message.Message):
+    """The work done on one Boosting. Each list has an item for each trial, or is empty."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ROWS_FIELD_NUMBER: _builtins.int
+    SKETCH_FIELD_NUMBER: _builtins.int
+    REACHED_FIELD_NUMBER: _builtins.int
+    VALUES_FIELD_NUMBER: _builtins.int
+    STARTS_FIELD_NUMBER: _builtins.int
+    SCALES_FIELD_NUMBER: _builtins.int
+    SUMS_FIELD_NUMBER: _builtins.int
+    TREES_FIELD_NUMBER: _builtins.int
+    NEED_FIELD_NUMBER: _builtins.int
+    rows: _builtins.int
+    reached: _builtins.int
+    """The batches that the device has applied."""
+    need: _builtins.float
+    """The mean size of its gradients."""
+    @_builtins.property
+    def sketch(self) -> Global___Sketch: ...
+    @_builtins.property
+    def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """float16. In a final stage: its own values in those that it had not reported."""
+
+    @_builtins.property
+    def starts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """A quantity is the start, and the scale times the sum of the values."""
+
+    @_builtins.property
+    def scales(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def sums(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """float16. Of the gradients, and then of the curvatures, in the leaves to be measured."""
+
+    @_builtins.property
+    def trees(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
+    def __init__(
+        self,
+        *,
+        rows: _builtins.int = ...,
+        sketch: Global___Sketch | None = ...,
+        reached: _builtins.int = ...,
+        values: _abc.Iterable[_builtins.bytes] | None = ...,
+        starts: _abc.Iterable[_builtins.float] | None = ...,
+        scales: _abc.Iterable[_builtins.float] | None = ...,
+        sums: _abc.Iterable[_builtins.bytes] | None = ...,
+        trees: _abc.Iterable[_builtins.bytes] | None = ...,
+        need: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["sketch", b"sketch"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["need", b"need", "reached", b"reached", "rows", b"rows", "scales", b"scales", "sketch", b"sketch", "starts", b"starts", "sums", b"sums", "trees", b"trees", "values", b"values"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Growth: _TypeAlias = Growth  # noqa: Y015
+
+@_typing.final
+class Forest(_message.Message):
+    """What an Offer of trees holds in place of weights."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LAST_FIELD_NUMBER: _builtins.int
+    PULL_FIELD_NUMBER: _builtins.int
+    GRID_FIELD_NUMBER: _builtins.int
+    TREES_FIELD_NUMBER: _builtins.int
+    VALUES_FIELD_NUMBER: _builtins.int
+    last: _builtins.int
+    """The id of the last batch. With no grid, the device has its model already."""
+    pull: _builtins.float
+    @_builtins.property
+    def grid(self) -> Global___Grid: ...
+    @_builtins.property
+    def trees(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """For each trial; for a device that took no part, of the first alone."""
+
+    @_builtins.property
+    def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """float16. The device's own or, if it took no part, the fleet's."""
+
+    def __init__(
+        self,
+        *,
+        last: _builtins.int = ...,
+        pull: _builtins.float = ...,
+        grid: Global___Grid | None = ...,
+        trees: _abc.Iterable[_builtins.bytes] | None = ...,
+        values: _abc.Iterable[_builtins.bytes] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["grid", b"grid"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["grid", b"grid", "last", b"last", "pull", b"pull", "trees", b"trees", "values", b"values"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Forest: _TypeAlias = Forest  # noqa: Y015
+
+@_typing.final
 class Order(_message.Message):
     """One round's subproblems for one device, with tau = sigma_prime * metric for each."""
 
@@ -252,6 +505,7 @@ class Order(_message.Message):
     ROUND_TRIP_FIELD_NUMBER: _builtins.int
     CONSENSUS_ID_FIELD_NUMBER: _builtins.int
     CONSENSUS_FIELD_NUMBER: _builtins.int
+    BOOSTING_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     stage: _builtins.int
     base: _builtins.int
@@ -272,6 +526,8 @@ class Order(_message.Message):
     """float32. Where devices share a model: one to score for each problem. Otherwise empty."""
     @_builtins.property
     def problems(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def boosting(self) -> Global___Boosting: ...
     def __init__(
         self,
         *,
@@ -287,10 +543,11 @@ class Order(_message.Message):
         round_trip: _builtins.float = ...,
         consensus_id: _builtins.int = ...,
         consensus: _builtins.bytes = ...,
+        boosting: Global___Boosting | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["boosting", b"boosting"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "consensus", b"consensus", "consensus_id", b"consensus_id", "deadline", b"deadline", "gap_tolerance", b"gap_tolerance", "id", b"id", "metric", b"metric", "problems", b"problems", "round_trip", b"round_trip", "sigma_prime", b"sigma_prime", "stage", b"stage", "w", b"w"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "boosting", b"boosting", "consensus", b"consensus", "consensus_id", b"consensus_id", "deadline", b"deadline", "gap_tolerance", b"gap_tolerance", "id", b"id", "metric", b"metric", "problems", b"problems", "round_trip", b"round_trip", "sigma_prime", b"sigma_prime", "stage", b"stage", "w", b"w"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -314,6 +571,7 @@ class Reply(_message.Message):
     SECONDS_FIELD_NUMBER: _builtins.int
     CONSENSUS_LOSS_FIELD_NUMBER: _builtins.int
     VALIDATION_FIELD_NUMBER: _builtins.int
+    GROWTH_FIELD_NUMBER: _builtins.int
     order: _builtins.int
     state: _builtins.int
     """Names the state that this reply leads to."""
@@ -335,7 +593,11 @@ class Reply(_message.Message):
     consensus_loss: _builtins.bytes
     """float64: the loss of each of the Order's consensus models."""
     validation: _builtins.bytes
-    """float32. The score on the fold left out, for each trial; empty if none is left out."""
+    """float32. The score on the fold left out, for each trial; empty if none is left out.
+    Of trees: the sum of those, for each batch newly reported and each pull.
+    """
+    @_builtins.property
+    def growth(self) -> Global___Growth: ...
     def __init__(
         self,
         *,
@@ -351,10 +613,11 @@ class Reply(_message.Message):
         seconds: _builtins.float = ...,
         consensus_loss: _builtins.bytes = ...,
         validation: _builtins.bytes = ...,
+        growth: Global___Growth | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["growth", b"growth"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["consensus_loss", b"consensus_loss", "delta_v", b"delta_v", "dual", b"dual", "loss", b"loss", "order", b"order", "passes", b"passes", "resync", b"resync", "seconds", b"seconds", "solved", b"solved", "state", b"state", "theta", b"theta", "validation", b"validation"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["consensus_loss", b"consensus_loss", "delta_v", b"delta_v", "dual", b"dual", "growth", b"growth", "loss", b"loss", "order", b"order", "passes", b"passes", "resync", b"resync", "seconds", b"seconds", "solved", b"solved", "state", b"state", "theta", b"theta", "validation", b"validation"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -372,6 +635,7 @@ class Offer(_message.Message):
     KEEP_FIELD_NUMBER: _builtins.int
     ADAPTATION_FIELD_NUMBER: _builtins.int
     UNREFITTED_FIELD_NUMBER: _builtins.int
+    FOREST_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     stage: _builtins.int
     weights: _builtins.bytes
@@ -381,6 +645,8 @@ class Offer(_message.Message):
     """float32. Where the model is the fleet's, not the device's own: the tau to refine each row with."""
     unrefitted: _builtins.bytes
     """float32. Where `weights` were fitted on the test rows too: the model to score on those."""
+    @_builtins.property
+    def forest(self) -> Global___Forest: ...
     def __init__(
         self,
         *,
@@ -390,10 +656,11 @@ class Offer(_message.Message):
         keep: _builtins.bool = ...,
         adaptation: _builtins.bytes = ...,
         unrefitted: _builtins.bytes = ...,
+        forest: Global___Forest | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["forest", b"forest"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adaptation", b"adaptation", "id", b"id", "keep", b"keep", "stage", b"stage", "unrefitted", b"unrefitted", "weights", b"weights"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adaptation", b"adaptation", "forest", b"forest", "id", b"id", "keep", b"keep", "stage", b"stage", "unrefitted", b"unrefitted", "weights", b"weights"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

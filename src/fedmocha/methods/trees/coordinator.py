@@ -1,0 +1,611 @@
+"""The fleet's forest: a grid, and then batches of trees that are only ever added to.
+
+A batch is grown in one round, measured in the next, and applied by each device whenever it hears of
+it. So a missing reply only thins a sum, and a device that has been away replays what it missed.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import accumulate, pairwise
+from statistics import median_low
+from typing import Any, Self
+
+import numpy as np
+
+from fedmocha.coordinator.learner import Learner, Offers, Tickets, Told
+from fedmocha.coordinator.plan.stage import Stage
+from fedmocha.core.arrays import Array, Indices, Mask, Singles
+from fedmocha.core.errors import PeerError
+from fedmocha.core.forest import (
+    HALF,
+    LEAF,
+    MOST_COLUMNS,
+    MOST_LEAVES,
+    MOST_THRESHOLDS,
+    ROOT,
+    TreeModel,
+    as_weights,
+    pack_grid,
+    read_halves,
+    read_trees,
+    unpack_grid,
+)
+from fedmocha.core.messages import (
+    Batch,
+    Boosting,
+    Forest,
+    Grid,
+    Growth,
+    Offer,
+    Order,
+    Reply,
+    Sketch,
+)
+from fedmocha.core.outline import Schema
+from fedmocha.core.quantiles import group_sizes, thresholds
+from fedmocha.core.schema import outputs
+from fedmocha.core.transform import Transform
+from fedmocha.methods.trees.terms import (
+    FULL_SUM,
+    LARGEST_STEP,
+    MOST_BATCHES,
+    RATE,
+    TREES_A_BATCH,
+    largest_gradient,
+    prior,
+    pulls,
+)
+from fedmocha.optimize import Certificate
+
+_MOST_TUNED_TREES, _MOST_TUNED_BATCHES = 1000, 72
+_UNTUNED_TREES = 500
+_FURTHER = 0.2  # The final stage has more rows, and adds this share of trees.
+_PATIENCE = 8  # Batches in which the validation loss must fall by `_WORTHWHILE`.
+_WORTHWHILE = 0.004
+_MOST_VALUES, _MOST_VALUES_A_DEVICE = 2**27, 2**23
+_MOST_SKETCHES = 256
+_RECENT = 6  # Rounds for which a silent device is still waited for.
+_MOST_BARREN = 4  # Rounds in a row in which no device could split its rows.
+_MOST_ROWS = 2**40
+_NOTHING: Singles = np.empty(0, np.float32)
+
+
+@dataclass(slots=True)
+class _Member:
+    """What the coordinator knows of one device."""
+
+    heard: int = 0
+    """The last round in which it got on with its work."""
+    rows: int = 0
+    """0 until it has applied the grid."""
+    need: float = 1.0
+    held: int = -1
+    """The batches that it has been sent, or -1 if it may lack the grid."""
+    measured: int = 0
+    """The id of the last batch that it has measured."""
+    applied: int = -1
+    """The batches that it had applied at its last reply, which a restart sets back."""
+    reported: int = 0
+    contributed: bool = False
+    """The forest would be another without it."""
+    current: bool = False
+    """It has contributed from its present rows."""
+    outcome: list[bytes] = field(default_factory=list)
+    """Its values in each trial or, in tuning, its losses: float32, batches × pulls."""
+    starts: tuple[float, ...] = ()
+    scales: tuple[float, ...] = ()
+
+
+_STORED = ("rows", "held", "reported", "contributed", "current")
+
+
+def _count(trees: bytes) -> int:
+    return trees[:: LEAF.itemsize].count(ROOT)
+
+
+class TreesLearner(Learner):
+    stops_itself = True
+
+    def __init__(
+        self, stage: Stage, schema: Schema, key: int, names: list[str], entered: Mask
+    ) -> None:
+        super().__init__(stage, schema, key, names, entered)
+        self._outputs, self._pulls, job = outputs(schema), pulls(schema), stage.candidates[0]
+        setup, self._trials = stage.setup(schema, key, 0.5), range(len(stage.held_out))
+        self.setup = replace(
+            setup,
+            features=replace(setup.features, scale="standard", components=0),
+            loss="softmax" if self._outputs > 1 else "logistic" if schema.classes else "squared",
+            parents=(-1,) * len(self._trials) if stage.tuning else setup.parents,
+        )
+        self._width = Transform(schema, self.setup.features).size - 1
+        self._pull, self._wanted = self._pulls[1], _MOST_TUNED_TREES
+        if not stage.tuning:
+            self._wanted = min(_UNTUNED_TREES, self._within_rounds(job.max_rounds))
+        self._round, self._moved = 0, True
+        self._members = [_Member() for _ in names]
+        self._start_afresh()
+
+    @staticmethod
+    def _within_rounds(max_rounds: int | None) -> int:
+        """The trees that a final stage has time for, in its half of the rounds."""
+        return TREES_A_BATCH * max((max_rounds or 4 * MOST_BATCHES) // 2 - 4, 0)
+
+    def _start_afresh(self) -> None:
+        self._grid: Grid | None = None
+        self._grid_id, self._barren, self._stopped = 0, 0, False
+        self._sketches: dict[int, tuple[Sketch, int]] = {}
+        self._batches: list[Batch] = []
+        self._open: Batch | None = None
+        self._sums: list[Array] = []
+        self._grown: list[list[bytes]] = []
+        self._members = [_Member(self._round) for _ in self._members]
+
+    @property
+    def entered(self) -> Mask:
+        return np.array([member.rows > 0 for member in self._members], bool)
+
+    @property
+    def movement(self) -> float:
+        return float(self._moved)
+
+    @property
+    def finished(self) -> bool:
+        if not self.stage.tuning:
+            return self.proven() and bool(self.entered.all())
+        best = self._choice()[0] if self._stopped else math.inf
+        return self._stopped and all(each.reported >= best for each in self._recent())
+
+    def proven(self) -> bool:
+        behind = (each.rows and each.reported < len(self._batches) for each in self._members)
+        return self._stopped and not any(behind)
+
+    def certificate(self) -> Certificate:
+        return Certificate(None, None, None)
+
+    def narrow(self, hopeless: Sequence[bool] = ()) -> None:
+        """There is one candidate, and `tell` has judged it."""
+
+    def _recent(self) -> list[_Member]:
+        return [each for each in self._members if each.heard > self._round - _RECENT]
+
+    def _id_at(self, count: int) -> int:
+        return self._batches[count - 1].id if count else self._grid_id
+
+    def _room(self) -> int:
+        """How many more trees are wanted, beyond those that are settled or being measured."""
+        batches = self._batches + [self._open] * (self._open is not None)
+        most = _MOST_TUNED_BATCHES if self.stage.tuning else MOST_BATCHES
+        if len(batches) >= most or self._barren >= _MOST_BARREN:
+            return 0
+        values = min(_MOST_VALUES // max(len(self._members), 1), _MOST_VALUES_A_DEVICE)
+        wanted = min(self._wanted, max(values // (MOST_LEAVES * self._outputs), TREES_A_BATCH))
+        return max(wanted - sum(max(map(_count, each.trees)) for each in batches if each), 0)
+
+    def ask(self, rows: Indices, tickets: Tickets) -> list[Order]:
+        members = [self._members[row] for row in rows.tolist()]
+        return [
+            Order(
+                id=tickets.ids[i],
+                stage=self.setup.key,
+                base=self._grid_id,
+                problems=(),
+                w=_NOTHING,
+                sigma_prime=_NOTHING,
+                metric=_NOTHING,
+                gap_tolerance=_NOTHING,
+                deadline=tickets.deadlines[i],
+                round_trip=tickets.round_trips[i],
+                consensus_id=0,
+                consensus=_NOTHING,
+                boosting=self._boosting(member, grow),
+            )
+            for i, (member, grow) in enumerate(zip(members, self._growers(members), strict=True))
+        ]
+
+    def _growers(self, members: list[_Member]) -> list[int]:
+        """How many trees each is to grow. They are drawn by the size of their remaining error."""
+        count = min(self._room(), TREES_A_BATCH) - max(map(len, self._grown), default=0)
+        if not (members and self._grid and count > 0) or self._stopped:
+            return [0] * len(members)
+        rows = np.array([max(member.rows, 1) for member in members], np.float64)
+        needs = np.minimum(rows, 10 * np.median(rows)) * [each.need for each in members] + 1e-9
+        random = np.random.default_rng([self.stage.candidates[0].seed, self._round])
+        return list(random.multinomial(count, needs / needs.sum()).tolist())
+
+    def _boosting(self, member: _Member, grow: int) -> Boosting:
+        held, unmeasured = max(member.held, 0), self._open and self._open.id != member.measured
+        settled = self._batches[held:]
+        return Boosting(
+            grid=self._grid if member.held < 0 else None,
+            held=held,
+            after=self._id_at(held),
+            settled=tuple(replace(x, trees=()) if x.id == member.measured else x for x in settled),
+            reported=member.reported,
+            measure=self._open if unmeasured else None,
+            grow=grow,
+            pull=self._pull,
+        )
+
+    def misfit(self, order: Order, reply: Reply) -> str | None:
+        asked, growth = order.boosting, reply.growth
+        assert asked is not None
+        if not (reply.theta.size == reply.passes.size == 1 and 0 <= reply.passes[0] < np.inf):
+            return "its update had the wrong number of scores"
+        if reply.resync:
+            return "it did not know a forest that it was sent whole" if asked.grid else None
+        if not (
+            growth
+            and (growth.sketch is None) == bool(asked.after)
+            and bool(asked.after) <= growth.rows <= _MOST_ROWS
+            and growth.reached <= asked.held + len(asked.settled)
+            and 0 <= growth.need <= 1
+            and len(growth.sums) in (0, len(self._trials) * bool(asked.measure))
+            and len(growth.trees) in (0, len(self._trials) * bool(asked.grow))
+        ):
+            return "its update was not the work that was asked for"
+        return None
+
+    def tell(
+        self, rows: Indices, orders: Sequence[Order], replies: Sequence[Reply], ceilings: Array
+    ) -> Told:
+        told = Told({}, {}, *np.full((2, len(rows)), np.nan))
+        self._round, self._moved, tried = self._round + 1, False, False
+        for i, (row, order, reply) in enumerate(zip(rows.tolist(), orders, replies, strict=True)):
+            member, asked, growth = self._members[row], order.boosting, reply.growth
+            if order.base != self._grid_id:
+                continue  # It is about a forest that is no more.
+            if reply.resync or not (asked and growth):
+                member.held, member.applied, member.measured = -1, -1, 0
+                continue
+            try:
+                if growth.sketch:
+                    self._take_sketch(row, growth.sketch, growth.rows, ceilings[i])
+                else:
+                    self._take(member, asked, growth, reply.validation, ceilings[i])
+            except PeerError as error:
+                told.rejected[i] = str(error)
+            else:
+                told.passes[i], told.theta[i] = reply.passes[0], not reply.solved
+                tried |= bool(growth.trees)
+        if tried:
+            self._barren = 0 if any(self._grown) else self._barren + 1
+        self._advance(orders[0].id)
+        return told
+
+    def _take_sketch(self, row: int, sketch: Sketch, rows: int, ceiling: float) -> None:
+        columns = sketch.columns
+        if not (
+            len(set(columns)) == len(columns) <= MOST_COLUMNS
+            and max(columns, default=-1) < self._width
+            and sketch.points.size == len(columns) * len(group_sizes(rows))
+            and np.isfinite(sketch.points).all()
+            and 0 <= sketch.spread <= 10 * math.sqrt(ceiling)
+        ):
+            raise PeerError("its sketch of its columns was malformed")
+        member, self._sketches[row] = self._members[row], (sketch, rows)
+        member.heard, member.contributed, member.current = self._round, True, True
+
+    def _take(
+        self, member: _Member, asked: Boosting, growth: Growth, losses: Singles, ceiling: float
+    ) -> None:
+        """Nothing changes unless all of the reply is sound."""
+        assert self._grid
+        outcome = self._outcome(asked, growth, losses, ceiling)
+        trees = [read_trees(each, self._grid, asked.grow) for each in growth.trees]
+        measured = zip(growth.sums, asked.measure.trees if asked.measure else (), strict=False)
+        sums = [self._read_sums(*each) for each in measured]
+        end = asked.held + len(asked.settled)
+        self._moved |= (further := growth.reached > member.applied)
+        if further or sums or (growth.reached == end and not asked.measure):
+            member.heard = self._round
+        before = member.outcome or [b""] * len(outcome)
+        if self.stage.tuning:
+            # The loss at `reported` comes again, since it is the only one before any batch.
+            before = [before[0][: 4 * len(self._pulls) * asked.reported]] if outcome[0] else before
+        member.outcome = [old + new for old, new in zip(before, outcome, strict=True)]
+        member.rows, member.held, member.need = growth.rows, end, growth.need
+        member.applied, member.reported = growth.reached, max(member.reported, growth.reached)
+        member.starts, member.scales = growth.starts, growth.scales
+        if sums and asked.measure:
+            member.measured = asked.measure.id
+            if self._open and self._open.id == member.measured:
+                weight = growth.rows if self.setup.weighting == "row" else 1
+                self._sums = [x + weight * own for x, own in zip(self._sums, sums, strict=True)]
+                member.contributed = member.current = True
+        if any(map(len, trees)) and not self._stopped:
+            self._grown = self._grown or [[] for _ in self._trials]
+            for grown, leaves in zip(self._grown, trees, strict=True):
+                starts = np.flatnonzero(leaves["parent"] == ROOT).tolist()
+                grown += [leaves[a:b].tobytes() for a, b in pairwise([*starts, len(leaves)])]
+            member.contributed = member.current = True
+
+    def _read_sums(self, data: bytes, trees: bytes) -> Singles:
+        roots = np.flatnonzero(np.frombuffer(trees, LEAF)["parent"] == ROOT)
+        sums = read_halves(data, (len(trees) // LEAF.itemsize, 2, self._outputs), FULL_SUM)
+        # A quantity's gradients have no bound of their own, and so are only cut leaf by leaf.
+        bounded = sums if self.schema.classes else sums[:, 1]
+        if roots.size and not (
+            sums[:, 1].min() >= 0 and np.add.reduceat(abs(bounded), roots).max() <= 1.01 * FULL_SUM
+        ):
+            raise PeerError("its sums in the leaves were more than its rows can give")
+        return sums
+
+    def _outcome(
+        self, asked: Boosting, growth: Growth, losses: Singles, ceiling: float
+    ) -> list[bytes]:
+        assert self._grid
+        if self.stage.tuning:
+            count = max(growth.reached + 1 - asked.reported, 0) * len(self._pulls)
+            if losses.size != count or not ((losses >= 0) & (losses < np.inf)).all():
+                raise PeerError("its scores were too few, too many, negative or not finite")
+            # So that no one device can decide for the fleet.
+            most = min(2 * ceiling * max(math.log(self._outputs), 1), 1e38)
+            return [np.minimum(losses, most).astype(np.float32).tobytes()]
+        largest = 10 * (math.sqrt(ceiling) + self._grid.scale)
+        if not (
+            len(growth.values) == len(self._trials)
+            and len(growth.starts) == len(growth.scales)
+            and len(growth.starts) == (0 if self.schema.classes else len(self._trials))
+            and all(abs(start) <= largest for start in growth.starts)
+            and all(0 < scale <= largest for scale in growth.scales)
+        ):
+            raise PeerError("its model was malformed, or far beyond its targets")
+        for trial, data in enumerate(growth.values):
+            size = sum(len(x.trees[trial]) for x in self._batches[asked.reported : growth.reached])
+            read_halves(data, (size // LEAF.itemsize, self._outputs), RATE * LARGEST_STEP)
+        return list(growth.values)
+
+    def _advance(self, id: int) -> None:
+        """Take the next step, if most of the devices that are about have done their part. `id` has
+        named nothing yet."""
+        recent = self._recent()
+        if self._grid is None:
+            if 3 * len(self._sketches) >= 2 * len(recent) and self._sketches:
+                self._grid, self._grid_id, self._moved = self._agree_grid(), id, True
+            return
+        if self._open:
+            if 2 * sum(each.measured == self._open.id for each in recent) <= len(recent):
+                return
+            self._settle(self._open)
+        room = 0 if self._stopped or self._has_levelled_off() else self._room()
+        if room and any(self._grown):
+            count = min(room, TREES_A_BATCH)
+            self._open = Batch(id, tuple(b"".join(each[:count]) for each in self._grown), ())
+            shapes = ((len(x) // LEAF.itemsize, 2, self._outputs) for x in self._open.trees)
+            self._sums, self._moved = list(map(np.zeros, shapes)), True
+        self._grown, self._stopped = [], not room
+
+    def _agree_grid(self) -> Grid:
+        found, self._sketches = [self._sketches[row] for row in sorted(self._sketches)], {}
+        spreads = [sketch.spread for sketch, _ in found if sketch.spread > 0]
+        scale = median_low(spreads) if spreads else self.schema.target_spread or 1.0
+        found = [each for each in found if each[0].columns]
+        found = found[:: math.ceil(len(found) / _MOST_SKETCHES) or 1]
+        votes = Counter(column for sketch, _ in found for column in sketch.columns)
+        columns = np.array(sorted(column for column, _ in votes.most_common(MOST_COLUMNS)), np.intp)
+        aligned = []
+        for sketch, _ in found:
+            points = sketch.points.reshape(len(sketch.columns), -1)
+            _, ours, theirs = np.intersect1d(columns, sketch.columns, return_indices=True)
+            aligned.append(np.full((len(columns), points.shape[1]), np.nan, np.float32))
+            aligned[-1][ours] = points[theirs]
+        if not found:
+            return Grid((), b"", _NOTHING, scale)
+        edges = thresholds(aligned, [rows for _, rows in found], MOST_THRESHOLDS)
+        counts = (edges < np.inf).sum(axis=1, dtype=np.uint8)
+        kept = tuple(columns[counts > 0].tolist())
+        return Grid(kept, counts[counts > 0].tobytes(), edges[edges < np.inf], scale)
+
+    def _settle(self, batch: Batch) -> None:
+        unit = largest_gradient(self.schema, self.setup.balanced) / FULL_SUM
+        if self.setup.weighting != "row":
+            unit *= median_low([each.rows for each in self._members if each.rows] or [1])
+        steps = (unit * sums[:, 0] / (unit * sums[:, 1] + 1) for sums in self._sums)
+        shared = (np.clip(x, -LARGEST_STEP, LARGEST_STEP).astype(HALF).tobytes() for x in steps)
+        self._batches.append(replace(batch, shared=tuple(shared)))
+        self._open, self._moved = None, True
+
+    def _curves(self) -> tuple[Indices, Array]:
+        """The rows that have scores, and those × batches × pulls as far as most of them have come.
+        One that is behind keeps its last."""
+        rows = [row for row, member in enumerate(self._members) if member.outcome]
+        members = [self._members[row] for row in rows]
+        reached = [each.reported for each in self._recent() if each.outcome]
+        length = 1 + median_low(reached or [each.reported for each in members] or [0])
+        curves = np.empty((len(rows), length, len(self._pulls)))
+        for curve, member in zip(curves, members, strict=True):
+            own = np.frombuffer(member.outcome[0], np.float32).reshape(-1, len(self._pulls))[
+                :length
+            ]
+            curve[: len(own)], curve[len(own) :] = own, own[-1]
+        curves *= self.setup.folds / len(self._trials)
+        # The reported error of a regression is each device's RMSE.
+        return np.array(rows, np.intp), curves if self.schema.classes else np.sqrt(2 * curves)
+
+    def _choice(self) -> tuple[int, int]:
+        """The best number of batches and the best pull. Of pulls that tie within noise, the one
+        that shares more is the likelier to last."""
+        curves = self._curves()[1]
+        if not len(curves):
+            return 0, 1
+        lengths = curves.mean(axis=0).argmin(axis=0)
+        scores = curves[:, lengths, np.arange(len(lengths))]
+        behind = scores - scores[:, [scores.mean(axis=0).argmin()]]
+        noise = behind.std(axis=0) / math.sqrt(max(len(behind) - 1, 1))
+        pull = int(np.flatnonzero(behind.mean(axis=0) <= noise)[-1])
+        return int(lengths[pull]), pull
+
+    def _has_levelled_off(self) -> bool:
+        if not self.stage.tuning or not len(curves := self._curves()[1]):
+            return False
+        means = curves.mean(axis=0)
+        self._pull = self._pulls[means[-1, :-1].argmin()] if len(means) > _PATIENCE else self._pull
+        best = np.minimum.accumulate(means.min(axis=1))
+        # A loss that is next to nothing may go on falling by any share.
+        enough = _WORTHWHILE * max(best[-1], best[0] / 50)
+        return len(best) > _PATIENCE and bool(best[-1 - _PATIENCE] - best[-1] <= enough)
+
+    def scores(self) -> Array:
+        (rows, curves), (length, pull) = self._curves(), self._choice()
+        scores = np.full((1, len(self._members)), np.nan)
+        come = np.array([self._members[row].reported >= length for row in rows], bool)
+        scores[0, rows[come]] = curves[come, length, pull]
+        return scores
+
+    def inherit(self, before: Self) -> None:
+        """The forest as far as it helped. Each device finds its values in it anew, on all of its
+        rows, and then some more trees are grown."""
+        if not (before.stage.tuning and before._grid):
+            return
+        (length, pull), parents = before._choice(), self.stage.parents
+        self._grid, self._grid_id = before._grid, before._grid_id
+        self._batches = [
+            Batch(x.id, *(tuple(part[p] for p in parents) for part in (x.trees, x.shared)))
+            for x in before._batches[:length]
+        ]
+        kept = sum(_count(each.trees[0]) for each in self._batches)
+        # Tuning that ran out of rounds has not seen where the trees stop helping.
+        further = math.ceil(_FURTHER * kept) if before._stopped else self._wanted - kept
+        most = self._within_rounds(self.stage.candidates[0].max_rounds)
+        self._wanted = kept + min(max(further, math.ceil(_FURTHER * kept)), most)
+        self._pull = self._pulls[pull] if length else self._pull
+        for name, member in zip(self.row, self._members, strict=True):
+            if name in before.row:
+                old = before._members[before.row[name]]
+                member.held, member.need = min(old.held, length), old.need
+                member.contributed, member.current = old.contributed, old.current
+
+    def rearrange(self, names: list[str]) -> None:
+        """A forest that a device helped to shape goes with it, and is grown again."""
+        before = dict(zip(self.row, self._members, strict=True))
+        self._members = [before.pop(name, None) or _Member(self._round) for name in names]
+        self.row = {name: row for row, name in enumerate(names)}
+        if self._grid is None or any(each.contributed for each in before.values()):
+            self._start_afresh()
+        self._renew_if_outgrown()
+
+    def reset_row(self, row: int) -> None:
+        self._members[row] = _Member(self._round, contributed=self._members[row].contributed)
+        self._sketches.pop(row, None)
+        self._renew_if_outgrown()
+
+    def _renew_if_outgrown(self) -> None:
+        """Once most of the fleet's rows have had no say in the forest."""
+        if self._grid and 2 * sum(each.current for each in self._members) < len(self._members):
+            self._start_afresh()
+
+    def _joined(self, trial: int) -> tuple[bytes, bytes]:
+        """The trees and the fleet's values."""
+        trees = b"".join(each.trees[trial] for each in self._batches)
+        return trees, b"".join(each.shared[trial] for each in self._batches)
+
+    def _values(self, trial: int) -> list[bytes]:
+        """Each device's own, and the fleet's in the batches that it has not reported."""
+        fleets = (RATE * np.frombuffer(self._joined(trial)[1], HALF).astype(float)).astype(HALF)
+        own = (each.outcome[trial] if each.outcome else b"" for each in self._members)
+        return [each + fleets[len(each) // HALF.itemsize :].tobytes() for each in own]
+
+    def weights(self, trial: int = 0) -> Array:
+        weights = []
+        for member, data in zip(self._members, self._values(trial), strict=True):
+            start, scale = np.zeros(1), 1.0
+            if self.schema.classes:
+                start = prior(self.schema, self.setup.balanced)
+            elif member.starts:
+                start, scale = np.array([member.starts[trial]]), member.scales[trial]
+            values = np.frombuffer(data, HALF).reshape(-1, self._outputs)
+            weights.append(as_weights(values, start, scale))
+        return np.array(weights)
+
+    def adaptation(self) -> Array:
+        return np.array([1 / self._pull])
+
+    def offers(self, id: int) -> Offers:
+        trees, shared = zip(*map(self._joined, self._trials), strict=True)
+        short = Forest(self._id_at(len(self._batches)), self._pull)
+        whole = replace(short, grid=self._grid, trees=trees)
+        offer = partial(Offer, id, self.setup.key, _NOTHING, True, unrefitted=_NOTHING)
+        offers = Offers(
+            own={},
+            fleet=offer(
+                adaptation=self.adaptation().astype(np.float32),
+                forest=replace(whole, trees=trees[:1], values=shared[:1]),
+            ),
+            short={},
+        )
+        values = zip(*map(self._values, self._trials), strict=True)
+        for name, member, own in zip(self.row, self._members, values, strict=True):
+            if member.rows:
+                offers.own[name] = offer(adaptation=_NOTHING, forest=replace(whole, values=own))
+                if member.reported == member.applied == len(self._batches):
+                    offers.short[name] = offer(adaptation=_NOTHING, forest=short)
+        return offers
+
+    def model(self) -> TreeModel:
+        setup, entered, (trees, shared) = self.setup, self.entered, self._joined(0)
+        assert self._grid
+        return TreeModel(
+            devices=tuple(name for name, row in self.row.items() if entered[row]),
+            weights=self.weights()[entered],
+            schema=self.schema,
+            features=setup.features,
+            loss=setup.loss,
+            loss_width=setup.loss_width,
+            weighting=setup.weighting,
+            balanced=setup.balanced,
+            adaptation=self.adaptation(),
+            grid=self._grid,
+            leaves=np.frombuffer(trees, LEAF),
+            shared=np.frombuffer(shared, HALF).astype(np.float32).reshape(-1, self._outputs),
+            pull=self._pull,
+        )
+
+    def state(self) -> dict[str, Any]:
+        """Without the sketches, and the trees that are not settled: those are asked for again."""
+        members, batches = self._members, self._batches
+        state: dict[str, Any] = {
+            "entered": self.entered,
+            "pull": np.array(self._pull),
+            "progress": np.array([self._wanted, self._round, self._stopped]),
+        }
+        if self._grid is None:
+            return state
+        parts = [part for each in batches for part in (*each.trees, *each.shared)]
+        parts += [part for each in members for part in each.outcome]
+        levels = [x for each in members for x in (*each.starts, *each.scales)]
+        facts = [[getattr(each, name) for name in _STORED] for each in members]
+        return state | {
+            **pack_grid(self._grid),
+            "ids": np.array([self._grid_id, *(each.id for each in batches)], np.uint64),
+            "members": np.array(facts, np.int64).reshape(-1, len(_STORED)),
+            "levels": np.array(levels),
+            "sizes": np.array(list(map(len, parts)), np.int64),
+            "parts": np.frombuffer(b"".join(parts), np.uint8),
+        }
+
+    def restore(self, state: Mapping[str, Any], *, finished: bool) -> None:
+        self._pull = float(state["pull"])
+        self._wanted, self._round, stopped = state["progress"].tolist()
+        self._start_afresh()
+        if "ids" not in state:
+            return
+        self._grid, self._stopped = unpack_grid(state), bool(stopped)
+        data, edges = state["parts"].tobytes(), accumulate(state["sizes"].tolist(), initial=0)
+        parts, levels = (data[a:b] for a, b in pairwise(edges)), iter(state["levels"].tolist())
+
+        def take(items: Any) -> tuple[Any, ...]:
+            return tuple(next(items) for _ in self._trials)
+
+        self._grid_id, *ids = state["ids"].tolist()
+        self._batches = [Batch(id, take(parts), take(parts)) for id in ids]
+        for member, facts in zip(self._members, state["members"].tolist(), strict=True):
+            for name, value in zip(_STORED, facts, strict=True):
+                setattr(member, name, value)
+            if member.rows:
+                member.outcome = [next(parts)] if self.stage.tuning else list(take(parts))
+                if not (self.stage.tuning or self.schema.classes):
+                    member.starts, member.scales = take(levels), take(levels)

@@ -1,0 +1,383 @@
+"""A device's side of one stage of trees.
+
+All that it holds follows from its rows and the fleet's forest, so it stores nothing: after a
+restart it is sent the forest again.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fedmocha.core.arrays import Array, Indices, Singles
+from fedmocha.core.errors import PeerError
+from fedmocha.core.forest import (
+    HALF,
+    LEAF,
+    MOST_COLUMNS,
+    Bins,
+    Leaves,
+    TreeModel,
+    as_weights,
+    bins_of,
+    check_grid,
+    columns_of,
+    read_halves,
+    read_trees,
+)
+from fedmocha.core.losses import make_loss
+from fedmocha.core.messages import (
+    Batch,
+    Boosting,
+    Forest,
+    Grid,
+    Growth,
+    Offer,
+    Order,
+    Receipt,
+    Reply,
+    Setup,
+    Sketch,
+)
+from fedmocha.core.metrics import Scores, evaluate
+from fedmocha.core.quantiles import LEAST_ROWS, sketch
+from fedmocha.core.rows import Rows
+from fedmocha.core.transform import Transform
+from fedmocha.device_agent.dataset import Dataset
+from fedmocha.device_agent.meter import Meter
+from fedmocha.device_agent.weighting import class_weights
+from fedmocha.device_agent.work import Factories, Work, time_for_work
+from fedmocha.methods.trees.booster import Booster, adapt, routed, scores_of
+from fedmocha.methods.trees.terms import (
+    FULL_SUM,
+    LARGEST_STEP,
+    MOST_BATCHES,
+    RATE,
+    TREES_A_BATCH,
+    largest_gradient,
+    pulls,
+)
+
+_NO_SINGLES: Singles = np.empty(0, np.float32)
+_NO_DOUBLES: Array = np.empty(0)
+_MISFIT = "an order does not fit the stage that it names"
+_MISFIT_MODEL = "a model does not fit the stage that it names"
+
+
+class _Held(NamedTuple):
+    """A batch, read. Each list has an item for each trial."""
+
+    id: int
+    leaves: list[Leaves]
+    shared: list[Singles]
+
+
+class _Replay:
+    """The forest's first batches applied to the device's rows, under several pulls at once. The
+    last pull is infinite, and gives the fleet's own model."""
+
+    def __init__(self, boosters: list[Booster], pulls: tuple[float, ...]) -> None:
+        self.pulls = pulls
+        self.guesses = [np.stack([each.first_guess()] * len(pulls)) for each in boosters]
+        self.values: list[list[bytes]] = []
+        """For each batch and trial, under the first pull."""
+        self.losses: list[Array] = []
+        """For each pull: before any batch, and after each."""
+
+
+class TreesWork(Work):
+    def __init__(
+        self,
+        setup: Setup,
+        transform: Transform,
+        dataset: Dataset,
+        factories: Factories,
+        before: Work | None,
+    ) -> None:
+        super().__init__(setup, transform, dataset, factories, before)
+        schema = transform.schema
+        train, test = dataset.labelled(transform)
+        self._which, fold = dataset.with_test_rows(train, test) if setup.refit else (train, None)
+        self._targets = targets = transform.targets(dataset.table, self._which)
+        loss = "softmax" if len(targets) > 1 else "logistic" if schema.classes else "squared"
+        if setup.loss != loss or setup.features.components:
+            raise PeerError("the coordinator's stage is malformed")
+        self._tuning = max(setup.held_out) >= 0 and not setup.refit
+        if self._tuning:
+            fold = dataset.splits.folds(self._which, targets, setup.folds)
+        fold = np.ones(targets.shape[1], np.int8) if fold is None else fold
+        self._used = [fold != left_out for left_out in setup.held_out]
+        self._by_class = class_weights(targets, schema, setup.balanced)
+        self._grid: Grid | None = None
+        self._grid_id = 0
+        self._batches: list[_Held] = []
+        self._measured: _Held | None = None
+        self._replay: _Replay | None = None
+        if isinstance(before, TreesWork) and before._tuning and before._grid:
+            same = (before.transform.schema is schema, before.setup.features == setup.features)
+            if all(same) and 0 <= min(setup.parents) <= max(setup.parents) < len(before._used):
+                self._take_grid(before._grid, before._grid_id)
+                self._batches = [
+                    _Held(id, *([part[p] for p in setup.parents] for part in parts))
+                    for id, *parts in before._batches
+                ]
+
+    def _design(self) -> Rows:
+        return self.transform.rows(self._dataset.table, self._which)
+
+    def _boosters_for(self, grid: Grid) -> list[Booster]:
+        terms = self.transform.schema, self.setup.balanced, grid.scale
+        return [Booster(self._targets, used, *terms) for used in self._used]
+
+    def _take_grid(self, grid: Grid, id: int) -> None:
+        check_grid(grid, self.transform.size - 1)
+        self._bins: Bins = bins_of(self._design(), grid)
+        self._grid, self._grid_id, self._boosters = grid, id, self._boosters_for(grid)
+        self._batches, self._measured, self._replay = [], None, None
+
+    def answer(self, order: Order, state: int, meter: Meter, seed: int) -> Reply:
+        asked = order.boosting
+        if not (
+            asked
+            and order.deadline > 0
+            and math.isfinite(order.round_trip)
+            and asked.pull in pulls(self.transform.schema)
+            and asked.grow <= TREES_A_BATCH
+            and asked.reported <= asked.held + len(asked.settled) <= MOST_BATCHES
+        ):
+            raise PeerError(_MISFIT)
+        meter.limit(time_for_work(order.deadline, order.round_trip))
+        growth, losses, solved, passes = None, _NO_DOUBLES, True, 0
+        if not asked.after:
+            growth = self._sketch(meter)
+        elif self._follow(asked):
+            replay = self._replay_under(asked.pull)
+            before = len(replay.values)
+            solved = self._catch_up(replay, meter)
+            growth, passes = self._report(asked, replay), len(replay.values) - before
+            if self._tuning:
+                losses = np.ravel(replay.losses[asked.reported :])
+            if solved:
+                growth = self._go_on(asked, replay, growth, meter, seed)
+        return Reply(
+            order=order.id,
+            state=state,
+            resync=growth is None,
+            delta_v=_NO_SINGLES,
+            dual=_NO_DOUBLES,
+            loss=_NO_DOUBLES,
+            passes=np.array([passes * TREES_A_BATCH], np.float32),
+            theta=np.array([not solved], np.float32),
+            solved=solved,
+            seconds=meter.elapsed(),
+            consensus_loss=_NO_DOUBLES,
+            validation=losses.astype(np.float32),
+            growth=growth,
+        )
+
+    def _sketch(self, meter: Meter) -> Growth:
+        """Of the rows that the last trial trains on, which are never the test rows."""
+        design, used = self._design(), self._used[-1]
+        design, targets = Rows(design.matrix[used], design.offset), self._targets[:, used]
+        rows = targets.shape[1]
+        if rows < LEAST_ROWS:
+            return Growth(rows, Sketch((), _NO_SINGLES, 0.0))
+        columns = _worth_splitting(design, targets)
+        points = [sketch(block).ravel() for _, block in columns_of(design, columns)]
+        meter.spend(len(columns) * rows * math.log2(rows))
+        spread = 0.0 if self.transform.schema.classes else float(targets.std())
+        flat = np.concatenate([_NO_SINGLES, *points])
+        return Growth(rows, Sketch(tuple(columns.tolist()), flat, spread))
+
+    def _id_at(self, count: int) -> int:
+        return self._batches[count - 1].id if count else self._grid_id
+
+    def _follow(self, asked: Boosting) -> bool:
+        """Make the forest here the one that the order speaks of. False if too little is known."""
+        if asked.grid and asked.after != self._grid_id:
+            self._take_grid(asked.grid, asked.after)
+        if asked.held > len(self._batches) or self._id_at(asked.held) != asked.after:
+            return False
+        for place, batch in enumerate(asked.settled, asked.held):
+            if place < len(self._batches) and self._batches[place].id == batch.id:
+                continue
+            if not (batch.trees or (self._measured and self._measured.id == batch.id)):
+                return False
+            leaves = self._read(batch).leaves
+            if len(batch.shared) != len(leaves):
+                raise PeerError(_MISFIT)
+            shared = [self._values(*each, 1) for each in zip(batch.shared, leaves, strict=True)]
+            self._truncate(place)
+            self._batches.append(_Held(batch.id, leaves, shared))
+        self._truncate(asked.held + len(asked.settled))
+        return True
+
+    def _read(self, batch: Batch) -> _Held:
+        if self._measured and self._measured.id == batch.id:
+            return self._measured
+        if len(batch.trees) != len(self._used):
+            raise PeerError(_MISFIT)
+        assert self._grid
+        return _Held(batch.id, [read_trees(x, self._grid, TREES_A_BATCH) for x in batch.trees], [])
+
+    def _values(self, data: bytes, leaves: Leaves, rate: float) -> Singles:
+        return read_halves(data, (len(leaves), len(self._targets)), rate * LARGEST_STEP)
+
+    def _truncate(self, count: int) -> None:
+        del self._batches[count:]
+        if self._replay and len(self._replay.values) > count:
+            self._replay = None
+
+    def _replay_under(self, pull: float) -> _Replay:
+        wanted = pulls(self.transform.schema) if self._tuning else tuple(sorted({pull, math.inf}))
+        if self._replay is None or self._replay.pulls != wanted:
+            self._replay = _Replay(self._boosters, wanted)
+            self._validate(self._replay)
+        return self._replay
+
+    def _catch_up(self, replay: _Replay, meter: Meter) -> bool:
+        """Apply one batch at least, and return whether there was time for all."""
+        for count, (_, leaves, shared) in enumerate(self._batches[len(replay.values) :]):
+            if count and not meter.grant():
+                return False
+            values = []
+            for trial, booster in enumerate(self._boosters):
+                trees = routed(self._bins, leaves[trial])
+                tracks = zip(replay.guesses[trial], replay.pulls, strict=True)
+                own = [booster.apply(trees, shared[trial], *track, meter) for track in tracks]
+                values.append(b"" if self._tuning else own[0].astype(HALF).tobytes())
+            replay.values.append(values)
+            self._validate(replay)
+        return True
+
+    def _validate(self, replay: _Replay) -> None:
+        if self._tuning:
+            total = np.zeros(len(replay.pulls))
+            for booster, used, guess in zip(
+                self._boosters, self._used, replay.guesses, strict=True
+            ):
+                rows = np.flatnonzero(~used)
+                total += booster.losses(guess, rows) @ self._by_class[rows]
+            replay.losses.append(np.minimum(total / len(self._by_class), 1e38))
+
+    def _report(self, asked: Boosting, replay: _Replay) -> Growth:
+        growth = Growth(len(self._by_class), reached=len(replay.values))
+        if self._tuning:
+            return growth
+        trials, new = range(len(self._used)), replay.values[asked.reported :]
+        growth = replace(growth, values=tuple(b"".join(x[t] for x in new) for t in trials))
+        if self.transform.schema.classes:
+            return growth
+        starts = tuple(float(each.start[0]) for each in self._boosters)
+        return replace(growth, starts=starts, scales=tuple(each.scale for each in self._boosters))
+
+    def _go_on(
+        self, asked: Boosting, replay: _Replay, growth: Growth, meter: Meter, seed: int
+    ) -> Growth:
+        """Measure the open batch against the fleet's model, and grow trees on the device's own."""
+        own, random = replay.pulls.index(asked.pull), np.random.default_rng(seed)
+        heaviest = largest_gradient(self.transform.schema, self.setup.balanced)
+        batch = self._read(asked.measure) if asked.measure else None
+        self._measured, sums, grown = batch or self._measured, [], []
+        for trial, booster in enumerate(self._boosters):
+            guesses = replay.guesses[trial]
+            guess = guesses[own].copy()
+            if batch:
+                trees = routed(self._bins, batch.leaves[trial])
+                found = booster.measure(trees, guesses[-1].copy(), meter)
+                found *= FULL_SUM / (heaviest * growth.rows)
+                sums.append(np.clip(found, -FULL_SUM, FULL_SUM).astype(HALF).tobytes())
+                if asked.grow:
+                    booster.measure(trees, guess, meter)
+            if asked.grow:
+                grown.append(booster.grow(self._bins, guess, asked.grow, random, meter))
+        need = min(self._boosters[0].need(replay.guesses[0][own]) / heaviest, 1.0)
+        return replace(growth, sums=tuple(sums), trees=tuple(grown), need=need)
+
+    def _offered(self, offer: Offer) -> tuple[Forest, Grid, list[tuple[Leaves, Any]]]:
+        """Each trial's leaves and weights. For a device that took no part, the fleet's values."""
+        forest, replay, trials = offer.forest, self._replay, range(len(self._used))
+        if not (forest and forest.pull in pulls(self.transform.schema)) or self._tuning:
+            raise PeerError(_MISFIT_MODEL)
+        if grid := forest.grid:
+            check_grid(grid, self.transform.size - 1)
+            leaves = [read_trees(x, grid, MOST_BATCHES * TREES_A_BATCH) for x in forest.trees]
+            values = list(forest.values)
+        elif (grid := self._grid) and replay and self._id_at(len(replay.values)) == forest.last:
+            batches = self._batches[: len(replay.values)]
+            joined = (b"".join(each.leaves[t].tobytes() for each in batches) for t in trials)
+            leaves = [np.frombuffer(each, LEAF) for each in joined]
+            values = [b"".join(each[t] for each in replay.values) for t in trials]
+        else:
+            raise PeerError(_MISFIT_MODEL)
+        stranger = bool(offer.adaptation.size)
+        if not len(leaves) == len(values) == (1 if stranger else len(trials)):
+            raise PeerError(_MISFIT_MODEL)
+        if stranger:
+            return forest, grid, [(leaves[0], self._values(values[0], leaves[0], 1))]
+        parts = zip(leaves, values, self._boosters_for(grid), strict=True)
+        own = [(x, as_weights(self._values(v, x, RATE), b.start, b.scale)) for x, v, b in parts]
+        return forest, grid, own
+
+    def model(self, offer: Offer, name: str, meter: Meter) -> TreeModel:
+        setup, (forest, grid, trials) = self.setup, self._offered(offer)
+        leaves, numbers = trials[0]
+        stranger = bool(offer.adaptation.size)
+        model = TreeModel(
+            devices=(name,),
+            weights=numbers[None],
+            schema=self.transform.schema,
+            features=setup.features,
+            loss=setup.loss,
+            loss_width=setup.loss_width,
+            weighting=setup.weighting,
+            balanced=setup.balanced,
+            adaptation=_NO_DOUBLES,
+            grid=grid,
+            leaves=leaves,
+            shared=numbers if stranger else np.empty((0, len(self._targets)), np.float32),
+            pull=forest.pull,
+        )
+        return adapt(model, self._dataset.table, name, meter) if stranger else model
+
+    def score(self, offer: Offer) -> Receipt:
+        _, grid, trials = self._offered(offer)
+        if offer.adaptation.size:
+            return Receipt(offer.id, None, None)
+        bins = self._bins if grid is self._grid else bins_of(self._design(), grid)
+        train, test = self._scores(bins, np.arange(bins.shape[1]), *trials[0]), None
+        if self.setup.refit and not self._used[1].all():
+            test = self._scores(bins, np.flatnonzero(~self._used[1]), *trials[1])
+        return Receipt(offer.id, train, test)
+
+    def _scores(self, bins: Bins, rows: Indices, leaves: Leaves, weights: Array) -> Scores:
+        return evaluate(
+            make_loss(self.setup.loss, self.setup.loss_width),
+            scores_of(bins.take(rows, axis=1), leaves, weights),
+            self._targets[:, rows],
+            self._by_class[rows],
+            classes=bool(self.transform.schema.classes),
+            target_gain=self.transform.target_gain,
+        )
+
+    def arrays(self) -> dict[str, Any]:
+        return {}
+
+    def restore(self, arrays: Mapping[str, Any]) -> None:
+        pass
+
+
+def _worth_splitting(design: Rows, targets: Array) -> Indices:
+    """Of more columns than a grid can have, those that correlate most with the target."""
+    matrix, columns = design.matrix, np.arange(design.matrix.shape[1] - 1)
+    if design.sparse:
+        filled = np.bincount(matrix.indices[matrix.data != 0], minlength=matrix.shape[1])
+        columns = columns[filled[:-1] >= LEAST_ROWS]
+    if len(columns) <= MOST_COLUMNS:
+        return columns
+    centred, merit = targets - targets.mean(axis=1, keepdims=True), np.empty(len(columns))
+    for span, block in columns_of(design, columns):
+        merit[span] = ((block @ centred.T) ** 2).sum(axis=1) / (block.var(axis=1) + 1e-30)
+    return np.sort(columns[np.argsort(-merit, kind="stable")[:MOST_COLUMNS]])
