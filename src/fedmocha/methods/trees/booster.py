@@ -71,7 +71,7 @@ class Booster:
     def __init__(
         self, targets: Array, used: Mask, schema: Schema, balanced: bool, fleets_scale: float
     ) -> None:
-        self._classes, self._rows = bool(schema.classes), np.flatnonzero(used).astype(np.int64)
+        self._classes, self._rows = bool(schema.classes), np.flatnonzero(used).astype(np.uint32)
         self._weight = class_weights(targets, schema, balanced) * used
         if self._classes:
             self.start, self.scale = prior(schema, balanced), 1.0
@@ -95,7 +95,8 @@ class Booster:
     ) -> Array:
         """Add the trees to the guess, and return the device's values in them."""
         values = shared.astype(np.float64)
-        self._boost(trees, guess, self._labelled & (pull < math.inf), pull, values, meter)
+        personal = np.logical_and(self._labelled, pull < math.inf)
+        self._boost(trees, guess, personal, pull, values, meter)
         return values
 
     def measure(self, trees: Routed, guess: Array, meter: Meter) -> Array:

@@ -77,8 +77,8 @@ _NOTHING: Singles = np.empty(0, np.float32)
 class _Member:
     """What the coordinator knows of one device."""
 
-    heard: int = 0
-    """The last round in which it got on with its work."""
+    heard: float
+    """The stage's age when it last got on with its work."""
     rows: int = 0
     """0 until it has applied the grid."""
     need: float = 1.0
@@ -125,8 +125,11 @@ class TreesLearner(Learner):
         self._pull, self._wanted = self._pulls[1], _MOST_TUNED_TREES
         if not stage.tuning:
             self._wanted = min(_UNTUNED_TREES, self._within_rounds(job.max_rounds))
-        self._round, self._moved = 0, True
-        self._members = [_Member() for _ in names]
+        self._age = 0.0
+        """In rounds. One with few replies counts for less, or a quick device would soon be taken
+        for the whole fleet."""
+        self._moved = True
+        self._members = [_Member(0.0) for _ in names]
         self._start_afresh()
 
     @staticmethod
@@ -142,7 +145,7 @@ class TreesLearner(Learner):
         self._open: Batch | None = None
         self._sums: list[Array] = []
         self._grown: list[list[bytes]] = []
-        self._members = [_Member(self._round) for _ in self._members]
+        self._members = [_Member(self._age) for _ in self._members]
 
     @property
     def entered(self) -> Mask:
@@ -170,7 +173,7 @@ class TreesLearner(Learner):
         """There is one candidate, and `tell` has judged it."""
 
     def _recent(self) -> list[_Member]:
-        return [each for each in self._members if each.heard > self._round - _RECENT]
+        return [each for each in self._members if each.heard > self._age - _RECENT]
 
     def _id_at(self, count: int) -> int:
         return self._batches[count - 1].id if count else self._grid_id
@@ -187,6 +190,7 @@ class TreesLearner(Learner):
 
     def ask(self, rows: Indices, tickets: Tickets) -> list[Order]:
         members = [self._members[row] for row in rows.tolist()]
+        growers = self._growers(members, tickets.ids.start % 2**32)
         return [
             Order(
                 id=tickets.ids[i],
@@ -203,17 +207,17 @@ class TreesLearner(Learner):
                 consensus=_NOTHING,
                 boosting=self._boosting(member, grow),
             )
-            for i, (member, grow) in enumerate(zip(members, self._growers(members), strict=True))
+            for i, (member, grow) in enumerate(zip(members, growers, strict=True))
         ]
 
-    def _growers(self, members: list[_Member]) -> list[int]:
+    def _growers(self, members: list[_Member], seed: int) -> list[int]:
         """How many trees each is to grow. They are drawn by the size of their remaining error."""
         count = min(self._room(), TREES_A_BATCH) - max(map(len, self._grown), default=0)
         if not (members and self._grid and count > 0) or self._stopped:
             return [0] * len(members)
         rows = np.array([max(member.rows, 1) for member in members], np.float64)
         needs = np.minimum(rows, 10 * np.median(rows)) * [each.need for each in members] + 1e-9
-        random = np.random.default_rng([self.stage.candidates[0].seed, self._round])
+        random = np.random.default_rng([self.stage.candidates[0].seed, seed])
         return list(random.multinomial(count, needs / needs.sum()).tolist())
 
     def _boosting(self, member: _Member, grow: int) -> Boosting:
@@ -253,7 +257,8 @@ class TreesLearner(Learner):
         self, rows: Indices, orders: Sequence[Order], replies: Sequence[Reply], ceilings: Array
     ) -> Told:
         told = Told({}, {}, *np.full((2, len(rows)), np.nan))
-        self._round, self._moved, tried = self._round + 1, False, False
+        self._age += math.sqrt(len(rows) / len(self._members))
+        self._moved, tried = False, False
         for i, (row, order, reply) in enumerate(zip(rows.tolist(), orders, replies, strict=True)):
             member, asked, growth = self._members[row], order.boosting, reply.growth
             if order.base != self._grid_id:
@@ -287,7 +292,7 @@ class TreesLearner(Learner):
         ):
             raise PeerError("its sketch of its columns was malformed")
         member, self._sketches[row] = self._members[row], (sketch, rows)
-        member.heard, member.contributed, member.current = self._round, True, True
+        member.heard, member.contributed, member.current = self._age, True, True
 
     def _take(
         self, member: _Member, asked: Boosting, growth: Growth, losses: Singles, ceiling: float
@@ -301,7 +306,7 @@ class TreesLearner(Learner):
         end = asked.held + len(asked.settled)
         self._moved |= (further := growth.reached > member.applied)
         if further or sums or (growth.reached == end and not asked.measure):
-            member.heard = self._round
+            member.heard = self._age
         before = member.outcome or [b""] * len(outcome)
         if self.stage.tuning:
             # The loss at `reported` comes again, since it is the only one before any batch.
@@ -482,14 +487,14 @@ class TreesLearner(Learner):
     def rearrange(self, names: list[str]) -> None:
         """A forest that a device helped to shape goes with it, and is grown again."""
         before = dict(zip(self.row, self._members, strict=True))
-        self._members = [before.pop(name, None) or _Member(self._round) for name in names]
+        self._members = [before.pop(x) if x in before else _Member(self._age) for x in names]
         self.row = {name: row for row, name in enumerate(names)}
         if self._grid is None or any(each.contributed for each in before.values()):
             self._start_afresh()
         self._renew_if_outgrown()
 
     def reset_row(self, row: int) -> None:
-        self._members[row] = _Member(self._round, contributed=self._members[row].contributed)
+        self._members[row] = _Member(self._age, contributed=self._members[row].contributed)
         self._sketches.pop(row, None)
         self._renew_if_outgrown()
 
@@ -570,7 +575,7 @@ class TreesLearner(Learner):
         state: dict[str, Any] = {
             "entered": self.entered,
             "pull": np.array(self._pull),
-            "progress": np.array([self._wanted, self._round, self._stopped]),
+            "progress": np.array([self._wanted, self._stopped]),
         }
         if self._grid is None:
             return state
@@ -589,7 +594,7 @@ class TreesLearner(Learner):
 
     def restore(self, state: Mapping[str, Any], *, finished: bool) -> None:
         self._pull = float(state["pull"])
-        self._wanted, self._round, stopped = state["progress"].tolist()
+        self._wanted, stopped = state["progress"].tolist()
         self._start_afresh()
         if "ids" not in state:
             return

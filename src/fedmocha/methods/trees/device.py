@@ -120,8 +120,8 @@ class TreesWork(Work):
             if all(same) and 0 <= min(setup.parents) <= max(setup.parents) < len(before._used):
                 self._take_grid(before._grid, before._grid_id)
                 self._batches = [
-                    _Held(id, *([part[p] for p in setup.parents] for part in parts))
-                    for id, *parts in before._batches
+                    _Held(id, [x[p] for p in setup.parents], [y[p] for p in setup.parents])
+                    for id, x, y in before._batches
                 ]
 
     def _design(self) -> Rows:
@@ -148,13 +148,15 @@ class TreesWork(Work):
             and asked.reported <= asked.held + len(asked.settled) <= MOST_BATCHES
         ):
             raise PeerError(_MISFIT)
-        meter.limit(time_for_work(order.deadline, order.round_trip))
         growth, losses, solved, passes = None, _NO_DOUBLES, True, 0
         if not asked.after:
             growth = self._sketch(meter)
         elif self._follow(asked):
             replay = self._replay_under(asked.pull)
             before = len(replay.values)
+            # A deadline is meant for one batch, and a device may have many to make up.
+            rounds = max(len(self._batches) - before, 1)
+            meter.limit(time_for_work(rounds * order.deadline, order.round_trip))
             solved = self._catch_up(replay, meter)
             growth, passes = self._report(asked, replay), len(replay.values) - before
             if self._tuning:

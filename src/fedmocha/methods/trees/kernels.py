@@ -21,7 +21,7 @@ _TINY, _HUGE = 1e-100, 1e100
 
 def _compiled(signature: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     options: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy"}
-    return njit(signature, **options)  # type: ignore[no-any-return]
+    return njit(signature, **options)
 
 
 @_compiled("void(u1[:, ::1], i4[:, ::1], i8[::1], u1[:, ::1])")
@@ -143,7 +143,7 @@ def boost(
         _move(found[tree], steps, guess, classes)
 
 
-@_compiled("Tuple((f8, i8))(u1[::1], i8[::1], f8[:, ::1], f8[::1], i8, f8, f8[:, ::1], i8[::1])")
+@_compiled("Tuple((f8, i8))(u1[::1], u4[::1], f8[:, ::1], f8[::1], i8, f8, f8[:, ::1], i8[::1])")
 def _best_split(
     cells: Bins,
     rows: Indices,
@@ -157,17 +157,20 @@ def _best_split(
     """One column's score and threshold. The last column of `slopes` is the curvature, and the last
     row of `histogram` is for running sums."""
     last = slopes.shape[1] - 1
-    for b in range(_BINS + 1):
-        counts[b] = 0
-        for k in range(last + 1):
-            histogram[b, k] = 0
-    for i in rows:
-        cell = cells[i]
-        counts[cell] += 1
-        histogram[cell, 0] += slopes[i, 0]
-        histogram[cell, 1] += slopes[i, 1]
-        for k in range(2, last + 1):
-            histogram[cell, k] += slopes[i, k]
+    counts.fill(0)
+    histogram.fill(0)
+    if last == 1:
+        for j in range(len(rows)):
+            cell, gradient, curvature = cells[rows[j]], slopes[rows[j], 0], slopes[rows[j], 1]
+            counts[cell] += 1
+            histogram[cell, 0] += gradient
+            histogram[cell, 1] += curvature
+    else:
+        for j in range(len(rows)):
+            i, cell = rows[j], cells[rows[j]]
+            counts[cell] += 1
+            for k in range(last + 1):
+                histogram[cell, k] += slopes[i, k]
     searches = len(rows) >= _ROWS_TO_SEARCH
     wanted = least if searches else least + int(chance * (len(rows) - 2 * least + 1))
     best, threshold, below, before = 0.0, 0, 0, 0
@@ -194,7 +197,7 @@ def _best_split(
     return best, threshold
 
 
-@_compiled("i8(u1[:, ::1], i8[::1], i8[::1], f8[:, ::1], i8, f8[:, ::1], i4[:, ::1])")
+@_compiled("i8(u1[:, ::1], u4[::1], i8[::1], f8[:, ::1], i8, f8[:, ::1], i4[:, ::1])")
 def grow(
     bins: Bins,
     rows: Indices,
