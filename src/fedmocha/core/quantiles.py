@@ -12,7 +12,7 @@ from fedmocha.core.arrays import Array, Floats, Indices, Singles
 
 LEAST_ROWS = 5
 """Nothing is reported of fewer of a device's rows."""
-_INNER_GROUPS = 16
+_INNER_GROUPS = 62
 # Off the middle, which in a column of whole numbers is often a value itself.
 _BETWEEN = 0.4637
 

@@ -79,6 +79,11 @@ class Learner(ABC):
     def finished(self) -> bool:
         """`narrow` has left nothing to work on."""
 
+    @property
+    def workload(self) -> float:
+        """How many times the usual time the next round will take."""
+        return 1.0
+
     @abstractmethod
     def ask(self, rows: Indices, tickets: Tickets) -> Sequence[Order]: ...
 

@@ -103,13 +103,14 @@ class Scheduler:
         ask: Callable[[list[Device], Tickets], Sequence[Order]],
         *,
         waits_for_all: bool,
+        workload: float = 1.0,
     ) -> Sends:
         if waits_for_all and not self._fixed:
             self.deadline = math.inf
         elif not self._fixed and (
             needs := [n for d in devices if d.briefed and (n := d.pace.need)]
         ):
-            wanted = min(_HEADROOM * median_low(needs), _LONGEST_DEADLINE)
+            wanted = min(_HEADROOM * median_low(needs) * workload, _LONGEST_DEADLINE)
             self.deadline = max(wanted, self.timing.shortest_deadline)
         self._opened_at, self._newcomer, self._rests_until = now, False, -math.inf
         idle = [device for device in devices if device.briefed and self._is_idle(device, now)]

@@ -180,8 +180,10 @@ class Training:
             return self._conclude(now)
         if not self._devices:
             return []
-        patient = self.learner.waits_for_all
-        return sends + scheduler.open(self._devices, now, self._ask, waits_for_all=patient)
+        patient, workload = self.learner.waits_for_all, self.learner.workload
+        return sends + scheduler.open(
+            self._devices, now, self._ask, waits_for_all=patient, workload=workload
+        )
 
     def _rows(self, devices: Sequence[Device]) -> Indices:
         row = self.learner.row

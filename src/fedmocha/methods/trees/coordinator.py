@@ -66,6 +66,7 @@ _FURTHER = 0.2  # The final stage has more rows, and adds this share of trees.
 _PATIENCE = 8  # Batches in which the validation loss must fall by `_WORTHWHILE`.
 _WORTHWHILE = 0.004
 _MOST_VALUES, _MOST_VALUES_A_DEVICE = 2**27, 2**23
+_REPLAYS_A_ROUND = 4  # Batches that take as long to apply as a round takes in all.
 _MOST_SKETCHES = 256
 _RECENT = 6  # Rounds for which a silent device is still waited for.
 _MOST_BARREN = 4  # Rounds in a row in which no device could split its rows.
@@ -154,6 +155,11 @@ class TreesLearner(Learner):
     @property
     def movement(self) -> float:
         return float(self._moved)
+
+    @property
+    def workload(self) -> float:
+        """A stage that inherits a forest starts with every device's replay of it."""
+        return max(len(self._batches) / _REPLAYS_A_ROUND, 1.0) if self._age == 0 else 1.0
 
     @property
     def finished(self) -> bool:
@@ -291,7 +297,9 @@ class TreesLearner(Learner):
             and 0 <= sketch.spread <= 10 * math.sqrt(ceiling)
         ):
             raise PeerError("its sketch of its columns was malformed")
-        member, self._sketches[row] = self._members[row], (sketch, rows)
+        member = self._members[row]
+        if columns and (row in self._sketches or len(self._sketches) < _MOST_SKETCHES):
+            self._sketches[row] = sketch, rows
         member.heard, member.contributed, member.current = self._age, True, True
 
     def _take(
@@ -369,7 +377,7 @@ class TreesLearner(Learner):
         named nothing yet."""
         recent = self._recent()
         if self._grid is None:
-            if 3 * len(self._sketches) >= 2 * len(recent) and self._sketches:
+            if 3 * sum(each.current for each in recent) >= 2 * len(recent) > 0:
                 self._grid, self._grid_id, self._moved = self._agree_grid(), id, True
             return
         if self._open:
@@ -388,8 +396,8 @@ class TreesLearner(Learner):
         found, self._sketches = [self._sketches[row] for row in sorted(self._sketches)], {}
         spreads = [sketch.spread for sketch, _ in found if sketch.spread > 0]
         scale = median_low(spreads) if spreads else self.schema.target_spread or 1.0
-        found = [each for each in found if each[0].columns]
-        found = found[:: math.ceil(len(found) / _MOST_SKETCHES) or 1]
+        if not found:
+            return Grid((), b"", _NOTHING, scale)
         votes = Counter(column for sketch, _ in found for column in sketch.columns)
         columns = np.array(sorted(column for column, _ in votes.most_common(MOST_COLUMNS)), np.intp)
         aligned = []
@@ -398,8 +406,6 @@ class TreesLearner(Learner):
             _, ours, theirs = np.intersect1d(columns, sketch.columns, return_indices=True)
             aligned.append(np.full((len(columns), points.shape[1]), np.nan, np.float32))
             aligned[-1][ours] = points[theirs]
-        if not found:
-            return Grid((), b"", _NOTHING, scale)
         edges = thresholds(aligned, [rows for _, rows in found], MOST_THRESHOLDS)
         counts = (edges < np.inf).sum(axis=1, dtype=np.uint8)
         kept = tuple(columns[counts > 0].tolist())
@@ -501,6 +507,8 @@ class TreesLearner(Learner):
     def _renew_if_outgrown(self) -> None:
         """Once most of the fleet's rows have had no say in the forest."""
         if self._grid and 2 * sum(each.current for each in self._members) < len(self._members):
+            # Nor does the length that the others validated speak for them.
+            self._wanted = max(self._wanted, _UNTUNED_TREES // 2)
             self._start_afresh()
 
     def _joined(self, trial: int) -> tuple[bytes, bytes]:

@@ -1,0 +1,120 @@
+"""Fleets that only trees can learn, and the fault simulation for them.
+
+`python -m support.forests FIRST LAST`, in the tests folder, runs a range of seeds by hand.
+"""
+
+import logging
+import sys
+from dataclasses import replace
+from unittest.mock import patch
+
+import numpy as np
+
+from fedmocha.core.errors import PeerError
+from fedmocha.core.job import Job
+from fedmocha.core.messages import Offer, Reply
+from fedmocha.core.table import Table
+from fedmocha.device_agent.meter import FlopMeter
+from fedmocha.methods.trees import coordinator as learner
+from fedmocha.methods.trees.booster import adapt
+from fedmocha.protos.codec import decode_downlink
+from support.chaos import STORM, Storm
+
+KINDS = ("two", "several", "quantity")
+
+
+def table_for(kind, random, rows, *, shift=0.0, size=1.0, features=4):
+    """No line parts these classes. `shift` moves a device's own boundary."""
+    x = random.uniform(-1, 1, (rows, features))
+    inner, high = abs(x[:, 0] - shift) < 0.5, abs(x[:, 1]) > 0.5
+    quantity = size * (10 + 2 * inner + high + 0.1 * random.normal(size=rows))
+    target = {"two": inner, "several": np.where(inner, 2, high), "quantity": quantity}[kind]
+    return Table(x, tuple(f"f{j}" for j in range(features)), target.astype(float))
+
+
+def fleet_for(kind, devices=4, rows=120, seed=0, **options):
+    random = np.random.default_rng(seed)
+    return {f"d{t}": table_for(kind, random, rows, **options) for t in range(devices)}
+
+
+def error_of(model, table, name):
+    scores = model.scores(table, name)
+    if model.schema.classes:
+        return np.mean(np.array(model.labels(scores), float) != table.target)
+    return np.sqrt(np.mean((scores[0] - table.target) ** 2))
+
+
+def assert_own_values(model, table, name):
+    """The device's model is what its rows make of the fleet's forest, whatever befell it."""
+    replayed = adapt(model, table, name, FlopMeter(1e12))
+    np.testing.assert_allclose(model.weights_of(name), replayed.weights[0], rtol=1e-5, atol=1e-7)
+
+
+class Gale(Storm):
+    def draw_job(self):
+        self.kind = self.random.choice(KINDS)
+        return Job(model="trees", folds=3, test_fraction=self.random.choice([0, 0.25]))
+
+    def draw_table(self):
+        return table_for(self.kind, self.numbers, self.random.choice([40, 60, 90]))
+
+    def falsify(self, reply):
+        growth, junk = reply.growth, self.luck.choice([b"\x00\x7e", b"\xff\x7b", b"\x01"])
+        name = self.luck.choice(["sums", "trees", "values"])
+        parts = tuple(junk * max(len(each) // 2, 1) for each in getattr(growth, name))
+        reply.growth = replace(growth, **{name: parts})
+
+    def arrive_down(self, host, stream, data):
+        if host.stream is None or stream not in (None, host.stream):
+            return
+        meter, message = FlopMeter(30 * host.speed), decode_downlink(data)
+        try:
+            answers = host.agent.receive(message, meter)
+        except PeerError:
+            # Only here can a short offer be overtaken by the orders for another forest.
+            assert isinstance(message, Offer) and not message.forest.grid
+            return
+        for answer in answers:
+            lies = self.now < STORM and self.luck.random() < self.lies
+            if lies and isinstance(answer, Reply) and answer.growth:
+                self.falsify(answer)
+            self.send(host, "up", answer, self.now + meter.elapsed())
+
+    def check_safety(self):
+        coordinator = self.coordinator
+        if self.luck.random() < 0.05 and (model := coordinator.model()):
+            assert np.isfinite(model.weights).all()
+            assert all(coordinator.devices[name].standing == "enrolled" for name in model.devices)
+            self.checks += 1
+
+    def check_outcome(self):
+        coordinator = self.coordinator
+        assert coordinator.phase == "finished" and coordinator.converged, "it did not converge"
+        model = coordinator.model()
+        assert set(model.devices) == set(self.hosts), "a device is missing from the model"
+        for name, host in self.hosts.items():
+            own = host.agent.model
+            assert np.array_equal(own.weights[0], model.weights_of(name)), f"{name}'s is stale"
+            assert np.array_equal(own.leaves, model.leaves)
+            dataset = host.agent._dataset
+            rows = dataset.with_test_rows(*dataset.labelled(own.transform))[0]
+            assert_own_values(model, host.table if rows is None else host.table.take(rows), name)
+        fresh = table_for(self.kind, self.numbers, 200)
+        errors = [error_of(model, fresh, name) for name in self.hosts]
+        assert np.mean(errors) < (0.9 if self.kind == "quantity" else 0.3), "it learned nothing"
+
+
+def blow(seed):
+    gale = Gale(seed)
+    try:
+        with patch.object(learner, "_MOST_TUNED_TREES", 120):
+            gale.run()
+    except Exception as error:
+        error.add_note(f"seed {seed}, at {gale.now:.3f} s, round {gale.coordinator.round}")
+        raise
+
+
+if __name__ == "__main__":
+    logging.disable()
+    seeds = range(int(sys.argv[1]), int(sys.argv[2]) + 1)
+    print(f"{len(list(map(blow, seeds)))} seeds passed")

@@ -1,0 +1,285 @@
+"""What the trees learn, what leaves a device, and what either side refuses."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+from fedmocha.coordinator.machine import Coordinator
+from fedmocha.core.errors import PeerError
+from fedmocha.core.forest import HALF, LEAF, MOST_COLUMNS, bins_of
+from fedmocha.core.job import Job
+from fedmocha.core.losses import make_loss, row_losses
+from fedmocha.core.messages import Offer, Order, Reply
+from fedmocha.core.table import Table
+from fedmocha.device_agent.meter import FlopMeter
+from fedmocha.methods.trees import coordinator as learner
+from fedmocha.methods.trees.booster import routed, scores_of
+from fedmocha.simulation.fleet import simulate
+from fedmocha.simulation.world import World
+from support.chaos import as_stored
+from support.forests import KINDS, assert_own_values, blow, error_of, fleet_for, table_for
+from support.tabletop import TIMING, Tabletop
+
+JOB = Job(model="trees")
+RANDOM = np.random.default_rng
+
+
+@pytest.fixture(autouse=True)
+def small_forests(monkeypatch):
+    monkeypatch.setattr(learner, "_MOST_TUNED_TREES", 240)
+
+
+def train(fleet, world=None, **options):
+    return simulate(fleet, replace(JOB, **options), world or World.instant())
+
+
+@pytest.mark.parametrize("drop", [0, 1 / 3])
+@pytest.mark.parametrize("kind", KINDS)
+def test_trees_learn_what_no_line_can(kind, drop):
+    done = train(fleet_for(kind), World(drop=drop), test_fraction=0.25)
+    result, most = done.result(), 0.45 if kind == "quantity" else 0.06
+    assert result["converged"] and result["gap"] is None and done.exit_status == 0
+    assert result["test_error"] < most
+    assert error_of(done.model(), table_for(kind, RANDOM(9), 300), "d0") < most
+
+
+def test_each_device_keeps_its_own_boundary():
+    shifts = {f"d{t}": 0.4 * (-1) ** t for t in range(6)}
+    fleet = {
+        n: table_for("two", RANDOM(t), 200, shift=s) for t, (n, s) in enumerate(shifts.items())
+    }
+    model, fresh = train(fleet).model(), table_for("two", RANDOM(9), 400, shift=0.4)
+    assert error_of(model, fresh, "d0") < 0.06 and error_of(model, fresh, "d1") > 0.5
+
+
+def test_each_device_has_its_own_level_and_size():
+    sizes = {f"d{t}": size for t, size in enumerate([1, 2, 4, 7, 10])}
+    fleet = {n: table_for("quantity", RANDOM(s), 100, size=s) for n, s in sizes.items()}
+    model = train(fleet).model()
+    for name, size in sizes.items():
+        assert error_of(model, table_for("quantity", RANDOM(0), 200, size=size), name) < 0.45 * size
+
+
+@pytest.mark.parametrize("kind", ["two", "several"])
+def test_a_device_predicts_a_class_that_it_never_labelled(kind):
+    fleet, fresh = fleet_for(kind, 6), table_for(kind, RANDOM(9), 400)
+    fleet["d0"] = fleet["d0"].take(np.flatnonzero(fleet["d0"].target != 1))
+    assert error_of(train(fleet).model(), fresh.take(np.flatnonzero(fresh.target == 1)), "d0") < 0.1
+
+
+def test_noise_stops_the_trees_early():
+    random = RANDOM(1)
+    fleet = {n: replace(t, target=random.normal(size=len(t))) for n, t in fleet_for("two").items()}
+    done = train(fleet)
+    assert done.converged and len(done.model().roots) <= 48
+
+
+@pytest.mark.parametrize("rows", [3, 8])
+def test_devices_too_small_to_split_end_with_no_trees(rows):
+    done = train(fleet_for("quantity", rows=rows))
+    assert done.converged and not len(done.model().leaves)
+    assert error_of(done.model(), table_for("quantity", RANDOM(9), 100), "d0") < 2
+
+
+def test_of_a_wide_sparse_table_only_columns_worth_splitting_are_used():
+    def table(seed):
+        x = (RANDOM(seed).random((200, 3000)) < 0.04).astype(np.float32)
+        x[:, 2500] = RANDOM(seed + 50).random(200) < 0.5
+        return Table(sparse.csr_array(x), None, x[:, 2500].astype(float))
+
+    model = train({f"d{t}": table(t) for t in range(3)}).model()
+    assert len(model.grid.columns) <= MOST_COLUMNS and error_of(model, table(9), "d0") == 0
+
+
+@pytest.mark.parametrize("rounds", [12, 20])
+def test_few_rounds_still_give_a_finished_forest(rounds):
+    done = train(fleet_for("two"), max_rounds=rounds)
+    assert done.converged and done.round <= rounds and done.result()["train_error"] < 0.06
+
+
+def test_the_test_rows_play_no_part_in_their_own_score():
+    random, fleet = RANDOM(0), fleet_for("two", rows=200)
+    fleet = {name: replace(t, target=random.permutation(t.target)) for name, t in fleet.items()}
+    assert train(fleet, test_fraction=0.5, split="random").result()["test_error"] > 0.42
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_validation_score_is_the_linear_models_measure(kind):
+    top = Tabletop(fleet_for(kind), replace(JOB, class_weight="balanced"))
+    tuner = top.rounds(1).training.learner
+    top.rounds(6)
+    (length, pull), work = tuner._choice(), top.agents["d0"]._work
+    booster, held = work._boosters[0], ~work._used[0]
+    guess, scores = booster.first_guess(), np.tile(booster.start, (len(held), 1)).T
+    for batch in work._batches[:length]:
+        trees = routed(work._bins, batch.leaves[0])
+        values = booster.apply(trees, batch.shared[0], guess, tuner._pulls[pull], FlopMeter(1))
+        scores += booster.scale * values[trees.found + trees.edges[:-1, None]].sum(axis=0).T
+    losses = row_losses(make_loss(work.setup.loss, 1), scores, work._targets) * work._by_class
+    mean = losses[held].sum() / len(held) * JOB.folds
+    wanted = np.sqrt(2 * mean) if kind == "quantity" else mean
+    assert length > 0 and tuner.scores()[0, 0] == pytest.approx(wanted, rel=1e-4)
+
+
+def test_nothing_is_reported_of_fewer_than_five_rows():
+    fleet, sent = fleet_for("several", 3) | {"small": table_for("several", RANDOM(9), 24)}, []
+    top = Tabletop(fleet, JOB)
+    top.tamper["small"] = lambda reply: sent.append((reply, top.agents["small"]._work._measured))
+    model, work = top.run().model(), top.agents["small"]._work
+    hidden = 0
+    for reply, batch in sent:
+        if reply.growth.sums and not reply.validation.size:
+            trees = routed(work._bins, batch.leaves[0])
+            counts = np.bincount(
+                (trees.found + trees.edges[:-1, None]).ravel(), None, trees.edges[-1]
+            )
+            sums = np.frombuffer(reply.growth.sums[0], HALF).reshape(len(counts), -1)
+            assert not sums[counts < 5].any() and sums[counts >= 5].any()
+            hidden += np.count_nonzero(counts % 5 * (counts < 5))
+    assert hidden > 10
+    # Its own values depart from the fleet's by one amount for five rows or more.
+    trees = routed(work._bins, model.leaves)
+    departures = (model.weights_of("small")[:, :-1].T - 0.1 * model.shared)[:, 0]
+    for found, start in zip(trees.found, trees.edges, strict=False):
+        own = departures[start + found.astype(int)]
+        free = (abs(own) > 1e-3) & (
+            abs(model.weights_of("small")[0, start + found.astype(int)]) < 0.39
+        )
+        assert ((abs(own[:, None] - own) < 1e-3).sum(axis=1)[free] >= 5).all()
+
+
+def test_numpy_alone_scores_as_the_kernels_do():
+    fleet = fleet_for("several")
+    model, table = train(fleet).model(), fleet["d1"]
+    bins = bins_of(model.transform.rows(table, None), model.grid)
+    wanted = scores_of(bins, model.leaves, model.weights_of("d1"))
+    np.testing.assert_allclose(model.scores(table, "d1"), wanted, atol=1e-9)
+
+
+def test_a_late_device_replays_the_forest_and_a_small_one_says_nothing():
+    fleet, seen = fleet_for("quantity", 5), []
+    top = Tabletop({name: fleet[name] for name in ("d0", "d1", "d2")}, JOB)
+    before = top.run().model()
+    top.join("d3", fleet["d3"])
+    top.join("d4", fleet["d4"], min_rows=500, observe=seen.append)
+    model = top.run().model()
+    assert top.coordinator.converged and np.array_equal(model.leaves, before.leaves)
+    assert_own_values(model, fleet["d3"], "d3")
+    assert "d4" not in model.devices and not any(isinstance(each, Reply) for each in seen)
+    assert error_of(top.agents["d4"].model, table_for("quantity", RANDOM(9), 200), "d4") < 0.45
+
+
+def test_a_device_that_is_left_out_takes_its_part_of_the_forest_with_it():
+    fleet = fleet_for("two", 3) | {"odd": table_for("two", RANDOM(9), 200)}
+    fleet["odd"].numbers[:, 3] += 2 * fleet["odd"].target + 2
+    top = Tabletop(fleet, replace(JOB, scale="none"))
+
+    def highest():
+        model = top.run().model()
+        return model.grid.thresholds[-1] / model.transform.factor[3] + model.transform.shift[3]
+
+    assert highest() > 2
+    top.post(top.coordinator.leave_out("odd", top.now))
+    assert highest() < 1 and top.coordinator.converged
+
+
+@pytest.mark.parametrize("rounds", [1, 6, 17, 99])
+def test_a_restarted_coordinator_goes_on_from_its_checkpoint(rounds):
+    fleet = fleet_for("quantity")
+    top = Tabletop(fleet, JOB)
+    before = top.rounds(rounds)
+    top.coordinator = Coordinator(JOB, len(fleet), TIMING, 2, as_stored(before.snapshot()))
+    assert top.coordinator.training.learner._batches == before.training.learner._batches
+    for name, agent in top.agents.items():
+        top.unread[name].clear()
+        top.say(name, [agent.hello()])
+    assert top.run().converged
+    assert before.phase != "finished" or top.coordinator.round == before.round
+    for name, table in fleet.items():
+        assert_own_values(top.coordinator.model(), table, name)
+
+
+def test_a_very_slow_device_gets_there_on_its_meter():
+    fleet = fleet_for("two")
+    done = train(fleet, World(slowdown={"d0": 3000}), deadline=0.05)
+    assert done.converged and done.devices["d0"].pace.missed_rounds > 5
+    assert_own_values(done.model(), fleet["d0"], "d0")
+
+
+def filled(parts, value):
+    return tuple(np.full(len(each) // 2, value, HALF).tobytes() for each in parts)
+
+
+def leaves(*records):
+    return (np.array(list(records), LEAF).tobytes(),)
+
+
+LIES = {
+    "NaN sums": lambda g: {"sums": filled(g.sums, np.nan)},
+    "huge sums": lambda g: {"sums": filled(g.sums, 4000)},
+    "negative curvature": lambda g: {"sums": filled(g.sums, -1)},
+    "short sums": lambda g: {"sums": tuple(each[2:] for each in g.sums)},
+    "unknown column": lambda g: {"trees": leaves((255, 0, 0), (0, 0, 900))},
+    "unknown threshold": lambda g: {"trees": leaves((255, 0, 0), (0, 200, 0))},
+    "later parent": lambda g: {"trees": leaves((255, 0, 0), (1, 0, 0))},
+    "no root": lambda g: {"trees": leaves((0, 0, 0))},
+    "many trees": lambda g: {"trees": leaves(*[(255, 0, 0)] * 21)},
+    "huge values": lambda g: {"values": filled(g.values, 50)},
+    "huge start": lambda g: {"starts": (1e12,) * len(g.starts)},
+    "ahead": lambda g: {"reached": 119},
+    "need": lambda g: {"need": np.inf},
+    "sketch": lambda g: {"sketch": g.sketch and replace(g.sketch, points=g.sketch.points * np.inf)},
+}
+
+
+@pytest.mark.parametrize("lie", LIES)
+def test_an_absurd_reply_is_rejected_and_harms_nobody(lie):
+    top = Tabletop(fleet_for("quantity"), JOB)
+    top.tamper["d0"] = lambda x: setattr(x, "growth", replace(x.growth, **LIES[lie](x.growth)))
+    done = top.run()
+    assert done.devices["d0"].last_error and done.phase == "finished"
+    assert error_of(done.model(), table_for("quantity", RANDOM(9), 200), "d1") < 0.45
+
+
+def tampered(asked, name, **changes):
+    return {name: replace(getattr(asked, name), **changes)}
+
+
+BAD_ORDERS = {
+    "pull": lambda b: {"pull": -1.0},
+    "grow": lambda b: {"grow": 10**6},
+    "reported": lambda b: {"reported": 99},
+    "column": lambda b: tampered(b, "measure", trees=leaves((255, 0, 0), (0, 0, 900))),
+    "trials": lambda b: tampered(b, "measure", trees=b.measure.trees * 2),
+    "values": lambda b: {
+        "settled": (replace(b.settled[0], shared=filled(b.settled[0].shared, 99)),)
+    },
+}
+
+
+@pytest.mark.parametrize("fault", [*BAD_ORDERS, "grid", "linear", "offer"])
+def test_a_malformed_order_is_refused(fault):
+    top = Tabletop(fleet_for("two"), JOB)
+    top.rounds(3)
+    top.frozen.add("d0")
+    top.rounds(1)
+    order, grid = top.unread["d0"][0], top.coordinator.training.learner._grid
+    assert isinstance(order, Order)
+    if fault in BAD_ORDERS:
+        bad = replace(order, boosting=replace(order.boosting, **BAD_ORDERS[fault](order.boosting)))
+    elif fault == "grid":
+        grid = replace(grid, columns=(99, *grid.columns[1:]))
+        bad = replace(order, boosting=replace(order.boosting, grid=grid, after=7))
+    elif fault == "linear":
+        bad = replace(order, boosting=None)
+    else:
+        bad = Offer(1, order.stage, order.w, True, order.w, order.w)
+    with pytest.raises(PeerError):
+        top.agents["d0"].receive(bad, FlopMeter(1e9))
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_the_forest_survives_a_storm(seed):
+    blow(seed)
