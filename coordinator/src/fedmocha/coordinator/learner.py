@@ -142,6 +142,10 @@ class Learner(ABC):
     def model(self) -> Model:
         """Of the devices that have entered."""
 
+    def facts(self) -> dict[str, Any]:
+        """What `result.json` is to say of this kind of model alone."""
+        return {}
+
     @abstractmethod
     def inherit(self, before: Self) -> None:
         """Start from where the stage before ended, as `stage.parents` says."""

@@ -29,7 +29,6 @@ from fedmocha.methods.trees.terms import LARGEST_STEP, RATE, TREES_A_BATCH, prio
 
 _MOST_ROWS_GROWN_ON = 8192
 _COLUMN_SHARE, _FEWEST_COLUMNS, _MOST_COLUMNS_TRIED = 0.3, 48, 192
-_SEARCHED_SHARE = 0.3  # Of the trees. They find sharp edges, which the others blur.
 _FLEETS_ROWS = 2  # What the fleet's scale counts for beside a device's rows.
 _CELL_FLOPS = 8  # For a row, an output and a tree.
 _DEPTH = 5
@@ -152,7 +151,6 @@ class Booster:
                 rows = np.sort(random.choice(rows, _MOST_ROWS_GROWN_ON, replace=False))
             columns = random.permutation(len(bins))[:tried].astype(np.int64)
             draws = random.random((2 * MOST_LEAVES, len(columns)))
-            draws -= random.random() < _SEARCHED_SHARE
             size = kernels.grow(bins, rows, columns, slopes, LEAST_ROWS, draws, table)
             if size > 1:
                 trees += np.array(list(map(tuple, table[:size].tolist())), LEAF).tobytes()

@@ -577,6 +577,10 @@ class TreesLearner(Learner):
             pull=self._pull,
         )
 
+    def facts(self) -> dict[str, Any]:
+        count = sum(_count(each.trees[0]) for each in self._batches)
+        return {"trees": {"count": count, "pull": None if self._pull == math.inf else self._pull}}
+
     def state(self) -> dict[str, Any]:
         """Without the sketches, and the trees that are not settled: those are asked for again."""
         members, batches = self._members, self._batches

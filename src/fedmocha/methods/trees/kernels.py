@@ -171,7 +171,7 @@ def _best_split(
             counts[cell] += 1
             for k in range(last + 1):
                 histogram[cell, k] += slopes[i, k]
-    searches = len(rows) >= _ROWS_TO_SEARCH or chance < 0
+    searches = len(rows) >= _ROWS_TO_SEARCH
     wanted = least if searches else least + int(chance * (len(rows) - 2 * least + 1))
     best, threshold, below, before = 0.0, 0, 0, 0
     for b in range(_BINS):
@@ -208,8 +208,7 @@ def grow(
     leaves: Indices,
 ) -> int:
     """Write a tree into all but the first of `leaves`, best split first, and return its size.
-    `rows` are reordered. `chances` are uniform, and two for each leaf × `columns`.
-    Where one is negative, the threshold is searched for however few the rows."""
+    `rows` are reordered. `chances` are uniform, and two for each leaf × `columns`."""
     most, last = len(leaves), slopes.shape[1] - 1
     # For each leaf: where its rows start and end, and its best threshold and column.
     spans, gains = np.empty((most, 4), np.int64), np.empty(most)

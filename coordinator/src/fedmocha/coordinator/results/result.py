@@ -68,6 +68,7 @@ def result(run: Run, training: Training | None, schema: Schema | None) -> dict[s
         "empty_cells": sum(device.empty_cells for device in devices),
         "missing": [device.name for device in devices if _missing(run, device)],
         "tuning": {"trials": run.trials},
+        **(training.learner.facts() if training and final else {}),
         "cut_short": list(run.cut_short),
         "comparison": comparison and training and _comparison(training, comparison.devices),
         "verdict": comparison and _verdict(run, comparison),
