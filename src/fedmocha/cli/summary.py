@@ -49,11 +49,18 @@ def _outcome(result: Mapping[str, Any]) -> str:
     traffic = size(result["bytes_up"] + result["bytes_down"])
     verdict = "Converged" if result["converged"] else "Stopped short of the tolerance"
     cost = f"{count(rounds, 'round')} ({duration(result['seconds'])}, {traffic})"
+    if "trees" in result:
+        verdict = "Finished" if result["converged"] else "Stopped short"
+        return f"{verdict} after {cost}: {count(result['trees']['count'], 'tree')}."
     return f"{verdict} after {cost}: {proof}."
 
 
 def _settings(result: Mapping[str, Any]) -> str:
     job, trials = result["job"], result["tuning"]["trials"]
+    if "trees" in result:
+        if (pull := result["trees"]["pull"]) is None:
+            return "Every device has the fleet's values in them."
+        return f"Each device has its own values in them, with a pull of {pull:g} to the fleet's."
     names = ["lam", "scale", "width"]
     if job["regularizer"] not in ("local", "global", "clustered"):
         names.insert(1, "ridge")

@@ -17,7 +17,6 @@ from fedmocha.core.errors import InputError, PeerError
 from fedmocha.core.messages import Grid
 from fedmocha.core.model import Model
 from fedmocha.core.rows import Rows
-from fedmocha.core.table import Table
 
 MOST_LEAVES = 16
 MOST_THRESHOLDS = 63
@@ -151,11 +150,6 @@ class TreeModel(Model):
         sizes = np.diff(self.roots, append=len(self.leaves))
         having = (np.flatnonzero(sizes > place) for place in range(1, MOST_LEAVES))
         return [(trees, self.leaves[self.roots[trees] + i]) for i, trees in enumerate(having, 1)]
-
-    def scores(self, table: Table, device: str | None = None) -> Array:
-        weights, transform = self.weights_of(device), self.transform_of(device)
-        scores = self.score_rows(transform.rows(table, None), weights)
-        return scores / transform.target_gain + transform.target_centre
 
     def score_rows(self, rows: Rows, weights: Array) -> Array:
         bins, roots = bins_of(rows, self.grid), self.roots

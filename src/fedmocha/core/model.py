@@ -12,6 +12,7 @@ from fedmocha.core.errors import InputError
 from fedmocha.core.losses import log_probabilities, make_loss
 from fedmocha.core.outline import Features, Schema, Units
 from fedmocha.core.relationships import Relationships
+from fedmocha.core.rows import Rows
 from fedmocha.core.schema import lacking
 from fedmocha.core.summary import as_labels
 from fedmocha.core.table import Table, column_names
@@ -99,12 +100,15 @@ class Model:
         if self.schema.times or (
             (table.sparse or transform.sparse) and not self.features.components
         ):
-            scores = transform.rows(table, None).scores(weights)
+            scores = self.score_rows(transform.rows(table, None), weights)
         else:
             scores = np.empty((len(weights), len(table)))
             for place, piece in table.blocks(None, transform.size):
-                scores[:, place] = transform.rows(table.take(piece), None).scores(weights)
+                scores[:, place] = self.score_rows(transform.rows(table.take(piece), None), weights)
         return scores / transform.target_gain + transform.target_centre
+
+    def score_rows(self, rows: Rows, weights: Array) -> Array:
+        return rows.scores(weights)
 
     def scores_by_device(self, table: Table, rows: Mapping[str, Indices]) -> Array:
         """Score each device's rows with its own model, and a stranger's with the fleet's."""

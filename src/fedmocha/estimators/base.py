@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from fedmocha.core.arrays import Array
 from fedmocha.core.errors import FedmochaError, InputError
+from fedmocha.core.forest import TreeModel
 from fedmocha.core.kinds.text import with_prose_declared
 from fedmocha.core.model import Model
 from fedmocha.core.table import Declaration, Table, Text
@@ -69,9 +70,10 @@ class MultiTaskEstimator(Keywords, BaseEstimator):  # type: ignore[misc]
         if (model := coordinator.model()) is None:
             raise FedmochaError("training ended before there was a model: raise max_rounds")
         if not coordinator.converged:
+            goal = f"proving a duality gap of {job.tol:g}: raise max_rounds, tol or lam"
+            goal = "finishing the trees: raise max_rounds" if isinstance(model, TreeModel) else goal
             warnings.warn(
-                f"stopped after {coordinator.round} rounds without proving a duality gap of "
-                f"{job.tol:g}: raise max_rounds, tol or lam",
+                f"stopped after {coordinator.round} rounds without {goal}",
                 ConvergenceWarning,
                 stacklevel=3,
             )
@@ -79,7 +81,11 @@ class MultiTaskEstimator(Keywords, BaseEstimator):  # type: ignore[misc]
         self.model_ = replace(model, devices=tuple(groups), weights=model.weights[order])
         self.devices_ = devices[[rows[0] for rows in groups.values()]]
         self.features_ = np.array(model.feature_names, object)
-        self.coef_, self.intercept_ = self.model_.coef, self.model_.intercept
+        if isinstance(model, TreeModel):
+            for name in ("coef_", "intercept_"):
+                vars(self).pop(name, None)
+        else:
+            self.coef_, self.intercept_ = self.model_.coef, self.model_.intercept
         self.lam_, self.n_iter_ = self.result_["job"]["lam"], coordinator.round
 
     def _scores(self, X: Any, devices: Any) -> Array:

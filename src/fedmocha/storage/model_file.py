@@ -1,12 +1,13 @@
 """`model.npz`: arrays that NumPy alone can score with, and what fedmocha needs to read it back."""
 
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fedmocha.core.errors import InputError, PeerError
+from fedmocha.core.forest import TreeModel, check_grid, pack_grid, read_trees, unpack_grid
 from fedmocha.core.model import Model
 from fedmocha.core.outline import Features
 from fedmocha.core.relationships import Relationships
@@ -26,12 +27,15 @@ def write_model(path: Path, model: Model) -> None:
         "devices": np.array(model.devices, np.str_),
         "features": np.array(model.feature_names, np.str_),
         "classes": np.array(model.schema.classes, np.str_),
-        "coef": model.coef,
-        "intercept": model.intercept,
         "weights": model.weights,
         "freedom": model.adaptation,
         **schema.arrays,
     }
+    if isinstance(model, TreeModel):
+        arrays |= pack_grid(model.grid) | {"leaves": model.leaves, "shared": model.shared}
+        arrays["pull"] = np.array(model.pull)
+    else:
+        arrays |= {"coef": model.coef, "intercept": model.intercept}
     if model.features.components:
         arrays["directions"] = model.transform.directions
     if model.relationships is not None:
@@ -64,6 +68,20 @@ def _model_from(values: dict[str, Any], arrays: dict[str, Any]) -> Model:
         units={k: units for k, v in values.get("units", {}).items() if (units := unpack_units(v))},
         **{name: values[name] for name in _SETTINGS},
     )
-    if model.weights.shape != (len(model.devices), outputs(schema), model.transform.size):
+    size = model.transform.size
+    if "leaves" in arrays:
+        model = _with_trees(model, arrays)
+        size = len(model.leaves) + 1
+    if model.weights.shape != (len(model.devices), outputs(schema), size):
         raise ValueError("the weights do not fit the schema")
     return model
+
+
+def _with_trees(model: Model, arrays: dict[str, Any]) -> TreeModel:
+    grid, shared = unpack_grid(arrays), arrays["shared"]
+    check_grid(grid, model.transform.size - 1)
+    leaves = read_trees(arrays["leaves"].tobytes(), grid, len(arrays["leaves"]))
+    if shared.shape not in ((count, outputs(model.schema)) for count in (0, len(leaves))):
+        raise ValueError("the fleet's values do not fit the trees")
+    common = {each.name: getattr(model, each.name) for each in fields(model)}
+    return TreeModel(**common, grid=grid, leaves=leaves, shared=shared, pull=float(arrays["pull"]))

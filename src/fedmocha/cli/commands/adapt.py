@@ -41,6 +41,7 @@ def run(args: argparse.Namespace) -> int:
         )
     else:
         from fedmocha.core.cleaning import with_targets
+        from fedmocha.core.forest import TreeModel
         from fedmocha.core.windows import model_windows
         from fedmocha.device_agent.meter import ClockMeter
         from fedmocha.device_agent.refine import refine
@@ -57,7 +58,12 @@ def run(args: argparse.Namespace) -> int:
             table = model_windows(with_targets(table), fleet.schema, training=True)[0]
             if not len(table):
                 raise table.error(f"no stretch with one label fills a window of {window}")
-        model = refine(fleet, table, name, ClockMeter())
+        if isinstance(fleet, TreeModel):
+            from fedmocha.methods.trees.booster import adapt
+
+            model = adapt(fleet, table, name, ClockMeter())
+        else:
+            model = refine(fleet, table, name, ClockMeter())
     path.parent.mkdir(parents=True, exist_ok=True)
     write_model(path, model)
     print(path)

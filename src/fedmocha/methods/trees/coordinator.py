@@ -44,7 +44,7 @@ from fedmocha.core.messages import (
     Reply,
     Sketch,
 )
-from fedmocha.core.outline import Schema
+from fedmocha.core.outline import Features, Schema
 from fedmocha.core.quantiles import group_sizes, thresholds
 from fedmocha.core.schema import outputs
 from fedmocha.core.transform import Transform
@@ -118,7 +118,7 @@ class TreesLearner(Learner):
         setup, self._trials = stage.setup(schema, key, 0.5), range(len(stage.held_out))
         self.setup = replace(
             setup,
-            features=replace(setup.features, scale="standard", components=0),
+            features=Features("standard", trend=job.trend is not False),
             loss="softmax" if self._outputs > 1 else "logistic" if schema.classes else "squared",
             parents=(-1,) * len(self._trials) if stage.tuning else setup.parents,
         )

@@ -11,6 +11,7 @@ from fedmocha.coordinator.machine import Coordinator
 from fedmocha.coordinator.watch.cache import Rationed
 from fedmocha.coordinator.watch.relations import relationship_map
 from fedmocha.coordinator.watch.views import LARGEST_PAGE, TIMELINE_ROWS, Views, round_message
+from fedmocha.core.errors import InputError
 from fedmocha.core.words import quote
 from fedmocha.protos.v1 import status_pb2 as pb
 from fedmocha.protos.v1 import status_pb2_grpc
@@ -79,7 +80,10 @@ class StatusService(status_pb2_grpc.StatusServicer):
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, "there is no model yet")
         if request.name not in model.positions:
             await context.abort(grpc.StatusCode.NOT_FOUND, f"{quote(request.name)} has no model")
-        coef, intercept = model.in_users_units(request.name)
+        try:
+            coef, intercept = model.in_users_units(request.name)
+        except InputError as error:
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
         return pb.DeviceModel(
             features=model.feature_names,
             classes=model.schema.classes,
