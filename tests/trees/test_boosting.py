@@ -182,6 +182,10 @@ def test_a_device_that_is_left_out_takes_its_part_of_the_forest_with_it():
 
     assert highest() > 2
     top.post(top.coordinator.leave_out("odd", top.now))
+    # The others keep their models meanwhile, even over a restart.
+    kept, job = top.coordinator.model(), replace(JOB, scale="none")
+    resumed = Coordinator(job, 4, TIMING, 2, as_stored(top.rounds(3).snapshot())).model()
+    assert resumed.devices == ("d0", "d1", "d2") and np.array_equal(resumed.weights, kept.weights)
     assert highest() < 1 and top.coordinator.converged
 
 

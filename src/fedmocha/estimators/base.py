@@ -83,7 +83,7 @@ class MultiTaskEstimator(Keywords, BaseEstimator):  # type: ignore[misc]
         self.features_ = np.array(model.feature_names, object)
         if isinstance(model, TreeModel):
             for name in ("coef_", "intercept_"):
-                vars(self).pop(name, None)
+                self.__dict__.pop(name, None)
         else:
             self.coef_, self.intercept_ = self.model_.coef, self.model_.intercept
         self.lam_, self.n_iter_ = self.result_["job"]["lam"], coordinator.round

@@ -7,6 +7,7 @@ it. So a missing reply only thins a sum, and a device that has been away replays
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate, pairwise
@@ -47,6 +48,7 @@ from fedmocha.core.messages import (
 from fedmocha.core.outline import Features, Schema
 from fedmocha.core.quantiles import group_sizes, thresholds
 from fedmocha.core.schema import outputs
+from fedmocha.core.snapshot import nest, unnest
 from fedmocha.core.transform import Transform
 from fedmocha.methods.trees.terms import (
     FULL_SUM,
@@ -80,8 +82,8 @@ class _Member:
 
     heard: float
     """The stage's age when it last got on with its work."""
-    rows: int = 0
-    """0 until it has applied the grid."""
+    size: int = 0
+    """Its rows; 0 until it has applied the grid."""
     need: float = 1.0
     held: int = -1
     """The batches that it has been sent, or -1 if it may lack the grid."""
@@ -100,7 +102,7 @@ class _Member:
     scales: tuple[float, ...] = ()
 
 
-_STORED = ("rows", "held", "reported", "contributed", "current")
+_STORED = ("size", "held", "reported", "contributed", "current")
 
 
 def _count(trees: bytes) -> int:
@@ -130,6 +132,8 @@ class TreesLearner(Learner):
         """In rounds. One with few replies counts for less, or a quick device would soon be taken
         for the whole fleet."""
         self._moved = True
+        self._former: TreesLearner | None = None
+        """A finished forest, which stays in use while another is grown in its place."""
         self._members = [_Member(0.0) for _ in names]
         self._start_afresh()
 
@@ -148,9 +152,17 @@ class TreesLearner(Learner):
         self._grown: list[list[bytes]] = []
         self._members = [_Member(self._age) for _ in self._members]
 
+    def _renew(self) -> None:
+        if self.stage.final and self._stopped and self._former is None:
+            self._former = copy(self)
+        self._start_afresh()
+
     @property
     def entered(self) -> Mask:
-        return np.array([member.rows > 0 for member in self._members], bool)
+        return (self._former or self)._have_values()
+
+    def _have_values(self) -> Mask:
+        return np.array([member.size > 0 for member in self._members], bool)
 
     @property
     def movement(self) -> float:
@@ -164,12 +176,12 @@ class TreesLearner(Learner):
     @property
     def finished(self) -> bool:
         if not self.stage.tuning:
-            return self.proven() and bool(self.entered.all())
+            return self.proven() and bool(self._have_values().all())
         best = self._choice()[0] if self._stopped else math.inf
         return self._stopped and all(each.reported >= best for each in self._recent())
 
     def proven(self) -> bool:
-        behind = (each.rows and each.reported < len(self._batches) for each in self._members)
+        behind = (each.size and each.reported < len(self._batches) for each in self._members)
         return self._stopped and not any(behind)
 
     def certificate(self) -> Certificate:
@@ -221,7 +233,7 @@ class TreesLearner(Learner):
         count = min(self._room(), TREES_A_BATCH) - max(map(len, self._grown), default=0)
         if not (members and self._grid and count > 0) or self._stopped:
             return [0] * len(members)
-        rows = np.array([max(member.rows, 1) for member in members], np.float64)
+        rows = np.array([max(member.size, 1) for member in members], np.float64)
         needs = np.minimum(rows, 10 * np.median(rows)) * [each.need for each in members] + 1e-9
         random = np.random.default_rng([self.stage.candidates[0].seed, seed])
         return list(random.multinomial(count, needs / needs.sum()).tolist())
@@ -285,7 +297,12 @@ class TreesLearner(Learner):
         if tried:
             self._barren = 0 if any(self._grown) else self._barren + 1
         self._advance(orders[0].id)
+        self._retire_former()
         return told
+
+    def _retire_former(self) -> None:
+        if self._former and self.proven() and (self._have_values() >= self.entered).all():
+            self._former = None
 
     def _take_sketch(self, row: int, sketch: Sketch, rows: int, ceiling: float) -> None:
         columns = sketch.columns
@@ -320,7 +337,7 @@ class TreesLearner(Learner):
             # The loss at `reported` comes again, since it is the only one before any batch.
             before = [before[0][: 4 * len(self._pulls) * asked.reported]] if outcome[0] else before
         member.outcome = [old + new for old, new in zip(before, outcome, strict=True)]
-        member.rows, member.held, member.need = growth.rows, end, growth.need
+        member.size, member.held, member.need = growth.rows, end, growth.need
         member.applied, member.reported = growth.reached, max(member.reported, growth.reached)
         member.starts, member.scales = growth.starts, growth.scales
         if sums and asked.measure:
@@ -414,7 +431,7 @@ class TreesLearner(Learner):
     def _settle(self, batch: Batch) -> None:
         unit = largest_gradient(self.schema, self.setup.balanced) / FULL_SUM
         if self.setup.weighting != "row":
-            unit *= median_low([each.rows for each in self._members if each.rows] or [1])
+            unit *= median_low([each.size for each in self._members if each.size] or [1])
         steps = (unit * sums[:, 0] / (unit * sums[:, 1] + 1) for sums in self._sums)
         shared = (np.clip(x, -LARGEST_STEP, LARGEST_STEP).astype(HALF).tobytes() for x in steps)
         self._batches.append(replace(batch, shared=tuple(shared)))
@@ -492,12 +509,19 @@ class TreesLearner(Learner):
 
     def rearrange(self, names: list[str]) -> None:
         """A forest that a device helped to shape goes with it, and is grown again."""
+        if self._former:
+            self._former._keep(names)
+        if any(each.contributed for each in self._keep(names)) or self._grid is None:
+            self._renew()
+        self._renew_if_outgrown()
+        self._retire_former()
+
+    def _keep(self, names: list[str]) -> list[_Member]:
+        """Returns the others."""
         before = dict(zip(self.row, self._members, strict=True))
         self._members = [before.pop(x) if x in before else _Member(self._age) for x in names]
         self.row = {name: row for row, name in enumerate(names)}
-        if self._grid is None or any(each.contributed for each in before.values()):
-            self._start_afresh()
-        self._renew_if_outgrown()
+        return list(before.values())
 
     def reset_row(self, row: int) -> None:
         self._members[row] = _Member(self._age, contributed=self._members[row].contributed)
@@ -509,7 +533,7 @@ class TreesLearner(Learner):
         if self._grid and 2 * sum(each.current for each in self._members) < len(self._members):
             # Nor does the length that the others validated speak for them.
             self._wanted = max(self._wanted, _UNTUNED_TREES // 2)
-            self._start_afresh()
+            self._renew()
 
     def _joined(self, trial: int) -> tuple[bytes, bytes]:
         """The trees and the fleet's values."""
@@ -538,6 +562,8 @@ class TreesLearner(Learner):
         return np.array([1 / self._pull])
 
     def offers(self, id: int) -> Offers:
+        if self._former:
+            return self._former.offers(id)._replace(short={})
         trees, shared = zip(*map(self._joined, self._trials), strict=True)
         short = Forest(self._id_at(len(self._batches)), self._pull)
         whole = replace(short, grid=self._grid, trees=trees)
@@ -552,13 +578,15 @@ class TreesLearner(Learner):
         )
         values = zip(*map(self._values, self._trials), strict=True)
         for name, member, own in zip(self.row, self._members, values, strict=True):
-            if member.rows:
+            if member.size:
                 offers.own[name] = offer(adaptation=_NOTHING, forest=replace(whole, values=own))
                 if member.reported == member.applied == len(self._batches):
                     offers.short[name] = offer(adaptation=_NOTHING, forest=short)
         return offers
 
     def model(self) -> TreeModel:
+        if self._former:
+            return self._former.model()
         setup, entered, (trees, shared) = self.setup, self.entered, self._joined(0)
         assert self._grid
         return TreeModel(
@@ -578,7 +606,7 @@ class TreesLearner(Learner):
         )
 
     def facts(self) -> dict[str, Any]:
-        count = sum(_count(each.trees[0]) for each in self._batches)
+        count = sum(_count(each.trees[0]) for each in (self._former or self)._batches)
         return {"trees": {"count": count, "pull": None if self._pull == math.inf else self._pull}}
 
     def state(self) -> dict[str, Any]:
@@ -588,6 +616,7 @@ class TreesLearner(Learner):
             "entered": self.entered,
             "pull": np.array(self._pull),
             "progress": np.array([self._wanted, self._stopped]),
+            **nest("former", self._former.state() if self._former else {}),
         }
         if self._grid is None:
             return state
@@ -605,6 +634,9 @@ class TreesLearner(Learner):
         }
 
     def restore(self, state: Mapping[str, Any], *, finished: bool) -> None:
+        if former := unnest("former", state):
+            self._former = copy(self)
+            self._former.restore(former, finished=True)
         self._pull = float(state["pull"])
         self._wanted, stopped = state["progress"].tolist()
         self._start_afresh()
@@ -622,7 +654,7 @@ class TreesLearner(Learner):
         for member, facts in zip(self._members, state["members"].tolist(), strict=True):
             for name, value in zip(_STORED, facts, strict=True):
                 setattr(member, name, value)
-            if member.rows:
+            if member.size:
                 member.outcome = [next(parts)] if self.stage.tuning else list(take(parts))
                 if not (self.stage.tuning or self.schema.classes):
                     member.starts, member.scales = take(levels), take(levels)
