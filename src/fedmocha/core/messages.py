@@ -69,7 +69,7 @@ class Grid:
 
 
 @dataclass(frozen=True, slots=True)
-class Batch:
+class TreeBatch:
     """The trees that one round adds to each trial, in the formats of `core/forest.py`."""
 
     id: int
@@ -89,11 +89,11 @@ class Boosting:
     """The batches that the device is taken to hold."""
     after: int
     """The id of the last of them or, with none, of the grid. 0 asks for a sketch."""
-    settled: tuple[Batch, ...]
+    settled: tuple[TreeBatch, ...]
     """All that follow."""
     reported: int
     """The batches whose outcome the coordinator has had from the device."""
-    measure: Batch | None
+    measure: TreeBatch | None
     grow: int
     """Trees for each trial."""
     pull: float

@@ -35,7 +35,6 @@ from fedmocha.core.forest import (
     unpack_grid,
 )
 from fedmocha.core.messages import (
-    Batch,
     Boosting,
     Forest,
     Grid,
@@ -44,6 +43,7 @@ from fedmocha.core.messages import (
     Order,
     Reply,
     Sketch,
+    TreeBatch,
 )
 from fedmocha.core.outline import Features, Schema
 from fedmocha.core.quantiles import group_sizes, thresholds
@@ -64,6 +64,8 @@ from fedmocha.optimize import Certificate
 
 _MOST_TUNED_TREES, _MOST_TUNED_BATCHES = 1000, 72
 _UNTUNED_TREES = 500
+# One fold may hold none of what there is to learn, such as a season. So few trees cost little.
+_FEWEST_TREES = 100
 _FURTHER = 0.2  # The final stage has more rows, and adds this share of trees.
 _PATIENCE = 8  # Batches in which the validation loss must fall by `_WORTHWHILE`.
 _WORTHWHILE = 0.004
@@ -77,14 +79,15 @@ _NOTHING: Singles = np.empty(0, np.float32)
 
 
 @dataclass(slots=True)
-class _Member:
+class _Grower:
     """What the coordinator knows of one device."""
 
     heard: float
     """The stage's age when it last got on with its work."""
     size: int = 0
     """Its rows; 0 until it has applied the grid."""
-    need: float = 1.0
+    error: float = 1.0
+    """The mean size of its gradients."""
     held: int = -1
     """The batches that it has been sent, or -1 if it may lack the grid."""
     measured: int = 0
@@ -134,23 +137,23 @@ class TreesLearner(Learner):
         self._moved = True
         self._former: TreesLearner | None = None
         """A finished forest, which stays in use while another is grown in its place."""
-        self._members = [_Member(0.0) for _ in names]
+        self._members = [_Grower(0.0) for _ in names]
         self._start_afresh()
 
     @staticmethod
     def _within_rounds(max_rounds: int | None) -> int:
         """The trees that a final stage has time for, in its half of the rounds."""
-        return TREES_A_BATCH * max((max_rounds or 4 * MOST_BATCHES) // 2 - 4, 0)
+        return TREES_A_BATCH * max((max_rounds or 4 * MOST_BATCHES) // 2 - 4, 2)
 
     def _start_afresh(self) -> None:
         self._grid: Grid | None = None
         self._grid_id, self._barren, self._stopped = 0, 0, False
         self._sketches: dict[int, tuple[Sketch, int]] = {}
-        self._batches: list[Batch] = []
-        self._open: Batch | None = None
+        self._batches: list[TreeBatch] = []
+        self._open: TreeBatch | None = None
         self._sums: list[Array] = []
         self._grown: list[list[bytes]] = []
-        self._members = [_Member(self._age) for _ in self._members]
+        self._members = [_Grower(self._age) for _ in self._members]
 
     def _renew(self) -> None:
         if self.stage.final and self._stopped and self._former is None:
@@ -190,7 +193,7 @@ class TreesLearner(Learner):
     def narrow(self, hopeless: Sequence[bool] = ()) -> None:
         """There is one candidate, and `tell` has judged it."""
 
-    def _recent(self) -> list[_Member]:
+    def _recent(self) -> list[_Grower]:
         return [each for each in self._members if each.heard > self._age - _RECENT]
 
     def _id_at(self, count: int) -> int:
@@ -228,17 +231,17 @@ class TreesLearner(Learner):
             for i, (member, grow) in enumerate(zip(members, growers, strict=True))
         ]
 
-    def _growers(self, members: list[_Member], seed: int) -> list[int]:
+    def _growers(self, members: list[_Grower], seed: int) -> list[int]:
         """How many trees each is to grow. They are drawn by the size of their remaining error."""
         count = min(self._room(), TREES_A_BATCH) - max(map(len, self._grown), default=0)
         if not (members and self._grid and count > 0) or self._stopped:
             return [0] * len(members)
         rows = np.array([max(member.size, 1) for member in members], np.float64)
-        needs = np.minimum(rows, 10 * np.median(rows)) * [each.need for each in members] + 1e-9
+        needs = np.minimum(rows, 10 * np.median(rows)) * [each.error for each in members] + 1e-9
         random = np.random.default_rng([self.stage.candidates[0].seed, seed])
         return list(random.multinomial(count, needs / needs.sum()).tolist())
 
-    def _boosting(self, member: _Member, grow: int) -> Boosting:
+    def _boosting(self, member: _Grower, grow: int) -> Boosting:
         held, unmeasured = max(member.held, 0), self._open and self._open.id != member.measured
         settled = self._batches[held:]
         return Boosting(
@@ -320,7 +323,7 @@ class TreesLearner(Learner):
         member.heard, member.contributed, member.current = self._age, True, True
 
     def _take(
-        self, member: _Member, asked: Boosting, growth: Growth, losses: Singles, ceiling: float
+        self, member: _Grower, asked: Boosting, growth: Growth, losses: Singles, ceiling: float
     ) -> None:
         """Nothing changes unless all of the reply is sound."""
         assert self._grid
@@ -337,7 +340,7 @@ class TreesLearner(Learner):
             # The loss at `reported` comes again, since it is the only one before any batch.
             before = [before[0][: 4 * len(self._pulls) * asked.reported]] if outcome[0] else before
         member.outcome = [old + new for old, new in zip(before, outcome, strict=True)]
-        member.size, member.held, member.need = growth.rows, end, growth.need
+        member.size, member.held, member.error = growth.rows, end, growth.need
         member.applied, member.reported = growth.reached, max(member.reported, growth.reached)
         member.starts, member.scales = growth.starts, growth.scales
         if sums and asked.measure:
@@ -404,7 +407,7 @@ class TreesLearner(Learner):
         room = 0 if self._stopped or self._has_levelled_off() else self._room()
         if room and any(self._grown):
             count = min(room, TREES_A_BATCH)
-            self._open = Batch(id, tuple(b"".join(each[:count]) for each in self._grown), ())
+            self._open = TreeBatch(id, tuple(b"".join(each[:count]) for each in self._grown), ())
             shapes = ((len(x) // LEAF.itemsize, 2, self._outputs) for x in self._open.trees)
             self._sums, self._moved = list(map(np.zeros, shapes)), True
         self._grown, self._stopped = [], not room
@@ -428,7 +431,7 @@ class TreesLearner(Learner):
         kept = tuple(columns[counts > 0].tolist())
         return Grid(kept, counts[counts > 0].tobytes(), edges[edges < np.inf], scale)
 
-    def _settle(self, batch: Batch) -> None:
+    def _settle(self, batch: TreeBatch) -> None:
         unit = largest_gradient(self.schema, self.setup.balanced) / FULL_SUM
         if self.setup.weighting != "row":
             unit *= median_low([each.size for each in self._members if each.size] or [1])
@@ -492,19 +495,19 @@ class TreesLearner(Learner):
         (length, pull), parents = before._choice(), self.stage.parents
         self._grid, self._grid_id = before._grid, before._grid_id
         self._batches = [
-            Batch(x.id, *(tuple(part[p] for p in parents) for part in (x.trees, x.shared)))
+            TreeBatch(x.id, *(tuple(part[p] for p in parents) for part in (x.trees, x.shared)))
             for x in before._batches[:length]
         ]
         kept = sum(_count(each.trees[0]) for each in self._batches)
         # Tuning that ran out of rounds has not seen where the trees stop helping.
-        further = math.ceil(_FURTHER * kept) if before._stopped else self._wanted - kept
+        wanted = _FEWEST_TREES if before._stopped else self._wanted
         most = self._within_rounds(self.stage.candidates[0].max_rounds)
-        self._wanted = kept + min(max(further, math.ceil(_FURTHER * kept)), most)
-        self._pull = self._pulls[pull] if length else self._pull
+        self._wanted = kept + min(max(wanted - kept, math.ceil(_FURTHER * kept)), most)
+        self._pull = self._pulls[pull] if length else self._pulls[-2]
         for name, member in zip(self.row, self._members, strict=True):
             if name in before.row:
                 old = before._members[before.row[name]]
-                member.held, member.need = min(old.held, length), old.need
+                member.held, member.error = min(old.held, length), old.error
                 member.contributed, member.current = old.contributed, old.current
 
     def rearrange(self, names: list[str]) -> None:
@@ -516,21 +519,21 @@ class TreesLearner(Learner):
         self._renew_if_outgrown()
         self._retire_former()
 
-    def _keep(self, names: list[str]) -> list[_Member]:
+    def _keep(self, names: list[str]) -> list[_Grower]:
         """Returns the others."""
         before = dict(zip(self.row, self._members, strict=True))
-        self._members = [before.pop(x) if x in before else _Member(self._age) for x in names]
+        self._members = [before.pop(x) if x in before else _Grower(self._age) for x in names]
         self.row = {name: row for row, name in enumerate(names)}
         return list(before.values())
 
     def reset_row(self, row: int) -> None:
-        self._members[row] = _Member(self._age, contributed=self._members[row].contributed)
+        self._members[row] = _Grower(self._age, contributed=self._members[row].contributed)
         self._sketches.pop(row, None)
         self._renew_if_outgrown()
 
     def _renew_if_outgrown(self) -> None:
-        """Once most of the fleet's rows have had no say in the forest."""
-        if self._grid and 2 * sum(each.current for each in self._members) < len(self._members):
+        """Once half of the devices have had no say in the forest."""
+        if self._grid and 2 * sum(each.current for each in self._members) <= len(self._members):
             # Nor does the length that the others validated speak for them.
             self._wanted = max(self._wanted, _UNTUNED_TREES // 2)
             self._renew()
@@ -650,7 +653,7 @@ class TreesLearner(Learner):
             return tuple(next(items) for _ in self._trials)
 
         self._grid_id, *ids = state["ids"].tolist()
-        self._batches = [Batch(id, take(parts), take(parts)) for id in ids]
+        self._batches = [TreeBatch(id, take(parts), take(parts)) for id in ids]
         for member, facts in zip(self._members, state["members"].tolist(), strict=True):
             for name, value in zip(_STORED, facts, strict=True):
                 setattr(member, name, value)

@@ -29,7 +29,6 @@ from fedmocha.core.forest import (
 )
 from fedmocha.core.losses import make_loss
 from fedmocha.core.messages import (
-    Batch,
     Boosting,
     Forest,
     Grid,
@@ -40,6 +39,7 @@ from fedmocha.core.messages import (
     Reply,
     Setup,
     Sketch,
+    TreeBatch,
 )
 from fedmocha.core.metrics import Scores, evaluate
 from fedmocha.core.quantiles import LEAST_ROWS, sketch
@@ -216,7 +216,7 @@ class TreesWork(Work):
         self._truncate(asked.held + len(asked.settled))
         return True
 
-    def _read(self, batch: Batch) -> _Held:
+    def _read(self, batch: TreeBatch) -> _Held:
         if self._measured and self._measured.id == batch.id:
             return self._measured
         if len(batch.trees) != len(self._used):

@@ -269,7 +269,7 @@ class Grid(_message.Message):
 Global___Grid: _TypeAlias = Grid  # noqa: Y015
 
 @_typing.final
-class Batch(_message.Message):
+class TreeBatch(_message.Message):
     """The trees that one round adds to each trial."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -301,7 +301,7 @@ class Batch(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Batch: _TypeAlias = Batch  # noqa: Y015
+Global___TreeBatch: _TypeAlias = TreeBatch  # noqa: Y015
 
 @_typing.final
 class Boosting(_message.Message):
@@ -332,20 +332,20 @@ class Boosting(_message.Message):
         """For a device that holds nothing."""
 
     @_builtins.property
-    def settled(self) -> _containers.RepeatedCompositeFieldContainer[Global___Batch]:
+    def settled(self) -> _containers.RepeatedCompositeFieldContainer[Global___TreeBatch]:
         """All that follow."""
 
     @_builtins.property
-    def measure(self) -> Global___Batch: ...
+    def measure(self) -> Global___TreeBatch: ...
     def __init__(
         self,
         *,
         grid: Global___Grid | None = ...,
         held: _builtins.int = ...,
         after: _builtins.int = ...,
-        settled: _abc.Iterable[Global___Batch] | None = ...,
+        settled: _abc.Iterable[Global___TreeBatch] | None = ...,
         reported: _builtins.int = ...,
-        measure: Global___Batch | None = ...,
+        measure: Global___TreeBatch | None = ...,
         grow: _builtins.int = ...,
         pull: _builtins.float = ...,
     ) -> None: ...
