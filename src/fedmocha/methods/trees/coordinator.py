@@ -66,7 +66,7 @@ _MOST_TUNED_TREES, _MOST_TUNED_BATCHES = 1000, 72
 _UNTUNED_TREES = 500
 # One fold may hold none of what there is to learn, such as a season. So few trees cost little.
 _FEWEST_TREES = 100
-_FURTHER = 0.2  # The final stage has more rows, and adds this share of trees.
+_MOST_FURTHER = 200  # The final stage has more rows, and adds half as many trees again, to this.
 _PATIENCE = 8  # Batches in which the validation loss must fall by `_WORTHWHILE`.
 _WORTHWHILE = 0.004
 _MOST_VALUES, _MOST_VALUES_A_DEVICE = 2**27, 2**23
@@ -502,7 +502,7 @@ class TreesLearner(Learner):
         # Tuning that ran out of rounds has not seen where the trees stop helping.
         wanted = _FEWEST_TREES if before._stopped else self._wanted
         most = self._within_rounds(self.stage.candidates[0].max_rounds)
-        self._wanted = kept + min(max(wanted - kept, math.ceil(_FURTHER * kept)), most)
+        self._wanted = kept + min(max(wanted - kept, min(kept // 2, _MOST_FURTHER)), most)
         self._pull = self._pulls[pull] if length else self._pulls[-2]
         for name, member in zip(self.row, self._members, strict=True):
             if name in before.row:

@@ -281,11 +281,13 @@ class TreesWork(Work):
         """Measure the open batch against the fleet's model, and grow trees on the device's own."""
         own, random = replay.pulls.index(asked.pull), np.random.default_rng(seed)
         heaviest = largest_gradient(self.transform.schema, self.setup.balanced)
+        # A quantity's own model soon fits its noise, which hides what the fleet's still lacks.
+        grown_on = own if self.transform.schema.classes or random.random() < 0.5 else -1
         batch = self._read(asked.measure) if asked.measure else None
         self._measured, sums, grown = batch or self._measured, [], []
         for trial, booster in enumerate(self._boosters):
             guesses = replay.guesses[trial]
-            guess = guesses[own].copy()
+            guess = guesses[grown_on].copy()
             if batch:
                 trees = routed(self._bins, batch.leaves[trial])
                 found = booster.measure(trees, guesses[-1].copy(), meter)
