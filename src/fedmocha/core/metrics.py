@@ -1,11 +1,21 @@
 """How well scores fit targets."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
-from fedmocha.core.arrays import Array, Mask
-from fedmocha.core.losses import Loss, row_losses
+from fedmocha.core.arrays import Array, Indices, Mask
+from fedmocha.core.losses import Loss, log_probabilities, row_losses
+
+FEWEST_ROWS = 5
+"""No sum of a breakdown is over fewer, so that none speaks of one row."""
+MOST_CLASSES = 20
+BINS = 10
+_MEASURES = ("rows", "error", "balanced_error", "auc", "log_loss", "loss", "loss_spread")
+_SUMS = ("confusions", "calibration")
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +32,35 @@ class Scores:
     """The mean of the measure that the job optimises, by which models are compared."""
     loss_spread: float | None = None
     """Its standard deviation over the rows."""
+    confusions: tuple[int, ...] = ()
+    """Flat, for each class: its position, rows, mistakes, commonest rival, mistakes for that."""
+    calibration: tuple[int, ...] = ()
+    """Flat, for each group of like probabilities: rows, those that came true, summed per cent."""
+
+    @property
+    def sound(self) -> bool:
+        """Whether some rows could have given these figures."""
+        classes, bins = self.confusions, self.calibration
+        if len(classes) not in range(0, 5 * MOST_CLASSES + 1, 5):
+            return False
+        if len(bins) not in range(0, 3 * BINS + 1, 3):
+            return False
+        by_class = zip(classes[1::5], classes[2::5], classes[4::5], strict=True)
+        by_bin = zip(bins[::3], bins[1::3], bins[2::3], strict=True)
+        return (
+            self.rows >= max(1, sum(classes[1::5]), sum(bins[::3]))
+            and all(0 <= (getattr(self, name) or 0) < math.inf for name in _MEASURES)
+            and all(rows > 0 and rows >= wrong >= taken for rows, wrong, taken in by_class)
+            and all(rows >= max(1, true, percent / 100) for rows, true, percent in by_bin)
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        sums = {name: list(each) for name in _SUMS if (each := getattr(self, name))}
+        return {name: getattr(self, name) for name in _MEASURES} | sums
+
+    @classmethod
+    def from_json(cls, values: Mapping[str, Any]) -> Self:
+        return cls(**{**values, **{name: tuple(values.get(name, ())) for name in _SUMS}})
 
 
 def evaluate(
@@ -32,8 +71,13 @@ def evaluate(
     *,
     classes: bool,
     target_gain: float = 1.0,
+    breakdown: bool = False,
 ) -> Scores:
-    """Every measure of a model that was trained under `loss`, with the rows' class weights."""
+    """Every measure of a model that was trained under `loss`, with the rows' class weights.
+
+    `breakdown` adds the confusions and the calibration, which are wanted of test rows only.
+    """
+    breakdown = breakdown and classes and scores.shape[1] >= FEWEST_ROWS
     plain, losses = score(scores, targets, classes), row_losses(loss, scores, targets)
     weighed = losses * by_class
     mean = float(weighed.sum()) / plain.rows
@@ -45,7 +89,41 @@ def evaluate(
         log_loss=float(losses.sum()) / plain.rows if loss.entropy else None,
         loss=mean,
         loss_spread=max(float(weighed @ weighed) / plain.rows - mean**2, 0.0) ** 0.5,
+        confusions=_confusions(_choices(targets), _choices(scores)) if breakdown else (),
+        calibration=_calibration(scores, _choices(targets)) if breakdown and loss.entropy else (),
     )
+
+
+def _choices(scores: Array) -> Indices:
+    return np.asarray(scores[0] > 0 if len(scores) == 1 else scores.argmax(axis=0), np.intp)
+
+
+def _confusions(actual: Indices, chosen: Indices) -> tuple[int, ...]:
+    """Of the classes with the most mistakes."""
+    wrong, rows = actual != chosen, np.bincount(actual)
+    mistakes = np.bincount(actual[wrong], minlength=len(rows))
+    worst = np.argsort(-mistakes, kind="stable")
+    sums: list[int] = []
+    for label in worst[rows[worst] >= FEWEST_ROWS][:MOST_CLASSES]:
+        rivals = np.bincount(chosen[wrong & (actual == label)], minlength=1)
+        rival = (rivals.argmax(), rivals.max()) if rivals.max() > 1 else (0, 0)
+        sums += map(int, (label, rows[label], mistakes[label], *rival))
+    return tuple(sums)
+
+
+def _calibration(scores: Array, actual: Indices) -> tuple[int, ...]:
+    """By tenths of the probability of the last of two classes, or else of the likeliest class."""
+    logs = log_probabilities(scores)
+    claimed = np.ones_like(actual) if len(logs) == 2 else logs.argmax(axis=0)
+    chances = np.exp(logs[claimed, np.arange(len(actual))])
+    order = chances.argsort()
+    starts = [0]
+    for edge in chances[order].searchsorted(np.arange(1, BINS) / BINS):
+        # A tenth with too few rows joins its neighbour.
+        if min(edge - starts[-1], len(order) - edge) >= FEWEST_ROWS:
+            starts.append(edge)
+    each_row = np.column_stack([np.ones(len(order)), claimed == actual, 100 * chances])
+    return tuple(map(int, np.add.reduceat(each_row[order], starts).round().ravel()))
 
 
 def score(scores: Array, targets: Array, classification: bool) -> Scores:

@@ -3,8 +3,10 @@
 isort:skip_file
 It mirrors fedmocha.core.metrics by name."""
 
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -29,6 +31,8 @@ class Scores(_message.Message):
     LOG_LOSS_FIELD_NUMBER: _builtins.int
     LOSS_FIELD_NUMBER: _builtins.int
     LOSS_SPREAD_FIELD_NUMBER: _builtins.int
+    CONFUSIONS_FIELD_NUMBER: _builtins.int
+    CALIBRATION_FIELD_NUMBER: _builtins.int
     rows: _builtins.int
     error: _builtins.float
     """The share of rows wrong, or their RMSE."""
@@ -38,6 +42,20 @@ class Scores(_message.Message):
     loss: _builtins.float
     """The mean of the measure that the job optimises, and its standard deviation over the rows."""
     loss_spread: _builtins.float
+    @_builtins.property
+    def confusions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The rest is of test rows only, and each sum is over five rows or more.
+
+        Five numbers for each of up to 20 classes: its position, its rows, how many of them were wrong,
+        the class that most of those were taken for, and how many were. The last two are 0 if only one was.
+        """
+
+    @_builtins.property
+    def calibration(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Three numbers for each of up to 10 groups of rows with like probabilities: its rows, how many
+        of them came true, and the sum of their probabilities in whole per cent.
+        """
+
     def __init__(
         self,
         *,
@@ -48,10 +66,12 @@ class Scores(_message.Message):
         log_loss: _builtins.float | None = ...,
         loss: _builtins.float | None = ...,
         loss_spread: _builtins.float | None = ...,
+        confusions: _abc.Iterable[_builtins.int] | None = ...,
+        calibration: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_auc", b"_auc", "_balanced_error", b"_balanced_error", "_log_loss", b"_log_loss", "_loss", b"_loss", "_loss_spread", b"_loss_spread", "auc", b"auc", "balanced_error", b"balanced_error", "log_loss", b"log_loss", "loss", b"loss", "loss_spread", b"loss_spread"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_auc", b"_auc", "_balanced_error", b"_balanced_error", "_log_loss", b"_log_loss", "_loss", b"_loss", "_loss_spread", b"_loss_spread", "auc", b"auc", "balanced_error", b"balanced_error", "error", b"error", "log_loss", b"log_loss", "loss", b"loss", "loss_spread", b"loss_spread", "rows", b"rows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_auc", b"_auc", "_balanced_error", b"_balanced_error", "_log_loss", b"_log_loss", "_loss", b"_loss", "_loss_spread", b"_loss_spread", "auc", b"auc", "balanced_error", b"balanced_error", "calibration", b"calibration", "confusions", b"confusions", "error", b"error", "log_loss", b"log_loss", "loss", b"loss", "loss_spread", b"loss_spread", "rows", b"rows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__auc: _TypeAlias = _typing.Literal["auc"]  # noqa: Y015
     _WhichOneofArgType__auc: _TypeAlias = _typing.Literal["_auc", b"_auc"]  # noqa: Y015
