@@ -1,8 +1,9 @@
 """A fleet's status, drawn for a terminal. What the coordinator sent is only ever `Text`."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from io import TextIOWrapper
+from typing import Literal
 
 from rich.console import Console, Group, RenderableType
 from rich.segment import Segment
@@ -17,7 +18,8 @@ from fedmocha.protos.v1.status_pb2 import DeviceStatus, FleetStatus
 _LEVELS = {"good": "bold green", "warning": "bold yellow", "bad": "bold red", "neutral": "bold"}
 _STATES = {"forgotten": "red", "offline": "red", "missing": "red", "late": "yellow", "ok": "green"}
 _WIDTH_OF_A_PIPE = 160
-_WIDTH_FOR_REASONS = 116
+_WIDTH_FOR_REASONS = 124
+_MOST_NAMES = 30
 
 
 def show(updates: Iterator[FleetStatus | FedmochaError], watch: bool) -> None:
@@ -59,13 +61,20 @@ def render(status: FleetStatus, width: int) -> RenderableType:
     summary = Table.grid(padding=(0, 2))
     summary.add_column(style="dim", no_wrap=True)
     summary.add_column(overflow="fold")
-    findings = {"Progress": status.progress, "Devices": status.health, "Benefit": status.benefit}
+    findings = {"Progress": status.progress, "Devices": status.health}
+    if status.HasField("caution"):
+        findings["Caution"] = status.caution
+    findings["Benefit"] = status.benefit
     for label, finding in findings.items():
         headline = _text(finding.headline + ".", _LEVELS.get(finding.level, ""))
         summary.add_row(label, Text.assemble(headline, " ", _text(finding.detail)))
+    for baseline in status.baselines:
+        if baseline.losers:
+            names = _some(baseline.losers, baseline.worse)
+            summary.add_row("", _text(f"Worse than {baseline.label} on {names}."))
     summary.add_row("Job", _text(status.job))
     if status.classes:
-        summary.add_row("Classes", _text(", ".join(status.classes)))
+        summary.add_row("Classes", _text(_some(status.classes, len(status.classes))))
     for number, note in enumerate(status.notes):
         summary.add_row("" if number else "Notes", _text(note))
     summary.add_row("Now", _text(", ".join(_figures(status))))
@@ -81,6 +90,11 @@ def render(status: FleetStatus, width: int) -> RenderableType:
     return Group(*parts)
 
 
+def _some(names: Sequence[str], total: int) -> str:
+    shown = names[:_MOST_NAMES]
+    return ", ".join(shown) + f" and {total - len(shown):,} more" * (total > len(shown))
+
+
 def _figures(status: FleetStatus) -> Iterator[str]:
     yield status.phase
     if not status.round:
@@ -90,6 +104,10 @@ def _figures(status: FleetStatus) -> Iterator[str]:
         yield f"gap {scientific(status.gap)}"
     if status.HasField("test_error"):
         yield f"test error {error_text(status.test_error, status.error_measure)}"
+    if status.test.HasField("auc"):
+        yield f"balanced error {status.test.balanced_error:.2%}, AUC {status.test.auc:.4f}"
+    if status.test.HasField("log_loss"):
+        yield f"log loss {error_text(status.test.log_loss, 'log loss')}"
     if status.phase == "training" and status.HasField("deadline"):
         yield f"deadline {duration(status.deadline)}"
     yield f"{size(status.bytes_up)} up, {size(status.bytes_down)} down"
@@ -104,9 +122,13 @@ def _devices(status: FleetStatus, wide: bool) -> Iterator[RenderableType]:
     table.add_column("state", no_wrap=True)
     for heading in ("rows", "passes", "in all", "θ", "round trip", "missed"):
         table.add_column(heading, justify="right", no_wrap=True)
+    tested = status.HasField("test")
+    table.add_column("test error" if tested else "train error", justify="right", no_wrap=True)
     if beside:
         table.add_column("why", overflow="fold")
     for device, reason in zip(status.devices, reasons, strict=True):
+        field: Literal["test_error", "train_error"] = "test_error" if tested else "train_error"
+        error = error_text(getattr(device, field), status.error_measure)
         table.add_row(
             _text(device.name),
             _text(device.state, _STATES.get(device.state, "")),
@@ -116,6 +138,7 @@ def _devices(status: FleetStatus, wide: bool) -> Iterator[RenderableType]:
             scientific(device.theta) if device.HasField("theta") else "-",
             duration(device.round_trip) if device.HasField("round_trip") else "-",
             f"{device.missed_rounds:,}",
+            error if device.HasField(field) else "-",
             *([reason] if beside else []),
         )
     if any(reasons) and not beside:
@@ -127,7 +150,7 @@ def _devices(status: FleetStatus, wide: bool) -> Iterator[RenderableType]:
 
 
 def _reason(device: DeviceStatus) -> Text:
-    parts = (_text(device.reason), _text(device.last_error, "red"))
+    parts = (_text(device.reason), _text(device.last_error, "red"), *map(_text, device.notes))
     return Text("; ").join(part for part in parts if part)
 
 

@@ -1,5 +1,7 @@
 """Figures as people read them."""
 
+from decimal import Decimal
+
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
@@ -31,4 +33,6 @@ def scientific(value: float) -> str:
 
 
 def error_text(error: float, measure: str) -> str:
-    return f"{error:.4g}" if measure.endswith(("RMSE", "loss")) else f"{error:.2%}"
+    if not measure.endswith(("RMSE", "loss")):
+        return f"{error:.2%}"
+    return f"{error:,.0f}" if error >= 1000 else f"{Decimal(f'{error:.4g}'):,f}"

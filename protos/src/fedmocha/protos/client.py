@@ -38,9 +38,13 @@ class Client:
         """For a coordinator that runs with --insecure."""
         return cls(Invite((Address.to_dial(address),)))
 
-    def status(self, limit: int = 100, offset: int = 0, match: str = "") -> pb.FleetStatus:
+    def status(
+        self, limit: int = 100, offset: int = 0, match: str = "", order: str = "", lost_to: str = ""
+    ) -> pb.FleetStatus:
         """The run at a glance, with up to 1,000 of its devices, worst first."""
-        request = pb.GetStatusRequest(limit=limit, offset=offset, match=match)
+        request = pb.GetStatusRequest(
+            limit=limit, offset=offset, match=match, order=order, lost_to=lost_to
+        )
         with self._explained():
             return self._stub.GetStatus(request, timeout=self._timeout)
 
@@ -82,6 +86,15 @@ class Client:
         request = pb.GetOmegaRequest(offset=offset, limit=limit)
         with self._explained():
             return self._stub.GetOmega(request, timeout=self._timeout)
+
+    def insights(self) -> pb.Insights:
+        with self._explained():
+            return self._stub.GetInsights(pb.GetInsightsRequest(), timeout=self._timeout)
+
+    def link(self) -> str:
+        """The live page's, with its token."""
+        with self._explained():
+            return self._stub.GetLink(pb.GetLinkRequest(), timeout=self._timeout).url
 
     def close(self) -> None:
         self._channel.close()

@@ -12,12 +12,17 @@ from fedmocha.core.figures import count, error_text
 from fedmocha.core.job import REGRESSION_LOSSES, Job
 from fedmocha.core.metrics import Scores
 
-_RIVALS = {
+RIVALS = {
     "local": "training alone",
     "global": "one shared model",
     "intercepts": "one shared model with an intercept a device",
 }
-_MEASURES = {"logistic": "log loss", "squared": "RMSE", "huber": "Huber loss"}
+_MEASURES = {
+    "logistic": "log loss",
+    "softmax": "log loss",
+    "squared": "RMSE",
+    "huber": "Huber loss",
+}
 _CONFIDENCE = 0.975  # Each side of a 95% interval.
 _FEW_DEVICES = 5
 # A difference below this share is within what the tolerances of training leave open.
@@ -47,6 +52,8 @@ class Comparison:
     devices: list[Device]
     """Those that scored every model."""
     matches: list[Match]
+    losers: dict[str, list[str]]
+    """For each baseline, the devices on which it does better, the greatest difference first."""
 
     @property
     def rows(self) -> int:
@@ -61,14 +68,14 @@ class Comparison:
     @property
     def headline(self) -> str:
         match = self.deciding
-        rival = _RIVALS[match.baseline]
+        rival = RIVALS[match.baseline]
         if match.outcome == "better":
             return f"{1 - match.own / match.theirs:.0%} less {self.measure} than {rival}"
         return f"Worse than {rival}" if match.outcome == "worse" else f"A tie with {rival}"
 
     def detail(self, fleet: int, cut_short: Collection[str]) -> str:
         figures = [
-            f"{error_text(each.theirs, self.measure)} for {_RIVALS[each.baseline]}"
+            f"{error_text(each.theirs, self.measure)} for {RIVALS[each.baseline]}"
             for each in self.matches
         ]
         text = (
@@ -82,7 +89,7 @@ class Comparison:
 
 
 def cut_short_text(cut_short: Collection[str]) -> str:
-    parts = [f"the {name} baseline" if name in _RIVALS else name for name in cut_short]
+    parts = [f"the {name} baseline" if name in RIVALS else name for name in cut_short]
     return f"Cut short, and perhaps not at its best: {_in_words(parts)}." if parts else ""
 
 
@@ -92,7 +99,7 @@ def _in_words(parts: Sequence[str]) -> str:
 
 def compare(job: Job, devices: Iterable[Device]) -> Comparison | None:
     tested = [device for device in devices if device.scores.test and device.scores.baselines]
-    names = [name for name in _RIVALS if any(name in each.scores.baselines for each in tested)]
+    names = [name for name in RIVALS if any(name in each.scores.baselines for each in tested)]
     common = [device for device in tested if len(device.scores.baselines) == len(names)]
     if not common:
         return None
@@ -108,8 +115,13 @@ def compare(job: Job, devices: Iterable[Device]) -> Comparison | None:
     rows = np.array([each.rows for each in own], np.float64)
     shares = rows / rows.sum() if job.weighting == "row" else np.full(len(own), 1 / len(own))
     ours = _figures(own, exact, measure)
-    matches = [_match(n, ours, _figures(s, exact, measure), shares) for n, s in rivals.items()]
-    return Comparison(measure, common, matches)
+    matches, losers = [], {}
+    for name, scores in rivals.items():
+        theirs = _figures(scores, exact, measure)
+        matches.append(_match(name, ours, theirs, shares))
+        worst = np.argsort(theirs[0] - ours[0], kind="stable")[: matches[-1].worse]
+        losers[name] = [common[i].name for i in worst]
+    return Comparison(measure, common, matches, losers)
 
 
 def _figures(scores: Sequence[Scores], exact: bool, measure: str) -> tuple[Array, Array]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from fedmocha.coordinator.history import History
 from fedmocha.coordinator.membership import Device
-from fedmocha.core.job import CLASSIFICATION_LOSSES, Job
+from fedmocha.core.job import REGRESSION_LOSSES, Job
 from fedmocha.core.model import Model
 from fedmocha.core.words import listing
 
@@ -39,6 +39,13 @@ class Run:
     loss_given: bool = False
     fleet_notes: Sequence[str] = ()
     cut_short: Sequence[str] = ()
+    refitted: bool = True
+    """The test figures are of another model than the delivered one, which has every row."""
+    has_model: Callable[[Device], bool] = lambda _: True
+    """Whether the device has confirmed the latest model."""
+    simulated: bool = False
+    origin: str = ""
+    """Where and when a saved run was written, for people."""
 
     def notes(self) -> list[str]:
         """What was left out or put right, in the fleet and then on devices."""
@@ -59,4 +66,4 @@ class Run:
     def error_measure(self) -> str:
         if self.job.loss is None:
             return ""
-        return "share wrong" if self.job.loss in CLASSIFICATION_LOSSES else "RMSE"
+        return "RMSE" if self.job.loss in REGRESSION_LOSSES else "share wrong"

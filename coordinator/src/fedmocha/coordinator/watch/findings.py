@@ -1,13 +1,18 @@
 """The operator's three questions, answered in words for the terminal, the page and the report."""
 
+from fedmocha.coordinator.results.comparison import RIVALS
 from fedmocha.coordinator.results.run import Run
 from fedmocha.coordinator.watch.survey import TROUBLED, Survey
 from fedmocha.coordinator.watch.trend import Trend
 from fedmocha.core.figures import count, duration, scientific
+from fedmocha.core.words import listing
 from fedmocha.protos.v1.status_pb2 import Finding
 
 _SILENT_ROUNDS = 3
 _SERIOUS_SHARE = 1 / 3
+_NAMED = 6
+_CHANCE_AUC = 0.6
+_FLATTERY = 0.15
 _LEVELS = {"better": "good", "tie": "neutral", "worse": "warning"}
 
 
@@ -32,6 +37,9 @@ def progress(run: Run, survey: Survey, trend: Trend) -> Finding:
         if run.converged and run.gap is not None:
             detail = f"The objective is proven to be within {100 * run.gap:.2g}% of its optimum."
             return _finding("good", f"Converged in {rounds}", detail)
+        if run.converged:
+            detail = "More rounds would not improve it. This kind of model has no gap to prove."
+            return _finding("good", f"Converged in {rounds}", detail)
         return _finding("warning", f"Stopped short after {rounds}", gap or "No gap was proven.")
     if not run.live:
         return _finding("warning", f"Unfinished after {count(run.round, 'round')}", gap)
@@ -42,13 +50,20 @@ def progress(run: Run, survey: Survey, trend: Trend) -> Finding:
         return _finding("neutral", "Tuning", "Cross-validating settings on the devices' own rows.")
     if run.activity != "training":
         detail = "The baselines come first, and then the job's own fit."
-        return _finding("neutral", f"{run.activity.capitalize()} models to compare with", detail)
+        verb, _, name = run.activity.partition(" ")
+        headline = f"{verb.capitalize()} a baseline: {RIVALS.get(name, name)}"
+        return _finding("neutral", headline, detail)
+    if run.job.model == "trees":
+        return _finding("neutral", "Training", "Trees are added for as long as they help.")
+    if survey.absent:
+        detail = (
+            f"The proof needs every device. Bring back {listing(survey.absent, _NAMED)}, or go on "
+            "without one by `fedmocha leave-out NAME`."
+        )
+        headline = f"Held up by {count(len(survey.absent), 'absent device')}"
+        return _finding("warning", headline, detail)
     if run.gap is None:
         return _finding("neutral", "Training", "No gap is proven yet.")
-    absent = survey.states["offline"] + survey.states["missing"]
-    if absent and (run.gap <= run.job.tol or trend.stalled_rounds):
-        detail = "The proof needs every device. `fedmocha leave-out` goes on without one."
-        return _finding("warning", f"Held up by {count(absent, 'absent device')}", detail)
     if trend.stalled_rounds:
         return _finding("warning", f"Stalled for {count(trend.stalled_rounds, 'round')}", gap)
     if trend.seconds_left is None:
@@ -67,6 +82,11 @@ def health(run: Run, survey: Survey) -> Finding:
     if run.converged and troubled == states["late"] > 0 and not survey.faults:
         detail = f"{troubled:,} replied late, which still counted. {blame}"
         return _finding("good", "None was left behind", detail)
+    if run.converged and troubled == states["late"] + states["offline"] > 0 and not survey.faults:
+        detail = (
+            f"The result covers every device. Not connected now: {listing(survey.absent, _NAMED)}."
+        )
+        return _finding("neutral", "None was left behind", detail)
     if troubled:
         kinds = ", ".join(f"{states[state]:,} {state}" for state in TROUBLED if states[state])
         serious = run.phase != "finished" and troubled > _SERIOUS_SHARE * total
@@ -90,17 +110,36 @@ def health(run: Run, survey: Survey) -> Finding:
         if states[state]
     ]
     on_time = count(states["ok"] + states["partial"], "device")
-    if survey.lost_share:
+    if survey.lost_share and not run.converged:
         notes.append(f"{max(survey.lost_share, 0.01):.0%} of recent replies were late or lost")
     detail = "; ".join(notes) + "." if notes else "None is late or missing."
     return _finding("good", f"{on_time} on time", detail)
 
 
+def caution(run: Run, survey: Survey) -> Finding | None:
+    """Does the fleet's error hide something?"""
+    scores = survey.test or survey.train
+    if scores and scores.HasField("auc"):
+        error, balanced = f"{scores.error:.2%}", f"{scores.balanced_error:.2%}"
+        figures = f"The error is {error}, the balanced error {balanced} and AUC {scores.auc:.4f}."
+        if scores.auc < _CHANCE_AUC:
+            return _finding("bad", "Hardly better than chance", f"{figures} Chance has AUC 0.5.")
+        if scores.balanced_error > max(2 * scores.error, scores.error + _FLATTERY):
+            detail = f"{figures} `class_weight=balanced` makes every class count equally."
+            return _finding("warning", "Rare classes are often missed", detail)
+    # A quantity's error may be large only because the quantity is.
+    if survey.outliers and run.classes:
+        names = [each.name for each in survey.ranked if each.name in survey.outliers]
+        detail = f"Check the labels and columns of {listing(names, _NAMED)}."
+        headline = f"The error is far above the others' on {count(len(names), 'device')}"
+        return _finding("warning", headline, detail)
+    return None
+
+
 def benefit(run: Run, survey: Survey) -> Finding:
     """Was federating worth it?"""
     if not run.job.compare:
-        options = "--compare" if run.job.test_fraction else "--compare --test-fraction 0.25"
-        detail = f"`{options}` scores training alone, and one shared model, on the same rows."
+        detail = "`compare=` scores training alone, and two shared models, on the same test rows."
         return _finding("neutral", "Not measured", detail)
     if run.phase != "finished":
         return _finding("neutral", "Not known yet", "The comparison is made when training ends.")

@@ -1,26 +1,32 @@
 """The live page and the Prometheus metrics, over HTTP."""
 
+import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from urllib.parse import urlencode
 
-from aiohttp import web
+from aiohttp import WSMsgType, web
 from aiohttp.http import HttpProcessingError
 
 from fedmocha.coordinator.machine import Coordinator
 from fedmocha.coordinator.watch import site
 from fedmocha.coordinator.watch.cache import Rationed
 from fedmocha.coordinator.watch.metrics import exposition
+from fedmocha.coordinator.watch.report import content
 from fedmocha.coordinator.watch.views import LARGEST_PAGE, Views
+from fedmocha.core.errors import InputError
 from fedmocha.protos.plain import plain
 
 _SCRIPTS = {name: site.ASSETS / name for name in (*site.SHARED_SCRIPTS, "live.js")}
 _SCRIPTS["plotly.js"] = site.CHART_LIBRARY  # Last, so that the words are shown before it loads.
 _FILES = _SCRIPTS | {"page.css": site.ASSETS / "page.css"}
-_POLICY = site.policy("'self'", "'self'") + "; connect-src 'self'; frame-ancestors 'none'"
+_POLICY = site.policy("'self'") + "; connect-src 'self'; frame-ancestors 'none'"
 _CHALLENGE = {"WWW-Authenticate": "Bearer"}
+_PATIENCE = 10.0
+_LONGEST_CREDENTIAL = 1024
 
 _Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
@@ -45,6 +51,7 @@ async def serve_page(
     try:
         await web.TCPSite(runner, host, port).start()
         yield partial(_link, host, runner.addresses[0][1])
+        await page.hand_over()
     finally:
         await runner.cleanup()
 
@@ -59,6 +66,7 @@ class _Page:
     def __init__(self, views: Views, authorize: Callable[[str], bool]) -> None:
         self._views = views
         self._authorize = authorize
+        self._tabs: dict[web.WebSocketResponse, str] = {}
         self._parts = {name: Rationed(partial(self._encode, name)) for name in site.PARTS}
         self._document = site.document(
             '<link rel="stylesheet" href="assets/page.css">',
@@ -70,7 +78,9 @@ class _Page:
         application.on_response_prepare.append(_add_headers)
         application.add_routes(
             [
-                web.get("/", self._shell),
+                web.get("/", self._entrance),
+                web.get("/live", self._shell),
+                web.get("/api/ending", self._ending),
                 web.get("/assets/{name}", _asset),
                 web.get("/api/status", self._guarded(self._status)),
                 web.get("/api/device", self._guarded(self._device)),
@@ -90,23 +100,53 @@ class _Page:
 
         return guard
 
+    async def _entrance(self, request: web.Request) -> web.Response:
+        response, token = await self._shell(request), request.query.get("token") or _bearer(request)
+        if not (token and self._authorize(token)):
+            response.set_status(401)
+            response.headers.update(_CHALLENGE)
+        return response
+
     async def _shell(self, request: web.Request) -> web.Response:
-        # The shell holds no data. It is the body of a refusal too, because a tab that is reloaded
-        # has its credential in session storage. A cookie would reach every port of this host.
-        allowed = self._authorize(request.query.get("token") or _bearer(request))
-        return web.Response(
-            text=self._document,
-            content_type="text/html",
-            status=200 if allowed else 401,
-            headers=None if allowed else _CHALLENGE,
-        )
+        # It holds no data, and is open to all because a tab that is reloaded has its credential
+        # in session storage. A cookie would reach every port of this host.
+        return web.Response(text=self._document, content_type="text/html")
+
+    async def _ending(self, request: web.Request) -> web.WebSocketResponse:
+        """A tab waits here for `hand_over`. Its first message is its credential."""
+        socket = web.WebSocketResponse(max_msg_size=_LONGEST_CREDENTIAL, timeout=1)
+        await socket.prepare(request)
+        with suppress(TimeoutError):
+            first = await socket.receive(_PATIENCE)
+            if first.type is WSMsgType.TEXT and self._authorize(first.data):
+                self._tabs[socket] = first.data
+                try:
+                    await socket.receive()
+                finally:
+                    del self._tabs[socket]
+        return socket
+
+    async def hand_over(self) -> None:
+        """Leave a finished run's report with each open tab, which can then do without us."""
+        run, tabs = self._views.run(), dict(self._tabs)
+        with suppress(TimeoutError):
+            if tabs and run.phase == "finished":
+                text = content(replace(run, live=False, fleet_notes=run.notes()))
+                sends = (
+                    tab.send_str(text) for tab, token in tabs.items() if self._authorize(token)
+                )
+                await asyncio.wait_for(asyncio.gather(*sends, return_exceptions=True), _PATIENCE)
+            await asyncio.wait_for(asyncio.gather(*(tab.close() for tab in tabs)), _PATIENCE)
 
     async def _status(self, request: web.Request) -> web.Response:
         limit = request.query.get("limit", "0")
         if not (limit.isdecimal() and len(limit) < 10):
             raise web.HTTPBadRequest(text="limit must be a whole number")
-        match = request.query.get("match", "")
-        status = self._views.status(0, min(int(limit), LARGEST_PAGE), match)
+        choice = (request.query.get(name, "") for name in ("match", "order", "lost_to"))
+        try:
+            status = self._views.status(0, min(int(limit), LARGEST_PAGE), *choice)
+        except InputError as error:
+            raise web.HTTPBadRequest(text=str(error)) from error
         return web.json_response(plain(status), dumps=site.to_json)
 
     async def _device(self, request: web.Request) -> web.Response:

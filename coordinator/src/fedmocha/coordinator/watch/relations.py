@@ -9,6 +9,7 @@ from fedmocha.protos.v1.status_pb2 import Neighbour, RelationshipMap, Relationsh
 MAP_ROWS = 100
 NEIGHBOURS = 5
 _ENTRIES_AT_ONCE = 1_000_000
+_EQUAL = 1e-9
 
 
 def evenly(total: int, most: int) -> Indices:
@@ -35,13 +36,15 @@ def relationship_map(relationships: Relationships | None) -> RelationshipMap:
 
 
 def neighbours(relationships: Relationships, rows: Indices) -> list[list[Neighbour]]:
-    """For each of `rows`, the tasks most like it. Unrelated tasks are no neighbours."""
+    """For each of `rows`, the tasks most like it. None are, where all are equally alike."""
     names = relationships.names
     everyone, most = np.arange(len(names)), min(NEIGHBOURS, len(names))
     step, found = max(_ENTRIES_AT_ONCE // len(names), 1), []
     for start in range(0, len(rows), step):
         some = rows[start : start + step]
         for row, alike in zip(some, relationships.similarity(some, everyone), strict=True):
+            if len(names) > 2 and np.ptp(np.delete(alike, row)) < _EQUAL:
+                alike[:] = 0
             alike[row] = 0
             best = sorted(np.argpartition(-alike, most - 1)[:most], key=lambda i: (-alike[i], i))
             found.append(

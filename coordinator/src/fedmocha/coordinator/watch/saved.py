@@ -2,6 +2,8 @@
 
 import json
 import zlib
+from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ from fedmocha.coordinator.results.run import Run
 from fedmocha.core.errors import InputError
 from fedmocha.core.job import Job
 from fedmocha.core.model import Model
+from fedmocha.core.words import quote
 from fedmocha.storage.model_file import read_model
 
 
@@ -19,11 +22,14 @@ def read_run(folder: Path) -> Run:
     result, history = _read(folder / "result.json"), _read(folder / "history.json")
     model = read_model(path) if (path := folder / "model.npz").exists() else None
     try:
-        return _run(result, History.from_json(history), model)
+        run = _run(result, History.from_json(history), model)
     except InputError:
         raise
     except (AttributeError, LookupError, TypeError, ValueError, zlib.error) as error:
         raise InputError(f"result.json or history.json in {folder} is damaged") from error
+    written = datetime.fromtimestamp((folder / "result.json").stat().st_mtime).astimezone()
+    place = quote(folder.resolve().name)
+    return replace(run, origin=f"The results in {place} date from {written:%Y-%m-%d %H:%M %Z}.")
 
 
 def _read(path: Path) -> Any:
@@ -61,4 +67,6 @@ def _run(result: dict[str, Any], history: History, model: Model | None) -> Run:
         classes=result["classes"],
         fleet_notes=result.get("notes", ()),
         cut_short=result.get("cut_short", ()),
+        refitted=result.get("refitted", False),
+        simulated=result.get("simulated", False),
     )

@@ -1,6 +1,7 @@
 """The `Status` service. Whoever runs the server checks the operator's credential."""
 
 import asyncio
+import hmac
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -9,8 +10,10 @@ import numpy as np
 
 from fedmocha.coordinator.machine import Coordinator
 from fedmocha.coordinator.watch.cache import Rationed
+from fedmocha.coordinator.watch.columns import has_weights
 from fedmocha.coordinator.watch.relations import relationship_map
 from fedmocha.coordinator.watch.views import LARGEST_PAGE, TIMELINE_ROWS, Views, round_message
+from fedmocha.core.errors import InputError
 from fedmocha.core.words import quote
 from fedmocha.protos.v1 import status_pb2 as pb
 from fedmocha.protos.v1 import status_pb2_grpc
@@ -23,21 +26,28 @@ _POLL_SECONDS = 0.05
 _Context = grpc.aio.ServicerContext[Any, Any]
 
 
-def add_status_service(server: grpc.aio.Server, coordinator: Coordinator) -> str:
-    """Returns the service's full name, for health and reflection."""
-    service = StatusService(Views(lambda: coordinator.run()))
+def add_status_service(
+    server: grpc.aio.Server, coordinator: Coordinator, link: str = "", owner: str | None = None
+) -> str:
+    """Returns the service's full name. Given an `owner` secret, only that gets the `link`."""
+    service = StatusService(Views(lambda: coordinator.run()), link, owner)
     status_pb2_grpc.add_StatusServicer_to_server(service, server)
     return str(pb.DESCRIPTOR.services_by_name["Status"].full_name)
 
 
 class StatusService(status_pb2_grpc.StatusServicer):
-    def __init__(self, views: Views) -> None:
-        self._views = views
+    def __init__(self, views: Views, link: str, owner: str | None) -> None:
+        self._views, self._link, self._owner = views, link, owner
+        self._insights = Rationed(views.insights)
         self._map = Rationed(lambda: relationship_map(views.relationships()))
 
     async def GetStatus(self, request: pb.GetStatusRequest, context: _Context) -> pb.FleetStatus:
         limit = request.limit if request.HasField("limit") else _USUAL_PAGE
-        return self._views.status(request.offset, min(limit, LARGEST_PAGE), request.match)
+        choice = request.match, request.order, request.lost_to
+        try:
+            return self._views.status(request.offset, min(limit, LARGEST_PAGE), *choice)
+        except InputError as error:
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
 
     async def ListDevices(
         self, request: pb.ListDevicesRequest, context: _Context
@@ -77,6 +87,8 @@ class StatusService(status_pb2_grpc.StatusServicer):
         model = self._views.model()
         if model is None:
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, "there is no model yet")
+        if not has_weights(model):
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, "the model is not linear")
         if request.name not in model.positions:
             await context.abort(grpc.StatusCode.NOT_FOUND, f"{quote(request.name)} has no model")
         coef, intercept = model.in_users_units(request.name)
@@ -91,6 +103,21 @@ class StatusService(status_pb2_grpc.StatusServicer):
         self, request: pb.GetRelationshipsRequest, context: _Context
     ) -> pb.RelationshipMap:
         return self._map.get(self._views.stage())
+
+    async def GetInsights(self, request: pb.GetInsightsRequest, context: _Context) -> pb.Insights:
+        return self._insights.get(self._views.stage())
+
+    async def GetLink(self, request: pb.GetLinkRequest, context: _Context) -> pb.Link:
+        given = str(dict(context.invocation_metadata() or ()).get("authorization", ""))
+        if self._owner and not hmac.compare_digest(
+            given.split()[-1].encode(), self._owner.encode()
+        ):
+            reason = "the link outlasts any invite, so ask for it with the coordinator's --state"
+            await context.abort(grpc.StatusCode.PERMISSION_DENIED, reason)
+        if not self._link:
+            reason = "it serves no page: start it with --page on"
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, reason)
+        return pb.Link(url=self._link)
 
     async def GetOmega(self, request: pb.GetOmegaRequest, context: _Context) -> pb.OmegaRows:
         omega = self._views.relationships()

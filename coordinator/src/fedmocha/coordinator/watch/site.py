@@ -15,12 +15,13 @@ from fedmocha.protos.plain import plain
 
 ASSETS = Path(__file__).parent / "assets"
 CHART_LIBRARY = Path(str(files("plotly") / "package_data" / "plotly.min.js"))
-SHARED_SCRIPTS = ("format.js", "charts.js", "panels.js", "devices.js")
+SHARED_SCRIPTS = ("format.js", "charts.js", "panels.js", "insights.js", "devices.js", "saved.js")
 
 PARTS: dict[str, Callable[[Views], Any]] = {
     "history": lambda views: plain(views.history()),
     "errors": lambda views: [plain(each) for each in views.errors()],
     "relationships": lambda views: plain(relationship_map(views.relationships())),
+    "insights": lambda views: plain(views.insights()),
 }
 
 
@@ -34,13 +35,12 @@ def document(head: str, scripts: str) -> str:
     return template.substitute(head=head, scripts=scripts)
 
 
-def policy(scripts: str, styles: str) -> str:
-    """A content security policy that allows these sources and nothing else."""
-    # Plotly fills an empty style element, sets style attributes and paints heat maps as data
-    # images. The style sheet of its geographic maps stays blocked, and is not missed.
+def policy(scripts: str) -> str:
+    """A content security policy that allows these scripts, and no request to another place."""
+    # Plotly writes style elements and attributes, and paints heat maps as data images.
     return (
-        f"default-src 'none'; script-src {scripts}; style-src {styles} {digest('')}; "
-        "style-src-attr 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'"
+        f"default-src 'none'; script-src {scripts}; style-src 'self' 'unsafe-inline'; "
+        "img-src data:; base-uri 'none'; form-action 'none'"
     )
 
 

@@ -3,24 +3,41 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from operator import attrgetter
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedmocha.coordinator.history import Outcome, RoundRecord
 from fedmocha.coordinator.membership import Device, Standing
-from fedmocha.coordinator.results.comparison import Comparison, compare
+from fedmocha.coordinator.results.comparison import RIVALS, Comparison, compare
 from fedmocha.coordinator.results.run import Run
-from fedmocha.core.figures import count, duration
-from fedmocha.protos.v1.status_pb2 import Baseline, DeviceStatus
+from fedmocha.core.figures import count, duration, error_text
+from fedmocha.core.metrics import Scores
+from fedmocha.core.words import natural
+from fedmocha.protos.v1.status_pb2 import Baseline, DeviceScores, DeviceStatus
 
 TROUBLED = ("forgotten", "offline", "missing", "late")
 STATES = (*TROUBLED, "partial", "joining", "held-back", "left-out", "ready", "ok")
 
+ORDERS = {
+    **{name: name for name in ("name", "rows")},
+    **{n: f"pace.{n}" for n in ("passes", "total_passes", "theta", "round_trip", "missed_rounds")},
+    **{f"test_{n}": f"scores.test.{n}" for n in ("error", "balanced_error", "auc", "log_loss")},
+    "train_error": "scores.train.error",
+}
+"""The fields of `DeviceStatus` to sort by, and where a `Device` has them."""
+
 _SEVERITY = {state: place for place, state in enumerate(STATES)}
 _ROUNDS_JUDGED = 10
 _LOSS_TOLERATED = 0.25
+_ROUNDS_TO_RECOVER = 5
+_DEADLINES_OF_SILENCE = 3
+# An error stands out this many interquartile ranges above the upper quartile, of so many devices.
+_FAR_OUT, _FEWEST_TO_JUDGE = 2.0, 8
+_LOSERS_NAMED = 12
 _FIXED_REASONS = {
     "forgotten": "silent for so long that training went on without it",
     "joining": "has not described its rows yet",
@@ -39,26 +56,53 @@ class Survey:
     def __init__(self, run: Run) -> None:
         self._run = run
         devices = list(run.devices.values())
+        members = [device for device in devices if device.standing is Standing.ENROLLED]
+        self.members, self.rows = len(members), sum(each.rows + each.test_rows for each in members)
+        self.tests = [device.scores.test for device in members if device.scores.test]
+        self.test = _mean(self.tests)
+        self.train = _mean([device.scores.train for device in members if device.scores.train])
         self._tally(devices)
+        self._find_outliers(members)
         states = [self._state(device) for device in devices]
         keys = [self._rank(device, state) for device, state in zip(devices, states, strict=True)]
-        self.ranked = [devices[i] for i in sorted(range(len(devices)), key=keys.__getitem__)]
+        order = sorted(range(len(devices)), key=keys.__getitem__)
+        self.ranked = [devices[i] for i in order]
         self.states = Counter(states)
+        self.absent = [devices[i].name for i in order if self._is_absent(devices[i], states[i])]
         self.connected = sum(device.connected for device in devices)
         self.faults = sum(device.last_error is not None for device in devices)
-        members = [device for device in devices if device.standing is Standing.ENROLLED]
-        errors = [device.scores.test.error for device in members if device.scores.test]
-        self.test_error = fmean(errors) if errors else None
-        self.comparison = compare(run.job, members)
-        self.baselines = _baselines(self.comparison) if self.comparison else []
+        found = self.comparison = compare(run.job, members)
+        self.baselines = _baselines(found) if found else []
+        compared = found.devices if found else []
+        self.compared = _mean([each.scores.test for each in compared if each.scores.test])
+        self._losers = {name: set(each) for name, each in found.losers.items()} if found else {}
         self.notes = run.notes()
+        self._orders = {"": self.ranked}
+
+    def error(self, device: Device) -> float | None:
+        """On its test rows or, in a fleet without any, on its training rows."""
+        scores = device.scores.test if self.test else device.scores.train
+        return scores.error if scores else None
+
+    def listed(self, match: str, order: str, lost_to: str) -> list[Device]:
+        """As `GetStatusRequest` describes it."""
+        if order not in self._orders:
+            self._orders[order] = _sorted(self.ranked, order)
+        devices, wanted = self._orders[order], match.strip().casefold()
+        if lost_to:
+            devices = [each for each in devices if each.name in self._losers.get(lost_to, ())]
+        if wanted:
+            devices = [each for each in devices if wanted in each.name.casefold()]
+            devices.sort(key=lambda each: _distance(each.name.casefold(), wanted))
+        return devices
 
     def describe(self, device: Device) -> DeviceStatus:
-        state = self._state(device)
+        state, test = self._state(device), device.scores.test
+        reasons = self._reason(device, state), self.outliers.get(device.name)
         return DeviceStatus(
             name=device.name,
             state=state,
-            reason=self._reason(device, state),
+            reason="; ".join(filter(None, reasons)),
             connected=device.connected,
             rows=device.rows,
             empty_cells=device.empty_cells,
@@ -72,7 +116,11 @@ class Survey:
             last_error=device.last_error,
             notes=device.notes,
             train_error=device.scores.train.error if device.scores.train else None,
-            test_error=device.scores.test.error if device.scores.test else None,
+            test_error=test.error if test else None,
+            test_balanced_error=test.balanced_error if test else None,
+            test_auc=test.auc if test else None,
+            test_log_loss=test.log_loss if test else None,
+            lost_to=[name for name, losers in self._losers.items() if device.name in losers],
             baseline_errors={
                 name: scores.error for name, scores in device.scores.baselines.items()
             },
@@ -87,13 +135,30 @@ class Survey:
             for outcome in (Outcome.PARTIAL, Outcome.LATE, Outcome.MISSING)
         )
         absent_now = (matrix[-1:] == Outcome.MISSING).any(axis=0)
-        losing = absent_now | (late + missing > _LOSS_TOLERATED * present)
+        recovered = (matrix[-_ROUNDS_TO_RECOVER:] < Outcome.LATE).all(axis=0)
+        losing = absent_now | (late + missing > _LOSS_TOLERATED * present) & ~recovered
         columns = (present, partial, late, missing, absent_now, losing)
         # Plain lists: they are read one device at a time.
         self._present, self._partial, self._late, self._missing, self._absent_now, self._losing = (
             column.tolist() for column in columns
         )
         self.lost_share = float((late + missing).sum() / max(present.sum(), 1))
+
+    def _find_outliers(self, members: list[Device]) -> None:
+        errors = {each.name: error for each in members if (error := self.error(each)) is not None}
+        self.outliers: dict[str, str] = {}
+        """For each device whose error is far above the others', that in words."""
+        if len(errors) < _FEWEST_TO_JUDGE:
+            return
+        low, median, high = np.quantile(list(errors.values()), [0.25, 0.5, 0.75]).tolist()
+        measure = self._run.error_measure
+        usual = error_text(median, measure)
+        for device in members:
+            error, scores = errors.get(device.name, 0.0), device.scores.test or device.scores.train
+            # Where most devices make no mistakes, two on one of them are still no sign.
+            slack = median / 2 if measure == "RMSE" else 3 / scores.rows if scores else 0
+            if error > high + max(_FAR_OUT * (high - low), slack):
+                self.outliers[device.name] = f"its error is far above the median of {usual}"
 
     def _state(self, device: Device) -> str:
         if device.standing is not Standing.ENROLLED:
@@ -103,9 +168,23 @@ class Survey:
         number = device.number
         if number >= len(self._present) or not self._present[number]:
             return "ready"
+        if self._run.converged:
+            # The proof covers every device, so the rounds that one missed no longer matter.
+            if self._unconfirmed(device):
+                return "missing"
+            return "late" if self._losing[number] and self._overran(device) else "ok"
         if self._losing[number]:
             return "late" if self._is_slow(device) else "missing"
         return "partial" if 2 * self._partial[number] > self._present[number] else "ok"
+
+    def _unconfirmed(self, device: Device) -> bool:
+        return self._run.phase == "finished" and not self._run.has_model(device)
+
+    def _is_absent(self, device: Device, state: str) -> bool:
+        """Gone, or silent for longer than a lost reply or two would explain."""
+        if state != "missing":
+            return state == "offline"
+        return device.pace.silence > _DEADLINES_OF_SILENCE * (self._run.deadline or 0)
 
     def _is_slow(self, device: Device) -> bool:
         """Its replies take longer than a round, but the next one is not overdue."""
@@ -119,10 +198,13 @@ class Survey:
         return device.pace.turnaround > (self._run.deadline or math.inf)
 
     def _rank(self, device: Device, state: str) -> tuple[float, ...]:
-        severity = _SEVERITY[state]
+        severity: float = _SEVERITY[state]
         if device.last_error is not None:
             severity = min(severity, len(TROUBLED) - 1)
-        return severity, -device.pace.missed_rounds, device.pace.passes if state == "partial" else 0
+        if device.name in self.outliers:
+            severity = min(severity, len(TROUBLED) - 0.5)
+        missed, error = device.pace.missed_rounds, self.error(device) or 0
+        return (severity, -missed, -error) if state in TROUBLED else (severity, -error, -missed)
 
     def _reason(self, device: Device, state: str) -> str:
         if state in _FIXED_REASONS:
@@ -132,6 +214,8 @@ class Survey:
         last = f"last replied in round {device.pace.last_round:,}" if device.pace.last_round else ""
         if state == "offline":
             return f"disconnected; {last}" if last else "disconnected before its first reply"
+        if state == "missing" and self._run.converged:
+            return "has not confirmed the final model"
         if state == "partial":
             return f"runs out of time after {device.pace.passes:.2g} passes over its rows"
         if state == "late" and self._overran(device):
@@ -148,16 +232,50 @@ class Survey:
         return f"{'missed' if state == 'missing' else 'too late for'} {lost} of the last {rounds}"
 
 
+def _distance(name: str, wanted: str) -> int:
+    return 0 if name == wanted else 1 if name.endswith(wanted) else 2
+
+
+def _sorted(devices: list[Device], order: str) -> list[Device]:
+    """Those without the value come last either way."""
+    field = order.removeprefix("-")
+    read = attrgetter(ORDERS[field])
+
+    def value(device: Device) -> Any:
+        try:
+            return natural(device.name) if field == "name" else read(device)
+        except AttributeError:  # It has no scores.
+            return None
+
+    known = sorted((d for d in devices if value(d) is not None), key=value, reverse=order != field)
+    return known + [device for device in devices if value(device) is None]
+
+
+def _mean(scores: Sequence[Scores]) -> DeviceScores | None:
+    """Each measure's mean over the devices that it applies to."""
+    means: dict[str, Any] = {"rows": sum(each.rows for each in scores)}
+    for measure in ("error", "balanced_error", "auc", "log_loss"):
+        known = [value for each in scores if (value := getattr(each, measure)) is not None]
+        means[measure] = fmean(known) if known else None
+    return DeviceScores(**means) if scores else None
+
+
 def _baselines(comparison: Comparison) -> list[Baseline]:
     devices = comparison.devices
     return [
         Baseline(
             name=match.baseline,
+            label=RIVALS[match.baseline],
+            test=_mean([each.scores.baselines[match.baseline] for each in devices]),
             test_error=fmean(each.scores.baselines[match.baseline].error for each in devices),
             own_error=fmean(each.scores.test.error for each in devices if each.scores.test),
+            figure=match.theirs,
+            own_figure=match.own,
+            outcome=match.outcome,
             better=match.better,
             equal=match.equal,
             worse=match.worse,
+            losers=comparison.losers[match.baseline][:_LOSERS_NAMED],
         )
         for match in comparison.matches
     ]

@@ -30,8 +30,8 @@ def trend(history: History, tolerance: float) -> Trend:
     gain, rounds = math.log(gap_then / gap), last.round - middle.round
     if rounds >= _STALL_ROUNDS and gain < _STALL_GAIN:
         return Trend(stalled_rounds=rounds)
-    # Below the tolerance, training is waiting for some device, and nobody knows how long.
-    if gain <= 0 or gap <= tolerance:
+    # So little gain is noise. Below the tolerance, training is waiting for some device.
+    if gain < _STALL_GAIN or gap <= tolerance:
         return Trend()
     return Trend(math.log(gap / tolerance) / gain * (last.seconds - middle.seconds))
 

@@ -1,24 +1,24 @@
 """A run as the messages of `status.proto`. Nothing is computed until someone asks."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from fedmocha.coordinator.history import Outcome, RoundRecord
 from fedmocha.coordinator.membership import Device
 from fedmocha.coordinator.results.run import Run
-from fedmocha.coordinator.watch import findings
+from fedmocha.coordinator.watch import columns, findings, mistakes, wording
 from fedmocha.coordinator.watch.cache import Rationed
 from fedmocha.coordinator.watch.relations import evenly, neighbours
-from fedmocha.coordinator.watch.survey import Survey
+from fedmocha.coordinator.watch.survey import ORDERS, Survey
 from fedmocha.coordinator.watch.trend import Trend, trend
-from fedmocha.core.figures import scientific
-from fedmocha.core.job import Job
+from fedmocha.core.errors import InputError
 from fedmocha.core.metrics import Scores
 from fedmocha.core.model import Model
 from fedmocha.core.relationships import Relationships
-from fedmocha.core.words import natural
+from fedmocha.core.words import listing, natural, quote
 from fedmocha.protos.v1 import status_pb2 as pb
 
 LARGEST_PAGE = 1_000
@@ -32,11 +32,12 @@ class Views:
         self.run = run
         self._survey = Rationed(lambda: Survey(run()))
         self._model = Rationed(lambda: run().model())
+        self._effects = Rationed(self._weigh)
 
     def stage(self) -> object:
         """Changes when a view that is kept would mislead, and not merely lag."""
         run = self.run()
-        return run.phase, run.activity, len(run.devices)
+        return run.phase, run.activity, run.converged, len(run.devices)
 
     def survey(self) -> Survey:
         return self._survey.get(self.stage())
@@ -48,12 +49,20 @@ class Views:
         model = self.model()
         return model.relationships if model else None
 
-    def status(self, offset: int = 0, limit: int = 0, match: str = "") -> pb.FleetStatus:
+    def _weigh(self) -> columns.Effects | None:
+        model = self.model()
+        return None if model is None or columns.why_none(model) else columns.Effects(model)
+
+    def status(
+        self, offset: int = 0, limit: int = 0, match: str = "", order: str = "", lost_to: str = ""
+    ) -> pb.FleetStatus:
+        if order and order.removeprefix("-") not in ORDERS:
+            raise InputError(f"order must be one of {listing(list(ORDERS))}, not {quote(order)}")
         run, survey = self.run(), self.survey()
-        heading = trend(run.history, run.job.tol) if run.phase == "training" else Trend()
-        listed, wanted = survey.ranked, match.casefold()
-        if wanted:
-            listed = [device for device in listed if wanted in device.name.casefold()]
+        # Nobody knows when an absent device will be back.
+        moving = run.phase == "training" and not survey.absent
+        heading = trend(run.history, run.job.tol) if moving else Trend()
+        listed = survey.listed(match, order, lost_to)
         return pb.FleetStatus(
             phase=run.phase,
             activity=run.activity,
@@ -69,9 +78,9 @@ class Views:
             seconds_left=heading.seconds_left,
             bytes_up=run.bytes_up,
             bytes_down=run.bytes_down,
-            test_error=survey.test_error,
+            test_error=survey.test.error if survey.test else None,
             error_measure=run.error_measure,
-            job=_job_text(run.job),
+            job=wording.job_text(run.job),
             expected_devices=run.expected,
             device_count=len(survey.ranked),
             connected_devices=survey.connected,
@@ -84,6 +93,13 @@ class Views:
             baselines=survey.baselines,
             classes=run.classes,
             notes=survey.notes,
+            about=wording.about(run, survey),
+            caution=findings.caution(run, survey),
+            train=survey.train,
+            test=survey.test,
+            comparison_measure=survey.comparison.measure if survey.comparison else "",
+            compared=survey.compared,
+            simulated=run.simulated,
         )
 
     def history(self, devices: int = TIMELINE_ROWS) -> pb.RunHistory:
@@ -104,23 +120,34 @@ class Views:
         return pb.RunHistory(
             rounds=map(round_message, run.history.curve()),
             timeline=timeline,
-            trials=[pb.Trial(**trial) for trial in run.trials],
+            trials=map(_trial, run.trials),
         )
 
     def errors(self) -> list[pb.DeviceStatus]:
         """The scored devices from the highest error down; of a large fleet, an even sample."""
         survey = self.survey()
-        tested = survey.test_error is not None
-        pairs = [
-            (each.scores.test if tested else each.scores.train, each) for each in survey.ranked
-        ]
-        scored = [(-scores.error, each.number, each) for scores, each in pairs if scores]
+        pairs = [(survey.error(each), each) for each in survey.ranked]
+        scored = [(-error, each.number, each) for error, each in pairs if error is not None]
         scored.sort(key=lambda entry: entry[:2])
         return [survey.describe(scored[i][2]) for i in evenly(len(scored), _ERROR_ROWS)]
+
+    def insights(self) -> pb.Insights:
+        found, classes = pb.Insights(), self.run().classes
+        if effects := self._effects.get(self.stage()):
+            found.columns.extend(effects.of_fleet())
+        found.columns_note = effects.note if effects else columns.why_none(self.model())
+        if classes:
+            tests = self.survey().tests
+            confused, found.classes_note = mistakes.confusions(tests, classes)
+            bins, found.calibration_note = mistakes.calibration(tests, classes)
+            found.classes.extend(confused)
+            found.calibration.extend(bins)
+        return found
 
     def details(self, devices: Sequence[Device]) -> list[pb.DeviceDetail]:
         recent = self.run().history.recent
         survey, nearest = self.survey(), self._neighbours(devices)
+        effects = self._effects.get(self.stage())
         return [
             pb.DeviceDetail(
                 status=survey.describe(device),
@@ -128,6 +155,7 @@ class Views:
                 train=_scores(device.scores.train),
                 test=_scores(device.scores.test),
                 neighbours=nearest.get(device.name),
+                departures=effects.departures(device.name) if effects else (),
             )
             for device in devices
         ]
@@ -160,12 +188,6 @@ def _scores(scores: Scores | None) -> pb.DeviceScores | None:
     return pb.DeviceScores(**{name: getattr(scores, name) for name in shown}) if scores else None
 
 
-def _job_text(job: Job) -> str:
-    parts = (
-        job.loss and f"{job.loss} loss",
-        f"{job.regularizer} regularizer",
-        job.lam and f"lam {scientific(job.lam)}",
-        job.kernel != "linear" and f"{job.kernel} kernel",
-        f"{job.method} method",
-    )
-    return ", ".join(part for part in parts if part)
+def _trial(trial: Mapping[str, Any]) -> pb.Trial:
+    known = {name: trial[name] for name in trial.keys() & pb.Trial.DESCRIPTOR.fields_by_name}
+    return pb.Trial(**known, label=wording.trial_label(trial))

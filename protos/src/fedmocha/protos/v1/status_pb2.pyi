@@ -27,21 +27,32 @@ class GetStatusRequest(_message.Message):
     OFFSET_FIELD_NUMBER: _builtins.int
     LIMIT_FIELD_NUMBER: _builtins.int
     MATCH_FIELD_NUMBER: _builtins.int
+    ORDER_FIELD_NUMBER: _builtins.int
+    LOST_TO_FIELD_NUMBER: _builtins.int
     offset: _builtins.int
     limit: _builtins.int
     """100 if absent, and at most 1,000."""
     match: _builtins.str
-    """List only the devices whose names contain this, in any letter case."""
+    """List only the devices whose names contain this, in any letter case, the closest first."""
+    order: _builtins.str
+    """In place of worst first: "name", "rows", "passes", "total_passes", "theta", "round_trip",
+    "missed_rounds", "train_error", "test_error", "test_balanced_error", "test_auc" or
+    "test_log_loss", after a "-" for the greatest first.
+    """
+    lost_to: _builtins.str
+    """List only the devices on which the job's own model does worse than this `Baseline`."""
     def __init__(
         self,
         *,
         offset: _builtins.int = ...,
         limit: _builtins.int | None = ...,
         match: _builtins.str = ...,
+        order: _builtins.str = ...,
+        lost_to: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_limit", b"_limit", "limit", b"limit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_limit", b"_limit", "limit", b"limit", "match", b"match", "offset", b"offset"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_limit", b"_limit", "limit", b"limit", "lost_to", b"lost_to", "match", b"match", "offset", b"offset", "order", b"order"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__limit: _TypeAlias = _typing.Literal["limit"]  # noqa: Y015
     _WhichOneofArgType__limit: _TypeAlias = _typing.Literal["_limit", b"_limit"]  # noqa: Y015
@@ -102,6 +113,13 @@ class FleetStatus(_message.Message):
     BASELINES_FIELD_NUMBER: _builtins.int
     CLASSES_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
+    ABOUT_FIELD_NUMBER: _builtins.int
+    CAUTION_FIELD_NUMBER: _builtins.int
+    TRAIN_FIELD_NUMBER: _builtins.int
+    TEST_FIELD_NUMBER: _builtins.int
+    COMPARISON_MEASURE_FIELD_NUMBER: _builtins.int
+    COMPARED_FIELD_NUMBER: _builtins.int
+    SIMULATED_FIELD_NUMBER: _builtins.int
     phase: _builtins.str
     """"waiting", "training" or "finished"."""
     activity: _builtins.str
@@ -135,6 +153,10 @@ class FleetStatus(_message.Message):
     connected_devices: _builtins.int
     matching_devices: _builtins.int
     """Devices that fit `match`, of which `devices` is one page."""
+    comparison_measure: _builtins.str
+    """What `baselines` are judged by, such as "log loss", and the job's own scores on their devices."""
+    simulated: _builtins.bool
+    """The seconds are a simulation's."""
     @_builtins.property
     def states(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """How many devices are in each `DeviceStatus.state`."""
@@ -165,6 +187,22 @@ class FleetStatus(_message.Message):
     def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What was left out of the fleet's rows, or put right in them, for people."""
 
+    @_builtins.property
+    def about(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What was learned, from what, and which model each figure is of, for people."""
+
+    @_builtins.property
+    def caution(self) -> Global___Finding:
+        """Present where the error alone would mislead."""
+
+    @_builtins.property
+    def train(self) -> Global___DeviceScores:
+        """Each measure's mean over the devices that it applies to, and all of their rows."""
+
+    @_builtins.property
+    def test(self) -> Global___DeviceScores: ...
+    @_builtins.property
+    def compared(self) -> Global___DeviceScores: ...
     def __init__(
         self,
         *,
@@ -197,10 +235,17 @@ class FleetStatus(_message.Message):
         baselines: _abc.Iterable[Global___Baseline] | None = ...,
         classes: _abc.Iterable[_builtins.str] | None = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
+        about: _abc.Iterable[_builtins.str] | None = ...,
+        caution: Global___Finding | None = ...,
+        train: Global___DeviceScores | None = ...,
+        test: Global___DeviceScores | None = ...,
+        comparison_measure: _builtins.str = ...,
+        compared: Global___DeviceScores | None = ...,
+        simulated: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_dual", b"_dual", "_gap", b"_gap", "_primal", b"_primal", "_seconds_left", b"_seconds_left", "_sigma_prime", b"_sigma_prime", "_test_error", b"_test_error", "benefit", b"benefit", "deadline", b"deadline", "dual", b"dual", "gap", b"gap", "health", b"health", "primal", b"primal", "progress", b"progress", "seconds_left", b"seconds_left", "sigma_prime", b"sigma_prime", "test_error", b"test_error"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_dual", b"_dual", "_gap", b"_gap", "_primal", b"_primal", "_seconds_left", b"_seconds_left", "_sigma_prime", b"_sigma_prime", "_test_error", b"_test_error", "benefit", b"benefit", "caution", b"caution", "compared", b"compared", "deadline", b"deadline", "dual", b"dual", "gap", b"gap", "health", b"health", "primal", b"primal", "progress", b"progress", "seconds_left", b"seconds_left", "sigma_prime", b"sigma_prime", "test", b"test", "test_error", b"test_error", "train", b"train"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_dual", b"_dual", "_gap", b"_gap", "_primal", b"_primal", "_seconds_left", b"_seconds_left", "_sigma_prime", b"_sigma_prime", "_test_error", b"_test_error", "activity", b"activity", "baselines", b"baselines", "benefit", b"benefit", "bytes_down", b"bytes_down", "bytes_up", b"bytes_up", "classes", b"classes", "connected_devices", b"connected_devices", "converged", b"converged", "deadline", b"deadline", "device_count", b"device_count", "devices", b"devices", "dual", b"dual", "error_measure", b"error_measure", "expected_devices", b"expected_devices", "gap", b"gap", "health", b"health", "job", b"job", "matching_devices", b"matching_devices", "notes", b"notes", "phase", b"phase", "primal", b"primal", "progress", b"progress", "round", b"round", "seconds", b"seconds", "seconds_left", b"seconds_left", "sigma_prime", b"sigma_prime", "states", b"states", "test_error", b"test_error", "tolerance", b"tolerance"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_dual", b"_dual", "_gap", b"_gap", "_primal", b"_primal", "_seconds_left", b"_seconds_left", "_sigma_prime", b"_sigma_prime", "_test_error", b"_test_error", "about", b"about", "activity", b"activity", "baselines", b"baselines", "benefit", b"benefit", "bytes_down", b"bytes_down", "bytes_up", b"bytes_up", "caution", b"caution", "classes", b"classes", "compared", b"compared", "comparison_measure", b"comparison_measure", "connected_devices", b"connected_devices", "converged", b"converged", "deadline", b"deadline", "device_count", b"device_count", "devices", b"devices", "dual", b"dual", "error_measure", b"error_measure", "expected_devices", b"expected_devices", "gap", b"gap", "health", b"health", "job", b"job", "matching_devices", b"matching_devices", "notes", b"notes", "phase", b"phase", "primal", b"primal", "progress", b"progress", "round", b"round", "seconds", b"seconds", "seconds_left", b"seconds_left", "sigma_prime", b"sigma_prime", "simulated", b"simulated", "states", b"states", "test", b"test", "test_error", b"test_error", "tolerance", b"tolerance", "train", b"train"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__deadline: _TypeAlias = _typing.Literal["deadline"]  # noqa: Y015
     _WhichOneofArgType__deadline: _TypeAlias = _typing.Literal["_deadline", b"_deadline"]  # noqa: Y015
@@ -245,6 +290,12 @@ class Baseline(_message.Message):
     BETTER_FIELD_NUMBER: _builtins.int
     EQUAL_FIELD_NUMBER: _builtins.int
     WORSE_FIELD_NUMBER: _builtins.int
+    LABEL_FIELD_NUMBER: _builtins.int
+    TEST_FIELD_NUMBER: _builtins.int
+    FIGURE_FIELD_NUMBER: _builtins.int
+    OWN_FIGURE_FIELD_NUMBER: _builtins.int
+    OUTCOME_FIELD_NUMBER: _builtins.int
+    LOSERS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """"local", "global" or "intercepts"."""
     test_error: _builtins.float
@@ -256,6 +307,19 @@ class Baseline(_message.Message):
     """
     equal: _builtins.int
     worse: _builtins.int
+    label: _builtins.str
+    """For people, such as "training alone"."""
+    figure: _builtins.float
+    """In `FleetStatus.comparison_measure`: this model, and the job's own."""
+    own_figure: _builtins.float
+    outcome: _builtins.str
+    """For the job's own model: "better", "worse", or "tie" where the difference is within noise."""
+    @_builtins.property
+    def test(self) -> Global___DeviceScores: ...
+    @_builtins.property
+    def losers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Up to 12 of the `worse` devices, the greatest loss first."""
+
     def __init__(
         self,
         *,
@@ -265,10 +329,16 @@ class Baseline(_message.Message):
         better: _builtins.int = ...,
         equal: _builtins.int = ...,
         worse: _builtins.int = ...,
+        label: _builtins.str = ...,
+        test: Global___DeviceScores | None = ...,
+        figure: _builtins.float = ...,
+        own_figure: _builtins.float = ...,
+        outcome: _builtins.str = ...,
+        losers: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["test", b"test"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["better", b"better", "equal", b"equal", "name", b"name", "own_error", b"own_error", "test_error", b"test_error", "worse", b"worse"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["better", b"better", "equal", b"equal", "figure", b"figure", "label", b"label", "losers", b"losers", "name", b"name", "outcome", b"outcome", "own_error", b"own_error", "own_figure", b"own_figure", "test", b"test", "test_error", b"test_error", "worse", b"worse"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -344,13 +414,17 @@ class DeviceStatus(_message.Message):
     TEST_ERROR_FIELD_NUMBER: _builtins.int
     BASELINE_ERRORS_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
+    TEST_BALANCED_ERROR_FIELD_NUMBER: _builtins.int
+    TEST_AUC_FIELD_NUMBER: _builtins.int
+    TEST_LOG_LOSS_FIELD_NUMBER: _builtins.int
+    LOST_TO_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     state: _builtins.str
     """From worst to best: "forgotten", "offline", "missing", "late", "partial", "joining",
     "held-back", "left-out", "ready", "ok".
     """
     reason: _builtins.str
-    """Why it is in that state, for people. Empty if all is well."""
+    """Why it is in that state, or that its error stands out, for people. Empty if all is well."""
     connected: _builtins.bool
     rows: _builtins.int
     """Training rows."""
@@ -371,6 +445,9 @@ class DeviceStatus(_message.Message):
     train_error: _builtins.float
     """Of the last model that it acknowledged, and of that model as fitted without the test rows."""
     test_error: _builtins.float
+    test_balanced_error: _builtins.float
+    test_auc: _builtins.float
+    test_log_loss: _builtins.float
     @_builtins.property
     def baseline_errors(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """With --compare: its test error under each `Baseline`."""
@@ -378,6 +455,10 @@ class DeviceStatus(_message.Message):
     @_builtins.property
     def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What was put right in its rows, for people."""
+
+    @_builtins.property
+    def lost_to(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Each `Baseline` that does better on it than the job's own model."""
 
     def __init__(
         self,
@@ -400,10 +481,14 @@ class DeviceStatus(_message.Message):
         test_error: _builtins.float | None = ...,
         baseline_errors: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
+        test_balanced_error: _builtins.float | None = ...,
+        test_auc: _builtins.float | None = ...,
+        test_log_loss: _builtins.float | None = ...,
+        lost_to: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_last_error", b"_last_error", "_last_round", b"_last_round", "_round_trip", b"_round_trip", "_test_error", b"_test_error", "_theta", b"_theta", "_train_error", b"_train_error", "last_error", b"last_error", "last_round", b"last_round", "round_trip", b"round_trip", "test_error", b"test_error", "theta", b"theta", "train_error", b"train_error"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_last_error", b"_last_error", "_last_round", b"_last_round", "_round_trip", b"_round_trip", "_test_auc", b"_test_auc", "_test_balanced_error", b"_test_balanced_error", "_test_error", b"_test_error", "_test_log_loss", b"_test_log_loss", "_theta", b"_theta", "_train_error", b"_train_error", "last_error", b"last_error", "last_round", b"last_round", "round_trip", b"round_trip", "test_auc", b"test_auc", "test_balanced_error", b"test_balanced_error", "test_error", b"test_error", "test_log_loss", b"test_log_loss", "theta", b"theta", "train_error", b"train_error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_last_error", b"_last_error", "_last_round", b"_last_round", "_round_trip", b"_round_trip", "_test_error", b"_test_error", "_theta", b"_theta", "_train_error", b"_train_error", "baseline_errors", b"baseline_errors", "connected", b"connected", "empty_cells", b"empty_cells", "last_error", b"last_error", "last_round", b"last_round", "missed_rounds", b"missed_rounds", "name", b"name", "notes", b"notes", "passes", b"passes", "reason", b"reason", "round_trip", b"round_trip", "rows", b"rows", "state", b"state", "test_error", b"test_error", "theta", b"theta", "total_passes", b"total_passes", "train_error", b"train_error", "work_seconds", b"work_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_last_error", b"_last_error", "_last_round", b"_last_round", "_round_trip", b"_round_trip", "_test_auc", b"_test_auc", "_test_balanced_error", b"_test_balanced_error", "_test_error", b"_test_error", "_test_log_loss", b"_test_log_loss", "_theta", b"_theta", "_train_error", b"_train_error", "baseline_errors", b"baseline_errors", "connected", b"connected", "empty_cells", b"empty_cells", "last_error", b"last_error", "last_round", b"last_round", "lost_to", b"lost_to", "missed_rounds", b"missed_rounds", "name", b"name", "notes", b"notes", "passes", b"passes", "reason", b"reason", "round_trip", b"round_trip", "rows", b"rows", "state", b"state", "test_auc", b"test_auc", "test_balanced_error", b"test_balanced_error", "test_error", b"test_error", "test_log_loss", b"test_log_loss", "theta", b"theta", "total_passes", b"total_passes", "train_error", b"train_error", "work_seconds", b"work_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__last_error: _TypeAlias = _typing.Literal["last_error"]  # noqa: Y015
     _WhichOneofArgType__last_error: _TypeAlias = _typing.Literal["_last_error", b"_last_error"]  # noqa: Y015
@@ -411,8 +496,14 @@ class DeviceStatus(_message.Message):
     _WhichOneofArgType__last_round: _TypeAlias = _typing.Literal["_last_round", b"_last_round"]  # noqa: Y015
     _WhichOneofReturnType__round_trip: _TypeAlias = _typing.Literal["round_trip"]  # noqa: Y015
     _WhichOneofArgType__round_trip: _TypeAlias = _typing.Literal["_round_trip", b"_round_trip"]  # noqa: Y015
+    _WhichOneofReturnType__test_auc: _TypeAlias = _typing.Literal["test_auc"]  # noqa: Y015
+    _WhichOneofArgType__test_auc: _TypeAlias = _typing.Literal["_test_auc", b"_test_auc"]  # noqa: Y015
+    _WhichOneofReturnType__test_balanced_error: _TypeAlias = _typing.Literal["test_balanced_error"]  # noqa: Y015
+    _WhichOneofArgType__test_balanced_error: _TypeAlias = _typing.Literal["_test_balanced_error", b"_test_balanced_error"]  # noqa: Y015
     _WhichOneofReturnType__test_error: _TypeAlias = _typing.Literal["test_error"]  # noqa: Y015
     _WhichOneofArgType__test_error: _TypeAlias = _typing.Literal["_test_error", b"_test_error"]  # noqa: Y015
+    _WhichOneofReturnType__test_log_loss: _TypeAlias = _typing.Literal["test_log_loss"]  # noqa: Y015
+    _WhichOneofArgType__test_log_loss: _TypeAlias = _typing.Literal["_test_log_loss", b"_test_log_loss"]  # noqa: Y015
     _WhichOneofReturnType__theta: _TypeAlias = _typing.Literal["theta"]  # noqa: Y015
     _WhichOneofArgType__theta: _TypeAlias = _typing.Literal["_theta", b"_theta"]  # noqa: Y015
     _WhichOneofReturnType__train_error: _TypeAlias = _typing.Literal["train_error"]  # noqa: Y015
@@ -424,7 +515,13 @@ class DeviceStatus(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__round_trip) -> _WhichOneofReturnType__round_trip | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__test_auc) -> _WhichOneofReturnType__test_auc | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__test_balanced_error) -> _WhichOneofReturnType__test_balanced_error | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__test_error) -> _WhichOneofReturnType__test_error | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__test_log_loss) -> _WhichOneofReturnType__test_log_loss | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__theta) -> _WhichOneofReturnType__theta | None: ...
     @_typing.overload
@@ -612,6 +709,7 @@ class Trial(_message.Message):
     ERROR_FIELD_NUMBER: _builtins.int
     CHOSEN_FIELD_NUMBER: _builtins.int
     REGULARIZER_FIELD_NUMBER: _builtins.int
+    LABEL_FIELD_NUMBER: _builtins.int
     scale: _builtins.str
     width: _builtins.float
     lam: _builtins.float
@@ -620,25 +718,32 @@ class Trial(_message.Message):
     """On the folds left out: an RMSE, a log loss or, for the hinges, a smoothed share of mistakes."""
     chosen: _builtins.bool
     regularizer: _builtins.str
+    label: _builtins.str
+    """Every setting but `lam`, for people."""
     def __init__(
         self,
         *,
         scale: _builtins.str = ...,
         width: _builtins.float | None = ...,
-        lam: _builtins.float = ...,
+        lam: _builtins.float | None = ...,
         ridge: _builtins.float | None = ...,
         error: _builtins.float = ...,
         chosen: _builtins.bool = ...,
         regularizer: _builtins.str = ...,
+        label: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_ridge", b"_ridge", "_width", b"_width", "ridge", b"ridge", "width", b"width"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_lam", b"_lam", "_ridge", b"_ridge", "_width", b"_width", "lam", b"lam", "ridge", b"ridge", "width", b"width"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_ridge", b"_ridge", "_width", b"_width", "chosen", b"chosen", "error", b"error", "lam", b"lam", "regularizer", b"regularizer", "ridge", b"ridge", "scale", b"scale", "width", b"width"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_lam", b"_lam", "_ridge", b"_ridge", "_width", b"_width", "chosen", b"chosen", "error", b"error", "label", b"label", "lam", b"lam", "regularizer", b"regularizer", "ridge", b"ridge", "scale", b"scale", "width", b"width"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__lam: _TypeAlias = _typing.Literal["lam"]  # noqa: Y015
+    _WhichOneofArgType__lam: _TypeAlias = _typing.Literal["_lam", b"_lam"]  # noqa: Y015
     _WhichOneofReturnType__ridge: _TypeAlias = _typing.Literal["ridge"]  # noqa: Y015
     _WhichOneofArgType__ridge: _TypeAlias = _typing.Literal["_ridge", b"_ridge"]  # noqa: Y015
     _WhichOneofReturnType__width: _TypeAlias = _typing.Literal["width"]  # noqa: Y015
     _WhichOneofArgType__width: _TypeAlias = _typing.Literal["_width", b"_width"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__lam) -> _WhichOneofReturnType__lam | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__ridge) -> _WhichOneofReturnType__ridge | None: ...
     @_typing.overload
@@ -745,6 +850,7 @@ class DeviceDetail(_message.Message):
     TRAIN_FIELD_NUMBER: _builtins.int
     TEST_FIELD_NUMBER: _builtins.int
     NEIGHBOURS_FIELD_NUMBER: _builtins.int
+    DEPARTURES_FIELD_NUMBER: _builtins.int
     outcomes: _builtins.str
     """Its recent rounds, as in `TimelineRow`."""
     @_builtins.property
@@ -757,6 +863,10 @@ class DeviceDetail(_message.Message):
     def neighbours(self) -> _containers.RepeatedCompositeFieldContainer[Global___Neighbour]:
         """The most alike first."""
 
+    @_builtins.property
+    def departures(self) -> _containers.RepeatedCompositeFieldContainer[Global___ColumnEffect]:
+        """Where its model is furthest from the fleet's mean model, the furthest first."""
+
     def __init__(
         self,
         *,
@@ -765,10 +875,11 @@ class DeviceDetail(_message.Message):
         train: Global___DeviceScores | None = ...,
         test: Global___DeviceScores | None = ...,
         neighbours: _abc.Iterable[Global___Neighbour] | None = ...,
+        departures: _abc.Iterable[Global___ColumnEffect] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["status", b"status", "test", b"test", "train", b"train"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["neighbours", b"neighbours", "outcomes", b"outcomes", "status", b"status", "test", b"test", "train", b"train"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["departures", b"departures", "neighbours", b"neighbours", "outcomes", b"outcomes", "status", b"status", "test", b"test", "train", b"train"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1022,3 +1133,197 @@ class OmegaRows(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___OmegaRows: _TypeAlias = OmegaRows  # noqa: Y015
+
+@_typing.final
+class GetInsightsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetInsightsRequest: _TypeAlias = GetInsightsRequest  # noqa: Y015
+
+@_typing.final
+class Insights(_message.Message):
+    """Each note says, for people, what its list covers or why it is empty."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COLUMNS_FIELD_NUMBER: _builtins.int
+    COLUMNS_NOTE_FIELD_NUMBER: _builtins.int
+    CLASSES_FIELD_NUMBER: _builtins.int
+    CLASSES_NOTE_FIELD_NUMBER: _builtins.int
+    CALIBRATION_FIELD_NUMBER: _builtins.int
+    CALIBRATION_NOTE_FIELD_NUMBER: _builtins.int
+    columns_note: _builtins.str
+    classes_note: _builtins.str
+    calibration_note: _builtins.str
+    @_builtins.property
+    def columns(self) -> _containers.RepeatedCompositeFieldContainer[Global___ColumnEffect]:
+        """The weightiest first."""
+
+    @_builtins.property
+    def classes(self) -> _containers.RepeatedCompositeFieldContainer[Global___ClassMistakes]:
+        """Those with the most mistakes first."""
+
+    @_builtins.property
+    def calibration(self) -> _containers.RepeatedCompositeFieldContainer[Global___CalibrationBin]:
+        """From the lowest probability up."""
+
+    def __init__(
+        self,
+        *,
+        columns: _abc.Iterable[Global___ColumnEffect] | None = ...,
+        columns_note: _builtins.str = ...,
+        classes: _abc.Iterable[Global___ClassMistakes] | None = ...,
+        classes_note: _builtins.str = ...,
+        calibration: _abc.Iterable[Global___CalibrationBin] | None = ...,
+        calibration_note: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calibration", b"calibration", "calibration_note", b"calibration_note", "classes", b"classes", "classes_note", b"classes_note", "columns", b"columns", "columns_note", b"columns_note"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Insights: _TypeAlias = Insights  # noqa: Y015
+
+@_typing.final
+class ColumnEffect(_message.Message):
+    """What one standard deviation of a column, or the presence of a text value, adds to the score."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    LABEL_FIELD_NUMBER: _builtins.int
+    EFFECT_FIELD_NUMBER: _builtins.int
+    SPREAD_FIELD_NUMBER: _builtins.int
+    OWN_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    label: _builtins.str
+    """The class whose score it is. Empty for a regression."""
+    effect: _builtins.float
+    """The mean over the devices, and the standard deviation."""
+    spread: _builtins.float
+    own: _builtins.float
+    """In `DeviceDetail`: on that device."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        label: _builtins.str = ...,
+        effect: _builtins.float = ...,
+        spread: _builtins.float = ...,
+        own: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_own", b"_own", "own", b"own"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_own", b"_own", "effect", b"effect", "label", b"label", "name", b"name", "own", b"own", "spread", b"spread"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__own: _TypeAlias = _typing.Literal["own"]  # noqa: Y015
+    _WhichOneofArgType__own: _TypeAlias = _typing.Literal["_own", b"_own"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__own) -> _WhichOneofReturnType__own | None: ...
+
+Global___ColumnEffect: _TypeAlias = ColumnEffect  # noqa: Y015
+
+@_typing.final
+class ClassMistakes(_message.Message):
+    """On the test rows of the devices that reported the class."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    ROWS_FIELD_NUMBER: _builtins.int
+    WRONG_FIELD_NUMBER: _builtins.int
+    TAKEN_FOR_FIELD_NUMBER: _builtins.int
+    TAKEN_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    rows: _builtins.int
+    wrong: _builtins.int
+    taken_for: _builtins.str
+    """The class that they were most often taken for, if that is known, and at least how many were."""
+    taken: _builtins.int
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        rows: _builtins.int = ...,
+        wrong: _builtins.int = ...,
+        taken_for: _builtins.str = ...,
+        taken: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "rows", b"rows", "taken", b"taken", "taken_for", b"taken_for", "wrong", b"wrong"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ClassMistakes: _TypeAlias = ClassMistakes  # noqa: Y015
+
+@_typing.final
+class CalibrationBin(_message.Message):
+    """Test rows with like probabilities: of the last of two classes, or else of the predicted class."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ROWS_FIELD_NUMBER: _builtins.int
+    PROBABILITY_FIELD_NUMBER: _builtins.int
+    OBSERVED_FIELD_NUMBER: _builtins.int
+    rows: _builtins.int
+    probability: _builtins.float
+    observed: _builtins.float
+    """The share of them that were of that class."""
+    def __init__(
+        self,
+        *,
+        rows: _builtins.int = ...,
+        probability: _builtins.float = ...,
+        observed: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["observed", b"observed", "probability", b"probability", "rows", b"rows"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CalibrationBin: _TypeAlias = CalibrationBin  # noqa: Y015
+
+@_typing.final
+class GetLinkRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetLinkRequest: _TypeAlias = GetLinkRequest  # noqa: Y015
+
+@_typing.final
+class Link(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    URL_FIELD_NUMBER: _builtins.int
+    url: _builtins.str
+    def __init__(
+        self,
+        *,
+        url: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["url", b"url"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Link: _TypeAlias = Link  # noqa: Y015

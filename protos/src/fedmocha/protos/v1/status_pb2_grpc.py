@@ -74,6 +74,16 @@ class StatusStub(object):
                 request_serializer=fedmocha_dot_protos_dot_v1_dot_status__pb2.GetOmegaRequest.SerializeToString,
                 response_deserializer=fedmocha_dot_protos_dot_v1_dot_status__pb2.OmegaRows.FromString,
                 _registered_method=True)
+        self.GetInsights = channel.unary_unary(
+                '/fedmocha.v1.Status/GetInsights',
+                request_serializer=fedmocha_dot_protos_dot_v1_dot_status__pb2.GetInsightsRequest.SerializeToString,
+                response_deserializer=fedmocha_dot_protos_dot_v1_dot_status__pb2.Insights.FromString,
+                _registered_method=True)
+        self.GetLink = channel.unary_unary(
+                '/fedmocha.v1.Status/GetLink',
+                request_serializer=fedmocha_dot_protos_dot_v1_dot_status__pb2.GetLinkRequest.SerializeToString,
+                response_deserializer=fedmocha_dot_protos_dot_v1_dot_status__pb2.Link.FromString,
+                _registered_method=True)
 
 
 class StatusServicer(object):
@@ -114,7 +124,7 @@ class StatusServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def GetModel(self, request, context):
-        """One device's model. FAILED_PRECONDITION until there is one.
+        """One device's model. FAILED_PRECONDITION until there is one, and for trees.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -129,6 +139,20 @@ class StatusServicer(object):
 
     def GetOmega(self, request, context):
         """Ω itself, some rows at a time. FAILED_PRECONDITION where there is none.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetInsights(self, request, context):
+        """Which columns matter, which classes are confused, and whether the probabilities hold.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetLink(self, request, context):
+        """The live page's link. It outlasts any invite, so only the state folder's own credential gets it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -176,6 +200,16 @@ def add_StatusServicer_to_server(servicer, server):
                     servicer.GetOmega,
                     request_deserializer=fedmocha_dot_protos_dot_v1_dot_status__pb2.GetOmegaRequest.FromString,
                     response_serializer=fedmocha_dot_protos_dot_v1_dot_status__pb2.OmegaRows.SerializeToString,
+            ),
+            'GetInsights': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetInsights,
+                    request_deserializer=fedmocha_dot_protos_dot_v1_dot_status__pb2.GetInsightsRequest.FromString,
+                    response_serializer=fedmocha_dot_protos_dot_v1_dot_status__pb2.Insights.SerializeToString,
+            ),
+            'GetLink': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetLink,
+                    request_deserializer=fedmocha_dot_protos_dot_v1_dot_status__pb2.GetLinkRequest.FromString,
+                    response_serializer=fedmocha_dot_protos_dot_v1_dot_status__pb2.Link.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -394,6 +428,60 @@ class Status(object):
             '/fedmocha.v1.Status/GetOmega',
             fedmocha_dot_protos_dot_v1_dot_status__pb2.GetOmegaRequest.SerializeToString,
             fedmocha_dot_protos_dot_v1_dot_status__pb2.OmegaRows.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetInsights(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedmocha.v1.Status/GetInsights',
+            fedmocha_dot_protos_dot_v1_dot_status__pb2.GetInsightsRequest.SerializeToString,
+            fedmocha_dot_protos_dot_v1_dot_status__pb2.Insights.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetLink(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedmocha.v1.Status/GetLink',
+            fedmocha_dot_protos_dot_v1_dot_status__pb2.GetLinkRequest.SerializeToString,
+            fedmocha_dot_protos_dot_v1_dot_status__pb2.Link.FromString,
             options,
             channel_credentials,
             insecure,

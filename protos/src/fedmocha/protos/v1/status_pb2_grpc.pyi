@@ -43,11 +43,15 @@ class StatusStub:
     """The whole run, thinned, and what the worst devices did in its latest rounds."""
     GetDevice: _grpc.UnaryUnaryMultiCallable[_status_pb2.GetDeviceRequest, _status_pb2.DeviceDetail]
     GetModel: _grpc.UnaryUnaryMultiCallable[_status_pb2.GetModelRequest, _status_pb2.DeviceModel]
-    """One device's model. FAILED_PRECONDITION until there is one."""
+    """One device's model. FAILED_PRECONDITION until there is one, and for trees."""
     GetRelationships: _grpc.UnaryUnaryMultiCallable[_status_pb2.GetRelationshipsRequest, _status_pb2.RelationshipMap]
     """The learned relationships in outline. Empty where there are none."""
     GetOmega: _grpc.UnaryUnaryMultiCallable[_status_pb2.GetOmegaRequest, _status_pb2.OmegaRows]
     """Ω itself, some rows at a time. FAILED_PRECONDITION where there is none."""
+    GetInsights: _grpc.UnaryUnaryMultiCallable[_status_pb2.GetInsightsRequest, _status_pb2.Insights]
+    """Which columns matter, which classes are confused, and whether the probabilities hold."""
+    GetLink: _grpc.UnaryUnaryMultiCallable[_status_pb2.GetLinkRequest, _status_pb2.Link]
+    """The live page's link. It outlasts any invite, so only the state folder's own credential gets it."""
 
 @_typing.type_check_only
 class StatusAsyncStub(StatusStub):
@@ -62,11 +66,15 @@ class StatusAsyncStub(StatusStub):
     """The whole run, thinned, and what the worst devices did in its latest rounds."""
     GetDevice: _aio.UnaryUnaryMultiCallable[_status_pb2.GetDeviceRequest, _status_pb2.DeviceDetail]  # type: ignore[assignment]
     GetModel: _aio.UnaryUnaryMultiCallable[_status_pb2.GetModelRequest, _status_pb2.DeviceModel]  # type: ignore[assignment]
-    """One device's model. FAILED_PRECONDITION until there is one."""
+    """One device's model. FAILED_PRECONDITION until there is one, and for trees."""
     GetRelationships: _aio.UnaryUnaryMultiCallable[_status_pb2.GetRelationshipsRequest, _status_pb2.RelationshipMap]  # type: ignore[assignment]
     """The learned relationships in outline. Empty where there are none."""
     GetOmega: _aio.UnaryUnaryMultiCallable[_status_pb2.GetOmegaRequest, _status_pb2.OmegaRows]  # type: ignore[assignment]
     """Ω itself, some rows at a time. FAILED_PRECONDITION where there is none."""
+    GetInsights: _aio.UnaryUnaryMultiCallable[_status_pb2.GetInsightsRequest, _status_pb2.Insights]  # type: ignore[assignment]
+    """Which columns matter, which classes are confused, and whether the probabilities hold."""
+    GetLink: _aio.UnaryUnaryMultiCallable[_status_pb2.GetLinkRequest, _status_pb2.Link]  # type: ignore[assignment]
+    """The live page's link. It outlasts any invite, so only the state folder's own credential gets it."""
 
 class StatusServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -114,7 +122,7 @@ class StatusServicer(metaclass=_abc_1.ABCMeta):
         request: _status_pb2.GetModelRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_status_pb2.DeviceModel, _abc.Awaitable[_status_pb2.DeviceModel]]:
-        """One device's model. FAILED_PRECONDITION until there is one."""
+        """One device's model. FAILED_PRECONDITION until there is one, and for trees."""
 
     @_abc_1.abstractmethod
     def GetRelationships(
@@ -131,5 +139,21 @@ class StatusServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_status_pb2.OmegaRows, _abc.Awaitable[_status_pb2.OmegaRows]]:
         """Ω itself, some rows at a time. FAILED_PRECONDITION where there is none."""
+
+    @_abc_1.abstractmethod
+    def GetInsights(
+        self,
+        request: _status_pb2.GetInsightsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_status_pb2.Insights, _abc.Awaitable[_status_pb2.Insights]]:
+        """Which columns matter, which classes are confused, and whether the probabilities hold."""
+
+    @_abc_1.abstractmethod
+    def GetLink(
+        self,
+        request: _status_pb2.GetLinkRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_status_pb2.Link, _abc.Awaitable[_status_pb2.Link]]:
+        """The live page's link. It outlasts any invite, so only the state folder's own credential gets it."""
 
 def add_StatusServicer_to_server(servicer: StatusServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -1,20 +1,35 @@
-// Each chart is a function from data to {note, traces, layout}, or to null if there is nothing yet.
+// Each chart is a function from data to {note, traces, layout}; to a note alone where words say it
+// better; or to null where it does not apply.
 "use strict";
 
-const LABEL_LENGTH = 16;
+const LABEL_LENGTH = 18;
+const SERIES = 8;
 const OUTCOMES = { r: "replied", p: "partial", l: "late", m: "missing" };
-const BASELINES = { local: "Local", global: "Global", intercepts: "Intercepts" };
+const SYMBOLS = { local: "circle", global: "diamond", intercepts: "square" };
 
 const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`).trim();
 
 // Plotly reads tags and entities in labels and hover texts.
 const literal = (text) => text.replace(/[&<>]/g, (c) => ({ "&": "&amp;", "<": "&lt;", ">": "&gt;" })[c]);
 
-function label(name) {
-  const letters = [...name];
-  if (letters.length <= LABEL_LENGTH) return literal(name);
-  // Names often differ only at their ends.
-  return literal(`${letters.slice(0, LABEL_LENGTH - 7).join("")}…${letters.slice(-6).join("")}`);
+// The first way of shortening the names that fits, and tells as many of them apart as any does.
+function labels(names) {
+  const words = names.map((name) => name.match(/\p{L}+|\p{N}+|./gsu));
+  const shared = (word) => names.length > 1 && /\p{L}{3}/u.test(word) && words.every((each) => each.includes(word));
+  const clip = (word, most) => (/\p{L}/u.test(word) ? [...word].slice(0, most).join("") : word);
+  const clipped = (most) => words.map((each) =>
+    each.map((word) => (shared(word) ? "…" : clip(word, most))).join("").replace(/[-_ .]*…[-_ .…]*/g, "…"),
+  );
+  const windowed = (from) => names.map((name) => {
+    const letters = [...name];
+    const first = Math.max(Math.min(from, letters.length - LABEL_LENGTH + 2), 0);
+    const last = first + LABEL_LENGTH - 2;
+    return `${first ? "…" : ""}${letters.slice(first, last).join("")}${last < letters.length ? "…" : ""}`;
+  });
+  const longest = Math.max(...names.map((name) => name.length));
+  const ways = [names, ...[Infinity, 6, 4, 3, 2].map(clipped), ...Array.from({ length: longest }, (_, i) => windowed(i))]
+    .filter((way) => way.every((text) => [...text].length <= LABEL_LENGTH));
+  return ways.reduce((best, way) => (new Set(way).size > new Set(best).size ? way : best)).map(literal);
 }
 
 function axis(settings) {
@@ -28,7 +43,7 @@ const titled = (text) => ({ text, standoff: 6 });
 function nameAxis(names, room, settings) {
   const step = Math.max(Math.ceil(names.length / room), 1);
   const tickvals = names.map((_, i) => i).filter((i) => i % step === 0);
-  const ticktext = tickvals.map((i) => label(names[i]));
+  const ticktext = labels(names).filter((_, i) => i % step === 0);
   return axis({ tickvals, ticktext, tickfont: { size: 10 }, showgrid: false, ...settings });
 }
 
@@ -40,15 +55,16 @@ function logAxis(values, settings) {
 }
 
 function errorAxis(measure, settings) {
-  return axis({ tickformat: measure === "RMSE" ? "" : "~%", ...settings });
+  return axis({ tickformat: measure === "RMSE" ? ",~r" : "~%", ...settings });
 }
 
 function gapChart({ history: { rounds, timeline }, status }, width) {
-  const certified = rounds.some((each) => each.gap != null);
-  const value = (each) => (certified ? each.gap : each.primal);
-  if (!rounds.some((each) => value(each) > 0)) return null;
+  if (!rounds.length) return { note: "It appears after the first round." };
   const own = rounds.filter((each) => each.activity === "training");
-  const before = rounds.filter((each) => each.activity !== "training");
+  const certified = (own.length ? own : rounds).some((each) => each.gap != null);
+  const value = (each) => (certified ? each.gap : each.primal);
+  const before = rounds.filter((each) => each.activity !== "training" && (certified || !own.length));
+  if (![...before, ...own].some((each) => value(each) > 0)) return { note: "No gap is proven for this model." };
   // Tuning can take ten times the rounds of the job's own fit, so each has an axis of its own.
   const split = own.length > 0 && before.length > 0;
   const line = (name, some, shade, looks) => ({
@@ -65,7 +81,7 @@ function gapChart({ history: { rounds, timeline }, status }, width) {
     line("tuning and baselines", before, "muted", { line: { width: 1 }, xaxis: split ? "x2" : "x" }),
     line("training", own, "accent", { line: { width: 2.2 } }),
   ].filter((trace) => trace.x.length);
-  const values = rounds.map(value);
+  const values = [...before, ...own].map(value);
   const { x: main } = traces.at(-1);
   if (certified && own.length) {
     values.push(status.tolerance);
@@ -94,7 +110,7 @@ function gapChart({ history: { rounds, timeline }, status }, width) {
 }
 
 function timelineHeight({ rows }, status) {
-  return Math.max(300, 11.5 * rows.length + (rows.length < status.device_count ? 110 : 46));
+  return Math.max(300, 13 * rows.length + (rows.length < status.device_count ? 140 : 56));
 }
 
 function roundAxis(span) {
@@ -103,7 +119,7 @@ function roundAxis(span) {
 
 function timelineChart({ history: { timeline }, status }) {
   const { rounds, rows } = timeline;
-  if (!rounds.length || !rows.length) return null;
+  if (!rounds.length || !rows.length) return { note: "No round has closed yet." };
   const letters = Object.keys(OUTCOMES);
   const shades = Object.values(OUTCOMES).map(colour);
   const names = rows.map((row) => row.name);
@@ -152,7 +168,7 @@ function timelineChart({ history: { timeline }, status }) {
 }
 
 function errorsChart({ errors, status }, width) {
-  if (!errors.length) return null;
+  if (!errors.length) return { note: "No device has scored a model yet." };
   const measure = status.error_measure;
   const held = errors[0].test_error != null;
   const names = errors.map((device) => device.name);
@@ -166,40 +182,41 @@ function errorsChart({ errors, status }, width) {
   });
   const own = (device) => (held ? device.test_error : device.train_error);
   const traces = [series("this job", own, { type: "bar", marker: { color: colour("accent"), line: { width: 0 } } })];
-  for (const { name } of status.baselines) {
-    const marker = { color: colour(name), size: 7, symbol: name === "local" ? "circle" : "diamond" };
+  for (const { name, label } of status.baselines) {
+    const marker = { color: colour(name), size: 6, symbol: SYMBOLS[name] };
     const looks = { mode: "markers", marker, cliponaxis: false, textposition: undefined };
-    traces.push(series(name, (device) => device.baseline_errors[name], looks));
+    traces.push(series(label, (device) => device.baseline_errors[name], looks));
   }
   const sample = errors.length < status.device_count ? `; ${errors.length} of ${whole(status.device_count)} devices` : "";
   return {
-    note: `${measure === "RMSE" ? measure : "Share wrong"} on ${held ? "held-out" : "training"} rows${sample}`,
-    height: status.baselines.length ? 320 : 360,
+    note: `${measure === "RMSE" ? measure : "Share wrong"} on ${held ? "test" : "training"} rows${sample}`,
+    height: status.baselines.length ? 350 : 380,
     pick: (point) => names[point.x],
     traces,
     layout: {
-      showlegend: traces.length > 1,
-      xaxis: nameAxis(names, width / 15, { tickangle: -55 }),
+      xaxis: nameAxis(names, (width - 90) / 14, { tickangle: -90 }),
       yaxis: errorAxis(measure, { rangemode: "nonnegative" }),
     },
   };
 }
 
-function relationshipsChart({ relationships: { rows, tasks }, status }, width) {
+function relationshipsChart({ relationships: { rows, tasks } }, width) {
   const names = rows.map((row) => row.name);
   const others = rows.flatMap((row, i) => row.similarity.filter((_, j) => i !== j));
-  if (!others.some(Boolean)) return null;
-  const [least, most] = [Math.min(...others), Math.max(...others)];
+  if (!others.some(Boolean)) return { note: "None to show: there is no model yet, or it learns no relationships." };
   // The colours span what differs: learned models often all correlate above 0.9.
-  const [zmin, zmax] = most - least > 1e-3 ? [least, most] : [Math.min(least, 0), 1];
+  const [zmin, zmax] = [Math.min(...others), Math.max(...others)];
+  if (zmax - zmin < 1e-3) {
+    return { note: `Every device is tied equally to every other, with a similarity of ${short(zmax)}, so there is no pattern to draw.` };
+  }
   const reach = Math.max(-zmin, zmax);
   const scale = zmin < -0.05 * reach
     ? { zmin: -reach, zmax: reach, colorscale: [[0, colour("opposed")], [0.5, colour("low")], [1, colour("high")]] }
     : { zmin, zmax, colorscale: [[0, colour("low")], [1, colour("high")]] };
-  const height = Math.min(status.baselines.length ? 450 : 360, width - 90);
-  const nearest = rows.map((row) => row.neighbours.slice(0, 3).map((each) => label(each.name)).join(", "));
+  const height = Math.min(380, width - 90);
+  const nearest = rows.map((row) => row.neighbours.slice(0, 3).map((each) => literal(each.name)).join(", "));
   const text = rows.map((row, i) =>
-    names.map((other) => `<b>${label(row.name)}</b> and <b>${label(other)}</b><br>Nearest to ${label(row.name)}: ${nearest[i] || "none"}`),
+    names.map((other) => `<b>${literal(row.name)}</b><br>and <b>${literal(other)}</b><br>Nearest to the first: ${nearest[i] || "none"}`),
   );
   return {
     note: `Similarity, ordered by cluster${rows.length < tasks ? `; a sample of ${rows.length} of ${whole(tasks)}` : ""}`,
@@ -214,43 +231,80 @@ function relationshipsChart({ relationships: { rows, tasks }, status }, width) {
       hovertemplate: "%{z:.3f} between %{text}<extra></extra>",
     }],
     layout: {
-      xaxis: axis({ visible: false, constrain: "domain" }),
-      yaxis: nameAxis(names, height / 10.5, { autorange: "reversed", scaleanchor: "x", constrain: "domain" }),
+      xaxis: axis({ visible: false }),
+      yaxis: nameAxis(names, (height - 20) / 13, { autorange: "reversed" }),
     },
   };
 }
 
-function tuningChart({ history: { trials }, status }, width) {
+function calibrationChart({ insights: { calibration: bins, calibration_note: note } }) {
+  if (!bins.length) return note ? { note } : null;
+  const most = Math.max(...bins.map((bin) => bin.rows));
+  const shares = { range: [-0.04, 1.04], tickformat: ".0%" };
+  return {
+    note,
+    height: 260,
+    traces: [
+      { x: [0, 1], y: [0, 1], mode: "lines", line: { color: colour("muted"), width: 1, dash: "dot" }, hoverinfo: "skip" },
+      {
+        x: bins.map((bin) => bin.probability),
+        y: bins.map((bin) => bin.observed),
+        text: bins.map((bin) => whole(bin.rows)),
+        mode: "lines+markers",
+        line: { color: colour("accent"), width: 1.5 },
+        marker: { size: bins.map((bin) => 5 + 11 * Math.sqrt(bin.rows / most)), opacity: 1 },
+        hovertemplate: "Of %{text} rows at %{x:.0%}, <b>%{y:.0%}</b> came true<extra></extra>",
+      },
+    ],
+    layout: {
+      xaxis: axis({ title: titled("probability given"), ...shares }),
+      yaxis: axis({ title: titled("share that came true"), ...shares }),
+    },
+  };
+}
+
+// The trials that differ only in lam, the chosen first and then the best. Those get a colour each.
+function families(trials) {
+  const better = (a, b) => b.chosen - a.chosen || a.error - b.error;
+  return [...Map.groupBy(trials.toSorted(better), (trial) => trial.label)].map(([name, some], i) => ({
+    name,
+    best: some[0],
+    points: some.filter((trial) => trial.lam).sort((a, b) => a.lam - b.lam),
+    shade: i < SERIES ? `series-${i}` : "faint",
+  }));
+}
+
+function tuningChart({ history: { trials }, status }) {
   if (!trials.length) return null;
-  const family = (trial) => [
-    literal(trial.regularizer),
-    `scale ${literal(trial.scale)}`,
-    ...(trial.width ? [`width ${short(trial.width)}`] : []),
-    ...(trial.ridge ? [`ridge ${short(trial.ridge / trial.lam, 1)} × lam`] : []),
-  ].join(", ");
-  const points = (some, looks) => ({
+  const all = families(trials);
+  const { best } = all[0];
+  const setting = [best.label, best.lam && `lam ${scientific(best.lam)}`].filter(Boolean).join(", ");
+  const rest = all.length > SERIES ? ` The ${all.length - SERIES} worst settings are not listed.` : "";
+  const note = `${status.activity === "tuning" ? "Best so far:" : "Chose"} ${setting}, of ${whole(trials.length)} tried.${rest}`;
+  const lams = trials.map((trial) => trial.lam).filter(Boolean);
+  if (!lams.length) return { note };
+  const line = (some, looks) => ({
     x: some.map((trial) => trial.lam),
     y: some.map((trial) => trial.error),
-    text: some.map(family),
-    hovertemplate: "<b>%{y:.4g}</b> at lam %{x:.2~e}<br>%{text}<extra></extra>",
+    text: some.map((trial) => literal(trial.label)),
+    hovertemplate: "<b>%{y:,.4~r}</b> at lam %{x:.2~e}<br>%{text}<extra></extra>",
     ...looks,
   });
-  const families = Map.groupBy(trials.toSorted((a, b) => a.lam - b.lam), family);
-  const traces = [...families].map(([name, some]) =>
-    points(some, { name, mode: "lines+markers", line: { width: 1.5 }, marker: { size: 5 } }),
-  );
-  const chosen = trials.filter((trial) => trial.chosen);
+  const traces = all.toReversed().map(({ points, best: only, shade }) => {
+    const color = colour(shade);
+    if (points.length) return line(points, { mode: "lines+markers", line: { width: 1.5, color }, marker: { size: 6 } });
+    // A setting with no lam, such as trees, is a level to hold the others against.
+    const across = [Math.min(...lams), Math.max(...lams)].map((lam) => ({ ...only, lam }));
+    return line(across, { mode: "lines", line: { width: 1.5, color, dash: "dash" }, hovertemplate: "%{text}<extra></extra>" });
+  });
   const ring = { symbol: "circle-open", size: 15, color: colour("text"), line: { width: 2 } };
-  traces.push(points(chosen, { mode: "markers", marker: ring, showlegend: false }));
+  traces.push(line(best.lam ? [best] : [], { mode: "markers", marker: ring }));
   return {
-    note: chosen.map((best) => `${status.activity === "tuning" ? "Best so far:" : "Chose"} lam ${scientific(best.lam)}, ${family(best)}`).join(""),
+    note,
     traces,
     layout: {
-      showlegend: width > 700,
-      legend: { x: 1.02, y: 1 },
-      colorway: ["accent", "local", "global", "good", "bad", "muted"].map(colour),
-      xaxis: logAxis(trials.map((trial) => trial.lam), { title: titled("lam") }),
-      yaxis: axis({ title: titled("cross-validated error") }),
+      xaxis: logAxis(lams, { title: titled("lam") }),
+      yaxis: axis({ title: titled("cross-validated score"), tickformat: ",~r" }),
     },
   };
 }

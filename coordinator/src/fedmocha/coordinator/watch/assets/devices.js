@@ -1,41 +1,59 @@
 // The table of devices, and the dialog that shows one.
-// live.js or report.js supplies `loadStatus()` and `loadDevice(name)`.
 "use strict";
 
 const LONGEST_LISTING = 1000;
 const LEVELS = { forgotten: "bad", offline: "bad", missing: "bad", late: "warning", ok: "good" };
-const listing = { limit: 12, match: "" };
+const listing = { limit: 12, match: "", order: "", lost_to: "" };
 let openName = null;
 
 const statePill = (state) => element("span", `pill ${LEVELS[state] ?? "neutral"}`, state);
 
-function nameButton(name) {
-  const button = element("button", "name", name);
-  button.title = name;
-  return button;
+function why({ reason, last_error: fault, notes }) {
+  const parts = [reason, fault && element("span", "fault", fault), ...notes].filter(Boolean);
+  return element("span", "", ...parts.flatMap((part) => ["; ", part]).slice(1));
 }
 
-function why({ reason, last_error: fault }) {
-  const faults = fault ? [reason ? "; " : "", element("span", "fault", fault)] : [];
-  return element("span", "", reason, ...faults);
+// Each is a field to sort by, a heading, a class and a function from a device to its cell.
+function deviceColumns({ devices, test }) {
+  const scored = measures()
+    .filter(([field]) => field === "error" || test?.[field] != null)
+    .map(([field, name, text]) => {
+      const key = `${test ? "test" : "train"}_${field}`;
+      const cell = (device) => text(device[key]);
+      if (field !== "error") return [key, capital(name), "number minor", cell];
+      return [key, `${test ? "Test" : "Training"} ${name}`, "number", cell];
+    });
+  return [
+    ["name", "Device", "text", (device) => nameButton(device.name)],
+    ["", "State", "", (device) => statePill(device.state)],
+    ...scored,
+    ["rows", "Rows", "number minor", (device) => whole(device.rows)],
+    ["passes", "Passes", "number minor pace", (device) => short(device.last_round && device.passes)],
+    ["total_passes", "In all", "number minor pace", (device) => short(device.total_passes, 3)],
+    ["theta", "θ", "number minor pace", (device) => scientific(device.theta)],
+    ["round_trip", "Round trip", "number minor", (device) => duration(device.round_trip)],
+    ["missed_rounds", "Missed", "number minor", (device) => whole(device.missed_rounds)],
+    ...(devices.some((device) => why(device).textContent) ? [["", "Why", "why", why]] : []),
+  ];
 }
 
-function showDevices({ devices, matching_devices: matching, device_count: total, error_measure: measure }) {
-  const rows = tableRows([
-    ["Device", "", (device) => nameButton(device.name)],
-    ["State", "", (device) => statePill(device.state)],
-    ["Rows", "number", (device) => whole(device.rows)],
-    ["Passes", "number", (device) => short(device.last_round && device.passes)],
-    ["In all", "number", (device) => short(device.total_passes, 3)],
-    ["θ", "number", (device) => scientific(device.theta)],
-    ["Round trip", "number", (device) => duration(device.round_trip)],
-    ["Missed", "number", (device) => whole(device.missed_rounds)],
-    ["Test error", "number", (device) => errorText(device.test_error, measure)],
-    ["Why", "why", why],
-  ], devices);
+function showDevices(status) {
+  const { devices, matching_devices: matching, device_count: total, baselines } = status;
+  const columns = deviceColumns(status);
+  const rows = tableRows(
+    columns.map(([field, heading, ...rest]) => [field ? button("sort", heading, { field }) : heading, ...rest]),
+    devices,
+  );
+  const sorted = columns.findIndex(([field]) => field && field === listing.order.replace("-", ""));
+  rows[0].cells[sorted]?.setAttribute("aria-sort", listing.order.startsWith("-") ? "descending" : "ascending");
   fill(find("#devices table"), ...(devices.length ? rows : []));
-  const shown = devices.length < matching ? `${whole(devices.length)} of ${whole(matching)}, worst first` : "Worst first";
-  fill(find("#devices .note"), devices.length ? shown : "");
+  const order = sorted < 0 ? "worst first" : `by ${columns[sorted][1]}`;
+  const lostTo = baselines.find(({ name }) => name === listing.lost_to);
+  fill(
+    find("#devices .note"),
+    devices.length ? `${whole(devices.length)} of ${whole(matching)}, ${order}` : "",
+    ...(lostTo ? [`, that do worse than ${lostTo.label} `, button("filter", "Show all", { baseline: "" })] : []),
+  );
   fill(find("#devices .empty"), total ? "No device has such a name." : "No device has joined yet.");
   find("#devices .empty").hidden = devices.length > 0;
   find("#devices .more").hidden = devices.length >= Math.min(matching, LONGEST_LISTING);
@@ -48,17 +66,26 @@ async function openDevice(name) {
 
 async function showOpenDevice() {
   const name = openName;
-  const detail = name == null ? null : await loadDevice(name);
+  const detail = name == null ? null : await source.device(name);
   if (!detail || name !== openName) return false;
-  const { status: device, outcomes, neighbours, test } = detail;
-  const error = (value) => errorText(value, view.status.error_measure);
+  const { status: device, outcomes = "", neighbours = [], departures = [] } = detail;
+  const [[, measure, error]] = measures();
   const cells = [...outcomes].map((letter) => element("span", letter in OUTCOMES ? letter : ""));
   const nearest = tableRows([
-    ["", "", (other) => nameButton(other.name)],
+    ["", "text", (other) => nameButton(other.name)],
     ["", "number", (other) => other.similarity.toFixed(3)],
   ], neighbours).slice(1);
+  const scores = figures([
+    ...scoreFigures("Test", Object.fromEntries(measures().map(([field]) => [field, device[`test_${field}`]]))),
+    [`Training ${measure}`, error(device.train_error)],
+  ]);
+  const rivals = tableRows([
+    ["", "text", ({ label }) => capital(label)],
+    ["", "number", (baseline) => error(device.baseline_errors[baseline.name])],
+  ], view.status.baselines).slice(1);
   const facts = figures([
     ["Training rows", whole(device.rows)],
+    ["Test rows", whole(detail.test?.rows)],
     ["Empty cells", whole(device.empty_cells)],
     ["Last round", whole(device.last_round)],
     ["Missed rounds", whole(device.missed_rounds)],
@@ -67,32 +94,47 @@ async function showOpenDevice() {
     ["θ at most", scientific(device.theta)],
     ["Last work", duration(device.last_round && device.work_seconds)],
     ["Round trip", duration(device.round_trip)],
-    ["Training error", error(device.train_error)],
-    ["Test error", error(device.test_error)],
-    ["Test AUC", short(test?.auc, 3)],
-    ...Object.entries(device.baseline_errors).map(([key, value]) => [`${BASELINES[key]} error`, error(value)]),
-  ].filter(([, text]) => text !== "–"));
+  ]);
+  const part = (heading, shown, content) => element("div", "", ...(shown ? [element("h3", "", heading), content] : []));
   fill(find("#device-name"), device.name);
   fill(
     find("#device .body"),
     element("p", "", statePill(device.state), " ", why(device)),
-    ...(cells.length ? [element("h3", "", "Recent rounds"), element("div", "strip", ...cells)] : []),
-    element("dl", "figures", ...facts),
-    ...(nearest.length ? [element("h3", "", "Nearest neighbours"), element("table", "", ...nearest)] : []),
+    part("Recent rounds", cells.length, element("div", "strip", ...cells)),
+    element("dl", "figures", ...scores, ...facts),
+    part(`Test ${measure} of the baselines`, rivals.length, element("table", "", ...rivals)),
+    part("Where it departs from the fleet", departures.length, departuresTable(departures)),
+    part("Nearest neighbours", nearest.length, element("table", "", ...nearest)),
+    element("p", "note", detail.outcomes == null ? "Of so large a fleet, only the worst devices have their rounds, departures and neighbours here." : ""),
   );
   return true;
 }
 
-addEventListener("click", ({ target }) => {
-  if (target.matches(".name")) openDevice(target.title);
+function relist(changes) {
+  Object.assign(listing, changes);
+  return source.refresh();
+}
+
+// A heading sorts one way, then the other, and then gives the worst first again.
+function nextOrder(field) {
+  const cycle = field === "name" ? [field, `-${field}`, ""] : [`-${field}`, field, ""];
+  return cycle[(cycle.indexOf(listing.order) + 1) % cycle.length];
+}
+
+addEventListener("click", async ({ target }) => {
+  if (target.matches(".name")) openDevice(target.dataset.key);
   if (target.matches(".close, dialog")) find("#device").close();
+  if (target.matches(".sort")) relist({ order: nextOrder(target.dataset.field) });
+  if (target.matches(".filter")) {
+    find("#devices input").value = "";
+    await relist({ lost_to: target.dataset.baseline, match: "", limit: Math.max(listing.limit, 48) });
+    find("#devices .name")?.focus();
+  }
 });
 find("#device").addEventListener("close", () => (openName = null));
-find("#devices .more").addEventListener("click", () => {
-  listing.limit = Math.min(listing.limit * 4, LONGEST_LISTING);
-  loadStatus();
+find("#devices .more").addEventListener("click", async ({ target }) => {
+  const shown = view.status.devices.length;
+  await relist({ limit: Math.min(listing.limit * 4, LONGEST_LISTING) });
+  if (target.hidden) document.querySelectorAll("#devices .name")[shown]?.focus();
 });
-find("#devices input").addEventListener("input", ({ target }) => {
-  listing.match = target.value;
-  loadStatus();
-});
+find("#devices input").addEventListener("input", ({ target }) => relist({ match: target.value }));

@@ -4,27 +4,31 @@
 const POLL_MS = 1000;
 const TIMEOUT_MS = 8000;
 let lastHeard = null;
-let refused = false;
+let ended = false;
+let ending = null;
 
 // The credential leaves the address bar at once, and is kept for this tab only.
 const given = new URLSearchParams(location.search).get("token");
 if (given) sessionStorage.setItem("token", given);
-history.replaceState(null, "", location.pathname);
+history.replaceState(null, "", "live");
+const token = sessionStorage.getItem("token");
+let refused = !token;
 
 // Null if there is no such thing, or if the coordinator is out of reach, which the page then shows.
 async function ask(path, query = {}) {
   try {
     const response = await fetch(`api/${path}?${new URLSearchParams(query)}`, {
-      headers: { Authorization: `Bearer ${sessionStorage.getItem("token") ?? ""}` },
+      headers: { Authorization: `Bearer ${token}` },
       signal: AbortSignal.timeout(TIMEOUT_MS),
     });
-    if (response.ok) return await response.json();
+    const answer = response.ok ? await response.json() : null;
+    if (ended || answer) return ended ? null : answer;
     if (response.status === 404) return null;
     refused = response.status === 401;
   } catch {
     // It has stopped, or the link is down: the next poll tries again.
   }
-  showTrouble();
+  if (!ended) showTrouble();
   return null;
 }
 
@@ -32,18 +36,16 @@ function showTrouble() {
   const since = lastHeard ? ` This is how things stood at ${lastHeard.toLocaleTimeString()}.` : "";
   showConnection(refused ? "Not signed in" : "Disconnected", "bad");
   showNotice(refused
-    ? `This page needs the operator's link, which the coordinator prints when it starts.${since}`
+    ? `This page needs the operator's link, which \`fedmocha status --state DIR --link\` prints.${since}`
     : `The coordinator is not answering, and the page keeps trying.${since}`);
   document.title = "Disconnected · fedmocha";
 }
 
 function showNotice(text) {
-  fill(find("#notice"), text);
+  fill(find("#notice"), ...prose(text));
   find("#notice").hidden = !text;
   find("main").classList.toggle("stale", Boolean(text));
 }
-
-const loadDevice = (name) => ask("device", { name });
 
 async function loadStatus() {
   const asked = JSON.stringify(listing);
@@ -59,19 +61,37 @@ async function loadStatus() {
 }
 
 async function loadPart(name) {
-  view[name] = (await ask(name)) ?? view[name];
+  const part = await ask(name);
+  if (!part) return;
+  view[name] = part;
   showCharts(name);
+}
+
+// A coordinator that exits with its run finished leaves the result here, even in a hidden tab.
+function awaitEnding() {
+  ending = new WebSocket(new URL("api/ending", location.href).href.replace("http", "ws"));
+  ending.addEventListener("open", () => ending.send(token));
+  ending.addEventListener("message", ({ data }) => {
+    ended = true;
+    showNotice("");
+    showSaved(JSON.parse(data), "Ended");
+  });
+  // One that never opened is not tried again: some proxies carry no WebSocket.
+  ending.addEventListener("open", () => ending.addEventListener("close", () => (ending = null)));
 }
 
 async function poll() {
   try {
     // A tab that nobody looks at costs the coordinator nothing.
-    if (document.hidden && view.status) return;
+    if (ended || (document.hidden && view.status)) return;
     if (!(await loadStatus())) return;
-    await Promise.all([...["history", "errors", "relationships"].map(loadPart), showOpenDevice()]);
+    if (!ending) awaitEnding();
+    await Promise.all([...["history", "errors", "relationships", "insights"].map(loadPart), showOpenDevice()]);
   } finally {
-    if (!refused) setTimeout(poll, POLL_MS);
+    if (!refused && !ended) setTimeout(poll, POLL_MS);
   }
 }
 
-poll();
+Object.assign(source, { refresh: loadStatus, device: (name) => ask("device", { name }) });
+if (refused) showTrouble();
+else poll();

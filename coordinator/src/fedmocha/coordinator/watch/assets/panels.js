@@ -1,7 +1,11 @@
 // Draws the page from `view`, which the live page and the report each fill in their own way.
 "use strict";
 
-const view = { status: null, history: null, errors: null, relationships: null };
+const view = { status: null, history: null, errors: null, relationships: null, insights: null };
+// `refresh()` shows the status with the devices that `listing` asks for; `device(name)` gives one.
+const source = {};
+const PRINTED_ROWS = 200;
+const VERDICTS = { better: ["good", "better"], tie: ["neutral", "a tie"], worse: ["warning", "worse"] };
 
 // Each panel's chart, and the part of `view` that it waits for.
 const CHARTS = {
@@ -9,6 +13,7 @@ const CHARTS = {
   timeline: [timelineChart, "history"],
   errors: [errorsChart, "errors"],
   relationships: [relationshipsChart, "relationships"],
+  calibration: [calibrationChart, "insights"],
   tuning: [tuningChart, "history"],
 };
 const drawn = {};
@@ -23,67 +28,79 @@ function showStatus() {
   find("main").hidden = false;
   document.title = `${status.progress.headline} · fedmocha`;
   fill(find("#job"), status.job);
-  for (const name of ["progress", "health", "benefit"]) {
-    const { level, headline, detail } = status[name];
-    const pieces = name === "health" && status.device_count ? [detail] : detail.split("`");
-    find(`#${name}`).className = level;
+  for (const name of ["progress", "health", "benefit", "caution"]) {
+    const { level, headline, detail } = status[name] ?? { level: "", headline: "", detail: "" };
+    Object.assign(find(`#${name}`), { className: level, hidden: !level });
     fill(find(`#${name} strong`), headline);
-    fill(find(`#${name} p`), ...pieces.map((text, i) => (i % 2 ? element("code", "", text) : text)));
+    fill(find(`#${name} p`), ...prose(detail));
   }
   const started = status.round > 0;
-  find(".grid").hidden = status.phase === "waiting";
+  find(".grid").hidden = find("#about").hidden = status.phase === "waiting";
   fill(find("#figures"), ...figures([
+    ...scoreFigures(status.test ? "Test" : "Training", status.test ?? status.train),
+    ["Devices", whole(status.device_count)],
     ["Round", whole(status.round)],
     ["Gap", scientific(status.gap)],
     ["Objective", short(status.primal, 5)],
-    ["Test error", errorText(status.test_error, status.error_measure)],
-    ["Devices", whole(status.device_count)],
     ["Deadline", duration(started ? status.deadline : null)],
-    ["σ′", short(started ? status.sigma_prime : null, 3)],
-    ["Training time", duration(started ? status.seconds : null)],
+    ["σ′", short(started && status.gap != null ? status.sigma_prime : null, 3)],
+    [status.simulated ? "Simulated time" : "Training time", duration(started ? status.seconds : null)],
     ["Traffic", size(status.bytes_up + status.bytes_down)],
   ]));
+  fill(find("#about p"), ...prose(status.about.join(" ")));
+  fill(find("#about ul"), ...status.notes.map((note) => element("li", "", ...prose(note))));
   showComparison(status);
   showDevices(status);
 }
 
-function showComparison({ baselines, error_measure: measure }) {
+function showComparison({ baselines, compared, comparison_measure: judged }) {
   find("#comparison").hidden = !baselines.length;
+  fill(find("#errors .legend"), ...baselines.map(({ name, label }) => element("li", name, label)));
   if (!baselines.length) return;
-  const models = [{ name: "This job", test_error: baselines[0].own_error }, ...baselines];
-  const rows = tableRows([
-    ["Model", "", (model) => BASELINES[model.name] ?? model.name],
-    ["Test error", "number", (model) => errorText(model.test_error, measure)],
-    ["This job wins on", "number", (model) => model.better == null ? "" : `${whole(model.better)} of ${whole(model.better + model.equal + model.worse)}`],
-    ["and loses on", "number", (model) => model.worse?.toLocaleString("en") ?? ""],
-  ], models);
-  const least = Math.min(...models.map((model) => model.test_error));
-  models.forEach((model, i) => rows[i + 1].classList.toggle("best", model.test_error === least));
-  fill(find("#comparison table"), ...rows);
+  const own = { name: "", label: "this job", test: compared, figure: baselines[0].own_figure };
+  const others = measures().filter(([field, name]) => name !== judged && compared[field] != null);
+  const verdict = ({ outcome }) => (outcome ? element("span", `pill ${VERDICTS[outcome][0]}`, VERDICTS[outcome][1]) : "");
+  fill(find("#comparison .note"), `On the same test rows, judged by ${judged}. A difference within noise is a tie.`);
+  fill(find("#comparison table"), ...tableRows([
+    ["Model", "label", ({ label }) => capital(label)],
+    [capital(judged), "number", ({ figure }) => errorText(figure, judged)],
+    ...others.map(([field, name, text]) => [capital(name), field === "error" ? "number" : "number minor", ({ test }) => text(test[field])]),
+    ["This job is", "", verdict],
+    ["Wins on", "number minor", ({ better, equal, worse }) => (better == null ? "" : `${whole(better)} of ${whole(better + equal + worse)}`)],
+  ], [own, ...baselines]));
+  fill(find("#comparison ul"), ...baselines.filter(({ worse }) => worse).map(({ name, label, worse, losers }) => {
+    const rest = worse > losers.length ? [" and ", button("filter", `${whole(worse - losers.length)} more`, { baseline: name })] : [];
+    return element("li", "", `Loses to ${label} on ${whole(worse)}: `, ...losers.flatMap((each) => [", ", nameButton(each)]).slice(1), ...rest);
+  }));
 }
 
 function showCharts(changed) {
-  if (!window.Plotly || !view.status || find(".grid").hidden) return;
+  if (!view.status || find(".grid").hidden) return;
+  if (view.insights) showInsights();
+  if (view.history) showTrials();
   for (const [name, [make, part]] of Object.entries(CHARTS)) {
-    if (changed && changed !== part) continue;
-    if (view[part]) showChart(find(`#${name}`), make(view, find(`#${name}`).clientWidth));
+    if (!window.Plotly || !view[part] || (changed && changed !== part)) continue;
+    // Shown first, so that it has a width.
+    const panel = Object.assign(find(`#${name}`), { hidden: false });
+    showChart(panel, make(view, panel.clientWidth));
   }
 }
 
 function showChart(panel, chart) {
+  panel.hidden = !chart;
   const plot = panel.querySelector(".chart");
-  const signature = JSON.stringify([chart, colour("card")]);
-  if (drawn[panel.id]?.signature === signature) return;
-  drawn[panel.id] = { signature, pick: chart?.pick };
-  (panel.querySelector(".empty") ?? panel).hidden = panel.id === "tuning" ? !chart : Boolean(chart);
-  plot.hidden = !chart;
-  fill(panel.querySelector(".note"), chart?.note ?? "");
-  if (!chart) return;
+  const signature = JSON.stringify([chart, colour("card"), panel.clientWidth]);
+  if (!chart || drawn[panel.id]?.signature === signature) return;
+  drawn[panel.id] = { signature, pick: chart.pick };
+  fill(panel.querySelector(".note"), ...prose(chart.note));
+  plot.hidden = !chart.traces;
+  if (plot.hidden) return;
   const first = !plot.on;
   const height = chart.height ?? 300;
   plot.style.height = `${height}px`;
   Plotly.react(plot, chart.traces, {
     height,
+    width: plot.clientWidth,
     margin: { l: 8, r: 8, t: 10, b: 8 },
     font: { family: getComputedStyle(plot).fontFamily, size: 11, color: colour("muted") },
     paper_bgcolor: colour("card"),
@@ -93,7 +110,7 @@ function showChart(panel, chart) {
     legend: { orientation: "h", x: 1, xanchor: "right", y: 1, yanchor: "bottom" },
     dragmode: false,
     ...chart.layout,
-  }, { displayModeBar: false, responsive: true });
+  }, { displayModeBar: false });
   if (!first) return;
   plot.on("plotly_click", ({ points }) => {
     const name = drawn[panel.id].pick?.(points[0]);
@@ -101,6 +118,20 @@ function showChart(panel, chart) {
   });
 }
 
+// Nothing is redrawn once a page is laid out for paper, so it takes the paper's width just before.
+let rowsOnScreen;
+addEventListener("beforeprint", () => {
+  document.documentElement.className = "printing";
+  rowsOnScreen = listing.limit;
+  relist({ limit: Math.max(listing.limit, PRINTED_ROWS) });
+  showCharts();
+});
+addEventListener("afterprint", () => {
+  document.documentElement.className = "";
+  relist({ limit: rowsOnScreen });
+  showCharts();
+});
 addEventListener("load", () => showCharts());
-addEventListener("resize", () => showCharts());
+const resizes = new ResizeObserver(() => requestAnimationFrame(() => showCharts()));
+for (const name of Object.keys(CHARTS)) resizes.observe(find(`#${name}`));
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => showCharts());

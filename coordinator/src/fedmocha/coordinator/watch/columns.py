@@ -1,0 +1,88 @@
+"""Which columns matter to the fleet, and where one device departs from it."""
+
+import numpy as np
+
+from fedmocha.core.arrays import Array, Indices
+from fedmocha.core.figures import count
+from fedmocha.core.model import Model
+from fedmocha.protos.v1.status_pb2 import ColumnEffect
+
+_FOR_THE_FLEET = 12
+_FOR_A_DEVICE = 5
+# Models that differ by less than this share of the greatest effect differ by rounding.
+_SAME = 1e-4
+
+
+def has_weights(model: Model) -> bool:
+    return hasattr(type(model), "coef")
+
+
+def why_none(model: Model | None) -> str:
+    """Empty if the model has a weight for each column."""
+    if model is None:
+        return "There is no model yet."
+    if not has_weights(model):
+        return "This model is not linear, so it has no weight for each column."
+    if model.features.components:
+        return "An rbf model weighs random features, so it has no weight for each column."
+    return ""
+
+
+class Effects:
+    """Weights in standard deviations of their columns, so that one compares with another."""
+
+    def __init__(self, model: Model) -> None:
+        self._model, self._names = model, model.feature_names
+        weights, spreads = model.weights[..., :-1], model.schema.spreads
+        self._units = np.ones(weights.shape[-1])
+        self._as_they_came = model.features.scale in ("none", "center")
+        if self._as_they_came:
+            self._units[: len(spreads)] = spreads
+        self._mean = weights.mean(axis=0) * self._units
+        self._squares = np.einsum("dof,dof->of", weights, weights) / len(weights) * self._units**2
+        self._least = _SAME * np.sqrt(self._squares.max(initial=0))
+
+    @property
+    def note(self) -> str:
+        schema = self._model.schema
+        unknown = self._as_they_came and len(schema.spreads) < len(schema.means)
+        step = "one unit" if unknown else "one standard deviation"
+        cause = f"{step} of a column{', or a text value,' if schema.text else ''}"
+        target = "a class's score" if schema.classes else "the prediction"
+        shown = min(len(self._names), _FOR_THE_FLEET)
+        return (
+            f"What {cause} adds to {target}. The weightiest {shown} of "
+            f"{count(len(self._names), 'feature')}; those that move together share their weight."
+        )
+
+    def of_fleet(self) -> list[ColumnEffect]:
+        """By their size on each device, so that a column counts even where devices disagree."""
+        return [self._effect(*place) for place in _greatest(self._squares, _FOR_THE_FLEET)]
+
+    def departures(self, device: str) -> list[ColumnEffect]:
+        if device not in self._model.positions:
+            return []
+        own = self._model.weights_of(device)[:, :-1] * self._units
+        distances = np.abs(own - self._mean)
+        places = _greatest(distances, _FOR_A_DEVICE)
+        return [self._effect(*at, own[at]) for at in places if distances[at] > self._least]
+
+    def _effect(self, output: int, column: int, own: float | None = None) -> ColumnEffect:
+        classes, mean = self._model.schema.classes, self._mean[output, column]
+        return ColumnEffect(
+            name=self._names[column],
+            # With one output, the score is the last class's.
+            label=classes[output - len(self._mean)] if classes else "",
+            effect=mean,
+            spread=max(self._squares[output, column] - mean**2, 0) ** 0.5,
+            own=own,
+        )
+
+
+def _greatest(sizes: Array, most: int) -> list[tuple[int, int]]:
+    """Places in outputs × columns, with each column at its greatest output only."""
+    peaks = sizes.max(axis=0)
+    columns: Indices = np.arange(len(peaks))
+    if len(peaks) > most:
+        columns = np.argpartition(-peaks, most)[:most]
+    return [(int(sizes[:, i].argmax()), int(i)) for i in sorted(columns, key=lambda i: -peaks[i])]

@@ -1,0 +1,70 @@
+"""A job, its data and its trials in words."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from fedmocha.coordinator.results.comparison import cut_short_text
+from fedmocha.coordinator.results.run import Run
+from fedmocha.coordinator.watch.survey import Survey
+from fedmocha.core.figures import count, scientific
+from fedmocha.core.job import Job
+from fedmocha.core.words import listing
+
+
+def job_text(job: Job) -> str:
+    loss = job.loss and f"{job.loss} loss"
+    if job.model != "linear":
+        model = "boosted trees" if job.model == "trees" else "model to be chosen"
+        return ", ".join(filter(None, (loss, model)))
+    parts = (
+        loss,
+        f"{job.regularizer} regularizer",
+        job.lam and f"lam {scientific(job.lam)}",
+        job.kernel != "linear" and f"{job.kernel} kernel",
+        f"{job.method} method",
+    )
+    return ", ".join(part for part in parts if part)
+
+
+def trial_label(trial: Mapping[str, Any]) -> str:
+    """Trials that differ only in λ have one label."""
+    parts = []
+    for name, value in trial.items():
+        if name in ("lam", "error", "chosen") or value is None:
+            continue
+        if name == "ridge" and trial.get("lam"):
+            parts.append(f"ridge {value / trial['lam']:.2g} × lam")
+        elif isinstance(value, bool):
+            parts.append(name if value else f"no {name}")
+        elif name in ("model", "regularizer"):
+            parts.append(value)
+        else:
+            parts.append(f"{name} {scientific(value) if isinstance(value, float) else value}")
+    return ", ".join(parts)
+
+
+def about(run: Run, survey: Survey) -> Iterator[str]:
+    if run.phase == "waiting":
+        return
+    aim = "predicts a quantity"
+    if run.classes:
+        aim = f"tells {len(run.classes):,} classes apart: {listing(run.classes, 30)}"
+    yield f"Each device gets a model that {aim}."
+    yield f"It is learned from {count(survey.rows, 'row')} on {count(survey.members, 'device')}."
+    if survey.test:
+        last = "the last of each class" if run.classes else "the last of each device"
+        which = "drawn at random" if run.job.split != "ordered" else last
+        yield f"The test figures are on {survey.test.rows:,} of those rows, {which}."
+        yield (
+            "They score a model fitted without those rows; the delivered one is fitted on all rows."
+            if run.refitted
+            else "The delivered model never saw those rows."
+        )
+    elif survey.train and not run.job.test_fraction:
+        yield "Errors are on the training rows, which flatter: `test_fraction=0.25` holds some out."
+    if run.cut_short and survey.comparison is None:
+        yield cut_short_text(run.cut_short)
+    if run.simulated:
+        yield "The fleet was simulated, and so is every time here."
+    if run.origin:
+        yield run.origin
