@@ -1,6 +1,7 @@
 """Rounds and runs written by hand, for tests of what the operator is shown."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 from fedmocha.coordinator.history import History, RoundRecord
 from fedmocha.coordinator.membership import Device, Pace, Scorecard, Standing
@@ -45,6 +46,11 @@ def device(name, number, **facts):
 
 def scores(error):
     return Scores(1000, error, None, None, None, error, (error * (1 - error)) ** 0.5)
+
+
+def weightless(relationships=None):
+    """A model that is not linear."""
+    return SimpleNamespace(relationships=relationships)
 
 
 def views_of(devices=(), records=(), **facts):

@@ -92,11 +92,49 @@ def test_the_page_follows_a_run_through_a_kill_and_a_restart(page, tmp_path):
         shows(page, "#connection", "Live")
 
 
+def test_absent_devices_are_named_until_they_return_and_the_result_outlasts_the_run(page, tmp_path):
+    with Fleet(tmp_path) as fleet:
+        coordinator, link = start(fleet, "--deadline", 0.3, "--exit-when-done")
+        last, *files = write_devices(tmp_path / "data", 3)
+        frozen, killed = map(fleet.agent, files)
+        page.goto(link)
+        shows(page, "#progress", "2 of 3 have joined")
+        frozen.signal(signal.SIGSTOP)
+        killed.kill()
+        fleet.agent(last)
+
+        shows(page, "#progress", "Held up by 2 absent devices")
+        shows(
+            page, "#progress", "Bring back 'd2', 'd1', or go on without one by fedmocha leave-out"
+        )
+        frozen.signal(signal.SIGCONT)
+        killed.start()
+        assert coordinator.wait() == 0
+
+        shows(page, "#connection", "Ended")
+        shows(page, "#progress", "Converged")
+        assert page.locator("#health.good").is_visible() and page.locator("#notice").is_hidden()
+        page.fill("#devices input", "d2")
+        page.click("#devices .name")
+        shows(page, "#device", "Test error")
+
+
+def test_the_ending_is_not_waited_for_without_the_credential(done, page):
+    page.goto(done.base)
+
+    closed = """() => new Promise((resolve) => {
+        const socket = new WebSocket(`ws://${location.host}/api/ending`);
+        Object.assign(socket, {onopen: () => socket.send("wrong"), onclose: () => resolve(true)});
+    })"""
+
+    assert page.evaluate(closed)
+
+
 def test_a_name_like_markup_stays_text_on_the_page(done, page):
     page.goto(done.link)
 
     for chart in ("timeline", "errors", "relationships"):
-        shows(page, f"#{chart} .chart", "<script>a…")
+        shows(page, f"#{chart} .chart", "<script>alert(1)…")
     page.locator("#errors").scroll_into_view_if_needed()
     place = page.evaluate("(name) => view.errors.findIndex((each) => each.name === name)", HOSTILE)
     page.evaluate(
@@ -112,15 +150,68 @@ def test_a_name_like_markup_stays_text_on_the_page(done, page):
 
 
 def test_the_credential_leaves_the_address_bar_and_survives_a_reload(done, page):
+    refusals = done.coordinator.log.count("refused")
     page.goto(done.base)
     shows(page, "#connection", "Not signed in")
     assert page.locator("main").is_hidden()
 
     page.goto(done.link)
     shows(page, "#progress", "Converged")
-    assert page.url == done.base and not page.context.cookies()
-    page.reload()
+    assert done.token not in page.url and not page.context.cookies()
+    assert page.reload().ok
     shows(page, "#progress", "Converged")
+    assert done.coordinator.log.count("refused") == refusals
+
+
+def test_a_lost_link_is_printed_again_but_not_for_an_invited_operator(done):
+    assert fedmocha("status", "--state", done.fleet.state, "--link").stdout == f"{done.link}\n"
+
+    with Client(done.fleet.invite(operator=True)) as guest:
+        assert guest.status().phase == "finished"
+        with pytest.raises(InputError, match="--state"):
+            guest.link()
+
+
+def test_the_table_keeps_focus_and_selection_while_its_rows_change_and_move(done, page):
+    page.goto(done.link)
+    page.get_by_role("button", name="d2", exact=True).focus()
+
+    kept = page.evaluate("""() => {
+        const focused = document.activeElement;
+        getSelection().selectAllChildren(focused.closest("tr").querySelector(".minor"));
+        const selected = String(getSelection());
+        return [1, 2, 3].map((turn) => {
+            const {devices} = view.status;
+            devices.unshift(devices.pop());
+            devices.forEach((each) => each.missed_rounds = 70 + turn);
+            showStatus();
+            const names = [...document.querySelectorAll("#devices .name")].map((n) => n.innerText);
+            return String(names) === String(devices.map((each) => each.name))
+                && focused.closest("tr").textContent.includes(70 + turn)
+                && document.activeElement === focused && String(getSelection()) === selected;
+        });
+    }""")
+
+    assert kept == [True] * 3
+
+
+def test_the_live_table_sorts_and_searches(done, page):
+    page.goto(done.link)
+
+    for order in ([HOSTILE, "d1", "d2"], ["d2", "d1", HOSTILE]):
+        page.get_by_role("button", name="Device").click()
+        shows(page, "#devices .name", order)
+    page.fill("#devices input", "D1 ")
+    shows(page, "#devices .note", "1 of 1")
+    shows(page, "#columns", "f0")
+    shows(page, "#calibration", "On 30 test rows")
+
+
+def test_firefox_shows_the_live_page(done, firefox):
+    firefox.goto(done.link)
+
+    wait_until(lambda: firefox.evaluate("find('#calibration .point') && ending.readyState === 1"))
+    assert "Converged" in firefox.evaluate("find('#progress').innerText")
 
 
 def test_the_page_fits_a_phone(done, page):
@@ -145,7 +236,12 @@ def test_a_request_without_the_credential_is_refused(done, path):
 
 @pytest.mark.parametrize(
     ("path", "status"),
-    [("api/status?limit=-1", 400), ("api/device?name=nobody", 404), ("assets/..%2Fpage.py", 404)],
+    [
+        ("api/status?limit=-1", 400),
+        ("api/status?order=luck", 400),
+        ("api/device?name=nobody", 404),
+        ("assets/..%2Fpage.py", 404),
+    ],
 )
 def test_a_bad_request_is_told_so(done, path, status):
     with get(done.base + path, done.token) as answer:
@@ -180,6 +276,8 @@ def test_the_client_sees_what_the_coordinator_wrote(done):
     assert omega.values == pytest.approx(saved["omega"][1])
     assert {each.name for each in client.relationships().rows} == {HOSTILE, "d1", "d2"}
     assert client.device("d1").test.rows == 10
+    assert {each.name for each in client.insights().columns} == set(model.features)
+    assert [each.name for each in client.status(order="-name").devices] == ["d2", "d1", HOSTILE]
     with closing(client.rounds(after=status.round - 2)) as rounds:
         assert list(islice(rounds, 2)) == client.history().rounds[-2:]
     for ask in (client.device, client.model):

@@ -2,6 +2,7 @@ import json
 import re
 import shutil
 
+import numpy as np
 import pytest
 
 from fedmocha.cli.main import main
@@ -40,16 +41,49 @@ def test_the_report_shows_the_result_with_its_comparison_and_tuning(compared, pa
     open_report(page, compared)
 
     assert f"Converged in {result['rounds']:,} rounds" in page.inner_text("#progress")
-    shown = re.findall(r"([\d.]+)%", page.inner_text("#comparison"))
+    shown = re.findall(r"([\d.]+)%", page.inner_text("#comparison table"))[::2]
     errors = [result["comparison"][name]["test_error"] for name in ("multi-task", *BASELINES)]
     assert [float(each) / 100 for each in shown] == pytest.approx(errors, abs=1e-4)
     assert (
         page.locator("#tuning .scatterlayer .point").count() == len(result["tuning"]["trials"]) + 1
     )
     assert page.locator("#errors .barlayer .point").count() == 6
-    page.get_by_role("button", name=HOSTILE).click()
+    page.locator("#devices").get_by_role("button", name=HOSTILE).click()
     assert page.inner_text("#device-name") == HOSTILE
     assert "Nearest neighbours" in page.inner_text("#device")
+    assert result["verdict"]["detail"] in page.inner_text("#benefit")
+    assert "the delivered one is fitted on all rows" in page.inner_text("#about")
+
+
+def test_a_simulations_report_says_what_was_learned_and_why_it_is_wrong(tmp_path, page):
+    generator = np.random.default_rng(0)
+    lines = ["device,row,signal,noise,own,label"]
+    for row in range(1200):
+        signal, noise, own = generator.normal(size=3)
+        name = f"d{row % 4}"
+        hot = signal + 2 * own * (name == "d3") > 0
+        label = "cold" if not hot else generator.choice(["warm", "hot"])
+        lines.append(f"{name},{row},{1000 * signal:.2f},{noise:.4f},{own:.4f},{label}")
+    (tmp_path / "rows.csv").write_text("\n".join(lines))
+    job = ["--lam", "0.001", "--regularizer", "mean", "--test-fraction", "0.3"]
+    job += ["--device-column", "device"]
+    assert main(["simulate", str(tmp_path / "rows.csv"), "--out", str(tmp_path / "out"), *job]) == 0
+
+    open_report(page, tmp_path / "out")
+
+    about = page.inner_text("#about")
+    assert "3 classes apart: 'cold', 'hot', 'warm'" in about and "1,200 rows on 4 devices" in about
+    assert "simulated" in about and re.search(r"'out' date from \d{4}-", about)
+    assert "only counting: 'row'" in about and "--columns overrules" in about
+    assert "Simulated time" in page.inner_text("#figures")
+    assert "tied equally" in page.inner_text("#relationships")
+    columns = page.locator("#columns td.text").all_inner_texts()
+    assert [each.split()[0] for each in columns] == ["signal", "own", "noise"]
+    confused = [row.split() for row in page.locator("#classes tr").all_inner_texts()[1:3]]
+    assert {(row[0], row[3]) for row in confused} == {("hot", "warm"), ("warm", "hot")}
+    assert page.locator("#calibration .point").count() > 2
+    page.get_by_role("button", name="d3").last.click()
+    assert page.inner_text("#device td.text").startswith("own")
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from fedmocha.coordinator.watch.trend import trend
 from fedmocha.core.job import Job
 from fedmocha.core.relationships import Relationships
 from fedmocha.protos.plain import plain
-from support.runs import device, history_of, record, scores, views_of
+from support.runs import device, history_of, record, scores, views_of, weightless
 
 
 def fleet_of(rows, **facts):
@@ -75,7 +75,8 @@ def test_pages_and_matches_cut_one_ranking():
     page = views.status(offset=2, limit=3, match="pHONE-1")
 
     assert (page.device_count, page.matching_devices) == (25, 11)
-    assert [each.name for each in page.devices] == ["Phone-17", "Phone-16", "Phone-15"]
+    assert [each.name for each in page.devices] == ["Phone-18", "Phone-17", "Phone-16"]
+    assert views.status(limit=1, match="phone-1 ").devices[0].name == "Phone-1"
 
 
 def test_the_timeline_shows_the_worst_devices_and_counts_them_all():
@@ -133,6 +134,58 @@ def test_no_end_is_promised_while_the_proof_waits_for_an_absent_device():
     assert not status.HasField("seconds_left")
 
 
+def test_a_late_freeze_holds_training_up_while_the_gap_still_seems_to_fall():
+    devices = [
+        device("here", 0),
+        device("frozen", 1, silence=9),
+        device("dead", 2, connected=False),
+    ]
+    records = [record(i, "rrr" if i < 40 else "rmm", 0.9 ** min(i, 40)) for i in range(1, 48)]
+
+    status = views_of(devices, records).status()
+
+    assert status.progress.headline == "Held up by 2 absent devices"
+    assert "'dead', 'frozen'" in status.progress.detail and not status.HasField("seconds_left")
+
+
+def test_a_lost_reply_holds_nothing_up():
+    views = fleet_of({"a": ("rrrr", {}), "b": ("rrrm", {"silence": 1})})
+
+    assert views.status().progress.headline == "Training"
+
+
+@pytest.mark.parametrize(
+    ("letters", "facts", "headline"),
+    [
+        ("mmmmmrrrrr", {}, "2 devices on time"),
+        ("mmmmmmmmmr", {"phase": "finished", "converged": True}, "2 devices on time"),
+        ("mmmmmmmmmr", {"phase": "finished"}, "1 missing, of 2 devices"),
+        (
+            "rrrrrrrrrr",
+            {"phase": "finished", "converged": True, "has_model": lambda each: each.name == "a"},
+            "1 missing, of 2 devices",
+        ),
+    ],
+)
+def test_a_device_is_missing_only_while_that_matters(letters, facts, headline):
+    views = fleet_of({"a": ("r" * 10, {}), "b": (letters, {})}, **facts)
+
+    assert views.status().health.headline == headline
+
+
+def test_a_trials_unknown_settings_go_into_its_label():
+    mixed = {"model": "linear", "regularizer": "mixed", "lam": 0.3, "ridge": 0.003, "width": None}
+    trials = [
+        mixed | {"trend": False, "shared": 0.1, "error": 1.0},
+        {"model": "trees", "lam": None},
+    ]
+
+    found = views_of(trials=trials).history().trials
+
+    assert found[0].label == "linear, mixed, ridge 0.01 × lam, no trend, shared 0.1"
+    assert found[1].label == "trees" and not found[1].HasField("lam")
+
+
 @pytest.mark.parametrize(
     ("local", "shared", "level", "headline"),
     [
@@ -177,7 +230,7 @@ def test_the_map_keeps_clusters_together_and_finds_the_true_neighbours(count):
 
 
 def test_a_device_that_shares_a_task_has_the_neighbours_of_that_task():
-    model = SimpleNamespace(relationships=clustered(30)[1])
+    model = weightless(clustered(30)[1])
     devices = [device("a", 0), device("outside", 1)]
     views = views_of(devices, job=Job(tasks={"a": "4"}), model=lambda: model)
 
