@@ -13,15 +13,19 @@ from fedmocha.core.messages import Receipt
 from fedmocha.core.metrics import FEWEST_ROWS, Scores, evaluate
 from fedmocha.protos.codec import decode_uplink, encode
 
+SOFTMAX = make_loss("softmax", 1)
+
 
 def draw(classes, rows, seed=0):
     """Scores, and labels that are drawn with the probabilities that those give."""
     generator = np.random.default_rng(seed)
     scores = generator.normal(-1, 2, size=(classes if classes > 2 else 1, rows))
-    return scores, (log_probabilities(scores) + generator.gumbel(size=(classes, rows))).argmax(0)
+    return scores, (
+        log_probabilities(SOFTMAX, scores) + generator.gumbel(size=(classes, rows))
+    ).argmax(0)
 
 
-def scored(scores, labels, loss="logistic"):
+def scored(scores, labels, loss="softmax"):
     wanted = np.arange(len(scores))[:, None] if len(scores) > 1 else np.ones((1, 1))
     targets, weights = np.where(labels == wanted, 1.0, -1.0), np.ones(len(labels))
     return evaluate(make_loss(loss, 1), scores, targets, weights, classes=True, breakdown=True)
@@ -30,7 +34,7 @@ def scored(scores, labels, loss="logistic"):
 @pytest.mark.parametrize("classes", [2, 4])
 def test_the_confusions_are_those_of_the_confusion_matrix(classes):
     scores, labels = draw(classes, 400)
-    matrix = confusion_matrix(labels, log_probabilities(scores).argmax(axis=0))
+    matrix = confusion_matrix(labels, log_probabilities(SOFTMAX, scores).argmax(axis=0))
     mistakes = matrix - np.diag(matrix.diagonal())
 
     found, note = confusions([scored(scores, labels)] * 2, "0123"[:classes])

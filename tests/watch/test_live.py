@@ -207,6 +207,7 @@ def test_the_live_table_sorts_and_searches(done, page):
     shows(page, "#calibration", "On 30 test rows")
 
 
+@pytest.mark.slow
 def test_firefox_shows_the_live_page(done, firefox):
     firefox.goto(done.link)
 

@@ -1,6 +1,7 @@
 import json
 import math
 import re
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,8 +14,11 @@ from fedmocha.coordinator.watch.metrics import MOST_DEVICES, exposition
 from fedmocha.coordinator.watch.relations import MAP_ROWS, relationship_map
 from fedmocha.coordinator.watch.trend import trend
 from fedmocha.core.job import Job
+from fedmocha.core.outline import Features
 from fedmocha.core.relationships import Relationships
+from fedmocha.core.table import Table
 from fedmocha.protos.plain import plain
+from fedmocha.simulation.fleet import simulate
 from support.runs import device, history_of, record, scores, views_of, weightless
 
 
@@ -301,3 +305,17 @@ def test_a_large_fleet_exports_totals_only():
 
     assert metrics["fedmocha_connected_devices",] == MOST_DEVICES + 1
     assert not any(name.startswith("fedmocha_device_") for name, *_ in metrics)
+
+
+def test_columns_are_weighed_in_standard_deviations_whatever_the_scale():
+    x = np.random.default_rng(0).normal(size=(400, 3)) * [100, 1, 0.01]
+    y = x @ [0.01, -3, 200]
+    tables = {f"d{i}": Table(x[i::2], ("big", "mid", "small"), y[i::2]) for i in range(2)}
+    scaled = simulate(tables, Job(regularizer="mean", lam=1e-3)).model()
+    weights = np.append(scaled.coef, scaled.intercept[:, None], axis=1)[:, None]
+
+    for model in (scaled, replace(scaled, weights=weights, features=Features("none"))):
+        columns = views_of(model=lambda model=model: model).insights().columns
+
+        assert [each.name for each in columns] == ["mid", "small", "big"]
+        assert [each.effect for each in columns] == pytest.approx([-3, 2, 1], rel=0.1)

@@ -90,7 +90,7 @@ def evaluate(
         loss=mean,
         loss_spread=max(float(weighed @ weighed) / plain.rows - mean**2, 0.0) ** 0.5,
         confusions=_confusions(_choices(targets), _choices(scores)) if breakdown else (),
-        calibration=_calibration(scores, _choices(targets)) if breakdown and loss.entropy else (),
+        calibration=_calibration(loss, scores, targets) if breakdown and loss.entropy else (),
     )
 
 
@@ -111,9 +111,9 @@ def _confusions(actual: Indices, chosen: Indices) -> tuple[int, ...]:
     return tuple(sums)
 
 
-def _calibration(scores: Array, actual: Indices) -> tuple[int, ...]:
+def _calibration(loss: Loss, scores: Array, targets: Array) -> tuple[int, ...]:
     """By tenths of the probability of the last of two classes, or else of the likeliest class."""
-    logs = log_probabilities(scores)
+    logs, actual = log_probabilities(loss, scores), _choices(targets)
     claimed = np.ones_like(actual) if len(logs) == 2 else logs.argmax(axis=0)
     chances = np.exp(logs[claimed, np.arange(len(actual))])
     order = chances.argsort()

@@ -3,7 +3,6 @@
 import numpy as np
 
 from fedmocha.core.arrays import Array, Indices
-from fedmocha.core.figures import count
 from fedmocha.core.model import Model
 from fedmocha.protos.v1.status_pb2 import ColumnEffect
 
@@ -13,15 +12,11 @@ _FOR_A_DEVICE = 5
 _SAME = 1e-4
 
 
-def has_weights(model: Model) -> bool:
-    return hasattr(type(model), "coef")
-
-
 def why_none(model: Model | None) -> str:
     """Empty if the model has a weight for each column."""
     if model is None:
         return "There is no model yet."
-    if not has_weights(model):
+    if type(model) is not Model:
         return "This model is not linear, so it has no weight for each column."
     if model.features.components:
         return "An rbf model weighs random features, so it has no weight for each column."
@@ -47,13 +42,13 @@ class Effects:
         schema = self._model.schema
         unknown = self._as_they_came and len(schema.spreads) < len(schema.means)
         step = "one unit" if unknown else "one standard deviation"
-        cause = f"{step} of a column{', or a text value,' if schema.text else ''}"
+        step += " of a column's rank" if self._model.features.scale == "rank" else " of a column"
+        cause = step + ", or the presence of a value," * (len(self._names) > len(schema.means))
         target = "a class's score" if schema.classes else "the prediction"
-        shown = min(len(self._names), _FOR_THE_FLEET)
-        return (
-            f"What {cause} adds to {target}. The weightiest {shown} of "
-            f"{count(len(self._names), 'feature')}; those that move together share their weight."
-        )
+        note = f"What {cause} adds to {target}. Columns that move together share their weight."
+        if len(self._names) > _FOR_THE_FLEET:
+            note += f" The weightiest {_FOR_THE_FLEET} of {len(self._names):,}."
+        return note
 
     def of_fleet(self) -> list[ColumnEffect]:
         """By their size on each device, so that a column counts even where devices disagree."""

@@ -13,7 +13,6 @@ from fedmocha.protos.v1.status_pb2 import CalibrationBin, ClassMistakes
 
 _CLASSES_SHOWN = 12
 _TOLERATED = 0.03
-_UNTESTED = "No test rows have been scored. `test_fraction=0.25` holds some out."
 _UNREPORTED = f"No device has reported this. It takes sums over {FEWEST_ROWS} test rows or more."
 
 
@@ -26,7 +25,7 @@ def confusions(tests: Sequence[Scores], classes: Sequence[str]) -> tuple[list[Cl
     sums = _pooled((each.confusions for each in tests), 5)
     sums = sums[(sums[:, [0, 3]] < len(classes)).all(axis=1)]
     if not len(sums):
-        return [], _UNREPORTED if tests else _UNTESTED
+        return [], _UNREPORTED
     labels = sums[:, 0].astype(np.intp)
     rows, wrong = np.bincount(labels, sums[:, 1]), np.bincount(labels, sums[:, 2])
     reported = np.flatnonzero(rows)
@@ -62,9 +61,9 @@ def calibration(
     """The share that came true for each tenth of probability, and a verdict on it."""
     groups = _pooled((each.calibration for each in tests), 3) / [1, 1, 100]
     if not len(groups):
-        if tests and all(each.log_loss is None for each in tests):
-            return [], "This loss gives no probabilities. `loss=logistic` does."
-        return [], _UNREPORTED if tests else _UNTESTED
+        if all(each.log_loss is None for each in tests):
+            return [], "This loss gives no probabilities. `loss=softmax` does."
+        return [], _UNREPORTED
     tenths = np.minimum(BINS * groups[:, 2] // groups[:, 0], BINS - 1).astype(np.intp)
     sums = np.array([np.bincount(tenths, each) for each in groups.T])
     rows, true, expected = sums[:, sums[0] > 0]

@@ -10,7 +10,6 @@ import numpy as np
 
 from fedmocha.coordinator.machine import Coordinator
 from fedmocha.coordinator.watch.cache import Rationed
-from fedmocha.coordinator.watch.columns import has_weights
 from fedmocha.coordinator.watch.relations import relationship_map
 from fedmocha.coordinator.watch.views import LARGEST_PAGE, TIMELINE_ROWS, Views, round_message
 from fedmocha.core.errors import InputError
@@ -87,11 +86,12 @@ class StatusService(status_pb2_grpc.StatusServicer):
         model = self._views.model()
         if model is None:
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, "there is no model yet")
-        if not has_weights(model):
-            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, "the model is not linear")
         if request.name not in model.positions:
             await context.abort(grpc.StatusCode.NOT_FOUND, f"{quote(request.name)} has no model")
-        coef, intercept = model.in_users_units(request.name)
+        try:
+            coef, intercept = model.in_users_units(request.name)
+        except InputError as error:  # It is not linear.
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
         return pb.DeviceModel(
             features=model.feature_names,
             classes=model.schema.classes,

@@ -132,16 +132,18 @@ class Views:
         return [survey.describe(scored[i][2]) for i in evenly(len(scored), _ERROR_ROWS)]
 
     def insights(self) -> pb.Insights:
-        found, classes = pb.Insights(), self.run().classes
+        found, run = pb.Insights(), self.run()
         if effects := self._effects.get(self.stage()):
             found.columns.extend(effects.of_fleet())
         found.columns_note = effects.note if effects else columns.why_none(self.model())
-        if classes:
-            tests = self.survey().tests
-            confused, found.classes_note = mistakes.confusions(tests, classes)
-            bins, found.calibration_note = mistakes.calibration(tests, classes)
+        if run.classes and (tests := self.survey().tests):
+            confused, found.classes_note = mistakes.confusions(tests, run.classes)
+            bins, found.calibration_note = mistakes.calibration(tests, run.classes)
             found.classes.extend(confused)
             found.calibration.extend(bins)
+        elif run.classes:
+            hint = "" if run.job.test_fraction else " `test_fraction=0.25` holds some out."
+            found.classes_note = found.calibration_note = f"No test rows have been scored.{hint}"
         return found
 
     def details(self, devices: Sequence[Device]) -> list[pb.DeviceDetail]:

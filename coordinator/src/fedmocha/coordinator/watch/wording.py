@@ -39,7 +39,8 @@ def trial_label(trial: Mapping[str, Any]) -> str:
         elif name in ("model", "regularizer"):
             parts.append(value)
         else:
-            parts.append(f"{name} {scientific(value) if isinstance(value, float) else value}")
+            shown = scientific(float(f"{value:.2g}")) if isinstance(value, float) else value
+            parts.append(f"{name.replace('_', ' ')} {shown}")
     return ", ".join(parts)
 
 

@@ -124,7 +124,7 @@ class StatusServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def GetModel(self, request, context):
-        """One device's model. FAILED_PRECONDITION until there is one, and for trees.
+        """One device's model. FAILED_PRECONDITION until there is one, or if it is not linear.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -43,7 +43,7 @@ class StatusStub:
     """The whole run, thinned, and what the worst devices did in its latest rounds."""
     GetDevice: _grpc.UnaryUnaryMultiCallable[_status_pb2.GetDeviceRequest, _status_pb2.DeviceDetail]
     GetModel: _grpc.UnaryUnaryMultiCallable[_status_pb2.GetModelRequest, _status_pb2.DeviceModel]
-    """One device's model. FAILED_PRECONDITION until there is one, and for trees."""
+    """One device's model. FAILED_PRECONDITION until there is one, or if it is not linear."""
     GetRelationships: _grpc.UnaryUnaryMultiCallable[_status_pb2.GetRelationshipsRequest, _status_pb2.RelationshipMap]
     """The learned relationships in outline. Empty where there are none."""
     GetOmega: _grpc.UnaryUnaryMultiCallable[_status_pb2.GetOmegaRequest, _status_pb2.OmegaRows]
@@ -66,7 +66,7 @@ class StatusAsyncStub(StatusStub):
     """The whole run, thinned, and what the worst devices did in its latest rounds."""
     GetDevice: _aio.UnaryUnaryMultiCallable[_status_pb2.GetDeviceRequest, _status_pb2.DeviceDetail]  # type: ignore[assignment]
     GetModel: _aio.UnaryUnaryMultiCallable[_status_pb2.GetModelRequest, _status_pb2.DeviceModel]  # type: ignore[assignment]
-    """One device's model. FAILED_PRECONDITION until there is one, and for trees."""
+    """One device's model. FAILED_PRECONDITION until there is one, or if it is not linear."""
     GetRelationships: _aio.UnaryUnaryMultiCallable[_status_pb2.GetRelationshipsRequest, _status_pb2.RelationshipMap]  # type: ignore[assignment]
     """The learned relationships in outline. Empty where there are none."""
     GetOmega: _aio.UnaryUnaryMultiCallable[_status_pb2.GetOmegaRequest, _status_pb2.OmegaRows]  # type: ignore[assignment]
@@ -122,7 +122,7 @@ class StatusServicer(metaclass=_abc_1.ABCMeta):
         request: _status_pb2.GetModelRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_status_pb2.DeviceModel, _abc.Awaitable[_status_pb2.DeviceModel]]:
-        """One device's model. FAILED_PRECONDITION until there is one, and for trees."""
+        """One device's model. FAILED_PRECONDITION until there is one, or if it is not linear."""
 
     @_abc_1.abstractmethod
     def GetRelationships(

@@ -50,7 +50,7 @@ function nameAxis(names, room, settings) {
 function logAxis(values, settings) {
   const logs = values.filter((value) => value > 0).map(Math.log10);
   const wide = Math.max(...logs) - Math.min(...logs);
-  const ticks = wide > 2 ? { dtick: Math.ceil(wide / 8), tickformat: ".0e" } : { tickformat: ".2~g" };
+  const ticks = wide > 1.5 ? { dtick: Math.ceil(wide / 8), tickformat: ".0e" } : { tickformat: ".2~g", nticks: 4 };
   return axis({ type: "log", ...ticks, ...settings });
 }
 

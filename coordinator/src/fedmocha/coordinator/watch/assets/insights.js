@@ -19,7 +19,7 @@ function columnName({ name, label }) {
 
 function columnHeading() {
   const { classes } = view.status;
-  return classes.length === 2 ? `Column; + is for ${classes[1]}` : "Column";
+  return classes.length === 2 ? `Column (+ favours '${classes[1]}')` : "Column";
 }
 
 function showInsights() {
