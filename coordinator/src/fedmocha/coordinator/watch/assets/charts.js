@@ -183,7 +183,7 @@ function errorsChart({ errors, status }, width) {
   const own = (device) => (held ? device.test_error : device.train_error);
   const traces = [series("this job", own, { type: "bar", marker: { color: colour("accent"), line: { width: 0 } } })];
   for (const { name, label } of status.baselines) {
-    const marker = { color: colour(name), size: 6, symbol: SYMBOLS[name] };
+    const marker = { color: colour(name), size: 8, line: { color: colour("card"), width: 1 }, symbol: SYMBOLS[name] };
     const looks = { mode: "markers", marker, cliponaxis: false, textposition: undefined };
     traces.push(series(label, (device) => device.baseline_errors[name], looks));
   }
@@ -303,7 +303,7 @@ function tuningChart({ history: { trials }, status }) {
     note,
     traces,
     layout: {
-      xaxis: logAxis(lams, { title: titled("lam") }),
+      xaxis: logAxis(lams, { title: titled("lam"), automargin: "bottom" }),
       yaxis: axis({ title: titled("cross-validated score"), tickformat: ",~r" }),
     },
   };
