@@ -143,7 +143,7 @@ def test_past_the_limit_a_device_still_has_its_figures(tmp_path, page, monkeypat
     assert "123.5" in page.inner_text("#device") and "only the worst" in page.inner_text("#device")
 
 
-def test_a_rare_class_a_tie_and_a_model_without_weights_are_told_plainly(wordy, page):
+def test_a_rare_class_a_verdict_and_a_model_without_weights_are_told_plainly(wordy, page):
     page.goto(wordy)
 
     assert "Hardly better than chance" in page.inner_text("#caution")

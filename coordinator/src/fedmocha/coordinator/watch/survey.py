@@ -57,9 +57,11 @@ class Survey:
         self._run = run
         devices = list(run.devices.values())
         members = [device for device in devices if device.standing is Standing.ENROLLED]
-        self.members, self.rows = len(members), sum(each.rows + each.test_rows for each in members)
         self.tests = [device.scores.test for device in members if device.scores.test]
         self.test = _mean(self.tests)
+        # Results of format 1 have their test rows only in the scores.
+        held_out = sum(each.test_rows for each in members) or sum(s.rows for s in self.tests)
+        self.members, self.rows = len(members), held_out + sum(each.rows for each in members)
         self.train = _mean([device.scores.train for device in members if device.scores.train])
         self._tally(devices)
         self._find_outliers(members)

@@ -303,7 +303,7 @@ function tuningChart({ history: { trials }, status }) {
     note,
     traces,
     layout: {
-      xaxis: logAxis(lams, { title: titled("lam"), automargin: "bottom" }),
+      xaxis: logAxis(lams, { title: titled("lam") }),
       yaxis: axis({ title: titled("cross-validated score"), tickformat: ",~r" }),
     },
   };
