@@ -42,5 +42,5 @@ RUN pip install -q --no-index --no-deps /dist/*.whl
 USER fedmocha
 ENV NUMBA_CACHE_DIR=/var/cache/fedmocha FEDMOCHA_STATE=/state PYTHONUNBUFFERED=1
 # Compiled now, or a throttled device would spend minutes on the kernels.
-RUN python -c "from fedmocha.device_agent.solver import warm_up; warm_up()"
+RUN python -c "from fedmocha.device_agent.solver import warm_up; warm_up(); import fedmocha.methods.trees.kernels"
 CMD ["fedmocha", "--help"]

@@ -13,7 +13,8 @@ _MOST_NAMES = 10
 
 
 def print_result(result: Mapping[str, Any]) -> None:
-    lines = [_outcome(result), result["loss_reason"], _settings(result), *_notes(result)]
+    lines = [_outcome(result), result["loss_reason"], *_kind(result), _settings(result)]
+    lines += _notes(result)
     verdict, tested = result["verdict"], result["test_error"] is not None
     if verdict:
         lines += ["", *_comparison(result), "", f"{verdict['headline']}. {verdict['detail']}"]
@@ -55,17 +56,38 @@ def _outcome(result: Mapping[str, Any]) -> str:
     return f"{verdict} after {cost}: {proof}."
 
 
+def _kind(result: Mapping[str, Any]) -> list[str]:
+    """Where validation chose among kinds of model, why."""
+    best: dict[str, float] = {}
+    chosen = "linear"
+    for trial in result["tuning"]["trials"]:
+        kind = "rank-scaled" if trial["scale"] == "rank" else trial.get("model", "linear")
+        best[kind] = min(best.get(kind, trial["error"]), trial["error"])
+        chosen = kind if trial["chosen"] else chosen
+    if len(best) < 2:
+        return []
+    scores = ", ".join(
+        f"{kind} {score:,.0f}" if score >= 1e4 else f"{kind} {score:.4g}"
+        for kind, score in best.items()
+    )
+    why = (
+        "" if best[chosen] == min(best.values()) else " The others gain too little to be worth it."
+    )
+    return [f"Model: {chosen}, by the score on held-out rows, where less is better: {scores}.{why}"]
+
+
 def _settings(result: Mapping[str, Any]) -> str:
     job, trials = result["job"], result["tuning"]["trials"]
     if "trees" in result:
         if (pull := result["trees"]["pull"]) is None:
             return "Every device has the fleet's values in them."
         return f"Each device has its own values in them, with a pull of {pull:g} to the fleet's."
-    names = ["lam", "scale", "width"]
+    names = ["lam", "shared", "scale", "width"]
     if job["regularizer"] not in ("local", "global", "clustered"):
         names.insert(1, "ridge")
     values = {name: job[name] for name in names if job[name] is not None}
     chosen = "".join(f", {k} {v if isinstance(v, str) else f'{v:.3g}'}" for k, v in values.items())
+    chosen += ", with a trend" * bool(job["trend"])
     how = f", the best of {len(trials)} by cross-validation" if trials else ""
     return f"Regularizer {job['regularizer']}{chosen}{how}."
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedmocha.core.arrays import Array, Floats, Indices, Singles
-from fedmocha.core.errors import InputError, PeerError
+from fedmocha.core.errors import PeerError
 from fedmocha.core.messages import Grid
 from fedmocha.core.model import Model
 from fedmocha.core.rows import Rows
@@ -133,11 +133,8 @@ class TreeModel(Model):
         return self.transform.input_names()
 
     @property
-    def _everyones(self) -> tuple[Array, Array]:
-        return self.in_users_units(None)
-
-    def in_users_units(self, device: str | None) -> tuple[Array, Array]:
-        raise InputError("a model of trees has no coefficients: predict with it, or export it")
+    def has_coef(self) -> bool:
+        return False
 
     @cached_property
     def roots(self) -> Indices:

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from fedmocha.core.errors import InputError
 from fedmocha.core.limits import MAX_COMPONENTS, MAX_FOLDS
-from fedmocha.core.methods import FLEET_METHODS, METHODS, SIMULATED_METHODS
+from fedmocha.core.methods import FLEET_METHODS, SIMULATED_METHODS
 
 CLASSIFICATION_LOSSES = ("hinge", "smooth-hinge", "logistic", "softmax")
 REGRESSION_LOSSES = ("squared", "huber")
@@ -27,7 +27,6 @@ REGULARIZERS = (
     "intercepts",
 )
 WITH_RIDGE = ("auto", "mixed", "covariance", "mean", "graph", "graphical", "intercepts")
-TREE_LOSSES = ("logistic", "softmax", "squared")
 SPLITS = ("ordered", "random")
 SCALES = ("none", "center", "standard", "rank")
 
@@ -216,7 +215,9 @@ class Validation:
 class Stepping:
     """How the optimiser and the devices step, and when they stop."""
 
-    method: str = _option("splitting", str, "the coordinator's step", choices=tuple(METHODS))
+    method: str = _option(
+        "splitting", str, "the coordinator's step", choices=FLEET_METHODS + SIMULATED_METHODS
+    )
     gamma: float = _option(
         1.0, float, "mocha: the share of an update that is kept", above=0, most=1
     )
@@ -287,8 +288,19 @@ class Job(Scheduling, Stepping, Validation, Preparation, Penalty, Objective):
             object.__setattr__(self, "test_fraction", 0.25)
         self._check_combination()
 
+    @property
+    def suits_trees(self) -> bool:
+        plain = (self.kernel, self.method) == ("linear", "splitting")
+        tied = self.graph or self.groups or self.tasks
+        return plain and not tied and self.loss in (None, "logistic", "softmax", "squared")
+
     def _check_combination(self) -> None:
         name = self.regularizer
+        if self.model == "trees" and not self.suits_trees:
+            raise InputError(
+                "trees take the logistic, softmax or squared loss, and none of "
+                "`kernel=`, `method=`, `graph=`, `groups=` and `tasks=`"
+            )
         if name == "graph" and self.graph is None:
             raise InputError("the graph regularizer needs a graph: give `graph=FILE`")
         if self.loss == "softmax" and self.method in SIMULATED_METHODS:
@@ -315,6 +327,9 @@ class Job(Scheduling, Stepping, Validation, Preparation, Penalty, Objective):
             reasons["folds"] = "nothing is tuned once `lam=` is given"
             if not self.test_fraction:
                 reasons["split"] = "no rows are held out, and nothing is tuned once `lam=` is given"
+        if self.model == "trees":
+            unused = (*(each.name for each in fields(Penalty)), "tol", "theta", "max_passes")
+            reasons |= dict.fromkeys(unused, "trees have no penalty and no gap")
         return [f"`{name}=` has no effect: {reasons[name]}" for name in given if name in reasons]
 
     def to_json(self) -> dict[str, Any]:

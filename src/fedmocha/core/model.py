@@ -68,12 +68,28 @@ class Model:
     def intercept(self) -> Array:
         return _drop_single_output(self._everyones[1])
 
+    @property
+    def has_coef(self) -> bool:
+        return self.features.scale != "rank"
+
     def in_users_units(self, device: str | None) -> tuple[Array, Array]:
         """A device's coefficients and intercepts, with the scaling folded in."""
+        self._check_coef()
+        return self.of_inputs(device)
+
+    def of_inputs(self, device: str | None) -> tuple[Array, Array]:
+        """The same, of an export's inputs, which may be ranks."""
         return _unscaled(self.weights_of(device), self.transform_of(device))
+
+    def _check_coef(self) -> None:
+        if not self.has_coef:
+            raise InputError(
+                "a model of trees or ranks has no coefficients: predict with it, or export it"
+            )
 
     @cached_property
     def _everyones(self) -> tuple[Array, Array]:
+        self._check_coef()
         coef, intercept = _unscaled(self.weights, self.transform)
         for name in self.units.keys() & self.positions.keys():
             coef[self.positions[name]], intercept[self.positions[name]] = self.in_users_units(name)
@@ -146,7 +162,7 @@ class Model:
         return [self.schema.classes[choice] for choice in self.choices(scores).tolist()]
 
     def probabilities(self, scores: Array) -> Array:
-        """Classes × rows, for the logistic loss: each against the rest, scaled to sum to 1."""
+        """Classes × rows, summing to 1, for the logistic and softmax losses."""
         return np.exp(log_probabilities(make_loss(self.loss, self.loss_width), scores))
 
     @cached_property

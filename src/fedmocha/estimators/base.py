@@ -81,7 +81,7 @@ class MultiTaskEstimator(Keywords, BaseEstimator):  # type: ignore[misc]
         self.model_ = replace(model, devices=tuple(groups), weights=model.weights[order])
         self.devices_ = devices[[rows[0] for rows in groups.values()]]
         self.features_ = np.array(model.feature_names, object)
-        if isinstance(model, TreeModel):
+        if not model.has_coef:
             for name in ("coef_", "intercept_"):
                 self.__dict__.pop(name, None)
         else:

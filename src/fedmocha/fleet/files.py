@@ -34,7 +34,13 @@ def inputs(job: Job, tables: Mapping[str, "Table"]) -> dict[str, dict[PurePosixP
 
 
 def copy_results(coordinator: Container, folder: Path) -> None:
-    for name in _RESULTS:
-        if (content := get_file(coordinator, layout.STATE / name)) is not None:
+    """Nothing of an earlier run is left beside them."""
+    contents = {name: get_file(coordinator, layout.STATE / name) for name in _RESULTS}
+    if not any(contents.values()):
+        return
+    for name, content in (contents | {"report.html": None}).items():
+        if content is None:
+            (folder / name).unlink(missing_ok=True)
+        else:
             with replacing(folder / name) as file:
                 file.write(content)

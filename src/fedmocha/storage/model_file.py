@@ -34,7 +34,7 @@ def write_model(path: Path, model: Model) -> None:
     if isinstance(model, TreeModel):
         arrays |= pack_grid(model.grid) | {"leaves": model.leaves, "shared": model.shared}
         arrays["pull"] = np.array(model.pull)
-    else:
+    if model.has_coef:
         arrays |= {"coef": model.coef, "intercept": model.intercept}
     if model.features.components:
         arrays["directions"] = model.transform.directions

@@ -9,7 +9,7 @@ from fedmocha.core.model import Model
 from fedmocha.core.transform import Transform
 from fedmocha.core.windows import parse_window
 
-_NEWEST = {"wave", "spread", "buckets", "vector", "window", "trees"}
+_NEWEST = {"wave", "spread", "buckets", "vector", "window", "trees", "ranks"}
 
 
 def to_json(model: Model, device: str | None = None) -> dict[str, Any]:
@@ -17,7 +17,8 @@ def to_json(model: Model, device: str | None = None) -> dict[str, Any]:
     common = model.transform_of(device)
     devices = {name: _own_part(model, name) for name in ((device,) if device else model.devices)}
     for name in () if device else model.units.keys() & devices.keys():
-        devices[name] |= _features(model, model.transform_of(name))
+        if model.units[name].columns or model.units[name].sentinels:
+            devices[name] |= _features(model, model.transform_of(name))
     features = _features(model, common)
     if model.schema.window:
         window = parse_window(model.schema.window)
@@ -43,7 +44,7 @@ def _own_part(model: Model, device: str | None) -> dict[str, Any]:
         weights = model.weights_of(device).astype(np.float64) / transform.target_gain
         start = weights[:, -1] + transform.target_centre
         return {"values": weights[:, :-1].tolist(), "start": start.tolist()}
-    coef, intercept = model.in_users_units(device)
+    coef, intercept = model.of_inputs(device)
     return {"coef": coef.tolist(), "intercept": intercept.tolist()}
 
 

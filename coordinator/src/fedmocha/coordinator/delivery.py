@@ -7,12 +7,6 @@ from fedmocha.coordinator.learner import Learner
 from fedmocha.coordinator.membership import Device
 from fedmocha.coordinator.scheduler import Sends
 from fedmocha.core.messages import Receipt
-from fedmocha.core.metrics import Scores
-
-
-def _sound(scores: Scores | None) -> bool:
-    measures = (getattr(scores, name, None) or 0 for name in Scores.__slots__)
-    return scores is None or (scores.rows > 0 and all(0 <= each < math.inf for each in measures))
 
 
 def erase_scores(device: Device) -> None:
@@ -54,7 +48,7 @@ class Delivery:
         if receipt.offer != self._id:
             return None
         self.unacknowledged.discard(device.name)
-        if not (_sound(receipt.train) and _sound(receipt.test)):
+        if not all(each.sound for each in (receipt.train, receipt.test) if each):
             return "its scores were negative or not finite"
         if device.name in self._own:
             self.unscored.discard(device.name)

@@ -293,6 +293,8 @@ class Coordinator:
             loss_given=self._given.loss is not None,
             fleet_notes=self.members.notes,
             cut_short=training.plan.cut_short if training else (),
+            refitted=training is not None and training.plan.stage.refit,
+            has_model=training.has_scored if training else lambda _: False,
         )
 
     def outputs(self) -> Outputs:

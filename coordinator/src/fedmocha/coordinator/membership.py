@@ -136,8 +136,11 @@ class Device:
         own |= {"standing": Standing(own["standing"]), "notes": tuple(own.get("notes", ()))}
         own["absent"] = tuple(own.get("absent", ()))
         own["units"] = unpack_units(own.get("units"))
-        train, test = (values[name] and Scores(**values[name]) for name in ("train", "test"))
-        scores = Scorecard(train, test, {k: Scores(**v) for k, v in values["baselines"].items()})
+        train, test = (
+            values[name] and Scores.from_json(values[name]) for name in ("train", "test")
+        )
+        baselines = {name: Scores.from_json(each) for name, each in values["baselines"].items()}
+        scores = Scorecard(train, test, baselines)
         return cls(**own, pace=Pace(**{k: values[k] for k in _PACE if k in values}), scores=scores)
 
 
@@ -148,7 +151,7 @@ _STORED = [
 
 
 def _plain(scores: Scores | None) -> dict[str, Any] | None:
-    return None if scores is None else {name: getattr(scores, name) for name in Scores.__slots__}
+    return None if scores is None else scores.to_json()
 
 
 class Membership:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, cast
 import grpc
 
 from fedmocha.core.errors import FedmochaError, InputError
-from fedmocha.core.limits import MAX_MESSAGE_BYTES
+from fedmocha.core.limits import MAX_MESSAGE_BYTES, is_printable
 from fedmocha.protos.address import Address
 from fedmocha.protos.invite import Invite
 from fedmocha.protos.proxy import proxy_for
@@ -222,7 +222,7 @@ def is_wrong_end(error: grpc.RpcError) -> bool:
 def explain(error: grpc.RpcError, invite: Invite) -> FedmochaError:
     """A failed call in the user's terms."""
     code = error.code()
-    details = "".join(c if c.isprintable() else " " for c in (error.details() or code.name)[:600])
+    details = "".join(c if is_printable(c) else " " for c in (error.details() or code.name)[:600])
     if code in _REFUSALS:
         return InputError(f"the coordinator refuses: {details}")
     if _is_too_large(error):

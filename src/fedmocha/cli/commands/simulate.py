@@ -75,6 +75,7 @@ def run(args: argparse.Namespace) -> int:
             with RoundProgress() as bar:
                 coordinator = simulate(tables, job, world, watch)
             outputs = coordinator.outputs()
+            outputs.result["simulated"] = True
             ResultFolder(args.out).update(outputs)
         finally:
             signal.signal(signal.SIGINT, before)

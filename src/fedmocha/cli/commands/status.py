@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_connection_arguments(parser)
     parser.add_argument("--json", action="store_true", help="one JSON object, with every device")
     parser.add_argument("--watch", action="store_true", help="refresh each second until Ctrl-C")
+    parser.add_argument("--link", action="store_true", help="print the live page's link instead")
     parser.add_argument(
         "--limit",
         metavar="N",
@@ -40,7 +41,12 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(f"--limit must be from 0 to {_MOST_ROWS}; --json alone lists every device")
     if not is_printable(args.match):
         raise InputError("--match has a character that no device's name can hold")
-    if args.json:
+    if args.link:
+        from fedmocha.protos.client import Client
+
+        with Client(operator_invite(args)) as client:
+            print(client.link())
+    elif args.json:
         from fedmocha.protos.plain import plain
 
         for update in _updates(args):

@@ -276,7 +276,7 @@ class DualWork(Work):
             table = self._dataset.table
             tested = self._weights(offer.unrefitted) if self.setup.refit else weights
             scores = transform.rows(table, self._test).scores(tested)
-            test = self._scores(scores, transform.targets(table, self._test))
+            test = self._scores(scores, transform.targets(table, self._test), offer.keep)
         own = self._solver.scores(weights.reshape(-1, self._size)).reshape(self._targets.shape)
         return Receipt(offer.id, self._scores(own, self._targets), test)
 
@@ -288,14 +288,20 @@ class DualWork(Work):
             raise PeerError("a model holds NaN or infinity")
         return weights
 
-    def _scores(self, scores: Array, targets: Array) -> Scores:
+    def _scores(self, scores: Array, targets: Array, breakdown: bool = False) -> Scores:
         schema, loss = self.transform.schema, make_loss(self.setup.loss, self.setup.loss_width)
         by_class, gain = (
             class_weights(targets, schema, self.setup.balanced),
             self.transform.target_gain,
         )
         return evaluate(
-            loss, scores, targets, by_class, classes=bool(schema.classes), target_gain=gain
+            loss,
+            scores,
+            targets,
+            by_class,
+            classes=bool(schema.classes),
+            target_gain=gain,
+            breakdown=breakdown,
         )
 
     def arrays(self) -> dict[str, Any]:

@@ -353,10 +353,12 @@ class TreesWork(Work):
         bins = self._bins if grid is self._grid else bins_of(self._design(), grid)
         train, test = self._scores(bins, np.arange(bins.shape[1]), *trials[0]), None
         if self.setup.refit and not self._used[1].all():
-            test = self._scores(bins, np.flatnonzero(~self._used[1]), *trials[1])
+            test = self._scores(bins, np.flatnonzero(~self._used[1]), *trials[1], breakdown=True)
         return Receipt(offer.id, train, test)
 
-    def _scores(self, bins: Bins, rows: Indices, leaves: Leaves, weights: Array) -> Scores:
+    def _scores(
+        self, bins: Bins, rows: Indices, leaves: Leaves, weights: Array, breakdown: bool = False
+    ) -> Scores:
         return evaluate(
             make_loss(self.setup.loss, self.setup.loss_width),
             scores_of(bins.take(rows, axis=1), leaves, weights),
@@ -364,6 +366,7 @@ class TreesWork(Work):
             self._by_class[rows],
             classes=bool(self.transform.schema.classes),
             target_gain=self.transform.target_gain,
+            breakdown=breakdown,
         )
 
     def arrays(self) -> dict[str, Any]:

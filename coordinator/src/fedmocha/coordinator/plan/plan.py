@@ -10,7 +10,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from fedmocha.coordinator.plan.search import DEFAULT_WIDTH, Choice, Search, Size, choice_of
+from fedmocha.coordinator.plan.search import (
+    DEFAULT_WIDTH,
+    Choice,
+    Search,
+    Size,
+    choice_of,
+    for_trees,
+)
 from fedmocha.coordinator.plan.stage import Stage
 from fedmocha.core.arrays import Array
 from fedmocha.core.job import Job
@@ -106,6 +113,7 @@ class Plan:
     def _subject(self, baseline: str | None) -> Job:
         # A baseline is tuned even where the job's own λ is given, or it would be a straw man.
         plain: dict[str, Any] = dict.fromkeys(("graph", "groups", "tasks", "lam", "ridge"))
+        plain |= dict.fromkeys(("shared", "intercept_ridge"))
         if baseline is None:
             return self._job
         return replace(self._job, model="linear", regularizer=baseline, method="splitting", **plain)
@@ -116,7 +124,7 @@ class Plan:
         job = self._subject(baseline)
         stage = Stage((job,))
         if job.model == "trees":
-            job = replace(job, scale=job.scale or "standard")
+            job = for_trees(job, self._schema)
             stage = Stage((job,), parents=(0,)) if previous or hurried else Stage((job,), (0,))
         elif job.lam is None or job.model == "auto":
             search = Search(job, self._schema, self._size, self._scores, previous or [])
@@ -164,6 +172,7 @@ class Plan:
         stage = Stage(**fields)
         subject = plan._subject(stage.baseline)
         subject = replace(subject, method="splitting") if stage.tuning else subject
-        candidates = (replace(subject, **Choice(*each)._asdict()) for each in fields["candidates"])
+        jobs = (replace(subject, **Choice(*each)._asdict()) for each in fields["candidates"])
+        candidates = (for_trees(each, schema) if each.model == "trees" else each for each in jobs)
         plan.stage = replace(stage, candidates=tuple(candidates))
         return plan

@@ -1,4 +1,4 @@
-"""Federated cross-validation: a search over λ, the ridge, the scaling and the kernel's width.
+"""Federated cross-validation: a search over the penalty, the features and the kind of model.
 
 It keeps nothing. For each stage it is run from the start over the scores so far, until it comes to
 candidates that have none.
@@ -14,7 +14,7 @@ import numpy as np
 
 from fedmocha.coordinator.plan.stage import Stage, features_of
 from fedmocha.core.arrays import Array
-from fedmocha.core.job import TREE_LOSSES, WITH_RIDGE, Job
+from fedmocha.core.job import WITH_RIDGE, Job
 from fedmocha.core.kinds.time import has_trend
 from fedmocha.core.outline import Schema
 from fedmocha.core.transform import Transform
@@ -66,6 +66,11 @@ def choice_of(job: Job) -> Choice:
     return Choice(*(getattr(job, name) for name in Choice._fields))
 
 
+def for_trees(job: Job, schema: Schema) -> Job:
+    loss = "softmax" if len(schema.classes) > 2 else job.loss
+    return replace(job, loss=loss, scale=job.scale or "standard")
+
+
 class _Unscored(Exception):
     """The search needs these points' scores to go on."""
 
@@ -114,7 +119,8 @@ class Search:
         sizes = schema.spreads[schema.spreads > 0]
         if not job.scale and len(sizes) and sizes.max() > 2 * sizes.min():
             self._scales.append("center")
-        if job.model == "auto" and schema.quantiles.size and job.scale in (None, "standard"):
+        free = job.scale is None or job.lam is not None
+        if job.model == "auto" and schema.quantiles.size and free and job.kernel == "linear":
             self._scales.append("rank")
 
     def next_stage(self, *, hurried: bool = False) -> Stage:
@@ -155,8 +161,8 @@ class Search:
         elif job.regularizer in WITH_RIDGE and job.ridge is None and not self._mixed:
             self._line(self._best(), "ratio", 1, (-1, 1, 2))
         self._line(self._best(), "strength", 1, (-1, 1))
-        if job.model == "auto" and job.loss in TREE_LOSSES and job.kernel == "linear":
-            self._score([_Point("standard", trend=self._best().trend, trees=True)])
+        if job.model == "auto" and job.suits_trees:
+            self._score([_Point("standard", trend=job.trend is None, trees=True)])
 
     def _try(self, **design: Any) -> None:
         best = self._best()
@@ -210,7 +216,7 @@ class Search:
         """The nearest candidate of the stage before, if it had the same design matrix."""
         points = {choice_of(self._candidate(each)): each for each in self._scores}
         distances = {
-            place: sum(abs(a - b) for a, b in zip(other[_DESIGN:], point[_DESIGN:], strict=True))
+            place: int(np.abs(np.subtract(other[_DESIGN:], point[_DESIGN:])).sum())
             for place, choice in enumerate(self._previous)
             if (other := points.get(choice)) and other[:_DESIGN] == point[:_DESIGN]
         }
@@ -239,7 +245,7 @@ class Search:
             means,
             # What is not plainly linear has to earn its place.
             key=lambda p: (
-                means[p] / self._better ** (p.trees + p.trend + (p.scale == "rank")),
+                means[p] / self._better ** ((p.trees or p.trend) + (p.scale == "rank")),
                 -p.strength,
             ),
             default=_Point(self._scales[0]),
@@ -256,14 +262,12 @@ class Search:
         return len(behind) > 1 and behind.mean() <= behind.std(ddof=1) / math.sqrt(len(behind))
 
     def _job_at(self, point: _Point) -> Job:
-        job = replace(self._job, scale=point.scale, method="splitting", model="linear")
-        job = (
-            replace(job, trend=point.trend)
-            if job.trend is None and has_trend(self._schema)
-            else job
-        )
+        job = self._job
+        trend = point.trend if job.trend is None and has_trend(self._schema) else job.trend
+        model = "trees" if point.trees else "linear"
+        job = replace(job, scale=point.scale, method="splitting", model=model, trend=trend)
         if point.trees:
-            return replace(job, model="trees")
+            return for_trees(job, self._schema)
         if job.lam is not None:
             return job
         if job.kernel == "rbf" and job.width is None:

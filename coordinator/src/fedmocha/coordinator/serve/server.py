@@ -108,7 +108,7 @@ class Server:
     """Holds its port from the start, and answers only within `serving`."""
 
     def __init__(self, listen: Address, identity: Identity | None, gate: Gate) -> None:
-        self.gate = gate
+        self.gate, self.page_link = gate, ""
         self._insecure = identity is None
         guards = [] if identity is None else [OperatorGuard(gate)]
         self._server = grpc.aio.server(interceptors=guards, options=_OPTIONS)
@@ -123,9 +123,10 @@ class Server:
         servers = [server, *_health_server()]
         for each in servers:
             health_pb2_grpc.add_HealthServicer_to_server(checks, each)
+        owner = None if insecure else gate.owner_secret
         names = [
             TrainingService(hub, gate, insecure=insecure).add_to(server),
-            add_status_service(server, hub.machine),
+            add_status_service(server, hub.machine, self.page_link, owner),
             control_pb2.DESCRIPTOR.services_by_name["Control"].full_name,
         ]
         for name in names:

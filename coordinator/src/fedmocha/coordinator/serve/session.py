@@ -101,5 +101,6 @@ class Session:
                     ) from error
             else:
                 # Not logged, since the link holds a secret.
-                print(f"Live page: {link(gate.page_secret)}", flush=True)
+                self._server.page_link = link(gate.page_secret)
+                print(f"Live page: {self._server.page_link}", flush=True)
                 return
