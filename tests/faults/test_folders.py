@@ -171,7 +171,7 @@ def test_what_was_put_right_on_a_device_goes_with_it(tmp_path):
     assert "d1" in read_model(tmp_path / "model.npz").units and result_in(tmp_path)["notes"]
     erase(tmp_path, {"d1"})
     assert not read_model(tmp_path / "model.npz").units
-    assert "f0" not in (tmp_path / "result.json").read_text()
+    assert "other units" not in (tmp_path / "result.json").read_text()
 
 
 @pytest.fixture

@@ -54,7 +54,7 @@ def test_a_bad_update_is_rejected_with_its_reason_in_status(trained, name, spoil
 
 def test_a_newcomer_with_other_columns_is_told_which(trained, tmp_path):
     odd = tmp_path / "odd.csv"
-    odd.write_text(trained.files[1].read_text().replace("f3", "other"))
+    odd.write_text(trained.files[1].read_text().replace("f1,f2,f3", "other,x,y"))
     agent = trained.agent(odd)
     assert agent.wait() == 2
     for line in (agent.log.splitlines()[-1], trained.status()["devices"]["odd"]["last_error"]):
@@ -73,7 +73,7 @@ def test_a_second_agent_gets_neither_the_folder_nor_the_name(trained, tmp_path):
 def test_a_file_that_loses_a_column_ends_its_agent_and_no_other(trained, tmp_path):
     agent = trained.agent(file := trained.files[1])
     result = settle(trained, trained.files)
-    file.write_text((text := file.read_text()).replace("f3", "other"))
+    file.write_text((text := file.read_text()).replace("f1,f2,f3", "other,x,y"))
     assert agent.wait() == 2 and "f3" in agent.log.splitlines()[-1]
     file.write_text(text)
     settle(trained, trained.files[:1], after=result["rounds"])

@@ -91,7 +91,7 @@ def test_run_listens_where_it_is_told(tmp_path):
 
 def test_a_device_that_does_not_fit_ends_the_run(tmp_path):
     odd = write_devices(tmp_path / "data", 3)[2]
-    odd.write_text(odd.read_text().replace("f3", "other"))
+    odd.write_text(odd.read_text().replace("f1,f2,f3", "other,x,y"))
     done = fedmocha("run", tmp_path / "data", "--out", tmp_path / "out", "--processes", 1, *JOB)
     assert done.returncode == 2
     assert "other" in done.stderr.splitlines()[-1]

@@ -14,7 +14,8 @@ from fedmocha.core.rows import Rows
 from fedmocha.device_agent.meter import FlopMeter
 from fedmocha.device_agent.solver import Solver
 
-LOSSES = CLASSIFICATION_LOSSES + REGRESSION_LOSSES
+# The softmax has a solver of its own.
+LOSSES = tuple(each for each in CLASSIFICATION_LOSSES + REGRESSION_LOSSES if each != "softmax")
 WIDTH = 0.5
 
 

@@ -64,7 +64,16 @@ def run(args: argparse.Namespace) -> int:
     )
     agent.hello()
     welcome = Welcome(
-        PROTOCOL_VERSION, 0, 0.0, None, "auto", True, True, salt=1, window=args.window
+        PROTOCOL_VERSION,
+        0,
+        0.0,
+        None,
+        "auto",
+        True,
+        True,
+        salt=1,
+        window=args.window,
+        wants_sketch=True,
     )
     agent.receive(welcome, ClockMeter())
     hello = [each for each in sent if isinstance(each, Hello)][-1]
@@ -133,8 +142,13 @@ def _values(table: "Table", summary: "Summary") -> Iterator[str]:
     for words in summary.prose:
         counts = " ".join(f"{b}:{n}" for b, n in zip(words.buckets, words.counts, strict=True))
         yield f"  {words.name!r}: of {words.rows:,} texts, how many have each hash: {counts}"
+    if summary.sketch.size:
+        yield "  sketch, only for --scale rank and --model auto, of five rows or more a point:"
+        for name, points in zip(names, summary.sketch.reshape(len(names), -1), strict=True):
+            yield f"    {name!r}: {' '.join(map(str, points))}"
+    shown = ("names", "means", "spreads", "empty_cells", "text", "prose", "sketch")
     for field in fields(summary):
-        if field.name not in ("names", "means", "spreads", "empty_cells", "text", "prose"):
+        if field.name not in shown:
             value: Any = getattr(summary, field.name)
             if value not in (None, (), ""):
                 yield f"  {field.name}: {_shown(value)}"
