@@ -78,7 +78,9 @@ def evaluate(
     `breakdown` adds the confusions and the calibration, which are wanted of test rows only.
     """
     breakdown = breakdown and classes and scores.shape[1] >= FEWEST_ROWS
-    plain, losses = score(scores, targets, classes), row_losses(loss, scores, targets)
+    # A class's score under the softmax ranks rows only beside the other classes'.
+    ranks = log_probabilities(loss, scores) if loss.joint else scores
+    plain, losses = score(ranks, targets, classes), row_losses(loss, scores, targets)
     weighed = losses * by_class
     mean = float(weighed.sum()) / plain.rows
     return Scores(

@@ -115,9 +115,10 @@ class Search:
         self._better = 1 - (_WORTHWHILE_ERROR if schema.classes else _WORTHWHILE_RMSE)
         self._mixed = job.regularizer in ("auto", "mixed")
         self._scales = [job.scale or "standard"]
-        # Where the columns are of one size, centring them is as good as scaling them.
+        # Where the columns are of one size, centring them is as good as scaling them. Where they
+        # are plainly in different units, it is no use and slow.
         sizes = schema.spreads[schema.spreads > 0]
-        if not job.scale and len(sizes) and sizes.max() > 2 * sizes.min():
+        if not job.scale and len(sizes) and 2 < sizes.max() / sizes.min() < 1000:
             self._scales.append("center")
         free = job.scale is None or job.lam is not None
         if job.model == "auto" and schema.quantiles.size and free and job.kernel == "linear":
