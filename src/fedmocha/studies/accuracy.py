@@ -18,7 +18,7 @@ from fedmocha.studies.study import Findings, Fleet, Record, Study
 _TRAINING_SHARE = 0.75
 _FEWEST_ROWS = 3
 _OURS = "multi-task"
-_CHOSEN = ("regularizer", "lam", "ridge", "scale", "width")
+_CHOSEN = ("regularizer", "lam", "ridge", "shared", "scale", "width")
 
 
 def split(tables: Fleet, seed: tuple[int, int], skewed: bool) -> tuple[Fleet, Fleet]:
@@ -73,7 +73,8 @@ def _mean_and_error(values: Array, sign: str = "") -> str:
 
 def accuracy(study: Study, skewed: bool = False) -> Findings:
     job = replace(study.job, test_fraction=0.0, compare=False, split="random")
-    alone: dict[str, Any] = {"graph": None, "groups": None, "tasks": None, "ridge": None}
+    alone: dict[str, Any] = dict.fromkeys(("graph", "groups", "tasks", "ridge"))
+    alone |= {"model": "linear"}
     jobs = {name: replace(job, regularizer=name, **alone) for name in ("global", "local")}
     jobs[_OURS] = job
     cases = [(jobs[name], name, number, skewed) for number in range(study.splits) for name in jobs]
