@@ -72,6 +72,7 @@ def test_both_ends_give_up_a_silent_link_and_meet_again(tmp_path):
 def test_a_link_that_is_busy_one_way_for_over_a_minute_is_alive(tmp_path):
     """Each order and each reply takes 80 s, which is longer than a dead link is given."""
     job = ("--lam", 0.1, "--kernel", "rbf", "--components", 32_768, "--deadline", 500)
+    job += ("--tol", 1e-9)
     with Fleet(tmp_path) as fleet:
         coordinator = fleet.coordinator("--devices", 1, *job)
         with Forwarder(fleet, kbit=13) as link:
