@@ -79,7 +79,7 @@ def evaluate(
     """
     breakdown = breakdown and classes and scores.shape[1] >= FEWEST_ROWS
     # A class's score under the softmax ranks rows only beside the other classes'.
-    ranks = log_probabilities(loss, scores) if loss.joint else scores
+    ranks = log_probabilities(loss, scores) if loss.joint and len(scores) > 1 else scores
     plain, losses = score(ranks, targets, classes), row_losses(loss, scores, targets)
     weighed = losses * by_class
     mean = float(weighed.sum()) / plain.rows
