@@ -17,6 +17,7 @@ from sklearn.model_selection import GridSearchCV
 from benchmarks.data import HAR_SITTING, fleet, shared
 from benchmarks.table import header, row
 from fedmocha.core.job import Job
+from fedmocha.core.metrics import choices
 from fedmocha.core.outline import Features
 from fedmocha.core.transform import Transform
 from fedmocha.core.windows import model_windows
@@ -64,7 +65,7 @@ def _truth(transform, table):
     targets = transform.targets(table, None)
     if not transform.schema.classes:
         return targets[0] + transform.target_centre
-    return (targets[0] > 0).astype(int) if len(targets) == 1 else targets.argmax(axis=0)
+    return choices(targets)
 
 
 def _error(schema, predicted, truth):

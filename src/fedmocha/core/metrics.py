@@ -91,12 +91,13 @@ def evaluate(
         log_loss=float(losses.sum()) / plain.rows if loss.entropy else None,
         loss=mean,
         loss_spread=max(float(weighed @ weighed) / plain.rows - mean**2, 0.0) ** 0.5,
-        confusions=_confusions(_choices(targets), _choices(scores)) if breakdown else (),
+        confusions=_confusions(choices(targets), choices(scores)) if breakdown else (),
         calibration=_calibration(loss, scores, targets) if breakdown and loss.entropy else (),
     )
 
 
-def _choices(scores: Array) -> Indices:
+def choices(scores: Array) -> Indices:
+    """Each row's class, from outputs × rows of scores or of targets."""
     return np.asarray(scores[0] > 0 if len(scores) == 1 else scores.argmax(axis=0), np.intp)
 
 
@@ -115,7 +116,7 @@ def _confusions(actual: Indices, chosen: Indices) -> tuple[int, ...]:
 
 def _calibration(loss: Loss, scores: Array, targets: Array) -> tuple[int, ...]:
     """By tenths of the probability of the last of two classes, or else of the likeliest class."""
-    logs, actual = log_probabilities(loss, scores), _choices(targets)
+    logs, actual = log_probabilities(loss, scores), choices(targets)
     claimed = np.ones_like(actual) if len(logs) == 2 else logs.argmax(axis=0)
     chances = np.exp(logs[claimed, np.arange(len(actual))])
     order = chances.argsort()

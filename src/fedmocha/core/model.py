@@ -10,6 +10,7 @@ from fedmocha.core.arrays import Array, Indices, Singles
 from fedmocha.core.columns import without
 from fedmocha.core.errors import InputError
 from fedmocha.core.losses import log_probabilities, make_loss
+from fedmocha.core.metrics import choices
 from fedmocha.core.outline import Features, Schema, Units
 from fedmocha.core.relationships import Relationships
 from fedmocha.core.rows import Rows
@@ -156,7 +157,7 @@ class Model:
 
     def choices(self, scores: Array) -> Indices:
         """Each row's class, as a position in `schema.classes`."""
-        return np.asarray(scores[0] > 0 if len(scores) == 1 else scores.argmax(axis=0), np.intp)
+        return choices(scores)
 
     def labels(self, scores: Array) -> list[str]:
         return [self.schema.classes[choice] for choice in self.choices(scores).tolist()]

@@ -3,6 +3,7 @@
 import numpy as np
 
 from fedmocha.core.arrays import Array, Mask
+from fedmocha.core.metrics import choices
 from fedmocha.core.outline import Schema
 
 
@@ -10,7 +11,7 @@ def class_weights(targets: Array, schema: Schema, balanced: bool) -> Array:
     """1 for every row or, if `balanced`, what makes the fleet's classes count equally."""
     if not (balanced and schema.classes):
         return np.ones(targets.shape[1])
-    own = (targets[0] > 0).astype(np.intp) if len(targets) == 1 else targets.argmax(axis=0)
+    own = choices(targets)
     weights: Array = 1 / (len(schema.classes) * np.array(schema.class_shares)[own])
     return weights
 
