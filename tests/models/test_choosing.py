@@ -1,8 +1,6 @@
 """Ranks, each device's own scale, the trend, and the choice among kinds of model."""
 
 import json
-import re
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,8 +11,7 @@ from fedmocha.cli.main import main
 from fedmocha.estimators import MultiTaskRegressor
 from fedmocha.storage.model_file import read_model
 from fedmocha.tables.device import read_table
-
-MANUAL = Path(__file__).parents[2] / "docs" / "models.md"
+from support.manual import examples
 
 
 def rows(shape, seed, count=150):
@@ -44,8 +41,7 @@ def predict(model, folder, frame, device):
 def exported(folder, capsys, frame, device):
     capsys.readouterr()
     assert main(["export", str(folder / "out")]) == 0
-    model, names = json.loads(capsys.readouterr().out), {}
-    exec(re.findall(r"```python\n(.*?)```", MANUAL.read_text("utf-8"), re.DOTALL)[0], names)
+    model, names = json.loads(capsys.readouterr().out), examples("models.md")
     return [names["predict"](model, row, device) for row in frame.to_dict("records")]
 
 

@@ -3,7 +3,6 @@
 import io
 import json
 import re
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,17 +15,9 @@ from fedmocha.estimators import MultiTaskRegressor
 from fedmocha.storage.model_file import read_model
 from fedmocha.tables.arrays import table_of
 from fedmocha.tables.device import read_table
+from support.manual import examples
 from support.processes import Fleet
 from support.tables import diary, parquet, stream
-
-DOCS = Path(__file__).parents[2] / "docs"
-
-
-def examples(page):
-    names = {}
-    text = (DOCS / page).read_text(encoding="utf-8")
-    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), names)
-    return names
 
 
 def saved(path, frame):

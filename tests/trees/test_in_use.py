@@ -4,7 +4,6 @@ import csv
 import io
 import json
 import re
-from pathlib import Path
 
 import grpc
 import numpy as np
@@ -21,6 +20,7 @@ from fedmocha.storage.archive import read_archive, write_archive
 from fedmocha.storage.model_file import read_model
 from support import processes
 from support.forests import KINDS, assert_own_values, error_of, fleet_for, table_for
+from support.manual import examples
 from support.outcomes import result_in
 from support.processes import Fleet, wait_until
 from support.wires import Forwarder
@@ -32,12 +32,6 @@ def write(folder, fleet):
         cells, header = np.c_[table.numbers, table.target], ",".join([*table.names, "label"])
         np.savetxt(folder / f"{name}.csv", cells, "%.17g", ",", header=header, comments="")
     return sorted(folder.iterdir())
-
-
-def manuals_scorer():
-    text, names = (Path(__file__).parents[2] / "docs/models.md").read_text(encoding="utf-8"), {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), names)
-    return names["predict"]
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -56,7 +50,7 @@ def test_predict_export_adapt_and_erase(tmp_path, capsys, kind):
     with pytest.raises(InputError, match="no coefficients"):
         _ = model.coef
 
-    export, score = json.loads(fedmocha("export", out)), manuals_scorer()
+    export, score = json.loads(fedmocha("export", out)), examples("models.md")["predict"]
     for file in files[:2]:
         lines = list(
             csv.DictReader(io.StringIO(fedmocha("predict", out, file, "--device", file.stem)))
