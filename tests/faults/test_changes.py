@@ -79,14 +79,14 @@ def test_the_service_idles_and_resumes_for_a_join_new_rows_and_a_leave_out(tmp_p
         assert all(agent.running for agent in agents)
 
 
-def test_a_newcomer_has_a_model_before_it_has_replied(tmp_path):
+def test_a_newcomer_has_a_model_without_having_replied(tmp_path):
     files = write_devices(tmp_path / "data", 2)
     with Fleet(tmp_path) as fleet:
-        # With its rounds used up, the fleet's model is the only one that d1 can get.
-        fleet.coordinator("--devices", 1, *LONG_JOB, "--max-rounds", 5)
+        fleet.coordinator("--devices", 1, *LONG_JOB)
         fleet.agent(files[0])
         fleet.wait_for(lambda status: status["phase"] == "finished")
-        fleet.agent(files[1])
+        # Held back, it can get no other model than the fleet's.
+        fleet.agent(files[1], "--min-rows", 1000)
         model = wait_until(lambda: models_in(tmp_path / "d1"))["d1"]
         assert not fleet.status()["devices"]["d1"]["last_round"]
     cells = np.loadtxt(files[1], delimiter=",", skiprows=1)

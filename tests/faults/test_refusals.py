@@ -70,15 +70,6 @@ def test_a_second_agent_gets_neither_the_folder_nor_the_name(trained, tmp_path):
     assert trained.first.running and "lost" not in trained.first.log
 
 
-def test_a_file_that_loses_a_column_ends_its_agent_and_no_other(trained, tmp_path):
-    agent = trained.agent(file := trained.files[1])
-    result = settle(trained, trained.files)
-    file.write_text((text := file.read_text()).replace("f1,f2,f3", "other,x,y"))
-    assert agent.wait() == 2 and "f3" in agent.log.splitlines()[-1]
-    file.write_text(text)
-    settle(trained, trained.files[:1], after=result["rounds"])
-
-
 def labelled(values):
     return "x,label\n" + "".join(f"{row},{value}\n" for row, value in enumerate(values))
 

@@ -4,10 +4,9 @@ import asyncio
 
 import pytest
 
-from fedmocha.core.errors import FedmochaError, InputError, PeerError
+from fedmocha.core.errors import FedmochaError, PeerError
 from fedmocha.core.messages import Offer, Order, Setup
 from fedmocha.core.token_bucket import TokenBucket
-from fedmocha.device_agent.link.source import Source
 from fedmocha.protos.mailbox import Mailbox
 from fedmocha.storage.autosave import Autosave
 
@@ -99,26 +98,3 @@ def test_a_full_disk_is_reported_once_and_tried_again(caplog):
 
     with pytest.raises(FedmochaError, match="no space left"):
         asyncio.run(story())
-
-
-def test_a_half_written_file_is_passed_over(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr("fedmocha.device_agent.link.source._POLL_SECONDS", 0.01)
-
-    def read(path):
-        if not (text := path.read_text()).endswith("."):
-            raise InputError("cut short")
-        return text
-
-    async def story():
-        path = tmp_path / "rows"
-        path.write_text("old.")
-        source = Source(path, read)
-        source.read()
-        change = asyncio.ensure_future(anext(source.changes()))
-        path.write_text("ne")
-        await until(lambda: "cut short" in caplog.text)
-        assert not change.done()
-        path.write_text("newer.")
-        return await change
-
-    assert asyncio.run(story()) == "newer."

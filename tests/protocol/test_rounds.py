@@ -84,6 +84,7 @@ def test_changed_rows_void_the_gap_until_the_new_optimum_is_proven(fleet):
     coordinator = top.run()
     fleet["d1"] = fleet["d1"].take(slice(0, 7))
     top.say("d1", top.agents["d1"].replace_table(fleet["d1"]))
+    top.run(lambda: coordinator.devices["d1"].rows == 7)
     assert coordinator.gap is None and coordinator.phase == "training"
     assert_optimal(top.run(), fleet)
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from fedmocha.coordinator.machine import Coordinator
-from fedmocha.coordinator.membership import Device, Pace, Scorecard
+from fedmocha.coordinator.membership import Member, Pace, Scorecard
 from fedmocha.coordinator.plan import search
 from fedmocha.core.job import Job
 from fedmocha.core.messages import Hello, Offer, Receipt
@@ -68,7 +68,7 @@ def test_a_codec_that_rounds_the_queries_leaves_the_proof_true(example):
 
 
 @pytest.mark.parametrize(
-    ("state", "owner"), [(Device, "membership"), (Pace, "scheduler"), (Scorecard, "delivery")]
+    ("state", "owner"), [(Member, "membership"), (Pace, "scheduler"), (Scorecard, "delivery")]
 )
 def test_each_state_has_one_writer(state, owner):
     names = {each.name for each in fields(state)}

@@ -10,25 +10,35 @@ import logging
 import math
 import random
 import sys
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
 from fedmocha.coordinator.machine import Coordinator
 from fedmocha.coordinator.timing import Timing
+from fedmocha.core.errors import InputError
 from fedmocha.core.job import Job
-from fedmocha.core.messages import Goodbye, Offer, Order, Receipt, Reply
+from fedmocha.core.messages import Goodbye, Hello, Offer, Order, Receipt, Reply
 from fedmocha.core.snapshot import Snapshot
 from fedmocha.core.table import Table
 from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.meter import FlopMeter
 from fedmocha.protos.codec import decode_downlink, decode_uplink, encode
+from fedmocha.tables.pieces import joined
 from support.objectives import given_omega, optimum
 
 FEATURES = 3
+NEW_CLASS = 7
 STORM = 6.0  # Seconds of faults.
 CALM = 3_000.0  # Seconds allowed afterwards.
 TIMING = Timing(
-    first_deadline=0.3, shortest_deadline=0.05, resend_after=0, forget_after=2.0, offer_every=0.5
+    first_deadline=0.3,
+    shortest_deadline=0.05,
+    resend_after=0,
+    forget_after=2.0,
+    offer_every=0.5,
+    rest_after_intake=0.1,
 )
 # The others are sent in order and arrive unless their stream breaks, as on any TCP connection.
 UNRELIABLE = (Order, Reply, Offer, Receipt)
@@ -41,6 +51,28 @@ def as_stored(snapshot):
 
 def design(table):
     return np.column_stack([table.numbers, np.ones(len(table))])
+
+
+def among_classes(table, classes):
+    return (
+        table.take(np.flatnonzero(np.isin(table.target, np.array(classes, float))))
+        if classes
+        else table
+    )
+
+
+def problems_of(fleet, classes):
+    """One fleet for each output, with that class against the rest."""
+    if not classes:
+        return [fleet]
+    fleet = {name: among_classes(table, classes) for name, table in fleet.items()}
+    return [
+        {
+            name: replace(t, target=np.where(t.target == float(c), 1.0, -1.0))
+            for name, t in fleet.items()
+        }
+        for c in (classes if len(classes) > 2 else classes[1:])
+    ]
 
 
 def objective(fleet, job, w):
@@ -146,7 +178,12 @@ class Storm:
 
     def new_coordinator(self, saved):
         return Coordinator(
-            self.job, self.expected, TIMING, next(self.ids), saved and as_stored(saved)
+            self.job,
+            self.expected,
+            TIMING,
+            next(self.ids),
+            saved and as_stored(saved),
+            lasting=True,
         )
 
     def at(self, time, action, *arguments):
@@ -165,7 +202,9 @@ class Storm:
                 lambda: self.break_stream(host),
                 lambda: self.partition(host),
                 lambda: self.change_rows(host),
+                *[lambda: self.append_rows(host)] * 2,
                 lambda: self.leave_out(host),
+                self.retrain,
             ]
         )()
 
@@ -187,7 +226,12 @@ class Storm:
         self.break_stream(host)
         saved, salt = self.some_backup(host.backups), self.random.randbytes(8)
         host.agent = Agent(
-            host.name, host.table, next(self.ids), saved=saved and as_stored(saved), salt=salt
+            host.name,
+            host.table,
+            next(self.ids),
+            saved=saved and as_stored(saved),
+            salt=salt,
+            model=host.agent and host.agent.model,
         )
 
     def join(self):
@@ -208,8 +252,25 @@ class Storm:
 
     def change_rows(self, host):
         host.table = self.draw_table()
-        for hello in host.agent.replace_table(host.table):
-            self.greet(host, hello)
+        self.tell_of_rows(host)
+
+    def draw_more(self, table):
+        more = self.draw_table()
+        if self.job.loss == "hinge" and self.random.random() < 0.3:
+            more.target[more.numbers[:, 0] > 0] = NEW_CLASS
+        return more
+
+    def append_rows(self, host):
+        host.table = joined([host.table, self.draw_more(host.table)])
+        self.tell_of_rows(host)
+
+    def tell_of_rows(self, host):
+        for news in host.agent.replace_table(host.table):
+            self.send(host, "up", news, self.now)
+
+    def retrain(self):
+        with suppress(InputError):  # It has not started yet.
+            self.send_down(self.coordinator.retrain(self.now))
 
     def leave_out(self, host):
         if host.name in self.coordinator.devices:
@@ -240,11 +301,7 @@ class Storm:
     def connect(self, host):
         if host.stream is None:
             host.stream = next(self.ids)
-            self.greet(host, host.agent.hello())
-
-    def greet(self, host, hello):
-        self.tables[hello.data_version] = host.table
-        self.send(host, "up", hello, self.now)
+            self.send(host, "up", host.agent.hello(), self.now)
 
     def send_down(self, sends):
         for name, message in sends:
@@ -252,6 +309,9 @@ class Storm:
             self.send(self.hosts[name], "down", message, self.now)
 
     def send(self, host, way, message, time):
+        if isinstance(message, Hello):
+            edition = host.agent._holdings.edition
+            self.tables[message.data_version] = edition.stock.rows if edition else host.table
         if host.stream is None:
             return
         arrive = self.arrive_up if way == "up" else self.arrive_down
@@ -280,8 +340,9 @@ class Storm:
         answers = host.agent.receive(message := decode_downlink(data), meter)
         for answer in answers:
             if isinstance(answer, Reply):
-                alpha = host.agent._work.states[answer.state].alpha
-                self.true_v[answer.state] = alpha @ design(host.table)
+                work = host.agent._work
+                rows = among_classes(work.dataset.table, work.transform.schema.classes)
+                self.true_v[answer.state] = work.states[answer.state].alpha @ design(rows)
                 if self.now < STORM and self.luck.random() < self.lies:
                     self.falsify(answer, message, self.true_v[answer.state])
             self.send(host, "up", answer, self.now + meter.elapsed())
@@ -303,30 +364,34 @@ class Storm:
                     assert not held.any(), "v is not zero before the device's first reply"
         primal, dual, gap = coordinator.bounds()
         if learner.stage.final and gap is not None:
-            model = coordinator.model()
-            fleet, least = self.problem_of(model.devices)
-            value = objective(fleet, coordinator.job, model.weights[:, 0])
+            value, least = self.judge(learner.model())
             assert math.isclose(primal, value, rel_tol=1e-6), "the primal is not the model's"
             assert dual <= least * (1 + 1e-5) + 1e-7, "the dual exceeds the optimum"
             self.checks += 1
 
-    def problem_of(self, names):
-        """These devices' rows as the coordinator last heard of them, and their optimum."""
-        job = self.coordinator.job
-        fleet = {name: self.tables[self.coordinator.devices[name].data_version] for name in names}
-        key = (job.lam, job.ridge, *map(id, fleet.values()))
+    def judge(self, model):
+        """Its objective on the rows that the coordinator has accepted, and their optimum."""
+        job, classes = self.coordinator.job, model.schema.classes
+        versions = [self.coordinator.devices[name].data_version for name in model.devices]
+        fleet = dict(zip(model.devices, map(self.tables.get, versions), strict=True))
+        problems, key = problems_of(fleet, classes), (job.lam, job.ridge, classes, *versions)
         if key not in self.optima:
-            self.optima[key] = least_objective(fleet, job)
-        return fleet, self.optima[key]
+            self.optima[key] = sum(least_objective(each, job) for each in problems)
+        values = (objective(each, job, model.weights[:, k]) for k, each in enumerate(problems))
+        return sum(values), self.optima[key]
 
     def check_outcome(self):
         coordinator = self.coordinator
         assert coordinator.phase == "finished" and coordinator.converged, "it did not converge"
         model = coordinator.model()
         assert set(model.devices) == set(self.hosts), "a device is missing from the model"
-        fleet, least = self.problem_of(model.devices)
-        assert all(fleet[name] is host.table for name, host in self.hosts.items())
-        reached = objective(fleet, coordinator.job, model.weights[:, 0])
+        for name, host in self.hosts.items():
+            trained = self.tables[coordinator.devices[name].data_version]
+            assert np.array_equal(trained.numbers, host.table.numbers), f"{name} has rows waiting"
+        new = sum((host.table.target == NEW_CLASS).sum() for host in self.hosts.values())
+        declined = "earlier settings stay" in coordinator.upkeep.outcome
+        assert new < 3 or declined or str(NEW_CLASS) in model.schema.classes, "a class is left out"
+        reached, least = self.judge(model)
         assert reached <= least * (1 + 1.2e-4) + 1e-7, "it ended above the optimum"
         for name, host in self.hosts.items():
             own = host.agent.model.weights[0]

@@ -58,6 +58,9 @@ class Gale(Storm):
     def draw_table(self):
         return table_for(self.kind, self.numbers, self.random.choice([40, 60, 90]))
 
+    def draw_more(self, table):
+        return table_for(self.kind, self.numbers, 12)
+
     def falsify(self, reply):
         growth, junk = reply.growth, self.luck.choice([b"\x00\x7e", b"\xff\x7b", b"\x01"])
         name = self.luck.choice(["sums", "trees", "values"])
@@ -96,7 +99,7 @@ class Gale(Storm):
             own = host.agent.model
             assert np.array_equal(own.weights[0], model.weights_of(name)), f"{name}'s is stale"
             assert np.array_equal(own.leaves, model.leaves)
-            dataset = host.agent._dataset
+            dataset = host.agent._work.dataset
             rows = dataset.with_test_rows(*dataset.labelled(own.transform))[0]
             assert_own_values(model, host.table if rows is None else host.table.take(rows), name)
         fresh = table_for(self.kind, self.numbers, 200)

@@ -4,7 +4,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 from fedmocha.coordinator.history import History, RoundRecord
-from fedmocha.coordinator.membership import Device, Pace, Scorecard, Standing
+from fedmocha.coordinator.membership import Member, Pace, Scorecard, Standing
 from fedmocha.coordinator.results.run import Run
 from fedmocha.coordinator.watch.views import Views
 from fedmocha.core.job import Job
@@ -41,7 +41,7 @@ def device(name, number, **facts):
         kind(**{key: facts.pop(key) for key in kind.__slots__ if key in facts})
         for kind in (Pace, Scorecard)
     )
-    return Device(name, number, Standing(facts.pop("standing")), pace=pace, scores=card, **facts)
+    return Member(name, number, Standing(facts.pop("standing")), pace=pace, scores=card, **facts)
 
 
 def scores(error):

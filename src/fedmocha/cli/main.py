@@ -23,6 +23,7 @@ COMMANDS = {
     "agent": "be one device of a fleet",
     "status": "show how a running fleet is doing",
     "stop": "stop a running coordinator",
+    "retrain": "have a running fleet agree on its columns again, tune again and train",
     "leave-out": "take a device out of training and erase its vectors",
     "revoke": "cut a device off for good",
     "inspect": "show how a file is read, and what would leave the device",

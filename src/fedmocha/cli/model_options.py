@@ -14,12 +14,7 @@ def add_model_argument(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def model_path(args: argparse.Namespace) -> Path:
-    path: Path = args.model
-    return path / "model.npz" if path.is_dir() else path
-
-
 def model_from(args: argparse.Namespace) -> "Model":
-    from fedmocha.storage.model_file import read_model
+    from fedmocha.storage.model_file import model_path, read_model
 
-    return read_model(model_path(args))
+    return read_model(model_path(args.model))

@@ -64,6 +64,8 @@ def render(status: FleetStatus, width: int) -> RenderableType:
     findings = {"Progress": status.progress, "Devices": status.health}
     if status.HasField("caution"):
         findings["Caution"] = status.caution
+    if status.HasField("drift"):
+        findings["New rows"] = status.drift
     findings["Benefit"] = status.benefit
     for label, finding in findings.items():
         headline = _text(finding.headline + ".", _LEVELS.get(finding.level, ""))
@@ -124,21 +126,25 @@ def _devices(status: FleetStatus, wide: bool) -> Iterator[RenderableType]:
         table.add_column(heading, justify="right", no_wrap=True)
     tested = status.HasField("test")
     table.add_column("test error" if tested else "train error", justify="right", no_wrap=True)
+    if live := status.HasField("live_error"):
+        table.add_column("live error", justify="right", no_wrap=True)
     if beside:
         table.add_column("why", overflow="fold")
     for device, reason in zip(status.devices, reasons, strict=True):
         field: Literal["test_error", "train_error"] = "test_error" if tested else "train_error"
         error = error_text(getattr(device, field), status.error_measure)
+        lately = error_text(device.live_error, status.error_measure)
         table.add_row(
             _text(device.name),
             _text(device.state, _STATES.get(device.state, "")),
-            f"{device.rows:,}",
+            f"{device.rows:,}" + f" +{device.waiting_rows:,}" * bool(device.waiting_rows),
             f"{device.passes:,.1f}" if device.HasField("last_round") else "-",
             f"{device.total_passes:,.0f}",
             scientific(device.theta) if device.HasField("theta") else "-",
             duration(device.round_trip) if device.HasField("round_trip") else "-",
             f"{device.missed_rounds:,}",
             error if device.HasField(field) else "-",
+            *[lately if device.HasField("live_error") else "-"] * live,
             *([reason] if beside else []),
         )
     if any(reasons) and not beside:

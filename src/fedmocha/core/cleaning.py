@@ -8,13 +8,11 @@ import numpy as np
 
 from fedmocha.core.arrays import Array, Indices
 from fedmocha.core.counters import counting_columns, ordered_columns
-from fedmocha.core.limits import MAX_LEVELS
+from fedmocha.core.limits import FEWEST_ROWS, MAX_LEVELS
 from fedmocha.core.outline import LeftOut, Sentinel
 from fedmocha.core.table import Table, Text, column_names
 from fedmocha.core.words import is_number, name_parts
 
-LEAST_CELLS = 5
-"""Fewer filled cells than this could be read from their mean and spread."""
 _LEAST_IDENTIFIERS = 10  # Fewer values than this can all differ by chance.
 _LONGEST_LEVEL = 100  # Characters. Anything longer is prose.
 _NINES = [10.0**digits - part for digits in range(3, 9) for part in (1, 0.1, 0.01)]
@@ -54,7 +52,7 @@ def clean(table: Table, classes: Indices | None, *, stream: bool = False) -> Cle
     # One person's visits are alike, so they belong on one side of a split.
     keys = [table.text[name].codes for name in private if names_people(name)]
     keys += [np.nan_to_num(table.numbers[:, i], nan=-1) for i in personal]
-    keys = [each for each in keys if len(np.unique(each)) >= LEAST_CELLS]
+    keys = [each for each in keys if len(np.unique(each)) >= FEWEST_ROWS]
     if keys and table.groups is None:
         groups = np.unique(keys[0], return_inverse=True)[1]
         table = replace(table, groups=np.where(keys[0] == -1, -1 - np.arange(len(table)), groups))
@@ -80,7 +78,7 @@ def without_lone_cells(table: Table, which: Indices | None) -> tuple[Table, tupl
         cells = cells[~np.isnan(cells)]
         # One reading, copied to each of a person's visits, is still one cell.
         single = len(cells) > 0 and cells.min() == cells.max() and cells[0] not in (0, 1)
-        if 2 * len(cells) <= rows and (len(cells) < LEAST_CELLS or single):
+        if 2 * len(cells) <= rows and (len(cells) < FEWEST_ROWS or single):
             lone.append(i)
     names, some = column_names(table.names, width), [i for i in lone if empty[i] < rows]
     return _emptied(table, lone), tuple(LeftOut(names[i], "nearly empty") for i in some)

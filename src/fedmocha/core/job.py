@@ -166,6 +166,9 @@ class Preparation:
     window: str | None = _option(
         None, str, "cut a raw stream into windows of so many rows (128) or so long (2.5s)"
     )
+    fixed_columns: bool = _option(
+        False, bool, "never change the classes, columns and categories that were first agreed"
+    )
     trend: bool | None = _option(
         None, bool, "let a time column give a linear trend (default: cross-validated)"
     )
@@ -249,7 +252,9 @@ class Scheduling:
     deadline: float | None = _option(
         None, float, "seconds a round (default: adapts to the fleet)", above=0
     )
-    max_rounds: int | None = _option(None, int, "stop after this many rounds", least=1)
+    max_rounds: int | None = _option(
+        None, int, "stop after this many rounds, each time that training starts", least=1
+    )
 
 
 GROUPS = (Objective, Penalty, Preparation, Validation, Stepping, Scheduling)

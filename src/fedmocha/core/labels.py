@@ -9,7 +9,7 @@ from statistics import median
 from fedmocha.core.columns import among, without
 from fedmocha.core.errors import InputError
 from fedmocha.core.limits import MAX_CLASSES
-from fedmocha.core.outline import Summary
+from fedmocha.core.outline import Schema, Summary
 from fedmocha.core.summary import MAX_NUMBERED_CLASSES, rest_of
 from fedmocha.core.words import in_order, is_number, key, listing, quote
 
@@ -42,7 +42,7 @@ def pool_labels(
             return {}, ()
         strays = _strays(counts)
         counts = {label: count for label, count in counts.items() if label not in strays}
-        _check_spellings(summaries, list(counts))
+        _check_spellings({name: each.classes for name, each in summaries.items()}, list(counts))
     if len(counts) < 2:
         raise InputError(
             f"every training row has the label {quote(labels[0])}, so there is nothing to learn"
@@ -50,6 +50,18 @@ def pool_labels(
     if len(counts) > MAX_CLASSES:
         raise InputError(f"there are {len(counts):,} classes, and the limit is {MAX_CLASSES:,}")
     return counts, tuple(strays)
+
+
+def check_new_labels(schema: Schema, labels: Sequence[str]) -> None:
+    """Beside some of the fleet's classes, a device may have others, which wait to be taken in."""
+    if not (new := without(labels, schema.classes + schema.strays)):
+        return
+    if not among(labels, schema.classes):
+        raise InputError(
+            f"it has the labels {listing(new)}, and the fleet's are {listing(schema.classes)}"
+        )
+    if all(map(is_number, [*labels, *schema.classes])):
+        _check_spellings({"the fleet": schema.classes, "it": labels}, [*schema.classes, *new])
 
 
 def _against_the_rest(counts: Mapping[str, int], positive: str) -> dict[str, int]:
@@ -125,15 +137,15 @@ def _is_slip(label: str, other: str) -> bool:
     return short[at:] == long[at + 1 :] or short == swapped or changed
 
 
-def _check_spellings(summaries: Mapping[str, Summary], classes: Sequence[str]) -> None:
+def _check_spellings(sites: Mapping[str, Sequence[str]], classes: Sequence[str]) -> None:
     """Refuse sites that seem to mean the same classes by other labels. Devices may well lack
     classes, so it takes more than sets that differ."""
     if len(classes) < 3:
         return
     known = set(map(key, classes))
     users: dict[frozenset[str], list[str]] = defaultdict(list)
-    for name, summary in summaries.items():
-        users[frozenset(map(key, summary.classes)) & known].append(name)
+    for name, own in sites.items():
+        users[frozenset(map(key, own)) & known].append(name)
     sets = [labels for labels in users if labels]
     if all(map(is_number, known)):
         pairs = {labels for labels in sets if len(labels) > 1}

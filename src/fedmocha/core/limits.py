@@ -4,6 +4,9 @@ import re
 
 from fedmocha.core.errors import InputError
 
+FEWEST_ROWS = 5
+"""Nothing that leaves a device is a sum over fewer of its rows."""
+
 MAX_DEVICES = 1_000_000
 MAX_FEATURES = 2_000_000
 MAX_CLASSES = 1_000

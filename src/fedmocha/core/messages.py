@@ -4,6 +4,9 @@ A stream opens with Hello, Welcome and, if asked for, Summary. Once training sta
 sent the Schema and a Setup, and from then on Orders and Offers, which it answers with Replies and
 Receipts. Those last four may be lost, repeated or reordered without harm.
 
+A device with new rows says so in its News. When the coordinator is ready for them it sends an
+Intake, which the device answers with a Hello, as if the stream had just opened.
+
 A problem is one column of a stage: one trial, for one class. Problems are numbered trial by trial.
 Matrices arrive flat, so whoever receives one reshapes it, and thereby checks its size.
 """
@@ -19,7 +22,7 @@ PROTOCOL_VERSION = 2
 
 @dataclass(frozen=True, slots=True)
 class Hello:
-    """Opens a stream, and is repeated on it when the device's rows change."""
+    """Opens a stream, and is repeated on it with each new edition of the device's rows."""
 
     protocol: int
     name: str
@@ -27,6 +30,63 @@ class Hello:
     """Changes whenever the rows do, and says nothing about them."""
     held_back: bool
     """The device has too few rows to send anything derived from them."""
+    continues: bool = False
+    """Most rows of the edition before are still there."""
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    """Of some rows' errors: 1 for each mistake, or each squared error."""
+
+    rows: int = 0
+    total: float = 0.0
+    squares: float = 0.0
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(self.rows + other.rows, self.total + other.total, self.squares + other.squares)
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.rows
+
+    @property
+    def variance(self) -> float:
+        """Of the mean."""
+        return max(self.squares / self.rows - self.mean**2, 0.0) / self.rows
+
+    @property
+    def sound(self) -> bool:
+        return 0 < self.rows <= 2**40 and abs(self.total) + abs(self.squares) < 1e150
+
+
+@dataclass(frozen=True, slots=True)
+class News:
+    """What has become of a device's rows since its Hello."""
+
+    ready: bool = False
+    """It has a new edition to offer."""
+    idle: bool = False
+    """It has none to work on meanwhile."""
+    waiting: int = 0
+    """Rows that have come since."""
+    trouble: str = ""
+    live: Tally | None = None
+    """Of its model on rows that have come since it last said, before any training on them."""
+
+
+@dataclass(frozen=True, slots=True)
+class Intake:
+    """Asks for the device's newest rows."""
+
+    withhold: bool = False
+    """But for some that its model has not seen: a Contest is to come."""
+
+
+@dataclass(frozen=True, slots=True)
+class Unfit:
+    """The fleet cannot use this edition. The device goes back to its last good one."""
+
+    reason: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -210,6 +270,18 @@ class Offer:
     unrefitted: Singles
     """Where `weights` were fitted on the test rows too: the model to score on those."""
     forest: Forest | None = None
+    contest: bool = False
+    """It is to be compared with the model that the device has."""
+
+
+@dataclass(frozen=True, slots=True)
+class Contest:
+    """On rows that neither the device's model nor the one on offer has seen."""
+
+    before: float
+    """The total of its own model's errors."""
+    excess: Tally
+    """Of the other's errors over those, row by row."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -219,6 +291,7 @@ class Receipt:
     offer: int
     train: Scores | None
     test: Scores | None
+    contest: Contest | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -229,5 +302,5 @@ class Goodbye:
     exit_status: int
 
 
-Uplink = Hello | Summary | Reply | Receipt
-Downlink = Welcome | Schema | Setup | Order | Offer | Goodbye
+Uplink = Hello | Summary | Reply | Receipt | News
+Downlink = Welcome | Schema | Setup | Order | Offer | Goodbye | Intake | Unfit

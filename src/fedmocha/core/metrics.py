@@ -8,10 +8,9 @@ from typing import Any, Self
 import numpy as np
 
 from fedmocha.core.arrays import Array, Indices, Mask
+from fedmocha.core.limits import FEWEST_ROWS
 from fedmocha.core.losses import Loss, log_probabilities, row_losses
 
-FEWEST_ROWS = 5
-"""No sum of a breakdown is over fewer, so that none speaks of one row."""
 MOST_CLASSES = 20
 BINS = 10
 _MEASURES = ("rows", "error", "balanced_error", "auc", "log_loss", "loss", "loss_spread")

@@ -1,8 +1,9 @@
 """A trained fleet's models, and what they say about new rows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from fedmocha.core.arrays import Array, Indices, Singles
 from fedmocha.core.columns import without
 from fedmocha.core.errors import InputError
 from fedmocha.core.losses import log_probabilities, make_loss
+from fedmocha.core.messages import Setup
 from fedmocha.core.metrics import choices
 from fedmocha.core.outline import Features, Schema, Units
 from fedmocha.core.relationships import Relationships
@@ -166,6 +168,18 @@ class Model:
         """Classes × rows, summing to 1, for the logistic and softmax losses."""
         return np.exp(log_probabilities(make_loss(self.loss, self.loss_width), scores))
 
+    def without(self, names: Set[str]) -> Self | None:
+        """With nothing of these devices; None if no other is left."""
+        if not (rows := [row for row, name in enumerate(self.devices) if name not in names]):
+            return None
+        return replace(
+            self,
+            devices=tuple(self.devices[row] for row in rows),
+            weights=self.weights[rows],
+            units={name: each for name, each in self.units.items() if name not in names},
+            relationships=self.relationships and self.relationships.without(names),
+        )
+
     @cached_property
     def positions(self) -> dict[str, int]:
         return {name: i for i, name in enumerate(self.devices)}
@@ -173,6 +187,12 @@ class Model:
     @cached_property
     def _mean(self) -> Array:
         return np.asarray(self.weights.mean(axis=0))
+
+
+def model_terms(schema: Schema, setup: Setup) -> dict[str, Any]:
+    """The fields of a `Model` that its stage settles."""
+    names = ("features", "loss", "loss_width", "weighting", "balanced")
+    return {"schema": schema} | {name: getattr(setup, name) for name in names}
 
 
 def _unscaled(weights: Array, transform: Transform) -> tuple[Array, Array]:

@@ -90,6 +90,9 @@ def device_notes(schema: Schema, summary: Summary, units: Units | None) -> list[
     lone = [each.name for each in summary.left_out if each.reason == "nearly empty"]
     if lone := without(lone, [each.name for each in schema.left_out]):
         notes.append(f"too few filled cells to send, so read as empty: {listing(lone)}")
+    new = without(summary.classes, schema.classes + schema.strays)
+    if new and schema.classes and schema.positive is None:
+        notes.append(f"not among the fleet's classes, so read as unlabelled: {listing(new)}")
     if summary.unlabelled_rows:
         notes.append(f"{count(summary.unlabelled_rows, 'row')} without a label passed over")
     return notes

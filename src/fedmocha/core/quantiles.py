@@ -9,9 +9,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fedmocha.core.arrays import Array, Floats, Indices, Singles
+from fedmocha.core.limits import FEWEST_ROWS
 
-LEAST_ROWS = 5
-"""Nothing is reported of fewer of a device's rows."""
 _INNER_GROUPS = 62
 # Off the middle, which in a column of whole numbers is often a value itself.
 _BETWEEN = 0.4637
@@ -19,12 +18,12 @@ _BETWEEN = 0.4637
 
 def group_sizes(rows: int) -> Indices:
     """The outermost groups are as small as they may be, so that rare values show."""
-    if rows < 3 * LEAST_ROWS:
-        count = rows // LEAST_ROWS
+    if rows < 3 * FEWEST_ROWS:
+        count = rows // FEWEST_ROWS
         return np.diff(np.arange(count + 1) * rows // max(count, 1))
-    inner = rows - 2 * LEAST_ROWS
-    count = min(inner // LEAST_ROWS, _INNER_GROUPS)
-    return np.array([LEAST_ROWS, *np.diff(np.arange(count + 1) * inner // count), LEAST_ROWS])
+    inner = rows - 2 * FEWEST_ROWS
+    count = min(inner // FEWEST_ROWS, _INNER_GROUPS)
+    return np.array([FEWEST_ROWS, *np.diff(np.arange(count + 1) * inner // count), FEWEST_ROWS])
 
 
 def sketch(values: Floats) -> Singles:

@@ -1,6 +1,6 @@
 """Ω, the relationships between tasks, in a form whose size is linear in their number."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -72,6 +72,21 @@ class Relationships:
             for _ in range(_DIFFUSION_STEPS):
                 points = points - scales * (edges @ (scales * points))
         return np.asarray(points / np.linalg.norm(points, axis=1, keepdims=True))
+
+    def without(self, names: Set[str]) -> "Relationships | None":
+        kept = np.array([name not in names for name in self.names])
+        if not kept.any():
+            return None
+        edges = kept[self.pairs].all(axis=0)
+        return replace(
+            self,
+            names=tuple(name for name in self.names if name not in names),
+            diagonal=self.diagonal[kept],
+            factor=self.factor[kept] if self.factor.size else self.factor,
+            pairs=(kept.cumsum() - 1)[self.pairs[:, edges]],
+            entries=self.entries[edges],
+            groups=self.groups[kept] if self.groups.size else self.groups,
+        )
 
     def to_arrays(self) -> dict[str, Any]:
         """The parts, as `omega_*`, and for a small fleet also the matrix itself, as `omega`."""

@@ -15,7 +15,7 @@ from fedmocha.core.kinds.number import unused_columns
 from fedmocha.core.kinds.text import pool_prose
 from fedmocha.core.kinds.time import gives_inputs, pool_times
 from fedmocha.core.kinds.vector import element_of
-from fedmocha.core.labels import pool_labels
+from fedmocha.core.labels import check_new_labels, pool_labels
 from fedmocha.core.limits import MAX_FEATURES
 from fedmocha.core.outline import MOST_SKETCHED_ROWS, RANKS, LeftOut, Schema, Summary, Units
 from fedmocha.core.quantiles import quantiles
@@ -26,6 +26,7 @@ from fedmocha.core.words import is_number, key, listing, quote
 
 _BLOCK_CELLS = 2**21
 _MOST_SKETCHES = 500
+_MOST_REFERENCES = 12
 
 
 class Agreement(NamedTuple):
@@ -55,16 +56,48 @@ def check_match(reference: Summary | Schema, summary: Summary, target: str) -> N
     elif not summary.classes and (target == "classes" or isinstance(reference, Schema)):
         raise InputError("its target is a quantity, and the fleet's is classes")
     elif isinstance(reference, Schema):
-        if unknown := without(summary.classes, reference.classes + reference.strays):
-            raise InputError(
-                f"it has the labels {listing(unknown)}, and the fleet's classes were fixed as "
-                f"{listing(reference.classes)} when training started"
-            )
+        check_new_labels(reference, summary.classes)
     elif reference.classes != summary.classes and _in_words(reference) != _in_words(summary):
         raise InputError(
             f"its labels are {listing(summary.classes) or 'numbers'}, "
             f"and the fleet's are {listing(reference.classes) or 'numbers'}"
         )
+
+
+def misfits(summaries: Mapping[str, Summary], target: str) -> dict[str, str]:
+    """Why each device that does not fit the majority does not. In a tie, the earliest count."""
+    kinds: dict[object, list[str]] = defaultdict(list)
+    for name, each in summaries.items():
+        labels = bool(each.classes), _in_words(each), each.target_mean is None, each.positive
+        columns = each.names, len(each.means), each.sparse, other_names(each), each.window
+        kinds[labels, columns, tuple(_blank(each))].append(name)
+
+    def faults(reference: list[str]) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for names in kinds.values():
+            try:
+                check_match(summaries[reference[0]], summaries[names[0]], target)
+            except InputError as error:
+                found |= dict.fromkeys(names, str(error))
+        return found
+
+    commonest = sorted(kinds.values(), key=len, reverse=True)[:_MOST_REFERENCES]
+    return min(map(faults, commonest), key=len, default={})
+
+
+def refresh(
+    schema: Schema, summaries: Mapping[str, Summary], *, rescale: bool, own_scale: bool
+) -> Agreement:
+    """The same columns and classes, with the statistics of summaries that match them."""
+    totals: Counter[str] = Counter()
+    for each in summaries.values():
+        totals.update(dict(zip(map(key, each.classes), each.class_counts, strict=True)))
+    counts = [max(totals[key(label)], 1) for label in schema.classes]
+    if schema.positive is None:
+        schema = replace(schema, class_shares=tuple(count / sum(counts) for count in counts))
+    return Agreement(
+        *_pool_numbers(schema, dict(sorted(summaries.items())), rescale, own_scale), []
+    )
 
 
 def agree(

@@ -82,6 +82,8 @@ class Table:
     time through the function that it is given."""
     digest: int = 0
     """Of that whole source."""
+    dropped: int = 0
+    """Rows that came before these, and were let go for a cap on their number."""
 
     def __len__(self) -> int:
         return int(self.numbers.shape[0])

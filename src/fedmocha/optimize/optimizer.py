@@ -178,7 +178,7 @@ class Optimizer:
         self._regroup(source)
 
     def reset_row(self, row: int) -> None:
-        """Its data has changed, and it starts again from α = 0."""
+        """Its data has changed, and its next update is the whole of its v."""
         for problem in self.problems:
             problem.reset_row(row)
         self._consensus_age = self.movement = math.inf

@@ -93,8 +93,8 @@ class Problem:
             self.distrust(slice(None))
 
     def reset_row(self, row: int) -> None:
-        """The device's rows have changed, and it starts again from α = 0."""
-        self.v[row], self.share[row], self.loss[row] = 0, 0, np.nan
+        """The device's rows have changed, and it starts again from a point of its own."""
+        self.v[row], self.share[row], self.loss[row] = 0, np.nan, np.nan
         self.forget_bounds()
 
     def regroup(self, names: Sequence[str], members: Mask, source: Indices) -> None:

@@ -22,6 +22,10 @@ _SETTINGS = ("loss", "loss_width", "weighting", "balanced")
 
 
 def write_model(path: Path, model: Model) -> None:
+    write_archive(Path(path), _KIND, _VERSION, pack_model(model))
+
+
+def pack_model(model: Model) -> Snapshot:
     schema = pack_schema(model.schema)
     arrays: dict[str, Any] = {
         "devices": np.array(model.devices, np.str_),
@@ -43,18 +47,24 @@ def write_model(path: Path, model: Model) -> None:
     values = {name: getattr(model, name) for name in _SETTINGS}
     values |= {"schema": schema.values, "features": asdict(model.features)}
     values["units"] = {name: asdict(units) for name, units in model.units.items()}
-    write_archive(Path(path), _KIND, _VERSION, Snapshot(values, arrays))
+    return Snapshot(values, arrays)
+
+
+def model_path(path: Path) -> Path:
+    """A `model.npz` may be named by its folder."""
+    return path / "model.npz" if path.is_dir() else path
 
 
 def read_model(path: Path) -> Model:
     stored = read_archive(Path(path), _KIND, _VERSION)
     try:
-        return _model_from(stored.values, stored.arrays)
+        return unpack_model(stored)
     except (KeyError, TypeError, ValueError, PeerError) as error:
         raise InputError(f"{path} is damaged, or is not a fedmocha model") from error
 
 
-def _model_from(values: dict[str, Any], arrays: dict[str, Any]) -> Model:
+def unpack_model(packed: Snapshot) -> Model:
+    values, arrays = packed.values, packed.arrays
     schema = unpack_schema(Snapshot(values["schema"], arrays))
     related = any(name.startswith("omega") for name in arrays)
     model = Model(

@@ -1,6 +1,6 @@
 """Tables from what is already in memory: arrays, sparse matrices and data frames."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from decimal import Decimal
 from numbers import Real
@@ -44,6 +44,39 @@ def table_of(
         _require_filled(table.target, "y", source)
     request.check_declared(source or "X")
     return table
+
+
+class _Dicts:
+    """Dicts, one a row, with as much of a data frame's interface as is read here."""
+
+    def __init__(self, rows: Sequence[Mapping[Any, Any]]) -> None:
+        if not all(isinstance(row, Mapping) for row in rows):
+            raise InputError("either all of the rows are dicts, or none is")
+        self._rows, self.columns = rows, list({name: 0 for row in rows for name in row})
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, name: Any) -> Any:
+        return np.fromiter((row.get(name) for row in self._rows), object, len(self._rows))
+
+
+def as_rows(rows: Any) -> Any:
+    """What `assemble` takes, from that, from a list of dicts, or from one row by itself."""
+    if isinstance(rows, Mapping) or (hasattr(rows, "to_dict") and not hasattr(rows, "columns")):
+        rows = [dict(rows)]
+    if hasattr(rows, "columns") or hasattr(rows, "tocsr"):
+        return rows
+    if isinstance(rows, Sequence) and rows and isinstance(rows[0], Mapping):
+        return _Dicts(rows)
+    try:
+        array = np.asarray(rows)
+        array = array.astype(np.float64) if array.dtype == object else array
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            "rows are a data frame, a list of dicts, or an array of numbers with one length"
+        ) from error
+    return array[None] if array.ndim == 1 and array.size else array
 
 
 def target_name(declared: Iterable[str], names: Sequence[str], features: Sequence[str]) -> str:

@@ -16,7 +16,7 @@ import numpy as np
 from fedmocha.core.arrays import Indices
 from fedmocha.core.errors import InputError
 from fedmocha.core.limits import MAX_FEATURES
-from fedmocha.tables.streams import MAX_LINE, open_lines, unpacked
+from fedmocha.tables.streams import MAX_LINE, Spans, open_lines, unpacked
 
 Row = tuple[int, list[str]]
 """A row's number in its file, and its cells."""
@@ -53,14 +53,14 @@ def read_cells(path: Path) -> list[Row]:
 
 
 @contextmanager
-def open_sheets(path: Path) -> Iterator[list[Sheet]]:
+def open_sheets(path: Path, spans: Spans = ()) -> Iterator[list[Sheet]]:
     """The file's sheets that have anything in them, of which there is at least one."""
     if path.suffix.lower() in WORKBOOKS:
         from fedmocha.tables.workbooks import read_worksheets
 
         yield _with_rows(path, (_sheet(name, rows) for name, rows in read_worksheets(path)))
     else:
-        with open_lines(path) as lines:
+        with open_lines(path, spans) as lines:
             yield _with_rows(path, [_delimited(path, lines)])
 
 

@@ -31,6 +31,14 @@ def device_name(path: Path) -> str:
     return unpacked(path).stem
 
 
+def is_line_by_line(path: Path) -> bool:
+    """Whether it is plain text under a header, or JSON Lines, so that rows can be appended."""
+    suffix = path.suffix.lower()
+    if unpacked(path) != path or not path.is_file() or suffix in ARCHIVES + PARQUET + WORKBOOKS:
+        return False
+    return suffix in _SHEETS + _JSON_LINES or not (suffix in _SVMLIGHT or is_svmlight(path))
+
+
 def parquet_parts(folder: Path) -> list[Path]:
     """The files of a table that Spark, Dask or Arrow wrote as a folder."""
     parts = (each.relative_to(folder) for each in folder.rglob("*") if each.is_file())

@@ -12,7 +12,7 @@ from fedmocha.core.words import tidy
 from fedmocha.tables.builder import Builder, batch_rows
 from fedmocha.tables.layout import Request
 from fedmocha.tables.numbers import Number
-from fedmocha.tables.streams import FREE_ARRAYS, check_growth, open_lines
+from fedmocha.tables.streams import FREE_ARRAYS, Spans, check_growth, open_lines
 
 _DECODER = json.JSONDecoder(parse_float=Number, parse_int=Number, parse_constant=str)
 
@@ -21,7 +21,7 @@ def read_json_lines(path: Path, request: Request) -> tuple[Table, Text | None]:
     # Any row may be the first to have a column, so the file is read twice.
     names: dict[str, str] = {}
     count = 0
-    for _, cells in _rows(path):
+    for _, cells in _rows(path, request.spans):
         names |= cells
         count += 1
     if not names:
@@ -29,15 +29,15 @@ def read_json_lines(path: Path, request: Request) -> tuple[Table, Text | None]:
     header = list(names)
     builder = Builder(list(map(tidy, header)), request, str(path))
     check_growth(path, 8 * count * len(builder.kinds), FREE_ARRAYS)
-    rows = _rows(path)
+    rows = _rows(path, request.spans)
     while batch := list(islice(rows, batch_rows(len(header)))):
         columns = {i: [cells.get(header[i], "") for _, cells in batch] for i in builder.kinds}
         builder.add([number for number, _ in batch], columns)
     return builder.finish()
 
 
-def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
-    with open_lines(path) as lines:
+def _rows(path: Path, spans: Spans) -> Iterator[tuple[int, dict[str, str]]]:
+    with open_lines(path, spans) as lines:
         for number, line in enumerate(lines, 1):
             if line.isspace():
                 continue

@@ -14,6 +14,7 @@ from fedmocha.core.schema import numeric_sources, other_names
 from fedmocha.core.table import Declaration, Table
 from fedmocha.core.words import key, listing, quote
 from fedmocha.tables.declarations import OTHERS
+from fedmocha.tables.streams import Spans
 from fedmocha.tables.values import check_names
 
 _UNSAID = Declaration()
@@ -36,6 +37,7 @@ class Request:
     """Grows by the key of each name in `ignore` or `columns` that a file turns out to have."""
     sink: Callable[[Table], object] | None = None
     """Takes a long file's rows a piece at a time. The reader then returns only the last."""
+    spans: Spans = ()
 
     @property
     def target(self) -> str:

@@ -23,7 +23,7 @@ _TOTALS = frozenset({"total", "totals", "total:", "grand total", "sum"})
 
 def read_sheet(path: Path, request: Request) -> tuple[Table, Text | None]:
     known = request.known_names()
-    with open_sheets(path) as sheets:
+    with open_sheets(path, request.spans) as sheets:
         if (width := max(len(row[1]) for each in sheets for row in each.head)) > MAX_FEATURES:
             raise InputError(f"{path} has {width:,} columns, and the limit is {MAX_FEATURES:,}")
         sheet = _choose(path, sheets, known)

@@ -25,6 +25,28 @@ _BLOCK = 2**16  # Characters.
 _USUAL_GROWTH = 16
 
 
+Spans = tuple[tuple[int, int], ...]
+"""Where the parts of a text file that are to be read start and end, in bytes. None is all."""
+
+
+class _Excerpt(io.FileIO):
+    def __init__(self, path: Path, spans: Spans) -> None:
+        super().__init__(path)
+        self._spans = list(spans)
+
+    def readinto(self, buffer: Any) -> int:
+        """Fills it across spans, since the encoding is told from the first read."""
+        room = memoryview(buffer)
+        while self._spans and len(room):
+            start, end = self._spans.pop(0)
+            self.seek(start)
+            count = super().readinto(room[: end - start]) or 0
+            if 0 < count < end - start:
+                self._spans.insert(0, (start + count, end))
+            room = room[count:]
+        return len(buffer) - len(room)
+
+
 def _unzip(path: Path) -> IO[bytes]:
     with ZipFile(path) as archive:
         names = [each for each in archive.namelist() if not each.startswith("__MACOSX/")]
@@ -45,12 +67,13 @@ def unpacked(path: Path) -> Path:
 
 
 @contextmanager
-def open_lines(path: Path) -> Iterator[Iterator[str]]:
+def open_lines(path: Path, spans: Spans = ()) -> Iterator[Iterator[str]]:
     import chardet
 
     unpack = _UNPACKERS.get(path.suffix.lower())
     try:
-        with io.BufferedReader(unpack(path) if unpack else io.FileIO(path), _SAMPLE_BYTES) as file:
+        raw = unpack(path) if unpack else _Excerpt(path, spans) if spans else io.FileIO(path)
+        with io.BufferedReader(raw, _SAMPLE_BYTES) as file:
             found = chardet.detect(
                 file.peek(), max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS
             )

@@ -11,8 +11,8 @@ from fedmocha.coordinator.plan.search import Choice
 from fedmocha.core.job import Job
 from fedmocha.core.snapshot import Snapshot
 
-# These say when to stop, and leave the problem and its solution so far as they are.
-_LIMITS = ("tol", "max_rounds", "deadline")
+# These leave the problem and its solution so far as they are.
+_LIMITS = ("tol", "max_rounds", "deadline", "fixed_columns")
 _TABLES = ("graph", "groups", "tasks")
 
 

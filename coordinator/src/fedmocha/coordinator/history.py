@@ -41,7 +41,7 @@ class RoundRecord:
     replied: int
     enrolled: int
     outcomes: bytes
-    """An `Outcome` for each `Device.number`."""
+    """An `Outcome` for each `Member.number`."""
 
 
 _COLUMNS = [each.name for each in fields(RoundRecord) if each.name != "outcomes"]

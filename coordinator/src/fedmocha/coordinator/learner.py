@@ -155,8 +155,8 @@ class Learner(ABC):
         """Give exactly these devices a row, erasing what is known of any other."""
 
     @abstractmethod
-    def reset_row(self, row: int) -> None:
-        """The device's rows have changed."""
+    def reset_row(self, row: int, *, continues: bool) -> None:
+        """The device's rows have changed. If it `continues`, most of the old are still there."""
 
     @abstractmethod
     def state(self) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 from fedmocha.coordinator import checkpoint
 from fedmocha.coordinator.delivery import erase_scores
 from fedmocha.coordinator.history import History
-from fedmocha.coordinator.membership import Device, Membership, Standing
+from fedmocha.coordinator.membership import Member, Membership, Standing
 from fedmocha.coordinator.plan.plan import Plan
 from fedmocha.coordinator.plan.search import Size
 from fedmocha.coordinator.results.folder import Outputs
@@ -17,11 +17,24 @@ from fedmocha.coordinator.results.run import Run
 from fedmocha.coordinator.scheduler import Scheduler, Sends
 from fedmocha.coordinator.timing import Timing
 from fedmocha.coordinator.training import Phase, Training
+from fedmocha.coordinator.upkeep.contest import judge
+from fedmocha.coordinator.upkeep.incumbent import Incumbent
+from fedmocha.coordinator.upkeep.upkeep import Upkeep
 from fedmocha.core.errors import EXIT_DONE, EXIT_STOPPED_SHORT, FedmochaError, InputError
 from fedmocha.core.figures import count
 from fedmocha.core.job import Job
 from fedmocha.core.limits import MAX_DEVICES
-from fedmocha.core.messages import Goodbye, Hello, Receipt, Reply, Uplink
+from fedmocha.core.messages import (
+    Contest,
+    Goodbye,
+    Hello,
+    Intake,
+    News,
+    Receipt,
+    Reply,
+    Unfit,
+    Uplink,
+)
 from fedmocha.core.model import Model
 from fedmocha.core.outline import Summary
 from fedmocha.core.snapshot import Snapshot, nest, unnest
@@ -44,15 +57,27 @@ class Coordinator:
     """`now` is monotonic seconds. After any event, `tick` is due once `now` reaches `wake_at`."""
 
     def __init__(
-        self, job: Job, expected: int, timing: Timing, nonce: int, saved: Snapshot | None = None
+        self,
+        job: Job,
+        expected: int,
+        timing: Timing,
+        nonce: int,
+        saved: Snapshot | None = None,
+        *,
+        lasting: bool = False,
     ) -> None:
-        """`nonce` is 31 random bits, new at each start."""
+        """`nonce` is 31 random bits, new at each start. A `lasting` fleet agrees anew as its rows
+        change, and waits for better ones where it cannot agree."""
         if not 0 < expected <= MAX_DEVICES:
             raise InputError(f"a fleet has 1 to {MAX_DEVICES:,} devices, not {expected:,}")
         self._given, self.expected, self._nonce = job, expected, nonce
         values = checkpoint.migrated(saved.values) if saved else {"devices": []}
         resumes = saved is not None and "plan" in values and checkpoint.same_problem(saved, job)
-        self.members, self.history, self.traffic = Membership(job, nonce + 1), History(), Traffic()
+        self.members = Membership(job, nonce + 1, lasting=lasting)
+        self.history, self.traffic = History(), Traffic()
+        self.upkeep = Upkeep(self.members, timing, values.get("upkeep", {}) if resumes else {})
+        self._incumbent: Incumbent | None = None
+        self._past_revisions = 0
         self.devices = self.members.devices
         self._scheduler = Scheduler(timing, job.deadline, nonce, values["round"] if resumes else 0)
         self.training: Training | None = None
@@ -67,7 +92,29 @@ class Coordinator:
         )
         plan = Plan.resume(job, schema, Snapshot(values["plan"], unnest("plan", saved.arrays)))
         progress = Snapshot(values["training"], unnest("fit", saved.arrays))
-        self.training = Training(plan, self.members, self._scheduler, self.history, progress)
+        if "upkeep" not in values:
+            self.upkeep.agreed(plan.size.rows)
+        if "incumbent" in values:
+            packed = Snapshot(values["incumbent"], unnest("incumbent", saved.arrays))
+            self._incumbent = Incumbent.restore(packed)
+        self._train(plan, progress)
+
+    def _train(self, plan: Plan, progress: Snapshot | None = None) -> Training:
+        incumbent = self._incumbent
+        if self.training:
+            self._past_revisions += self.training.revision
+            begun = {"seconds": self.seconds, "first_round": self.round}
+            progress = Snapshot(begun, {})
+        self.training = Training(
+            plan,
+            self.members,
+            self._scheduler,
+            self.history,
+            progress,
+            succeeds=incumbent is not None,
+            contested=incumbent is not None and incumbent.challenged,
+        )
+        return self.training
 
     def snapshot(self) -> Snapshot:
         devices = [device.to_json() for device in self.devices.values()]
@@ -80,6 +127,10 @@ class Coordinator:
         values |= {"notes": list(self.members.notes), "history": self.history.to_json()}
         values |= {"round": self.round, "traffic": asdict(self.traffic)}
         arrays = nest("schema", schema.arrays) | nest("plan", plan.arrays)
+        values["upkeep"] = self.upkeep.to_json()
+        if self._incumbent:
+            packed = self._incumbent.snapshot()
+            values["incumbent"], arrays = packed.values, arrays | nest("incumbent", packed.arrays)
         return Snapshot(values, arrays | nest("fit", progress.arrays))
 
     def receive(self, name: str, message: Uplink, now: float) -> Sends:
@@ -90,6 +141,8 @@ class Coordinator:
             return []
         if isinstance(message, Summary):
             return self._survey(device, message, now)
+        if isinstance(message, News):
+            return self.upkeep.hear(device, message, now, training=training is not None)
         if training is None or not device.briefed:
             return []
         if device.standing is Standing.FORGOTTEN and not device.misbehaved:
@@ -103,12 +156,84 @@ class Coordinator:
     def disconnected(self, name: str, now: float) -> Sends:
         if (device := self.devices.get(name)) is not None:
             self.members.disconnect(device)
+            self.upkeep.release(device)
             if self.training:
                 self.training.release(device)
+                self.training.do_without(device)
         return []
 
     def tick(self, now: float) -> Sends:
-        return self.training.tick(now) if self.training else []
+        if (training := self.training) is None:
+            return []
+        if now >= self._review_at and (reasons := self.upkeep.review(self._given, now)):
+            return self._agree_anew(reasons, now)
+        deliveries, sends = training.deliveries, training.tick(now)
+        if (contests := training.contests) is not None:
+            sends += self._judge(training, contests, now)
+        if training.deliveries > deliveries:
+            self._incumbent = None
+            self.upkeep.rest(now)
+        elif now >= self._intake_at:
+            intake = self.upkeep.take_in()
+            training.expect((name for name, _ in intake), now)
+            sends += intake
+        return sends
+
+    @property
+    def _review_at(self) -> float:
+        training = self.training
+        if training is None or training.succeeds or training.is_expecting:
+            return math.inf
+        return self.upkeep.review_at if training.plan.stage.final else math.inf
+
+    @property
+    def _intake_at(self) -> float:
+        return self.upkeep.intake_at if self.training and self.training.may_take_rows else math.inf
+
+    def retrain(self, now: float) -> Sends:
+        """Agree on the columns and classes again, tune again and train."""
+        if not self.members.lasting:
+            raise InputError("this coordinator ends with its training, so it does not retrain")
+        if self.training is None:
+            raise InputError("training has not started yet: the fleet is waiting for devices")
+        if not self.members.summaries:
+            raise InputError("no device has been connected since the coordinator started")
+        return self._agree_anew(["the operator asked"], now)
+
+    def _agree_anew(self, reasons: list[str], now: float) -> Sends:
+        assert self.training is not None
+        before, incumbent = self.training.plan, self._incumbent
+        if incumbent is None and (model := self.model()):
+            incumbent = Incumbent(model, before.snapshot().values, self.members.notes)
+        schema = self.members.fix_schema()
+        self._incumbent = incumbent and replace(incumbent, challenged=True)
+        size, run = self._size(), self._scheduler.take_ids(1)[0]
+        self.upkeep.agreed(size.rows, reasons)
+        job = before.succeeding(self._given, schema)
+        return self._change_over(Plan(job, schema, size, run), now, withhold=incumbent is not None)
+
+    def _judge(self, training: Training, contests: list[Contest], now: float) -> Sends:
+        incumbent = self._incumbent
+        verdict = judge(contests, classes=bool(training.learner.schema.classes))
+        if verdict.accepted or incumbent is None:
+            self.upkeep.accepted(verdict.text)
+            return training.prevail(now)
+        self.upkeep.report(verdict.text)
+        self._incumbent, model = replace(incumbent, challenged=False), incumbent.model
+        self.members.reopen(model.schema, model.units, incumbent.notes)
+        values = incumbent.plan | {"run": self._scheduler.take_ids(1)[0]}
+        plan = Plan.resume(self._given, model.schema, Snapshot(values, {}))
+        return self._change_over(plan, now, withhold=False)
+
+    def _change_over(self, plan: Plan, now: float, *, withhold: bool) -> Sends:
+        """Each device answers with a Hello, and is then briefed as any that arrives."""
+        present = [name for name, device in self.devices.items() if device.connected]
+        self._train(plan).expect(present, now)
+        return [(name, Intake(withhold)) for name in present]
+
+    def _size(self) -> Size:
+        enrolled = self.members.enrolled()
+        return Size(len(enrolled), sum(each.rows for each in enrolled))
 
     def refuse(self, name: str, reason: str) -> None:
         """Note a message that the driver could not read."""
@@ -120,6 +245,7 @@ class Coordinator:
         device = self.members.named(name)
         self._withdraw(device, Standing.LEFT_OUT)
         self.history.forget(device.number)
+        self._incumbent = self._incumbent and self._incumbent.without(name)
         if self.training:
             self.training.plan.forget(device.number)
         return self._brief(device, now) if device.connected and not device.briefed else []
@@ -133,14 +259,13 @@ class Coordinator:
 
     def _greet(self, hello: Hello, now: float) -> Sends:
         try:
-            device, changed = self.members.admit(hello)
+            device = self.members.admit(hello)
         except InputError as error:
             return [(hello.name, Goodbye(str(error), error.exit_status))]
-        if changed and self.training:
-            self.training.restart(device)
+        self.upkeep.release(device, greeted=True)
         return self._welcome(device, now)
 
-    def _welcome(self, device: Device, now: float) -> Sends:
+    def _welcome(self, device: Member, now: float) -> Sends:
         if self.training:
             self.training.release(device)
         if device.standing is not Standing.LEFT_OUT and device.held_back:
@@ -152,53 +277,92 @@ class Coordinator:
             return sends
         return sends + (self._enrol if device.surveyed else self._brief)(device, now)
 
-    def _survey(self, device: Device, summary: Summary, now: float) -> Sends:
+    def _survey(self, device: Member, summary: Summary, now: float) -> Sends:
         if not self.members.owes_summary(device):
             return []
+        known = device.name in self.members.summaries
         try:
-            self.members.survey(device, summary)
+            changed = self.members.survey(device, summary)
         except FedmochaError as error:
-            self.members.blame(device, str(error))
-            self._withdraw(device, Standing.JOINING)
-            reason = f"{device.name} does not fit the fleet: {error}"
-            return [(device.name, Goodbye(reason, error.exit_status))]
+            return self._turn_down(device, error)
+        continues = device.hello is not None and device.hello.continues
+        self.upkeep.surveyed(device, replaced=known and changed and not continues)
+        if changed and self.training:
+            self.training.restart(device, continues=continues)
         return self._enrol(device, now)
 
-    def _enrol(self, device: Device, now: float) -> Sends:
+    def _turn_down(self, device: Member, error: FedmochaError) -> Sends:
+        if self.training:
+            self.training.do_without(device)
+        if device.settled and isinstance(error, InputError):
+            self.upkeep.surveyed(device)
+            if self.training is None:
+                self._withdraw(device, Standing.JOINING)
+            return [(device.name, Unfit(f"its new rows do not fit the fleet: {error}"))]
+        self.members.blame(device, str(error))
+        self._withdraw(device, Standing.JOINING)
+        reason = f"{device.name} does not fit the fleet: {error}"
+        return [(device.name, Goodbye(reason, error.exit_status))]
+
+    def _enrol(self, device: Member, now: float) -> Sends:
         if device.standing is not Standing.ENROLLED:
             self.members.move(device, Standing.ENROLLED)
             self._scheduler.expect(device, afresh=True)
         return self._brief(device, now)
 
-    def _withdraw(self, device: Device, standing: Standing) -> None:
+    def _withdraw(self, device: Member, standing: Standing) -> None:
         self.members.move(device, standing)
         erase_scores(device)
         if self.training:
             self.training.remove([device])
 
-    def _brief(self, device: Device, now: float) -> Sends:
+    def _brief(self, device: Member, now: float) -> Sends:
         if self.training:
             return self.training.brief(device, now)
-        if self.members.joined < self.expected or not (enrolled := self.members.enrolled()):
+        if self.members.joined < self.expected:
             return []
+        odd = self.members.misfits().items()
+        sends = [
+            s for name, why in odd for s in self._turn_down(self.devices[name], InputError(why))
+        ]
+        if self.members.joined < self.expected or not self.members.enrolled():
+            return sends
+        return sends + self._start(now)
+
+    def _start(self, now: float) -> Sends:
         joined = [each for each in self.devices.values() if each.standing is not Standing.JOINING]
         check_names(self._given, [each.name for each in joined])
-        size = Size(len(enrolled), sum(each.rows for each in enrolled))
-        plan = Plan(self._given, self.members.fix_schema(), size, self._nonce)
-        training = self.training = Training(plan, self.members, self._scheduler, self.history)
-        log.info("Training %s. %s", count(len(enrolled), "device"), loss_reason(run := self.run()))
+        try:
+            schema = self.members.fix_schema()
+        except InputError as error:
+            if not self.members.lasting:
+                raise
+            if (
+                obstacle := f"Training cannot start on these rows: {error}."
+            ) != self.upkeep.obstacle:
+                log.warning("%s", obstacle)
+            self.upkeep.obstacle = obstacle
+            return []
+        size = self._size()
+        self.upkeep.agreed(size.rows)
+        training = self._train(Plan(self._given, schema, size, self._nonce))
+        log.info("Training %s. %s", count(size.devices, "device"), loss_reason(run := self.run()))
         for note in run.notes():
             log.info("%s", note)
-        return [send for each in joined if each.connected for send in training.brief(each, now)]
+        ready = (each for each in joined if each.connected and not self.members.owes_summary(each))
+        return [send for each in ready for send in training.brief(each, now)]
 
     @property
     def wake_at(self) -> float:
-        return self.training.wake_at if self.training else math.inf
+        if self.training is None:
+            return math.inf
+        return min(self.training.wake_at, self._review_at, self._intake_at)
 
     @property
     def revision(self) -> int:
         """Grows whenever the snapshot, the result or the model is worth writing again."""
-        return self.members.revision + (self.training.revision if self.training else 0)
+        training = self._past_revisions + (self.training.revision if self.training else 0)
+        return self.members.revision + self.upkeep.revision + training
 
     @property
     def job(self) -> Job:
@@ -264,6 +428,8 @@ class Coordinator:
     def model(self) -> Model | None:
         """The best so far; None until the job's own fit has had a reply."""
         training = self.training
+        if self._incumbent:
+            return self._incumbent.model
         if not (training and training.plan.stage.final and training.learner.entered.any()):
             return None
         units = {name: each.units for name, each in self.devices.items() if each.units}
@@ -271,7 +437,7 @@ class Coordinator:
 
     def run(self) -> Run:
         """Copies nothing, so it costs the same for any fleet."""
-        training, schema = self.training, self.members.schema
+        training, schema, upkeep = self.training, self.members.schema, self.upkeep
         return Run(
             job=self.job,
             phase=self.phase,
@@ -291,7 +457,9 @@ class Coordinator:
             live=True,
             classes=schema.classes if schema else (),
             loss_given=self._given.loss is not None,
-            fleet_notes=self.members.notes,
+            fleet_notes=[*filter(None, (upkeep.obstacle, upkeep.outcome)), *self.members.notes],
+            live_curve=upkeep.curve.points,
+            agreements=upkeep.agreements,
             cut_short=training.plan.cut_short if training else (),
             refitted=training is not None and training.plan.stage.refit,
             has_model=training.has_scored if training else lambda _: False,

@@ -1,10 +1,11 @@
-"""Who is in the fleet, and the columns that they have agreed on. Only this changes a `Device`."""
+"""Who is in the fleet, and the columns that they have agreed on. Only this changes a `Member`."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 from enum import StrEnum
 from typing import Any, Self
 
+from fedmocha.coordinator.live import LiveScore
 from fedmocha.core.errors import InputError
 from fedmocha.core.job import CLASSIFICATION_LOSSES, Job
 from fedmocha.core.limits import MAX_DEVICES, check_device_name
@@ -12,7 +13,16 @@ from fedmocha.core.messages import PROTOCOL_VERSION, Hello
 from fedmocha.core.metrics import Scores
 from fedmocha.core.notes import device_notes, fleet_notes
 from fedmocha.core.outline import Schema, Summary, Units, Welcome
-from fedmocha.core.schema import absent, agree, check_match, filled_cells, units_for
+from fedmocha.core.schema import (
+    Agreement,
+    absent,
+    agree,
+    check_match,
+    filled_cells,
+    misfits,
+    refresh,
+    units_for,
+)
 from fedmocha.core.wellformed import check_summary
 from fedmocha.core.windows import parse_window
 from fedmocha.core.words import natural
@@ -91,7 +101,17 @@ class Scorecard:
 
 
 @dataclass(slots=True)
-class Device:
+class Lately:
+    """What a device has said of its newest rows. It is the upkeep's to write."""
+
+    waiting: int = 0
+    """Rows that are not in training yet."""
+    trouble: str = ""
+    live: LiveScore = field(default_factory=LiveScore)
+
+
+@dataclass(slots=True)
+class Member:
     """What the coordinator knows about one device, apart from its vectors."""
 
     name: str
@@ -105,9 +125,13 @@ class Device:
     """It says that it has too few rows to take part."""
     misbehaved: bool = False
     """It was forgotten for replies that were no good, so another does not bring it back."""
+    hello: Hello | None = None
+    """Its last, whose rows may yet be refused."""
     data_version: int = 0
     surveyed: bool = False
-    """Its summary of this version of its rows has been accepted."""
+    """Its summary of this version of its rows has been accepted, under the present schema."""
+    settled: bool = False
+    """Some earlier rows of its were accepted, so rows that do not fit are no cause to end it."""
     rows: int = 0
     test_rows: int = 0
     empty_cells: int = 0
@@ -121,6 +145,7 @@ class Device:
     last_error: str | None = None
     pace: Pace = field(default_factory=Pace)
     scores: Scorecard = field(default_factory=Scorecard)
+    lately: Lately | None = None
 
     def to_json(self) -> dict[str, Any]:
         values = {name: getattr(self, name) for name in _STORED}
@@ -128,6 +153,10 @@ class Device:
         values["standing"], values["units"] = self.standing.value, self.units and asdict(self.units)
         values["train"], values["test"] = _plain(self.scores.train), _plain(self.scores.test)
         values["baselines"] = {name: _plain(each) for name, each in self.scores.baselines.items()}
+        if lately := self.lately:
+            values["lately"] = {"waiting": lately.waiting, "trouble": lately.trouble} | {
+                "live": lately.live.to_json()
+            }
         return values
 
     @classmethod
@@ -141,13 +170,14 @@ class Device:
         )
         baselines = {name: Scores.from_json(each) for name, each in values["baselines"].items()}
         scores = Scorecard(train, test, baselines)
+        if lately := values.get("lately"):
+            own["lately"] = Lately(**lately | {"live": LiveScore.from_json(lately["live"])})
         return cls(**own, pace=Pace(**{k: values[k] for k in _PACE if k in values}), scores=scores)
 
 
 _PACE = [each.name for each in fields(Pace) if each.name != "silence"]
-_STORED = [
-    f.name for f in fields(Device) if f.name not in ("connected", "briefed", "pace", "scores")
-]
+_APART = ("connected", "briefed", "hello", "pace", "scores", "lately")
+_STORED = [each.name for each in fields(Member) if each.name not in _APART]
 
 
 def _plain(scores: Scores | None) -> dict[str, Any] | None:
@@ -155,15 +185,17 @@ def _plain(scores: Scores | None) -> dict[str, Any] | None:
 
 
 class Membership:
-    def __init__(self, job: Job, salt: int) -> None:
-        self.devices: dict[str, Device] = {}
+    def __init__(self, job: Job, salt: int, *, lasting: bool) -> None:
+        self.lasting = lasting
+        """The fleet may agree anew."""
+        self.devices: dict[str, Member] = {}
         self.schema: Schema | None = None
         self.notes: list[str] = []
         self.joined = 0
         """Devices that count towards the start of training."""
         self.revision = 0
-        self._summaries: dict[str, Summary] = {}
-        """Kept only until the schema is fixed."""
+        self.summaries: dict[str, Summary] = {}
+        """Each device's last, fit or not, for as long as an agreement may be to come."""
         self._job, self._rescales = job, job.scale != "none"
         classes = job.positive is not None or job.loss in CLASSIFICATION_LOSSES
         self._welcome = Welcome(
@@ -185,25 +217,28 @@ class Membership:
         if job.window is not None:
             parse_window(job.window)
 
-    def enrolled(self) -> list[Device]:
+    def enrolled(self) -> list[Member]:
         """By name, so that the order in which devices happened to join changes nothing."""
         enrolled = (each for each in self.devices.values() if each.standing is Standing.ENROLLED)
         return sorted(enrolled, key=lambda device: natural(device.name))
 
-    def named(self, name: str) -> Device:
+    def named(self, name: str) -> Member:
         if name not in self.devices:
             raise InputError(f"the fleet has no device called {name!r}")
         return self.devices[name]
 
-    def owes_summary(self, device: Device) -> bool:
-        return not (device.surveyed or device.standing in (Standing.HELD_BACK, Standing.LEFT_OUT))
+    def owes_summary(self, device: Member) -> bool:
+        if device.standing in (Standing.HELD_BACK, Standing.LEFT_OUT):
+            return False
+        changed = device.hello is not None and device.hello.data_version != device.data_version
+        lost = self.lasting and device.name not in self.summaries
+        return changed or lost or not device.surveyed
 
-    def welcome(self, device: Device) -> Welcome:
+    def welcome(self, device: Member) -> Welcome:
         owed = self.owes_summary(device)
         return self._welcome if owed else replace(self._welcome, wants_summary=False)
 
-    def admit(self, hello: Hello) -> tuple[Device, bool]:
-        """The device, and whether its rows have changed."""
+    def admit(self, hello: Hello) -> Member:
         if hello.protocol != PROTOCOL_VERSION:
             raise InputError(
                 f"the agent speaks version {hello.protocol} of the protocol and the coordinator "
@@ -213,21 +248,16 @@ class Membership:
             check_device_name(hello.name)
             if len(self.devices) >= MAX_DEVICES:
                 raise InputError(f"the fleet is at its limit of {MAX_DEVICES:,} devices")
-            self.devices[hello.name] = Device(hello.name, len(self.devices))
+            self.devices[hello.name] = Member(hello.name, len(self.devices))
         device = self.devices[hello.name]
         device.connected, device.briefed, device.held_back = True, False, hello.held_back
-        changed = device.data_version != hello.data_version
-        if changed:
-            device.data_version, device.surveyed = hello.data_version, False
-            self.revision += 1
-            if self.schema is None and device.standing is Standing.ENROLLED:
-                self.move(device, Standing.JOINING)
-        return device, changed
+        device.hello = hello
+        return device
 
-    def disconnect(self, device: Device) -> None:
+    def disconnect(self, device: Member) -> None:
         device.connected = device.briefed = False
 
-    def brief(self, device: Device) -> Schema:
+    def brief(self, device: Member) -> Schema:
         """The schema as this device is to have it."""
         assert self.schema is not None
         device.briefed = True
@@ -236,10 +266,15 @@ class Membership:
             schema = replace(schema, optional=schema.optional + late)
         return replace(schema, units=device.units) if device.units else schema
 
-    def blame(self, device: Device, fault: str | None) -> None:
+    def lately(self, device: Member) -> Lately:
+        """Made only for a device that has had news, which most in a simulation never do."""
+        device.lately = device.lately or Lately()
+        return device.lately
+
+    def blame(self, device: Member, fault: str | None) -> None:
         device.last_error = fault or device.last_error
 
-    def move(self, device: Device, standing: Standing) -> None:
+    def move(self, device: Member, standing: Standing) -> None:
         assert standing is device.standing or standing in _MOVES[device.standing]
         self.joined += (standing in _JOINED) - (device.standing in _JOINED)
         device.standing = standing
@@ -247,39 +282,76 @@ class Membership:
         if standing is Standing.FORGOTTEN:
             device.misbehaved = device.pace.punctual and device.last_error is not None
         elif standing is not Standing.ENROLLED:
-            self._summaries.pop(device.name, None)
+            self.summaries.pop(device.name, None)
             device.surveyed, device.units, device.notes = False, None, ()
         if standing is Standing.LEFT_OUT:
             device.rows = device.test_rows = device.empty_cells = 0
+            device.lately = None
         elif standing is Standing.JOINING:
             device.briefed = False
 
-    def survey(self, device: Device, summary: Summary) -> None:
-        """Accept the device's summary, or raise the reason why its rows do not fit the fleet."""
+    def survey(self, device: Member, summary: Summary) -> bool:
+        """Accept the device's summary, and say whether its rows have changed; or raise the reason
+        why they do not fit the fleet."""
         check_summary(summary)
-        # Until the schema is fixed, those who have joined set the columns.
-        reference = self.schema or next(iter(self._summaries.values()), summary)
-        check_match(reference, summary, self._welcome.target)
-        device.surveyed, device.last_error = True, None
+        hello, schema = device.hello, self.schema
+        assert hello is not None
+        changed = hello.data_version != device.data_version
+        device.settled |= device.surveyed
+        if schema is None or self.lasting:
+            self.summaries[device.name] = summary
+        check_match(schema or summary, summary, self._welcome.target)
+        # Rows that only grow are read as they were, until the fleet next agrees.
+        alike = device.standing is not Standing.JOINING and (hello.continues or not changed)
+        device.data_version, device.surveyed, device.last_error = hello.data_version, True, None
         device.rows, device.test_rows = summary.rows, summary.test_rows
-        if self.schema is None:
-            self._summaries[device.name] = summary
-        else:
-            self._settle(device, summary, units_for(self.schema, summary, rescale=self._rescales))
+        self.revision += 1
+        if schema is not None:
+            own = units_for(schema, summary, rescale=self._rescales)
+            alike &= bool(device.units or not schema.target_sizes)
+            self._settle(device, summary, device.units if alike else own)
+        return changed
+
+    def misfits(self) -> dict[str, str]:
+        return misfits(self.summaries, self._welcome.target)
+
+    def propose(self) -> tuple[Agreement, dict[str, Summary]]:
+        """What the majority's summaries come to, and those summaries. It changes nothing."""
+        target, rescale = self._welcome.target, self._rescales
+        own_scale = rescale and self._job.regularizer in ("auto", "mixed")
+        if self.schema and self._job.fixed_columns:
+            fit = {n: s for n, s in self.summaries.items() if _matches(self.schema, s, target)}
+            if not fit:
+                raise InputError("no device's rows fit the columns, and `fixed_columns=` is set")
+            return refresh(self.schema, fit, rescale=rescale, own_scale=own_scale), fit
+        odd = self.misfits()
+        fit = {name: each for name, each in self.summaries.items() if name not in odd}
+        return agree(fit, target, rescale=rescale, own_scale=own_scale), fit
 
     def fix_schema(self) -> Schema:
-        summaries, self._summaries = self._summaries, {}
-        own_scale = self._rescales and self._job.regularizer in ("auto", "mixed")
-        schema, units, partly_read = agree(
-            summaries, self._welcome.target, rescale=self._rescales, own_scale=own_scale
-        )
+        (schema, units, partly_read), summaries = self.propose()
+        if self.schema is not None:
+            self.reopen(schema, {}, [])
         self.schema, self.notes = schema, fleet_notes(schema, partly_read)
-        self._welcome = replace(self._welcome, salt=0, wants_sketch=False)
         for name, summary in summaries.items():
             self._settle(self.devices[name], summary, units.get(name))
+        self._close_books()
         return schema
 
-    def _settle(self, device: Device, summary: Summary, units: Units | None) -> None:
+    def reopen(self, schema: Schema, units: Mapping[str, Units], notes: list[str]) -> None:
+        """Under another schema, every device is to be surveyed and briefed again."""
+        self.schema, self.notes = schema, notes
+        for name, device in self.devices.items():
+            device.surveyed, device.briefed, device.units = False, False, units.get(name)
+        self.revision += 1
+
+    def _close_books(self) -> None:
+        if not self.lasting:
+            self.summaries, self._welcome = {}, replace(self._welcome, wants_sketch=False)
+        if not self.lasting or self._job.fixed_columns:
+            self._welcome = replace(self._welcome, salt=0)
+
+    def _settle(self, device: Member, summary: Summary, units: Units | None) -> None:
         """Keep only the little of a summary that is still needed once the schema is fixed."""
         schema = self.schema
         assert schema is not None
@@ -290,20 +362,28 @@ class Membership:
             size = summary.target_size + abs((units or schema).target_mean)
             loss = (size * (units.target_gain if units else 1)) ** 2 / 2
         device.units, device.notes = units, tuple(device_notes(schema, summary, units))
-        device.absent = absent(schema, summary)
+        device.absent, device.settled = absent(schema, summary), True
         device.empty_cells, device.ceiling = filled_cells(schema, summary), _CEILING_MARGIN * loss
 
     def restore(self, values: Mapping[str, Any], schema: Schema | None) -> None:
         """Without a schema the devices are to train anew, and keep only their places."""
-        for device in map(Device.from_json, values["devices"]):
+        for device in map(Member.from_json, values["devices"]):
+            device.settled |= device.surveyed
             standing = (
                 Standing.LEFT_OUT if device.standing is Standing.LEFT_OUT else Standing.JOINING
             )
             self.devices[device.name] = (
-                device if schema else Device(device.name, device.number, standing)
+                device if schema else Member(device.name, device.number, standing)
             )
         if schema:
             self.schema, self.notes = schema, values["notes"]
-            self._welcome = replace(
-                self._welcome, salt=0, wants_sketch=False, split=values["plan"]["defaults"]["split"]
-            )
+            self._welcome = replace(self._welcome, split=values["plan"]["defaults"]["split"])
+            self._close_books()
+
+
+def _matches(schema: Schema, summary: Summary, target: str) -> bool:
+    try:
+        check_match(schema, summary, target)
+    except InputError:
+        return False
+    return True

@@ -10,7 +10,7 @@ from statistics import median_low
 
 from fedmocha.coordinator.history import Outcome
 from fedmocha.coordinator.learner import Tickets, Told
-from fedmocha.coordinator.membership import Device
+from fedmocha.coordinator.membership import Member
 from fedmocha.coordinator.timing import Timing
 from fedmocha.core.messages import Downlink, Order, Reply
 
@@ -41,7 +41,7 @@ class Sent:
 
 @dataclass(slots=True)
 class Answer:
-    device: Device
+    device: Member
     order: Order
     reply: Reply
     late: bool
@@ -83,6 +83,10 @@ class Scheduler:
         return self._opened_at + self.deadline
 
     @property
+    def is_open(self) -> bool:
+        return self._opened_at is not None
+
+    @property
     def _unattended(self) -> bool:
         return not (self._unanswered or self.answers)
 
@@ -98,9 +102,9 @@ class Scheduler:
 
     def open(
         self,
-        devices: Sequence[Device],
+        devices: Sequence[Member],
         now: float,
-        ask: Callable[[list[Device], Tickets], Sequence[Order]],
+        ask: Callable[[list[Member], Tickets], Sequence[Order]],
         *,
         waits_for_all: bool,
         workload: float = 1.0,
@@ -131,7 +135,7 @@ class Scheduler:
         self._awaited = {d.name for d in idle if d.pace.punctual or math.isinf(self.deadline)}
         return sends
 
-    def _is_idle(self, device: Device, now: float) -> bool:
+    def _is_idle(self, device: Member, now: float) -> bool:
         """Whether it has no order, or one so overdue that it is taken for lost."""
         if device.name in self.answers:
             return False
@@ -151,7 +155,7 @@ class Scheduler:
                 return sent
         return None
 
-    def count(self, device: Device, sent: Sent, reply: Reply, now: float) -> None:
+    def count(self, device: Member, sent: Sent, reply: Reply, now: float) -> None:
         """Keep a reply for the round's close."""
         pace, turnaround = device.pace, now - sent.time
         pace.punctual = turnaround <= sent.deadline
@@ -173,7 +177,7 @@ class Scheduler:
             for name in self._awaited:
                 self._unanswered[name][-1].deadline = self.deadline
 
-    def close(self, told: Told | None, devices: Sequence[Device], now: float) -> dict[int, Outcome]:
+    def close(self, told: Told | None, devices: Sequence[Member], now: float) -> dict[int, Outcome]:
         """Returns the outcome for each device that a reply was counted for, by its number."""
         self.number += 1
         outcomes: dict[int, Outcome] = {}
@@ -199,7 +203,7 @@ class Scheduler:
         self._opened_at = None
         return outcomes
 
-    def silent(self, devices: Sequence[Device], elapsed: float) -> list[Device]:
+    def silent(self, devices: Sequence[Member], elapsed: float) -> list[Member]:
         """Those that have been for too long. Only rounds that somebody answered are to be told
         here, since an outage is no device's fault."""
         for device in devices:
@@ -208,7 +212,7 @@ class Scheduler:
         return [device for device in devices if device.pace.silence > self.timing.forget_after]
 
     def waits_for_stragglers(
-        self, devices: Sequence[Device], movement: float, late: bool, now: float
+        self, devices: Sequence[Member], movement: float, late: bool, now: float
     ) -> bool:
         """Whether the quick devices have nothing to learn until one still at work replies."""
         self._news = movement if late else self._news
@@ -227,7 +231,7 @@ class Scheduler:
     def stop_resting(self) -> None:
         self.pause, self._rests_until = 0.0, -math.inf
 
-    def expect(self, device: Device, *, afresh: bool = False) -> None:
+    def expect(self, device: Member, *, afresh: bool = False) -> None:
         """The device can be asked now. `afresh`, its silence so far is not held against it."""
         self._newcomer, self._rests_until = True, -math.inf
         if afresh:

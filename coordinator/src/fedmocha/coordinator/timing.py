@@ -18,3 +18,7 @@ class Timing:
     """How long a silent device may keep the others from their certificate."""
     offer_every: float = 30.0
     """Between models sent to the devices while training goes on."""
+    rest_after_intake: float = 2.0
+    """Between sending out models and taking in the next new rows, which spares batteries."""
+    calendar: float = 0.0
+    """What is added to the driver's time to make it seconds since 1970."""

@@ -11,12 +11,12 @@ import numpy as np
 from fedmocha.coordinator.delivery import Delivery
 from fedmocha.coordinator.history import History, Outcome, RoundRecord
 from fedmocha.coordinator.learner import Learner, Tickets, Told
-from fedmocha.coordinator.membership import Device, Membership, Standing
+from fedmocha.coordinator.membership import Member, Membership, Standing
 from fedmocha.coordinator.plan import stopping
 from fedmocha.coordinator.plan.plan import Plan
 from fedmocha.coordinator.scheduler import Scheduler, Sends
 from fedmocha.core.arrays import Indices, Mask
-from fedmocha.core.messages import Order, Receipt, Reply
+from fedmocha.core.messages import Contest, Order, Receipt, Reply
 from fedmocha.core.methods import half_of
 from fedmocha.core.snapshot import Snapshot
 
@@ -48,7 +48,23 @@ class Training:
         scheduler: Scheduler,
         history: History,
         saved: Snapshot | None = None,
+        *,
+        succeeds: bool = False,
+        contested: bool = False,
     ) -> None:
+        self.succeeds = succeeds
+        """The devices have an earlier training's models, and keep them until these are ready."""
+        self.contested = contested
+        """And until these have been compared with those."""
+        self.deliveries = 0
+        self._first_round: int = saved.values.get("first_round", 0) if saved else scheduler.number
+        """Of this spell of training, which `max_rounds` limits."""
+        self._stalled = False
+        self._expected: set[str] = set()
+        """Devices that are about to be briefed, and that the next round waits a while for."""
+        self._expected_by = -math.inf
+        self._outdated: set[str] = set()
+        """Those whose rows have changed since the models on offer were made."""
         self.plan, self._members, self._scheduler, self._history = plan, members, scheduler, history
         self._devices, self._timing = members.enrolled(), scheduler.timing
         self.phase, self.revision = Phase.ROUNDS, 0
@@ -63,6 +79,7 @@ class Training:
         self._sweeps = 0.0
         self._clock: float | None = None
         self._offered, self._patience_ends = (self.seconds, scheduler.number), math.inf
+        self._changed_in = scheduler.number
         if saved and "names" in saved.values:
             self._restore(saved.values, saved.arrays)
         else:
@@ -70,10 +87,32 @@ class Training:
 
     @property
     def converged(self) -> bool:
-        return self.phase is not Phase.ROUNDS and self.plan.stage.final and self.learner.finished
+        over = self.phase is not Phase.ROUNDS and not self.contested
+        return over and self.plan.stage.final and self.learner.finished
+
+    @property
+    def is_expecting(self) -> bool:
+        return bool(self._expected)
+
+    @property
+    def may_take_rows(self) -> bool:
+        """Whether the devices have models of their present rows, as good as are to be had soon."""
+        if self.succeeds or self._expected or not self.plan.stage.final:
+            return False
+        long = self._offered[1] - self._changed_in >= _ROUNDS_BETWEEN_OFFERS
+        return self.phase is Phase.DONE or self._stalled or long
+
+    @property
+    def contests(self) -> list[Contest] | None:
+        """What the devices have found, once it is time for the verdict."""
+        if self.contested and self.phase is Phase.DONE:
+            return list(self._delivery.contests.values()) if self._delivery else []
+        return None
 
     @property
     def wake_at(self) -> float:
+        if self.phase is Phase.ROUNDS and self._expected and not self._scheduler.is_open:
+            return self._expected_by
         if self.phase is Phase.ROUNDS:
             return self._scheduler.wake_at if self._devices or self._regroup else math.inf
         if self.phase is Phase.DONE:
@@ -96,36 +135,49 @@ class Training:
         self.phase = phase
         self.revision += 1
 
-    def brief(self, device: Device, now: float) -> Sends:
+    def brief(self, device: Member, now: float) -> Sends:
         """Bring a device that has just connected up to date."""
         learner = self.learner
         sends: Sends = [(device.name, self._members.brief(device)), (device.name, learner.setup)]
         if device.standing is Standing.ENROLLED and device.name not in learner.row:
             self._regroup = True
             self._resume()
+        self._expected.discard(device.name)
+        self._scheduler.expect(device)
+        if self.succeeds or device.name in self._outdated:
+            return sends
         if self._delivery is None and self.plan.stage.final and learner.entered.any():
             self._delivery = Delivery(
                 learner, self._scheduler.take_ids(1)[0], scored=self._delivered
             )
             self._delivered = self.phase is Phase.DONE
-        self._scheduler.expect(device)
         return sends + (self._delivery.offer([device], now) if self._delivery else [])
 
-    def release(self, device: Device) -> None:
+    def expect(self, names: Iterable[str], now: float) -> None:
+        """These have been asked for their newest rows."""
+        self._expected.update(names)
+        self._expected_by, self._stalled = now + self._timing.first_deadline, False
+        self._changed_in = self._scheduler.number
+
+    def do_without(self, device: Member) -> None:
+        self._expected.discard(device.name)
+
+    def release(self, device: Member) -> None:
         """The device's stream has ended, or is starting afresh."""
         self._scheduler.withdraw(device.name)
         self._informed.discard(device.name)
         if self._delivery:
             self._delivery.release(device.name)
 
-    def restart(self, device: Device) -> None:
+    def restart(self, device: Member, *, continues: bool) -> None:
         """The device's rows have changed."""
         if device.name in self.learner.row:
             self._scheduler.discard(device.name)
-            self.learner.reset_row(self.learner.row[device.name])
+            self.learner.reset_row(self.learner.row[device.name], continues=continues)
+            self._outdated.add(device.name)
             self._resume()
 
-    def remove(self, devices: Iterable[Device]) -> None:
+    def remove(self, devices: Iterable[Member]) -> None:
         """Erase the vectors of devices that are no longer enrolled."""
         gone = [device for device in devices if device.name in self.learner.row]
         for device in gone:
@@ -142,12 +194,12 @@ class Training:
 
     def _resume(self) -> None:
         if self.phase is not Phase.ROUNDS:
-            self._clock = None
+            self._clock, self._first_round = None, self._scheduler.number
         self._enter(Phase.ROUNDS)
-        self._delivered = False
+        self._delivered = self._stalled = False
         self._scheduler.stop_resting()
 
-    def take_reply(self, device: Device, reply: Reply, now: float) -> None:
+    def take_reply(self, device: Member, reply: Reply, now: float) -> None:
         if sent := self._scheduler.claim(device.name, reply):
             if fault := self.learner.misfit(sent.order, reply):
                 self._members.blame(device, fault)
@@ -155,7 +207,7 @@ class Training:
                 self._scheduler.count(device, sent, reply, now)
                 self._informed.add(device.name)
 
-    def take_receipt(self, device: Device, receipt: Receipt) -> None:
+    def take_receipt(self, device: Member, receipt: Receipt) -> None:
         if self._delivery:
             self._members.blame(device, self._delivery.acknowledge(device, receipt))
             self.revision += self.phase is Phase.DONE
@@ -163,6 +215,8 @@ class Training:
     def tick(self, now: float) -> Sends:
         if now < self.wake_at:
             return []
+        if now >= self._expected_by:
+            self._expected.clear()
         if self.phase is not Phase.ROUNDS:
             return self._deliver(now)
         if self._clock is None:
@@ -173,10 +227,13 @@ class Training:
         if self._regroup:
             self._rearrange()
         scheduler, limit, sends = self._scheduler, self.plan.job.max_rounds or math.inf, []
-        if not self.plan.stage.final and scheduler.number >= limit / 2 - 1:
+        if self._expected:
+            return []
+        spent = scheduler.number - self._first_round
+        if not self.plan.stage.final and spent >= limit / 2 - 1:
             self.plan.hurry()  # Half of the rounds allowed are kept for the job's own fit.
             sends = self._begin_stage(self.learner if self.learner.stops_itself else None)
-        if scheduler.number >= limit:
+        if spent >= limit:
             return self._conclude(now)
         if not self._devices:
             return []
@@ -185,11 +242,11 @@ class Training:
             self._devices, now, self._ask, waits_for_all=patient, workload=workload
         )
 
-    def _rows(self, devices: Sequence[Device]) -> Indices:
+    def _rows(self, devices: Sequence[Member]) -> Indices:
         row = self.learner.row
         return np.array([row[device.name] for device in devices], np.intp)
 
-    def _ask(self, devices: Sequence[Device], tickets: Tickets) -> Sequence[Order]:
+    def _ask(self, devices: Sequence[Member], tickets: Tickets) -> Sequence[Order]:
         return self.learner.ask(self._rows(devices), tickets)
 
     def _tell(self) -> Told | None:
@@ -246,6 +303,9 @@ class Training:
         still = learner.movement <= max(stage.tolerance / 100, _STILL)
         stalled = incomplete and stage.final and (still or learner.proven())
         sends = self._offer_progress(now, just_stalled=stalled and scheduler.pause == 0)
+        self._stalled = stalled
+        if self.phase is not Phase.ROUNDS:
+            return sends
         if stalled or (incomplete and waiting) or self._too_few_present():
             scheduler.rest(now)
             return sends
@@ -274,15 +334,27 @@ class Training:
         due = self.seconds - seconds >= self._timing.offer_every
         due &= self._scheduler.number - number >= _ROUNDS_BETWEEN_OFFERS
         due |= just_stalled and math.isfinite(self._timing.offer_every)
-        return self._offer(now) if due and self.plan.stage.final else []
+        if not (due and self.plan.stage.final):
+            return []
+        return self._conclude(now) if self.contested else self._offer(now)
 
     def _offer(self, now: float) -> Sends:
         if not self.learner.entered.any():
             return []
         self._offered = (self.seconds, self._scheduler.number)
-        id = self._scheduler.take_ids(1)[0]
-        self._delivery, self._delivered = Delivery(self.learner, id, informed=self._informed), True
+        id, final = self._scheduler.take_ids(1)[0], self.plan.stage.final
+        contest = self.contested and final
+        self._delivery = Delivery(self.learner, id, informed=self._informed, contest=contest)
+        self._delivered, self._outdated = not contest, set()
+        if final and not contest:
+            self.succeeds, self.deliveries = False, self.deliveries + 1
         return self._delivery.offer(self._members.devices.values(), now)
+
+    def prevail(self, now: float) -> Sends:
+        """The contest is won, so the devices are to have these models."""
+        self.contested, self._clock = False, None
+        self._enter(Phase.ROUNDS)
+        return self._conclude(now) if self.learner.finished else self._offer(now)
 
     def _conclude(self, now: float) -> Sends:
         """The stage needs no more rounds, or may have none."""
@@ -332,7 +404,7 @@ class Training:
         kind = half_of(stage.method, "coordinator")
         self.learner: Learner = kind(stage, schema, self.plan.key, names, entered)
 
-    def has_scored(self, device: Device) -> bool:
+    def has_scored(self, device: Member) -> bool:
         """Whether the device's scores are of the best model, and not of an earlier one."""
         current = self.plan.stage.final and self._delivered and device.name in self.learner.row
         return current and not (self._delivery and device.name in self._delivery.unscored)
@@ -340,7 +412,8 @@ class Training:
     def snapshot(self) -> Snapshot:
         values = {
             "names": list(self.learner.row),
-            "done": self.phase is Phase.DONE,
+            "done": self.phase is Phase.DONE and not self.contested,
+            "first_round": self._first_round,
             "delivered": self._delivered and not (self._delivery and self._delivery.unscored),
             "seconds": self.seconds,
             "sweeps": self._sweeps,

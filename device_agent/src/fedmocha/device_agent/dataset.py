@@ -1,7 +1,7 @@
 """A device's rows as a job uses them: cleaned, with the test rows set aside."""
 
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from fedmocha.core.arrays import Indices
 from fedmocha.core.cleaning import clean, with_targets, without_lone_cells
 from fedmocha.core.kinds.text import outline_prose, prose_columns
 from fedmocha.core.kinds.time import outline_times, read_times, time_columns, when_recorded
+from fedmocha.core.marks import Marks, marks_of
 from fedmocha.core.outline import LeftOut, Summary, Welcome
 from fedmocha.core.summary import class_codes, summarize
 from fedmocha.core.table import Table
@@ -38,8 +39,9 @@ def rows_for(table: Table, welcome: Welcome) -> Table:
 
 class Dataset:
     def __init__(self, table: Table, welcome: Welcome, min_rows: int, name: str) -> None:
-        self.seed, self._terms = welcome.seed, _terms(welcome)
+        self.seed = welcome.seed
         rows, table = len(table), with_targets(table)
+        self._given = table
         self._unlabelled = table.unlabelled + rows - len(table)
         classes = class_codes(table, _target(welcome))
         dates = [name for name in time_columns(table) if name in table.text] if table.text else []
@@ -72,8 +74,14 @@ class Dataset:
             return table
         return replace(table, text={k: v for k, v in table.text.items() if k not in self._apart})
 
-    def answers_to(self, welcome: Welcome) -> bool:
-        return self._terms == _terms(welcome)
+    @staticmethod
+    def alike(one: Welcome, other: Welcome) -> bool:
+        """Whether the same rows make the same dataset under both."""
+        return _terms(one) == _terms(other)
+
+    @cached_property
+    def marks(self) -> Marks:
+        return marks_of(self._given)
 
     def summary(self, welcome: Welcome, name: str | None) -> Summary:
         summary, cleaned = (

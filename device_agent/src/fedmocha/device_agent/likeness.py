@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fedmocha.core.arrays import Array, Indices, Mask
+from fedmocha.core.marks import Marks, mixed, number_marks
 from fedmocha.core.table import Table, Text
 
 _SAMPLE = 2_000  # Rows that are enough to judge a table by.
@@ -56,7 +57,7 @@ def _copies(table: Table, unused: Sequence[int]) -> Any:
     if len(firsts) == len(table):
         return None
     target = table.target.codes if isinstance(table.target, Text) else table.target
-    _, marks, sizes = np.unique(features + _mixed(target), return_inverse=True, return_counts=True)
+    _, marks, sizes = np.unique(features + mixed(target), return_inverse=True, return_counts=True)
     # Rows of a few coarse columns are often equal by chance, and will be so in later use too.
     if len(sizes) > 1.2 * len(firsts) or len(firsts) * _chance(table, firsts, unused) > _CHANCE:
         return None
@@ -64,26 +65,14 @@ def _copies(table: Table, unused: Sequence[int]) -> Any:
     return np.where(5 * sizes[marks] > len(table), -1 - np.arange(len(table)), marks)
 
 
-def _mixed(values: Any) -> Any:
-    bits = np.nan_to_num(values.astype(np.float64) + 0.0, nan=-np.pi).view(np.uint64)
-    bits = (bits ^ (bits >> 32)) * np.uint64(0x9E3779B97F4A7C15)
-    return bits ^ (bits >> 29)
-
-
-def _marks(table: Table, unused: Sequence[int]) -> Any:
-    """64 bits of each row's features. Sums of whole numbers are the same in any order."""
-    numbers, width = table.numbers, table.numbers.shape[1]
+def _marks(table: Table, unused: Sequence[int]) -> Marks:
+    """Of each row's features."""
+    width = table.numbers.shape[1]
     salts = np.random.default_rng(0).integers(0, 2**63, width + len(table.text), np.uint64) * 2 + 1
     salts[list(unused)] = 0
-    marks = np.zeros(len(table), np.uint64)
-    if table.sparse:
-        sums = np.cumsum(_mixed(numbers.data) * salts[numbers.indices], dtype=np.uint64)
-        marks += np.diff(np.insert(sums, 0, 0)[numbers.indptr])
-    else:
-        for place, _ in table.blocks(None, width):
-            marks[place] = _mixed(numbers[place]) @ salts[:width]
+    marks = number_marks(table, salts[:width])
     for column, salt in zip(table.text.values(), salts[width:], strict=True):
-        marks += _mixed(column.codes) * salt
+        marks += mixed(column.codes) * salt
     return marks
 
 

@@ -1,29 +1,79 @@
 """A device as a state machine: a message goes in, the messages to send come out."""
 
+import logging
 import math
+import re
 import secrets
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Protocol
 
-from fedmocha.core.limits import check_device_name
-from fedmocha.core.messages import PROTOCOL_VERSION, Downlink, Hello, Offer, Order, Setup, Uplink
+from fedmocha.core.errors import FedmochaError, InputError
+from fedmocha.core.limits import FEWEST_ROWS, check_device_name
+from fedmocha.core.messages import (
+    PROTOCOL_VERSION,
+    Downlink,
+    Hello,
+    Intake,
+    News,
+    Offer,
+    Order,
+    Receipt,
+    Setup,
+    Tally,
+    Unfit,
+    Uplink,
+)
 from fedmocha.core.methods import half_of
 from fedmocha.core.model import Model
 from fedmocha.core.outline import Schema, Welcome
 from fedmocha.core.snapshot import Snapshot
-from fedmocha.core.summary import fingerprint
 from fedmocha.core.table import Table
-from fedmocha.core.windows import training_windows
-from fedmocha.device_agent.dataset import Dataset, rows_for
+from fedmocha.device_agent import unseen
+from fedmocha.device_agent.holdings import Holdings
 from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.outlet import Outlet
-from fedmocha.device_agent.request_checks import check_setup, check_welcome
+from fedmocha.device_agent.request_checks import TooLarge, check_setup, check_welcome
 from fedmocha.device_agent.work import Factories, Work
 
-_USUAL = Factories()
+_USUAL, _NO_NEWS, _NO_TALLY = Factories(), News(), Tally()
+_log = logging.getLogger(__name__)
 
 
-def _overtaken(id: int, last: int) -> bool:
+class Machine(Protocol):
+    """What a driver needs of a device, with or without a privacy budget."""
+
+    name: str
+    revision: int
+    """Grows whenever the snapshot is worth writing again."""
+    model_revision: int
+
+    @property
+    def model(self) -> Model | None: ...
+
+    @property
+    def held_back(self) -> bool: ...
+
+    @property
+    def caught_up(self) -> bool:
+        """Whether the model has had all of the rows that it is going to have."""
+
+    def hello(self) -> Uplink:
+        """The first message of each stream."""
+
+    def receive(self, message: Downlink, meter: Meter) -> list[Uplink]:
+        """May compute for as long as `meter` lets it. A Goodbye is the driver's to act on."""
+
+    def replace_table(self, table: Table) -> list[Uplink]:
+        """These are all of the device's rows now."""
+
+    def cannot_read(self, error: InputError) -> list[Uplink]:
+        """There may be newer rows, but this is what came of reading them."""
+
+    def snapshot(self) -> Snapshot: ...
+
+
+def overtaken(id: int, last: int) -> bool:
     """Ids rise within one run of the coordinator."""
     return id < last and id >> 32 == last >> 32
 
@@ -32,13 +82,14 @@ class Agent:
     def __init__(
         self,
         name: str,
-        table: Table,
+        table: Table | None,
         nonce: int,
         *,
         positive: str | None = None,
         min_rows: int = 0,
         max_memory: float = math.inf,
         saved: Snapshot | None = None,
+        model: Model | None = None,
         salt: bytes | None = None,
         alone: bool = False,
         factories: Factories = _USUAL,
@@ -48,7 +99,7 @@ class Agent:
         `alone`, it is the whole of a fleet in its user's own process, and seals no text."""
         check_device_name(name)
         self.name, self.model_revision, self.revision = name, 0, 0
-        self.model: Model | None = None
+        self.model = model
         """The last that the coordinator offered for keeping."""
         self._positive, self._min_rows, self._max_memory = positive, min_rows, max_memory
         self._factories, self._last_state, self._saved = factories, nonce << 32, saved
@@ -56,112 +107,219 @@ class Agent:
         if saved and saved.values.get("min_rows", min_rows) == min_rows:
             salt = bytes.fromhex(saved.values["salt"])
         self._salt, self._alone = salt or secrets.token_bytes(16), alone
-        self._outlet, self._last_offer = Outlet(observe=observe), 0
-        self._load(table)
-
-    def _load(self, table: Table) -> None:
-        self._table, self._version = table, fingerprint(table, self._salt)
-        self._outlet.held_back = len(table) < self._min_rows
-        self._dataset: Dataset | None = None
+        self._outlet, self._last_offer, self._last_order = Outlet(observe=observe), 0, 0
+        known = [saved.arrays["known"]] if saved and "known" in saved.arrays else []
+        self._holdings = Holdings(name, self._salt, min_rows, *known)
         self._schema: Schema | None = None
+        self._setup: Setup | None = None
         self._work: Work | None = None
-        self._last_order = 0
+        self._worked_on = 0
+        """The version of the rows that `_work` has."""
+        self._announced: Hello | None = None
+        self._told: News | None = None
+        """None until the coordinator has welcomed this stream."""
+        self._unreadable = self._unusable = ""
+        self._live = _NO_TALLY
+        if table is not None:
+            self._holdings.replace(table)
 
     @property
     def held_back(self) -> bool:
-        return self._outlet.held_back
+        edition, table = self._holdings.edition, self._holdings.table
+        if edition:
+            return edition.held_back
+        return not self._unreadable if table is None else len(table) < self._min_rows
+
+    @property
+    def caught_up(self) -> bool:
+        holdings = self._holdings
+        stuck = holdings.table is None or bool(self._unusable)
+        return self.model is not None and (stuck or holdings.learned)
 
     def hello(self) -> Uplink:
-        """The first message of each stream."""
-        self._schema = None
-        hello = Hello(PROTOCOL_VERSION, self.name, self._version, self.held_back)
-        return self._outlet.release(hello)[0]
+        return self._outlet.release(self._greeting())[0]
+
+    def _hello(self) -> Hello:
+        holdings, edition = self._holdings, self._holdings.edition
+        version = edition.stock.version if edition else holdings.version
+        if holdings.table is None and self._saved:
+            version = self._saved.values["data"]
+        continues = edition is not None and edition.continues
+        return Hello(PROTOCOL_VERSION, self.name, version, self.held_back, continues)
+
+    def _greeting(self) -> Hello:
+        self._schema = self._setup = self._told = None
+        self._announced, self._outlet.held_back = self._hello(), self.held_back
+        return self._announced
 
     def replace_table(self, table: Table) -> list[Uplink]:
-        if fingerprint(table, self._salt) == self._version:
+        before = self._holdings.version
+        try:
+            arrived = self._holdings.replace(table)
+        except InputError as error:
+            return self.cannot_read(error)
+        self._unreadable = ""
+        self._unusable *= before == self._holdings.version
+        if arrived is not None and self.model is not None:
+            self._live += unseen.tally(unseen.errors(self.model, arrived))
+        return self._news()
+
+    def cannot_read(self, error: InputError) -> list[Uplink]:
+        if (trouble := _discreet(error)) != self._unreadable:
+            _log.warning("keeping the rows as they were: %s", error)
+        self._unreadable = trouble
+        return self._news()
+
+    def _news(self) -> list[Uplink]:
+        if self._told is None:
             return []
-        self._load(table)
-        self.revision += 1
-        return [self.hello()]
+        holdings = self._holdings
+        waiting = holdings.waiting()
+        news = News(
+            ready=holdings.ready,
+            idle=holdings.edition is None and not self.held_back,
+            waiting=0 if waiting is None else len(waiting),
+            trouble=self._unreadable or self._unusable,
+        )
+        told, self._told = self._told, news
+        if self._live.rows >= FEWEST_ROWS:
+            news, self._live = replace(news, live=self._live), _NO_TALLY
+        return [] if news == told else self._outlet.release(news)
 
     def receive(self, message: Downlink, meter: Meter) -> list[Uplink]:
-        """May compute for as long as `meter` lets it. A Goodbye is the driver's to act on."""
-        return self._outlet.release(self._answer(message, meter))
-
-    def _answer(self, message: Downlink, meter: Meter) -> Uplink | None:
-        work, dataset = self._work, self._dataset
         if isinstance(message, Order | Offer):
-            if work is None or dataset is None or message.stage != work.setup.key:
-                return None
-            if isinstance(message, Offer):
-                return self._accept(message, work, meter)
-            if self.held_back or _overtaken(message.id, self._last_order + 1):
-                return None
-            self._last_order, self._last_state = message.id, self._last_state + 1
-            self.revision += 1
-            return work.answer(message, self._last_state, meter, dataset.seed + self.revision)
+            return self._outlet.release(self._work_on(message, meter))
+        try:
+            answer = self._prepare(message)
+        except (InputError, TooLarge) as error:
+            # Rows that have never been of use are the user's to mend before the agent runs.
+            if not (self._holdings.has_fallback or (self.model and isinstance(error, InputError))):
+                raise
+            answer = self._fall_back(error, _discreet(error))
+        return self._outlet.release(answer) + self._news()
+
+    def _prepare(self, message: Downlink) -> Uplink | None:
         if isinstance(message, Welcome):
             return self._settle_in(message)
         # What was on its way before a Hello is of no use until the Welcome that answers it.
-        if isinstance(message, Schema) and dataset:
+        if self._told is None:
+            return None
+        if isinstance(message, Intake):
+            self._holdings.take_in(withhold=message.withhold)
+            self._unusable = ""
+            return self._greeting()
+        if isinstance(message, Unfit):
+            return self._fall_back(InputError(message.reason), message.reason)
+        if isinstance(message, Schema):
             self._schema = message
-        elif isinstance(message, Setup) and self._schema and dataset:
-            self._begin(message, self._schema, dataset)
+        elif isinstance(message, Setup) and self._schema:
+            self._begin(message, self._schema)
         return None
+
+    def _fall_back(self, error: FedmochaError, trouble: str) -> Hello | None:
+        _log.warning("keeping the rows as they were: %s", error)
+        self._unusable, self._setup = trouble, None
+        self._holdings.fall_back()
+        return self._greeting() if self._holdings.edition and self._has_moved_on() else None
+
+    def _has_moved_on(self) -> bool:
+        said, now = self._announced, self._hello()
+        return said is not None and replace(said, continues=now.continues) != now
 
     def _settle_in(self, welcome: Welcome) -> Uplink | None:
         check_welcome(welcome)
-        self._schema = None
-        if not (self._dataset and self._dataset.answers_to(welcome)):
-            rows = rows_for(self._table, welcome)
-            few = len(rows) < self._min_rows
-            if not len(rows):
-                if not few:
-                    raise rows.error(
-                        f"no stretch of rows with one label and no gap fills a window of "
-                        f"{welcome.window}: give a shorter `window=`"
-                    )
-                rows = training_windows(self._table, welcome.window, "auto", short=True)
-            self._dataset = Dataset(rows, welcome, self._min_rows, self.name)
-            if few != self.held_back:
-                # It is the windows that must be many, and only now is their number known.
-                self._outlet.held_back = few
-                return Hello(PROTOCOL_VERSION, self.name, self._version, few)
-        if self.held_back or not welcome.wants_summary:
+        self._schema, self._setup, self._told = None, None, _NO_NEWS
+        self._announced = self._announced or self._hello()
+        self._holdings.settle(welcome)
+        edition, said = self._holdings.edition, self._announced
+        # Only now is it known how many windows there are, and which rows the fleet has had.
+        if self._has_moved_on() or (welcome.wants_summary and said != self._hello()):
+            return self._greeting()
+        self._outlet.held_back = self.held_back
+        if edition is None or edition.held_back or not welcome.wants_summary:
             return None
         if self._positive is not None:
             welcome = replace(welcome, positive=self._positive)
-        return self._dataset.summary(welcome, None if self._alone else self.name)
+        return edition.dataset.summary(welcome, None if self._alone else self.name)
 
-    def _begin(self, setup: Setup, schema: Schema, dataset: Dataset) -> None:
-        before = self._work
-        if (
+    def _begin(self, setup: Setup, schema: Schema) -> None:
+        before, edition = self._work, self._holdings.edition
+        if edition is None:
+            self._setup = setup if self.held_back else None
+            return
+        same_stage = before is not None and before.setup.key == setup.key
+        if not (
             before
-            and before.setup.key == setup.key
+            and same_stage
+            and before.dataset is edition.dataset
             and before.transform.schema.units == schema.units
         ):
-            return
-        transform = self._factories.transform(schema, setup.features)
-        check_setup(setup, transform, dataset.table, self._max_memory)
-        self._work = None
-        work: Work = half_of(setup.method, "device")(
-            setup, transform, dataset, self._factories, before
-        )
-        self._work, saved, self._saved = work, self._saved, None
-        if saved and (saved.values["data"], saved.values["stage"]) == (self._version, setup.key):
-            work.restore(saved.arrays)
+            transform = self._factories.transform(schema, setup.features)
+            check_setup(setup, transform, edition.dataset.table, self._max_memory)
+            if same_stage:
+                self._saved, before = self.snapshot(), None
+            elif before and before.dataset is not edition.dataset:
+                before = None
+            self._work = None
+            work: Work = half_of(setup.method, "device")(
+                setup, transform, edition.dataset, self._factories, before
+            )
+            self._work, self._worked_on, self._last_order = work, edition.stock.version, 0
+            saved, self._saved = self._saved, None
+            if saved and saved.values["stage"] == setup.key:
+                unchanged = saved.values["data"] == self._worked_on and not same_stage
+                (work.restore if unchanged else work.carry_over)(saved.arrays)
+            self.revision += 1
+        self._setup = setup
+        self._holdings.confirm()
 
-    def _accept(self, offer: Offer, work: Work, meter: Meter) -> Uplink:
-        receipt = work.score(offer)
-        if offer.keep and not _overtaken(offer.id, self._last_offer):
-            self.model, self._last_offer = work.model(offer, self.name, meter), offer.id
-            self.model_revision += 1
+    def _work_on(self, message: Order | Offer, meter: Meter) -> Uplink | None:
+        work, setup = self._work, self._setup
+        if setup is None or message.stage != setup.key:
+            return None
+        if isinstance(message, Offer):
+            return self._accept(message, setup, meter)
+        if work is None or self.held_back or overtaken(message.id, self._last_order + 1):
+            return None
+        self._last_order, self._last_state = message.id, self._last_state + 1
+        self.revision += 1
+        seed = work.dataset.seed + self._last_state % 2**32
+        return work.answer(message, self._last_state, meter, seed)
+
+    def _accept(self, offer: Offer, setup: Setup, meter: Meter) -> Uplink:
+        work = self._work if self._holdings.edition else None
+        receipt = work.score(offer) if work else Receipt(offer.id, None, None)
+        if offer.contest and work and self.model and (rows := self._holdings.waiting()):
+            challenger = work.model(offer, self.name, meter)
+            return replace(receipt, contest=unseen.contest(self.model, challenger, rows))
+        if offer.keep and not overtaken(offer.id, self._last_offer):
+            if work:
+                self.model = work.model(offer, self.name, meter)
+            else:
+                assert self._schema is not None
+                transform = self._factories.transform(self._schema, setup.features)
+                self.model = half_of(setup.method, "device").fleets(
+                    setup, transform, offer, self.name
+                )
+            self._last_offer, self.model_revision = offer.id, self.model_revision + 1
+            self._holdings.note_model()
         return receipt
 
     def snapshot(self) -> Snapshot:
-        if self._work is None and self._saved is not None:
+        work = self._work
+        if work is None and self._saved is not None:
             return self._saved
-        key = self._work.setup.key if self._work else None
-        values = {"salt": self._salt.hex(), "data": self._version, "stage": key}
-        values["min_rows"] = self._min_rows
-        return Snapshot(values, self._work.arrays() if self._work else {})
+        values = {"salt": self._salt.hex(), "min_rows": self._min_rows}
+        if work is None:
+            return Snapshot(values | {"data": self._holdings.version, "stage": None}, {})
+        values |= {"data": self._worked_on, "stage": work.setup.key}
+        return Snapshot(values, work.arrays() | {"known": self._holdings.known})
+
+
+def _discreet(error: FedmochaError) -> str:
+    """An error may quote a cell or a path, and neither is to leave the device."""
+    if isinstance(error, TooLarge):
+        return f"its new rows are too many: {error}"
+    row = re.search(r": row ([0-9]+)\b", str(error))
+    place = f" at row {row[1]}" if row else ""
+    return f"its new rows cannot be read{place}, so it keeps the last good ones; its log says why"

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from fedmocha.core.messages import Hello, Receipt, Uplink
+from fedmocha.core.messages import Hello, News, Receipt, Uplink
 
 
 @dataclass(slots=True)
@@ -14,7 +14,9 @@ class Outlet:
     """Is shown each message that leaves."""
 
     def release(self, message: Uplink | None) -> list[Uplink]:
-        if self.held_back and not isinstance(message, Hello):
+        if self.held_back and isinstance(message, News):
+            message = News(ready=message.ready)
+        elif self.held_back and not isinstance(message, Hello):
             message = Receipt(message.offer, None, None) if isinstance(message, Receipt) else None
         if message is None:
             return []

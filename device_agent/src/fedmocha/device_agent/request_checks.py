@@ -18,6 +18,10 @@ _ARRAYS_A_PROBLEM = 9
 _MOST_TRIALS = 1_000
 
 
+class TooLarge(PeerError):
+    """The job needs more memory than this device allows it."""
+
+
 def check_welcome(welcome: Welcome) -> None:
     if welcome.protocol != PROTOCOL_VERSION:
         raise PeerError(
@@ -54,7 +58,7 @@ def check_setup(setup: Setup, transform: Transform, table: Table, max_memory: fl
     elif not (table.sparse or transform.sparse):
         needed += table.numbers.itemsize * rows * transform.size
     if needed > max_memory:
-        raise PeerError(
+        raise TooLarge(
             f"the job needs about {needed / 2**20:,.0f} MiB on this device, and `max_memory=` "
             f"allows {max_memory / 2**20:,.0f} MiB"
         )

@@ -40,7 +40,7 @@ class Factories:
 
 
 class Work(ABC):
-    __slots__ = ("_dataset", "setup", "transform")
+    __slots__ = ("dataset", "setup", "transform")
 
     def __init__(
         self,
@@ -51,11 +51,16 @@ class Work(ABC):
         before: "Work | None",
     ) -> None:
         """`before` is the last stage's, which is of no more use, and may be taken apart."""
-        self.setup, self.transform, self._dataset = setup, transform, dataset
+        self.setup, self.transform, self.dataset = setup, transform, dataset
 
     @abstractmethod
     def answer(self, order: Order, state: int, meter: Meter, seed: int) -> Reply:
         """Work on the order, and remember the outcome as `state`."""
+
+    @classmethod
+    @abstractmethod
+    def fleets(cls, setup: Setup, transform: Transform, offer: Offer, name: str) -> Model:
+        """The fleet's model as it is on offer, for a device that has no rows to refine it on."""
 
     @abstractmethod
     def model(self, offer: Offer, name: str, meter: Meter) -> Model:
@@ -65,8 +70,12 @@ class Work(ABC):
     def score(self, offer: Offer) -> Receipt:
         """No model is to be scored on test rows that it was fitted on."""
 
-    @abstractmethod
-    def arrays(self) -> dict[str, Any]: ...
+    def arrays(self) -> dict[str, Any]:
+        """What is worth keeping through a restart, or for the next edition of the rows."""
+        return {}
 
-    @abstractmethod
-    def restore(self, arrays: Mapping[str, Any]) -> None: ...
+    def restore(self, arrays: Mapping[str, Any]) -> None:  # noqa: B027
+        """Take up the `arrays` of the same rows."""
+
+    def carry_over(self, arrays: Mapping[str, Any]) -> None:  # noqa: B027
+        """Start from the `arrays` of an earlier edition."""

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from fedmocha.cli.data_options import add_column_arguments
-from fedmocha.cli.model_options import add_model_argument, model_from, model_path
+from fedmocha.cli.model_options import add_model_argument, model_from
 from fedmocha.core.errors import EXIT_DONE, InputError
 from fedmocha.core.limits import check_device_name
 
@@ -26,14 +26,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from dataclasses import replace
 
-    from fedmocha.storage.model_file import write_model
+    from fedmocha.storage.model_file import model_path, write_model
     from fedmocha.tables.device import device_name, read_table
 
     fleet = model_from(args)
     name = args.name or (device_name(args.file) if args.file else "fleet")
     check_device_name(name)
     path = args.out if args.out.suffix.lower() == ".npz" else args.out / "model.npz"
-    if path.exists() and path.samefile(model_path(args)):
+    if path.exists() and path.samefile(model_path(args.model)):
         raise InputError(f"--out would replace the fleet's model, {path}: give another")
     if args.file is None:
         model = replace(

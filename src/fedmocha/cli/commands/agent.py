@@ -3,28 +3,30 @@
 import argparse
 import logging
 import math
-import secrets
+import signal
 import sys
-from functools import partial
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from fedmocha.cli.connect import add_invite_arguments, add_state_argument, given_invite, redirected
+from fedmocha.cli.connect import add_invite_arguments, add_state_argument, given_invite
 from fedmocha.cli.data_options import add_column_arguments
 from fedmocha.cli.logs import add_log_arguments, set_up_logs
 from fedmocha.cli.values import seconds, whole_number
-from fedmocha.core.errors import EXIT_DONE, InputError
-from fedmocha.core.limits import check_device_name
-
-if TYPE_CHECKING:
-    from fedmocha.protos.invite import Invite
+from fedmocha.core.errors import EXIT_DONE
 
 _LOW_PRIORITY = 10
+_KEYWORDS = (
+    *("name", "file", "label", "ignore", "columns", "positive", "min_rows", "max_rows"),
+    *("max_memory", "max_work", "give_up_after", "coordinator", "insecure"),
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "file", type=Path, metavar="FILE", help="this device's rows; read again when it changes"
+        "file",
+        type=Path,
+        metavar="FILE",
+        help="this device's rows; followed as it grows or changes",
     )
     add_state_argument(parser, "where to keep the credential, the state and model.npz")
     parser.add_argument("--name", help="the device's name (default: FILE's stem)")
@@ -36,6 +38,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=10,
         metavar="N",
         help="with fewer rows, send nothing derived from them (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--max-rows",
+        type=whole_number(1, 10**12),
+        metavar="N",
+        help="learn from only the last so many rows (default: all)",
     )
     parser.add_argument(
         "--max-memory",
@@ -75,66 +83,25 @@ def _give_way() -> None:
         process.nice(max(process.nice(), _LOW_PRIORITY))
 
 
-def _max_memory(args: argparse.Namespace) -> float:
-    import psutil
-
-    return float(args.max_memory * 2**20 if args.max_memory else psutil.virtual_memory().total / 2)
-
-
-def _invite(args: argparse.Namespace) -> "Invite":
-    from fedmocha.device_agent.link.credential import FLEET_FILE, remembered
-
-    # An enrolled device needs its invite no more, so the file may have been cleared away.
-    if args.join_file and not args.join_file.exists() and (args.state / FLEET_FILE).exists():
-        args.join_file = None
-    invite = given_invite(args) or remembered(args.state)
-    if invite.operator:
-        raise InputError("that invite is an operator's: a device's is made without --operator")
-    if invite.insecure and not args.insecure:
-        raise InputError("that invite has no TLS: to go without, say so with --insecure")
-    return redirected(invite, args)
-
-
 def run(args: argparse.Namespace) -> int:
-    import asyncio
-
     set_up_logs(args)
     if not args.normal_priority:
         _give_way()
 
-    from fedmocha.device_agent.link.source import Source
-    from fedmocha.storage.folder import holding
-    from fedmocha.tables import read_columns
-    from fedmocha.tables.device import device_name
-    from fedmocha.tables.pieces import read_lazily
+    from fedmocha.api.device import Device
+    from fedmocha.device_agent.link.credential import FLEET_FILE
 
-    name = device_name(args.file) if args.name is None else args.name
-    columns = read_columns(args.columns)
-    read = partial(read_lazily, label=args.label, ignore=args.ignore, columns=columns)
-    source = Source(args.file, read)
-    tables = [source.read()]
-    check_device_name(name)
-    invite = _invite(args)
-    with holding(args.state):
-        from fedmocha.device_agent.link.daemon import Daemon, saved_state
-        from fedmocha.device_agent.link.link import check_parting
-        from fedmocha.device_agent.machine import Agent
-        from fedmocha.device_agent.solver import warm_up
-
-        # Popped, so that these rows are freed once the file changes.
-        agent = Agent(
-            name,
-            tables.pop(),
-            secrets.randbits(31),
-            positive=args.positive,
-            min_rows=args.min_rows,
-            max_memory=_max_memory(args),
-            saved=saved_state(args.state),
-        )
-        warm_up()
-        daemon = Daemon(agent, source, invite, args.state, args.max_work)
-        goodbye = asyncio.run(daemon.serve(args.give_up_after))
-    if goodbye is not None:
-        check_parting(goodbye)
-    logging.getLogger(__name__).info("%s", goodbye.reason if goodbye else "stopped")
+    # An enrolled device needs its invite no more, so the file may have been cleared away.
+    if args.join_file and not args.join_file.exists() and (args.state / FLEET_FILE).exists():
+        args.join_file = None
+    options = {name: getattr(args, name) for name in _KEYWORDS}
+    with Device(args.state, given_invite(args), **options) as device:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: device.stop())
+        reason = None
+        while reason is None:
+            # A signal that lands on one of gRPC's threads is handled only when this one wakes.
+            with suppress(TimeoutError):
+                reason = device.wait(0.5)
+    logging.getLogger(__name__).info("%s", reason)
     return EXIT_DONE

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from fedmocha.core.arrays import Array, Floats, Indices
-from fedmocha.core.cleaning import LEAST_CELLS
 from fedmocha.core.counters import in_one_direction, named_clocks
 from fedmocha.core.errors import InputError
 from fedmocha.core.kinds.dates import AMBIGUOUS, ASK_ORDER, DAY, are_dates, seconds_of, since_1970
 from fedmocha.core.kinds.part import Part
+from fedmocha.core.limits import FEWEST_ROWS
 from fedmocha.core.outline import Schema, Summary, TimeColumn
 from fedmocha.core.table import Declaration, Table
 from fedmocha.core.words import key, name_parts, quote
@@ -74,7 +74,7 @@ def when_recorded(times: Mapping[str, Array]) -> Array | None:
 def outline_times(name: str, times: Array, order: str, *, trend: bool) -> TimeColumn:
     """`trend` allows one however short the span."""
     times = times[~np.isnan(times)]
-    if len(np.unique(times)) < LEAST_CELLS:
+    if len(np.unique(times)) < FEWEST_ROWS:
         return TimeColumn(name, (0,) * len(CYCLES), 0.0, 0.0, order)
     span, harmonics = float(np.ptp(times)), []
     for period, most, repeats, ticks in CYCLES.values():

@@ -13,7 +13,7 @@ from fedmocha.coordinator.plan.stage import Stage
 from fedmocha.core.arrays import Array, Indices, Mask, Singles
 from fedmocha.core.job import REGRESSION_LOSSES
 from fedmocha.core.messages import Order, Reply
-from fedmocha.core.model import Model
+from fedmocha.core.model import Model, model_terms
 from fedmocha.core.outline import Schema
 from fedmocha.core.relationships import average
 from fedmocha.core.schema import outputs
@@ -250,12 +250,7 @@ class DualLearner(Learner):
         return Model(
             devices=tuple(name for name, row in self.row.items() if self.entered[row]),
             weights=self.weights()[self.entered],
-            schema=self.schema,
-            features=setup.features,
-            loss=setup.loss,
-            loss_width=setup.loss_width,
-            weighting=setup.weighting,
-            balanced=setup.balanced,
+            **model_terms(self.schema, setup),
             adaptation=self.adaptation(),
             relationships=average([problem.relationships() for problem in problems]),
         )
@@ -280,7 +275,7 @@ class DualLearner(Learner):
                 problem.distrust(source < 0)  # One that returns may still start warm.
         self._reopen()
 
-    def reset_row(self, row: int) -> None:
+    def reset_row(self, row: int, *, continues: bool) -> None:
         self.bases[row] = 0
         self.optimizer.reset_row(row)
         self._reopen()

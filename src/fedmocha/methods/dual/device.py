@@ -9,10 +9,12 @@ import numpy as np
 from fedmocha.core.arrays import Array, Singles
 from fedmocha.core.errors import PeerError
 from fedmocha.core.losses import make_loss, row_losses
+from fedmocha.core.marks import descent
 from fedmocha.core.messages import Offer, Order, Receipt, Reply, Setup
 from fedmocha.core.metrics import Scores, evaluate
-from fedmocha.core.model import Model
+from fedmocha.core.model import Model, model_terms
 from fedmocha.core.rows import Rows
+from fedmocha.core.schema import outputs
 from fedmocha.core.transform import Transform
 from fedmocha.device_agent.dataset import Dataset
 from fedmocha.device_agent.meter import Meter
@@ -33,6 +35,15 @@ class State(NamedTuple):
     """As the coordinator adds it up from rounded updates. The next one makes up the difference."""
 
 
+def _weights(offered: Singles, transform: Transform) -> Array:
+    if offered.size != outputs(transform.schema) * transform.size:
+        raise PeerError("a model does not fit the stage that it names")
+    weights = offered.astype(np.float64).reshape(-1, transform.size)
+    if not math.isfinite(weights.sum()):
+        raise PeerError("a model holds NaN or infinity")
+    return weights
+
+
 class DualWork(Work):
     """Keeps the state that the coordinator last named and those that its own replies led to."""
 
@@ -40,6 +51,7 @@ class DualWork(Work):
         "_by_class",
         "_everything",
         "_fold",
+        "_rows",
         "_size",
         "_solver",
         "_start",
@@ -59,6 +71,7 @@ class DualWork(Work):
         super().__init__(setup, transform, dataset, factories, before)
         train, self._test = dataset.labelled(transform)
         rows, fold = dataset.with_test_rows(train, self._test) if setup.refit else (train, None)
+        self._rows = slice(None) if rows is None else rows
         warm, solver = before._leave_to(self) if isinstance(before, DualWork) else (None, None)
         loss = make_loss(setup.loss, setup.loss_width)
         if solver is None:
@@ -69,18 +82,18 @@ class DualWork(Work):
         if fold is None and max(setup.held_out) >= 0:
             fold = dataset.splits.folds(rows, targets, setup.folds)
         self._fold, self._by_class = fold, class_weights(targets, transform.schema, setup.balanced)
-        outputs, trials = len(targets), len(setup.held_out)
-        weights = np.empty((trials, outputs, targets.shape[1]))
+        classes, trials = len(targets), len(setup.held_out)
+        weights = np.empty((trials, classes, targets.shape[1]))
         for trial, left_out in enumerate(setup.held_out):
             used = None if fold is None else fold != left_out
             weights[trial] = row_weights(self._by_class, setup.weighting, used)
         # A problem is a trial's one class or, under the softmax, all of them end to end.
-        count = trials if loss.joint else trials * outputs
+        count = trials if loss.joint else trials * classes
         every = (targets if trials == 1 else np.tile(targets, (trials, 1))).reshape(count, -1)
         solver.pose(loss, every, weights.reshape(every.shape))
         self._everything, self._size = (
             tuple(range(count)),
-            transform.size * trials * outputs // count,
+            transform.size * trials * classes // count,
         )
         self._start: Array | None = None
         self.states: dict[int, State] = {}
@@ -250,43 +263,34 @@ class DualWork(Work):
                 totals[trial] = losses @ self._by_class[rows] / len(self._by_class)
         return totals
 
-    def model(self, offer: Offer, name: str, meter: Meter) -> Model:
-        setup, weights = self.setup, self._weights(offer.weights)
+    @classmethod
+    def fleets(cls, setup: Setup, transform: Transform, offer: Offer, name: str) -> Model:
+        weights = _weights(offer.weights, transform)
         adaptation = offer.adaptation.astype(np.float64)
         if adaptation.size not in (0, len(weights)) or not math.isfinite(adaptation.sum()):
             raise PeerError("a model does not fit the stage that it names")
-        model = Model(
+        return Model(
             devices=(name,),
             weights=weights[None],
-            schema=self.transform.schema,
-            features=setup.features,
-            loss=setup.loss,
-            loss_width=setup.loss_width,
-            weighting=setup.weighting,
-            balanced=setup.balanced,
             adaptation=adaptation if adaptation.size else np.zeros(len(weights)),
+            **model_terms(transform.schema, setup),
         )
-        return refine(model, self._dataset.table, name, meter) if adaptation.size else model
+
+    def model(self, offer: Offer, name: str, meter: Meter) -> Model:
+        model = self.fleets(self.setup, self.transform, offer, name)
+        return refine(model, self.dataset.table, name, meter) if offer.adaptation.size else model
 
     def score(self, offer: Offer) -> Receipt:
-        weights, transform, test = self._weights(offer.weights), self.transform, None
+        weights, transform, test = _weights(offer.weights, self.transform), self.transform, None
         if offer.adaptation.size:
             return Receipt(offer.id, None, None)
         if self._test is not None:
-            table = self._dataset.table
-            tested = self._weights(offer.unrefitted) if self.setup.refit else weights
+            table = self.dataset.table
+            tested = _weights(offer.unrefitted, transform) if self.setup.refit else weights
             scores = transform.rows(table, self._test).scores(tested)
             test = self._scores(scores, transform.targets(table, self._test), offer.keep)
         own = self._solver.scores(weights.reshape(-1, self._size)).reshape(self._targets.shape)
         return Receipt(offer.id, self._scores(own, self._targets), test)
-
-    def _weights(self, offered: Singles) -> Array:
-        if offered.size != len(self._targets) * self.transform.size:
-            raise PeerError("a model does not fit the stage that it names")
-        weights = offered.astype(np.float64).reshape(len(self._targets), -1)
-        if not math.isfinite(weights.sum()):
-            raise PeerError("a model holds NaN or infinity")
-        return weights
 
     def _scores(self, scores: Array, targets: Array, breakdown: bool = False) -> Scores:
         schema, loss = self.transform.schema, make_loss(self.setup.loss, self.setup.loss_width)
@@ -305,11 +309,27 @@ class DualWork(Work):
         )
 
     def arrays(self) -> dict[str, Any]:
-        return {
+        arrays = {
             f"{part}.{name}": array
             for name, state in self.states.items()
             for part, array in state._asdict().items()
         }
+        if self._start is not None and not self.states:
+            arrays["start"] = self._start
+        return arrays | {"marks": self.dataset.marks[self._rows]}
+
+    def carry_over(self, arrays: Mapping[str, Any]) -> None:
+        """Each row that is still there keeps its α."""
+        earlier = [each for key, each in arrays.items() if key.startswith(("start", "alpha."))]
+        if not earlier or "marks" not in arrays:
+            return
+        sources = descent(arrays["marks"], self.dataset.marks[self._rows]).sources
+        alpha = earlier[-1].reshape(-1, len(arrays["marks"]))[:, sources] * (sources >= 0)
+        if self.setup.weighting == "device":
+            alpha *= len(arrays["marks"]) / len(sources)
+        if alpha.size == math.prod(self._shape):
+            self._start = np.ascontiguousarray(alpha).reshape(self._shape)
+            self._solver.make_feasible(self._start)
 
     def restore(self, arrays: Mapping[str, Any]) -> None:
         names = [key.removeprefix("alpha.") for key in arrays if key.startswith("alpha.")]

@@ -19,8 +19,8 @@ from fedmocha.core.forest import (
     as_weights,
     bins_of,
 )
+from fedmocha.core.limits import FEWEST_ROWS
 from fedmocha.core.outline import Schema
-from fedmocha.core.quantiles import LEAST_ROWS
 from fedmocha.core.table import Table
 from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.weighting import class_weights
@@ -110,7 +110,7 @@ class Booster:
     ) -> Array:
         sums, counts = np.zeros((len(values), 2, values.shape[1])), np.zeros(len(values), np.int64)
         rows = self._target, self._weight, guess, self._classes
-        terms = pull, RATE, LARGEST_STEP, LEAST_ROWS
+        terms = pull, RATE, LARGEST_STEP, FEWEST_ROWS
         kernels.boost(*trees, *rows, personal, *terms, values, sums, counts)
         meter.spend(_CELL_FLOPS * guess.size * len(trees.found))
         return sums
@@ -119,7 +119,7 @@ class Booster:
         return guess / (1 + guess) if self._classes and guess.shape[-1] == 1 else guess
 
     def need(self, guess: Array) -> float:
-        if len(self._rows) < 2 * LEAST_ROWS:
+        if len(self._rows) < 2 * FEWEST_ROWS:
             return 0.0
         errors = np.abs(self._target - self._chances(guess))
         return float((self._weight @ errors).mean()) / len(self._rows)
@@ -151,7 +151,7 @@ class Booster:
                 rows = np.sort(random.choice(rows, _MOST_ROWS_GROWN_ON, replace=False))
             columns = random.permutation(len(bins))[:tried].astype(np.int64)
             draws = random.random((2 * MOST_LEAVES, len(columns)))
-            size = kernels.grow(bins, rows, columns, slopes, LEAST_ROWS, draws, table)
+            size = kernels.grow(bins, rows, columns, slopes, FEWEST_ROWS, draws, table)
             if size > 1:
                 trees += np.array(list(map(tuple, table[:size].tolist())), LEAF).tobytes()
             meter.spend(_DEPTH * len(rows) * len(columns) * (slopes.shape[1] + 1))
@@ -163,7 +163,7 @@ class Booster:
 def _start_and_scale(values: Array, schema: Schema, fleets_scale: float) -> tuple[float, float]:
     """A device's own level and size, each drawn towards the fleet's where its rows are few."""
     count = len(values)
-    if count < LEAST_ROWS:
+    if count < FEWEST_ROWS:
         return 0.0, fleets_scale
     spread = max(float(values.std()), fleets_scale / 1000)
     scale = spread * (fleets_scale / spread) ** (_FLEETS_ROWS / (count + _FLEETS_ROWS))

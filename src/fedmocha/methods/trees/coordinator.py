@@ -45,6 +45,7 @@ from fedmocha.core.messages import (
     Sketch,
     TreeBatch,
 )
+from fedmocha.core.model import model_terms
 from fedmocha.core.outline import Features, Schema
 from fedmocha.core.quantiles import group_sizes, thresholds
 from fedmocha.core.schema import outputs
@@ -526,8 +527,11 @@ class TreesLearner(Learner):
         self.row = {name: row for row, name in enumerate(names)}
         return list(before.values())
 
-    def reset_row(self, row: int) -> None:
-        self._members[row] = _Grower(self._age, contributed=self._members[row].contributed)
+    def reset_row(self, row: int, *, continues: bool) -> None:
+        old = self._members[row]
+        self._members[row] = _Grower(
+            self._age, contributed=old.contributed, current=old.current and continues
+        )
         self._sketches.pop(row, None)
         self._renew_if_outgrown()
 
@@ -595,12 +599,7 @@ class TreesLearner(Learner):
         return TreeModel(
             devices=tuple(name for name, row in self.row.items() if entered[row]),
             weights=self.weights()[entered],
-            schema=self.schema,
-            features=setup.features,
-            loss=setup.loss,
-            loss_width=setup.loss_width,
-            weighting=setup.weighting,
-            balanced=setup.balanced,
+            **model_terms(self.schema, setup),
             adaptation=self.adaptation(),
             grid=self._grid,
             leaves=np.frombuffer(trees, LEAF),

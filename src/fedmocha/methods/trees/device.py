@@ -5,7 +5,6 @@ restart it is sent the forest again.
 """
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -27,6 +26,7 @@ from fedmocha.core.forest import (
     read_halves,
     read_trees,
 )
+from fedmocha.core.limits import FEWEST_ROWS
 from fedmocha.core.losses import make_loss
 from fedmocha.core.messages import (
     Boosting,
@@ -42,8 +42,10 @@ from fedmocha.core.messages import (
     TreeBatch,
 )
 from fedmocha.core.metrics import Scores, evaluate
-from fedmocha.core.quantiles import LEAST_ROWS, sketch
+from fedmocha.core.model import model_terms
+from fedmocha.core.quantiles import sketch
 from fedmocha.core.rows import Rows
+from fedmocha.core.schema import outputs
 from fedmocha.core.transform import Transform
 from fedmocha.device_agent.dataset import Dataset
 from fedmocha.device_agent.meter import Meter
@@ -57,6 +59,7 @@ from fedmocha.methods.trees.terms import (
     RATE,
     TREES_A_BATCH,
     largest_gradient,
+    prior,
     pulls,
 )
 
@@ -125,7 +128,7 @@ class TreesWork(Work):
                 ]
 
     def _design(self) -> Rows:
-        return self.transform.rows(self._dataset.table, self._which)
+        return self.transform.rows(self.dataset.table, self._which)
 
     def _boosters_for(self, grid: Grid) -> list[Booster]:
         terms = self.transform.schema, self.setup.balanced, grid.scale
@@ -184,7 +187,7 @@ class TreesWork(Work):
         design, used = self._design(), self._used[-1]
         design, targets = Rows(design.matrix[used], design.offset), self._targets[:, used]
         rows = targets.shape[1]
-        if rows < LEAST_ROWS:
+        if rows < FEWEST_ROWS:
             return Growth(rows, Sketch((), _NO_SINGLES, 0.0))
         columns = _worth_splitting(design, targets)
         points = [sketch(block).ravel() for _, block in columns_of(design, columns)]
@@ -301,7 +304,7 @@ class TreesWork(Work):
         return replace(growth, sums=tuple(sums), trees=tuple(grown), need=need)
 
     def _offered(self, offer: Offer) -> tuple[Forest, Grid, list[tuple[Leaves, Any]]]:
-        """Each trial's leaves and weights. For a device that took no part, the fleet's values."""
+        """Each trial's leaves and weights."""
         forest, replay, trials = offer.forest, self._replay, range(len(self._used))
         if not (forest and forest.pull in pulls(self.transform.schema)) or self._tuning:
             raise PeerError(_MISFIT_MODEL)
@@ -316,40 +319,54 @@ class TreesWork(Work):
             values = [b"".join(each[t] for each in replay.values) for t in trials]
         else:
             raise PeerError(_MISFIT_MODEL)
-        stranger = bool(offer.adaptation.size)
-        if not len(leaves) == len(values) == (1 if stranger else len(trials)):
+        if not len(leaves) == len(values) == len(trials):
             raise PeerError(_MISFIT_MODEL)
-        if stranger:
-            return forest, grid, [(leaves[0], self._values(values[0], leaves[0], 1))]
         parts = zip(leaves, values, self._boosters_for(grid), strict=True)
         own = [(x, as_weights(self._values(v, x, RATE), b.start, b.scale)) for x, v, b in parts]
         return forest, grid, own
 
-    def model(self, offer: Offer, name: str, meter: Meter) -> TreeModel:
-        setup, (forest, grid, trials) = self.setup, self._offered(offer)
-        leaves, numbers = trials[0]
-        stranger = bool(offer.adaptation.size)
-        model = TreeModel(
+    @classmethod
+    def fleets(cls, setup: Setup, transform: Transform, offer: Offer, name: str) -> TreeModel:
+        forest, schema = offer.forest, transform.schema
+        whole = forest and len(forest.trees) == len(forest.values) == 1
+        if not (forest and forest.grid and whole and forest.pull in pulls(schema)):
+            raise PeerError(_MISFIT_MODEL)
+        check_grid(forest.grid, transform.size - 1)
+        leaves = read_trees(forest.trees[0], forest.grid, MOST_BATCHES * TREES_A_BATCH)
+        shared = read_halves(forest.values[0], (len(leaves), outputs(schema)), LARGEST_STEP)
+        start = prior(schema, setup.balanced) if schema.classes else np.zeros(1)
+        scale = 1.0 if schema.classes else forest.grid.scale
+        return TreeModel(
             devices=(name,),
-            weights=numbers[None],
-            schema=self.transform.schema,
-            features=setup.features,
-            loss=setup.loss,
-            loss_width=setup.loss_width,
-            weighting=setup.weighting,
-            balanced=setup.balanced,
+            weights=as_weights((RATE * shared).astype(HALF), start, scale)[None],
+            adaptation=_NO_DOUBLES,
+            grid=forest.grid,
+            leaves=leaves,
+            shared=shared,
+            pull=forest.pull,
+            **model_terms(schema, setup),
+        )
+
+    def model(self, offer: Offer, name: str, meter: Meter) -> TreeModel:
+        if offer.adaptation.size:
+            fleets = self.fleets(self.setup, self.transform, offer, name)
+            return adapt(fleets, self.dataset.table, name, meter)
+        forest, grid, ((leaves, weights), *_) = self._offered(offer)
+        return TreeModel(
+            devices=(name,),
+            weights=weights[None],
             adaptation=_NO_DOUBLES,
             grid=grid,
             leaves=leaves,
-            shared=numbers if stranger else np.empty((0, len(self._targets)), np.float32),
+            shared=np.empty((0, len(self._targets)), np.float32),
             pull=forest.pull,
+            **model_terms(self.transform.schema, self.setup),
         )
-        return adapt(model, self._dataset.table, name, meter) if stranger else model
 
     def score(self, offer: Offer) -> Receipt:
-        _, grid, trials = self._offered(offer)
         if offer.adaptation.size:
             return Receipt(offer.id, None, None)
+        _, grid, trials = self._offered(offer)
         bins = self._bins if grid is self._grid else bins_of(self._design(), grid)
         train, test = self._scores(bins, np.arange(bins.shape[1]), *trials[0]), None
         if self.setup.refit and not self._used[1].all():
@@ -369,19 +386,13 @@ class TreesWork(Work):
             breakdown=breakdown,
         )
 
-    def arrays(self) -> dict[str, Any]:
-        return {}
-
-    def restore(self, arrays: Mapping[str, Any]) -> None:
-        pass
-
 
 def _worth_splitting(design: Rows, targets: Array) -> Indices:
     """Of more columns than a grid can have, those that correlate most with the target."""
     matrix, columns = design.matrix, np.arange(design.matrix.shape[1] - 1)
     if design.sparse:
         filled = np.bincount(matrix.indices[matrix.data != 0], minlength=matrix.shape[1])
-        columns = columns[filled[:-1] >= LEAST_ROWS]
+        columns = columns[filled[:-1] >= FEWEST_ROWS]
     if len(columns) <= MOST_COLUMNS:
         return columns
     centred, merit = targets - targets.mean(axis=1, keepdims=True), np.empty(len(columns))

@@ -52,7 +52,7 @@ def _fill_in(job: Job, schema: Schema) -> Job:
 class Plan:
     def __init__(self, job: Job, schema: Schema, size: Size, run: int) -> None:
         """`run` tells these stages from another run's, whose vectors a device may still hold."""
-        self._job, self._schema, self._size, self._run = _fill_in(job, schema), schema, size, run
+        self._job, self._schema, self.size, self._run = _fill_in(job, schema), schema, size, run
         self._place = 0
         self._scores: dict[Choice, Array] = {}
         """Of the model that is being tuned, by device number."""
@@ -76,6 +76,11 @@ class Plan:
         ]
         words = repr((self._run, self._place, trials)).encode()
         return int.from_bytes(hashlib.blake2b(words, digest_size=7).digest())
+
+    def succeeding(self, job: Job, schema: Schema) -> Job:
+        """The job for a new agreement. A fleet of the first release keeps its defaults."""
+        hinge = self._job.loss == "hinge" and schema.classes
+        return replace(job, split=self._job.split, loss="hinge" if hinge else job.loss)
 
     def scored(self, scores: Array) -> None:
         """End a tuning stage, with candidates × device numbers, NaN where there is no score."""
@@ -127,7 +132,7 @@ class Plan:
             job = for_trees(job, self._schema)
             stage = Stage((job,), parents=(0,)) if previous or hurried else Stage((job,), (0,))
         elif job.lam is None or job.model == "auto":
-            search = Search(job, self._schema, self._size, self._scores, previous or [])
+            search = Search(job, self._schema, self.size, self._scores, previous or [])
             stage = replace(search.next_stage(hurried=hurried), baseline=baseline)
             self.trials = self.trials if baseline else search.trials()
         if stage.final and job.test_fraction > 0:
@@ -137,7 +142,7 @@ class Plan:
     def snapshot(self) -> Snapshot:
         stage = vars(self.stage) | {"candidates": list(map(choice_of, self.stage.candidates))}
         values = {
-            "size": asdict(self._size),
+            "size": asdict(self.size),
             "run": self._run,
             "place": self._place,
             "defaults": {"loss": self._job.loss, "split": self._job.split},

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedmocha.coordinator.membership import Device
+from fedmocha.coordinator.membership import Member
 from fedmocha.core.arrays import Array
 from fedmocha.core.figures import count, error_text
 from fedmocha.core.job import REGRESSION_LOSSES, Job
@@ -49,7 +49,7 @@ class Match:
 @dataclass(frozen=True)
 class Comparison:
     measure: str
-    devices: list[Device]
+    devices: list[Member]
     """Those that scored every model."""
     matches: list[Match]
     losers: dict[str, list[str]]
@@ -97,7 +97,7 @@ def _in_words(parts: Sequence[str]) -> str:
     return " and ".join([", ".join(parts[:-1]), parts[-1]] if len(parts) > 1 else parts)
 
 
-def compare(job: Job, devices: Iterable[Device]) -> Comparison | None:
+def compare(job: Job, devices: Iterable[Member]) -> Comparison | None:
     tested = [device for device in devices if device.scores.test and device.scores.baselines]
     names = [name for name in RIVALS if any(name in each.scores.baselines for each in tested)]
     common = [device for device in tested if len(device.scores.baselines) == len(names)]

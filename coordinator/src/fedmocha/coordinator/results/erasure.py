@@ -4,12 +4,8 @@ import json
 import re
 from collections.abc import Set
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from fedmocha.core.relationships import Relationships
 from fedmocha.core.words import quote
 from fedmocha.storage.folder import write_text
 from fedmocha.storage.model_file import read_model, write_model
@@ -24,7 +20,7 @@ _LEFT_OUT: dict[str, object] = {
     "baselines": {},
     "notes": [],
     **dict.fromkeys(("rows", "test_rows", "empty_cells"), 0),
-    **dict.fromkeys(("train", "test"), None),
+    **dict.fromkeys(("train", "test", "lately"), None),
 }
 
 
@@ -41,31 +37,10 @@ def erase(folder: Path, names: Set[str]) -> None:
 
 def _from_model(path: Path, names: Set[str]) -> None:
     model = read_model(path)
-    rows = [row for row, name in enumerate(model.devices) if name not in names]
-    if not rows:
+    if (rest := model.without(names)) is None:
         path.unlink()
     elif names & {*model.devices, *model.units}:
-        devices = tuple(model.devices[row] for row in rows)
-        omega = model.relationships and _without(model.relationships, names)
-        units = {name: each for name, each in model.units.items() if name not in names}
-        model = replace(model, devices=devices, weights=model.weights[rows], units=units)
-        write_model(path, replace(model, relationships=omega))
-
-
-def _without(omega: Relationships, names: Set[str]) -> Relationships | None:
-    kept = np.array([name not in names for name in omega.names])
-    if not kept.any():
-        return None
-    edges = kept[omega.pairs].all(axis=0)
-    return replace(
-        omega,
-        names=tuple(name for name in omega.names if name not in names),
-        diagonal=omega.diagonal[kept],
-        factor=omega.factor[kept] if omega.factor.size else omega.factor,
-        pairs=(kept.cumsum() - 1)[omega.pairs[:, edges]],
-        entries=omega.entries[edges],
-        groups=omega.groups[kept] if omega.groups.size else omega.groups,
-    )
+        write_model(path, rest)
 
 
 def _from_result(path: Path, names: Set[str]) -> None:

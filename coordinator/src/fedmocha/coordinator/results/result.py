@@ -6,7 +6,8 @@ from dataclasses import asdict
 from statistics import fmean
 from typing import Any
 
-from fedmocha.coordinator.membership import Device, Standing
+from fedmocha.coordinator.live import plain_points
+from fedmocha.coordinator.membership import Member, Standing
 from fedmocha.coordinator.plan.search import choice_of
 from fedmocha.coordinator.results.comparison import Comparison, compare
 from fedmocha.coordinator.results.run import Run
@@ -21,6 +22,7 @@ _INTERNAL = {
     "misbehaved",
     "data_version",
     "surveyed",
+    "settled",
     "ceiling",
     "need",
     "stretch",
@@ -69,6 +71,8 @@ def result(run: Run, training: Training | None, schema: Schema | None) -> dict[s
         "missing": [device.name for device in devices if _missing(run, device)],
         "tuning": {"trials": run.trials},
         **(training.learner.facts() if training and final else {}),
+        "agreements": run.agreements,
+        "live": plain_points(run.live_curve),
         "cut_short": list(run.cut_short),
         "comparison": comparison and training and _comparison(training, comparison.devices),
         "verdict": comparison and _verdict(run, comparison),
@@ -76,14 +80,14 @@ def result(run: Run, training: Training | None, schema: Schema | None) -> dict[s
     }
 
 
-def _missing(run: Run, device: Device) -> bool:
+def _missing(run: Run, device: Member) -> bool:
     """It was meant to take part, and the result does not speak for it or is waiting for it."""
     if device.standing is not Standing.ENROLLED or run.converged:
         return device.standing is Standing.FORGOTTEN
     return not device.connected or device.pace.last_round is None or not device.pace.punctual
 
 
-def _describe(device: Device) -> dict[str, Any]:
+def _describe(device: Member) -> dict[str, Any]:
     values = {name: value for name, value in device.to_json().items() if name not in _INTERNAL}
     return values | {"connected": device.connected}
 
@@ -108,7 +112,7 @@ def _figures(refit: bool) -> dict[str, str]:
     }
 
 
-def _comparison(training: Training, common: Sequence[Device]) -> dict[str, Any]:
+def _comparison(training: Training, common: Sequence[Member]) -> dict[str, Any]:
     """The baselines and the job's own models, on the devices that scored all of them."""
     scores = {
         name: [d.scores.baselines[name] for d in common] for name in common[0].scores.baselines

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from fedmocha.coordinator.history import History
-from fedmocha.coordinator.membership import Device
+from fedmocha.coordinator.live import Period
+from fedmocha.coordinator.membership import Member
 from fedmocha.core.job import REGRESSION_LOSSES, Job
 from fedmocha.core.model import Model
 from fedmocha.core.words import listing
@@ -29,7 +30,7 @@ class Run:
     bytes_up: int
     bytes_down: int
     expected: int
-    devices: Mapping[str, Device]
+    devices: Mapping[str, Member]
     history: History
     trials: Sequence[Mapping[str, Any]]
     model: Callable[[], Model | None]
@@ -41,8 +42,11 @@ class Run:
     cut_short: Sequence[str] = ()
     refitted: bool = True
     """The test figures are of another model than the delivered one, which has every row."""
-    has_model: Callable[[Device], bool] = lambda _: True
+    has_model: Callable[[Member], bool] = lambda _: True
     """Whether the device has confirmed the latest model."""
+    live_curve: Sequence[Period] = ()
+    agreements: int = 0
+    """Since the first."""
     simulated: bool = False
     origin: str = ""
     """Where and when a saved run was written, for people."""

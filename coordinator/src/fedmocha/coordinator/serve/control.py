@@ -1,4 +1,4 @@
-"""The operator's commands: stop, leave out and revoke."""
+"""The operator's commands: stop, retrain, leave out and revoke."""
 
 import asyncio
 import logging
@@ -45,6 +45,21 @@ class ControlService(ControlServicer):
         finally:
             self._hub.end()
         return wire.StopResponse()
+
+    async def Retrain(self, request: wire.RetrainRequest, context: Context) -> wire.RetrainResponse:
+        try:
+            if self._hub.ended.done():
+                raise Unfinished(f"nothing was done: {_STOPPING}")
+            self._hub.retrain()
+        except FedmochaError as error:
+            await abort(context, error)
+        self._gate.record("retrained", host=host_of(context.peer()))
+        try:
+            await self._save()
+        except FedmochaError as error:
+            outcome = f"retraining has begun, but that is not saved yet: {error}. {_RETRYING}"
+            await abort(context, Unfinished(outcome))
+        return wire.RetrainResponse()
 
     async def LeaveOut(
         self, request: wire.LeaveOutRequest, context: Context

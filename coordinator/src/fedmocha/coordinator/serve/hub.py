@@ -111,6 +111,11 @@ class Hub:
     def readmit(self, name: str) -> None:
         self._run(self.machine.readmit, name)
 
+    def retrain(self) -> None:
+        """Raises why it cannot be done."""
+        sends = self.machine.retrain(self._loop.time())
+        self._run(lambda _: sends)
+
     def tick(self) -> None:
         self._wake_at = math.inf
         self._run(self.machine.tick)

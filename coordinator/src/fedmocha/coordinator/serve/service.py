@@ -4,6 +4,7 @@ import asyncio
 import logging
 import secrets
 import sys
+import time
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -58,7 +59,9 @@ async def serve(settings: Settings, job: Job, timing: Timing, display: Display) 
     _allow_many_sockets(settings.devices)
     with holding(state), closing(Registry(state)) as registry:
         saved = _saved(settings, job)
-        machine = Coordinator(job, settings.devices, timing, secrets.randbits(31), saved)
+        timing = replace(timing, calendar=time.time() - asyncio.get_running_loop().time())
+        nonce, lasting = secrets.randbits(31), not settings.exit_when_done
+        machine = Coordinator(job, settings.devices, timing, nonce, saved, lasting=lasting)
         server = _listen(settings, Gate(registry, kept_secret(state / TOKEN_FILE), state))
         results = ResultFolder(state, machine.run())
         session = Session(machine, server, lambda: _prepare(machine, state, results), display)
@@ -132,6 +135,12 @@ def _saved(settings: Settings, job: Job) -> Snapshot | None:
         _log.info("training anew (%s)", changes)
     else:
         _log.info("resuming from %s", path)
+        if settings.retrain:
+            _log.warning(
+                "--retrain has nothing to do, since the options are as they were: to tune again on "
+                "the rows as they are now, run `fedmocha retrain --state %s`",
+                settings.state,
+            )
     return saved
 
 

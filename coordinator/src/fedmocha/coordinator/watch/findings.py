@@ -4,7 +4,7 @@ from fedmocha.coordinator.results.comparison import RIVALS
 from fedmocha.coordinator.results.run import Run
 from fedmocha.coordinator.watch.survey import TROUBLED, Survey
 from fedmocha.coordinator.watch.trend import Trend
-from fedmocha.core.figures import count, duration, scientific
+from fedmocha.core.figures import count, duration, error_text, scientific
 from fedmocha.core.words import listing
 from fedmocha.protos.v1.status_pb2 import Finding
 
@@ -28,6 +28,8 @@ def progress(run: Run, survey: Survey, trend: Trend) -> Finding:
     """Is training going well?"""
     if run.phase == "waiting":
         joined = len(run.devices) - survey.states["joining"] - survey.states["left-out"]
+        if joined >= run.expected and run.fleet_notes:
+            return _finding("warning", "Waiting for other rows", run.fleet_notes[0])
         detail = f"{joined:,} of {run.expected:,} have joined. Training starts with the last."
         return _finding("neutral", "Waiting for devices", detail)
     goal = scientific(run.job.tol)
@@ -134,6 +136,22 @@ def caution(run: Run, survey: Survey) -> Finding | None:
         headline = f"The error is far above the others' on {count(len(names), 'device')}"
         return _finding("warning", headline, detail)
     return None
+
+
+def drift(run: Run, survey: Survey) -> Finding | None:
+    """Do the models hold on new rows?"""
+    if survey.live_error is None:
+        return None
+    measure = "RMSE" if run.error_measure == "RMSE" else "error"
+    figure = f"{measure} {error_text(survey.live_error, run.error_measure)}"
+    detail = (
+        f"Each of {count(len(survey.live), 'device')} scores new rows before it trains on them."
+    )
+    if not survey.drifted:
+        return _finding("good", f"Live {figure}, and no drift", detail)
+    names = [each.name for each in survey.ranked if each.name in survey.drifted]
+    detail = f"It has risen on {listing(names, _NAMED)}. {detail}"
+    return _finding("warning", f"Live {figure}, and drift on {count(len(names), 'device')}", detail)
 
 
 def benefit(run: Run, survey: Survey) -> Finding:

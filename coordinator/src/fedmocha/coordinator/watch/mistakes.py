@@ -7,7 +7,8 @@ import numpy as np
 
 from fedmocha.core.arrays import Array
 from fedmocha.core.figures import count
-from fedmocha.core.metrics import BINS, FEWEST_ROWS, MOST_CLASSES, Scores
+from fedmocha.core.limits import FEWEST_ROWS
+from fedmocha.core.metrics import BINS, MOST_CLASSES, Scores
 from fedmocha.core.words import quote
 from fedmocha.protos.v1.status_pb2 import CalibrationBin, ClassMistakes
 

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from fedmocha.coordinator.history import History
-from fedmocha.coordinator.membership import Device
+from fedmocha.coordinator.live import LiveCurve
+from fedmocha.coordinator.membership import Member
 from fedmocha.coordinator.results.result import FORMAT_VERSION
 from fedmocha.coordinator.results.run import Run
 from fedmocha.core.errors import InputError
@@ -52,7 +53,7 @@ def _run(result: dict[str, Any], history: History, model: Model | None) -> Run:
         )
     if result["phase"] == "waiting":
         raise InputError("there is nothing to report: training has not started")
-    devices = {each["name"]: Device.from_json(each) for each in result["devices"]}
+    devices = {each["name"]: Member.from_json(each) for each in result["devices"]}
     same = ("phase", "activity", "converged", "gap", "primal", "dual", "sigma_prime", "deadline")
     return Run(
         **{name: result[name] for name in (*same, "bytes_up", "bytes_down")},
@@ -68,5 +69,7 @@ def _run(result: dict[str, Any], history: History, model: Model | None) -> Run:
         fleet_notes=result.get("notes", ()),
         cut_short=result.get("cut_short", ()),
         refitted=result.get("refitted", False),
+        live_curve=LiveCurve(result.get("live", ())).points,
+        agreements=result.get("agreements", 0),
         simulated=result.get("simulated", False),
     )

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedmocha.coordinator.history import Outcome, RoundRecord
-from fedmocha.coordinator.membership import Device, Standing
+from fedmocha.coordinator.live import error_of
+from fedmocha.coordinator.membership import Lately, Member, Standing
 from fedmocha.coordinator.results.comparison import RIVALS, Comparison, compare
 from fedmocha.coordinator.results.run import Run
 from fedmocha.core.figures import count, duration, error_text
@@ -27,8 +28,9 @@ ORDERS = {
     **{n: f"pace.{n}" for n in ("passes", "total_passes", "theta", "round_trip", "missed_rounds")},
     **{f"test_{n}": f"scores.test.{n}" for n in ("error", "balanced_error", "auc", "log_loss")},
     "train_error": "scores.train.error",
+    "live_error": "lately.live.recent.mean",
 }
-"""The fields of `DeviceStatus` to sort by, and where a `Device` has them."""
+"""The fields of `DeviceStatus` to sort by, and where a `Member` has them."""
 
 _SEVERITY = {state: place for place, state in enumerate(STATES)}
 _ROUNDS_JUDGED = 10
@@ -64,6 +66,7 @@ class Survey:
         self.members, self.rows = len(members), held_out + sum(each.rows for each in members)
         self.train = _mean([device.scores.train for device in members if device.scores.train])
         self._tally(devices)
+        self._score_live(members)
         self._find_outliers(members)
         states = [self._state(device) for device in devices]
         keys = [self._rank(device, state) for device, state in zip(devices, states, strict=True)]
@@ -72,7 +75,7 @@ class Survey:
         self.states = Counter(states)
         self.absent = [devices[i].name for i in order if self._is_absent(devices[i], states[i])]
         self.connected = sum(device.connected for device in devices)
-        self.faults = sum(device.last_error is not None for device in devices)
+        self.faults = sum(_fault(device) is not None for device in devices)
         found = self.comparison = compare(run.job, members)
         self.baselines = _baselines(found) if found else []
         compared = found.devices if found else []
@@ -81,12 +84,12 @@ class Survey:
         self.notes = run.notes()
         self._orders = {"": self.ranked}
 
-    def error(self, device: Device) -> float | None:
+    def error(self, device: Member) -> float | None:
         """On its test rows or, in a fleet without any, on its training rows."""
         scores = device.scores.test if self.test else device.scores.train
         return scores.error if scores else None
 
-    def listed(self, match: str, order: str, lost_to: str) -> list[Device]:
+    def listed(self, match: str, order: str, lost_to: str) -> list[Member]:
         """As `GetStatusRequest` describes it."""
         if order not in self._orders:
             self._orders[order] = _sorted(self.ranked, order)
@@ -98,9 +101,14 @@ class Survey:
             devices.sort(key=lambda each: _distance(each.name.casefold(), wanted))
         return devices
 
-    def describe(self, device: Device) -> DeviceStatus:
+    def describe(self, device: Member) -> DeviceStatus:
         state, test = self._state(device), device.scores.test
-        reasons = self._reason(device, state), self.outliers.get(device.name)
+        reasons = (
+            self._reason(device, state),
+            self.outliers.get(device.name),
+            self.drifted.get(device.name),
+        )
+        lately = device.lately or Lately()
         return DeviceStatus(
             name=device.name,
             state=state,
@@ -115,7 +123,11 @@ class Survey:
             theta=device.pace.theta,
             work_seconds=device.pace.work_seconds,
             round_trip=device.pace.round_trip,
-            last_error=device.last_error,
+            last_error=_fault(device),
+            live_error=self.live.get(device.name),
+            live_rows=lately.live.recent.rows,
+            drifted=device.name in self.drifted,
+            waiting_rows=lately.waiting,
             notes=device.notes,
             train_error=device.scores.train.error if device.scores.train else None,
             test_error=test.error if test else None,
@@ -128,7 +140,21 @@ class Survey:
             },
         )
 
-    def _tally(self, devices: list[Device]) -> None:
+    def _score_live(self, members: list[Member]) -> None:
+        self.live: dict[str, float] = {}
+        self.drifted: dict[str, str] = {}
+        """For each device that has, that in words."""
+        classes, measure = bool(self._run.classes), self._run.error_measure
+        for device in members:
+            if device.lately and (score := device.lately.live).blocks:
+                self.live[device.name] = error = error_of(score.recent, classes=classes)
+                if score.drifted:
+                    now, usual = error, error_of(score.usual, classes=classes)
+                    texts = f"{error_text(now, measure)}, up from {error_text(usual, measure)}"
+                    self.drifted[device.name] = f"has drifted: its live error is {texts}"
+        self.live_error = fmean(self.live.values()) if self.live else None
+
+    def _tally(self, devices: list[Member]) -> None:
         latest = list(self._run.history.recent)[-_ROUNDS_JUDGED:]
         matrix = outcome_matrix(latest, max((each.number for each in devices), default=-1) + 1)
         present = (matrix != Outcome.ABSENT).sum(axis=0)
@@ -146,7 +172,7 @@ class Survey:
         )
         self.lost_share = float((late + missing).sum() / max(present.sum(), 1))
 
-    def _find_outliers(self, members: list[Device]) -> None:
+    def _find_outliers(self, members: list[Member]) -> None:
         errors = {each.name: error for each in members if (error := self.error(each)) is not None}
         self.outliers: dict[str, str] = {}
         """For each device whose error is far above the others', that in words."""
@@ -162,7 +188,7 @@ class Survey:
             if error > high + max(_FAR_OUT * (high - low), slack):
                 self.outliers[device.name] = f"its error is far above the median of {usual}"
 
-    def _state(self, device: Device) -> str:
+    def _state(self, device: Member) -> str:
         if device.standing is not Standing.ENROLLED:
             return device.standing.value
         if self._run.live and not device.connected:
@@ -179,16 +205,16 @@ class Survey:
             return "late" if self._is_slow(device) else "missing"
         return "partial" if 2 * self._partial[number] > self._present[number] else "ok"
 
-    def _unconfirmed(self, device: Device) -> bool:
+    def _unconfirmed(self, device: Member) -> bool:
         return self._run.phase == "finished" and not self._run.has_model(device)
 
-    def _is_absent(self, device: Device, state: str) -> bool:
+    def _is_absent(self, device: Member, state: str) -> bool:
         """Gone, or silent for longer than a lost reply or two would explain."""
         if state != "missing":
             return state == "offline"
         return device.pace.silence > _DEADLINES_OF_SILENCE * (self._run.deadline or 0)
 
-    def _is_slow(self, device: Device) -> bool:
+    def _is_slow(self, device: Member) -> bool:
         """Its replies take longer than a round, but the next one is not overdue."""
         if self._late[device.number] < 2 and not self._overran(device):
             return False
@@ -196,19 +222,19 @@ class Survey:
             not self._absent_now[device.number] or device.pace.silence <= 2 * device.pace.turnaround
         )
 
-    def _overran(self, device: Device) -> bool:
+    def _overran(self, device: Member) -> bool:
         return device.pace.turnaround > (self._run.deadline or math.inf)
 
-    def _rank(self, device: Device, state: str) -> tuple[float, ...]:
+    def _rank(self, device: Member, state: str) -> tuple[float, ...]:
         severity: float = _SEVERITY[state]
-        if device.last_error is not None:
+        if _fault(device) is not None:
             severity = min(severity, len(TROUBLED) - 1)
-        if device.name in self.outliers:
+        if device.name in self.outliers or device.name in self.drifted:
             severity = min(severity, len(TROUBLED) - 0.5)
         missed, error = device.pace.missed_rounds, self.error(device) or 0
         return (severity, -missed, -error) if state in TROUBLED else (severity, -error, -missed)
 
-    def _reason(self, device: Device, state: str) -> str:
+    def _reason(self, device: Member, state: str) -> str:
         if state in _FIXED_REASONS:
             return _FIXED_REASONS[state]
         if state in ("ready", "ok"):
@@ -234,19 +260,23 @@ class Survey:
         return f"{'missed' if state == 'missing' else 'too late for'} {lost} of the last {rounds}"
 
 
+def _fault(device: Member) -> str | None:
+    return (device.lately and device.lately.trouble) or device.last_error
+
+
 def _distance(name: str, wanted: str) -> int:
     return 0 if name == wanted else 1 if name.endswith(wanted) else 2
 
 
-def _sorted(devices: list[Device], order: str) -> list[Device]:
+def _sorted(devices: list[Member], order: str) -> list[Member]:
     """Those without the value come last either way."""
     field = order.removeprefix("-")
     read = attrgetter(ORDERS[field])
 
-    def value(device: Device) -> Any:
+    def value(device: Member) -> Any:
         try:
             return natural(device.name) if field == "name" else read(device)
-        except AttributeError:  # It has no scores.
+        except (AttributeError, ZeroDivisionError):  # It has no scores.
             return None
 
     known = sorted((d for d in devices if value(d) is not None), key=value, reverse=order != field)

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from fedmocha.coordinator.history import Outcome, RoundRecord
-from fedmocha.coordinator.membership import Device
+from fedmocha.coordinator.live import error_of
+from fedmocha.coordinator.membership import Member
 from fedmocha.coordinator.results.run import Run
 from fedmocha.coordinator.watch import columns, findings, mistakes, wording
 from fedmocha.coordinator.watch.cache import Rationed
@@ -100,6 +101,10 @@ class Views:
             comparison_measure=survey.comparison.measure if survey.comparison else "",
             compared=survey.compared,
             simulated=run.simulated,
+            live_error=survey.live_error,
+            drifted_devices=len(survey.drifted),
+            drift=findings.drift(run, survey),
+            agreements=run.agreements,
         )
 
     def history(self, devices: int = TIMELINE_ROWS) -> pb.RunHistory:
@@ -121,6 +126,10 @@ class Views:
             rounds=map(round_message, run.history.curve()),
             timeline=timeline,
             trials=map(_trial, run.trials),
+            live=(
+                pb.LivePoint(time=time, rows=t.rows, error=error_of(t, classes=bool(run.classes)))
+                for time, t in run.live_curve
+            ),
         )
 
     def errors(self) -> list[pb.DeviceStatus]:
@@ -146,7 +155,7 @@ class Views:
             found.classes_note = found.calibration_note = f"No test rows have been scored.{hint}"
         return found
 
-    def details(self, devices: Sequence[Device]) -> list[pb.DeviceDetail]:
+    def details(self, devices: Sequence[Member]) -> list[pb.DeviceDetail]:
         recent = self.run().history.recent
         survey, nearest = self.survey(), self._neighbours(devices)
         effects = self._effects.get(self.stage())
@@ -162,7 +171,7 @@ class Views:
             for device in devices
         ]
 
-    def _neighbours(self, devices: Sequence[Device]) -> dict[str, list[pb.Neighbour]]:
+    def _neighbours(self, devices: Sequence[Member]) -> dict[str, list[pb.Neighbour]]:
         relationships, tasks = self.relationships(), self.run().job.tasks or {}
         if relationships is None:
             return {}
@@ -173,7 +182,7 @@ class Views:
         return dict(zip(known, found, strict=True))
 
 
-def _letters(records: Iterable[RoundRecord], device: Device) -> str:
+def _letters(records: Iterable[RoundRecord], device: Member) -> str:
     number = device.number
     return "".join(
         _LETTERS[each.outcomes[number] if number < len(each.outcomes) else Outcome.ABSENT]

@@ -30,7 +30,7 @@ def remember(invite: Invite, state: Path) -> None:
 def remembered(state: Path) -> Invite:
     if not (state / FLEET_FILE).exists():
         raise InputError(
-            f"{state} has not joined a fleet yet: give --join with what `fedmocha invite` prints"
+            f"{state} has not joined a fleet yet: give `join=` with what `fedmocha invite` prints"
         )
     return Invite.read(state / FLEET_FILE)
 

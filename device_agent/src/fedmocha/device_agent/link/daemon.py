@@ -1,30 +1,43 @@
-"""One device as a long-lived process on its state folder."""
+"""One device at work on its state folder. It touches no signal, and no thread but its own."""
 
 import asyncio
 import logging
+import threading
+import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from contextlib import suppress
 from pathlib import Path
+from typing import Protocol
 
 from fedmocha.core.errors import InputError
 from fedmocha.core.figures import count
 from fedmocha.core.messages import Goodbye, Uplink
-from fedmocha.core.signals import on_stop_signal
+from fedmocha.core.model import Model
 from fedmocha.core.snapshot import Snapshot
+from fedmocha.core.table import Table
+from fedmocha.core.token_bucket import TokenBucket
 from fedmocha.device_agent.link import credential
 from fedmocha.device_agent.link.conversation import Chore
 from fedmocha.device_agent.link.link import Dialler
-from fedmocha.device_agent.link.source import Source
-from fedmocha.device_agent.machine import Agent
+from fedmocha.device_agent.machine import Machine
 from fedmocha.protos.invite import Invite
 from fedmocha.storage.archive import read_archive, write_archive
 from fedmocha.storage.autosave import Autosave, Write
-from fedmocha.storage.model_file import write_model
+from fedmocha.storage.model_file import read_model, write_model
 
 STATE_FILE = "state.npz"
 MODEL_FILE = "model.npz"
 _FORMAT = ("device state", 2)
+_POLL_SECONDS = 0.5
+_READING_SHARE = 0.2  # Of the time, at most.
+_SECONDS_BETWEEN_LINES = 60.0
 _log = logging.getLogger(__name__)
+
+
+class Source(Protocol):
+    def poll(self) -> Table | None:
+        """All of the rows, if they have changed."""
 
 
 def saved_state(state: Path) -> Snapshot | None:
@@ -32,35 +45,92 @@ def saved_state(state: Path) -> Snapshot | None:
     return read_archive(path, *_FORMAT) if path.exists() else None
 
 
+def saved_model(state: Path) -> Model | None:
+    """One that is damaged is simply replaced by the next."""
+    with suppress(InputError):
+        return read_model(state / MODEL_FILE)
+    return None
+
+
 class Daemon(Dialler):
     def __init__(
-        self, agent: Agent, source: Source, invite: Invite, state: Path, longest_solve: float
+        self,
+        agent: Machine,
+        source: Source,
+        invite: Invite,
+        state: Path,
+        longest_solve: float,
+        prepare: Callable[[], None],
     ) -> None:
+        """`prepare` is done before the first dialling, and may take long."""
         secret = "" if invite.insecure else credential.secret_for(invite, state)
         known = credential.has_met(invite, state)
         super().__init__(
             agent, invite, secret, self._in_thread, longest_solve=longest_solve, known=known
         )
-        self._source = source
-        self._state = state
+        self._source, self._state, self._prepare = source, state, prepare
         self._thread = ThreadPoolExecutor(1)
         # A stale checkpoint costs a few rounds, and flash memory wears out.
         self._checkpoints = Autosave(lambda: agent.revision, self._checkpoint, burst=1, period=30.0)
-        self._models = Autosave(lambda: agent.model_revision, self._model, burst=8, period=5.0)
+        self._models = Autosave(lambda: agent.model_revision, self._model, burst=8, period=2.0)
+        self.model, self.ended = agent.model, False
+        self._changed = threading.Condition()
+        self._pokes = self._answered = 0
+        """How often the source was said to have changed, and how often by the last look at it."""
+        self._caught_up, self._stopping = agent.model is not None, False
+        self._lines, self._took = TokenBucket(8, _SECONDS_BETWEEN_LINES), 0.0
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._woken = asyncio.Event()
+
+    def poke(self) -> None:
+        """The source has new rows. From any thread, as are the next two."""
+        with self._changed:
+            self._pokes += 1
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._wake()
+
+    def wait_for_model(self, timeout: float | None) -> None:
+        with self._changed:
+            pokes, revision = self._pokes, self._agent.model_revision
+            self._wake()
+
+            def arrived() -> bool:
+                # While rows never stop coming, the second model from now has had those so far.
+                fresh = self._caught_up or self._agent.model_revision > revision + 1
+                return self.ended or (self._answered >= pokes and fresh and self.model is not None)
+
+            self._changed.wait_for(arrived, timeout)
+
+    def _wake(self) -> None:
+        if self._loop:
+            self._loop.call_soon_threadsafe(self._woken.set)
 
     async def serve(self, give_up_after: float) -> Goodbye | None:
-        """None where a signal ended it."""
-        self._report_rows()
+        """None where it was stopped."""
+        self._loop = asyncio.get_running_loop()
+        try:
+            return await self._serve(give_up_after)
+        finally:
+            self._thread.shutdown(wait=False)
+            with self._changed:
+                self.ended = True
+                self._changed.notify_all()
+
+    async def _serve(self, give_up_after: float) -> Goodbye | None:
         # It holds the salt of the rows' version, which must not change with a restart.
         await self._checkpoints.flush()
+        await asyncio.to_thread(self._prepare)
+        await self._in_thread(self._look)
+        self._report_rows()
         link = asyncio.create_task(self.run(give_up_after=give_up_after))
         watch = asyncio.create_task(self._follow_rows())
-        with self._thread, on_stop_signal(link.cancel):
-            async with self._checkpoints.running(), self._models.running():
-                await asyncio.wait([link, watch], return_when=asyncio.FIRST_COMPLETED)
-                link.cancel()
-                watch.cancel()
-                await asyncio.wait([link, watch])
+        async with self._checkpoints.running(), self._models.running():
+            await asyncio.wait([link, watch], return_when=asyncio.FIRST_COMPLETED)
+            link.cancel()
+            watch.cancel()
+            await asyncio.wait([link, watch])
         if not watch.cancelled():
             watch.result()
         return None if link.cancelled() else link.result()
@@ -74,7 +144,20 @@ class Daemon(Dialler):
         await self._models.flush()
 
     async def _in_thread(self, work: Chore) -> list[Uplink]:
-        messages = await asyncio.get_running_loop().run_in_executor(self._thread, work)
+        def noticed() -> list[Uplink]:
+            pokes, revision = self._pokes, self._agent.model_revision
+            messages = work()
+            looked = work == self._look
+            if looked or self._agent.model_revision != revision:
+                with self._changed:
+                    stale = self._answered < pokes or self._agent.model_revision > 0
+                    self._caught_up = self._agent.caught_up or (self._caught_up and not stale)
+                    self.model = self._agent.model
+                    self._answered = pokes if looked else self._answered
+                    self._changed.notify_all()
+            return messages
+
+        messages = await asyncio.get_running_loop().run_in_executor(self._thread, noticed)
         self._checkpoints.poke()
         self._models.poke()
         return messages
@@ -88,27 +171,41 @@ class Daemon(Dialler):
 
     def _model(self) -> Write:
         def write() -> None:
-            if (model := self._thread.submit(lambda: self._agent.model).result()) is not None:
-                write_model(self._state / MODEL_FILE, model)
-                _log.info("wrote %s", self._state / MODEL_FILE)
+            if self._agent.model_revision and self.model is not None:
+                write_model(self._state / MODEL_FILE, self.model)
+                # Rows that come every second would fill the log.
+                level = logging.DEBUG if self._lines.wait(time.monotonic()) else logging.INFO
+                self._lines.spend(time.monotonic(), level == logging.INFO)
+                _log.log(level, "wrote %s", self._state / MODEL_FILE)
 
         return write
 
+    def _look(self) -> list[Uplink]:
+        start = time.thread_time()
+        try:
+            if (table := self._source.poll()) is None:
+                return []
+            _log.debug("the rows have changed, and are %s", count(len(table), "row"))
+            return self._agent.replace_table(table)
+        except InputError as error:
+            return self._agent.cannot_read(error)
+        finally:
+            self._took = time.thread_time() - start
+
     async def _follow_rows(self) -> None:
-        async for table in self._source.changes():
-            try:
-                messages = await self._in_thread(partial(self._agent.replace_table, table))
-            except InputError as error:
-                _log.warning("keeping the rows as they were: %s", error)
-                continue
-            _log.info("%s has changed, and has %s", self._source.path, count(len(table), "row"))
-            self._report_rows()
-            await self.send(messages)
+        pause = _POLL_SECONDS
+        while not self._stopping:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(pause):
+                    await self._woken.wait()
+            self._woken.clear()
+            if not self._stopping:
+                await self.send(await self._in_thread(self._look))
+                pause = max(_POLL_SECONDS, self._took / _READING_SHARE)
 
     def _report_rows(self) -> None:
         if self._agent.held_back:
             _log.warning(
-                "%s has fewer rows than `min_rows=`, so nothing derived from them is sent; the "
-                "device still gets the fleet's model, and refines it here",
-                self._source.path,
+                "the device has fewer rows than `min_rows=`, so nothing derived from them is sent; "
+                "it still gets the fleet's model, and refines it here"
             )

@@ -13,7 +13,7 @@ import grpc
 from fedmocha.core.errors import EXIT_BAD_INPUT, EXIT_DONE, FedmochaError, InputError
 from fedmocha.core.messages import Goodbye, Uplink
 from fedmocha.device_agent.link.conversation import Compute, Conversation
-from fedmocha.device_agent.machine import Agent
+from fedmocha.device_agent.machine import Machine
 from fedmocha.protos import channel as wire
 from fedmocha.protos.heartbeat import HEARTBEAT_HEADER
 from fedmocha.protos.invite import Invite
@@ -37,7 +37,7 @@ class Dialler:
 
     def __init__(
         self,
-        agent: Agent,
+        agent: Machine,
         invite: Invite,
         secret: str,
         compute: Compute,
@@ -51,6 +51,7 @@ class Dialler:
         self._invite = invite
         self._compute = compute
         self._known = known
+        self.situation = "it has not dialled yet"
         self._conversation: Conversation | None = None
         self._headers: list[tuple[str, str | bytes]] = [(wire.NAME_HEADER, agent.name.encode())]
         if not invite.insecure:
@@ -86,6 +87,7 @@ class Dialler:
                 trouble = self._diagnose(error)
                 if isinstance(error, TimeoutError):
                     trouble = said or trouble
+            self.situation = trouble
             if self._conversation is not None:
                 pause, said, give_up_at = _FIRST_PAUSE, "", now() + give_up_after
                 _log.warning("lost the coordinator, and will reconnect: %s", trouble)
@@ -119,7 +121,7 @@ class Dialler:
                 await call.read()
                 raise ConnectionError(f"what answers at {self._invite.place} is no coordinator")
             patience.reschedule(None)
-            self._known = True
+            self._known, self.situation = True, "it is connected, and the fleet has none yet"
             await self.admitted()
             self._conversation = Conversation(self._agent, call, self._compute, self._longest_solve)
             goodbye = await self._conversation.hold(

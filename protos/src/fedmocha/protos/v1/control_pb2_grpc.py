@@ -39,6 +39,11 @@ class ControlStub(object):
                 request_serializer=fedmocha_dot_protos_dot_v1_dot_control__pb2.StopRequest.SerializeToString,
                 response_deserializer=fedmocha_dot_protos_dot_v1_dot_control__pb2.StopResponse.FromString,
                 _registered_method=True)
+        self.Retrain = channel.unary_unary(
+                '/fedmocha.v1.Control/Retrain',
+                request_serializer=fedmocha_dot_protos_dot_v1_dot_control__pb2.RetrainRequest.SerializeToString,
+                response_deserializer=fedmocha_dot_protos_dot_v1_dot_control__pb2.RetrainResponse.FromString,
+                _registered_method=True)
         self.LeaveOut = channel.unary_unary(
                 '/fedmocha.v1.Control/LeaveOut',
                 request_serializer=fedmocha_dot_protos_dot_v1_dot_control__pb2.LeaveOutRequest.SerializeToString,
@@ -56,6 +61,13 @@ class ControlServicer(object):
 
     def Stop(self, request, context):
         """Saves the state, answers, and exits. Agents wait for the coordinator's return.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Retrain(self, request, context):
+        """Starts agreeing the columns and classes again, tuning and training. Models stay until then.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -83,6 +95,11 @@ def add_ControlServicer_to_server(servicer, server):
                     servicer.Stop,
                     request_deserializer=fedmocha_dot_protos_dot_v1_dot_control__pb2.StopRequest.FromString,
                     response_serializer=fedmocha_dot_protos_dot_v1_dot_control__pb2.StopResponse.SerializeToString,
+            ),
+            'Retrain': grpc.unary_unary_rpc_method_handler(
+                    servicer.Retrain,
+                    request_deserializer=fedmocha_dot_protos_dot_v1_dot_control__pb2.RetrainRequest.FromString,
+                    response_serializer=fedmocha_dot_protos_dot_v1_dot_control__pb2.RetrainResponse.SerializeToString,
             ),
             'LeaveOut': grpc.unary_unary_rpc_method_handler(
                     servicer.LeaveOut,
@@ -122,6 +139,33 @@ class Control(object):
             '/fedmocha.v1.Control/Stop',
             fedmocha_dot_protos_dot_v1_dot_control__pb2.StopRequest.SerializeToString,
             fedmocha_dot_protos_dot_v1_dot_control__pb2.StopResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Retrain(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedmocha.v1.Control/Retrain',
+            fedmocha_dot_protos_dot_v1_dot_control__pb2.RetrainRequest.SerializeToString,
+            fedmocha_dot_protos_dot_v1_dot_control__pb2.RetrainResponse.FromString,
             options,
             channel_credentials,
             insecure,

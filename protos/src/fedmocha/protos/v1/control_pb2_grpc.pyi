@@ -36,6 +36,8 @@ class ControlStub:
     def __new__(cls, channel: _aio.Channel) -> ControlAsyncStub: ...
     Stop: _grpc.UnaryUnaryMultiCallable[_control_pb2.StopRequest, _control_pb2.StopResponse]
     """Saves the state, answers, and exits. Agents wait for the coordinator's return."""
+    Retrain: _grpc.UnaryUnaryMultiCallable[_control_pb2.RetrainRequest, _control_pb2.RetrainResponse]
+    """Starts agreeing the columns and classes again, tuning and training. Models stay until then."""
     LeaveOut: _grpc.UnaryUnaryMultiCallable[_control_pb2.LeaveOutRequest, _control_pb2.LeaveOutResponse]
     """Takes a device out of training and erases its vectors, or lets it back in."""
     Revoke: _grpc.UnaryUnaryMultiCallable[_control_pb2.RevokeRequest, _control_pb2.RevokeResponse]
@@ -48,6 +50,8 @@ class ControlAsyncStub(ControlStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Stop: _aio.UnaryUnaryMultiCallable[_control_pb2.StopRequest, _control_pb2.StopResponse]  # type: ignore[assignment]
     """Saves the state, answers, and exits. Agents wait for the coordinator's return."""
+    Retrain: _aio.UnaryUnaryMultiCallable[_control_pb2.RetrainRequest, _control_pb2.RetrainResponse]  # type: ignore[assignment]
+    """Starts agreeing the columns and classes again, tuning and training. Models stay until then."""
     LeaveOut: _aio.UnaryUnaryMultiCallable[_control_pb2.LeaveOutRequest, _control_pb2.LeaveOutResponse]  # type: ignore[assignment]
     """Takes a device out of training and erases its vectors, or lets it back in."""
     Revoke: _aio.UnaryUnaryMultiCallable[_control_pb2.RevokeRequest, _control_pb2.RevokeResponse]  # type: ignore[assignment]
@@ -63,6 +67,14 @@ class ControlServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_control_pb2.StopResponse, _abc.Awaitable[_control_pb2.StopResponse]]:
         """Saves the state, answers, and exits. Agents wait for the coordinator's return."""
+
+    @_abc_1.abstractmethod
+    def Retrain(
+        self,
+        request: _control_pb2.RetrainRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_control_pb2.RetrainResponse, _abc.Awaitable[_control_pb2.RetrainResponse]]:
+        """Starts agreeing the columns and classes again, tuning and training. Models stay until then."""
 
     @_abc_1.abstractmethod
     def LeaveOut(

@@ -32,6 +32,7 @@ class Uplink(_message.Message):
     SUMMARY_FIELD_NUMBER: _builtins.int
     REPLY_FIELD_NUMBER: _builtins.int
     RECEIPT_FIELD_NUMBER: _builtins.int
+    NEWS_FIELD_NUMBER: _builtins.int
     PING_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def hello(self) -> Global___Hello: ...
@@ -42,6 +43,8 @@ class Uplink(_message.Message):
     @_builtins.property
     def receipt(self) -> Global___Receipt: ...
     @_builtins.property
+    def news(self) -> Global___News: ...
+    @_builtins.property
     def ping(self) -> Global___Ping: ...
     def __init__(
         self,
@@ -50,13 +53,14 @@ class Uplink(_message.Message):
         summary: _outline_pb2.Summary | None = ...,
         reply: Global___Reply | None = ...,
         receipt: Global___Receipt | None = ...,
+        news: Global___News | None = ...,
         ping: Global___Ping | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["hello", b"hello", "kind", b"kind", "ping", b"ping", "receipt", b"receipt", "reply", b"reply", "summary", b"summary"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["hello", b"hello", "kind", b"kind", "news", b"news", "ping", b"ping", "receipt", b"receipt", "reply", b"reply", "summary", b"summary"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hello", b"hello", "kind", b"kind", "ping", b"ping", "receipt", b"receipt", "reply", b"reply", "summary", b"summary"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hello", b"hello", "kind", b"kind", "news", b"news", "ping", b"ping", "receipt", b"receipt", "reply", b"reply", "summary", b"summary"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["hello", "summary", "reply", "receipt", "ping"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["hello", "summary", "reply", "receipt", "news", "ping"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -72,6 +76,8 @@ class Downlink(_message.Message):
     ORDER_FIELD_NUMBER: _builtins.int
     OFFER_FIELD_NUMBER: _builtins.int
     GOODBYE_FIELD_NUMBER: _builtins.int
+    INTAKE_FIELD_NUMBER: _builtins.int
+    UNFIT_FIELD_NUMBER: _builtins.int
     PING_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def welcome(self) -> _outline_pb2.Welcome: ...
@@ -86,6 +92,10 @@ class Downlink(_message.Message):
     @_builtins.property
     def goodbye(self) -> Global___Goodbye: ...
     @_builtins.property
+    def intake(self) -> Global___Intake: ...
+    @_builtins.property
+    def unfit(self) -> Global___Unfit: ...
+    @_builtins.property
     def ping(self) -> Global___Ping: ...
     def __init__(
         self,
@@ -96,13 +106,15 @@ class Downlink(_message.Message):
         order: Global___Order | None = ...,
         offer: Global___Offer | None = ...,
         goodbye: Global___Goodbye | None = ...,
+        intake: Global___Intake | None = ...,
+        unfit: Global___Unfit | None = ...,
         ping: Global___Ping | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["goodbye", b"goodbye", "kind", b"kind", "offer", b"offer", "order", b"order", "ping", b"ping", "schema", b"schema", "setup", b"setup", "welcome", b"welcome"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["goodbye", b"goodbye", "intake", b"intake", "kind", b"kind", "offer", b"offer", "order", b"order", "ping", b"ping", "schema", b"schema", "setup", b"setup", "unfit", b"unfit", "welcome", b"welcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["goodbye", b"goodbye", "kind", b"kind", "offer", b"offer", "order", b"order", "ping", b"ping", "schema", b"schema", "setup", b"setup", "welcome", b"welcome"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["goodbye", b"goodbye", "intake", b"intake", "kind", b"kind", "offer", b"offer", "order", b"order", "ping", b"ping", "schema", b"schema", "setup", b"setup", "unfit", b"unfit", "welcome", b"welcome"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["welcome", "schema", "setup", "order", "offer", "goodbye", "ping"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["welcome", "schema", "setup", "order", "offer", "goodbye", "intake", "unfit", "ping"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -127,7 +139,7 @@ Global___Ping: _TypeAlias = Ping  # noqa: Y015
 
 @_typing.final
 class Hello(_message.Message):
-    """Opens a stream, and is repeated on it when the device's rows change."""
+    """Opens a stream, and is repeated on it with each new edition of the device's rows."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -135,12 +147,15 @@ class Hello(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     DATA_VERSION_FIELD_NUMBER: _builtins.int
     HELD_BACK_FIELD_NUMBER: _builtins.int
+    CONTINUES_FIELD_NUMBER: _builtins.int
     protocol: _builtins.int
     name: _builtins.str
     data_version: _builtins.int
     """Changes whenever the rows do, and says nothing about them."""
     held_back: _builtins.bool
     """The device has too few rows to send anything derived from them."""
+    continues: _builtins.bool
+    """Most rows of the edition before are still there."""
     def __init__(
         self,
         *,
@@ -148,14 +163,124 @@ class Hello(_message.Message):
         name: _builtins.str = ...,
         data_version: _builtins.int = ...,
         held_back: _builtins.bool = ...,
+        continues: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data_version", b"data_version", "held_back", b"held_back", "name", b"name", "protocol", b"protocol"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["continues", b"continues", "data_version", b"data_version", "held_back", b"held_back", "name", b"name", "protocol", b"protocol"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Hello: _TypeAlias = Hello  # noqa: Y015
+
+@_typing.final
+class Tally(_message.Message):
+    """Of some rows' errors: 1 for each mistake, or each squared error."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ROWS_FIELD_NUMBER: _builtins.int
+    TOTAL_FIELD_NUMBER: _builtins.int
+    SQUARES_FIELD_NUMBER: _builtins.int
+    rows: _builtins.int
+    total: _builtins.float
+    squares: _builtins.float
+    def __init__(
+        self,
+        *,
+        rows: _builtins.int = ...,
+        total: _builtins.float = ...,
+        squares: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["rows", b"rows", "squares", b"squares", "total", b"total"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Tally: _TypeAlias = Tally  # noqa: Y015
+
+@_typing.final
+class News(_message.Message):
+    """What has become of a device's rows since its Hello."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    READY_FIELD_NUMBER: _builtins.int
+    IDLE_FIELD_NUMBER: _builtins.int
+    WAITING_FIELD_NUMBER: _builtins.int
+    TROUBLE_FIELD_NUMBER: _builtins.int
+    LIVE_FIELD_NUMBER: _builtins.int
+    ready: _builtins.bool
+    """It has a new edition to offer."""
+    idle: _builtins.bool
+    """It has none to work on meanwhile."""
+    waiting: _builtins.int
+    """Rows that have come since."""
+    trouble: _builtins.str
+    @_builtins.property
+    def live(self) -> Global___Tally:
+        """Of its model on rows that have come since it last said, before any training on them."""
+
+    def __init__(
+        self,
+        *,
+        ready: _builtins.bool = ...,
+        idle: _builtins.bool = ...,
+        waiting: _builtins.int = ...,
+        trouble: _builtins.str = ...,
+        live: Global___Tally | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["live", b"live"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["idle", b"idle", "live", b"live", "ready", b"ready", "trouble", b"trouble", "waiting", b"waiting"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___News: _TypeAlias = News  # noqa: Y015
+
+@_typing.final
+class Intake(_message.Message):
+    """Asks for the device's newest rows. It is answered with a Hello."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WITHHOLD_FIELD_NUMBER: _builtins.int
+    withhold: _builtins.bool
+    """But for some that its model has not seen: a Contest is to come."""
+    def __init__(
+        self,
+        *,
+        withhold: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["withhold", b"withhold"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Intake: _TypeAlias = Intake  # noqa: Y015
+
+@_typing.final
+class Unfit(_message.Message):
+    """The fleet cannot use this edition. The device goes back to its last good one."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REASON_FIELD_NUMBER: _builtins.int
+    reason: _builtins.str
+    def __init__(
+        self,
+        *,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Unfit: _TypeAlias = Unfit  # noqa: Y015
 
 @_typing.final
 class Setup(_message.Message):
@@ -636,6 +761,7 @@ class Offer(_message.Message):
     ADAPTATION_FIELD_NUMBER: _builtins.int
     UNREFITTED_FIELD_NUMBER: _builtins.int
     FOREST_FIELD_NUMBER: _builtins.int
+    CONTEST_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     stage: _builtins.int
     weights: _builtins.bytes
@@ -645,6 +771,8 @@ class Offer(_message.Message):
     """float32. Where the model is the fleet's, not the device's own: the tau to refine each row with."""
     unrefitted: _builtins.bytes
     """float32. Where `weights` were fitted on the test rows too: the model to score on those."""
+    contest: _builtins.bool
+    """It is to be compared with the model that the device has."""
     @_builtins.property
     def forest(self) -> Global___Forest: ...
     def __init__(
@@ -657,14 +785,43 @@ class Offer(_message.Message):
         adaptation: _builtins.bytes = ...,
         unrefitted: _builtins.bytes = ...,
         forest: Global___Forest | None = ...,
+        contest: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["forest", b"forest"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adaptation", b"adaptation", "forest", b"forest", "id", b"id", "keep", b"keep", "stage", b"stage", "unrefitted", b"unrefitted", "weights", b"weights"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adaptation", b"adaptation", "contest", b"contest", "forest", b"forest", "id", b"id", "keep", b"keep", "stage", b"stage", "unrefitted", b"unrefitted", "weights", b"weights"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Offer: _TypeAlias = Offer  # noqa: Y015
+
+@_typing.final
+class Contest(_message.Message):
+    """On rows that neither the device's model nor the one on offer has seen."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BEFORE_FIELD_NUMBER: _builtins.int
+    EXCESS_FIELD_NUMBER: _builtins.int
+    before: _builtins.float
+    """The total of its own model's errors."""
+    @_builtins.property
+    def excess(self) -> Global___Tally:
+        """Of the other's errors over those, row by row."""
+
+    def __init__(
+        self,
+        *,
+        before: _builtins.float = ...,
+        excess: Global___Tally | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["excess", b"excess"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["before", b"before", "excess", b"excess"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Contest: _TypeAlias = Contest  # noqa: Y015
 
 @_typing.final
 class Receipt(_message.Message):
@@ -675,21 +832,25 @@ class Receipt(_message.Message):
     OFFER_FIELD_NUMBER: _builtins.int
     TRAIN_FIELD_NUMBER: _builtins.int
     TEST_FIELD_NUMBER: _builtins.int
+    CONTEST_FIELD_NUMBER: _builtins.int
     offer: _builtins.int
     @_builtins.property
     def train(self) -> _scores_pb2.Scores: ...
     @_builtins.property
     def test(self) -> _scores_pb2.Scores: ...
+    @_builtins.property
+    def contest(self) -> Global___Contest: ...
     def __init__(
         self,
         *,
         offer: _builtins.int = ...,
         train: _scores_pb2.Scores | None = ...,
         test: _scores_pb2.Scores | None = ...,
+        contest: Global___Contest | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["test", b"test", "train", b"train"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["contest", b"contest", "test", b"test", "train", b"train"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["offer", b"offer", "test", b"test", "train", b"train"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["contest", b"contest", "offer", b"offer", "test", b"test", "train", b"train"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

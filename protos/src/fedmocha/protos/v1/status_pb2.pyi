@@ -36,8 +36,8 @@ class GetStatusRequest(_message.Message):
     """List only the devices whose names contain this, in any letter case, the closest first."""
     order: _builtins.str
     """In place of worst first: "name", "rows", "passes", "total_passes", "theta", "round_trip",
-    "missed_rounds", "train_error", "test_error", "test_balanced_error", "test_auc" or
-    "test_log_loss", after a "-" for the greatest first.
+    "missed_rounds", "train_error", "test_error", "test_balanced_error", "test_auc",
+    "test_log_loss" or "live_error", after a "-" for the greatest first.
     """
     lost_to: _builtins.str
     """List only the devices on which the job's own model does worse than this `Baseline`."""
@@ -120,6 +120,10 @@ class FleetStatus(_message.Message):
     COMPARISON_MEASURE_FIELD_NUMBER: _builtins.int
     COMPARED_FIELD_NUMBER: _builtins.int
     SIMULATED_FIELD_NUMBER: _builtins.int
+    LIVE_ERROR_FIELD_NUMBER: _builtins.int
+    DRIFTED_DEVICES_FIELD_NUMBER: _builtins.int
+    DRIFT_FIELD_NUMBER: _builtins.int
+    AGREEMENTS_FIELD_NUMBER: _builtins.int
     phase: _builtins.str
     """"waiting", "training" or "finished"."""
     activity: _builtins.str
@@ -157,6 +161,12 @@ class FleetStatus(_message.Message):
     """What `baselines` are judged by, such as "log loss", and the job's own scores on their devices."""
     simulated: _builtins.bool
     """The seconds are a simulation's."""
+    live_error: _builtins.float
+    """On rows that have arrived lately, scored before any training on them: the mean over devices."""
+    drifted_devices: _builtins.int
+    """Devices whose live error is clearly above what it was."""
+    agreements: _builtins.int
+    """How many times the fleet has agreed on its columns and tuned, after the first."""
     @_builtins.property
     def states(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """How many devices are in each `DeviceStatus.state`."""
@@ -203,6 +213,10 @@ class FleetStatus(_message.Message):
     def test(self) -> Global___DeviceScores: ...
     @_builtins.property
     def compared(self) -> Global___DeviceScores: ...
+    @_builtins.property
+    def drift(self) -> Global___Finding:
+        """Present once any new row has been scored."""
+
     def __init__(
         self,
         *,
@@ -242,10 +256,14 @@ class FleetStatus(_message.Message):
         comparison_measure: _builtins.str = ...,
         compared: Global___DeviceScores | None = ...,
         simulated: _builtins.bool = ...,
+        live_error: _builtins.float | None = ...,
+        drifted_devices: _builtins.int = ...,
+        drift: Global___Finding | None = ...,
+        agreements: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_dual", b"_dual", "_gap", b"_gap", "_primal", b"_primal", "_seconds_left", b"_seconds_left", "_sigma_prime", b"_sigma_prime", "_test_error", b"_test_error", "benefit", b"benefit", "caution", b"caution", "compared", b"compared", "deadline", b"deadline", "dual", b"dual", "gap", b"gap", "health", b"health", "primal", b"primal", "progress", b"progress", "seconds_left", b"seconds_left", "sigma_prime", b"sigma_prime", "test", b"test", "test_error", b"test_error", "train", b"train"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_dual", b"_dual", "_gap", b"_gap", "_live_error", b"_live_error", "_primal", b"_primal", "_seconds_left", b"_seconds_left", "_sigma_prime", b"_sigma_prime", "_test_error", b"_test_error", "benefit", b"benefit", "caution", b"caution", "compared", b"compared", "deadline", b"deadline", "drift", b"drift", "dual", b"dual", "gap", b"gap", "health", b"health", "live_error", b"live_error", "primal", b"primal", "progress", b"progress", "seconds_left", b"seconds_left", "sigma_prime", b"sigma_prime", "test", b"test", "test_error", b"test_error", "train", b"train"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_dual", b"_dual", "_gap", b"_gap", "_primal", b"_primal", "_seconds_left", b"_seconds_left", "_sigma_prime", b"_sigma_prime", "_test_error", b"_test_error", "about", b"about", "activity", b"activity", "baselines", b"baselines", "benefit", b"benefit", "bytes_down", b"bytes_down", "bytes_up", b"bytes_up", "caution", b"caution", "classes", b"classes", "compared", b"compared", "comparison_measure", b"comparison_measure", "connected_devices", b"connected_devices", "converged", b"converged", "deadline", b"deadline", "device_count", b"device_count", "devices", b"devices", "dual", b"dual", "error_measure", b"error_measure", "expected_devices", b"expected_devices", "gap", b"gap", "health", b"health", "job", b"job", "matching_devices", b"matching_devices", "notes", b"notes", "phase", b"phase", "primal", b"primal", "progress", b"progress", "round", b"round", "seconds", b"seconds", "seconds_left", b"seconds_left", "sigma_prime", b"sigma_prime", "simulated", b"simulated", "states", b"states", "test", b"test", "test_error", b"test_error", "tolerance", b"tolerance", "train", b"train"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_dual", b"_dual", "_gap", b"_gap", "_live_error", b"_live_error", "_primal", b"_primal", "_seconds_left", b"_seconds_left", "_sigma_prime", b"_sigma_prime", "_test_error", b"_test_error", "about", b"about", "activity", b"activity", "agreements", b"agreements", "baselines", b"baselines", "benefit", b"benefit", "bytes_down", b"bytes_down", "bytes_up", b"bytes_up", "caution", b"caution", "classes", b"classes", "compared", b"compared", "comparison_measure", b"comparison_measure", "connected_devices", b"connected_devices", "converged", b"converged", "deadline", b"deadline", "device_count", b"device_count", "devices", b"devices", "drift", b"drift", "drifted_devices", b"drifted_devices", "dual", b"dual", "error_measure", b"error_measure", "expected_devices", b"expected_devices", "gap", b"gap", "health", b"health", "job", b"job", "live_error", b"live_error", "matching_devices", b"matching_devices", "notes", b"notes", "phase", b"phase", "primal", b"primal", "progress", b"progress", "round", b"round", "seconds", b"seconds", "seconds_left", b"seconds_left", "sigma_prime", b"sigma_prime", "simulated", b"simulated", "states", b"states", "test", b"test", "test_error", b"test_error", "tolerance", b"tolerance", "train", b"train"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__deadline: _TypeAlias = _typing.Literal["deadline"]  # noqa: Y015
     _WhichOneofArgType__deadline: _TypeAlias = _typing.Literal["_deadline", b"_deadline"]  # noqa: Y015
@@ -253,6 +271,8 @@ class FleetStatus(_message.Message):
     _WhichOneofArgType__dual: _TypeAlias = _typing.Literal["_dual", b"_dual"]  # noqa: Y015
     _WhichOneofReturnType__gap: _TypeAlias = _typing.Literal["gap"]  # noqa: Y015
     _WhichOneofArgType__gap: _TypeAlias = _typing.Literal["_gap", b"_gap"]  # noqa: Y015
+    _WhichOneofReturnType__live_error: _TypeAlias = _typing.Literal["live_error"]  # noqa: Y015
+    _WhichOneofArgType__live_error: _TypeAlias = _typing.Literal["_live_error", b"_live_error"]  # noqa: Y015
     _WhichOneofReturnType__primal: _TypeAlias = _typing.Literal["primal"]  # noqa: Y015
     _WhichOneofArgType__primal: _TypeAlias = _typing.Literal["_primal", b"_primal"]  # noqa: Y015
     _WhichOneofReturnType__seconds_left: _TypeAlias = _typing.Literal["seconds_left"]  # noqa: Y015
@@ -267,6 +287,8 @@ class FleetStatus(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__dual) -> _WhichOneofReturnType__dual | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__gap) -> _WhichOneofReturnType__gap | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__live_error) -> _WhichOneofReturnType__live_error | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__primal) -> _WhichOneofReturnType__primal | None: ...
     @_typing.overload
@@ -418,6 +440,10 @@ class DeviceStatus(_message.Message):
     TEST_AUC_FIELD_NUMBER: _builtins.int
     TEST_LOG_LOSS_FIELD_NUMBER: _builtins.int
     LOST_TO_FIELD_NUMBER: _builtins.int
+    LIVE_ERROR_FIELD_NUMBER: _builtins.int
+    LIVE_ROWS_FIELD_NUMBER: _builtins.int
+    DRIFTED_FIELD_NUMBER: _builtins.int
+    WAITING_ROWS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     state: _builtins.str
     """From worst to best: "forgotten", "offline", "missing", "late", "partial", "joining",
@@ -448,6 +474,12 @@ class DeviceStatus(_message.Message):
     test_balanced_error: _builtins.float
     test_auc: _builtins.float
     test_log_loss: _builtins.float
+    live_error: _builtins.float
+    """On its latest `live_rows` rows, each scored before any training on it."""
+    live_rows: _builtins.int
+    drifted: _builtins.bool
+    waiting_rows: _builtins.int
+    """Rows that have arrived, and are not among `rows` yet."""
     @_builtins.property
     def baseline_errors(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """With --compare: its test error under each `Baseline`."""
@@ -485,15 +517,21 @@ class DeviceStatus(_message.Message):
         test_auc: _builtins.float | None = ...,
         test_log_loss: _builtins.float | None = ...,
         lost_to: _abc.Iterable[_builtins.str] | None = ...,
+        live_error: _builtins.float | None = ...,
+        live_rows: _builtins.int = ...,
+        drifted: _builtins.bool = ...,
+        waiting_rows: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_last_error", b"_last_error", "_last_round", b"_last_round", "_round_trip", b"_round_trip", "_test_auc", b"_test_auc", "_test_balanced_error", b"_test_balanced_error", "_test_error", b"_test_error", "_test_log_loss", b"_test_log_loss", "_theta", b"_theta", "_train_error", b"_train_error", "last_error", b"last_error", "last_round", b"last_round", "round_trip", b"round_trip", "test_auc", b"test_auc", "test_balanced_error", b"test_balanced_error", "test_error", b"test_error", "test_log_loss", b"test_log_loss", "theta", b"theta", "train_error", b"train_error"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_last_error", b"_last_error", "_last_round", b"_last_round", "_live_error", b"_live_error", "_round_trip", b"_round_trip", "_test_auc", b"_test_auc", "_test_balanced_error", b"_test_balanced_error", "_test_error", b"_test_error", "_test_log_loss", b"_test_log_loss", "_theta", b"_theta", "_train_error", b"_train_error", "last_error", b"last_error", "last_round", b"last_round", "live_error", b"live_error", "round_trip", b"round_trip", "test_auc", b"test_auc", "test_balanced_error", b"test_balanced_error", "test_error", b"test_error", "test_log_loss", b"test_log_loss", "theta", b"theta", "train_error", b"train_error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_last_error", b"_last_error", "_last_round", b"_last_round", "_round_trip", b"_round_trip", "_test_auc", b"_test_auc", "_test_balanced_error", b"_test_balanced_error", "_test_error", b"_test_error", "_test_log_loss", b"_test_log_loss", "_theta", b"_theta", "_train_error", b"_train_error", "baseline_errors", b"baseline_errors", "connected", b"connected", "empty_cells", b"empty_cells", "last_error", b"last_error", "last_round", b"last_round", "lost_to", b"lost_to", "missed_rounds", b"missed_rounds", "name", b"name", "notes", b"notes", "passes", b"passes", "reason", b"reason", "round_trip", b"round_trip", "rows", b"rows", "state", b"state", "test_auc", b"test_auc", "test_balanced_error", b"test_balanced_error", "test_error", b"test_error", "test_log_loss", b"test_log_loss", "theta", b"theta", "total_passes", b"total_passes", "train_error", b"train_error", "work_seconds", b"work_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_last_error", b"_last_error", "_last_round", b"_last_round", "_live_error", b"_live_error", "_round_trip", b"_round_trip", "_test_auc", b"_test_auc", "_test_balanced_error", b"_test_balanced_error", "_test_error", b"_test_error", "_test_log_loss", b"_test_log_loss", "_theta", b"_theta", "_train_error", b"_train_error", "baseline_errors", b"baseline_errors", "connected", b"connected", "drifted", b"drifted", "empty_cells", b"empty_cells", "last_error", b"last_error", "last_round", b"last_round", "live_error", b"live_error", "live_rows", b"live_rows", "lost_to", b"lost_to", "missed_rounds", b"missed_rounds", "name", b"name", "notes", b"notes", "passes", b"passes", "reason", b"reason", "round_trip", b"round_trip", "rows", b"rows", "state", b"state", "test_auc", b"test_auc", "test_balanced_error", b"test_balanced_error", "test_error", b"test_error", "test_log_loss", b"test_log_loss", "theta", b"theta", "total_passes", b"total_passes", "train_error", b"train_error", "waiting_rows", b"waiting_rows", "work_seconds", b"work_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__last_error: _TypeAlias = _typing.Literal["last_error"]  # noqa: Y015
     _WhichOneofArgType__last_error: _TypeAlias = _typing.Literal["_last_error", b"_last_error"]  # noqa: Y015
     _WhichOneofReturnType__last_round: _TypeAlias = _typing.Literal["last_round"]  # noqa: Y015
     _WhichOneofArgType__last_round: _TypeAlias = _typing.Literal["_last_round", b"_last_round"]  # noqa: Y015
+    _WhichOneofReturnType__live_error: _TypeAlias = _typing.Literal["live_error"]  # noqa: Y015
+    _WhichOneofArgType__live_error: _TypeAlias = _typing.Literal["_live_error", b"_live_error"]  # noqa: Y015
     _WhichOneofReturnType__round_trip: _TypeAlias = _typing.Literal["round_trip"]  # noqa: Y015
     _WhichOneofArgType__round_trip: _TypeAlias = _typing.Literal["_round_trip", b"_round_trip"]  # noqa: Y015
     _WhichOneofReturnType__test_auc: _TypeAlias = _typing.Literal["test_auc"]  # noqa: Y015
@@ -512,6 +550,8 @@ class DeviceStatus(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__last_error) -> _WhichOneofReturnType__last_error | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__last_round) -> _WhichOneofReturnType__last_round | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__live_error) -> _WhichOneofReturnType__live_error | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__round_trip) -> _WhichOneofReturnType__round_trip | None: ...
     @_typing.overload
@@ -673,6 +713,7 @@ class RunHistory(_message.Message):
     ROUNDS_FIELD_NUMBER: _builtins.int
     TIMELINE_FIELD_NUMBER: _builtins.int
     TRIALS_FIELD_NUMBER: _builtins.int
+    LIVE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def rounds(self) -> _containers.RepeatedCompositeFieldContainer[Global___Round]:
         """Evenly spaced rounds from the first on, and then every recent one."""
@@ -683,20 +724,53 @@ class RunHistory(_message.Message):
     def trials(self) -> _containers.RepeatedCompositeFieldContainer[Global___Trial]:
         """The settings that cross-validation has scored."""
 
+    @_builtins.property
+    def live(self) -> _containers.RepeatedCompositeFieldContainer[Global___LivePoint]:
+        """The live error over the fleet's life: the older, the coarser."""
+
     def __init__(
         self,
         *,
         rounds: _abc.Iterable[Global___Round] | None = ...,
         timeline: Global___Timeline | None = ...,
         trials: _abc.Iterable[Global___Trial] | None = ...,
+        live: _abc.Iterable[Global___LivePoint] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["timeline", b"timeline"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["rounds", b"rounds", "timeline", b"timeline", "trials", b"trials"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["live", b"live", "rounds", b"rounds", "timeline", b"timeline", "trials", b"trials"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RunHistory: _TypeAlias = RunHistory  # noqa: Y015
+
+@_typing.final
+class LivePoint(_message.Message):
+    """Over all the rows that arrived from then until the next point."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TIME_FIELD_NUMBER: _builtins.int
+    ROWS_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    time: _builtins.float
+    """Seconds since 1970."""
+    rows: _builtins.int
+    error: _builtins.float
+    def __init__(
+        self,
+        *,
+        time: _builtins.float = ...,
+        rows: _builtins.int = ...,
+        error: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "rows", b"rows", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LivePoint: _TypeAlias = LivePoint  # noqa: Y015
 
 @_typing.final
 class Trial(_message.Message):

@@ -58,6 +58,27 @@ function errorAxis(measure, settings) {
   return axis({ tickformat: measure === "RMSE" ? ",~r" : "~%", ...settings });
 }
 
+function liveChart({ history: { live }, status }) {
+  if (!live.length) return null;
+  // Plotly knows no time zones, so it is given the reader's own clock.
+  const local = (time) => new Date(1000 * (time - 60 * new Date(1000 * time).getTimezoneOffset())).toISOString().slice(0, 19);
+  const trace = {
+    x: live.map(({ time }) => local(time)),
+    y: live.map(({ error }) => error),
+    text: live.map(({ error, rows }) => `<b>${errorText(error, status.error_measure)}</b> on ${whole(rows)} rows`),
+    mode: live.length < 40 ? "lines+markers" : "lines",
+    line: { width: 2, color: colour("accent") },
+    marker: { size: 5, color: colour("accent") },
+    hovertemplate: "%{text}<extra></extra>",
+  };
+  return {
+    note: "On all new rows, each scored before any training on it",
+    height: 260,
+    traces: [trace],
+    layout: { hovermode: "x", xaxis: axis({ type: "date", showgrid: false, nticks: 5 }), yaxis: errorAxis(status.error_measure, { rangemode: "tozero" }) },
+  };
+}
+
 function gapChart({ history: { rounds, timeline }, status }, width) {
   if (!rounds.length) return { note: "It appears after the first round." };
   const own = rounds.filter((each) => each.activity === "training");

@@ -14,7 +14,7 @@ function why({ reason, last_error: fault, notes }) {
 }
 
 // Each is a field to sort by, a heading, a class and a function from a device to its cell.
-function deviceColumns({ devices, test }) {
+function deviceColumns({ devices, test, live_error: live }) {
   const scored = measures()
     .filter(([field]) => field === "error" || test?.[field] != null)
     .map(([field, name, text]) => {
@@ -27,6 +27,7 @@ function deviceColumns({ devices, test }) {
     ["name", "Device", "text", (device) => nameButton(device.name)],
     ["", "State", "", (device) => statePill(device.state)],
     ...scored,
+    ...(live == null ? [] : [["live_error", `Live ${measures()[0][1]}`, "number", (device) => measures()[0][2](device.live_error)]]),
     ["rows", "Rows", "number minor", (device) => whole(device.rows)],
     ["passes", "Passes", "number minor pace", (device) => short(device.last_round && device.passes)],
     ["total_passes", "In all", "number minor pace", (device) => short(device.total_passes, 3)],
@@ -78,6 +79,7 @@ async function showOpenDevice() {
   const scores = figures([
     ...scoreFigures("Test", Object.fromEntries(measures().map(([field]) => [field, device[`test_${field}`]]))),
     [`Training ${measure}`, error(device.train_error)],
+    [`Live ${measure}`, error(device.live_error)],
   ]);
   const rivals = tableRows([
     ["", "text", ({ label }) => capital(label)],
@@ -85,6 +87,7 @@ async function showOpenDevice() {
   ], view.status.baselines).slice(1);
   const facts = figures([
     ["Training rows", whole(device.rows)],
+    ["Rows waiting", whole(device.waiting_rows || null)],
     ["Test rows", whole(detail.test?.rows)],
     ["Empty cells", whole(device.empty_cells)],
     ["Last round", whole(device.last_round)],

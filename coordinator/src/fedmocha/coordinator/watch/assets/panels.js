@@ -9,6 +9,7 @@ const VERDICTS = { better: ["good", "better"], tie: ["neutral", "a tie"], worse:
 
 // Each panel's chart, and the part of `view` that it waits for.
 const CHARTS = {
+  live: [liveChart, "history"],
   gap: [gapChart, "history"],
   timeline: [timelineChart, "history"],
   errors: [errorsChart, "errors"],
@@ -28,7 +29,7 @@ function showStatus() {
   find("main").hidden = false;
   document.title = `${status.progress.headline} · fedmocha`;
   fill(find("#job"), status.job);
-  for (const name of ["progress", "health", "benefit", "caution"]) {
+  for (const name of ["progress", "health", "benefit", "drift", "caution"]) {
     const { level, headline, detail } = status[name] ?? { level: "", headline: "", detail: "" };
     Object.assign(find(`#${name}`), { className: level, hidden: !level });
     fill(find(`#${name} strong`), headline);

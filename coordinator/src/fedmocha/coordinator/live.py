@@ -1,0 +1,97 @@
+"""The live score: the models' error on rows that arrive, before any training on them."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import astuple, dataclass, field
+from typing import Any, NamedTuple, Self
+
+from fedmocha.core.messages import Tally
+
+_BLOCK_ROWS, _MOST_BLOCKS = 25, 20
+_RECENT_ROWS = 50
+# A device has drifted once its recent error is this many standard errors, and times, its usual one.
+_DRIFT_ERRORS, _DRIFT_RATIO = 3.0, 1.5
+_POINT_SECONDS, _MOST_POINTS = 5.0, 240
+
+
+def error_of(tally: Tally, *, classes: bool) -> float:
+    """The share wrong, or the RMSE."""
+    return tally.mean if classes else math.sqrt(max(tally.mean, 0.0))
+
+
+@dataclass(slots=True)
+class LiveScore:
+    """One device's latest rows, in blocks, oldest first."""
+
+    blocks: list[Tally] = field(default_factory=list)
+
+    def add(self, tally: Tally) -> None:
+        if self.blocks and self.blocks[-1].rows < _BLOCK_ROWS:
+            tally += self.blocks.pop()
+        self.blocks = [*self.blocks[1 - _MOST_BLOCKS :], tally]
+
+    @property
+    def _first_recent(self) -> int:
+        first, rows = len(self.blocks), 0
+        while first and rows < _RECENT_ROWS:
+            first -= 1
+            rows += self.blocks[first].rows
+        return first
+
+    @property
+    def recent(self) -> Tally:
+        return sum(self.blocks[self._first_recent :], Tally())
+
+    @property
+    def usual(self) -> Tally:
+        """Of the rows before the recent ones."""
+        return sum(self.blocks[: self._first_recent], Tally())
+
+    @property
+    def drifted(self) -> bool:
+        usual, recent = self.usual, self.recent
+        if 2 * usual.rows < _RECENT_ROWS:
+            return False
+        noise = _DRIFT_ERRORS * math.sqrt(usual.variance + recent.variance)
+        return recent.mean > max(_DRIFT_RATIO * usual.mean, usual.mean + noise)
+
+    def to_json(self) -> list[Any]:
+        return list(map(astuple, self.blocks))
+
+    @classmethod
+    def from_json(cls, values: list[Any]) -> Self:
+        return cls([Tally(*each) for each in values])
+
+
+class Period(NamedTuple):
+    time: float
+    """When it began, in seconds since 1970."""
+    tally: Tally
+
+
+class LiveCurve:
+    """The whole fleet's score over its life, in bounded space: the older, the coarser."""
+
+    def __init__(self, saved: Any = ()) -> None:
+        self.points = [Period(time, Tally(*tally)) for time, *tally in saved]
+
+    def add(self, time: float, tally: Tally) -> None:
+        points = self.points
+        young = points and time - points[-1].time < _POINT_SECONDS
+        if points and (young or points[-1].tally.rows < _BLOCK_ROWS):
+            points[-1] = Period(points[-1].time, points[-1].tally + tally)
+            return
+        points.append(Period(time, tally))
+        if len(points) > _MOST_POINTS:
+            # The pair that spans the least time for its age becomes one.
+            spans = [
+                (after.time - before.time) / max(time - before.time, _POINT_SECONDS)
+                for before, after in zip(points, points[2:], strict=False)
+            ]
+            i = spans.index(min(spans))
+            points[i : i + 2] = [Period(points[i].time, points[i].tally + points[i + 1].tally)]
+
+
+def plain_points(points: Iterable[Period]) -> list[Any]:
+    """As JSON holds them, and `LiveCurve` takes them."""
+    return [(each.time, *astuple(each.tally)) for each in points]

@@ -1,0 +1,233 @@
+"""One device of a fleet, on threads beside the program that it serves."""
+
+import asyncio
+import logging
+import math
+import os
+import secrets
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any, Self
+
+import psutil
+from numpy.typing import NDArray
+
+from fedmocha.api.added import AddedRows
+from fedmocha.api.predictor import Predictor, Rows
+from fedmocha.core.arrays import Array
+from fedmocha.core.errors import FedmochaError, InputError
+from fedmocha.core.job import Option
+from fedmocha.core.limits import check_device_name
+from fedmocha.core.model import Model
+from fedmocha.device_agent.link import credential
+from fedmocha.device_agent.link.daemon import Daemon, saved_model, saved_state
+from fedmocha.device_agent.link.link import check_parting
+from fedmocha.device_agent.machine import Agent, Machine
+from fedmocha.device_agent.solver import warm_up
+from fedmocha.protos.address import Address
+from fedmocha.protos.invite import Invite
+from fedmocha.storage.folder import holding, read_or_create
+from fedmocha.tables.declarations import Columns
+from fedmocha.tables.device import device_name
+from fedmocha.tables.growing import GrowingFile
+
+_NAME_FILE = "device.name"
+_log = logging.getLogger(__name__)
+
+
+@cache
+def _loop() -> asyncio.AbstractEventLoop:
+    """One serves every device of the process, as gRPC would have it."""
+    loop = asyncio.new_event_loop()
+    loop.set_exception_handler(lambda _, context: _log.debug("%s", context["message"]))
+    threading.Thread(target=loop.run_forever, name="fedmocha", daemon=True).start()
+    return loop
+
+
+class Device:
+    """Trains from when it is made until it is closed. Any thread may call any method.
+
+    The keywords are the options of `fedmocha agent`, with times in seconds and `max_memory` in MiB.
+    With a `file` it follows that; otherwise it has the rows that are given to `add`.
+    """
+
+    _starting = threading.Lock()
+
+    def __init__(
+        self,
+        state: str | os.PathLike[str],
+        join: str | Invite | None = None,
+        name: str | None = None,
+        *,
+        file: str | os.PathLike[str] | None = None,
+        label: str | None = None,
+        ignore: Sequence[str] = (),
+        columns: Columns = None,
+        positive: str | None = None,
+        min_rows: int = 10,
+        max_rows: int | None = None,
+        max_memory: int | None = None,
+        max_work: float = 600.0,
+        give_up_after: float = math.inf,
+        coordinator: str | None = None,
+        insecure: bool = False,
+    ) -> None:
+        folder, ignore = Path(state), [ignore] if isinstance(ignore, str) else ignore
+        Option(int, "", least=0).check("`min_rows=`", min_rows)
+        if max_rows is not None:
+            Option(int, "", least=max(min_rows, 1)).check("`max_rows=`", max_rows)
+        self._rows: GrowingFile | AddedRows
+        table, trouble = None, None
+        if file is not None:
+            name = device_name(Path(file)) if name is None else name
+            self._rows = GrowingFile(
+                Path(file), label=label, ignore=ignore, columns=columns, max_rows=max_rows
+            )
+            try:
+                table = self._rows.read()
+            except InputError as error:
+                # A device that has been at work goes on with its model until the file is mended.
+                if not Path(file).exists() or saved_model(folder) is None:
+                    raise
+                trouble = error
+        if name is not None:
+            check_device_name(name)
+        invite = _invite(folder, join, coordinator, insecure)
+        with ExitStack() as stack:
+            stack.enter_context(holding(folder))
+            self.name: str = name or _remembered_name(folder)
+            if file is None:
+                read_or_create(folder / _NAME_FILE, lambda: self.name)
+                self._rows = AddedRows(folder, label, ignore, columns, max_rows)
+                stack.callback(self._rows.close)
+                table = self._rows.poll()
+            memory = max_memory * 2**20 if max_memory else psutil.virtual_memory().total / 2
+            self._agent: Machine = Agent(
+                self.name,
+                table,
+                secrets.randbits(31),
+                positive=None if positive is None else str(positive),
+                min_rows=min_rows,
+                max_memory=memory,
+                saved=saved_state(folder),
+                model=saved_model(folder),
+            )
+            if trouble:
+                self._agent.cannot_read(trouble)
+            self._daemon = Daemon(self._agent, self._rows, invite, folder, max_work, warm_up)
+            self._resources = stack.pop_all()
+        self._predictor: tuple[Model, Predictor] | None = None
+        self._give_up_after = give_up_after
+        self._running: Future[str] | None = None
+        self._closed = False
+        # One without rows would count as joined, and the fleet might start without waiting for any.
+        if table is not None or trouble:
+            self._start()
+
+    def _start(self) -> "Future[str]":
+        with self._starting:
+            if self._closed:
+                raise FedmochaError("the device is closed")
+            if self._running is None:
+                self._running = asyncio.run_coroutine_threadsafe(self._serve(), _loop())
+            return self._running
+
+    async def _serve(self) -> str:
+        goodbye = await self._daemon.serve(self._give_up_after)
+        if goodbye is None:
+            return "stopped"
+        check_parting(goodbye)
+        return goodbye.reason
+
+    def add(self, rows: Rows, labels: Any) -> None:
+        """Rows to learn from, each with a label or a quantity. They are stored at once."""
+        if not isinstance(self._rows, AddedRows):
+            raise InputError("this device follows a file: append its rows to that")
+        if self._closed:
+            raise FedmochaError("the device is closed")
+        self._rows.add(rows, labels)
+        self._daemon.poke()
+        if (running := self._start()).done():
+            running.result()
+
+    @property
+    def model(self) -> Predictor | None:
+        """The latest, which may be from before a restart; None until there is one."""
+        model = self._daemon.model
+        if model is not None and (self._predictor is None or self._predictor[0] is not model):
+            self._predictor = model, Predictor(model)
+        return self._predictor[1] if self._predictor else None
+
+    def wait_for_model(self, timeout: float | None = None) -> Predictor:
+        """Until the model has had the rows added so far. If time runs out, the latest is returned,
+        and without any that is a `TimeoutError`. A device that was refused raises why."""
+        running = self._start()
+        self._daemon.wait_for_model(timeout)
+        if self._daemon.ended and (error := running.exception()):
+            raise error
+        if (model := self.model) is None:
+            if self._daemon.ended:
+                raise FedmochaError(f"the device has ended without a model: {running.result()}")
+            raise TimeoutError(f"no model has come in {timeout:g} s: {self._daemon.situation}")
+        return model
+
+    def predict(self, rows: Rows) -> NDArray[Any]:
+        return self._latest().predict(rows)
+
+    def predict_proba(self, rows: Rows) -> Array:
+        return self._latest().predict_proba(rows)
+
+    def _latest(self) -> Predictor:
+        if (model := self.model) is None:
+            raise FedmochaError("the device has no model yet: call `wait_for_model` first")
+        return model
+
+    def wait(self, timeout: float | None = None) -> str:
+        """Until the device ends, and say why it did. Raises that instead, if it is a fault."""
+        return self._start().result(timeout)
+
+    def stop(self) -> None:
+        """Ask it to end, without waiting. Safe in a signal handler."""
+        self._daemon.stop()
+
+    def close(self) -> None:
+        """Save, and let go of the state folder. `predict` goes on working."""
+        with self._starting:
+            self._closed, running = True, self._running
+        with self._resources:
+            self.stop()
+            if running and not running.done():
+                running.result()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _invite(
+    folder: Path, join: str | Invite | None, coordinator: str | None, insecure: bool
+) -> Invite:
+    addresses = () if coordinator is None else (Address.to_dial(coordinator),)
+    if insecure and join is None:
+        if not addresses:
+            raise InputError("`insecure=` needs `coordinator=HOST:PORT`")
+        return Invite(addresses)
+    invite = Invite.parse(join) if isinstance(join, str) else join or credential.remembered(folder)
+    if invite.operator:
+        raise InputError("that invite is an operator's: a device's is made without --operator")
+    if invite.insecure and not insecure:
+        raise InputError("that invite has no TLS: to go without, say so with `insecure=`")
+    return replace(invite, addresses=addresses or invite.addresses)
+
+
+def _remembered_name(folder: Path) -> str:
+    if not (folder / _NAME_FILE).exists():
+        raise InputError("a new device needs a `name=`")
+    return (folder / _NAME_FILE).read_text(encoding="utf-8")
