@@ -11,7 +11,7 @@ from fedmocha.coordinator.machine import Coordinator
 from fedmocha.coordinator.timing import Timing
 from fedmocha.core.job import Job
 from fedmocha.core.messages import Reply
-from fedmocha.device_agent.link.daemon import saved_state
+from fedmocha.device_agent.link.state import saved_state
 from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.meter import ClockMeter
 from fedmocha.storage.archive import read_archive

@@ -14,12 +14,13 @@ TIMING = Timing(first_deadline=4.0, shortest_deadline=1.0, forget_after=60.0)
 class Tabletop:
     """Messages take no time. Devices in `frozen` read nothing, and `tamper` may change a reply."""
 
-    def __init__(self, fleet, job, timing=TIMING):
-        self.coordinator = Coordinator(job, len(fleet), timing, 1)
+    def __init__(self, fleet, job, timing=TIMING, *, lasting=False, **options):
+        self.coordinator = Coordinator(job, len(fleet), timing, 1, lasting=lasting)
         self.now, self.agents, self.unread = 0.0, {}, {}
+        self.said = []
         self.frozen, self.tamper, self.goodbyes = set(), {}, {}
         for name, table in fleet.items():
-            self.join(name, table)
+            self.join(name, table, **options)
 
     def join(self, name, table, **options):
         self.agents[name], self.unread[name] = Agent(name, table, 1, **options), deque()
@@ -29,7 +30,14 @@ class Tabletop:
         for message in messages:
             if isinstance(message, Reply) and name in self.tamper:
                 self.tamper[name](message)
+            self.said.append((name, message))
             self.post(self.coordinator.receive(name, message, self.now))
+
+    def give(self, fleet):
+        """These are the devices' rows now. Returns once the fleet has caught up."""
+        for name, table in fleet.items():
+            self.say(name, self.agents[name].replace_table(table))
+        return self.run()
 
     def post(self, sends):
         for name, message in sends:

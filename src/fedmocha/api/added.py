@@ -87,6 +87,9 @@ class AddedRows:
             self._request.check_found("the rows")
             return
         held = self._batches[0]
+        private = any(each.lenient for each in self._request.columns.values())
+        if private and {*(held.names or ()), *held.text} != {*(batch.names or ()), *batch.text}:
+            raise InputError("with `epsilon=`, all rows must have the same columns")
         if (held.names is None or batch.names is None) and _shape(held) != _shape(batch):
             raise InputError(f"these rows have {_shape(batch)}, and the earlier {_shape(held)}")
         words = [name for name, column in batch.text.items() if column.levels]

@@ -21,18 +21,20 @@ from fedmocha.api.added import AddedRows
 from fedmocha.api.predictor import Predictor, Rows
 from fedmocha.core.arrays import Array
 from fedmocha.core.errors import FedmochaError, InputError
-from fedmocha.core.job import Option
+from fedmocha.core.job import Job, Option
 from fedmocha.core.limits import check_device_name
 from fedmocha.core.model import Model
+from fedmocha.core.privacy import Budget
 from fedmocha.device_agent.link import credential
-from fedmocha.device_agent.link.daemon import Daemon, saved_model, saved_state
+from fedmocha.device_agent.link.daemon import Daemon
 from fedmocha.device_agent.link.link import check_parting
+from fedmocha.device_agent.link.state import private_agent, saved_model, saved_state
 from fedmocha.device_agent.machine import Agent, Machine
 from fedmocha.device_agent.solver import warm_up
 from fedmocha.protos.address import Address
 from fedmocha.protos.invite import Invite
 from fedmocha.storage.folder import holding, read_or_create
-from fedmocha.tables.declarations import Columns
+from fedmocha.tables.declarations import Columns, private_columns
 from fedmocha.tables.device import device_name
 from fedmocha.tables.growing import GrowingFile
 
@@ -76,11 +78,20 @@ class Device:
         give_up_after: float = math.inf,
         coordinator: str | None = None,
         insecure: bool = False,
+        epsilon: float | None = None,
+        delta: float = Job.delta,
     ) -> None:
         folder, ignore = Path(state), [ignore] if isinstance(ignore, str) else ignore
         Option(int, "", least=0).check("`min_rows=`", min_rows)
         if max_rows is not None:
             Option(int, "", least=max(min_rows, 1)).check("`max_rows=`", max_rows)
+        if Job(epsilon=epsilon, delta=delta).epsilon:
+            columns = private_columns(columns)
+            if max_rows is not None:
+                raise InputError(
+                    "`epsilon=` cannot be combined with `max_rows=`: one row would push another out"
+                )
+        positive = None if positive is None else str(positive)
         self._rows: GrowingFile | AddedRows
         table, trouble = None, None
         if file is not None:
@@ -92,7 +103,7 @@ class Device:
                 table = self._rows.read()
             except InputError as error:
                 # A device that has been at work goes on with its model until the file is mended.
-                if not Path(file).exists() or saved_model(folder) is None:
+                if epsilon or not Path(file).exists() or saved_model(folder) is None:
                     raise
                 trouble = error
         if name is not None:
@@ -107,19 +118,24 @@ class Device:
                 stack.callback(self._rows.close)
                 table = self._rows.poll()
             memory = max_memory * 2**20 if max_memory else psutil.virtual_memory().total / 2
-            self._agent: Machine = Agent(
-                self.name,
-                table,
-                secrets.randbits(31),
-                positive=None if positive is None else str(positive),
-                min_rows=min_rows,
-                max_memory=memory,
-                saved=saved_state(folder),
-                model=saved_model(folder),
-            )
+            agent: Machine
+            if epsilon:
+                agent = private_agent(folder, self.name, table, Budget(epsilon, delta), positive)
+            else:
+                agent = Agent(
+                    self.name,
+                    table,
+                    secrets.randbits(31),
+                    positive=positive,
+                    min_rows=min_rows,
+                    max_memory=memory,
+                    saved=saved_state(folder),
+                    model=saved_model(folder),
+                )
             if trouble:
-                self._agent.cannot_read(trouble)
-            self._daemon = Daemon(self._agent, self._rows, invite, folder, max_work, warm_up)
+                agent.cannot_read(trouble)
+            prepare = (lambda: None) if epsilon else warm_up
+            self._daemon = Daemon(agent, self._rows, invite, folder, max_work, prepare)
             self._resources = stack.pop_all()
         self._predictor: tuple[Model, Predictor] | None = None
         self._give_up_after = give_up_after

@@ -42,17 +42,20 @@ def add_column_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         metavar="FILE",
         help="TOML that gives columns' kinds (number, category, text, time, vector, group, "
-        "ignore), their values, and the cells that mean missing",
+        "ignore), their values or range, and the cells that mean missing",
     )
 
 
-def fleet_from(args: argparse.Namespace, *, prose: bool = True) -> "dict[str, Table]":
+def fleet_from(
+    args: argparse.Namespace, *, prose: bool = True, private: bool = False
+) -> "dict[str, Table]":
     if str(args.data) == _BUILT_IN and not args.data.exists():
         from fedmocha.simulation.synthetic import demo_fleet
 
         if args.columns:
             raise InputError("--columns is for your own files, not for the built-in fleet")
         return demo_fleet()
+    from fedmocha.tables.declarations import private_columns
     from fedmocha.tables.fleet import read_fleet
 
     return read_fleet(
@@ -60,6 +63,6 @@ def fleet_from(args: argparse.Namespace, *, prose: bool = True) -> "dict[str, Ta
         label=args.label,
         ignore=args.ignore,
         device_column=args.device_column,
-        columns=args.columns,
-        prose=prose,
+        columns=private_columns(args.columns) if private else args.columns,
+        prose=prose and not private,
     )

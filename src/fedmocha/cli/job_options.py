@@ -28,6 +28,16 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
         _add_group(parser.add_argument_group(kind.__name__.lower(), kind.__doc__), kind)
 
 
+def add_budget_arguments(parser: argparse.ArgumentParser) -> None:
+    """For one device, which has no other option of a job."""
+    group = parser.add_argument_group("privacy")
+    text = "this device's budget: it then sends nothing but noisy sums (default: no privacy)"
+    group.add_argument("--epsilon", type=float, metavar="X", help=text)
+    group.add_argument(
+        "--delta", type=float, default=Job.delta, metavar="X", help="(default: 1e-7)"
+    )
+
+
 def _add_group(group: Any, kind: Any) -> None:
     for each in fields(kind):
         option, flag = OPTIONS[each.name], f"--{each.name.replace('_', '-')}"
@@ -70,6 +80,14 @@ def job_from(args: argparse.Namespace, **defaults: Any) -> Job:
     # A saved job has every option, and nobody chose those.
     for reason in job.unread(flags if config and args.config.suffix == ".json" else config | flags):
         print(f"fedmocha: {for_terminal(reason)}", file=sys.stderr)
+    return job
+
+
+def without_privacy(job: Job, command: str) -> Job:
+    if job.epsilon:
+        raise InputError(
+            f"`fedmocha {command}` has no --epsilon: use `run`, `simulate` or real agents"
+        )
     return job
 
 

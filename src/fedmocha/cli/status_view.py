@@ -1,9 +1,9 @@
 """A fleet's status, drawn for a terminal. What the coordinator sent is only ever `Text`."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from io import TextIOWrapper
-from typing import Literal
+from typing import Any
 
 from rich.console import Console, Group, RenderableType
 from rich.segment import Segment
@@ -66,6 +66,8 @@ def render(status: FleetStatus, width: int) -> RenderableType:
         findings["Caution"] = status.caution
     if status.HasField("drift"):
         findings["New rows"] = status.drift
+    if status.HasField("privacy"):
+        findings["Privacy"] = status.privacy
     findings["Benefit"] = status.benefit
     for label, finding in findings.items():
         headline = _text(finding.headline + ".", _LEVELS.get(finding.level, ""))
@@ -122,37 +124,48 @@ def _devices(status: FleetStatus, wide: bool) -> Iterator[RenderableType]:
     table = Table(box=None, pad_edge=False, header_style="dim")
     table.add_column("device", overflow="fold")
     table.add_column("state", no_wrap=True)
-    for heading in ("rows", "passes", "in all", "θ", "round trip", "missed"):
+    cells = [_cells(status, device) for device in status.devices]
+    for heading in cells[0]:
         table.add_column(heading, justify="right", no_wrap=True)
-    tested = status.HasField("test")
-    table.add_column("test error" if tested else "train error", justify="right", no_wrap=True)
-    if live := status.HasField("live_error"):
-        table.add_column("live error", justify="right", no_wrap=True)
     if beside:
         table.add_column("why", overflow="fold")
-    for device, reason in zip(status.devices, reasons, strict=True):
-        field: Literal["test_error", "train_error"] = "test_error" if tested else "train_error"
-        error = error_text(getattr(device, field), status.error_measure)
-        lately = error_text(device.live_error, status.error_measure)
-        table.add_row(
-            _text(device.name),
-            _text(device.state, _STATES.get(device.state, "")),
-            f"{device.rows:,}" + f" +{device.waiting_rows:,}" * bool(device.waiting_rows),
-            f"{device.passes:,.1f}" if device.HasField("last_round") else "-",
-            f"{device.total_passes:,.0f}",
-            scientific(device.theta) if device.HasField("theta") else "-",
-            duration(device.round_trip) if device.HasField("round_trip") else "-",
-            f"{device.missed_rounds:,}",
-            error if device.HasField(field) else "-",
-            *[lately if device.HasField("live_error") else "-"] * live,
-            *([reason] if beside else []),
-        )
+    for device, own, reason in zip(status.devices, cells, reasons, strict=True):
+        state = _text(device.state, _STATES.get(device.state, ""))
+        table.add_row(_text(device.name), state, *own.values(), *([reason] if beside else []))
     if any(reasons) and not beside:
         for device, reason in zip(status.devices, reasons, strict=True):
             if reason:
                 yield Text.assemble(_text(device.name, "bold"), ": ", reason)
         yield ""
     yield table
+
+
+def _cells(status: FleetStatus, device: DeviceStatus) -> dict[str, str]:
+    def shown(field: Any, text: Callable[[float], str]) -> str:
+        return text(getattr(device, field)) if device.HasField(field) else "-"
+
+    def error(value: float) -> str:
+        return error_text(value, status.error_measure)
+
+    missed = {"missed": f"{device.missed_rounds:,}"}
+    if status.HasField("epsilon"):
+        budget = {"ε": "epsilon", "δ": "delta", "ε spent": "epsilon_spent"}
+        return {name: shown(field, "{:.3g}".format) for name, field in budget.items()} | missed
+    rows = "test" if status.HasField("test") else "train"
+    cells = {
+        "rows": f"{device.rows:,}" + f" +{device.waiting_rows:,}" * bool(device.waiting_rows),
+        "passes": f"{device.passes:,.1f}" if device.HasField("last_round") else "-",
+        "in all": f"{device.total_passes:,.0f}",
+        "θ": shown("theta", scientific),
+        "round trip": shown("round_trip", duration),
+        **missed,
+        f"{rows} error": shown(f"{rows}_error", error),
+    }
+    return (
+        cells | {"live error": shown("live_error", error)}
+        if status.HasField("live_error")
+        else cells
+    )
 
 
 def _reason(device: DeviceStatus) -> Text:

@@ -5,6 +5,7 @@ from typing import Any
 
 from fedmocha.cli.text import for_terminal
 from fedmocha.coordinator.results.comparison import cut_short_text
+from fedmocha.coordinator.results.result import privacy_text
 from fedmocha.core.figures import count, duration, error_text, size
 from fedmocha.core.words import natural
 
@@ -50,6 +51,8 @@ def _outcome(result: Mapping[str, Any]) -> str:
     traffic = size(result["bytes_up"] + result["bytes_down"])
     verdict = "Converged" if result["converged"] else "Stopped short of the tolerance"
     cost = f"{count(rounds, 'round')} ({duration(result['seconds'])}, {traffic})"
+    if "privacy" in result:
+        return f"{'Finished' if result['converged'] else 'Stopped short'} after {cost}."
     if "trees" in result:
         verdict = "Finished" if result["converged"] else "Stopped short"
         return f"{verdict} after {cost}: {count(result['trees']['count'], 'tree')}."
@@ -78,6 +81,8 @@ def _kind(result: Mapping[str, Any]) -> list[str]:
 
 def _settings(result: Mapping[str, Any]) -> str:
     job, trials = result["job"], result["tuning"]["trials"]
+    if "privacy" in result:
+        return f"{privacy_text(result['privacy'])} No error is measured, since none may leave."
     if "trees" in result:
         if (pull := result["trees"]["pull"]) is None:
             return "Every device has the fleet's values in them."

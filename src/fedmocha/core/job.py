@@ -10,7 +10,7 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 from fedmocha.core.errors import InputError
-from fedmocha.core.limits import MAX_COMPONENTS, MAX_FOLDS
+from fedmocha.core.limits import LEAST_EPSILON, MAX_COMPONENTS, MAX_FOLDS, MOST_EPSILON
 from fedmocha.core.methods import FLEET_METHODS, SIMULATED_METHODS
 
 CLASSIFICATION_LOSSES = ("hinge", "smooth-hinge", "logistic", "softmax")
@@ -257,7 +257,38 @@ class Scheduling:
     )
 
 
-GROUPS = (Objective, Penalty, Preparation, Validation, Stepping, Scheduling)
+@dataclass(frozen=True, kw_only=True)
+class Privacy:
+    """Differential privacy for each row, which every device enforces for itself."""
+
+    epsilon: float | None = _option(
+        None,
+        float,
+        "the privacy budget; a coordinator asks no device for more (default: no privacy)",
+        least=LEAST_EPSILON,
+        most=MOST_EPSILON,
+    )
+    delta: float = _option(1e-7, float, "the budget's δ", least=1e-30, most=0.1)
+
+
+GROUPS = (Objective, Penalty, Preparation, Validation, Stepping, Scheduling, Privacy)
+_TESTED = "scores on held-out rows may not leave a device"
+_UNTUNED = "private training has no penalty, and takes its steps from the noise"
+# What private training cannot be combined with: the values that it does take, and why no other.
+_NOT_PRIVATE: dict[str, tuple[tuple[object, ...], str]] = {
+    "model": (("linear",), "trees and ranks are cut where the rows lie"),
+    "kernel": (("linear",), "the noise in so many features would drown them"),
+    "loss": ((None, "hinge", "smooth-hinge", *REGRESSION_LOSSES), "it gives no probabilities"),
+    "class_weight": (("none",), "the classes' counts may not leave a device"),
+    "scale": ((None, "standard"), "it finds the columns' scales by itself"),
+    "trend": ((None, False), "the span of a device's times may not leave it"),
+    "compare": ((False,), _TESTED),
+    "test_fraction": ((0,), _TESTED),
+    "split": ((None, "random"), "nothing may depend on a row's neighbours"),
+    "method": (("splitting",), "dual updates are not private"),
+    **dict.fromkeys(("lam", "ridge", "graph", "groups", "tasks"), ((None,), _UNTUNED)),
+    "regularizer": (("auto",), _UNTUNED),
+}
 # An option that only some jobs read: the option that decides, and the values with which it is read.
 _READ_WITH: dict[str, tuple[str, tuple[str | None, ...]]] = {
     "smoothing": ("loss", ("smooth-hinge",)),
@@ -275,7 +306,7 @@ _READ_WITH: dict[str, tuple[str, tuple[str | None, ...]]] = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job(Scheduling, Stepping, Validation, Preparation, Penalty, Objective):
+class Job(Privacy, Scheduling, Stepping, Validation, Preparation, Penalty, Objective):
     """The options of one training job. `None` leaves the choice to the fleet."""
 
     def __post_init__(self) -> None:
@@ -300,6 +331,14 @@ class Job(Scheduling, Stepping, Validation, Preparation, Penalty, Objective):
         return plain and not tied and self.loss in (None, "logistic", "softmax", "squared")
 
     def _check_combination(self) -> None:
+        for option, (allowed, why) in _NOT_PRIVATE.items() if self.epsilon else ():
+            if getattr(self, option) not in allowed:
+                raise InputError(f"`epsilon=` cannot be combined with that `{option}=`: {why}")
+        if self.epsilon and self.window and self.window.strip().isdigit():
+            raise InputError(
+                "with `epsilon=`, `window=` must be a time such as 2.5s: one more row would shift "
+                "every later window that is counted in rows"
+            )
         name = self.regularizer
         if self.model == "trees" and not self.suits_trees:
             raise InputError(
@@ -335,6 +374,11 @@ class Job(Scheduling, Stepping, Validation, Preparation, Penalty, Objective):
         if self.model == "trees":
             unused = (*(each.name for each in fields(Penalty)), "tol", "theta", "max_passes")
             reasons |= dict.fromkeys(unused, "trees have no penalty and no gap")
+        if self.epsilon:
+            unused = ("shared", "intercept_ridge", "weighting", "folds", "tol", "theta", "seed")
+            reasons |= dict.fromkeys((*unused, "max_passes"), "`epsilon=` settles every step")
+        else:
+            reasons["delta"] = "`epsilon=` is not given"
         return [f"`{name}=` has no effect: {reasons[name]}" for name in given if name in reasons]
 
     def to_json(self) -> dict[str, Any]:

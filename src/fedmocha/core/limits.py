@@ -17,6 +17,7 @@ MAX_COMPONENTS = 32_768
 MAX_FOLDS = 20
 MAX_NAME_LENGTH = 128  # Of a device, in characters.
 MAX_TEXT_LENGTH = 1_000  # Of a column's name, a level or a class.
+LEAST_EPSILON, MOST_EPSILON = 0.01, 100.0
 MAX_MESSAGE_BYTES = 256 * 2**20
 MAX_MAGNITUDE = 1e15  # Of a cell: squares and sums of squares must stay finite in float32.
 

@@ -68,9 +68,15 @@ def descent(before: Marks, after: Marks) -> Descent:
         if 2 * kept >= len(before) and np.array_equal(before[shift:], after[:kept]):
             sources[:kept] = np.arange(shift, len(before))
             return Descent(sources, kept, True)
+    sources = pairing(before, after)
+    return Descent(sources, int(np.flatnonzero(sources >= 0).max(initial=-1)) + 1, False)
+
+
+def pairing(before: Marks, after: Marks) -> Indices:
+    """For each row, its place in the earlier table, or -1. Equal rows are paired in order."""
     old, new = np.argsort(before, kind="stable"), np.argsort(after, kind="stable")
-    earlier, later = before[old], after[new]
+    earlier, later, sources = before[old], after[new], np.full(len(after), -1)
     places = earlier.searchsorted(later) + np.arange(len(later)) - later.searchsorted(later)
     found = places < earlier.searchsorted(later, "right")
     sources[new[found]] = old[places[found]]
-    return Descent(sources, int(np.flatnonzero(sources >= 0).max(initial=-1)) + 1, False)
+    return sources

@@ -12,12 +12,16 @@ Matrices arrive flat, so whoever receives one reshapes it, and thereby checks it
 """
 
 from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
 
 from fedmocha.core.arrays import Array, Singles
 from fedmocha.core.metrics import Scores
 from fedmocha.core.outline import Features, Schema, Summary, Welcome
 
 PROTOCOL_VERSION = 2
+_NO_SINGLES, _NO_DOUBLES = np.empty(0, np.float32), np.empty(0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +36,8 @@ class Hello:
     """The device has too few rows to send anything derived from them."""
     continues: bool = False
     """Most rows of the edition before are still there."""
+    private: bool = False
+    """It has a privacy budget, and so the three fields before say nothing."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -205,6 +211,49 @@ class Forest:
     """The device's own or, if it took no part, the fleet's."""
 
 
+@dataclass(frozen=True, slots=True)
+class Frame:
+    """The coordinates of private training. With z = ((inputs − centre) / scale, 1), a row is
+    gain · (z + Σ gains[k] · (z · basis[k]) · basis[k])."""
+
+    centre: Singles
+    scale: Singles
+    basis: Singles
+    gains: Singles
+    gain: float
+    target_mean: float
+    target_spread: float
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    """Asks a private device for one step's sums, which `core/privacy.py` lists."""
+
+    batch: int
+    """A greater number than before opens a batch of the rows that none has had."""
+    step: int
+    """-1 asks for nothing."""
+    frame: Frame | None
+    """Without one, the last holds."""
+    w: Singles
+
+
+@dataclass(frozen=True, slots=True)
+class Release:
+    """A private device's answer. A step that is asked for again gets the same values."""
+
+    batch: int
+    step: int
+    """-1 if there are no values."""
+    values: Singles
+    epsilon: float
+    delta: float
+    spent: float
+    """The share of the batch's budget."""
+    exhausted: bool = False
+    """It will answer nothing more of this batch."""
+
+
 @dataclass(slots=True)
 class Order:
     """One round's subproblems for one device, with τ = σ′ · M_tt for each."""
@@ -228,6 +277,18 @@ class Order:
     consensus: Singles
     """Where devices share a model: one to score for each problem. Otherwise empty."""
     boosting: Boosting | None = None
+    query: Query | None = None
+
+    @classmethod
+    def carrying(
+        cls, id: int, stage: int, deadline: float, round_trip: float = 0.0, **load: Any
+    ) -> Self:
+        """Of a method that has no dual variables."""
+        blank: dict[str, Any] = dict.fromkeys(
+            ("w", "sigma_prime", "metric", "gap_tolerance", "consensus"), _NO_SINGLES
+        )
+        given: dict[str, Any] = {"base": 0, "deadline": deadline, "round_trip": round_trip}
+        return cls(id=id, stage=stage, problems=(), consensus_id=0, **blank | given | load)
 
 
 @dataclass(slots=True)
@@ -254,6 +315,15 @@ class Reply:
     """The score on the fold left out, for each trial of the stage; empty if none is left out.
     Of trees: the sum of those, for each batch newly reported and each pull."""
     growth: Growth | None = None
+    release: Release | None = None
+
+    @classmethod
+    def carrying(cls, order: int, **load: Any) -> Self:
+        """With every other field blank."""
+        blank: dict[str, Any] = {"state": 0, "resync": False, "solved": True, "seconds": 0.0}
+        blank |= dict.fromkeys(("delta_v", "passes", "theta", "validation"), _NO_SINGLES)
+        blank |= dict.fromkeys(("dual", "loss", "consensus_loss"), _NO_DOUBLES)
+        return cls(order=order, **blank | load)
 
 
 @dataclass(frozen=True, slots=True)

@@ -31,6 +31,9 @@ class Welcome:
     """To seal text values with; 0 once the fleet's are settled, and no more are wanted."""
     window: str = ""
     wants_sketch: bool = False
+    epsilon: float = 0.0
+    delta: float = 0.0
+    """The most that a private job asks for; both 0 for any other."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -47,6 +47,10 @@ class Declaration:
     missing: tuple[str, ...] = ()
     """Cells that stand for an empty one."""
     day_first: bool | None = None
+    range: tuple[float, float] | None = None
+    """Of a number, for private training."""
+    lenient: bool = False
+    """A cell that does not fit is empty, so that no row decides whether the others are read."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,8 +86,6 @@ class Table:
     time through the function that it is given."""
     digest: int = 0
     """Of that whole source."""
-    dropped: int = 0
-    """Rows that came before these, and were let go for a cap on their number."""
 
     def __len__(self) -> int:
         return int(self.numbers.shape[0])

@@ -1,7 +1,8 @@
 """From a raw stream to windows of it, which overlap by half, and their features."""
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from fedmocha.core.columns import among, positions, without
 from fedmocha.core.errors import InputError
 from fedmocha.core.kinds.time import read_times, time_columns, when_recorded
 from fedmocha.core.outline import Schema
-from fedmocha.core.summary import class_codes
+from fedmocha.core.summary import as_labels, class_codes
 from fedmocha.core.table import Declaration, Table, column_names
 from fedmocha.core.words import key, quote
 
@@ -90,6 +91,41 @@ def model_windows(table: Table, schema: Schema, *, training: bool) -> tuple[Tabl
     times = among([*names, *table.text], [each.name for each in schema.times])
     channels = among(names, channels_of(schema.names))
     return _cut(table, schema.window, channels, times, classes, short=not training)
+
+
+def clock_windows(
+    table: Table, spec: str, channels: list[str], clock: str, *, classes: bool
+) -> tuple[Table, Array]:
+    """Windows that no row outside them has any bearing on: the rows of each slot of the clock, if
+    they are enough and of one class. Also returns the slots' numbers."""
+    window, channels = parse_window(spec), sorted(channels, key=key)
+    times = read_times(table, clock)[0]
+    order = np.argsort(times, kind="stable")[: np.count_nonzero(~np.isnan(times))]
+    slots, starts, lengths = np.unique(
+        np.floor(times[order] / window.seconds), return_index=True, return_counts=True
+    )
+    labels = as_labels(table.target).codes if classes else table.target
+    columns = positions(tuple(channels), column_names(table.names, table.numbers.shape[1]))
+    signals, names = np.ascontiguousarray(table.numbers.T[columns], np.float64), _names(channels)
+    numbers, means = np.empty((len(slots), len(names))), np.empty(len(slots))
+    kept = (lengths >= _FEWEST_ROWS) & (lengths <= _MOST_ROWS)
+    for i in np.flatnonzero(kept).tolist():
+        rows = order[starts[i] : starts[i] + lengths[i]]
+        numbers[i], means[i] = _features(signals[:, None, rows], window.bands), labels[rows].mean()
+        kept[i] = not classes or (labels[rows] == labels[rows[0]]).all()
+    target = table.target[order[starts[kept]]] if classes else means[kept]
+    return Table(numbers[kept], tuple(names), target, source=table.source, window=spec), slots[kept]
+
+
+def feature_ranges(channels: Mapping[str, tuple[float, float]]) -> dict[str, tuple[float, float]]:
+    """Where the features of channels with these ranges are to be expected."""
+    ranges = dict.fromkeys(_names(sorted(channels, key=key)), (-1.0, 1.0))
+    for channel, (low, high) in channels.items():
+        size = math.log((high - low) / 2)
+        own = [(low, high)] * 6 + [(size - 6, size), (-3.0, 3.0)] * 2
+        own += [(2 * size - 16, 2 * size)] * len(_BANDS)
+        ranges |= zip((f"{channel}:{each}" for each in _STATISTICS), own, strict=True)
+    return ranges
 
 
 def _cut(

@@ -20,6 +20,7 @@ from fedmocha.estimators.options import Keywords, job_of
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.world import World
 from fedmocha.tables.arrays import column_of, table_of
+from fedmocha.tables.declarations import private_columns
 from fedmocha.tables.fleet import rows_by_device, split_table
 
 WANTS_DEVICES = {"devices": True}
@@ -56,6 +57,10 @@ class MultiTaskEstimator(Keywords, BaseEstimator):  # type: ignore[misc]
             raise InputError(f"loss must be one of {', '.join(self._losses)}, not {self.loss!r}")
         # Python's types have said already whether the target is classes.
         kind = Declaration("category" if isinstance(target, Text) else None)
+        if self.epsilon and isinstance(target, Text):
+            kind = replace(kind, values=target.levels)
+        elif self.epsilon:
+            kind = table.declared_target
         target = table_of(table.numbers, target, "", table.names, table.text).target
         table = replace(table, target=target, declared_target=kind)
         devices = np.zeros(len(table), int) if devices is None else np.ravel(devices)
@@ -63,9 +68,9 @@ class MultiTaskEstimator(Keywords, BaseEstimator):  # type: ignore[misc]
         if self.window is not None:
             fixed["window"] = str(self.window)
         job = job_of(self, list(groups), **fixed)
-        coordinator = simulate(
-            with_prose_declared(split_table(table, groups)), job, World.instant()
-        )
+        tables = split_table(table, groups)
+        tables = tables if self.epsilon else with_prose_declared(tables)
+        coordinator = simulate(tables, job, World.instant())
         self.result_, self._names = coordinator.result(), table.names
         if (model := coordinator.model()) is None:
             raise FedmochaError("training ended before there was a model: raise max_rounds")
@@ -107,7 +112,8 @@ class MultiTaskEstimator(Keywords, BaseEstimator):  # type: ignore[misc]
 
     def _rows(self, X: Any, devices: Any, *, reset: bool) -> tuple[Table, Any]:
         """X's features as a table, and whose each row is."""
-        column, read = self.device_column, partial(table_of, y=None, columns=self.columns)
+        columns = private_columns(self.columns) if self.epsilon else self.columns
+        column, read = self.device_column, partial(table_of, y=None, columns=columns)
         if column is None and not hasattr(X, "columns"):
             return read(validate_data(self, X, reset=reset, **_NUMBERS)), devices
         validate_data(self, X, reset=reset, skip_check_array=True)

@@ -11,6 +11,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, column_or_1d
 
 from fedmocha.core.arrays import Array
+from fedmocha.core.columns import positions
 from fedmocha.core.errors import InputError
 from fedmocha.core.job import CLASSIFICATION_LOSSES
 from fedmocha.core.table import Text
@@ -40,13 +41,15 @@ class MultiTaskClassifier(ClassifierMixin, MultiTaskEstimator):  # type: ignore[
         assert_all_finite(y, input_name="y")
         check_classification_targets(y)
         classes, codes = np.unique(self._outcomes(y), return_inverse=True)
+        if self.epsilon:
+            classes, codes = self._declared(table.declared_target.values, classes, codes)
         if len(classes) < 2:
             labels = listing(list(map(str, np.unique(y))))
             against = "" if self.positive is None else f" under positive={self.positive!r}"
             raise InputError(f"y has only one class{against}: its labels are {labels}")
         # The fleet sees positions, so that it neither merges nor reorders Python's labels.
-        positions = Text(tuple(map(str, range(len(classes)))), codes)
-        self._train(table, positions, devices, positive=None)
+        target = Text(tuple(map(str, range(len(classes)))), codes)
+        self._train(table, target, devices, positive=None)
         self.classes_ = classes[list(map(int, self.model_.schema.classes))]
         schema = replace(self.model_.schema, classes=tuple(map(str, self.classes_)))
         self.model_ = replace(self.model_, schema=schema)
@@ -60,7 +63,7 @@ class MultiTaskClassifier(ClassifierMixin, MultiTaskEstimator):  # type: ignore[
         scores = self._scores(X, devices)
         return self.classes_[self.model_.choices(scores)]
 
-    @available_if(lambda self: self.loss in (None, "logistic", "softmax"))  # type: ignore[untyped-decorator]
+    @available_if(lambda self: not self.epsilon and self.loss in (None, "logistic", "softmax"))  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any, devices: Any = None) -> Array:
         scores = self._scores(X, devices)
         return self.model_.probabilities(scores).T
@@ -69,6 +72,21 @@ class MultiTaskClassifier(ClassifierMixin, MultiTaskEstimator):  # type: ignore[
         """The share of rows that are right."""
         predicted = self.predict(X, devices)
         return float(accuracy_score(self._outcomes(y), predicted, sample_weight=sample_weight))
+
+    def _declared(self, values: tuple[str, ...], seen: Any, codes: Any) -> tuple[Any, Any]:
+        """In private training, which classes there are may not depend on the rows."""
+        if self.positive is not None:
+            return np.array([False, True]), seen[codes].astype(np.intp)
+        where = positions(tuple(map(str, seen)), values)
+        if (where < 0).any():
+            raise InputError(
+                "with `epsilon=`, `columns=` must list every class, as in "
+                "{'label': {'values': [0, 1]}}"
+            )
+        if seen.dtype.kind in "iuf":
+            return np.array(values, float).astype(seen.dtype), where[codes]
+        named = dict(zip(where.tolist(), seen, strict=True))
+        return np.array([named.get(i, each) for i, each in enumerate(values)]), where[codes]
 
     def _outcomes(self, y: Any) -> Any:
         if self.positive is None:

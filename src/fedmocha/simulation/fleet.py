@@ -18,7 +18,8 @@ from fedmocha.core.messages import Downlink, Goodbye, Order, Reply, Uplink
 from fedmocha.core.outline import Features, Schema
 from fedmocha.core.table import Table
 from fedmocha.core.transform import Transform
-from fedmocha.device_agent.machine import Agent
+from fedmocha.device_agent.machine import Machine
+from fedmocha.device_agent.making import local_agent
 from fedmocha.device_agent.meter import FlopMeter
 from fedmocha.device_agent.solver import Solver
 from fedmocha.device_agent.work import Factories
@@ -39,7 +40,7 @@ class _Node:
 
     __slots__ = ("agent", "down_free", "link", "newest", "speed", "up_free", "work_ends")
 
-    def __init__(self, agent: Agent, world: World) -> None:
+    def __init__(self, agent: Machine, world: World) -> None:
         self.agent, self.link = agent, world.links.get(agent.name, world.link)
         self.speed = world.speed / world.slowdown.get(agent.name, 1.0)
         self.down_free = self.up_free = self.work_ends = 0.0
@@ -76,8 +77,14 @@ class _Simulation:
         factories = _factories(world)
         self._nodes = {
             name: _Node(
-                Agent(
-                    name, table, 1, salt=b"simulated", alone=len(tables) == 1, factories=factories
+                local_agent(
+                    name,
+                    table,
+                    job,
+                    1,
+                    salt=b"simulated",
+                    alone=len(tables) == 1,
+                    factories=factories,
                 ),
                 world,
             )

@@ -15,9 +15,9 @@ class Sizes:
 
     def of(self, message: Uplink | Downlink) -> int:
         shape: tuple[Any, ...]
-        if isinstance(message, Order) and not message.boosting:
+        if isinstance(message, Order) and not (message.boosting or message.query):
             shape = (Order, len(message.problems), message.w.size, message.consensus.size)
-        elif isinstance(message, Reply) and not message.growth:
+        elif isinstance(message, Reply) and not (message.growth or message.release):
             shape = (
                 Reply,
                 message.delta_v.size,

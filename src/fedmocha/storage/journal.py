@@ -67,7 +67,6 @@ def _pack(table: Table) -> tuple[str, bytes]:
         "text": list(table.text),
         "levels": [each.levels if isinstance(each, Text) else None for each in columns],
         "sparse": numbers.shape if table.sparse else None,
-        "dropped": table.dropped,
     }
     arrays = [each.codes if isinstance(each, Text) else each for each in columns]
     arrays += [getattr(numbers, part) for part in _SPARSE] if table.sparse else [numbers]
@@ -90,4 +89,4 @@ def _unpack(text: str, data: bytes) -> Table:
         numbers = csr_array((numbers, np.load(file), np.load(file)), shape=header["sparse"])
     names = None if header["names"] is None else tuple(header["names"])
     columns = dict(zip(header["text"], words, strict=True))
-    return Table(numbers, names, target, columns, dropped=header["dropped"])
+    return Table(numbers, names, target, columns)

@@ -57,6 +57,7 @@ class _Column:
     """Keys of cells that are words, whatever they look like."""
     missing: frozenset[str] = frozenset()
     """Keys of words that stand for an empty cell. `shape` finds numbers by their values."""
+    lenient: bool = False
     words: dict[str, int] = field(default_factory=dict)
     word_rows: "array[int]" = field(default_factory=lambda: array("i"))
     word_codes: "array[int]" = field(default_factory=lambda: array("i"))
@@ -144,7 +145,13 @@ def _column(
     missing = frozenset(key(cell) for cell in said.missing if not is_number(cell))
     verbatim = kind == "names" or (kind == "words" and said.kind in ("category", "text"))
     return _Column(
-        name, position, kind, verbatim, known if kind == "words" else frozenset(), missing
+        name,
+        position,
+        kind,
+        verbatim,
+        known if kind == "words" else frozenset(),
+        missing,
+        said.lenient,
     )
 
 
@@ -319,7 +326,7 @@ class Builder:
             return None
         if column.is_text(values):
             return column.text(values)
-        if column.only_gaps():
+        if column.only_gaps() or column.lenient:
             return None
         word = next(each for each in column.words if key(each) not in _GAPS)
         fault = f"{quote(word)} is not a number"

@@ -3,6 +3,8 @@
 import os
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ import numpy as np
 
 from fedmocha.core.columns import among
 from fedmocha.core.errors import InputError
+from fedmocha.core.limits import MAX_MAGNITUDE
 from fedmocha.core.table import Declaration
 from fedmocha.core.words import listing, quote, tidy
 from fedmocha.tables.streams import open_lines
@@ -20,7 +23,7 @@ Columns = str | os.PathLike[str] | Mapping[str, Any] | None
 
 OTHERS = "*"
 _KINDS = ("number", "category", "text", "time", "vector", "group", "ignore")
-_KEYS = ("kind", "values", "missing", "day_first")
+_KEYS = ("kind", "values", "range", "missing", "day_first")
 
 
 def read_columns(columns: Columns) -> dict[str, Declaration]:
@@ -68,7 +71,26 @@ def _declaration(name: str, said: Any) -> Declaration:
         raise InputError(f"{listing(both)} cannot be in both `values` and `missing`")
     if name == OTHERS and kind == "group":
         raise InputError("a group column must be named")
-    return Declaration(kind, values, missing, said.get("day_first"))
+    if "range" in said and kind not in (None, "number"):
+        raise InputError("`range` is for numbers")
+    limits = _range(said["range"]) if "range" in said else None
+    return Declaration(kind, values, missing, said.get("day_first"), limits)
+
+
+def _range(given: Any) -> tuple[float, float]:
+    with suppress(TypeError, ValueError):
+        low, high = map(float, () if isinstance(given, str) else given)
+        if -MAX_MAGNITUDE <= low < high <= MAX_MAGNITUDE:
+            return low, high
+    raise InputError("`range` is two numbers, the lowest first, such as [0, 100]")
+
+
+def private_columns(columns: Columns) -> dict[str, Declaration]:
+    """The same, as private training reads them."""
+    return {
+        name: replace(said, kind="number" if said.range else said.kind, lenient=True)
+        for name, said in read_columns(columns).items()
+    }
 
 
 def _cells(said: Mapping[str, Any], name: str) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ from fedmocha.core.errors import InputError
 from fedmocha.core.table import Table, Text
 from fedmocha.core.words import tidy
 from fedmocha.tables.builder import Builder, batch_rows
+from fedmocha.tables.declarations import OTHERS
 from fedmocha.tables.layout import Request
 from fedmocha.tables.numbers import Number
 from fedmocha.tables.streams import FREE_ARRAYS, Spans, check_growth, open_lines
@@ -26,6 +27,13 @@ def read_json_lines(path: Path, request: Request) -> tuple[Table, Text | None]:
         count += 1
     if not names:
         raise InputError(f"{path} is empty")
+    if any(each.lenient for each in request.columns.values()):
+        if OTHERS in request.columns:
+            raise InputError(
+                f"any row of {path} may bring a column, so with `epsilon=` each must be named in "
+                f'`columns=`, without "{OTHERS}"'
+            )
+        names = dict.fromkeys([*request.columns, request.target, *request.ignore], "")
     header = list(names)
     builder = Builder(list(map(tidy, header)), request, str(path))
     check_growth(path, 8 * count * len(builder.kinds), FREE_ARRAYS)

@@ -71,7 +71,6 @@ def newest(table: Table, max_rows: int | None) -> Table:
         target=table.target.compact() if isinstance(table.target, Text) else table.target,
         text={name: column.compact() for name, column in table.text.items()},
         grouped_by={name: column.compact() for name, column in table.grouped_by.items()},
-        dropped=table.dropped + excess,
     )
 
 

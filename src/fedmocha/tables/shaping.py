@@ -82,6 +82,9 @@ def _declared(table: Table, request: Request) -> Table:
     numbers, position = table.numbers, {name: i for i, name in enumerate(names)}
     if gaps := {position[n]: each for n, each in said.items() if each.missing and n in position}:
         numbers = _without_missing(numbers, gaps)
+    if not table.sparse and any(each.lenient for each in said.values()) and _too_large(numbers):
+        clocks = np.array([name in said and said[name].kind == "time" for name in names])
+        numbers = np.where(clocks, numbers, numbers.clip(-MAX_MAGNITUDE, MAX_MAGNITUDE))
     request.kept(list(table.grouped_by))
     numeric, grouped_by = [], dict(table.grouped_by)
     parsed: dict[str, Array] = {}
@@ -153,7 +156,7 @@ def _without_missing(numbers: Any, gaps: dict[int, Declaration]) -> Any:
 def _column(name: str, column: Text | Array, said: Declaration) -> Any:
     if not isinstance(column, Text):
         if said.kind in (None, "number"):
-            return column
+            return column.clip(-MAX_MAGNITUDE, MAX_MAGNITUDE) if said.lenient else column
         column = numbers_as_text(column)
         column = column if said.kind == "group" else merge_spellings(column)
     elif said.missing:
@@ -161,11 +164,14 @@ def _column(name: str, column: Text | Array, said: Declaration) -> Any:
         column = _only(column, [key(level) not in missing for level in column.levels])
     if said.kind == "number":
         values = [parse_number(level, ".") for level in column.levels]
-        _require(name, column, [each is not None for each in values], "a number")
-        return np.array([*values, np.nan], np.float64)[column.codes]
+        if not said.lenient:
+            _require(name, column, [each is not None for each in values], "a number")
+        return _column(name, np.array([*values, np.nan], np.float64)[column.codes], said)
     if said.values:
         allowed = set(map(key, said.values))
         fit = [key(level) in allowed for level in column.levels]
+        if said.lenient:
+            return _only(column, fit)
         _require(name, column, fit, f"one of its `values`, {listing(said.values)}")
     return column
 

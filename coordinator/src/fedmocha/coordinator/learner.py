@@ -57,6 +57,8 @@ class Learner(ABC):
     """Rounds have no deadline."""
     stops_itself = False
     """Its tuning is of use wherever it ends, and has a limit of its own on its rounds."""
+    patience = 0.0
+    """Seconds that rounds wait for a device whose stream has ended."""
     sigma_prime = 1.0
 
     def __init__(
@@ -141,6 +143,10 @@ class Learner(ABC):
     @abstractmethod
     def model(self) -> Model:
         """Of the devices that have entered."""
+
+    def next_batch(self) -> bool:
+        """Go on to the rows that have come since, if that is how this method retrains."""
+        return False
 
     def facts(self) -> dict[str, Any]:
         """What `result.json` is to say of this kind of model alone."""

@@ -73,7 +73,7 @@ class Coordinator:
         self._given, self.expected, self._nonce = job, expected, nonce
         values = checkpoint.migrated(saved.values) if saved else {"devices": []}
         resumes = saved is not None and "plan" in values and checkpoint.same_problem(saved, job)
-        self.members = Membership(job, nonce + 1, lasting=lasting)
+        self.members = Membership(job, nonce + 1, lasting=lasting and not job.epsilon)
         self.history, self.traffic = History(), Traffic()
         self.upkeep = Upkeep(self.members, timing, values.get("upkeep", {}) if resumes else {})
         self._incumbent: Incumbent | None = None
@@ -158,8 +158,7 @@ class Coordinator:
             self.members.disconnect(device)
             self.upkeep.release(device)
             if self.training:
-                self.training.release(device)
-                self.training.do_without(device)
+                self.training.lose(device, now)
         return []
 
     def tick(self, now: float) -> Sends:
@@ -192,10 +191,12 @@ class Coordinator:
 
     def retrain(self, now: float) -> Sends:
         """Agree on the columns and classes again, tune again and train."""
-        if not self.members.lasting:
-            raise InputError("this coordinator ends with its training, so it does not retrain")
         if self.training is None:
             raise InputError("training has not started yet: the fleet is waiting for devices")
+        if self.training.next_batch():
+            return []
+        if not self.members.lasting:
+            raise InputError("this coordinator ends with its training, so it does not retrain")
         if not self.members.summaries:
             raise InputError("no device has been connected since the coordinator started")
         return self._agree_anew(["the operator asked"], now)
@@ -460,6 +461,7 @@ class Coordinator:
             fleet_notes=[*filter(None, (upkeep.obstacle, upkeep.outcome)), *self.members.notes],
             live_curve=upkeep.curve.points,
             agreements=upkeep.agreements,
+            privacy=lambda: training.learner.facts().get("privacy") if training else None,
             cut_short=training.plan.cut_short if training else (),
             refitted=training is not None and training.plan.stage.refit,
             has_model=training.has_scored if training else lambda _: False,

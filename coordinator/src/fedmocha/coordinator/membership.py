@@ -161,7 +161,7 @@ class Member:
 
     @classmethod
     def from_json(cls, values: Mapping[str, Any]) -> Self:
-        own = {name: values[name] for name in _STORED if name in values}
+        own = {name: values[name] for name in _STORED if values.get(name) is not None}
         own |= {"standing": Standing(own["standing"]), "notes": tuple(own.get("notes", ()))}
         own["absent"] = tuple(own.get("absent", ()))
         own["units"] = unpack_units(own.get("units"))
@@ -196,7 +196,7 @@ class Membership:
         self.revision = 0
         self.summaries: dict[str, Summary] = {}
         """Each device's last, fit or not, for as long as an agreement may be to come."""
-        self._job, self._rescales = job, job.scale != "none"
+        self._job, self._rescales = job, job.scale != "none" and not job.epsilon
         classes = job.positive is not None or job.loss in CLASSIFICATION_LOSSES
         self._welcome = Welcome(
             protocol=PROTOCOL_VERSION,
@@ -213,6 +213,8 @@ class Membership:
             salt=salt,
             wants_sketch=job.scale == "rank" or job.model == "auto",
             window="" if job.window is None else str(job.window),
+            epsilon=job.epsilon or 0.0,
+            delta=job.delta if job.epsilon else 0.0,
         )
         if job.window is not None:
             parse_window(job.window)
@@ -243,6 +245,16 @@ class Membership:
             raise InputError(
                 f"the agent speaks version {hello.protocol} of the protocol and the coordinator "
                 f"version {PROTOCOL_VERSION}: upgrade fedmocha until both have the same"
+            )
+        if hello.private and not self._job.epsilon:
+            raise InputError(
+                "this device has a privacy budget, and the fleet's job is not private: give the "
+                "coordinator `epsilon=`"
+            )
+        if self._job.epsilon and not hello.private:
+            raise InputError(
+                f"the fleet's job is private, and asks for up to epsilon {self._job.epsilon:g}: "
+                "give this device its own budget with `epsilon=`"
             )
         if hello.name not in self.devices:
             check_device_name(hello.name)
@@ -304,7 +316,7 @@ class Membership:
         # Rows that only grow are read as they were, until the fleet next agrees.
         alike = device.standing is not Standing.JOINING and (hello.continues or not changed)
         device.data_version, device.surveyed, device.last_error = hello.data_version, True, None
-        device.rows, device.test_rows = summary.rows, summary.test_rows
+        device.rows, device.test_rows = 0 if hello.private else summary.rows, summary.test_rows
         self.revision += 1
         if schema is not None:
             own = units_for(schema, summary, rescale=self._rescales)

@@ -83,8 +83,9 @@ class Scheduler:
         return self._opened_at + self.deadline
 
     @property
-    def is_open(self) -> bool:
-        return self._opened_at is not None
+    def is_busy(self) -> bool:
+        """A round is open, and somebody has been asked in it."""
+        return self._opened_at is not None and not self._unattended
 
     @property
     def _unattended(self) -> bool:

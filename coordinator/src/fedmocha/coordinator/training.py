@@ -111,7 +111,7 @@ class Training:
 
     @property
     def wake_at(self) -> float:
-        if self.phase is Phase.ROUNDS and self._expected and not self._scheduler.is_open:
+        if self.phase is Phase.ROUNDS and self._expected and not self._scheduler.is_busy:
             return self._expected_by
         if self.phase is Phase.ROUNDS:
             return self._scheduler.wake_at if self._devices or self._regroup else math.inf
@@ -154,13 +154,26 @@ class Training:
         return sends + (self._delivery.offer([device], now) if self._delivery else [])
 
     def expect(self, names: Iterable[str], now: float) -> None:
-        """These have been asked for their newest rows."""
+        """These have been asked for their newest rows, or have only just left."""
         self._expected.update(names)
-        self._expected_by, self._stalled = now + self._timing.first_deadline, False
+        patience = self.learner.patience or self._timing.first_deadline
+        self._expected_by, self._stalled = now + patience, False
         self._changed_in = self._scheduler.number
 
     def do_without(self, device: Member) -> None:
         self._expected.discard(device.name)
+
+    def lose(self, device: Member, now: float) -> None:
+        """Its stream has ended."""
+        self.release(device)
+        self.do_without(device)
+        if self.learner.patience and self.phase is Phase.ROUNDS and device.name in self.learner.row:
+            self.expect([device.name], now)
+
+    def next_batch(self) -> bool:
+        if going_on := self.learner.next_batch():
+            self._resume()
+        return going_on
 
     def release(self, device: Member) -> None:
         """The device's stream has ended, or is starting afresh."""
@@ -221,6 +234,8 @@ class Training:
             return self._deliver(now)
         if self._clock is None:
             self._clock = now
+            if self.learner.patience:
+                self.expect((each.name for each in self._devices if not each.briefed), now)
         return self._close(now) if self._scheduler.has_round_to_close(now) else self._open(now)
 
     def _open(self, now: float) -> Sends:

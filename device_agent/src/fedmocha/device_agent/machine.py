@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Protocol
 
-from fedmocha.core.errors import FedmochaError, InputError
+from fedmocha.core.errors import FedmochaError, InputError, PeerError
 from fedmocha.core.limits import FEWEST_ROWS, check_device_name
 from fedmocha.core.messages import (
     PROTOCOL_VERSION,
@@ -228,6 +228,8 @@ class Agent:
 
     def _settle_in(self, welcome: Welcome) -> Uplink | None:
         check_welcome(welcome)
+        if welcome.epsilon:
+            raise PeerError("the fleet's job is private, and this device has no budget")
         self._schema, self._setup, self._told = None, None, _NO_NEWS
         self._announced = self._announced or self._hello()
         self._holdings.settle(welcome)

@@ -38,7 +38,7 @@ def check_setup(setup: Setup, transform: Transform, table: Table, max_memory: fl
     losses = REGRESSION_LOSSES + (CLASSIFICATION_LOSSES if transform.schema.classes else ())
     if not (
         setup.loss in losses
-        and setup.method in METHODS
+        and setup.method in METHODS.keys() - {"private"}
         and 0 < setup.loss_width < math.inf
         and setup.weighting in ("device", "row")
         and 2 <= setup.folds <= MAX_FOLDS

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from fedmocha.cli.connect import add_invite_arguments, add_state_argument, given_invite
 from fedmocha.cli.data_options import add_column_arguments
+from fedmocha.cli.job_options import add_budget_arguments
 from fedmocha.cli.logs import add_log_arguments, set_up_logs
 from fedmocha.cli.values import seconds, whole_number
 from fedmocha.core.errors import EXIT_DONE
@@ -17,7 +18,7 @@ from fedmocha.core.errors import EXIT_DONE
 _LOW_PRIORITY = 10
 _KEYWORDS = (
     *("name", "file", "label", "ignore", "columns", "positive", "min_rows", "max_rows"),
-    *("max_memory", "max_work", "give_up_after", "coordinator", "insecure"),
+    *("max_memory", "max_work", "give_up_after", "coordinator", "insecure", "epsilon", "delta"),
 )
 
 
@@ -68,6 +69,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--normal-priority", action="store_true", help="do not give way to other programs"
     )
+    add_budget_arguments(parser)
     add_invite_arguments(parser)
     add_log_arguments(parser)
 

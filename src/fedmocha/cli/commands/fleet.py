@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedmocha.cli.data_options import add_data_arguments, fleet_from
-from fedmocha.cli.job_options import add_job_arguments, job_from
+from fedmocha.cli.job_options import add_job_arguments, job_from, without_privacy
 from fedmocha.cli.logs import add_log_arguments, set_up_logs
 from fedmocha.cli.serving import check_servable
 from fedmocha.cli.text import printable
@@ -117,7 +117,10 @@ def _up(fleet: "Fleet", args: argparse.Namespace) -> None:
     from fedmocha.optimize.regularizers import check_names
 
     set_up_logs(args)
-    job, known = check_servable(job_from(args)), profiles.read_profiles(args.profile_file)
+    job, known = (
+        check_servable(without_privacy(job_from(args), "fleet")),
+        profiles.read_profiles(args.profile_file),
+    )
     fleet.check_absent()
     tables = fleet_from(args)
     check_names(job, list(tables))

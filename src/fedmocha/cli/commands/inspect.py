@@ -1,12 +1,15 @@
 """`fedmocha inspect`: how an agent would read a file, and what it would send."""
 
 import argparse
+import io
+import sys
 from collections.abc import Iterator
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedmocha.cli.data_options import add_column_arguments
+from fedmocha.cli.job_options import add_budget_arguments
 from fedmocha.cli.text import for_terminal
 from fedmocha.cli.values import whole_number
 from fedmocha.core.errors import EXIT_DONE
@@ -36,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--min-rows", type=whole_number(0, 10**12), default=10, metavar="N", help="as for `agent`"
     )
+    add_budget_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -49,6 +53,8 @@ def run(args: argparse.Namespace) -> int:
 
     if args.window:
         parse_window(args.window)
+    if args.epsilon is not None:
+        return _privately(args)
     table = read_lazily(args.file, label=args.label, ignore=args.ignore, columns=args.columns)
     name = args.name or device_name(args.file)
     sent: list[Uplink] = []
@@ -88,6 +94,30 @@ def run(args: argparse.Namespace) -> int:
     else:
         lines.append(f"Nothing else, since it has fewer than {args.min_rows} rows (--min-rows).")
     print("\n".join(map(for_terminal, lines)))
+    return EXIT_DONE
+
+
+def _privately(args: argparse.Namespace) -> int:
+    from fedmocha.cli.private_inspection import draft, messages
+    from fedmocha.core.job import Job
+    from fedmocha.core.privacy import Budget
+    from fedmocha.device_agent.private.declared import outline
+    from fedmocha.tables.declarations import private_columns
+    from fedmocha.tables.device import device_name, read_table
+
+    Job(epsilon=args.epsilon, delta=args.delta, window=args.window or None)
+    columns = private_columns(args.columns)
+    table = read_table(args.file, label=args.label, ignore=args.ignore, columns=columns)
+    if args.columns is None:
+        print(
+            "This is a draft for --columns: save it, check it, and inspect again.", file=sys.stderr
+        )
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")
+        print("\n".join(draft(table, args.label or "label", args.ignore)))
+        return EXIT_DONE
+    summary, name = outline(table, args.window, args.positive), args.name or device_name(args.file)
+    print("\n".join(map(for_terminal, messages(name, summary, Budget(args.epsilon, args.delta)))))
     return EXIT_DONE
 
 

@@ -51,7 +51,8 @@ def _world(args: argparse.Namespace, names: list[str]) -> World:
 
 
 def run(args: argparse.Namespace) -> int:
-    job, tables = job_from(args), fleet_from(args)
+    job = job_from(args)
+    tables = fleet_from(args, private=bool(job.epsilon))
     world = _world(args, list(tables))
 
     from fedmocha.cli.progress import RoundProgress

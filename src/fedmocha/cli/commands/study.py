@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fedmocha.cli.data_options import add_data_arguments, fleet_from
-from fedmocha.cli.job_options import add_job_arguments, job_from
+from fedmocha.cli.job_options import add_job_arguments, job_from, without_privacy
 from fedmocha.cli.values import whole_number
 from fedmocha.core.errors import EXIT_DONE, FedmochaError
 
@@ -57,7 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     job = job_from(args, **({} if args.study in ("accuracy", "skew") else _SPEED_DEFAULTS))
-    tables = fleet_from(args)
+    job, tables = without_privacy(job, "study"), fleet_from(args)
 
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn

@@ -58,7 +58,7 @@ async def host(
         return (lambda: None) if results is None else partial(results.update, machine.outputs())
 
     async def employ(worker: Worker, share: Share) -> None:
-        assignment = Assignment(invite, share, lap)
+        assignment = Assignment(invite, share, job, lap)
         try:
             loop = asyncio.get_running_loop()
             if error := await loop.run_in_executor(threads, worker.carry, assignment):

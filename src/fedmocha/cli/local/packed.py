@@ -14,7 +14,7 @@ from fedmocha.core.errors import FedmochaError
 from fedmocha.core.messages import Reply, Uplink
 from fedmocha.device_agent.link.conversation import Chore
 from fedmocha.device_agent.link.link import Dialler, check_parting
-from fedmocha.device_agent.machine import Agent
+from fedmocha.device_agent.making import local_agent
 from fedmocha.device_agent.solver import warm_up
 from fedmocha.protos.channel import open_device_channel
 from fedmocha.storage.folder import new_secret
@@ -34,7 +34,7 @@ async def _run_all(assignment: Assignment) -> None:
 
 
 async def _run(channel: grpc.aio.Channel, assignment: Assignment, name: str) -> None:
-    invite, share, lap = assignment
+    invite, share, job, lap = assignment
     table, faults = share[name]
     luck = random.Random(name)
 
@@ -48,7 +48,7 @@ async def _run(channel: grpc.aio.Channel, assignment: Assignment, name: str) -> 
         return messages
 
     try:
-        agent = Agent(name, table, secrets.randbits(31))
+        agent = local_agent(name, table, job, secrets.randbits(31))
         link = Dialler(agent, invite, new_secret(), compute, longest_solve=lap / len(share))
         check_parting(await link.run(lambda _: nullcontext(channel)))
     except FedmochaError as error:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from fedmocha.core.job import Job
 from fedmocha.core.table import Table
 from fedmocha.protos.invite import Invite
 
@@ -23,5 +24,6 @@ Share = dict[str, tuple[Table, Faults]]
 class Assignment(NamedTuple):
     invite: Invite
     share: Share
+    job: Job
     lap: float
     """Seconds of solving in which every device of the share is to have had its turn."""

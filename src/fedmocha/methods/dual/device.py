@@ -235,18 +235,7 @@ class DualWork(Work):
             alpha = self._origin().alpha
         v = self._solver.combine(alpha).astype(np.float32)
         self._remember(order.base, state, State(alpha, v.astype(np.float64)))
-        singles: dict[str, Any] = dict.fromkeys(("passes", "theta", "validation"), _NO_SINGLES)
-        doubles: dict[str, Any] = dict.fromkeys(("dual", "loss", "consensus_loss"), _NO_DOUBLES)
-        return Reply(
-            order=order.id,
-            state=state,
-            resync=True,
-            delta_v=v,
-            solved=True,
-            seconds=0.0,
-            **singles,
-            **doubles,
-        )
+        return Reply.carrying(order.id, state=state, resync=True, delta_v=v)
 
     def _validate(self, problems: tuple[int, ...], scores: Array) -> Singles:
         setup, loss = self.setup, make_loss(self.setup.loss, self.setup.loss_width)

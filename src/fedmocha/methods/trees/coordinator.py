@@ -214,19 +214,12 @@ class TreesLearner(Learner):
         members = [self._members[row] for row in rows.tolist()]
         growers = self._growers(members, tickets.ids.start % 2**32)
         return [
-            Order(
-                id=tickets.ids[i],
-                stage=self.setup.key,
+            Order.carrying(
+                tickets.ids[i],
+                self.setup.key,
+                tickets.deadlines[i],
+                tickets.round_trips[i],
                 base=self._grid_id,
-                problems=(),
-                w=_NOTHING,
-                sigma_prime=_NOTHING,
-                metric=_NOTHING,
-                gap_tolerance=_NOTHING,
-                deadline=tickets.deadlines[i],
-                round_trip=tickets.round_trips[i],
-                consensus_id=0,
-                consensus=_NOTHING,
                 boosting=self._boosting(member, grow),
             )
             for i, (member, grow) in enumerate(zip(members, growers, strict=True))

@@ -166,18 +166,14 @@ class TreesWork(Work):
                 losses = np.ravel(replay.losses[asked.reported :])
             if solved:
                 growth = self._go_on(asked, replay, growth, meter, seed)
-        return Reply(
+        return Reply.carrying(
             order=order.id,
             state=state,
             resync=growth is None,
-            delta_v=_NO_SINGLES,
-            dual=_NO_DOUBLES,
-            loss=_NO_DOUBLES,
             passes=np.array([passes * TREES_A_BATCH], np.float32),
             theta=np.array([not solved], np.float32),
             solved=solved,
             seconds=meter.elapsed(),
-            consensus_loss=_NO_DOUBLES,
             validation=losses.astype(np.float32),
             growth=growth,
         )

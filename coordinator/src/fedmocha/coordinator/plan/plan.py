@@ -30,6 +30,15 @@ BASELINES = ("local", "global", "intercepts")
 
 def _fill_in(job: Job, schema: Schema) -> Job:
     """Settle the options that follow from the data and from each other."""
+    if job.epsilon:
+        loss = "smooth-hinge" if schema.classes else "huber"
+        return replace(
+            job,
+            loss=loss,
+            split="random",
+            scale="standard",
+            huber_delta=schema.target_spread / 2 if loss == "huber" else None,
+        )
     several = len(schema.classes) > 2 and job.method not in SIMULATED_METHODS
     loss = job.loss or ("softmax" if schema.classes else "squared")
     loss = "logistic" if loss == "softmax" and not several else loss
@@ -131,7 +140,7 @@ class Plan:
         if job.model == "trees":
             job = for_trees(job, self._schema)
             stage = Stage((job,), parents=(0,)) if previous or hurried else Stage((job,), (0,))
-        elif job.lam is None or job.model == "auto":
+        elif (job.lam is None and not job.epsilon) or job.model == "auto":
             search = Search(job, self._schema, self.size, self._scores, previous or [])
             stage = replace(search.next_stage(hurried=hurried), baseline=baseline)
             self.trials = self.trials if baseline else search.trials()

@@ -33,6 +33,8 @@ _RANGES = {
 # A grid is widened only while that lowers the score by more than this share. An RMSE is mostly
 # noise that no model removes, so a smaller share of it counts.
 _WORTHWHILE_ERROR, _WORTHWHILE_RMSE = 0.01, 0.001
+# Rows that are easily told apart have a log loss that falls for ever, and by less than this.
+_NEGLIGIBLE_LOSS = 5e-4
 # Of `mixed`, at the first guess: how much more a departure costs than the shared model.
 _SHARING = 30
 # And the pull on an intercept, in rows: a prior with a variance of 2.
@@ -113,6 +115,7 @@ class Search:
         """Of the points that this run of the search has come to."""
         self._candidate = cache(self._job_at)
         self._better = 1 - (_WORTHWHILE_ERROR if schema.classes else _WORTHWHILE_RMSE)
+        self._negligible = _NEGLIGIBLE_LOSS * (job.loss in ("logistic", "softmax"))
         self._mixed = job.regularizer in ("auto", "mixed")
         self._scales = [job.scale or "standard"]
         # Where the columns are of one size, centring them is as good as scaling them. Where they
@@ -194,9 +197,9 @@ class Search:
         while True:
             means = self._means()
             line = [means[at(offset)] for offset in tried]
-            if line[0] < min(line[1:]) * better:
+            if line[0] < min(line[1:]) * better - self._negligible:
                 tried.insert(0, further := tried[0] - 1)
-            elif line[-1] < min(line[:-1]) * better:
+            elif line[-1] < min(line[:-1]) * better - self._negligible:
                 tried.append(further := tried[-1] + 1)
             else:
                 return
@@ -260,7 +263,9 @@ class Search:
         ours, theirs = self._scores[point], self._scores[best]
         behind = ours[: len(theirs)] - theirs[: len(ours)]
         behind = behind[~np.isnan(behind)]
-        return len(behind) > 1 and behind.mean() <= behind.std(ddof=1) / math.sqrt(len(behind))
+        if len(behind) < 2:
+            return False
+        return bool(behind.mean() <= behind.std(ddof=1) / math.sqrt(len(behind)) + self._negligible)
 
     def _job_at(self, point: _Point) -> Job:
         job = self._job

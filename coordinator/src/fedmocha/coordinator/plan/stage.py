@@ -42,7 +42,7 @@ class Stage:
     @property
     def method(self) -> str:
         job = self.candidates[0]
-        return "trees" if job.model == "trees" else job.method
+        return "private" if job.epsilon else "trees" if job.model == "trees" else job.method
 
     @property
     def tolerance(self) -> float:

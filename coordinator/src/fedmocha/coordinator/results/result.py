@@ -1,7 +1,7 @@
 """The content of `result.json`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from statistics import fmean
 from typing import Any
@@ -33,12 +33,26 @@ _INTERNAL = {
 def loss_reason(run: Run) -> str:
     loss, classes = run.job.loss, run.classes
     target = f"has {len(classes)} classes: {listing(classes, 50)}" if classes else "is a quantity"
+    if run.job.epsilon:
+        return f"The loss is {loss}, since each row's pull is bounded, and the target {target}."
     if run.loss_given:
         return f"The loss is {loss}, as asked, and the target {target}."
     reason = f"The loss is {loss}, because the target {target}."
     if len(classes) > 2 and all(map(is_number, classes)):
         return f"{reason} If these are amounts and not codes, give `loss=squared`."
     return reason
+
+
+def privacy_text(privacy: Mapping[str, Any]) -> str:
+    spent = [each["epsilon_spent"] for each in privacy["devices"].values()]
+    asked = f"Each device is asked for at most ε {privacy['epsilon']:g} and δ {privacy['delta']:g}"
+    if not spent:
+        return f"{asked}, and none has spent any."
+    least, most = (f"{each:.3g}" for each in (min(spent), max(spent)))
+    text = f"{asked}, and has spent ε {least if least == most else f'{least} to {most}'}."
+    if privacy["no_new_rows"]:
+        text += " The budget is spent and there were too few new rows, so every model stays."
+    return text
 
 
 def result(run: Run, training: Training | None, schema: Schema | None) -> dict[str, Any]:
@@ -76,7 +90,7 @@ def result(run: Run, training: Training | None, schema: Schema | None) -> dict[s
         "cut_short": list(run.cut_short),
         "comparison": comparison and training and _comparison(training, comparison.devices),
         "verdict": comparison and _verdict(run, comparison),
-        "devices": [_describe(device) for device in devices],
+        "devices": [_describe(device, run) for device in devices],
     }
 
 
@@ -87,8 +101,10 @@ def _missing(run: Run, device: Member) -> bool:
     return not device.connected or device.pace.last_round is None or not device.pace.punctual
 
 
-def _describe(device: Member) -> dict[str, Any]:
+def _describe(device: Member, run: Run) -> dict[str, Any]:
     values = {name: value for name, value in device.to_json().items() if name not in _INTERNAL}
+    if run.job.epsilon:  # These would tell of its rows, or be taken to.
+        values |= dict.fromkeys(("rows", "test_rows", "empty_cells", "round_trip"))
     return values | {"connected": device.connected}
 
 

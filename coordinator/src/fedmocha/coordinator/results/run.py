@@ -47,6 +47,8 @@ class Run:
     live_curve: Sequence[Period] = ()
     agreements: int = 0
     """Since the first."""
+    privacy: Callable[[], Mapping[str, Any] | None] = lambda: None
+    """As `result.json` has it."""
     simulated: bool = False
     origin: str = ""
     """Where and when a saved run was written, for people."""

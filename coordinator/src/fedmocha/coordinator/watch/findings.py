@@ -1,10 +1,12 @@
 """The operator's three questions, answered in words for the terminal, the page and the report."""
 
 from fedmocha.coordinator.results.comparison import RIVALS
+from fedmocha.coordinator.results.result import privacy_text
 from fedmocha.coordinator.results.run import Run
 from fedmocha.coordinator.watch.survey import TROUBLED, Survey
 from fedmocha.coordinator.watch.trend import Trend
 from fedmocha.core.figures import count, duration, error_text, scientific
+from fedmocha.core.privacy import STEPS
 from fedmocha.core.words import listing
 from fedmocha.protos.v1.status_pb2 import Finding
 
@@ -39,6 +41,10 @@ def progress(run: Run, survey: Survey, trend: Trend) -> Finding:
         if run.converged and run.gap is not None:
             detail = f"The objective is proven to be within {100 * run.gap:.2g}% of its optimum."
             return _finding("good", f"Converged in {rounds}", detail)
+        if run.converged and run.job.epsilon:
+            return _finding(
+                "good", f"Finished in {rounds}", "Private training has no gap to prove."
+            )
         if run.converged:
             detail = "More rounds would not improve it. This kind of model has no gap to prove."
             return _finding("good", f"Converged in {rounds}", detail)
@@ -55,6 +61,8 @@ def progress(run: Run, survey: Survey, trend: Trend) -> Finding:
         verb, _, name = run.activity.partition(" ")
         headline = f"{verb.capitalize()} a baseline: {RIVALS.get(name, name)}"
         return _finding("neutral", headline, detail)
+    if run.job.epsilon:
+        return _finding("neutral", "Training", f"Private training takes {STEPS} rounds.")
     if run.job.model == "trees":
         return _finding("neutral", "Training", "Trees are added for as long as they help.")
     if survey.absent:
@@ -154,8 +162,20 @@ def drift(run: Run, survey: Survey) -> Finding | None:
     return _finding("warning", f"Live {figure}, and drift on {count(len(names), 'device')}", detail)
 
 
+def privacy(run: Run, survey: Survey) -> Finding | None:
+    if not (run.job.epsilon and survey.privacy):
+        return None
+    detail = privacy_text(survey.privacy)
+    if run.phase == "finished":
+        detail += " `fedmocha retrain` trains on the rows that have come since, with a new budget."
+    level = "warning" if survey.privacy["no_new_rows"] else "good"
+    return _finding(level, f"Each {'window' if run.job.window else 'row'} is private", detail)
+
+
 def benefit(run: Run, survey: Survey) -> Finding:
     """Was federating worth it?"""
+    if run.job.epsilon:
+        return _finding("neutral", "Not measured", "No score leaves a private device.")
     if not run.job.compare:
         detail = "`compare=` scores training alone, and two shared models, on the same test rows."
         return _finding("neutral", "Not measured", detail)

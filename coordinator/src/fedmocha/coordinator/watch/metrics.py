@@ -27,6 +27,8 @@ _RUN = (
     ("live_error", "live_error", "Mean error of the devices on new rows, before training on them"),
     ("drifted_devices", "drifted_devices", "Devices whose live error has risen"),
     ("agreements_total", "agreements", "Times that the fleet has agreed and tuned anew"),
+    ("epsilon", "epsilon", "The most that a private job asks of a device"),
+    ("epsilon_spent", "epsilon_spent", "The most that any device has spent"),
     ("expected_devices", "expected_devices", "Devices that training waits for"),
     ("connected_devices", "connected_devices", "Devices with an open stream"),
     ("rounds_total", "round", "Rounds closed"),

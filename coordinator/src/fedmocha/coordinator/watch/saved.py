@@ -71,5 +71,6 @@ def _run(result: dict[str, Any], history: History, model: Model | None) -> Run:
         refitted=result.get("refitted", False),
         live_curve=LiveCurve(result.get("live", ())).points,
         agreements=result.get("agreements", 0),
+        privacy=lambda: result.get("privacy"),
         simulated=result.get("simulated", False),
     )

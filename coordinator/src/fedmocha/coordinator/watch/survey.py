@@ -67,6 +67,8 @@ class Survey:
         self.train = _mean([device.scores.train for device in members if device.scores.train])
         self._tally(devices)
         self._score_live(members)
+        self.privacy = run.privacy()
+        self.budgets = self.privacy["devices"] if self.privacy else {}
         self._find_outliers(members)
         states = [self._state(device) for device in devices]
         keys = [self._rank(device, state) for device, state in zip(devices, states, strict=True)]
@@ -122,7 +124,8 @@ class Survey:
             total_passes=device.pace.total_passes,
             theta=device.pace.theta,
             work_seconds=device.pace.work_seconds,
-            round_trip=device.pace.round_trip,
+            round_trip=None if self._run.job.epsilon else device.pace.round_trip,
+            **self.budgets.get(device.name, {}),
             last_error=_fault(device),
             live_error=self.live.get(device.name),
             live_rows=lately.live.recent.rows,

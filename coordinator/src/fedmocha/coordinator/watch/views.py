@@ -105,6 +105,12 @@ class Views:
             drifted_devices=len(survey.drifted),
             drift=findings.drift(run, survey),
             agreements=run.agreements,
+            epsilon=run.job.epsilon,
+            delta=run.job.epsilon and run.job.delta,
+            epsilon_spent=max(
+                (each["epsilon_spent"] for each in survey.budgets.values()), default=None
+            ),
+            privacy=findings.privacy(run, survey),
         )
 
     def history(self, devices: int = TIMELINE_ROWS) -> pb.RunHistory:
@@ -152,6 +158,7 @@ class Views:
             found.calibration.extend(bins)
         elif run.classes:
             hint = "" if run.job.test_fraction else " `test_fraction=0.25` holds some out."
+            hint = " None may be, in private training." if run.job.epsilon else hint
             found.classes_note = found.calibration_note = f"No test rows have been scored.{hint}"
         return found
 

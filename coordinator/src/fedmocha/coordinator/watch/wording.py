@@ -13,6 +13,8 @@ from fedmocha.core.words import listing
 
 def job_text(job: Job) -> str:
     loss = job.loss and f"{job.loss} loss"
+    if job.epsilon:
+        return f"private, with ε {job.epsilon:g} and δ {job.delta:g}"
     if job.model != "linear":
         model = "boosted trees" if job.model == "trees" else "model to be chosen"
         return ", ".join(filter(None, (loss, model)))
@@ -51,7 +53,8 @@ def about(run: Run, survey: Survey) -> Iterator[str]:
     if run.classes:
         aim = f"tells {len(run.classes):,} classes apart: {listing(run.classes, 30)}"
     yield f"Each device gets a model that {aim}."
-    yield f"It is learned from {count(survey.rows, 'row')} on {count(survey.members, 'device')}."
+    rows = "noisy sums over the rows" if run.job.epsilon else count(survey.rows, "row")
+    yield f"It is learned from {rows} on {count(survey.members, 'device')}."
     if survey.test:
         last = "the last of each class" if run.classes else "the last of each device"
         which = "drawn at random" if run.job.split != "ordered" else last

@@ -13,22 +13,17 @@ from typing import Protocol
 from fedmocha.core.errors import InputError
 from fedmocha.core.figures import count
 from fedmocha.core.messages import Goodbye, Uplink
-from fedmocha.core.model import Model
-from fedmocha.core.snapshot import Snapshot
 from fedmocha.core.table import Table
 from fedmocha.core.token_bucket import TokenBucket
 from fedmocha.device_agent.link import credential
 from fedmocha.device_agent.link.conversation import Chore
 from fedmocha.device_agent.link.link import Dialler
+from fedmocha.device_agent.link.state import MODEL_FILE, save_state
 from fedmocha.device_agent.machine import Machine
 from fedmocha.protos.invite import Invite
-from fedmocha.storage.archive import read_archive, write_archive
 from fedmocha.storage.autosave import Autosave, Write
-from fedmocha.storage.model_file import read_model, write_model
+from fedmocha.storage.model_file import write_model
 
-STATE_FILE = "state.npz"
-MODEL_FILE = "model.npz"
-_FORMAT = ("device state", 2)
 _POLL_SECONDS = 0.5
 _READING_SHARE = 0.2  # Of the time, at most.
 _SECONDS_BETWEEN_LINES = 60.0
@@ -38,18 +33,6 @@ _log = logging.getLogger(__name__)
 class Source(Protocol):
     def poll(self) -> Table | None:
         """All of the rows, if they have changed."""
-
-
-def saved_state(state: Path) -> Snapshot | None:
-    path = state / STATE_FILE
-    return read_archive(path, *_FORMAT) if path.exists() else None
-
-
-def saved_model(state: Path) -> Model | None:
-    """One that is damaged is simply replaced by the next."""
-    with suppress(InputError):
-        return read_model(state / MODEL_FILE)
-    return None
 
 
 class Daemon(Dialler):
@@ -165,7 +148,7 @@ class Daemon(Dialler):
     def _checkpoint(self) -> Write:
         def write() -> None:
             snapshot = self._thread.submit(self._agent.snapshot).result()
-            write_archive(self._state / STATE_FILE, *_FORMAT, snapshot, private=True)
+            save_state(self._state, snapshot)
 
         return write
 

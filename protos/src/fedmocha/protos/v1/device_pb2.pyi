@@ -148,6 +148,7 @@ class Hello(_message.Message):
     DATA_VERSION_FIELD_NUMBER: _builtins.int
     HELD_BACK_FIELD_NUMBER: _builtins.int
     CONTINUES_FIELD_NUMBER: _builtins.int
+    PRIVATE_FIELD_NUMBER: _builtins.int
     protocol: _builtins.int
     name: _builtins.str
     data_version: _builtins.int
@@ -156,6 +157,8 @@ class Hello(_message.Message):
     """The device has too few rows to send anything derived from them."""
     continues: _builtins.bool
     """Most rows of the edition before are still there."""
+    private: _builtins.bool
+    """It has a privacy budget, and so the three fields before say nothing."""
     def __init__(
         self,
         *,
@@ -164,10 +167,11 @@ class Hello(_message.Message):
         data_version: _builtins.int = ...,
         held_back: _builtins.bool = ...,
         continues: _builtins.bool = ...,
+        private: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["continues", b"continues", "data_version", b"data_version", "held_back", b"held_back", "name", b"name", "protocol", b"protocol"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["continues", b"continues", "data_version", b"data_version", "held_back", b"held_back", "name", b"name", "private", b"private", "protocol", b"protocol"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -613,6 +617,127 @@ class Forest(_message.Message):
 Global___Forest: _TypeAlias = Forest  # noqa: Y015
 
 @_typing.final
+class Frame(_message.Message):
+    """The coordinates of private training. With z = ((inputs - centre) / scale, 1), a row is
+    gain * (z + the sum over k of gains[k] * (z . basis[k]) * basis[k]).
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CENTRE_FIELD_NUMBER: _builtins.int
+    SCALE_FIELD_NUMBER: _builtins.int
+    BASIS_FIELD_NUMBER: _builtins.int
+    GAINS_FIELD_NUMBER: _builtins.int
+    GAIN_FIELD_NUMBER: _builtins.int
+    TARGET_MEAN_FIELD_NUMBER: _builtins.int
+    TARGET_SPREAD_FIELD_NUMBER: _builtins.int
+    centre: _builtins.bytes
+    """float32, as are the next three."""
+    scale: _builtins.bytes
+    basis: _builtins.bytes
+    gains: _builtins.bytes
+    gain: _builtins.float
+    target_mean: _builtins.float
+    target_spread: _builtins.float
+    def __init__(
+        self,
+        *,
+        centre: _builtins.bytes = ...,
+        scale: _builtins.bytes = ...,
+        basis: _builtins.bytes = ...,
+        gains: _builtins.bytes = ...,
+        gain: _builtins.float = ...,
+        target_mean: _builtins.float = ...,
+        target_spread: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["basis", b"basis", "centre", b"centre", "gain", b"gain", "gains", b"gains", "scale", b"scale", "target_mean", b"target_mean", "target_spread", b"target_spread"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Frame: _TypeAlias = Frame  # noqa: Y015
+
+@_typing.final
+class Query(_message.Message):
+    """Asks a private device for one step's sums, which fedmocha.core.privacy lists."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BATCH_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
+    FRAME_FIELD_NUMBER: _builtins.int
+    W_FIELD_NUMBER: _builtins.int
+    batch: _builtins.int
+    """A greater number than before opens a batch of the rows that none has had."""
+    step: _builtins.int
+    """-1 asks for nothing."""
+    w: _builtins.bytes
+    """float32, outputs x weights; empty in the first three steps."""
+    @_builtins.property
+    def frame(self) -> Global___Frame:
+        """Without one, the last holds."""
+
+    def __init__(
+        self,
+        *,
+        batch: _builtins.int = ...,
+        step: _builtins.int = ...,
+        frame: Global___Frame | None = ...,
+        w: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["frame", b"frame"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "frame", b"frame", "step", b"step", "w", b"w"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Query: _TypeAlias = Query  # noqa: Y015
+
+@_typing.final
+class Release(_message.Message):
+    """A private device's answer. A step that is asked for again gets the same values."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BATCH_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
+    VALUES_FIELD_NUMBER: _builtins.int
+    EPSILON_FIELD_NUMBER: _builtins.int
+    DELTA_FIELD_NUMBER: _builtins.int
+    SPENT_FIELD_NUMBER: _builtins.int
+    EXHAUSTED_FIELD_NUMBER: _builtins.int
+    batch: _builtins.int
+    step: _builtins.int
+    """-1 if there are no values."""
+    values: _builtins.bytes
+    """float32."""
+    epsilon: _builtins.float
+    delta: _builtins.float
+    spent: _builtins.float
+    """The share of the batch's budget."""
+    exhausted: _builtins.bool
+    """It will answer nothing more of this batch."""
+    def __init__(
+        self,
+        *,
+        batch: _builtins.int = ...,
+        step: _builtins.int = ...,
+        values: _builtins.bytes = ...,
+        epsilon: _builtins.float = ...,
+        delta: _builtins.float = ...,
+        spent: _builtins.float = ...,
+        exhausted: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "delta", b"delta", "epsilon", b"epsilon", "exhausted", b"exhausted", "spent", b"spent", "step", b"step", "values", b"values"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Release: _TypeAlias = Release  # noqa: Y015
+
+@_typing.final
 class Order(_message.Message):
     """One round's subproblems for one device, with tau = sigma_prime * metric for each."""
 
@@ -631,6 +756,7 @@ class Order(_message.Message):
     CONSENSUS_ID_FIELD_NUMBER: _builtins.int
     CONSENSUS_FIELD_NUMBER: _builtins.int
     BOOSTING_FIELD_NUMBER: _builtins.int
+    QUERY_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     stage: _builtins.int
     base: _builtins.int
@@ -653,6 +779,8 @@ class Order(_message.Message):
     def problems(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     @_builtins.property
     def boosting(self) -> Global___Boosting: ...
+    @_builtins.property
+    def query(self) -> Global___Query: ...
     def __init__(
         self,
         *,
@@ -669,10 +797,11 @@ class Order(_message.Message):
         consensus_id: _builtins.int = ...,
         consensus: _builtins.bytes = ...,
         boosting: Global___Boosting | None = ...,
+        query: Global___Query | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["boosting", b"boosting"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["boosting", b"boosting", "query", b"query"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "boosting", b"boosting", "consensus", b"consensus", "consensus_id", b"consensus_id", "deadline", b"deadline", "gap_tolerance", b"gap_tolerance", "id", b"id", "metric", b"metric", "problems", b"problems", "round_trip", b"round_trip", "sigma_prime", b"sigma_prime", "stage", b"stage", "w", b"w"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "boosting", b"boosting", "consensus", b"consensus", "consensus_id", b"consensus_id", "deadline", b"deadline", "gap_tolerance", b"gap_tolerance", "id", b"id", "metric", b"metric", "problems", b"problems", "query", b"query", "round_trip", b"round_trip", "sigma_prime", b"sigma_prime", "stage", b"stage", "w", b"w"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -697,6 +826,7 @@ class Reply(_message.Message):
     CONSENSUS_LOSS_FIELD_NUMBER: _builtins.int
     VALIDATION_FIELD_NUMBER: _builtins.int
     GROWTH_FIELD_NUMBER: _builtins.int
+    RELEASE_FIELD_NUMBER: _builtins.int
     order: _builtins.int
     state: _builtins.int
     """Names the state that this reply leads to."""
@@ -723,6 +853,8 @@ class Reply(_message.Message):
     """
     @_builtins.property
     def growth(self) -> Global___Growth: ...
+    @_builtins.property
+    def release(self) -> Global___Release: ...
     def __init__(
         self,
         *,
@@ -739,10 +871,11 @@ class Reply(_message.Message):
         consensus_loss: _builtins.bytes = ...,
         validation: _builtins.bytes = ...,
         growth: Global___Growth | None = ...,
+        release: Global___Release | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["growth", b"growth"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["growth", b"growth", "release", b"release"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["consensus_loss", b"consensus_loss", "delta_v", b"delta_v", "dual", b"dual", "growth", b"growth", "loss", b"loss", "order", b"order", "passes", b"passes", "resync", b"resync", "seconds", b"seconds", "solved", b"solved", "state", b"state", "theta", b"theta", "validation", b"validation"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["consensus_loss", b"consensus_loss", "delta_v", b"delta_v", "dual", b"dual", "growth", b"growth", "loss", b"loss", "order", b"order", "passes", b"passes", "release", b"release", "resync", b"resync", "seconds", b"seconds", "solved", b"solved", "state", b"state", "theta", b"theta", "validation", b"validation"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -124,6 +124,10 @@ class FleetStatus(_message.Message):
     DRIFTED_DEVICES_FIELD_NUMBER: _builtins.int
     DRIFT_FIELD_NUMBER: _builtins.int
     AGREEMENTS_FIELD_NUMBER: _builtins.int
+    EPSILON_FIELD_NUMBER: _builtins.int
+    DELTA_FIELD_NUMBER: _builtins.int
+    EPSILON_SPENT_FIELD_NUMBER: _builtins.int
+    PRIVACY_FIELD_NUMBER: _builtins.int
     phase: _builtins.str
     """"waiting", "training" or "finished"."""
     activity: _builtins.str
@@ -167,6 +171,10 @@ class FleetStatus(_message.Message):
     """Devices whose live error is clearly above what it was."""
     agreements: _builtins.int
     """How many times the fleet has agreed on its columns and tuned, after the first."""
+    epsilon: _builtins.float
+    """Of a private job: the most that it asks of a device, and the most that any has spent."""
+    delta: _builtins.float
+    epsilon_spent: _builtins.float
     @_builtins.property
     def states(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """How many devices are in each `DeviceStatus.state`."""
@@ -217,6 +225,8 @@ class FleetStatus(_message.Message):
     def drift(self) -> Global___Finding:
         """Present once any new row has been scored."""
 
+    @_builtins.property
+    def privacy(self) -> Global___Finding: ...
     def __init__(
         self,
         *,
@@ -260,15 +270,25 @@ class FleetStatus(_message.Message):
         drifted_devices: _builtins.int = ...,
         drift: Global___Finding | None = ...,
         agreements: _builtins.int = ...,
+        epsilon: _builtins.float | None = ...,
+        delta: _builtins.float | None = ...,
+        epsilon_spent: _builtins.float | None = ...,
+        privacy: Global___Finding | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_dual", b"_dual", "_gap", b"_gap", "_live_error", b"_live_error", "_primal", b"_primal", "_seconds_left", b"_seconds_left", "_sigma_prime", b"_sigma_prime", "_test_error", b"_test_error", "benefit", b"benefit", "caution", b"caution", "compared", b"compared", "deadline", b"deadline", "drift", b"drift", "dual", b"dual", "gap", b"gap", "health", b"health", "live_error", b"live_error", "primal", b"primal", "progress", b"progress", "seconds_left", b"seconds_left", "sigma_prime", b"sigma_prime", "test", b"test", "test_error", b"test_error", "train", b"train"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_delta", b"_delta", "_dual", b"_dual", "_epsilon", b"_epsilon", "_epsilon_spent", b"_epsilon_spent", "_gap", b"_gap", "_live_error", b"_live_error", "_primal", b"_primal", "_seconds_left", b"_seconds_left", "_sigma_prime", b"_sigma_prime", "_test_error", b"_test_error", "benefit", b"benefit", "caution", b"caution", "compared", b"compared", "deadline", b"deadline", "delta", b"delta", "drift", b"drift", "dual", b"dual", "epsilon", b"epsilon", "epsilon_spent", b"epsilon_spent", "gap", b"gap", "health", b"health", "live_error", b"live_error", "primal", b"primal", "privacy", b"privacy", "progress", b"progress", "seconds_left", b"seconds_left", "sigma_prime", b"sigma_prime", "test", b"test", "test_error", b"test_error", "train", b"train"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_dual", b"_dual", "_gap", b"_gap", "_live_error", b"_live_error", "_primal", b"_primal", "_seconds_left", b"_seconds_left", "_sigma_prime", b"_sigma_prime", "_test_error", b"_test_error", "about", b"about", "activity", b"activity", "agreements", b"agreements", "baselines", b"baselines", "benefit", b"benefit", "bytes_down", b"bytes_down", "bytes_up", b"bytes_up", "caution", b"caution", "classes", b"classes", "compared", b"compared", "comparison_measure", b"comparison_measure", "connected_devices", b"connected_devices", "converged", b"converged", "deadline", b"deadline", "device_count", b"device_count", "devices", b"devices", "drift", b"drift", "drifted_devices", b"drifted_devices", "dual", b"dual", "error_measure", b"error_measure", "expected_devices", b"expected_devices", "gap", b"gap", "health", b"health", "job", b"job", "live_error", b"live_error", "matching_devices", b"matching_devices", "notes", b"notes", "phase", b"phase", "primal", b"primal", "progress", b"progress", "round", b"round", "seconds", b"seconds", "seconds_left", b"seconds_left", "sigma_prime", b"sigma_prime", "simulated", b"simulated", "states", b"states", "test", b"test", "test_error", b"test_error", "tolerance", b"tolerance", "train", b"train"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_delta", b"_delta", "_dual", b"_dual", "_epsilon", b"_epsilon", "_epsilon_spent", b"_epsilon_spent", "_gap", b"_gap", "_live_error", b"_live_error", "_primal", b"_primal", "_seconds_left", b"_seconds_left", "_sigma_prime", b"_sigma_prime", "_test_error", b"_test_error", "about", b"about", "activity", b"activity", "agreements", b"agreements", "baselines", b"baselines", "benefit", b"benefit", "bytes_down", b"bytes_down", "bytes_up", b"bytes_up", "caution", b"caution", "classes", b"classes", "compared", b"compared", "comparison_measure", b"comparison_measure", "connected_devices", b"connected_devices", "converged", b"converged", "deadline", b"deadline", "delta", b"delta", "device_count", b"device_count", "devices", b"devices", "drift", b"drift", "drifted_devices", b"drifted_devices", "dual", b"dual", "epsilon", b"epsilon", "epsilon_spent", b"epsilon_spent", "error_measure", b"error_measure", "expected_devices", b"expected_devices", "gap", b"gap", "health", b"health", "job", b"job", "live_error", b"live_error", "matching_devices", b"matching_devices", "notes", b"notes", "phase", b"phase", "primal", b"primal", "privacy", b"privacy", "progress", b"progress", "round", b"round", "seconds", b"seconds", "seconds_left", b"seconds_left", "sigma_prime", b"sigma_prime", "simulated", b"simulated", "states", b"states", "test", b"test", "test_error", b"test_error", "tolerance", b"tolerance", "train", b"train"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__deadline: _TypeAlias = _typing.Literal["deadline"]  # noqa: Y015
     _WhichOneofArgType__deadline: _TypeAlias = _typing.Literal["_deadline", b"_deadline"]  # noqa: Y015
+    _WhichOneofReturnType__delta: _TypeAlias = _typing.Literal["delta"]  # noqa: Y015
+    _WhichOneofArgType__delta: _TypeAlias = _typing.Literal["_delta", b"_delta"]  # noqa: Y015
     _WhichOneofReturnType__dual: _TypeAlias = _typing.Literal["dual"]  # noqa: Y015
     _WhichOneofArgType__dual: _TypeAlias = _typing.Literal["_dual", b"_dual"]  # noqa: Y015
+    _WhichOneofReturnType__epsilon: _TypeAlias = _typing.Literal["epsilon"]  # noqa: Y015
+    _WhichOneofArgType__epsilon: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon"]  # noqa: Y015
+    _WhichOneofReturnType__epsilon_spent: _TypeAlias = _typing.Literal["epsilon_spent"]  # noqa: Y015
+    _WhichOneofArgType__epsilon_spent: _TypeAlias = _typing.Literal["_epsilon_spent", b"_epsilon_spent"]  # noqa: Y015
     _WhichOneofReturnType__gap: _TypeAlias = _typing.Literal["gap"]  # noqa: Y015
     _WhichOneofArgType__gap: _TypeAlias = _typing.Literal["_gap", b"_gap"]  # noqa: Y015
     _WhichOneofReturnType__live_error: _TypeAlias = _typing.Literal["live_error"]  # noqa: Y015
@@ -284,7 +304,13 @@ class FleetStatus(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__deadline) -> _WhichOneofReturnType__deadline | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__delta) -> _WhichOneofReturnType__delta | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__dual) -> _WhichOneofReturnType__dual | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__epsilon) -> _WhichOneofReturnType__epsilon | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__epsilon_spent) -> _WhichOneofReturnType__epsilon_spent | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__gap) -> _WhichOneofReturnType__gap | None: ...
     @_typing.overload
@@ -444,6 +470,9 @@ class DeviceStatus(_message.Message):
     LIVE_ROWS_FIELD_NUMBER: _builtins.int
     DRIFTED_FIELD_NUMBER: _builtins.int
     WAITING_ROWS_FIELD_NUMBER: _builtins.int
+    EPSILON_FIELD_NUMBER: _builtins.int
+    DELTA_FIELD_NUMBER: _builtins.int
+    EPSILON_SPENT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     state: _builtins.str
     """From worst to best: "forgotten", "offline", "missing", "late", "partial", "joining",
@@ -480,6 +509,10 @@ class DeviceStatus(_message.Message):
     drifted: _builtins.bool
     waiting_rows: _builtins.int
     """Rows that have arrived, and are not among `rows` yet."""
+    epsilon: _builtins.float
+    """In a private job, where `rows` is 0: its budget, and what it has spent at that δ."""
+    delta: _builtins.float
+    epsilon_spent: _builtins.float
     @_builtins.property
     def baseline_errors(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """With --compare: its test error under each `Baseline`."""
@@ -521,11 +554,20 @@ class DeviceStatus(_message.Message):
         live_rows: _builtins.int = ...,
         drifted: _builtins.bool = ...,
         waiting_rows: _builtins.int = ...,
+        epsilon: _builtins.float | None = ...,
+        delta: _builtins.float | None = ...,
+        epsilon_spent: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_last_error", b"_last_error", "_last_round", b"_last_round", "_live_error", b"_live_error", "_round_trip", b"_round_trip", "_test_auc", b"_test_auc", "_test_balanced_error", b"_test_balanced_error", "_test_error", b"_test_error", "_test_log_loss", b"_test_log_loss", "_theta", b"_theta", "_train_error", b"_train_error", "last_error", b"last_error", "last_round", b"last_round", "live_error", b"live_error", "round_trip", b"round_trip", "test_auc", b"test_auc", "test_balanced_error", b"test_balanced_error", "test_error", b"test_error", "test_log_loss", b"test_log_loss", "theta", b"theta", "train_error", b"train_error"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_delta", b"_delta", "_epsilon", b"_epsilon", "_epsilon_spent", b"_epsilon_spent", "_last_error", b"_last_error", "_last_round", b"_last_round", "_live_error", b"_live_error", "_round_trip", b"_round_trip", "_test_auc", b"_test_auc", "_test_balanced_error", b"_test_balanced_error", "_test_error", b"_test_error", "_test_log_loss", b"_test_log_loss", "_theta", b"_theta", "_train_error", b"_train_error", "delta", b"delta", "epsilon", b"epsilon", "epsilon_spent", b"epsilon_spent", "last_error", b"last_error", "last_round", b"last_round", "live_error", b"live_error", "round_trip", b"round_trip", "test_auc", b"test_auc", "test_balanced_error", b"test_balanced_error", "test_error", b"test_error", "test_log_loss", b"test_log_loss", "theta", b"theta", "train_error", b"train_error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_last_error", b"_last_error", "_last_round", b"_last_round", "_live_error", b"_live_error", "_round_trip", b"_round_trip", "_test_auc", b"_test_auc", "_test_balanced_error", b"_test_balanced_error", "_test_error", b"_test_error", "_test_log_loss", b"_test_log_loss", "_theta", b"_theta", "_train_error", b"_train_error", "baseline_errors", b"baseline_errors", "connected", b"connected", "drifted", b"drifted", "empty_cells", b"empty_cells", "last_error", b"last_error", "last_round", b"last_round", "live_error", b"live_error", "live_rows", b"live_rows", "lost_to", b"lost_to", "missed_rounds", b"missed_rounds", "name", b"name", "notes", b"notes", "passes", b"passes", "reason", b"reason", "round_trip", b"round_trip", "rows", b"rows", "state", b"state", "test_auc", b"test_auc", "test_balanced_error", b"test_balanced_error", "test_error", b"test_error", "test_log_loss", b"test_log_loss", "theta", b"theta", "total_passes", b"total_passes", "train_error", b"train_error", "waiting_rows", b"waiting_rows", "work_seconds", b"work_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_delta", b"_delta", "_epsilon", b"_epsilon", "_epsilon_spent", b"_epsilon_spent", "_last_error", b"_last_error", "_last_round", b"_last_round", "_live_error", b"_live_error", "_round_trip", b"_round_trip", "_test_auc", b"_test_auc", "_test_balanced_error", b"_test_balanced_error", "_test_error", b"_test_error", "_test_log_loss", b"_test_log_loss", "_theta", b"_theta", "_train_error", b"_train_error", "baseline_errors", b"baseline_errors", "connected", b"connected", "delta", b"delta", "drifted", b"drifted", "empty_cells", b"empty_cells", "epsilon", b"epsilon", "epsilon_spent", b"epsilon_spent", "last_error", b"last_error", "last_round", b"last_round", "live_error", b"live_error", "live_rows", b"live_rows", "lost_to", b"lost_to", "missed_rounds", b"missed_rounds", "name", b"name", "notes", b"notes", "passes", b"passes", "reason", b"reason", "round_trip", b"round_trip", "rows", b"rows", "state", b"state", "test_auc", b"test_auc", "test_balanced_error", b"test_balanced_error", "test_error", b"test_error", "test_log_loss", b"test_log_loss", "theta", b"theta", "total_passes", b"total_passes", "train_error", b"train_error", "waiting_rows", b"waiting_rows", "work_seconds", b"work_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__delta: _TypeAlias = _typing.Literal["delta"]  # noqa: Y015
+    _WhichOneofArgType__delta: _TypeAlias = _typing.Literal["_delta", b"_delta"]  # noqa: Y015
+    _WhichOneofReturnType__epsilon: _TypeAlias = _typing.Literal["epsilon"]  # noqa: Y015
+    _WhichOneofArgType__epsilon: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon"]  # noqa: Y015
+    _WhichOneofReturnType__epsilon_spent: _TypeAlias = _typing.Literal["epsilon_spent"]  # noqa: Y015
+    _WhichOneofArgType__epsilon_spent: _TypeAlias = _typing.Literal["_epsilon_spent", b"_epsilon_spent"]  # noqa: Y015
     _WhichOneofReturnType__last_error: _TypeAlias = _typing.Literal["last_error"]  # noqa: Y015
     _WhichOneofArgType__last_error: _TypeAlias = _typing.Literal["_last_error", b"_last_error"]  # noqa: Y015
     _WhichOneofReturnType__last_round: _TypeAlias = _typing.Literal["last_round"]  # noqa: Y015
@@ -546,6 +588,12 @@ class DeviceStatus(_message.Message):
     _WhichOneofArgType__theta: _TypeAlias = _typing.Literal["_theta", b"_theta"]  # noqa: Y015
     _WhichOneofReturnType__train_error: _TypeAlias = _typing.Literal["train_error"]  # noqa: Y015
     _WhichOneofArgType__train_error: _TypeAlias = _typing.Literal["_train_error", b"_train_error"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__delta) -> _WhichOneofReturnType__delta | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__epsilon) -> _WhichOneofReturnType__epsilon | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__epsilon_spent) -> _WhichOneofReturnType__epsilon_spent | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__last_error) -> _WhichOneofReturnType__last_error | None: ...
     @_typing.overload

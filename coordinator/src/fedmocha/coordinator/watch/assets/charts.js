@@ -80,6 +80,7 @@ function liveChart({ history: { live }, status }) {
 }
 
 function gapChart({ history: { rounds, timeline }, status }, width) {
+  if (status.epsilon != null) return null;
   if (!rounds.length) return { note: "It appears after the first round." };
   const own = rounds.filter((each) => each.activity === "training");
   const certified = (own.length ? own : rounds).some((each) => each.gap != null);

@@ -3,6 +3,11 @@
 
 const LONGEST_LISTING = 1000;
 const LEVELS = { forgotten: "bad", offline: "bad", missing: "bad", late: "warning", ok: "good" };
+const BUDGET = [
+  ["ε", (device) => short(device.epsilon, 3)],
+  ["δ", (device) => scientific(device.delta)],
+  ["ε spent", (device) => short(device.epsilon_spent, 3)],
+];
 const listing = { limit: 12, match: "", order: "", lost_to: "" };
 let openName = null;
 
@@ -14,7 +19,7 @@ function why({ reason, last_error: fault, notes }) {
 }
 
 // Each is a field to sort by, a heading, a class and a function from a device to its cell.
-function deviceColumns({ devices, test, live_error: live }) {
+function deviceColumns({ devices, test, live_error: live, epsilon }) {
   const scored = measures()
     .filter(([field]) => field === "error" || test?.[field] != null)
     .map(([field, name, text]) => {
@@ -23,9 +28,7 @@ function deviceColumns({ devices, test, live_error: live }) {
       if (field !== "error") return [key, capital(name), "number minor", cell];
       return [key, `${test ? "Test" : "Training"} ${name}`, "number", cell];
     });
-  return [
-    ["name", "Device", "text", (device) => nameButton(device.name)],
-    ["", "State", "", (device) => statePill(device.state)],
+  const work = [
     ...scored,
     ...(live == null ? [] : [["live_error", `Live ${measures()[0][1]}`, "number", (device) => measures()[0][2](device.live_error)]]),
     ["rows", "Rows", "number minor", (device) => whole(device.rows)],
@@ -33,6 +36,11 @@ function deviceColumns({ devices, test, live_error: live }) {
     ["total_passes", "In all", "number minor pace", (device) => short(device.total_passes, 3)],
     ["theta", "θ", "number minor pace", (device) => scientific(device.theta)],
     ["round_trip", "Round trip", "number minor", (device) => duration(device.round_trip)],
+  ];
+  return [
+    ["name", "Device", "text", (device) => nameButton(device.name)],
+    ["", "State", "", (device) => statePill(device.state)],
+    ...(epsilon == null ? work : BUDGET.map(([heading, cell]) => ["", heading, "number", cell])),
     ["missed_rounds", "Missed", "number minor", (device) => whole(device.missed_rounds)],
     ...(devices.some((device) => why(device).textContent) ? [["", "Why", "why", why]] : []),
   ];
@@ -85,7 +93,7 @@ async function showOpenDevice() {
     ["", "text", ({ label }) => capital(label)],
     ["", "number", (baseline) => error(device.baseline_errors[baseline.name])],
   ], view.status.baselines).slice(1);
-  const facts = figures([
+  const facts = figures(view.status.epsilon != null ? BUDGET.map(([heading, cell]) => [heading, cell(device)]) : [
     ["Training rows", whole(device.rows)],
     ["Rows waiting", whole(device.waiting_rows || null)],
     ["Test rows", whole(detail.test?.rows)],

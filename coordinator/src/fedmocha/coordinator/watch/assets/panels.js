@@ -29,7 +29,7 @@ function showStatus() {
   find("main").hidden = false;
   document.title = `${status.progress.headline} · fedmocha`;
   fill(find("#job"), status.job);
-  for (const name of ["progress", "health", "benefit", "drift", "caution"]) {
+  for (const name of ["progress", "health", "benefit", "drift", "privacy", "caution"]) {
     const { level, headline, detail } = status[name] ?? { level: "", headline: "", detail: "" };
     Object.assign(find(`#${name}`), { className: level, hidden: !level });
     fill(find(`#${name} strong`), headline);
@@ -39,6 +39,9 @@ function showStatus() {
   find(".grid").hidden = find("#about").hidden = status.phase === "waiting";
   fill(find("#figures"), ...figures([
     ...scoreFigures(status.test ? "Test" : "Training", status.test ?? status.train),
+    ["ε asked", short(status.epsilon, 3)],
+    ["ε spent", short(status.epsilon_spent, 3)],
+    ["δ", scientific(status.delta)],
     ["Devices", whole(status.device_count)],
     ["Round", whole(status.round)],
     ["Gap", scientific(status.gap)],

@@ -1,0 +1,1 @@
+"""A device with a privacy budget, which it enforces whatever the coordinator asks."""

@@ -1,0 +1,92 @@
+"""`fedmocha inspect --epsilon`: every message of a private device, or a draft of its columns."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from fedmocha.core.cleaning import clean, level_counts
+from fedmocha.core.kinds.text import prose_columns, with_prose_declared
+from fedmocha.core.kinds.time import time_columns
+from fedmocha.core.outline import Summary
+from fedmocha.core.privacy import FIRST_GRADIENT, GRADIENTS, STEPS, Budget, sums_of
+from fedmocha.core.summary import as_labels, class_codes
+from fedmocha.core.table import Table, column_names
+from fedmocha.core.words import in_order
+
+_TERMS = {
+    "count": "1",
+    "centre": "the row, at length 1",
+    "target": "the positive and negative parts of its target, within ±1",
+    "scale": "the row's positive and negative parts",
+    "moment": "the row's outer product",
+    "gradient": "its gradient, at length 1 or less",
+}
+
+
+def messages(name: str, summary: Summary, budget: Budget) -> Iterator[str]:
+    unit = f"window of {summary.window}" if summary.window else "row"
+    yield f"What would leave this device, with ε {budget.epsilon:g} and δ {budget.delta:g} a {unit}"
+    yield f"  Hello: the name {name!r}, and that it is private"
+    yield "  Summary, from --columns alone:"
+    names = column_names(summary.names, len(summary.means))
+    for column, middle, half in zip(names, summary.means, summary.spreads, strict=True):
+        yield f"    {column!r}: {middle - half:g} to {middle + half:g}"
+    yield from (f"    {each.name!r}: {', '.join(map(repr, each.values))}" for each in summary.text)
+    middle, half = summary.target_mean or 0.0, summary.target_spread or 0.0
+    target = ", ".join(map(repr, summary.classes)) or f"{middle - half:g} to {middle + half:g}"
+    yield f"    the target: {target}"
+    yield f"  {STEPS} replies, each with the budget and how much is spent, and sums over the rows:"
+    weights = len(names) + sum(len(each.values) for each in summary.text) + 1
+    outputs = len(summary.classes) if len(summary.classes) > 2 else 1
+    for step in range(FIRST_GRADIENT + 1):
+        last = step == FIRST_GRADIENT
+        for each in sums_of(step, weights, outputs, quantity=not summary.classes):
+            rounds = f"{step + 1} to {STEPS}" if last else step + 1
+            noise, share = (2 * budget.rho * each.share) ** -0.5, each.share * GRADIENTS**last
+            yield (
+                f"    {rounds}: of {_TERMS[each.kind]}; {each.size:,} numbers with noise of "
+                f"deviation {noise:.3g}; {share:.0%} of the budget"
+            )
+    yield "  Receipt: that it has the fleet's model"
+    yield "No count, loss, score or working time is sent, and the device's own model stays here."
+
+
+def draft(table: Table, label: str, ignored: list[str]) -> Iterator[str]:
+    yield "# This is drafted from the rows, so it tells of them, and it would be sent as it is."
+    yield "# Set each range and list to what the column could hold, from what anyone may know."
+    table = with_prose_declared({"": table})[""]
+    classes = class_codes(table, "auto")
+    cleaned = clean(table, classes)
+    clocks = time_columns(table, [i for i, kind in cleaned.counters.items() if kind == "clock"])
+    unused = {*ignored, *prose_columns(table), *(each.name for each in cleaned.left_out)}
+    names = [*column_names(table.names, table.numbers.shape[1]), *table.text]
+    for name in dict.fromkeys([label, *names, *ignored, *table.grouped_by]):
+        yield f"\n[{_string(name)}]"
+        column = cleaned.table.column(name) if name != label else table.target
+        if name in clocks:
+            yield 'kind = "time"'
+        elif name in unused or name in table.grouped_by:
+            yield 'kind = "ignore"'
+        elif name in table.text or (name == label and classes is not None):
+            values = in_order(level_counts(as_labels(column)))
+            yield f"values = [{', '.join(map(_string, values))}]"
+        else:
+            yield "range = [{:.12g}, {:.12g}]".format(*_round_range(np.asarray(column)))
+            if codes := [f'"{code.value:g}"' for code in cleaned.sentinels if code.name == name]:
+                yield f"missing = [{', '.join(codes)}]"
+
+
+def _string(text: str) -> str:
+    """In TOML, and safe to show on a terminal."""
+    escaped = (c if c.isprintable() and c not in '"\\' else f"\\U{ord(c):08x}" for c in text)
+    return f'"{"".join(escaped)}"'
+
+
+def _round_range(cells: np.ndarray) -> tuple[float, float]:
+    cells = cells[~np.isnan(cells)]
+    low, high = (float(cells.min()), float(cells.max())) if len(cells) else (0.0, 1.0)
+    step = 10.0 ** math.floor(math.log10(high - low or abs(high) or 1))
+    return math.floor(low / step) * step, max(
+        math.ceil(high / step), math.floor(low / step) + 1
+    ) * step

@@ -1,0 +1,300 @@
+"""Twenty-three rounds of noisy sums, with steps that follow from the noise, so nothing is tuned."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from typing import Any, Self
+
+import numpy as np
+
+from fedmocha.coordinator.learner import Learner, Offers, Tickets, Told
+from fedmocha.coordinator.plan.stage import Stage
+from fedmocha.core.arrays import Array, Indices, Mask
+from fedmocha.core.limits import LEAST_EPSILON, MOST_EPSILON
+from fedmocha.core.messages import Frame, Offer, Order, Query, Release, Reply
+from fedmocha.core.model import Model, model_terms
+from fedmocha.core.outline import Schema
+from fedmocha.core.privacy import CENTRE, FIRST_GRADIENT, SCALE, STEPS, Budget, Sum, sums_of
+from fedmocha.core.schema import outputs
+from fedmocha.core.snapshot import nest, unnest
+from fedmocha.core.transform import Transform
+from fedmocha.methods.private import frames
+from fedmocha.optimize import Certificate
+from fedmocha.optimize.steps import take_rows
+
+_NOTHING = np.empty(0, np.float32)
+_MOMENTUM = 0.4
+# The most that a step may be, beside 1/curvature, and the prior variance of what it estimates: for
+# the fleet's model, and then for a device's departure from it. By whether the target is a quantity.
+_STEPS = {False: ((0.7, 2.0), (0.35, 0.15)), True: ((0.2, 0.1), (0.1, 0.008))}
+_INTERCEPT_PRIOR = 0.3
+_FEWEST_ROWS = 5.0
+_QUORUM, _MOST_TRIES = 2 / 3, 4
+# A later batch is trained on only if its noisy count is this many deviations above none.
+_CLEARLY_SOME = 3.0
+_BATCH_ARRAYS = ("counts", "next", "spent", "exhausted", "w", "speed", "late")
+_KEPT_ARRAYS = ("epsilon", "delta", "earlier", "earlier_rows")
+_NUMBERS = ("batch", "step", "curvature", "empty")
+
+
+class PrivateLearner(Learner):
+    patience = 15.0
+
+    def __init__(
+        self, stage: Stage, schema: Schema, key: int, names: list[str], entered: Mask
+    ) -> None:
+        super().__init__(stage, schema, key, names, entered)
+        self.setup, self._quantity = stage.setup(schema, key, 0.5), not schema.classes
+        self._shape = (outputs(schema), Transform(schema, stage.features).size)
+        self._epsilon, self._delta, self._earlier_rows = np.zeros((3, len(names)))
+        self._earlier = np.zeros((len(names), *self._shape))
+        """The models of the earlier batches, averaged by their noisy counts."""
+        self._open(0)
+
+    def _open(self, batch: int) -> None:
+        count = len(self.row)
+        self._batch, self._step, self._curvature, self._empty = batch, CENTRE, 0.0, False
+        self._frame = frames.first_frame(self._shape[1] - 1, self.schema.target_spread)
+        self._counts = np.full(count, np.nan)
+        self._next, self._spent, self._exhausted = np.zeros((3, count))
+        """Each device's gradients so far, the share of its budget, and 1 if it has none left."""
+        self._w, self._speed, self._late = np.zeros((3, count, *self._shape))
+        self._pending: dict[int, Array] = {}
+        self._framed: set[int] = set()
+        self._tries = 0
+
+    def next_batch(self) -> bool:
+        if self.finished:
+            self._earlier, self._earlier_rows = self.weights(), self._rows()
+            self._open(self._batch + 1)
+        return True
+
+    @property
+    def entered(self) -> Mask:
+        return self._rows() > 0
+
+    def _rows(self) -> Array:
+        """That each device's model rests on, as far as is known."""
+        if self._step <= FIRST_GRADIENT or self._empty:
+            return self._earlier_rows
+        return np.asarray(self._earlier_rows + np.nan_to_num(self._sizes()))
+
+    def _sizes(self) -> Array:
+        sizes, known = self._counts.copy(), np.flatnonzero(~np.isnan(self._counts))
+        if len(known):
+            noise = self._noise(known, self._sums(CENTRE)[0])
+            sizes[known] = np.maximum(frames.shrunk(sizes[known], noise), _FEWEST_ROWS)
+        return sizes
+
+    @property
+    def movement(self) -> float:
+        return 1.0
+
+    @property
+    def finished(self) -> bool:
+        return self._step >= STEPS
+
+    @property
+    def workload(self) -> float:
+        """A step that a device misses is lost to it, so rounds are patient."""
+        return 200.0 if self._step == FIRST_GRADIENT - 1 else 5.0
+
+    def _sums(self, step: int) -> list[Sum]:
+        return sums_of(step, self._shape[1], self._shape[0], quantity=self._quantity)
+
+    def _rho(self, rows: Indices) -> Array:
+        return np.array([Budget(self._epsilon[row], self._delta[row]).rho for row in rows])
+
+    def _noise(self, rows: Indices, each: Sum) -> Array:
+        return np.asarray(1 / np.sqrt(2 * self._rho(rows) * each.share))
+
+    def ask(self, rows: Indices, tickets: Tickets) -> list[Order]:
+        return [
+            Order.carrying(id, self.setup.key, deadline, query=self._query(row))
+            for row, id, deadline in zip(rows.tolist(), tickets.ids, tickets.deadlines, strict=True)
+        ]
+
+    def _query(self, row: int) -> Query:
+        step, frame = self._step, None if row in self._framed else self._frame
+        if self.finished or self._exhausted[row] or row in self._pending:
+            return Query(self._batch, -1, None, _NOTHING)
+        if np.isnan(self._counts[row]):
+            first = frames.first_frame(self._shape[1] - 1, self.schema.target_spread)
+            return Query(self._batch, CENTRE, first, _NOTHING)
+        if step < FIRST_GRADIENT:
+            return Query(self._batch, step, self._frame, _NOTHING)
+        w = (self._w[row] + _MOMENTUM * self._speed[row]).astype(np.float32)
+        return Query(self._batch, FIRST_GRADIENT + int(self._next[row]), frame, w)
+
+    def misfit(self, order: Order, reply: Reply) -> str | None:
+        found, asked = reply.release, order.query
+        if found is None or asked is None or found.step not in (-1, asked.step):
+            return "its reply was not to the query"
+        if found.step < 0:
+            return None
+        sound = LEAST_EPSILON <= found.epsilon <= MOST_EPSILON and 1e-30 <= found.delta < 1
+        if not (sound and 0 <= found.spent <= 1 and (abs(found.values) < 1e12).all()):
+            return "its update held NaN, infinity or an impossible budget"
+        wanted = sum(each.size for each in self._sums(found.step))
+        return None if found.values.size == wanted else "its update had the wrong number of values"
+
+    def tell(
+        self, rows: Indices, orders: Sequence[Order], replies: Sequence[Reply], ceilings: Array
+    ) -> Told:
+        told = Told({}, {}, *np.full((2, len(rows)), np.nan))
+        releases = [reply.release for reply in replies if reply.release]
+        # A coordinator that has lost its state learns from its devices how far they have come.
+        if (furthest := max(each.batch for each in releases)) > self._batch:
+            self._open(furthest)
+            return told
+        gradients: dict[int, Array] = {}
+        for row, order, found in zip(rows.tolist(), orders, releases, strict=True):
+            if order.query and order.query.batch == self._batch and not self.finished:
+                self._take(row, order.query, found, gradients)
+        if gradients:
+            self._descend(np.array(list(gradients)), np.array(list(gradients.values())))
+        elif self._step < FIRST_GRADIENT:
+            self._prepare()
+        if self._exhausted.all():
+            self._step, self._empty = STEPS, self._step <= FIRST_GRADIENT
+        return told
+
+    def _take(self, row: int, query: Query, found: Release, gradients: dict[int, Array]) -> None:
+        if found.batch == self._batch and (found.step >= 0 or found.exhausted):
+            self._epsilon[row], self._delta[row] = found.epsilon, found.delta
+            self._spent[row], self._exhausted[row] = found.spent, found.exhausted
+        values = found.values.astype(np.float64)
+        if found.step == CENTRE:
+            self._counts[row] = values[0]
+        if found.step < FIRST_GRADIENT:
+            self._framed.discard(row)
+            if found.step == self._step:
+                self._pending[row] = values
+        elif found.step == FIRST_GRADIENT + self._next[row]:
+            self._framed.add(row)
+            self._next[row] += 1
+            gradients[row] = values.reshape(self._shape)
+
+    def _trust(self, rows: Indices) -> Array:
+        """A device with less of a budget than most counts for less."""
+        rho = self._rho(rows)
+        return np.asarray(np.minimum(rho / np.median(rho), 1))
+
+    def _prepare(self) -> None:
+        self._tries += 1
+        few = len(self._pending) < _QUORUM * (self._exhausted == 0).sum()
+        if not self._pending or (few and self._tries < _MOST_TRIES):
+            return
+        rows, step, frame = np.array(list(self._pending)), self._step, self._frame
+        trust, sums = self._trust(rows), self._sums(step)
+        size = trust @ self._sizes()[rows]
+        total = sum(each * self._pending[row] for row, each in zip(rows, trust, strict=True)) / size
+        parts = np.split(np.asarray(total), np.cumsum([each.size for each in sums])[:-1])
+        mean = {each.kind: part for each, part in zip(sums, parts, strict=False)}
+        noise = {s.kind: float(np.linalg.norm(trust * self._noise(rows, s)) / size) for s in sums}
+        self._step, self._tries, self._pending = step + 1, 0, {}
+        if step == CENTRE:
+            self._frame = frames.centred(frame, mean["centre"], noise["centre"], mean.get("target"))
+            if self._batch and mean["count"][0] < _CLEARLY_SOME * noise["count"]:
+                self._step, self._empty = STEPS, True
+        elif step == SCALE:
+            self._frame = frames.scaled(frame, mean["scale"], noise["scale"], mean.get("target"))
+        else:
+            self._frame, self._curvature = frames.whitened(
+                frame, mean.get("moment"), noise.get("moment", 0.0)
+            )
+
+    def _descend(self, rows: Indices, gradients: Array) -> None:
+        """Each step is as long as the curvature allows, or as the noise does if that is less."""
+        (cap, prior), (own_cap, own_prior) = _STEPS[self._quantity]
+        trust, sizes, inputs = self._trust(rows), self._sizes()[rows], self._shape[1] - 1
+        variance = inputs * self._noise(rows, self._sums(FIRST_GRADIENT)[0]) ** 2
+        common = np.tensordot(trust, gradients, 1) / (trust @ sizes)
+        doubt = trust**2 @ variance / (trust @ sizes) ** 2
+        priors = np.append(np.full(inputs, own_prior), _INTERCEPT_PRIOR)
+        own_doubt = (variance / sizes**2)[:, None, None] / priors
+        departures = gradients / sizes[:, None, None] - common
+        self._speed = _MOMENTUM * self._speed + common / (self._curvature / cap + doubt / prior)
+        self._speed[rows] += departures / (self._curvature / own_cap + own_doubt)
+        self._w = self._w + self._speed
+        self._step += 1
+        # The model is the mean of the later half of the steps, which has less of their noise.
+        averaged = max(self._step - (STEPS + FIRST_GRADIENT) // 2, 1)
+        self._late = self._late + (self._w - self._late) / averaged
+
+    def narrow(self, hopeless: Sequence[bool] = ()) -> None:
+        pass
+
+    def proven(self) -> bool:
+        return self.finished
+
+    def certificate(self) -> Certificate:
+        return Certificate(None, None, None)
+
+    def scores(self) -> Array:
+        raise NotImplementedError("private training has no tuning")
+
+    def weights(self, trial: int = 0) -> Array:
+        rows = self._rows()
+        share = ((rows - self._earlier_rows) / np.maximum(rows, 1))[:, None, None]
+        return np.asarray(
+            share * frames.unframed(self._frame, self._late) + (1 - share) * self._earlier
+        )
+
+    def adaptation(self) -> Array:
+        return np.full(self._shape[0], float(self._rows()[self.entered].mean()) ** 0.5 / 10)
+
+    def offers(self, id: int) -> Offers:
+        """Every device finishes the fleet's model on its own rows, and needs no other."""
+        rows = self._rows()
+        mean = (np.tensordot(rows, self.weights(), 1) / rows.sum()).astype(np.float32)
+        offer = Offer(id, self.setup.key, mean, True, _NOTHING, _NOTHING)
+        return Offers(dict.fromkeys(self.row, offer), offer, {})
+
+    def model(self) -> Model:
+        entered = self.entered
+        return Model(
+            devices=tuple(name for name, row in self.row.items() if entered[row]),
+            weights=self.weights()[entered],
+            adaptation=self.adaptation(),
+            **model_terms(self.schema, self.setup),
+        )
+
+    def facts(self) -> dict[str, Any]:
+        job, devices = self.stage.candidates[0], {}
+        for name, row in self.row.items():
+            if self._epsilon[row]:
+                budget = Budget(float(self._epsilon[row]), float(self._delta[row]))
+                # Each row is in one batch, and the most that any has had is what counts.
+                share = 1.0 if self._earlier_rows[row] else float(self._spent[row])
+                devices[name] = budget._asdict() | {"epsilon_spent": budget.epsilon_after(share)}
+        privacy = {"epsilon": job.epsilon, "delta": job.delta, "batch": self._batch}
+        return {"privacy": privacy | {"no_new_rows": bool(self._empty), "devices": devices}}
+
+    def inherit(self, before: Self) -> None:
+        pass
+
+    def rearrange(self, names: list[str]) -> None:
+        source = np.array([self.row.get(name, -1) for name in names], np.intp)
+        self.row, self._pending, self._framed = {n: row for row, n in enumerate(names)}, {}, set()
+        for name in _BATCH_ARRAYS + _KEPT_ARRAYS:
+            values = getattr(self, f"_{name}")
+            shared = name in ("w", "speed", "late") and len(values)
+            fill = values.mean(axis=0) if shared else np.nan if name == "counts" else 0
+            setattr(self, f"_{name}", take_rows(values, source, fill))
+
+    def reset_row(self, row: int, *, continues: bool) -> None:
+        pass
+
+    def state(self) -> dict[str, Any]:
+        names = _BATCH_ARRAYS + _KEPT_ARRAYS + _NUMBERS
+        state = {name: np.array(getattr(self, f"_{name}")) for name in names}
+        frame = {each.name: np.array(getattr(self._frame, each.name)) for each in fields(Frame)}
+        return state | nest("frame", frame) | {"entered": self.entered.copy()}
+
+    def restore(self, state: Mapping[str, Any], *, finished: bool) -> None:
+        for name in _BATCH_ARRAYS + _KEPT_ARRAYS + _NUMBERS:
+            setattr(
+                self, f"_{name}", state[name].item() if name in _NUMBERS else state[name].copy()
+            )
+        frame: dict[str, Any] = unnest("frame", state)
+        self._frame = Frame(**{k: v if v.ndim else v.item() for k, v in frame.items()})

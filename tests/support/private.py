@@ -1,0 +1,82 @@
+"""Declared tables, and a coordinator that asks a private device whatever a test likes."""
+
+import random
+
+import numpy as np
+
+from fedmocha.core.messages import PROTOCOL_VERSION, Order, Query, Setup
+from fedmocha.core.outline import Features, Welcome
+from fedmocha.core.privacy import FIRST_GRADIENT, Budget
+from fedmocha.core.schema import agree, outputs
+from fedmocha.device_agent.private.machine import PrivateAgent
+from fedmocha.methods.private.frames import first_frame
+from fedmocha.tables.arrays import table_of
+from fedmocha.tables.declarations import private_columns
+
+TARGETS = {
+    "two": {"values": [0, 1]},
+    "three": {"values": [0, 1, 2]},
+    "quantity": {"range": [-3, 3]},
+}
+SETUP = Setup(
+    1, Features("standard"), "huber", 1.0, "device", False, 2, (-1,), (-1,), 1, 0.5, None, "private"
+)
+
+
+def columns_for(kind):
+    return {"*": {"range": [-4, 4]}, "label": TARGETS[kind]}
+
+
+def draw(kind, count, seed=0, width=3):
+    x = (numbers := np.random.default_rng(seed)).normal(size=(count, width))
+    score = x[:, 0] - x[:, 1] / 2 + numbers.normal(size=count) / 5
+    return x, {"two": score > 0, "three": np.digitize(score, [-0.5, 0.5]), "quantity": score}[
+        kind
+    ] * 1.0
+
+
+def declared(kind, x, y):
+    return table_of(x, y, columns=private_columns(columns_for(kind)))
+
+
+class Interrogation:
+    """It keeps the device's disk, and can restart it."""
+
+    def __init__(self, table, epsilon=20.0, seed=0, window=""):
+        self.table, self.budget, self.window = table, Budget(epsilon, 1e-7), window
+        self.disk, self.sent, self._entropy = None, [], random.Random(seed).randbytes
+        self.restart()
+
+    def store(self, ledger):
+        self.disk = type(ledger).restore(ledger.snapshot())
+
+    def restart(self):
+        options = {"ledger": self.disk, "record": self.store, "observe": self.sent.append}
+        self.agent = PrivateAgent("d", self.table, self.budget, entropy=self._entropy, **options)
+        self.agent.hello()
+        welcome = Welcome(
+            PROTOCOL_VERSION,
+            0,
+            0.0,
+            None,
+            "auto",
+            True,
+            True,
+            window=self.window,
+            epsilon=100.0,
+            delta=0.1,
+        )
+        self.schema = agree({"d": self.say(welcome)[0]}, "auto").schema
+        self.say(self.schema)
+        self.say(SETUP)
+
+    def say(self, message):
+        return self.agent.receive(message, None)
+
+    def ask(self, step, batch=0, frame=None, w=0.0):
+        inputs = len(self.schema.means)
+        size = outputs(self.schema) * (inputs + 1) * (step >= FIRST_GRADIENT)
+        query = Query(
+            batch, step, frame or first_frame(inputs, 1.0), np.resize(np.float32(w), size)
+        )
+        return self.say(Order.carrying(1, 1, 1.0, query=query))[0].release
