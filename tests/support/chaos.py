@@ -12,6 +12,7 @@ import random
 import sys
 from contextlib import suppress
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from fedmocha.core.snapshot import Snapshot
 from fedmocha.core.table import Table
 from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.meter import FlopMeter
+from fedmocha.methods.dual import coordinator as dual
 from fedmocha.protos.codec import decode_downlink, decode_uplink, encode
 from fedmocha.tables.pieces import joined
 from support.objectives import given_omega, optimum
@@ -281,15 +283,18 @@ class Storm:
             if device.standing == "left-out":
                 self.send_down(self.coordinator.readmit(name, self.now))
 
-    def falsify(self, reply, order, v):
+    def falsify(self, reply, order, v, state):
         """Overstate a share of the dual, or understate a loss, by more than the local gap."""
         if reply.resync:
             reply.dual = reply.dual + 0.2
             return
         tau = order.sigma_prime.astype(float) * order.metric
         w = order.w.reshape(len(tau), -1) if order.w.size else 0
-        u = w + tau[:, None] * reply.delta_v
-        gap = reply.loss + np.vecdot(u, v[list(order.problems)]) - reply.dual
+        u, chosen = w + tau[:, None] * reply.delta_v, list(order.problems)
+        if order.fineness:
+            u = state.centre[chosen] + tau[:, None] * state.v[chosen]
+        gap = reply.loss + np.vecdot(u, v[chosen]) - reply.dual
+        gap += 2 * np.linalg.norm(u, axis=1) * (reply.remainder if order.fineness else 0)
         lie = gap + self.luck.choice([0.003, 0.03, 0.3])
         if self.luck.random() < 0.7:
             reply.dual = reply.dual + lie
@@ -344,7 +349,9 @@ class Storm:
                 rows = among_classes(work.dataset.table, work.transform.schema.classes)
                 self.true_v[answer.state] = work.states[answer.state].alpha @ design(rows)
                 if self.now < STORM and self.luck.random() < self.lies:
-                    self.falsify(answer, message, self.true_v[answer.state])
+                    self.falsify(
+                        answer, message, self.true_v[answer.state], work.states[answer.state]
+                    )
             self.send(host, "up", answer, self.now + meter.elapsed())
 
     # What must hold
@@ -359,7 +366,8 @@ class Storm:
                 held = problem.v[row]
                 if base and (held.any() or not np.isnan(problem.share[row])):
                     wanted = self.true_v[base][number]
-                    assert abs(held - wanted).max() <= 1e-5, "v is not the device's X'α"
+                    apart = np.linalg.norm(held - wanted) - problem.remainder[row]
+                    assert apart <= 1e-5, "v is not the device's X'α"
                 else:
                     assert not held.any(), "v is not zero before the device's first reply"
         primal, dual, gap = coordinator.bounds()
@@ -419,7 +427,9 @@ def weather(seed):
     """Run one storm, and return how many proven gaps were checked on the way."""
     storm = Storm(seed)
     try:
-        storm.run()
+        # Half of the storms have their short vectors rounded, as long ones are.
+        with patch.object(dual, "_FEWEST_ROUNDED", seed % 2 * 64):
+            storm.run()
     except Exception as error:
         error.add_note(f"seed {seed}, at {storm.now:.3f} s, round {storm.coordinator.round}")
         raise

@@ -11,12 +11,12 @@ A problem is one column of a stage: one trial, for one class. Problems are numbe
 Matrices arrive flat, so whoever receives one reshapes it, and thereby checks its size.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 
-from fedmocha.core.arrays import Array, Singles
+from fedmocha.core.arrays import Array, Packed, Singles
 from fedmocha.core.metrics import Scores
 from fedmocha.core.outline import Features, Schema, Summary, Welcome
 
@@ -263,8 +263,9 @@ class Order:
     base: int
     """The device's state that the coordinator holds; 0 is v = 0."""
     problems: tuple[int, ...]
-    w: Singles
-    """Problems × weights; empty where it is all zero."""
+    w: Packed
+    """Problems × weights; empty where it is all zero. With a `fineness`, it is not w but the change
+    in w − τ·v from the base state's."""
     sigma_prime: Singles
     metric: Singles
     gap_tolerance: Singles
@@ -278,6 +279,10 @@ class Order:
     """Where devices share a model: one to score for each problem. Otherwise empty."""
     boosting: Boosting | None = None
     query: Query | None = None
+    fineness: int = 0
+    """How coarsely the update may be rounded, as `methods/dual/economy.py` has it; 0 for not."""
+    support: int = 0
+    """Of sparse rows: the id of the columns that the vectors are kept to; 0 asks for them."""
 
     @classmethod
     def carrying(
@@ -300,7 +305,7 @@ class Reply:
     """Names the state that this reply leads to."""
     resync: bool
     """The base was unknown: `delta_v` is the whole of v for every problem, and comes alone."""
-    delta_v: Singles
+    delta_v: Packed
     dual: Array
     loss: Array
     """At u."""
@@ -316,6 +321,10 @@ class Reply:
     Of trees: the sum of those, for each batch newly reported and each pull."""
     growth: Growth | None = None
     release: Release | None = None
+    remainder: Singles = field(default_factory=lambda: _NO_SINGLES)
+    """With a fineness: for each problem, the length of what rounding has left out of v."""
+    columns: bytes = b""
+    """In a resynchronisation of sparse rows: a bit for each column, set if the device has it."""
 
     @classmethod
     def carrying(cls, order: int, **load: Any) -> Self:
@@ -332,12 +341,12 @@ class Offer:
 
     id: int
     stage: int
-    weights: Singles
+    weights: Packed
     """Classes × weights."""
     keep: bool
     adaptation: Singles
     """Where the model is the fleet's and not the device's own: the τ to refine each row with."""
-    unrefitted: Singles
+    unrefitted: Packed
     """Where `weights` were fitted on the test rows too: the model to score on those."""
     forest: Forest | None = None
     contest: bool = False

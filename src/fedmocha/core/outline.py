@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fedmocha.core.arrays import Singles
+from fedmocha.core.arrays import Packed, Singles
 
 RANKS = 33
 MOST_SKETCHED_ROWS = 4_096
@@ -108,8 +108,8 @@ class Summary:
     names: tuple[str, ...]
     """Of the numeric columns; empty where they have none."""
     sparse: bool
-    means: Singles
-    spreads: Singles
+    means: Packed
+    spreads: Packed
     """Standard deviations; empty unless asked for."""
     empty_cells: tuple[int, ...]
     """For each numeric column; empty where there are none."""
@@ -159,8 +159,8 @@ class Schema:
     """The fleet's columns, classes and statistics, fixed when training starts."""
 
     names: tuple[str, ...]
-    means: Singles
-    spreads: Singles
+    means: Packed
+    spreads: Packed
     text: tuple[Levels, ...]
     classes: tuple[str, ...]
     """Empty for a regression. Of two, the last is +1."""
@@ -184,6 +184,8 @@ class Schema:
     """Numeric columns × `RANKS`. Empty unless ranks may be wanted."""
     target_sizes: tuple[float, ...] = ()
     """Where each device learns in its own scale: the usual spread, and the variance of its log."""
+    sparse: bool = False
+    """Some device's numbers are."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -163,6 +163,7 @@ def agree(
         times=tuple(times),
         prose=tuple(prose),
         window=window,
+        sparse=any(each.sparse for each in everyone),
     )
     layouts = {(each.names, *other_names(each)): each for each in everyone}
     schema = replace(schema, optional=_union(absent(schema, each) for each in layouts.values()))

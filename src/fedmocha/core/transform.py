@@ -68,6 +68,24 @@ class Transform:
         return factor
 
     @property
+    def narrows(self) -> bool:
+        """Whether a device has only some of the design's columns."""
+        return (self.schema.sparse or self.sparse) and not self.features.components
+
+    @cached_property
+    def used(self) -> Indices:
+        """The design's columns, but for sparse ones that are zero in all of the fleet's rows."""
+        schema, used = self.schema, np.ones(self.size, bool)
+        if self.narrows and schema.sparse and len(schema.spreads):
+            used[: len(schema.means)] = (schema.means != 0) | (schema.spreads != 0)
+        return np.flatnonzero(used)
+
+    @cached_property
+    def used_offset(self) -> Array:
+        """What centring takes from each of those."""
+        return np.asarray(np.append(self.shift * self.factor, 0)[self.used])
+
+    @property
     def typical_length(self) -> float:
         """The mean squared length of a row of the design, less the constant."""
         return 1.0 if self.features.components else sum(part.length for part in self.parts)

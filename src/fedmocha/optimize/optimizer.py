@@ -79,6 +79,10 @@ class Optimizer:
             rows, self.active, w, sigma_prime, metric, np.broadcast_to(tolerance, metric.shape)
         )
 
+    def v(self, rows: Indices, problems: Iterable[int]) -> Array:
+        """Rows × problems × weights."""
+        return np.stack([self.problems[number].v[rows] for number in problems], axis=1)
+
     def consensus(self) -> tuple[Floats, Mask] | None:
         """Rows that share a model disagree on u, so the primal needs one feasible model that all
         score: rows × problems × weights, and who has yet to. Once a round. It stays the same until
@@ -110,14 +114,16 @@ class Optimizer:
             good = np.setdiff1d(np.arange(len(asked.rows)), list(rejections.reasons))
         rows, tau, shape = asked.rows[good], asked.tau, updates.share.shape
         passes, theta = (np.broadcast_to(each, shape) for each in (updates.passes, updates.theta))
+        remainder = np.broadcast_to(updates.remainder, shape)
         for column, problem in enumerate(problems):
             own = (good, column)
-            problem.share[rows] = updates.share[own]
+            problem.share[rows], problem.remainder[rows] = updates.share[own], remainder[own]
             problem.v[rows] = v = problem.v[rows] + updates.delta_v[own]
             shift = tau[own][:, None] * updates.delta_v[own]
             u = asked.w[own] + shift
             # A row with nothing to gain has a θ of 1, and is as good as exact.
             local_gap = updates.loss[own] - updates.share[own] + np.vecdot(u, v)
+            local_gap += np.sqrt(np.vecdot(u, u)) * remainder[own]
             idle = local_gap <= 2 * asked.gap_tolerance[own]
             problem.step.absorb(rows, u, v, passes[own], np.where(idle, 0.0, theta[own]))
             change = shift if problem.tied else u - problem.u[rows]
@@ -134,7 +140,7 @@ class Optimizer:
     def tell_whole(self, row: int, v: Array) -> None:
         """Take a row's whole v, for every problem. Its share comes with its next update."""
         for problem, own in zip(self.problems, v, strict=True):
-            problem.v[row], problem.share[row] = own, np.nan
+            problem.v[row], problem.share[row], problem.remainder[row] = own, np.nan, 0
         self._newcomers.append(np.array([row]))
 
     def step(self) -> None:

@@ -17,7 +17,7 @@ from fedmocha.optimize.tasks import Tasks
 log = logging.getLogger(__name__)
 
 _ROUNDING = 1e-6
-_ARRAYS = ("v", "u", "loss", "share", "best")
+_ARRAYS = ("v", "u", "loss", "share", "best", "remainder")
 _NUMBERS = ("best_loss", "primal", "dual", "since_refit")
 
 
@@ -49,8 +49,12 @@ class Problem:
         """Each device's loss at its row of `u`; NaN until it is known."""
         self.share = np.zeros(len(names))
         """Each device's share of the dual value; NaN where it starts from a point of its own."""
+        self.remainder = np.zeros(len(names))
+        """How far each row of `v` is from the one that its share is of."""
         self.best_loss = self.primal = math.inf
         self.dual = -math.inf
+        self.allowance = 0.0
+        """What the last dual value gave up for those remainders."""
         self.since_refit = 0.0
 
     @property
@@ -95,6 +99,7 @@ class Problem:
     def reset_row(self, row: int) -> None:
         """The device's rows have changed, and it starts again from a point of its own."""
         self.v[row], self.share[row], self.loss[row] = 0, np.nan, np.nan
+        self.remainder[row] = 0
         self.forget_bounds()
 
     def regroup(self, names: Sequence[str], members: Mask, source: Indices) -> None:
@@ -103,6 +108,7 @@ class Problem:
             take_rows(self.loss, source, np.nan),
             take_rows(self.share, source, 0),
         )
+        self.remainder = take_rows(self.remainder, source, 0)
         self.step.regroup(
             Tasks(self.penalty, names, members, self.v.shape[1], self._classes), source
         )
@@ -124,11 +130,21 @@ class Problem:
                 self.primal, self.best_loss, self.best = primal, loss, self.u.copy()
         share = float(self.share[tasks.members].sum())
         if math.isfinite(share) and self.step.has_dual:
-            self.dual = max(self.dual, share - regularizer.conjugate(tasks.total(self.v)))
+            self.dual = max(self.dual, share - self._conjugate())
         self._check_bounds()
         if regularizer.alternates:
             self._alternate()
         self.step.close(self.v, self.gap)
+
+    def _conjugate(self) -> float:
+        """At least R* of the unrounded V: the root of R* obeys the triangle inequality."""
+        tasks, self.allowance = self.step.tasks, 0.0
+        value = tasks.regularizer.conjugate(tasks.total(self.v))
+        if (lengths := tasks.total(self.remainder)).any():
+            modulus = tasks.regularizer.modulus
+            rest = math.sqrt(lengths @ lengths / (4 * modulus)) if modulus else math.inf
+            self.allowance = rest * (2 * math.sqrt(max(value, 0)) + rest) if modulus else rest
+        return value + self.allowance
 
     def _alternate(self) -> None:
         """Refit Ω to the best W, which lowers the joint objective and voids the dual bound."""
@@ -148,6 +164,7 @@ class Problem:
         return state | nest("omega", self.step.tasks.regularizer.state())
 
     def restore(self, state: Mapping[str, Array]) -> None:
+        state = {"remainder": self.remainder, **state}
         for name in _ARRAYS + _NUMBERS:
             setattr(self, name, state[name].copy() if name in _ARRAYS else float(state[name]))
         self.step.tasks.regularizer.restore(unnest("omega", state))

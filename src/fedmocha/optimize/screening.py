@@ -49,6 +49,8 @@ class Updates:
     """For each row, a bound on its loss at w = 0. With it, updates out of range are rejected."""
     consensus_loss: Array | None = None
     """At the optimiser's present consensus model; NaN for rows that scored another, or none."""
+    remainder: Array | float = 0.0
+    """The length of what a codec has left out of each row's v, for now."""
 
 
 class Rejections(NamedTuple):
@@ -66,6 +68,7 @@ class Known(NamedTuple):
     share: Array
     u: Array
     loss: Array
+    remainder: Array
 
 
 def screen(updates: Updates, known: Known, *, ascends: bool, has_dual: bool) -> Rejections:
@@ -76,11 +79,18 @@ def screen(updates: Updates, known: Known, *, ascends: bool, has_dual: bool) -> 
         finite: Any = np.isfinite(length + share + loss).all(axis=1)
         plausible: Any = (loss >= 0).all(axis=1)
         worsened, false, doubted = np.zeros((3, *length.shape), bool)
+        u, v = asked.w + asked.tau[:, :, None] * delta_v, known.v + delta_v
+        remainder, size = updates.remainder, np.sqrt(np.vecdot(u, u))
+        finite &= np.isfinite(size + remainder).all(axis=1)
+        plausible &= np.all(np.broadcast_to(remainder, size.shape) >= 0, axis=1)
         if ascends and updates.ceiling is not None:
             linear, quadratic = np.vecdot(asked.w, delta_v), asked.tau * length
             worse_by = linear + quadratic / 2 - (share - known.share)
             slack = _SLACK * (ceiling + abs(known.share) + abs(linear) + quadratic)
             reach = np.vecdot(asked.w, asked.w) / asked.tau
+            # It is the unrounded v that improved, from the unrounded one before.
+            slack += size * remainder + np.sqrt(reach * asked.tau) * known.remainder
+            slack += asked.tau * known.remainder**2
             # A share that was overstated before explains up to the ceiling, and no more.
             bounded = np.where(
                 np.isnan(known.share),
@@ -90,10 +100,9 @@ def screen(updates: Updates, known: Known, *, ascends: bool, has_dual: bool) -> 
             plausible &= (bounded & (share <= ceiling)).all(axis=1)
             worsened = worse_by > slack
         if has_dual:
-            u = asked.w + asked.tau[:, :, None] * delta_v
-            false = _exceeds(share, loss, u, known.v + delta_v, ceiling)
-            doubted = _exceeds(share, known.loss, known.u, known.v + delta_v, ceiling)
-            doubted |= _exceeds(known.share, loss, u, known.v, ceiling)
+            false = _exceeds(share, loss, u, v, remainder, ceiling)
+            doubted = _exceeds(share, known.loss, known.u, v, remainder, ceiling)
+            doubted |= _exceeds(known.share, loss, u, known.v, known.remainder, ceiling)
     sound = finite & plausible & ~false.any(axis=1)
     reasons = {
         position: CONTRADICTION
@@ -116,7 +125,8 @@ def screen_whole(v: Array, asked: Queries, ceiling: float) -> str | None:
     return None if bounded else fault(bool(np.isfinite(length).all()))
 
 
-def _exceeds(share: Array, loss: Array, u: Array, v: Array, ceiling: Array) -> Any:
+def _exceeds(share: Array, loss: Array, u: Array, v: Array, remainder: Any, ceiling: Array) -> Any:
     """The share of any v is at most the loss at any u, plus u·v: that is Fenchel's inequality."""
-    size = np.sqrt(np.vecdot(u, u) * np.vecdot(v, v))
-    return share - loss - np.vecdot(u, v) > _ROUNDING * (loss + size + _ROUNDING * ceiling)
+    length = np.sqrt(np.vecdot(u, u))
+    slack = _ROUNDING * (loss + length * np.sqrt(np.vecdot(v, v)) + _ROUNDING * ceiling)
+    return share - loss - np.vecdot(u, v) > slack + length * remainder

@@ -68,6 +68,7 @@ def _timing(world: World) -> Timing:
         resend_after=0.0 if lossy else _FOREVER,
         forget_after=math.inf,
         offer_every=math.inf,
+        bytes_cost=math.isfinite(world.link.up) or bool(world.links),
     )
 
 
@@ -90,7 +91,7 @@ class _Simulation:
             )
             for name, table in tables.items()
         }
-        self._world, self._random, self._sizes = world, random.Random(job.seed), Sizes()
+        self._world, self._random, self._sizes = world, random.Random(job.seed), Sizes(len(tables))
         self._events: list[tuple[float, int, Callable[[_Node, Any], None], _Node, Any]] = []
         self._count = itertools.count()
         self._held: list[tuple[int, _Node, Reply]] = []

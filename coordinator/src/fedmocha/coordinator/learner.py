@@ -90,7 +90,7 @@ class Learner(ABC):
     def ask(self, rows: Indices, tickets: Tickets) -> Sequence[Order]: ...
 
     @abstractmethod
-    def misfit(self, order: Order, reply: Reply) -> str | None:
+    def misfit(self, row: int, order: Order, reply: Reply) -> str | None:
         """Why the reply cannot be an answer to the order, if it cannot."""
 
     @abstractmethod

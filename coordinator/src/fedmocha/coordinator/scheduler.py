@@ -27,6 +27,8 @@ _USELESS_THETA = 0.5
 _MOST_STRETCH = 1_000.0
 # The quick devices wait for a straggler once they move this much less than its last reply did.
 _AHEAD = 0.05
+# Or after so many rounds, if this share of the fleet is still at work: the error is then theirs.
+_MOST_ROUNDS_AHEAD, _MANY_STRAGGLERS = 1, 0.2
 _LONGEST_PAUSE = 5.0
 
 
@@ -212,22 +214,27 @@ class Scheduler:
             pace.silence = 0.0 if pace.last_round == self.number else pace.silence + elapsed
         return [device for device in devices if device.pace.silence > self.timing.forget_after]
 
-    def waits_for_stragglers(
+    def stragglers_due(
         self, devices: Sequence[Member], movement: float, late: bool, now: float
-    ) -> bool:
-        """Whether the quick devices have nothing to learn until one still at work replies."""
+    ) -> float | None:
+        """If the quick devices have little to learn until one still at work replies, when that is
+        to be expected at the latest."""
         self._news = movement if late else self._news
-        if movement <= _AHEAD * self._news:
-            for device in devices:
-                if unanswered := self._unanswered.get(device.name):
-                    oldest = unanswered[0]
-                    if now < oldest.time + max(oldest.order.deadline, 1.5 * device.pace.turnaround):
-                        return True
-        return False
+        dues, rounds_ahead = [], 0
+        for device in devices:
+            if unanswered := self._unanswered.get(device.name):
+                oldest = unanswered[0]
+                due = oldest.time + max(oldest.order.deadline, 1.5 * device.pace.turnaround)
+                if now < due:
+                    dues.append(due)
+                    rounds_ahead = max(rounds_ahead, self.number - oldest.round)
+        many = len(dues) >= _MANY_STRAGGLERS * len(devices) and rounds_ahead >= _MOST_ROUNDS_AHEAD
+        return min(dues) if dues and (many or movement <= _AHEAD * self._news) else None
 
-    def rest(self, now: float) -> None:
+    def rest(self, now: float, due: float | None = None) -> None:
+        """Any reply ends it."""
         self.pause = min(max(1.5 * self.pause, self.deadline / 4), _LONGEST_PAUSE)
-        self._rests_until = now + self.pause
+        self._rests_until = max(now + self.pause, min(due or now, now + _LONGEST_PAUSE))
 
     def stop_resting(self) -> None:
         self.pause, self._rests_until = 0.0, -math.inf

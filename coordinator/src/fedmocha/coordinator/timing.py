@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Timing:
-    """All in seconds. The defaults suit gRPC streams over real networks."""
+    """Times are in seconds. The defaults suit gRPC streams over real networks."""
 
     first_deadline: float = 5.0
     """Used until some device has replied."""
@@ -20,5 +20,7 @@ class Timing:
     """Between models sent to the devices while training goes on."""
     rest_after_intake: float = 2.0
     """Between sending out models and taking in the next new rows, which spares batteries."""
+    bytes_cost: bool = True
+    """False where there is no link, and so rounding vectors would save nothing."""
     calendar: float = 0.0
     """What is added to the driver's time to make it seconds since 1970."""

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from enum import Enum, auto
 from typing import Any
 
@@ -214,7 +215,7 @@ class Training:
 
     def take_reply(self, device: Member, reply: Reply, now: float) -> None:
         if sent := self._scheduler.claim(device.name, reply):
-            if fault := self.learner.misfit(sent.order, reply):
+            if fault := self.learner.misfit(self.learner.row[device.name], sent.order, reply):
                 self._members.blame(device, fault)
             else:
                 self._scheduler.count(device, sent, reply, now)
@@ -314,15 +315,15 @@ class Training:
         """Open the next round, now or after a rest."""
         learner, scheduler, stage = self.learner, self._scheduler, self.plan.stage
         late, incomplete = Outcome.LATE in outcomes.values(), len(outcomes) < len(self._devices)
-        waiting = scheduler.waits_for_stragglers(self._devices, learner.movement, late, now)
+        due = scheduler.stragglers_due(self._devices, learner.movement, late, now)
         still = learner.movement <= max(stage.tolerance / 100, _STILL)
         stalled = incomplete and stage.final and (still or learner.proven())
         sends = self._offer_progress(now, just_stalled=stalled and scheduler.pause == 0)
         self._stalled = stalled
         if self.phase is not Phase.ROUNDS:
             return sends
-        if stalled or (incomplete and waiting) or self._too_few_present():
-            scheduler.rest(now)
+        if stalled or (incomplete and due is not None) or self._too_few_present():
+            scheduler.rest(now, due)
             return sends
         scheduler.stop_resting()
         return sends + self._open(now)
@@ -415,7 +416,8 @@ class Training:
         return [(d.name, self.learner.setup) for d in self._members.devices.values() if d.briefed]
 
     def _make_learner(self, names: list[str], entered: Mask) -> None:
-        stage, schema = self.plan.stage, self._members.schema
+        stage = replace(self.plan.stage, rounded=self._timing.bytes_cost)
+        schema = self._members.schema
         kind = half_of(stage.method, "coordinator")
         self.learner: Learner = kind(stage, schema, self.plan.key, names, entered)
 

@@ -1,6 +1,6 @@
 """Messages to bytes and back, by one mapping that is read off the dataclasses' annotations.
 
-A decoded array is a read-only view of the bytes that arrived.
+A decoded array may be a read-only view of the bytes that arrived.
 """
 
 from collections.abc import Callable
@@ -11,10 +11,11 @@ from typing import Any, cast, get_args, get_origin, get_type_hints
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from fedmocha.core.arrays import Array, Singles
+from fedmocha.core.arrays import Array, Packed, Singles
 from fedmocha.core.errors import FedmochaError, PeerError
 from fedmocha.core.limits import MAX_FEATURES, MAX_MESSAGE_BYTES
 from fedmocha.core.messages import Downlink, Uplink
+from fedmocha.protos.packing import pack, unpack
 from fedmocha.protos.v1 import device_pb2
 
 PING = device_pb2.Downlink(ping=device_pb2.Ping()).SerializeToString()
@@ -29,6 +30,8 @@ def _converters(annotation: Any) -> tuple[_Convert | None, _Convert | None]:
     """How a value is written into a protobuf field and read back; None where it goes as it is."""
     if annotation in _SCALARS:
         return None, None
+    if annotation == Packed:
+        return pack, unpack
     if annotation in _ELEMENTS:
         element = _ELEMENTS[annotation]
         empty = np.frombuffer(b"", element)
@@ -62,7 +65,7 @@ class _Fields:
         self._kind = kind
         self._fields = [
             (name, isinstance(annotation, UnionType), *_converters(annotation))
-            for name, annotation in get_type_hints(kind).items()
+            for name, annotation in get_type_hints(kind, include_extras=True).items()
         ]
 
     def write(self, message: Any) -> dict[str, Any]:

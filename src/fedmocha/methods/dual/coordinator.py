@@ -18,12 +18,20 @@ from fedmocha.core.outline import Schema
 from fedmocha.core.relationships import average
 from fedmocha.core.schema import outputs
 from fedmocha.core.transform import Transform
+from fedmocha.methods.dual.economy import UNROUNDED
+from fedmocha.methods.dual.exchange import Exchange
 from fedmocha.optimize import Certificate, Optimizer, Queries, Updates
 from fedmocha.optimize.screening import CONTRADICTION, fault, screen_whole
 from fedmocha.optimize.steps import STEPS, Step, take_rows
 
 _NOTHING: Singles = np.empty(0, np.float32)
 _TUNING_THETA = 0.05
+_COARSEST = {False: 5, True: 3}  # By whether it is tuning.
+# With fewer weights, the rounds that rounding adds cost more bytes than it saves.
+_FEWEST_ROUNDED = 64
+_FIRST_FINENESS = 4  # The first order and reply hold whole vectors, and not changes.
+# Updates get finer once their remainders are this share of the gap.
+_ALLOWED_SHARE = 0.25
 
 
 def _stack(parts: Sequence[Any]) -> Array:
@@ -49,7 +57,8 @@ class DualLearner(Learner):
         """Of one problem."""
         self._outputs = outputs(schema) // self._classes
         """Problems of one trial."""
-        self._size = Transform(schema, stage.features).size * self._classes
+        self._transform = transform = Transform(schema, stage.features)
+        self._size = len(transform.used) * self._classes
         self.optimizer = Optimizer(
             [each for each in stage.candidates for _ in range(len(stage.held_out) * self._outputs)],
             names,
@@ -60,6 +69,13 @@ class DualLearner(Learner):
             entered=entered,
             precision=np.float32,
         )
+        regularizer = self.optimizer.problems[0].step.tasks.regularizer
+        # The paper's step is kept as the paper has it.
+        self._rounds = stage.rounded and job.method == "splitting" and regularizer.modulus > 0
+        self._rounds &= self._size >= _FEWEST_ROUNDED
+        self._fineness = _COARSEST[stage.tuning] if self._rounds else UNROUNDED * transform.narrows
+        shape = len(names), len(self.optimizer.problems), self._size * bool(self._fineness)
+        self._exchange = Exchange(transform, self._classes, shape)
         self.bases = [0] * len(names)
         """For each row, the state of its device that the optimiser's v is of."""
         self._validation = np.full((len(names), len(self.setup.held_out) * stage.tuning), np.nan)
@@ -81,30 +97,50 @@ class DualLearner(Learner):
         asked, consensus = optimizer.ask(rows), optimizer.consensus()
         if len(rows):
             self.sigma_prime = float(asked.sigma_prime.mean())
-        blank = not asked.w.any()
+        exchange, fineness, sent = self._exchange, self._fineness, [_NOTHING] * len(rows)
+        if fineness and len(rows):
+            fineness = max(fineness, _FIRST_FINENESS * (not any(self.bases)))
+            v = optimizer.v(rows, asked.problems)
+            sent = list(
+                exchange.send(
+                    asked,
+                    v,
+                    tickets.ids,
+                    min(fineness, _COARSEST[False]) if self._rounds else fineness,
+                )
+            )
+        elif asked.w.any():
+            # Copies, or one unanswered order would keep the whole round's matrix alive.
+            sent = [each.copy() for each in asked.w]
         return [
             Order(
                 id=tickets.ids[i],
                 stage=self.setup.key,
                 base=self.bases[row],
                 problems=asked.problems,
-                # A copy, or one unanswered order would keep the whole round's matrix alive.
-                w=_NOTHING if blank else asked.w[i].copy(),
+                w=sent[i],
                 sigma_prime=asked.sigma_prime[i],
                 metric=asked.metric[i],
                 gap_tolerance=asked.gap_tolerance[i],
                 deadline=tickets.deadlines[i],
                 round_trip=tickets.round_trips[i],
                 consensus_id=optimizer.consensus_id,
-                consensus=consensus[0][row].copy() if consensus and consensus[1][row] else _NOTHING,
+                consensus=exchange.narrowed(row, consensus[0][row])
+                if consensus and consensus[1][row]
+                else _NOTHING,
+                fineness=fineness,
+                support=support.id if (support := exchange.supports[row]) else 0,
             )
             for i, row in enumerate(rows.tolist())
         ]
 
-    def misfit(self, order: Order, reply: Reply) -> str | None:
+    def misfit(self, row: int, order: Order, reply: Reply) -> str | None:
         count = len(self.optimizer.problems if reply.resync else order.problems)
-        if reply.delta_v.size != count * self._size:
-            return f"its update had {reply.delta_v.size} values, not {count * self._size}"
+        size = self._exchange.size(row, order, reply) if order.fineness else self._size
+        if size is None:
+            return "its update was not over the columns that it was asked about"
+        if reply.delta_v.size != count * size:
+            return f"its update had {reply.delta_v.size} values, not {count * size}"
         worked = 0 if reply.resync else count
         if (
             not reply.dual.size
@@ -112,6 +148,7 @@ class DualLearner(Learner):
             == reply.passes.size
             == reply.theta.size
             == worked
+            or reply.remainder.size != (worked if order.fineness else 0)
             or reply.consensus_loss.size != (worked if order.consensus.size else 0)
             or reply.validation.size != (self._validation.shape[1] if worked else 0)
         ):
@@ -128,11 +165,14 @@ class DualLearner(Learner):
             if not reply.resync:
                 alike[order.problems, reply.consensus_loss.size].append(i)
                 continue
-            v = _stack([reply.delta_v]).reshape(-1, self._size)
-            if reason := screen_whole(v, self._as_sent(rows[i : i + 1], [order]), ceilings[i]):
+            v, asked = self._exchange.whole(rows[i], reply), self._as_sent(rows[i : i + 1], [order])
+            if order.fineness:  # Its w is a change, and the model says what size to expect.
+                asked = replace(asked, w=self.optimizer.models(order.problems)[asked.rows])
+            if reason := screen_whole(v, asked, ceilings[i]):
                 told.rejected[i] = reason
             else:
                 self.optimizer.tell_whole(rows[i], v)
+                self._exchange.reset(rows[i], reply)
         for group in alike.values():
             self._tell_alike(np.array(group), rows, orders, replies, ceilings, told)
         for i, (row, reply) in enumerate(zip(rows.tolist(), replies, strict=True)):
@@ -140,6 +180,9 @@ class DualLearner(Learner):
                 self.bases[row] = reply.state
         entered = self.entered
         self.optimizer.step()
+        active = (self.optimizer.problems[number] for number in self.optimizer.active)
+        if any(p.allowance > _ALLOWED_SHARE * max(p.primal - p.dual, 0) for p in active):
+            self._fineness = min(self._fineness + 2, UNROUNDED)
         if (entered != self.entered).any():
             self._reopen()
         return told
@@ -168,6 +211,13 @@ class DualLearner(Learner):
             return
         sent = [orders[i] for i in group.tolist()]
         asked, usable = self._as_sent(rows[group], sent), np.ones(len(group), bool)
+        remainder: Array | float = 0.0
+        if self._fineness:
+            v = self.optimizer.v(asked.rows, asked.problems)
+            asked, delta_v = self._exchange.receive(asked, v, sent, own)
+            remainder = _stack([reply.remainder for reply in own])
+        else:
+            delta_v = _stack([reply.delta_v for reply in own]).reshape(asked.w.shape)
         if self.optimizer.problems[0].tied:
             current = [order.consensus_id == self.optimizer.consensus_id for order in sent]
             usable = np.array(current) & bool(consensus_loss.size)
@@ -175,7 +225,8 @@ class DualLearner(Learner):
         rejections = self.optimizer.tell(
             Updates(
                 asked=asked,
-                delta_v=_stack([reply.delta_v for reply in own]).reshape(asked.w.shape),
+                delta_v=delta_v,
+                remainder=remainder,
                 share=_stack([reply.dual for reply in own]),
                 loss=_stack([reply.loss for reply in own]),
                 passes=passes,
@@ -184,6 +235,9 @@ class DualLearner(Learner):
                 consensus_loss=consensus_loss if consensus_loss.size else None,
             )
         )
+        if self._fineness:
+            taken = [i for i in range(len(group)) if i not in rejections.reasons]
+            self._exchange.settle(asked.rows[taken], [sent[i] for i in taken])
         told.rejected.update((int(group[i]), reason) for i, reason in rejections.reasons.items())
         told.suspected.update(
             dict.fromkeys(group[rejections.doubted.any(axis=1)].tolist(), CONTRADICTION)
@@ -197,7 +251,8 @@ class DualLearner(Learner):
     def _as_sent(self, rows: Indices, orders: Sequence[Order]) -> Queries:
         problems = orders[0].problems
         zero = np.zeros(len(problems) * self._size, np.float32)
-        w = _stack([order.w if order.w.size else zero for order in orders])
+        narrow = self._exchange.narrows  # Then it is the exchange that knows w.
+        w = _stack([order.w if order.w.size and not narrow else zero for order in orders])
         return Queries(
             rows=rows,
             problems=problems,
@@ -240,7 +295,12 @@ class DualLearner(Learner):
 
     def weights(self, trial: int = 0) -> Array:
         models = self.optimizer.models(self._trial(trial))
-        return models.reshape(len(models), -1, self._size // self._classes)
+        used = models.reshape(len(models), -1, self._size // self._classes)
+        if used.shape[2] == self._transform.size:
+            return used
+        weights = np.zeros((*used.shape[:2], self._transform.size))
+        weights[:, :, self._transform.used] = used
+        return weights
 
     def adaptation(self) -> Array:
         return np.repeat([self.optimizer.adaptation(n) for n in self._trial(0)], self._classes)
@@ -259,6 +319,7 @@ class DualLearner(Learner):
         return range(number * self._outputs, (number + 1) * self._outputs)
 
     def inherit(self, before: Self) -> None:
+        self._exchange.inherit(before._exchange)
         for number, problem in enumerate(self.optimizer.problems):
             trial, output = divmod(number, self._outputs)
             if (parent := self.stage.parents[trial]) >= 0:
@@ -270,6 +331,7 @@ class DualLearner(Learner):
         self.bases = [self.bases[row] if row >= 0 else 0 for row in source]
         self._validation = take_rows(self._validation, source, np.nan)
         self.optimizer.rearrange(names, source)
+        self._exchange.rearrange(source)
         for number, problem in enumerate(self.optimizer.problems):
             if names and self.stage.parents[number // self._outputs] >= 0:
                 problem.distrust(source < 0)  # One that returns may still start warm.
@@ -278,6 +340,9 @@ class DualLearner(Learner):
     def reset_row(self, row: int, *, continues: bool) -> None:
         self.bases[row] = 0
         self.optimizer.reset_row(row)
+        self._exchange.reset(row)
+        if self._rounds:
+            self._fineness = max(_COARSEST[self.stage.tuning], self._fineness - 2)
         self._reopen()
 
     def _reopen(self) -> None:
@@ -286,10 +351,12 @@ class DualLearner(Learner):
 
     def state(self) -> dict[str, Any]:
         own = {"bases": np.array(self.bases, np.uint64), "validation": self._validation.copy()}
-        return self.optimizer.state() | own
+        return self.optimizer.state() | own | {"centres": self._exchange.centres.copy()}
 
     def restore(self, state: Mapping[str, Any], *, finished: bool) -> None:
         self.bases, self._validation = state["bases"].tolist(), state["validation"].copy()
         self.optimizer.restore(state)
+        if (centres := state.get("centres")) is not None and centres.size:
+            self._exchange.centres = centres.copy()
         if not (finished and self.proven()):
             self._reopen()

@@ -23,8 +23,10 @@ from fedmocha.device_agent.softmax import SoftmaxSolver
 from fedmocha.device_agent.solver import Solver
 from fedmocha.device_agent.weighting import class_weights, row_weights
 from fedmocha.device_agent.work import Factories, Work, time_for_work
+from fedmocha.methods.dual.economy import UNROUNDED, Support, rounded
 
 _STATES_KEPT = 4
+_HARM = 0.05
 _NO_SINGLES: Singles = np.empty(0, np.float32)
 _NO_DOUBLES: Array = np.empty(0)
 
@@ -33,6 +35,8 @@ class State(NamedTuple):
     alpha: Array
     v: Array
     """As the coordinator adds it up from rounded updates. The next one makes up the difference."""
+    centre: Array
+    """Likewise from the orders' changes; empty while it is zero."""
 
 
 def _weights(offered: Singles, transform: Transform) -> Array:
@@ -55,6 +59,7 @@ class DualWork(Work):
         "_size",
         "_solver",
         "_start",
+        "_support",
         "_targets",
         "_test",
         "states",
@@ -76,8 +81,11 @@ class DualWork(Work):
         loss = make_loss(setup.loss, setup.loss_width)
         if solver is None:
             design = transform.rows(dataset.table, rows)
+            self._support = Support.of(transform, design) if transform.narrows else None
+            design = self._support.narrowed(design) if self._support else design
             solver = SoftmaxSolver(design) if loss.joint else self._new_solver(design, factories)
         self._solver: Solver | SoftmaxSolver = solver
+        width = self._support.size if self._support else transform.size
         self._targets = targets = transform.targets(dataset.table, rows)
         if fold is None and max(setup.held_out) >= 0:
             fold = dataset.splits.folds(rows, targets, setup.folds)
@@ -93,7 +101,7 @@ class DualWork(Work):
         solver.pose(loss, every, weights.reshape(every.shape))
         self._everything, self._size = (
             tuple(range(count)),
-            transform.size * trials * classes // count,
+            width * trials * classes // count,
         )
         self._start: Array | None = None
         self.states: dict[int, State] = {}
@@ -103,7 +111,7 @@ class DualWork(Work):
     def _new_solver(self, rows: Rows, factories: Factories) -> Solver:
         return factories.solver(rows)
 
-    def _leave_to(self, heir: Work) -> tuple[Array | None, Solver | SoftmaxSolver | None]:
+    def _leave_to(self, heir: "DualWork") -> tuple[Array | None, Solver | SoftmaxSolver | None]:
         """Its α and its solver, as far as the next stage has the same design matrix. What is not
         taken is freed before the new matrix is made."""
         ours, theirs = self.setup, heir.setup
@@ -116,6 +124,7 @@ class DualWork(Work):
             and (theirs.refit, theirs.loss, type(heir)) == (ours.refit, ours.loss, type(self))
             else None
         )
+        heir._support = self._support
         del self._solver, self.states
         return warm, solver
 
@@ -135,7 +144,7 @@ class DualWork(Work):
     def _origin(self) -> State:
         count = len(self._everything)
         alpha = np.zeros(self._shape) if self._start is None else self._start
-        return State(alpha, np.zeros((count, self._size)))
+        return State(alpha, np.zeros((count, self._size)), _NO_DOUBLES)
 
     @property
     def _shape(self) -> tuple[int, int]:
@@ -144,6 +153,8 @@ class DualWork(Work):
         return count, self._targets.size * len(self.setup.held_out) // count
 
     def answer(self, order: Order, state: int, meter: Meter, seed: int) -> Reply:
+        if self._support and order.support != self._support.id:
+            return self._resync(order, state)
         self._check(order)
         base = self.states.get(order.base) if order.base else self._origin()
         if base is None:
@@ -155,6 +166,11 @@ class DualWork(Work):
         tau = order.sigma_prime.astype(np.float64) * order.metric
         w = order.w.reshape(len(tau), -1) if order.w.size else np.float32(0)
         taus, known, alpha = tau[:, None], base.v[chosen], base.alpha.copy()
+        centres = base.centre
+        if order.fineness:
+            centres = centres.copy() if centres.size else np.zeros(base.v.shape)
+            centres[chosen] += w
+            w = centres[chosen] + taus * known
         meter.limit(time_for_work(order.deadline, order.round_trip))
         progress = solver.improve(
             alpha,
@@ -171,16 +187,17 @@ class DualWork(Work):
         if setup.gamma < 1:
             alpha = base.alpha + setup.gamma * (alpha - base.alpha)
             v = solver.combine(alpha[chosen])
-        delta_v = (v - known).astype(np.float32)
-        # The loss is of the very u that the coordinator forms, rounding included.
-        scores = solver.scores(w + taus * delta_v)
-        losses, consensus_loss = solver.losses(problems, scores), _NO_DOUBLES
+        delta_v, scores, losses = self._update(order, w, taus, v, v - known)
+        consensus_loss, remainder = _NO_DOUBLES, _NO_SINGLES
+        if order.fineness:
+            left = v - known - delta_v
+            remainder = (np.sqrt(np.vecdot(left, left)) * (1 + 1e-6)).astype(np.float32)
         if order.consensus.size:
             scores = solver.scores(order.consensus.reshape(len(tau), -1).astype(np.float64))
             consensus_loss = solver.losses(problems, scores)
         acknowledged = base.v.copy()
         acknowledged[chosen] += delta_v
-        self._remember(order.base, state, State(alpha, acknowledged))
+        self._remember(order.base, state, State(alpha, acknowledged, centres))
         tuning = self._fold is not None and not setup.refit
         return Reply(
             order=order.id,
@@ -194,8 +211,29 @@ class DualWork(Work):
             solved=progress.solved,
             seconds=meter.elapsed(),
             consensus_loss=consensus_loss,
+            remainder=remainder,
             validation=self._validate(problems, scores) if tuning else _NO_SINGLES,
         )
+
+    def _update(
+        self, order: Order, w: Any, taus: Array, v: Array, change: Array
+    ) -> tuple[Singles, Array, Array]:
+        """Δv, with the scores and losses of the very u that the coordinator forms from it. Where
+        the loss is so steep that rounding would undo much of the work, it is rounded less."""
+        solver, fineness, exact = self._solver, order.fineness or UNROUNDED, None
+        while True:
+            delta_v = rounded(change, fineness)
+            scores = solver.scores(w + taus * delta_v)
+            losses = solver.losses(order.problems, scores)
+            if fineness >= UNROUNDED:
+                return delta_v, scores, losses
+            if exact is None:
+                exact = solver.losses(order.problems, solver.scores(w + taus * change))
+            tau = taus[:, 0]
+            harm = losses - exact + tau * np.vecdot(v, delta_v - change)
+            if (harm <= _HARM * tau * np.vecdot(change, change) + order.gap_tolerance).all():
+                return delta_v, scores, losses
+            fineness += 3
 
     def _check(self, order: Order) -> None:
         problems, count = order.problems, len(order.problems)
@@ -234,8 +272,9 @@ class DualWork(Work):
         if alpha is None:
             alpha = self._origin().alpha
         v = self._solver.combine(alpha).astype(np.float32)
-        self._remember(order.base, state, State(alpha, v.astype(np.float64)))
-        return Reply.carrying(order.id, state=state, resync=True, delta_v=v)
+        self._remember(order.base, state, State(alpha, v.astype(np.float64), _NO_DOUBLES))
+        columns = self._support.bitmap if self._support else b""
+        return Reply.carrying(order.id, state=state, resync=True, delta_v=v, columns=columns)
 
     def _validate(self, problems: tuple[int, ...], scores: Array) -> Singles:
         setup, loss = self.setup, make_loss(self.setup.loss, self.setup.loss_width)
@@ -278,6 +317,8 @@ class DualWork(Work):
             tested = _weights(offer.unrefitted, transform) if self.setup.refit else weights
             scores = transform.rows(table, self._test).scores(tested)
             test = self._scores(scores, transform.targets(table, self._test), offer.keep)
+        if self._support:
+            weights = self._support.reduce(weights[:, transform.used])
         own = self._solver.scores(weights.reshape(-1, self._size)).reshape(self._targets.shape)
         return Receipt(offer.id, self._scores(own, self._targets), test)
 
@@ -322,7 +363,12 @@ class DualWork(Work):
 
     def restore(self, arrays: Mapping[str, Any]) -> None:
         names = [key.removeprefix("alpha.") for key in arrays if key.startswith("alpha.")]
-        states = {int(n): State(arrays[f"alpha.{n}"], arrays[f"v.{n}"]) for n in names}
+        states = {
+            int(n): State(
+                arrays[f"alpha.{n}"], arrays[f"v.{n}"], arrays.get(f"centre.{n}", _NO_DOUBLES)
+            )
+            for n in names
+        }
         self.states = {
             name: each for name, each in states.items() if each.alpha.shape == self._shape
         }

@@ -125,7 +125,7 @@ class PrivateLearner(Learner):
         w = (self._w[row] + _MOMENTUM * self._speed[row]).astype(np.float32)
         return Query(self._batch, FIRST_GRADIENT + int(self._next[row]), frame, w)
 
-    def misfit(self, order: Order, reply: Reply) -> str | None:
+    def misfit(self, row: int, order: Order, reply: Reply) -> str | None:
         found, asked = reply.release, order.query
         if found is None or asked is None or found.step not in (-1, asked.step):
             return "its reply was not to the query"

@@ -249,7 +249,7 @@ class TreesLearner(Learner):
             pull=self._pull,
         )
 
-    def misfit(self, order: Order, reply: Reply) -> str | None:
+    def misfit(self, row: int, order: Order, reply: Reply) -> str | None:
         asked, growth = order.boosting, reply.growth
         assert asked is not None
         if not (reply.theta.size == reply.passes.size == 1 and 0 <= reply.passes[0] < np.inf):

@@ -25,6 +25,11 @@ class Regularizer(ABC):
         self.lam = penalty.lam
         self.ridge = penalty.lam / 100 if penalty.ridge is None else penalty.ridge
 
+    @property
+    def modulus(self) -> float:
+        """R(W) is at least this times ‖W‖², and is quadratic along every ray. 0 if it is not."""
+        return 0.0 if self.alternates else self.ridge
+
     @abstractmethod
     def value(self, w: Array) -> float: ...
 

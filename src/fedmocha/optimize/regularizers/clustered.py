@@ -15,6 +15,10 @@ class Clustered(Spectral):
         self.clusters = min(penalty.clusters, len(names))
         super().__init__(penalty, names, weights)
 
+    @property
+    def modulus(self) -> float:
+        return self.lam / (self.eta + 1)
+
     def conjugate(self, v: Array) -> float:
         squares = squared_spectrum(v)
         return float(self.eta * squares.sum() + squares[: self.clusters].sum()) / (4 * self.lam)

@@ -12,6 +12,10 @@ def _threshold(sigma: Array, softness: float) -> float:
 
 
 class Covariance(Spectral):
+    @property
+    def modulus(self) -> float:
+        return self.lam + self.ridge
+
     def conjugate(self, v: Array) -> float:
         # R* is the least over c of c²/4lam + Σ(σ − c)₊²/4ridge, so any c errs upwards.
         sigma = np.sqrt(squared_spectrum(v))

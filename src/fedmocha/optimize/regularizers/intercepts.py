@@ -20,6 +20,10 @@ class Intercepts(Regularizer):
             * (self.lam * (mean @ mean) + self.ridge * w[:, self.intercepts].var(axis=0).sum())
         )
 
+    @property
+    def modulus(self) -> float:
+        return min(self.lam, self.ridge)
+
     def conjugate(self, v: Array) -> float:
         return float(np.vdot(v, self.gradient(v))) / 2
 

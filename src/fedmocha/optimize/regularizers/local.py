@@ -12,6 +12,10 @@ class Local(Regularizer):
     def value(self, w: Array) -> float:
         return self.lam * float(np.vdot(w, w))
 
+    @property
+    def modulus(self) -> float:
+        return self.lam
+
     def conjugate(self, v: Array) -> float:
         return float(np.vdot(v, v)) / (4 * self.lam)
 

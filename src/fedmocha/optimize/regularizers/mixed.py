@@ -42,6 +42,10 @@ class Mixed(Regularizer):
         plain = self._shared * len(w) * (mean @ mean) + self._level * np.vdot(levels, levels)
         return float(plain) + self._departures.value(departures)
 
+    @property
+    def modulus(self) -> float:
+        return min(self._shared, self._level, self._departures.modulus)
+
     def conjugate(self, v: Array) -> float:
         mean, departures, levels = self._parts(v)
         plain = len(v) * (mean @ mean) / self._shared + np.vdot(levels, levels) / self._level

@@ -16,12 +16,15 @@ from fedmocha.coordinator.plan.stage import Stage, features_of
 from fedmocha.core.arrays import Array
 from fedmocha.core.job import WITH_RIDGE, Job
 from fedmocha.core.kinds.time import has_trend
-from fedmocha.core.outline import Schema
+from fedmocha.core.outline import Features, Schema
+from fedmocha.core.schema import outputs
 from fedmocha.core.transform import Transform
 
 DEFAULT_WIDTH = 0.5
 # Further folds cost time and bytes, and seldom change the choice once this many rows are scored.
 _ENOUGH_SCORED_ROWS = 2_000
+# Of all the trials in one stage, each of which the coordinator holds some twenty copies of.
+_MOST_WEIGHTS = 2**20
 # How far each axis may be widened from the first guess, in its own steps.
 _RANGES = {
     "strength": (-12, 12),
@@ -110,7 +113,10 @@ class Search:
         self._known, self._previous = known, previous
         bits = math.log2(max(len(schema.classes), 2))  # What a row tells, at most.
         folds = math.ceil(job.folds * _ENOUGH_SCORED_ROWS / bits / size.rows)
-        self._held_out = tuple(range(min(job.folds, folds)))
+        design = Transform(schema, Features("center", job.components * (job.kernel == "rbf"), 1.0))
+        self._room = max(_MOST_WEIGHTS // (size.devices * len(design.used) * outputs(schema)), 1)
+        """Trials that one stage may hold."""
+        self._held_out = tuple(range(min(job.folds, folds, self._room)))
         self._scores: dict[_Point, Array] = {}
         """Of the points that this run of the search has come to."""
         self._candidate = cache(self._job_at)
@@ -214,7 +220,8 @@ class Search:
                 fresh.append(point)
         if fresh:  # A stage has one design matrix.
             alike = (point for point in fresh if point[:_DESIGN] == fresh[0][:_DESIGN])
-            raise _Unscored(*{choice_of(self._candidate(each)): each for each in alike}.values())
+            distinct = {choice_of(self._candidate(each)): each for each in alike}
+            raise _Unscored(*list(distinct.values())[: self._room // len(self._held_out)])
 
     def _parent(self, point: _Point) -> int:
         """The nearest candidate of the stage before, if it had the same design matrix."""

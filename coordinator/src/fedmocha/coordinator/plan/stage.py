@@ -24,6 +24,8 @@ class Stage:
     """The one that it serves, if not the job's own model."""
     refit: bool = False
     """The model is fitted twice in the same rounds: on every row, and without the test rows."""
+    rounded: bool = False
+    """Its vectors may be, to save bytes."""
 
     @property
     def tuning(self) -> bool:

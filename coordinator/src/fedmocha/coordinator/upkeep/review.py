@@ -12,6 +12,7 @@ from fedmocha.core.words import key, listing, quote
 
 # A column is scaled anew once its spread is off by this factor, or its mean by as many spreads.
 _FAR = 3.0
+_FILLED_SHARE = 0.2
 
 
 def changes(schema: Schema, fresh: Schema, summaries: Collection[Summary]) -> Iterator[str]:
@@ -31,7 +32,12 @@ def changes(schema: Schema, fresh: Schema, summaries: Collection[Summary]) -> It
             yield f"most devices have new columns, {listing(new)}"
     if gone := without(before, [*after, *(each.name for each in fresh.left_out)]):
         yield f"no device has the columns {listing(gone)} any more"
-    if not any(each.sparse for each in summaries) and (moved := _moved(schema, fresh)):
+    if fresh.sparse:
+        width = len(schema.spreads)
+        filled = np.count_nonzero(fresh.spreads[:width][schema.spreads[: len(fresh.spreads)] == 0])
+        if filled > _FILLED_SHARE * np.count_nonzero(schema.spreads):
+            yield "many sparse columns that were empty are in use"
+    elif moved := _moved(schema, fresh):
         yield f"the scaling no longer fits {listing(moved)}"
 
 

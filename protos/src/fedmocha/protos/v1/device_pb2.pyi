@@ -757,12 +757,16 @@ class Order(_message.Message):
     CONSENSUS_FIELD_NUMBER: _builtins.int
     BOOSTING_FIELD_NUMBER: _builtins.int
     QUERY_FIELD_NUMBER: _builtins.int
+    FINENESS_FIELD_NUMBER: _builtins.int
+    SUPPORT_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     stage: _builtins.int
     base: _builtins.int
     """The device's state that the coordinator holds; 0 is v = 0."""
     w: _builtins.bytes
-    """float32, problems x weights; empty where it is all zero."""
+    """Packed, problems x weights; empty where it is all zero. With a fineness, it is not w but the
+    change in w - tau * v from the base state's.
+    """
     sigma_prime: _builtins.bytes
     """float32, one a problem, as are the next two."""
     metric: _builtins.bytes
@@ -775,6 +779,10 @@ class Order(_message.Message):
     consensus_id: _builtins.int
     consensus: _builtins.bytes
     """float32. Where devices share a model: one to score for each problem. Otherwise empty."""
+    fineness: _builtins.int
+    """The update may be rounded to 2^-fineness of its typical entry; 0 for not at all."""
+    support: _builtins.int
+    """Of sparse rows: the id of the columns that the vectors are kept to; 0 asks for them."""
     @_builtins.property
     def problems(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     @_builtins.property
@@ -798,10 +806,12 @@ class Order(_message.Message):
         consensus: _builtins.bytes = ...,
         boosting: Global___Boosting | None = ...,
         query: Global___Query | None = ...,
+        fineness: _builtins.int = ...,
+        support: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["boosting", b"boosting", "query", b"query"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "boosting", b"boosting", "consensus", b"consensus", "consensus_id", b"consensus_id", "deadline", b"deadline", "gap_tolerance", b"gap_tolerance", "id", b"id", "metric", b"metric", "problems", b"problems", "query", b"query", "round_trip", b"round_trip", "sigma_prime", b"sigma_prime", "stage", b"stage", "w", b"w"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "boosting", b"boosting", "consensus", b"consensus", "consensus_id", b"consensus_id", "deadline", b"deadline", "fineness", b"fineness", "gap_tolerance", b"gap_tolerance", "id", b"id", "metric", b"metric", "problems", b"problems", "query", b"query", "round_trip", b"round_trip", "sigma_prime", b"sigma_prime", "stage", b"stage", "support", b"support", "w", b"w"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -827,13 +837,15 @@ class Reply(_message.Message):
     VALIDATION_FIELD_NUMBER: _builtins.int
     GROWTH_FIELD_NUMBER: _builtins.int
     RELEASE_FIELD_NUMBER: _builtins.int
+    REMAINDER_FIELD_NUMBER: _builtins.int
+    COLUMNS_FIELD_NUMBER: _builtins.int
     order: _builtins.int
     state: _builtins.int
     """Names the state that this reply leads to."""
     resync: _builtins.bool
     """The base was unknown: delta_v is the whole of v for every problem, and comes alone."""
     delta_v: _builtins.bytes
-    """float32, problems x weights."""
+    """Packed, problems x weights."""
     dual: _builtins.bytes
     """float64, one a problem: the device's share of the dual value."""
     loss: _builtins.bytes
@@ -851,6 +863,10 @@ class Reply(_message.Message):
     """float32. The score on the fold left out, for each trial; empty if none is left out.
     Of trees: the sum of those, for each batch newly reported and each pull.
     """
+    remainder: _builtins.bytes
+    """float32. With a fineness: for each problem, the length of what rounding has left out of v."""
+    columns: _builtins.bytes
+    """In a resynchronisation of sparse rows: a bit for each column, set if the device has it."""
     @_builtins.property
     def growth(self) -> Global___Growth: ...
     @_builtins.property
@@ -872,10 +888,12 @@ class Reply(_message.Message):
         validation: _builtins.bytes = ...,
         growth: Global___Growth | None = ...,
         release: Global___Release | None = ...,
+        remainder: _builtins.bytes = ...,
+        columns: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["growth", b"growth", "release", b"release"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["consensus_loss", b"consensus_loss", "delta_v", b"delta_v", "dual", b"dual", "growth", b"growth", "loss", b"loss", "order", b"order", "passes", b"passes", "release", b"release", "resync", b"resync", "seconds", b"seconds", "solved", b"solved", "state", b"state", "theta", b"theta", "validation", b"validation"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "consensus_loss", b"consensus_loss", "delta_v", b"delta_v", "dual", b"dual", "growth", b"growth", "loss", b"loss", "order", b"order", "passes", b"passes", "release", b"release", "remainder", b"remainder", "resync", b"resync", "seconds", b"seconds", "solved", b"solved", "state", b"state", "theta", b"theta", "validation", b"validation"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -898,12 +916,12 @@ class Offer(_message.Message):
     id: _builtins.int
     stage: _builtins.int
     weights: _builtins.bytes
-    """float32, classes x weights."""
+    """Packed, classes x weights."""
     keep: _builtins.bool
     adaptation: _builtins.bytes
     """float32. Where the model is the fleet's, not the device's own: the tau to refine each row with."""
     unrefitted: _builtins.bytes
-    """float32. Where `weights` were fitted on the test rows too: the model to score on those."""
+    """Packed. Where `weights` were fitted on the test rows too: the model to score on those."""
     contest: _builtins.bool
     """It is to be compared with the model that the device has."""
     @_builtins.property

@@ -460,6 +460,7 @@ class Schema(_message.Message):
     OPTIONAL_FIELD_NUMBER: _builtins.int
     QUANTILES_FIELD_NUMBER: _builtins.int
     TARGET_SIZES_FIELD_NUMBER: _builtins.int
+    SPARSE_FIELD_NUMBER: _builtins.int
     means: _builtins.bytes
     """float32."""
     spreads: _builtins.bytes
@@ -470,6 +471,8 @@ class Schema(_message.Message):
     window: _builtins.str
     quantiles: _builtins.bytes
     """float32, numeric columns x 33. Empty unless ranks may be wanted."""
+    sparse: _builtins.bool
+    """Some device's numbers are."""
     @_builtins.property
     def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -528,10 +531,11 @@ class Schema(_message.Message):
         optional: _abc.Iterable[_builtins.str] | None = ...,
         quantiles: _builtins.bytes = ...,
         target_sizes: _abc.Iterable[_builtins.float] | None = ...,
+        sparse: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "positive", b"positive", "units", b"units"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "class_shares", b"class_shares", "classes", b"classes", "left_out", b"left_out", "means", b"means", "names", b"names", "optional", b"optional", "positive", b"positive", "prose", b"prose", "quantiles", b"quantiles", "sentinels", b"sentinels", "spreads", b"spreads", "strays", b"strays", "target_mean", b"target_mean", "target_sizes", b"target_sizes", "target_spread", b"target_spread", "text", b"text", "times", b"times", "units", b"units", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "class_shares", b"class_shares", "classes", b"classes", "left_out", b"left_out", "means", b"means", "names", b"names", "optional", b"optional", "positive", b"positive", "prose", b"prose", "quantiles", b"quantiles", "sentinels", b"sentinels", "sparse", b"sparse", "spreads", b"spreads", "strays", b"strays", "target_mean", b"target_mean", "target_sizes", b"target_sizes", "target_spread", b"target_spread", "text", b"text", "times", b"times", "units", b"units", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__positive: _TypeAlias = _typing.Literal["positive"]  # noqa: Y015
     _WhichOneofArgType__positive: _TypeAlias = _typing.Literal["_positive", b"_positive"]  # noqa: Y015

@@ -1,0 +1,74 @@
+"""Fewer bytes a round: vectors are rounded, and kept to the columns that a device has."""
+
+import zlib
+
+import numpy as np
+
+from fedmocha.core.arrays import Array, Floats, Indices, Singles
+from fedmocha.core.rows import Rows
+from fedmocha.core.transform import Transform
+
+UNROUNDED = 14
+"""From this fineness on, a vector is sent as it is."""
+
+
+def rounded(vectors: Array, fineness: int) -> Singles:
+    """To multiples of a power of two that is 2^-fineness of each vector's typical entry, or less.
+    That takes about `fineness` + 2.5 bits an entry, once `protos/packing.py` has coded them."""
+    if fineness >= UNROUNDED:
+        return vectors.astype(np.float32)
+    typical = np.sqrt(np.vecdot(vectors, vectors) / vectors.shape[-1])
+    coarsest = np.maximum(typical * 2.0**-fineness, abs(vectors).max(axis=-1) / 2**13)
+    step = np.ldexp(0.5, np.frexp(coarsest)[1])[..., None]
+    return np.asarray(np.rint(vectors / step) * step, np.float32)
+
+
+class Support:
+    """Orthonormal coordinates for all that one device's sparse rows can tell of the weights.
+
+    They are its own columns and, before those, the direction of the centring in all the others.
+    The fleet's side has the transform's `used` columns, for one class after another.
+    """
+
+    def __init__(self, transform: Transform, bitmap: bytes) -> None:
+        self.bitmap, self.id = bitmap, zlib.crc32(bitmap) + 1
+        self._used = transform.used
+        own = np.unpackbits(np.frombuffer(bitmap, np.uint8), count=len(self._used)).astype(bool)
+        self._columns = np.flatnonzero(own)
+        self.size = len(self._columns) + 1
+        # Shared by every device's support, which is why it is not cut down here.
+        self._offset = transform.used_offset
+        self._length = float(np.linalg.norm(self._offset[~own]))
+
+    @classmethod
+    def of(cls, transform: Transform, rows: Rows) -> "Support":
+        own = np.full(transform.size, not rows.sparse)
+        if rows.sparse:
+            own[rows.matrix.indices] = True
+        if units := transform.schema.units:  # There its centring is not the fleet's.
+            own[list(units.columns)] = True
+        return cls(transform, np.packbits(own[transform.used]).tobytes())
+
+    def narrowed(self, rows: Rows) -> Rows:
+        columns: Indices = self._used[self._columns]
+        if not rows.sparse:
+            return Rows(np.pad(rows.matrix[:, columns], ((0, 0), (1, 0))))
+        from scipy.sparse import csr_array, hstack
+
+        matrix = hstack([csr_array((rows.matrix.shape[0], 1)), rows.matrix[:, columns]], "csr")
+        offset = None if rows.offset is None else np.append(self._length, rows.offset[columns])
+        return Rows(matrix, offset)
+
+    def reduce(self, vectors: Floats) -> Array:
+        whole = vectors.reshape(-1, len(self._used))
+        own = whole[:, self._columns]
+        along = (whole @ self._offset - own @ self._offset[self._columns]) / (
+            self._length or np.inf
+        )
+        return np.column_stack([along, own]).reshape(len(vectors), -1)
+
+    def lift(self, vectors: Floats) -> Array:
+        own = vectors.reshape(-1, self.size)
+        whole = np.outer(own[:, 0].astype(np.float64) / (self._length or np.inf), self._offset)
+        whole[:, self._columns] = own[:, 1:]
+        return whole.reshape(len(vectors), -1)

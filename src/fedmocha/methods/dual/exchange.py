@@ -1,0 +1,126 @@
+"""The coordinator's end of `economy.py`: what is sent for each query, and what that stands for."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fedmocha.core.arrays import Array, Indices, Singles
+from fedmocha.core.messages import Order, Reply
+from fedmocha.core.transform import Transform
+from fedmocha.methods.dual.economy import Support, rounded
+from fedmocha.optimize import Queries
+from fedmocha.optimize.steps import take_rows
+
+_ORDERS_KEPT = 8  # As the scheduler remembers them: the oldest, and the latest.
+
+
+class Exchange:
+    """An order holds the change in the centre, w − τ·v, from the one that its base state has.
+    What rounding leaves out is part of the next change, so nothing is lost for good."""
+
+    def __init__(self, transform: Transform, classes: int, shape: tuple[int, int, int]) -> None:
+        self._transform, self._classes, self.narrows = transform, classes, transform.narrows
+        self.centres = (
+            np.zeros(shape, np.float64) if not self.narrows else np.zeros((*shape[:2], 0))
+        )
+        """Rows × problems × weights, where every device has them all."""
+        self.supports: list[Support | None] = [None] * shape[0]
+        self._own: dict[int, Array] = {}
+        """The centres of devices that have a support, in its coordinates."""
+        self._meant: dict[int, dict[int, Singles]] = {}
+        """The whole w of their unanswered orders."""
+        self._shape = shape[1:]
+
+    def size(self, row: int, order: Order, reply: Reply) -> int | None:
+        """Of one problem's vector in this reply; None if its columns are not known."""
+        if not self.narrows:
+            return self._shape[1]
+        support = self._support(row, reply)
+        known = reply.resync or order.id in self._meant.get(row, ())
+        return support.size * self._classes if support and known else None
+
+    def _support(self, row: int, reply: Reply) -> Support | None:
+        if not reply.resync:
+            return self.supports[row]
+        fits = len(reply.columns) == (len(self._transform.used) + 7) // 8
+        return Support(self._transform, reply.columns) if fits else None
+
+    def send(self, asked: Queries, v: Array, ids: range, fineness: int) -> Sequence[Singles]:
+        centres, problems = asked.w - asked.tau[:, :, None] * v, list(asked.problems)
+        if not self.narrows:
+            changes = rounded(centres - self.centres[np.ix_(asked.rows, problems)], fineness)
+            return [each.copy() for each in changes]
+        sent = []
+        for row, id, centre, w in zip(asked.rows.tolist(), ids, centres, asked.w, strict=True):
+            if (support := self.supports[row]) is None:
+                sent.append(np.empty(0, np.float32))
+                continue
+            sent.append(rounded(support.reduce(centre) - self._own[row][problems], fineness))
+            meant = self._meant.setdefault(row, {})
+            if len(meant) == _ORDERS_KEPT:
+                del meant[list(meant)[1]]
+            meant[id] = w.copy()
+        return sent
+
+    def narrowed(self, row: int, vectors: Singles) -> Singles:
+        support = self.supports[row]
+        if not self.narrows:
+            return vectors.copy()
+        return (support.reduce(vectors) if support else np.empty(0)).astype(np.float32)
+
+    def receive(
+        self, asked: Queries, v: Array, orders: Sequence[Order], replies: Sequence[Reply]
+    ) -> tuple[Queries, Array]:
+        """The queries as the devices had them, and their updates, both over all of the weights."""
+        pull, problems = asked.tau[:, :, None] * v, list(asked.problems)
+        if not self.narrows:
+            w = self.centres[np.ix_(asked.rows, problems)] + asked.w + pull
+            updates = np.concatenate([each.delta_v for each in replies], None, dtype=np.float64)
+            return replace(asked, w=w), updates.reshape(w.shape)
+        w, updates = np.empty((2, *v.shape))
+        for i, (row, order) in enumerate(zip(asked.rows.tolist(), orders, strict=True)):
+            support, meant = self.supports[row], self._meant[row][order.id]
+            assert support is not None
+            held = self._own[row][problems] + order.w
+            w[i] = meant + support.lift(held - support.reduce(meant - pull[i]))
+            updates[i] = support.lift(replies[i].delta_v.reshape(len(problems), -1))
+        return replace(asked, w=w), updates
+
+    def settle(self, rows: Indices, orders: Sequence[Order]) -> None:
+        """The replies to these orders, all for the same problems, have been taken."""
+        problems = list(orders[0].problems) if len(rows) else []
+        if not self.narrows and len(rows):
+            self.centres[np.ix_(rows, problems)] += np.array([each.w for each in orders])
+        for row, order in zip(rows.tolist(), orders, strict=True) if self.narrows else ():
+            self._own[row][problems] += order.w
+            del self._meant[row]
+
+    def whole(self, row: int, reply: Reply) -> Array:
+        """The v of a device that resynchronises."""
+        v = reply.delta_v.astype(np.float64).reshape(self._shape[0], -1)
+        support = self._support(row, reply) if self.narrows else None
+        return support.lift(v) if support else v
+
+    def reset(self, row: int, reply: Reply | None = None) -> None:
+        """The device's centre is zero again."""
+        self.centres[row] = 0
+        self._adopt(row, self._support(row, reply) if reply and self.narrows else None)
+
+    def _adopt(self, row: int, support: Support | None) -> None:
+        self.supports[row] = support
+        self._meant.pop(row, None)
+        if support:
+            self._own[row] = np.zeros((self._shape[0], support.size * self._classes))
+
+    def inherit(self, before: "Exchange") -> None:
+        """A device whose support has changed since says so."""
+        for row, support in enumerate(before.supports):
+            self._adopt(row, support)
+
+    def rearrange(self, source: Indices) -> None:
+        kept = {new: old for new, old in enumerate(source.tolist()) if old >= 0}
+        self.centres = take_rows(self.centres, source, 0)
+        self.supports = [self.supports[old] if old >= 0 else None for old in source.tolist()]
+        self._own = {new: self._own[old] for new, old in kept.items() if old in self._own}
+        self._meant = {new: self._meant[old] for new, old in kept.items() if old in self._meant}
