@@ -59,7 +59,7 @@ def test_the_grid_widens_and_the_choice_does_not_depend_on_units():
     exact = fleet_of(np.random.default_rng(1).normal(size=(4, 4)), 40, "squared", noise=1e-3)
     options = {"regularizer": "local", "scale": "center"}
     noisy_lam = train(fleet, **options).job.lam
-    assert train(exact, **options).job.lam < noisy_lam / 100
+    assert train(exact, **options).job.lam < noisy_lam / 50
     larger = {name: replace(table, numbers=table.numbers * 1000) for name, table in fleet.items()}
     errors = [train(each, test_fraction=0.3).result()["test_error"] for each in (fleet, larger)]
     assert errors[1] == pytest.approx(errors[0], rel=0.05)

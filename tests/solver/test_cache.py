@@ -48,6 +48,7 @@ def test_a_cache_that_cannot_be_written_is_one_clear_error(monkeypatch):
 
     solver.warm_up()
     monkeypatch.setattr(numba, "njit", full)
+    monkeypatch.setattr(jit, "_entries", [(full, [])])
     with pytest.raises(FedmochaError, match=r"No space left.*NUMBA_CACHE_DIR"):
         jit.warm_up.__wrapped__()
 

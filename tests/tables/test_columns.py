@@ -142,7 +142,7 @@ def test_a_star_can_ignore_all_but_the_named(tmp_path):
     ("said", "message"),
     [
         ({"ward": {"kind": "hour"}}, "column 'ward': 'hour' is not one of the kinds"),
-        ({"*": {"range": [-1, 1]}}, "'range' is not one of the keys"),
+        ({"*": {"span": [-1, 1]}}, "'span' is not one of the keys"),
         ({"ward": "group"}, "a table of its own"),
         ({"ward": {"missing": "-9999"}}, "must be a list"),
         ({"ward": {"kind": "number", "values": [1]}}, "for no other kind"),

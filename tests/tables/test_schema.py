@@ -104,11 +104,12 @@ def test_targets_that_cannot_be_learned(devices, target, message):
         schema_of(*map(labelled, devices), target=target)
 
 
-def test_a_late_device_cannot_add_a_class():
+def test_a_late_device_needs_some_of_the_fleets_classes():
     schema = schema_of(labelled(["a", "b"]))
     check_match(schema, summary_of(labelled(["B"])), "auto")
+    check_match(schema, summary_of(labelled(["a", "c"])), "auto")
     with pytest.raises(InputError, match="labels 'c'"):
-        check_match(schema, summary_of(labelled(["a", "c"])), "auto")
+        check_match(schema, summary_of(labelled(["c", "d"])), "auto")
 
 
 def test_columns_are_matched_by_name():

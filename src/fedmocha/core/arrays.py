@@ -1,5 +1,6 @@
 """Names for the array types that cross module boundaries."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import numpy as np
@@ -12,3 +13,10 @@ Indices = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
 Packed = Annotated[Singles, "packed"]
 """It travels in fewer bytes if it is rounded, or mostly zero."""
+
+
+def joined(parts: Sequence[Any]) -> Any:
+    """Flat. For thousands of small arrays, this is several times quicker than `np.concatenate`."""
+    if len(parts) > 16 and parts[0].size < 256 and len({each.dtype for each in parts}) == 1:
+        return np.frombuffer(b"".join([each.tobytes() for each in parts]), parts[0].dtype)
+    return np.concatenate(parts, axis=None)

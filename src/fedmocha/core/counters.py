@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from fedmocha.core.table import Table, column_names
 from fedmocha.core.words import name_parts
 
 _FEWEST_ROWS = 10
+_WIDTH = 32  # Columns that are copied at a time.
 _GLANCE = 32  # Rows that show most columns to be in no order.
 _ROW = r"(row|line|record|sample|frame|obs|observation|entry|packet|seq|sequence|serial)"
 _COUNTER = re.compile(
@@ -34,11 +36,10 @@ def named_clocks(names: tuple[str, ...] | None) -> list[int]:
     return [i for i, kind in _named(names).items() if kind == "clock"]
 
 
-def in_one_direction(values: Array, share: float = 0.9) -> bool:
-    """Whether the values rise or fall, but for a few restarts."""
-    steps = np.diff(values)
-    up, down = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
-    return bool(up + down >= 2 and max(up, down) >= share * (up + down))
+def in_one_direction(values: Array, share: float = 0.9) -> Any:
+    """Whether each column rises or falls, but for a few restarts."""
+    up, down = (values[1:] > values[:-1]).sum(axis=0), (values[1:] < values[:-1]).sum(axis=0)
+    return (up + down >= 2) & (np.maximum(up, down) >= share * (up + down))
 
 
 def ordered_columns(table: Table) -> list[int]:
@@ -47,8 +48,9 @@ def ordered_columns(table: Table) -> list[int]:
         return []
     steps = np.sign(np.diff(table.numbers[:_GLANCE], axis=0))
     steps[np.isnan(steps)] = 0
-    likely = np.flatnonzero(abs(steps.sum(axis=0)) >= 0.7 * abs(steps).sum(axis=0)).tolist()
-    return [i for i in likely if in_one_direction(table.numbers[:, i])]
+    likely = np.flatnonzero(abs(steps.sum(axis=0)) >= 0.7 * abs(steps).sum(axis=0))
+    pieces = np.split(likely, range(_WIDTH, len(likely), _WIDTH)) if len(likely) else []
+    return [i for each in pieces for i in each[in_one_direction(table.numbers[:, each])].tolist()]
 
 
 def counting_columns(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedmocha.core.arrays import Array
+from fedmocha.core.arrays import Array, Indices
 from fedmocha.core.errors import InputError
 
 
@@ -74,11 +74,14 @@ def log_probabilities(loss: Loss, scores: Array) -> Array:
     return log_softmax(scores if loss.joint else -np.logaddexp(0, -scores), axis=0)
 
 
-def row_losses(loss: Loss, scores: Array, targets: Array, *, soft: bool = False) -> Array:
+def row_losses(
+    loss: Loss, scores: Array, targets: Array, *, soft: bool = False, owners: Indices | None = None
+) -> Array:
     """The measure that a model is judged by, for each row, from outputs × rows. Lower is better.
 
     A loss scores itself, unless it is a hinge, which rewards large weights: then mistakes count.
-    Where they are too few to choose by, `soft` counts a near miss in part.
+    Where they are too few to choose by, `soft` counts a near miss in part. What is near
+    depends on the device, so `owners` has each row's if there are several.
     """
     if not loss.margin:
         size = np.abs(scores - targets).sum(axis=0)
@@ -96,5 +99,6 @@ def row_losses(loss: Loss, scores: Array, targets: Array, *, soft: bool = False)
         margins = np.where(targets > 0, scores, 0).sum(axis=0) - rival
     if not soft:
         return np.asarray(margins <= 0, np.float64)
-    typical = _SOFTNESS * float(np.abs(margins).mean()) or 1.0
-    return np.asarray((1 - np.tanh(margins / (2 * typical))) / 2)
+    owners = np.zeros(len(margins), np.intp) if owners is None else owners
+    typical = _SOFTNESS * np.bincount(owners, abs(margins))[owners] / np.bincount(owners)[owners]
+    return np.asarray((1 - np.tanh(margins / (2 * np.where(typical > 0, typical, 1)))) / 2)

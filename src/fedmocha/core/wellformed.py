@@ -51,11 +51,9 @@ def check_summary(summary: Summary) -> None:
     _require(bool(counts) or (quantity and summary.positive is None), "the target")
     _require(0 <= summary.target_size <= 2 * _LARGEST, "the target's statistics")
     _require(max(summary.test_rows, summary.unlabelled_rows) <= _MOST_ROWS, "the number of rows")
-    groups, points = len(group_sizes(min(rows, MOST_SKETCHED_ROWS))), summary.sketch
-    _require(
-        points.size in (0, groups * len(summary.means)) and not (abs(points) > _LARGEST).any(),
-        "the sketch",
-    )
+    if (points := summary.sketch).size:
+        size = len(group_sizes(min(rows, MOST_SKETCHED_ROWS))) * len(summary.means)
+        _require(points.size == size and not (abs(points) > _LARGEST).any(), "the sketch")
     for column in summary.text:
         sealed = column.sealed
         _require(

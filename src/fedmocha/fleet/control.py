@@ -22,7 +22,7 @@ _COMPOSE_LABEL = "com.docker.compose.project"
 
 
 @dataclass(frozen=True)
-class Member:
+class ContainerStatus:
     """One line of `fleet ps`."""
 
     service: str
@@ -70,7 +70,7 @@ class Fleet:
             raise FedmochaError("the coordinator's container is gone: run `fedmocha fleet down`")
         return first
 
-    def members(self) -> list[Member]:
+    def members(self) -> list[ContainerStatus]:
         with ThreadPoolExecutor(WORKERS) as pool:
             return list(pool.map(_member, (c for c in self.containers() if not _runs_once(c))))
 
@@ -151,12 +151,12 @@ def _profile_in_force(container: Container) -> str | None:
     return f"{name} (no {missing} limit)" if missing else name
 
 
-def _member(container: Container) -> Member:
+def _member(container: Container) -> ContainerStatus:
     labels, state, running = container.labels, container.status, container.status == "running"
     shaping = get_file(container, layout.SHAPING)
     if running and shaping not in (None, b"off") and link.is_cut(execute(container, link.SHOW)):
         state = "partitioned"
-    return Member(
+    return ContainerStatus(
         labels[plan.SERVICE_LABEL],
         labels.get(plan.DEVICE_LABEL),
         _profile_in_force(container),

@@ -1,13 +1,11 @@
 """Drives a coordinator and its agents on a virtual clock."""
 
-import gc
 import heapq
 import itertools
 import math
 import random
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
 
 from fedmocha.coordinator.machine import Coordinator
 from fedmocha.coordinator.scheduler import Sends
@@ -15,49 +13,31 @@ from fedmocha.coordinator.timing import Timing
 from fedmocha.core.errors import InputError
 from fedmocha.core.job import Job
 from fedmocha.core.messages import Downlink, Goodbye, Order, Reply, Uplink
-from fedmocha.core.outline import Features, Schema
 from fedmocha.core.table import Table
-from fedmocha.core.transform import Transform
-from fedmocha.device_agent.machine import Machine
-from fedmocha.device_agent.making import local_agent
-from fedmocha.device_agent.meter import FlopMeter
-from fedmocha.device_agent.solver import Solver
-from fedmocha.device_agent.work import Factories
+from fedmocha.simulation.agents import Agents, Devices, Errand, seldom_collecting
 from fedmocha.simulation.sizes import Sizes
-from fedmocha.simulation.true_theta import MeasuredSolver
 from fedmocha.simulation.world import World
 
 MAX_ROUNDS = 10_000
 _FOREVER = 1e9  # Seconds.
-_OBJECTS_A_DEVICE = 20
 
 Watch = Callable[[Coordinator], object]
 """Is called after each round, and ends the run by returning True."""
 
 
 class _Node:
-    """An agent, its link, and when each is next free."""
+    """A device's link, and when it and the link are next free."""
 
-    __slots__ = ("agent", "down_free", "link", "newest", "speed", "up_free", "work_ends")
+    __slots__ = ("down_free", "inbox", "link", "name", "ordered", "speed", "up_free", "work_ends")
 
-    def __init__(self, agent: Machine, world: World) -> None:
-        self.agent, self.link = agent, world.links.get(agent.name, world.link)
-        self.speed = world.speed / world.slowdown.get(agent.name, 1.0)
+    def __init__(self, name: str, world: World) -> None:
+        self.name, self.link = name, world.links.get(name, world.link)
+        self.speed = world.speed / world.slowdown.get(name, 1.0)
         self.down_free = self.up_free = self.work_ends = 0.0
-        self.newest: Order | None = None
-
-
-def _factories(world: World) -> Factories:
-    last: list[Transform] = []
-
-    def shared_transform(schema: Schema, features: Features) -> Transform:
-        if schema.units:
-            return Transform(schema, features)
-        if not last or last[0].features != features:
-            last[:] = [Transform(schema, features)]
-        return last[0]
-
-    return Factories(MeasuredSolver if world.true_theta else Solver, shared_transform)
+        self.ordered = False
+        """It has an order in the wave, so when its work ends is not known yet."""
+        self.inbox: tuple[tuple[float, Downlink], ...] = ()
+        """What reaches it while it is busy, and when."""
 
 
 def _timing(world: World) -> Timing:
@@ -73,41 +53,40 @@ def _timing(world: World) -> Timing:
 
 
 class _Simulation:
-    def __init__(self, tables: Mapping[str, Table], job: Job, world: World) -> None:
-        self.coordinator = Coordinator(job, len(tables), _timing(world), 1)
-        factories = _factories(world)
-        self._nodes = {
-            name: _Node(
-                local_agent(
-                    name,
-                    table,
-                    job,
-                    1,
-                    salt=b"simulated",
-                    alone=len(tables) == 1,
-                    factories=factories,
-                ),
-                world,
-            )
-            for name, table in tables.items()
-        }
-        self._world, self._random, self._sizes = world, random.Random(job.seed), Sizes(len(tables))
-        self._events: list[tuple[float, int, Callable[[_Node, Any], None], _Node, Any]] = []
+    """Devices do not hear each other, so their work is put off until its outcome could matter, and
+    then done in one wave."""
+
+    def __init__(self, devices: Devices, job: Job, world: World) -> None:
+        self.coordinator = Coordinator(job, len(devices.names), _timing(world), 1)
+        self._devices, self._nodes = devices, {name: _Node(name, world) for name in devices.names}
+        self._world, self._random = world, random.Random(job.seed)
+        self._sizes = Sizes(len(self._nodes))
+        self._events: list[tuple[float, int, _Node, Uplink | None]] = []
+        """A message reaches the coordinator or, with None, a device looks at its inbox."""
         self._count = itertools.count()
         self._held: list[tuple[int, _Node, Reply]] = []
-        self._now = 0.0
+        self._wave: list[Errand] = []
+        self._arrivals: list[tuple[_Node, float]] = []
+        self._now, self._wave_due = 0.0, math.inf
 
     def run(self, watch: Watch | None) -> Coordinator:
         coordinator, events, watched = self.coordinator, self._events, 0
-        for node in self._nodes.values():
-            self._send_up(node, node.agent.hello(), 0.0)
+        self._greet(self._devices.hellos())
         while True:
-            wake_at = coordinator.wake_at
-            if events and events[0][0] <= max(wake_at, self._now):
-                self._now, _, action, node, message = heapq.heappop(events)
-                action(node, message)
+            until = self._now
+            if not (events and events[0][0] <= until):
+                until = max(coordinator.wake_at, until)
+            if events and events[0][0] <= min(until, self._wave_due):
+                self._now, _, node, message = heapq.heappop(events)
+                if message is None:
+                    self._open_inbox(node)
+                elif sends := coordinator.receive(node.name, message, self._now):
+                    self._send_down(sends)
                 continue
-            self._now = max(wake_at, self._now)
+            if self._wave and self._wave_due <= until:
+                self._work()
+                continue
+            self._now = until
             if self._now > self._world.time_limit or math.isinf(self._now):
                 return coordinator
             self._send_down(coordinator.tick(self._now))
@@ -119,54 +98,83 @@ class _Simulation:
             if coordinator.phase == "finished":
                 return coordinator
 
-    def _at(
-        self, time: float, action: Callable[[_Node, Any], None], node: _Node, what: Any
-    ) -> None:
-        heapq.heappush(self._events, (time, next(self._count), action, node, what))
+    def _greet(self, hellos: Mapping[str, Uplink]) -> None:
+        """These devices have just started, and what was on its way to or from them is lost."""
+        self._events[:] = sorted(each for each in self._events if each[2].name not in hellos)
+        self._held = [each for each in self._held if each[1].name not in hellos]
+        for name, hello in hellos.items():
+            node = self._nodes[name]
+            node.inbox = ()
+            self.coordinator.disconnected(name, self._now)
+            self._send_up(node, hello, self._now)
+
+    def _look_at(self, time: float, node: _Node) -> None:
+        heapq.heappush(self._events, (time, next(self._count), node, None))
 
     def _send_down(self, sends: Sends) -> None:
+        now, traffic = self._now, self.coordinator.traffic
         for name, message in sends:
             if isinstance(message, Goodbye):
                 raise InputError(message.reason)
             node, size = self._nodes[name], self._sizes.of(message)
-            self.coordinator.traffic.down += size
-            node.down_free = max(node.down_free, self._now) + 8 * size / node.link.down
-            self._at(node.down_free + node.link.round_trip / 2, self._arrive, node, message)
+            traffic.down += size
+            node.down_free = max(node.down_free, now) + 8 * size / node.link.down
+            arrival = node.down_free + node.link.round_trip / 2
+            busy = node.ordered or (node.work_ends > arrival and type(message) is Order)
+            if busy or node.inbox:
+                node.inbox += ((arrival, message),)
+                self._look_at(arrival, node)
+            else:
+                self._hand(node, message, arrival)
 
-    def _arrive(self, node: _Node, message: Downlink) -> None:
-        if isinstance(message, Order):
-            node.newest = message
+    def _open_inbox(self, node: _Node) -> None:
+        if node.ordered:
+            self._work()
         if node.work_ends > self._now:
-            self._at(node.work_ends, self._handle, node, message)
-        else:
-            self._handle(node, message)
+            self._look_at(node.work_ends, node)
+            return
+        come = [message for arrival, message in node.inbox if arrival <= self._now]
+        node.inbox = node.inbox[len(come) :]
+        overtaken = [id(each) for each in come if type(each) is Order][:-1]
+        for message in come:
+            if id(message) not in overtaken:
+                self._hand(node, message, self._now)
 
-    def _handle(self, node: _Node, message: Downlink) -> None:
+    def _hand(self, node: _Node, message: Downlink, time: float) -> None:
         speed = node.speed
-        if isinstance(message, Order):
-            if message is not node.newest:
-                return
-            node.newest = None
+        if type(message) is Order:
+            node.ordered = True
             speed *= 1 - self._world.variability * self._random.random()
-        meter = FlopMeter(speed)
-        answers = node.agent.receive(message, meter)
-        node.work_ends = max(node.work_ends, self._now) + meter.elapsed()
-        for answer in answers:
-            if not isinstance(answer, Reply):
-                self._send_up(node, answer, node.work_ends)
-            elif not self._lost(node):
-                self._send_reply(node, answer)
+        self._wave.append((node.name, message, speed))
+        self._arrivals.append((node, time))
+        if (due := time + node.link.round_trip / 2) < self._wave_due:
+            self._wave_due = due
+
+    def _work(self) -> None:
+        wave, arrivals = self._wave, self._arrivals
+        self._wave, self._arrivals, self._wave_due = [], [], math.inf
+        done = self._devices.carry_out(wave)
+        del wave
+        for (node, time), answers, seconds in zip(
+            arrivals, done.answers, done.seconds, strict=True
+        ):
+            node.ordered, node.work_ends = False, max(node.work_ends, time) + seconds
+            for answer in answers:
+                if type(answer) is not Reply:
+                    self._send_up(node, answer, node.work_ends)
+                elif self._world.drop and self._lost(node):
+                    continue
+                elif rounds := self._world.late.get(node.name):
+                    self._held.append((self.coordinator.round + rounds, node, answer))
+                else:
+                    self._send_up(node, answer, node.work_ends)
+        if done.restarted:
+            self._greet(done.restarted)
 
     def _lost(self, node: _Node) -> bool:
         drop = self._world.drop
-        chance = drop(node.agent.name, self.coordinator.round + 1) if callable(drop) else drop
+        chance = drop(node.name, self.coordinator.round + 1) if callable(drop) else drop
         return chance > 0 and self._random.random() < chance
-
-    def _send_reply(self, node: _Node, reply: Reply) -> None:
-        if rounds := self._world.late.get(node.agent.name):
-            self._held.append((self.coordinator.round + rounds, node, reply))
-        else:
-            self._send_up(node, reply, node.work_ends)
 
     def _release(self, closed: int) -> None:
         for due, node, reply in self._held:
@@ -178,23 +186,22 @@ class _Simulation:
         size = self._sizes.of(message)
         self.coordinator.traffic.up += size
         node.up_free = max(node.up_free, time) + 8 * size / node.link.up
-        self._at(node.up_free + node.link.round_trip / 2, self._receive, node, message)
-
-    def _receive(self, node: _Node, message: Uplink) -> None:
-        if sends := self.coordinator.receive(node.agent.name, message, self._now):
-            self._send_down(sends)
+        arrival = node.up_free + node.link.round_trip / 2
+        heapq.heappush(self._events, (arrival, next(self._count), node, message))
 
 
 def simulate(
     tables: Mapping[str, Table], job: Job, world: World | None = None, watch: Watch | None = None
 ) -> Coordinator:
     """Train the fleet to the end. `Coordinator.seconds` is the simulated time."""
+    world = world or World()
+    with seldom_collecting(len(tables)):
+        agents = Agents(tables, job, alone=len(tables) == 1, true_theta=world.true_theta)
+        return simulate_devices(agents, job, world, watch)
+
+
+def simulate_devices(devices: Devices, job: Job, world: World, watch: Watch | None) -> Coordinator:
     if job.max_rounds is None:
         job = replace(job, max_rounds=MAX_ROUNDS)
-    # A round's messages all live until it closes, and the collector would search them many times.
-    usual = gc.get_threshold()
-    gc.set_threshold(usual[0] + _OBJECTS_A_DEVICE * len(tables))
-    try:
-        return _Simulation(tables, job, world or World()).run(watch)
-    finally:
-        gc.set_threshold(*usual)
+    with seldom_collecting(len(devices.names)):
+        return _Simulation(devices, job, world).run(watch)

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -14,7 +15,7 @@ from fedmocha.core.errors import InputError
 from fedmocha.core.kinds.text import with_prose_declared
 from fedmocha.core.limits import MAX_DEVICES, check_device_name
 from fedmocha.core.summary import as_labels
-from fedmocha.core.table import Table
+from fedmocha.core.table import Declaration, Table
 from fedmocha.core.words import is_number, key, listing, natural, quote
 from fedmocha.tables.arrays import column_of, table_of
 from fedmocha.tables.declarations import Columns, read_columns
@@ -40,6 +41,53 @@ _PLAIN_TEXT = (*_TEXT, "")
 CLUTTER = re.compile(r"\..*|~\$.*|thumbs\.db|desktop\.ini|(readme|licen[cs]e)(\..*)?", re.I)
 
 
+@dataclass(frozen=True)
+class FleetSource:
+    """DATA and how to read it, whole or in shares."""
+
+    path: Path
+    label: str | None = None
+    ignore: Sequence[str] = ()
+    device_column: str | None = None
+    columns: Mapping[str, Declaration] = field(default_factory=dict)
+
+    def _request(self) -> Request:
+        return Request(self.label, self.ignore, self.device_column, columns=self.columns)
+
+    def read(self, index: int = 0, count: int = 1) -> tuple[dict[str, Table], set[str]]:
+        """Every `count`th device from `index` on, and what `check` needs to know of them."""
+        path, request, share = self.path, self._request(), slice(index, None, count)
+        if not path.exists():
+            raise InputError(f"there is no file or folder {path}")
+        if path.is_dir() and not (_is_spark(path) or (self.device_column and parquet_parts(path))):
+            tables = _read_folder(path, request, share)
+        elif self.device_column is None and path.suffix.lower() not in ARCHIVES:
+            if path.is_file() and path.suffix.lower() in (".csv", ".tsv", *_PLAIN_TEXT):
+                check_header(path, request)
+            raise InputError(
+                f"{path} is one table: say whose each row is with `device_column=`, or give a "
+                "folder with one table a device"
+            )
+        else:
+            table, owners = read_rows(path, request)
+            if owners is None:
+                raise InputError(f"{path} has no array 'task' to say whose each row is")
+            own = dict(list(rows_by_device(owners).items())[share])
+            parts = split_table(table, own, copy=count > 1)
+            tables = {name: labelled(part) for name, part in parts.items()}
+        unused = [name for name, table in tables.items() if not len(table)]
+        if unused and (count > 1 or len(unused) < len(tables)):
+            log.warning("left out for having no labelled row: %s", listing(unused))
+        return {name: table for name, table in tables.items() if len(table)}, request.seen
+
+    def check(self, devices: Sequence[str], seen: set[str]) -> None:
+        """Of all the shares together."""
+        request = replace(self._request(), seen=seen)
+        request.check_found(self.path)
+        if not devices:
+            raise InputError(f"{self.path}: no row has a label in {quote(request.target)}")
+
+
 def read_fleet(
     path: Path,
     *,
@@ -50,30 +98,9 @@ def read_fleet(
     prose: bool = True,
 ) -> dict[str, Table]:
     """Each device's table by its name, in natural order. With `prose`, free text is recognised."""
-    path, request = Path(path), Request(label, ignore, device_column, columns=read_columns(columns))
-    if not path.exists():
-        raise InputError(f"there is no file or folder {path}")
-    if path.is_dir() and not (_is_spark(path) or (device_column and parquet_parts(path))):
-        tables = _read_folder(path, request)
-    elif device_column is None and path.suffix.lower() not in ARCHIVES:
-        if path.is_file() and path.suffix.lower() in (".csv", ".tsv", *_PLAIN_TEXT):
-            check_header(path, request)
-        raise InputError(
-            f"{path} is one table: say whose each row is with `device_column=`, or give a folder "
-            "with one table a device"
-        )
-    else:
-        table, owners = read_rows(path, request)
-        if owners is None:
-            raise InputError(f"{path} has no array 'task' to say whose each row is")
-        parts = split_table(table, rows_by_device(owners))
-        tables = {name: labelled(part) for name, part in parts.items()}
-    request.check_found(path)
-    if unused := [name for name, table in tables.items() if not len(table)]:
-        if len(unused) == len(tables):
-            raise InputError(f"{path}: no row has a label in {quote(request.target)}")
-        log.warning("left out for having no labelled row: %s", listing(unused))
-    tables = {name: table for name, table in tables.items() if len(table)}
+    source = FleetSource(Path(path), label, ignore, device_column, read_columns(columns))
+    tables, seen = source.read()
+    source.check(list(tables), seen)
     return with_prose_declared(tables) if prose else tables
 
 
@@ -100,17 +127,19 @@ def rows_by_device(owners: Any) -> dict[str, Indices]:
     return {name: order[spans[name]] for name in sorted(spans, key=natural)}
 
 
-def split_table(table: Table, groups: Mapping[str, Indices]) -> dict[str, Table]:
+def split_table(
+    table: Table, groups: Mapping[str, Indices], *, copy: bool = False
+) -> dict[str, Table]:
     tables = {}
     for name, rows in groups.items():
         check_device_name(name)
         # Rows that lie together are shared, not copied.
-        together = rows[-1] - rows[0] < len(rows)
+        together = not copy and rows[-1] - rows[0] < len(rows)
         tables[name] = table.take(slice(rows[0], rows[-1] + 1) if together else rows)
     return tables
 
 
-def _read_folder(folder: Path, request: Request) -> dict[str, Table]:
+def _read_folder(folder: Path, request: Request, share: slice) -> dict[str, Table]:
     if request.device_column is not None:
         raise InputError(
             f"{folder} is a folder, whose files are the devices: leave out `device_column=`, or "
@@ -122,7 +151,9 @@ def _read_folder(folder: Path, request: Request) -> dict[str, Table]:
         named += _subfolders(folder)
     mixed = any(each.is_dir() or _suffix(each) in TABLES for _, each in named)
     tables: dict[str, Table] = {}
-    for name, file in sorted(named, key=lambda each: (natural(each[0]), each[1].name)):
+    named.sort(key=lambda each: (natural(each[0]), each[1].name))
+    own = set(list(dict(named))[share])
+    for name, file in (each for each in named if each[0] in own):
         table = _read_if_table(file, request, mixed)
         if table is None:
             log.warning("%s is not a table, and is left out", quote(file.name))
@@ -131,7 +162,7 @@ def _read_folder(folder: Path, request: Request) -> dict[str, Table]:
         if name in tables:
             raise InputError(f"{tables[name].source} and {file} name the same device")
         tables[name] = table
-    if not tables:
+    if not (tables or (mixed and share.step > 1)) and not share.start:
         raise InputError(
             f"{folder} has no tables: CSV, TSV, Excel, Parquet, JSON Lines, svmlight or .npz"
         )

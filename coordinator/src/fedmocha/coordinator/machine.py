@@ -357,6 +357,8 @@ class Coordinator:
     def wake_at(self) -> float:
         if self.training is None:
             return math.inf
+        if not self.members.lasting and self.upkeep.intake_at == math.inf:
+            return self.training.wake_at
         return min(self.training.wake_at, self._review_at, self._intake_at)
 
     @property

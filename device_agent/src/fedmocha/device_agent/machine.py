@@ -4,7 +4,7 @@ import logging
 import math
 import re
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Protocol
 
@@ -19,6 +19,7 @@ from fedmocha.core.messages import (
     Offer,
     Order,
     Receipt,
+    Reply,
     Setup,
     Tally,
     Unfit,
@@ -34,7 +35,7 @@ from fedmocha.device_agent.holdings import Holdings
 from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.outlet import Outlet
 from fedmocha.device_agent.request_checks import TooLarge, check_setup, check_welcome
-from fedmocha.device_agent.work import Factories, Work
+from fedmocha.device_agent.work import Factories, Turn, Work
 
 _USUAL, _NO_NEWS, _NO_TALLY = Factories(), News(), Tally()
 _log = logging.getLogger(__name__)
@@ -276,17 +277,35 @@ class Agent:
         self._holdings.confirm()
 
     def _work_on(self, message: Order | Offer, meter: Meter) -> Uplink | None:
+        if isinstance(message, Order):
+            return turn.take() if (turn := self._turn(message, meter)) else None
+        setup = self._setup
+        return self._accept(message, setup, meter) if setup and message.stage == setup.key else None
+
+    def _turn(self, order: Order, meter: Meter) -> Turn | None:
         work, setup = self._work, self._setup
-        if setup is None or message.stage != setup.key:
+        if work is None or setup is None or order.stage != setup.key:
             return None
-        if isinstance(message, Offer):
-            return self._accept(message, setup, meter)
-        if work is None or self.held_back or overtaken(message.id, self._last_order + 1):
+        if self.held_back or overtaken(order.id, self._last_order + 1):
             return None
-        self._last_order, self._last_state = message.id, self._last_state + 1
+        self._last_order, self._last_state = order.id, self._last_state + 1
         self.revision += 1
-        seed = work.dataset.seed + self._last_state % 2**32
-        return work.answer(message, self._last_state, meter, seed)
+        return Turn(
+            work, order, self._last_state, meter, work.dataset.seed + self._last_state % 2**32
+        )
+
+    @staticmethod
+    def receive_together(
+        ordered: Sequence[tuple["Agent", Order, Meter]],
+        answer_all: Callable[[list[Turn]], list[Reply]],
+    ) -> list[list[Uplink]]:
+        """`receive`, for one order each."""
+        turns = [agent._turn(order, meter) for agent, order, meter in ordered]
+        replies = iter(answer_all([turn for turn in turns if turn]))
+        return [
+            agent._outlet.release(next(replies) if turn else None)
+            for (agent, _, _), turn in zip(ordered, turns, strict=True)
+        ]
 
     def _accept(self, offer: Offer, setup: Setup, meter: Meter) -> Uplink:
         work = self._work if self._holdings.edition else None

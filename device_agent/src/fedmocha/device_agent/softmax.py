@@ -134,7 +134,7 @@ class SoftmaxSolver:
         for start in np.roll(np.arange(0, count, size), seed).tolist():
             span = slice(start, start + size)
             chosen = list(problems[span])
-            batch = _Batch(
+            batch = _Lockstep(
                 self._coordinates,
                 self._members,
                 self._weights[chosen],
@@ -157,7 +157,7 @@ def _entropy(weights: Array, chances: Array) -> Any:
     return -_dots(weights * chances, np.log(chances))
 
 
-class _Batch:
+class _Lockstep:
     """Problems that take their steps together. Each minimises loss(offset + Z·z) + ‖z‖²/2τ."""
 
     def __init__(

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from fedmocha.core.messages import Offer, Order, Receipt, Reply, Setup
 from fedmocha.core.model import Model
@@ -37,6 +37,19 @@ class Factories:
 
     solver: Callable[[Rows], Solver] = Solver
     transform: Callable[[Schema, Features], Transform] = _transform
+
+
+class Turn(NamedTuple):
+    """An order that a device has taken up."""
+
+    work: "Work"
+    order: Order
+    state: int
+    meter: Meter
+    seed: int
+
+    def take(self) -> Reply:
+        return self.work.answer(self.order, self.state, self.meter, self.seed)
 
 
 class Work(ABC):

@@ -20,7 +20,8 @@ _MOST_ROWS = 2**16 - 1
 
 def pack(values: Singles) -> bytes:
     values = values.astype(_SINGLE, copy=False)
-    if values.size < _SHORTEST:
+    # What would be too long once unpacked is left so, for the sender to refuse.
+    if values.size < _SHORTEST or values.nbytes >= MAX_MESSAGE_BYTES:
         return values.tobytes()
     data = _multiples(values.reshape(-1, values.shape[-1]))
     if data is None and 2 * np.count_nonzero(values) < values.size:
@@ -45,7 +46,7 @@ def _multiples(rows: Singles) -> bytes | None:
     # Signs go to the last bit, so that small numbers have no high byte.
     planes = ((whole << 1) ^ (whole >> 15)).astype("<u2").reshape(-1, 1).view(np.uint8).T
     wide = bool(planes[1].any())
-    head = bytes([_MULTIPLES + wide]) + len(rows).to_bytes(2, "little")
+    head: bytes = bytes([_MULTIPLES + wide]) + len(rows).to_bytes(2, "little")
     head += (exponents + spare).astype(np.int8).tobytes()
     return head + _deflate(planes[0].tobytes(), *[planes[1].tobytes()] * wide)
 

@@ -19,7 +19,7 @@ from fedmocha.core.errors import EXIT_DONE, EXIT_STOPPED_SHORT, InputError
 from fedmocha.fleet import plan, profiles
 
 if TYPE_CHECKING:
-    from fedmocha.fleet.control import Fleet, Member
+    from fedmocha.fleet.control import ContainerStatus, Fleet
 
 _FAULTS = {
     "pause": "freeze a device",
@@ -159,7 +159,7 @@ def _ps(fleet: "Fleet", args: argparse.Namespace) -> None:
     _warn_if_unthrottled(fleet, [each.shaping for each in members])
 
 
-def _print_members(members: "list[Member]") -> None:
+def _print_members(members: "list[ContainerStatus]") -> None:
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text

@@ -3,19 +3,32 @@
 import argparse
 import signal
 import threading
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from fedmocha.cli.dask_option import dask_client
 from fedmocha.cli.data_options import add_data_arguments, fleet_from
 from fedmocha.cli.job_options import add_job_arguments, job_from
 from fedmocha.core.errors import FedmochaError
 from fedmocha.core.job import Option
 from fedmocha.simulation.world import NETWORKS, World
 
+if TYPE_CHECKING:
+    from fedmocha.coordinator.machine import Coordinator
+    from fedmocha.simulation.fleet import Watch
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_data_arguments(parser)
     parser.add_argument(
         "--out", type=Path, required=True, metavar="DIR", help="where the results go"
+    )
+    parser.add_argument(
+        "--dask",
+        metavar="ADDRESS",
+        help="keep the devices on this Dask scheduler's workers, which read DATA themselves",
     )
     world = parser.add_argument_group("world")
     world.add_argument("--network", choices=NETWORKS, default="wifi", help="(default: wifi)")
@@ -52,21 +65,39 @@ def _world(args: argparse.Namespace, names: list[str]) -> World:
 
 def run(args: argparse.Namespace) -> int:
     job = job_from(args)
-    tables = fleet_from(args, private=bool(job.epsilon))
-    world = _world(args, list(tables))
+    if args.dask is None:
+        tables = fleet_from(args, private=bool(job.epsilon))
+        from fedmocha.simulation.fleet import simulate
 
+        return _train(args, partial(simulate, tables, job, _world(args, list(tables))))
+    with dask_client(args.dask) as client:
+        from fedmocha.simulation.cluster import on_cluster
+        from fedmocha.simulation.fleet import simulate_devices
+        from fedmocha.tables.declarations import read_columns
+        from fedmocha.tables.fleet import FleetSource
+
+        reading = args.label, args.ignore, args.device_column, read_columns(args.columns)
+        source = FleetSource(args.data.absolute(), *reading)
+        with on_cluster(client, source, job, true_theta=args.true_theta) as devices:
+            world = _world(args, devices.names)
+            return _train(args, partial(simulate_devices, devices, job, world))
+
+
+def _train(args: argparse.Namespace, simulate: "Callable[[Watch], Coordinator]") -> int:
     from fedmocha.cli.progress import RoundProgress
     from fedmocha.cli.summary import print_result
-    from fedmocha.coordinator.machine import Coordinator
     from fedmocha.coordinator.results.folder import ResultFolder
-    from fedmocha.simulation.fleet import simulate
     from fedmocha.storage.folder import holding
 
     interrupted = threading.Event()
 
-    def watch(coordinator: Coordinator) -> bool:
+    def interrupt(*_: object) -> None:
+        interrupted.set()
+        signal.signal(signal.SIGINT, before)  # A second one does not wait for the round's end.
+
+    def watch(coordinator: "Coordinator") -> bool:
         if coordinator.round == 1:  # From here on there may be a model worth keeping.
-            signal.signal(signal.SIGINT, lambda *_: interrupted.set())
+            signal.signal(signal.SIGINT, interrupt)
         bar.show(coordinator)
         return interrupted.is_set()
 
@@ -74,7 +105,7 @@ def run(args: argparse.Namespace) -> int:
     with holding(args.out, private=False):
         try:
             with RoundProgress() as bar:
-                coordinator = simulate(tables, job, world, watch)
+                coordinator = simulate(watch)
             outputs = coordinator.outputs()
             outputs.result["simulated"] = True
             ResultFolder(args.out).update(outputs)

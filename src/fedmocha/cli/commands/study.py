@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from fedmocha.cli.dask_option import dask_client
 from fedmocha.cli.data_options import add_data_arguments, fleet_from
 from fedmocha.cli.job_options import add_job_arguments, job_from, without_privacy
 from fedmocha.cli.values import whole_number
-from fedmocha.core.errors import EXIT_DONE, FedmochaError
+from fedmocha.core.errors import EXIT_DONE
 
 _STUDIES = {
     "accuracy": "test error of global, local and multi-task models, each cross-validated",
@@ -94,14 +95,9 @@ def _backend(address: str | None) -> Iterator[None]:
     if address is None:
         yield
         return
-    from distributed import Client
     from joblib import parallel_config
 
-    try:
-        client = Client(address, timeout=10)  # type: ignore[no-untyped-call]
-    except (OSError, ValueError) as error:
-        raise FedmochaError(f"cannot reach a Dask scheduler at {address}: {error}") from error
-    with client, parallel_config("dask"):
+    with dask_client(address), parallel_config("dask"):
         yield
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import lru_cache
 from itertools import pairwise
@@ -18,7 +18,7 @@ from fedmocha.core.limits import MAX_VOCABULARY, TEXT_BUCKETS
 from fedmocha.core.outline import Summary, Vocabulary
 from fedmocha.core.summary import as_words
 from fedmocha.core.table import Declaration, Table, Text
-from fedmocha.core.words import key, name_parts
+from fedmocha.core.words import key, name_parts, natural
 
 # Chinese and Japanese have no spaces, so each of their characters counts as a word.
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+|[!?$]")
@@ -29,16 +29,41 @@ _LEAST_WORDS = 3  # In the usual cell of prose.
 _FEWEST_CELLS = 20
 _NONE = np.empty(0, np.int32)
 
+Glimpses = dict[str, dict[str, list[str]]]
+"""By the key of a column of undeclared words, and by device: its first cells."""
 
-def with_prose_declared(tables: Mapping[str, Table]) -> dict[str, Table]:
-    """For whoever holds every device's rows. An agent needs to be told, since a word can be guessed
-    from its hash."""
-    columns: dict[str, list[Text]] = defaultdict(list)
-    for table in tables.values():
+
+def glimpses(tables: Mapping[str, Table]) -> Glimpses:
+    found: Glimpses = {}
+    for device, table in tables.items():
         for name, column in table.text.items():
             if not table.declared.get(name, Declaration()).kind:
-                columns[key(name)].append(column)
-    prose = {name for name, parts in columns.items() if _is_prose(parts)}
+                own = found.setdefault(key(name), {})
+                if len(own) < _GLANCE:
+                    codes = column.codes[column.codes >= 0][:_GLANCE]
+                    own[device] = [column.levels[i] for i in codes]
+    return found
+
+
+def prose_among(shares: Iterable[Glimpses]) -> set[str]:
+    """The keys of the columns that are free text, however the fleet is shared out."""
+    columns: defaultdict[str, dict[str, list[str]]] = defaultdict(dict)
+    for share in shares:
+        for name, devices in share.items():
+            columns[name] |= devices
+    return {
+        name
+        for name, own in columns.items()
+        if _is_prose([cell for each in sorted(own, key=natural)[:_GLANCE] for cell in own[each]])
+    }
+
+
+def with_prose_declared(
+    tables: Mapping[str, Table], known: Set[str] | None = None
+) -> dict[str, Table]:
+    """For whoever holds every device's rows. An agent needs to be told, since a word can be guessed
+    from its hash."""
+    prose = prose_among([glimpses(tables)]) if known is None else known
 
     def declared(table: Table) -> Table:
         own = [n for n in table.text if key(n) in prose and not identifies(n)]
@@ -52,9 +77,8 @@ def identifies(name: str) -> bool:
     return names_people(name) or _IDENTIFYING.fullmatch(name_parts(name)) is not None
 
 
-def _is_prose(columns: Sequence[Text]) -> bool:
+def _is_prose(cells: Sequence[str]) -> bool:
     """Cells that seldom recur, of several words that are neither codes nor all capitalised."""
-    cells = [c.levels[i] for c in columns[:_GLANCE] for i in c.codes[c.codes >= 0][:_GLANCE]]
     if len(distinct := set(cells)) < max(_FEWEST_CELLS, len(cells) / 5):
         return False
     plain = (sum(w.isalpha() and not w.istitle() for w in _WORD.findall(c)) for c in distinct)

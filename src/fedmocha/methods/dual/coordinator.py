@@ -10,7 +10,7 @@ import numpy as np
 
 from fedmocha.coordinator.learner import Learner, Tickets, Told
 from fedmocha.coordinator.plan.stage import Stage
-from fedmocha.core.arrays import Array, Indices, Mask, Singles
+from fedmocha.core.arrays import Array, Indices, Mask, Singles, joined
 from fedmocha.core.job import REGRESSION_LOSSES
 from fedmocha.core.messages import Order, Reply
 from fedmocha.core.model import Model, model_terms
@@ -35,7 +35,7 @@ _ALLOWED_SHARE = 0.25
 
 
 def _stack(parts: Sequence[Any]) -> Array:
-    return np.concatenate(parts, axis=None, dtype=np.float64).reshape(len(parts), -1)
+    return np.array(joined(parts), np.float64).reshape(len(parts), -1)
 
 
 class DualLearner(Learner):
@@ -332,9 +332,8 @@ class DualLearner(Learner):
         self._validation = take_rows(self._validation, source, np.nan)
         self.optimizer.rearrange(names, source)
         self._exchange.rearrange(source)
-        for number, problem in enumerate(self.optimizer.problems):
-            if names and self.stage.parents[number // self._outputs] >= 0:
-                problem.distrust(source < 0)  # One that returns may still start warm.
+        for problem in self.optimizer.problems if names else ():
+            problem.distrust(source < 0)  # One that returns may still start warm.
         self._reopen()
 
     def reset_row(self, row: int, *, continues: bool) -> None:

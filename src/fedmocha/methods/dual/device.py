@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fedmocha.core.arrays import Array, Singles
+from fedmocha.core.arrays import Array, Indices, Singles
 from fedmocha.core.errors import PeerError
 from fedmocha.core.losses import make_loss, row_losses
 from fedmocha.core.marks import descent
@@ -156,22 +156,37 @@ class DualWork(Work):
         if self._support and order.support != self._support.id:
             return self._resync(order, state)
         self._check(order)
-        base = self.states.get(order.base) if order.base else self._origin()
-        if base is None:
+        if order.base and order.base not in self.states:
             return self._resync(order, state)
-        if order.base:
-            self._start = None
+        meter.limit(time_for_work(order.deadline, order.round_trip))
+        reached, reply = self._solve(order, self._base(order), state, meter, seed)
+        self._remember(order.base, state, reached)
+        return reply
+
+    def _base(self, order: Order) -> State:
+        if not order.base:
+            return self._origin()
+        self._start = None
+        return self.states[order.base]
+
+    @property
+    def _validates(self) -> bool:
+        return self._fold is not None and not self.setup.refit
+
+    def _solve(
+        self, order: Order, base: State, state: int, meter: Meter, seed: int
+    ) -> tuple[State, Reply]:
+        """In a batch, each array that is one a problem has a second axis, of devices."""
         setup, solver, problems = self.setup, self._solver, order.problems
         chosen = slice(None) if len(problems) == len(self._everything) else list(problems)
         tau = order.sigma_prime.astype(np.float64) * order.metric
-        w = order.w.reshape(len(tau), -1) if order.w.size else np.float32(0)
-        taus, known, alpha = tau[:, None], base.v[chosen], base.alpha.copy()
+        w: Any = order.w.reshape(*tau.shape, -1) if order.w.size else np.float32(0)
+        taus, known, alpha = tau[..., None], base.v[chosen], base.alpha.copy()
         centres = base.centre
         if order.fineness:
             centres = centres.copy() if centres.size else np.zeros(base.v.shape)
             centres[chosen] += w
             w = centres[chosen] + taus * known
-        meter.limit(time_for_work(order.deadline, order.round_trip))
         progress = solver.improve(
             alpha,
             problems,
@@ -193,13 +208,11 @@ class DualWork(Work):
             left = v - known - delta_v
             remainder = (np.sqrt(np.vecdot(left, left)) * (1 + 1e-6)).astype(np.float32)
         if order.consensus.size:
-            scores = solver.scores(order.consensus.reshape(len(tau), -1).astype(np.float64))
+            scores = solver.scores(order.consensus.reshape(*tau.shape, -1).astype(np.float64))
             consensus_loss = solver.losses(problems, scores)
         acknowledged = base.v.copy()
         acknowledged[chosen] += delta_v
-        self._remember(order.base, state, State(alpha, acknowledged, centres))
-        tuning = self._fold is not None and not setup.refit
-        return Reply(
+        return State(alpha, acknowledged, centres), Reply(
             order=order.id,
             state=state,
             resync=False,
@@ -212,7 +225,9 @@ class DualWork(Work):
             seconds=meter.elapsed(),
             consensus_loss=consensus_loss,
             remainder=remainder,
-            validation=self._validate(problems, scores) if tuning else _NO_SINGLES,
+            validation=self._validate(problems, scores, tau.shape[1:])
+            if self._validates
+            else _NO_SINGLES,
         )
 
     def _update(
@@ -220,20 +235,22 @@ class DualWork(Work):
     ) -> tuple[Singles, Array, Array]:
         """Δv, with the scores and losses of the very u that the coordinator forms from it. Where
         the loss is so steep that rounding would undo much of the work, it is rounded less."""
-        solver, fineness, exact = self._solver, order.fineness or UNROUNDED, None
+        solver, exact = self._solver, None
+        fineness: Any = order.fineness or UNROUNDED
         while True:
             delta_v = rounded(change, fineness)
             scores = solver.scores(w + taus * delta_v)
             losses = solver.losses(order.problems, scores)
-            if fineness >= UNROUNDED:
+            if not 0 < order.fineness < UNROUNDED:
                 return delta_v, scores, losses
             if exact is None:
                 exact = solver.losses(order.problems, solver.scores(w + taus * change))
-            tau = taus[:, 0]
+            tau = taus[..., 0]
             harm = losses - exact + tau * np.vecdot(v, delta_v - change)
-            if (harm <= _HARM * tau * np.vecdot(change, change) + order.gap_tolerance).all():
+            harmless = harm <= _HARM * tau * np.vecdot(change, change) + order.gap_tolerance
+            if (harmless | (fineness >= UNROUNDED)).all():
                 return delta_v, scores, losses
-            fineness += 3
+            fineness = fineness + 3 * ~harmless
 
     def _check(self, order: Order) -> None:
         problems, count = order.problems, len(order.problems)
@@ -276,20 +293,26 @@ class DualWork(Work):
         columns = self._support.bitmap if self._support else b""
         return Reply.carrying(order.id, state=state, resync=True, delta_v=v, columns=columns)
 
-    def _validate(self, problems: tuple[int, ...], scores: Array) -> Singles:
-        setup, loss = self.setup, make_loss(self.setup.loss, self.setup.loss_width)
-        totals, each = (
-            np.zeros(len(setup.held_out), np.float32),
-            len(self._everything) // len(setup.held_out),
-        )
+    def _validate(self, problems: tuple[int, ...], scores: Array, devices: Any) -> Singles:
+        held_out = self.setup.held_out
+        totals = np.zeros((len(held_out), *devices), np.float32)
+        each = len(self._everything) // len(held_out)
         for first in range(0, len(problems) - each + 1, each):
             trial = problems[first] // each
-            rows = np.flatnonzero(self._fold == setup.held_out[trial])
+            rows = np.flatnonzero(self._fold == held_out[trial])
             if rows.size:
                 own = scores[first : first + each].reshape(self._targets.shape)[:, rows]
-                losses = row_losses(loss, own, self._targets[:, rows], soft=True)
-                totals[trial] = losses @ self._by_class[rows] / len(self._by_class)
+                totals[trial] = self._held_out(own, rows)
         return totals
+
+    def _held_out(self, scores: Array, rows: Indices) -> Any:
+        """These rows' part of the device's mean loss."""
+        return self._weighed(scores, rows).sum() / len(self._by_class)
+
+    def _weighed(self, scores: Array, rows: Indices, owners: Indices | None = None) -> Array:
+        loss = make_loss(self.setup.loss, self.setup.loss_width)
+        losses = row_losses(loss, scores, self._targets[:, rows], soft=True, owners=owners)
+        return np.asarray(losses * self._by_class[rows])
 
     @classmethod
     def fleets(cls, setup: Setup, transform: Transform, offer: Offer, name: str) -> Model:

@@ -1,6 +1,7 @@
 """Fewer bytes a round: vectors are rounded, and kept to the columns that a device has."""
 
 import zlib
+from typing import Any
 
 import numpy as np
 
@@ -12,15 +13,17 @@ UNROUNDED = 14
 """From this fineness on, a vector is sent as it is."""
 
 
-def rounded(vectors: Array, fineness: int) -> Singles:
+def rounded(vectors: Array, fineness: Any) -> Singles:
     """To multiples of a power of two that is 2^-fineness of each vector's typical entry, or less.
-    That takes about `fineness` + 2.5 bits an entry, once `protos/packing.py` has coded them."""
-    if fineness >= UNROUNDED:
+    That takes about `fineness` + 2.5 bits an entry, once `protos/packing.py` has coded them.
+    The `fineness` is one for all, or one a vector."""
+    if isinstance(fineness, int) and fineness >= UNROUNDED:
         return vectors.astype(np.float32)
     typical = np.sqrt(np.vecdot(vectors, vectors) / vectors.shape[-1])
     coarsest = np.maximum(typical * 2.0**-fineness, abs(vectors).max(axis=-1) / 2**13)
     step = np.ldexp(0.5, np.frexp(coarsest)[1])[..., None]
-    return np.asarray(np.rint(vectors / step) * step, np.float32)
+    exact = np.asarray(fineness >= UNROUNDED)[..., None]
+    return np.where(exact, vectors, np.rint(vectors / step) * step).astype(np.float32)
 
 
 class Support:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedmocha.core.arrays import Array, Indices, Singles
+from fedmocha.core.arrays import Array, Indices, Singles, joined
 from fedmocha.core.messages import Order, Reply
 from fedmocha.core.transform import Transform
 from fedmocha.methods.dual.economy import Support, rounded
@@ -47,7 +47,7 @@ class Exchange:
         return Support(self._transform, reply.columns) if fits else None
 
     def send(self, asked: Queries, v: Array, ids: range, fineness: int) -> Sequence[Singles]:
-        centres, problems = asked.w - asked.tau[:, :, None] * v, list(asked.problems)
+        centres, problems = asked.w - asked.tau[:, :, None] * v, np.array(asked.problems)
         if not self.narrows:
             changes = rounded(centres - self.centres[np.ix_(asked.rows, problems)], fineness)
             return [each.copy() for each in changes]
@@ -73,10 +73,10 @@ class Exchange:
         self, asked: Queries, v: Array, orders: Sequence[Order], replies: Sequence[Reply]
     ) -> tuple[Queries, Array]:
         """The queries as the devices had them, and their updates, both over all of the weights."""
-        pull, problems = asked.tau[:, :, None] * v, list(asked.problems)
+        pull, problems = asked.tau[:, :, None] * v, np.array(asked.problems)
         if not self.narrows:
             w = self.centres[np.ix_(asked.rows, problems)] + asked.w + pull
-            updates = np.concatenate([each.delta_v for each in replies], None, dtype=np.float64)
+            updates = joined([each.delta_v for each in replies]).astype(np.float64)
             return replace(asked, w=w), updates.reshape(w.shape)
         w, updates = np.empty((2, *v.shape))
         for i, (row, order) in enumerate(zip(asked.rows.tolist(), orders, strict=True)):
@@ -89,7 +89,7 @@ class Exchange:
 
     def settle(self, rows: Indices, orders: Sequence[Order]) -> None:
         """The replies to these orders, all for the same problems, have been taken."""
-        problems = list(orders[0].problems) if len(rows) else []
+        problems = np.array(orders[0].problems if len(rows) else (), np.intp)
         if not self.narrows and len(rows):
             self.centres[np.ix_(rows, problems)] += np.array([each.w for each in orders])
         for row, order in zip(rows.tolist(), orders, strict=True) if self.narrows else ():

@@ -13,7 +13,7 @@ from fedmocha.device_agent.work import Factories
 from fedmocha.methods.dual.device import DualWork
 
 
-class _BatchSolver(Solver, ABC):
+class _MinibatchSolver(Solver, ABC):
     def __init__(self, rows: Rows, setup: Setup) -> None:
         super().__init__(rows)
         self._setup = setup
@@ -49,7 +49,7 @@ class _BatchSolver(Solver, ABC):
         return Progress(v, passes, np.ones(len(v)), True, self.scores(centre + tau[:, None] * v))
 
 
-class SdcaSolver(_BatchSolver):
+class SdcaSolver(_MinibatchSolver):
     """Takes b coordinate steps, all from the same w, and keeps β/b of each."""
 
     def _update(
@@ -59,7 +59,7 @@ class SdcaSolver(_BatchSolver):
         alpha[batch] += min(self._setup.step_size / len(batch), 1) * (best[batch] - alpha[batch])
 
 
-class SgdSolver(_BatchSolver):
+class SgdSolver(_MinibatchSolver):
     """Sets α so that v is minus an unbiased subgradient of the device's loss."""
 
     def _update(

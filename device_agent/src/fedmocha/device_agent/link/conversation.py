@@ -20,6 +20,12 @@ Compute = Callable[[Chore], Awaitable[list[Uplink]]]
 """Runs everything that touches an `Agent`, one piece at a time and in order."""
 
 
+async def write(call: Any, frame: bytes) -> None:
+    # The reader learns why the stream broke, and may have a Goodbye to hand over first.
+    with suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
+        await call.write(frame)
+
+
 class _CappedMeter(ClockMeter):
     def __init__(self, most_seconds: float) -> None:
         super().__init__()
@@ -36,17 +42,17 @@ class Conversation:
         self._compute = compute
         self._longest_solve = longest_solve
         self._inbox: Mailbox[Downlink] = Mailbox()
-        self._writer = Writer(self._write)
+        self._writer = Writer(partial(write, call))
         self._meter = ClockMeter()
         self._over = False
 
-    async def hold(self, *, heartbeats: bool) -> Goodbye:
+    async def hold(self, *, heartbeats: bool, greeted: bool) -> Goodbye:
         """Raises the call's error, or ConnectionError, where the stream ends without a Goodbye."""
         tasks: list[asyncio.Task[Any]] = []
         if heartbeats:
             # First, so that the coordinator hears one before a long message takes up the link.
             tasks.append(asyncio.create_task(self._writer.beat()))
-        worker, reader = asyncio.create_task(self._work()), asyncio.create_task(self._read())
+        worker, reader = asyncio.create_task(self._work(greeted)), asyncio.create_task(self._read())
         tasks += worker, reader
         try:
             await asyncio.wait([worker, reader], return_when=asyncio.FIRST_EXCEPTION)
@@ -63,11 +69,6 @@ class Conversation:
     async def send(self, messages: Iterable[Uplink]) -> None:
         await self._writer.send(map(encode, messages))
 
-    async def _write(self, frame: bytes) -> None:
-        # The reader learns why the stream broke, and may have a Goodbye to hand over first.
-        with suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
-            await self._call.write(frame)
-
     async def _read(self) -> None:
         while (data := await self._call.read()) is not grpc.aio.EOF:
             if data == PING:
@@ -81,8 +82,9 @@ class Conversation:
                 return
         raise ConnectionError("the coordinator closed the stream")
 
-    async def _work(self) -> Goodbye:
-        await self.send(await self._compute(lambda: [self._agent.hello()]))
+    async def _work(self, greeted: bool) -> Goodbye:
+        if not greeted:
+            await self.send(await self._compute(lambda: [self._agent.hello()]))
         while not isinstance(message := await self._inbox.take(), Goodbye):
             await self.send(await self._compute(partial(self._receive, message)))
         return message

@@ -12,9 +12,10 @@ import grpc
 
 from fedmocha.core.errors import EXIT_BAD_INPUT, EXIT_DONE, FedmochaError, InputError
 from fedmocha.core.messages import Goodbye, Uplink
-from fedmocha.device_agent.link.conversation import Compute, Conversation
+from fedmocha.device_agent.link.conversation import Compute, Conversation, write
 from fedmocha.device_agent.machine import Machine
 from fedmocha.protos import channel as wire
+from fedmocha.protos.codec import encode
 from fedmocha.protos.heartbeat import HEARTBEAT_HEADER
 from fedmocha.protos.invite import Invite
 
@@ -30,6 +31,10 @@ def check_parting(goodbye: Goodbye) -> None:
     if goodbye.exit_status != EXIT_DONE:
         kind = InputError if goodbye.exit_status == EXIT_BAD_INPUT else FedmochaError
         raise kind(f"the coordinator says: {goodbye.reason[:2000]}")
+
+
+def _is_internal(error: Exception) -> bool:
+    return isinstance(error, grpc.aio.AioRpcError) and error.code() == grpc.StatusCode.INTERNAL
 
 
 class Dialler:
@@ -52,6 +57,9 @@ class Dialler:
         self._compute = compute
         self._known = known
         self.situation = "it has not dialled yet"
+        self._eager = True
+        """The Hello goes with the call, which saves a round trip. But gRPC may report a write that
+        fails in place of the refusal behind it, so the attempt after a refusal waits its turn."""
         self._conversation: Conversation | None = None
         self._headers: list[tuple[str, str | bytes]] = [(wire.NAME_HEADER, agent.name.encode())]
         if not invite.insecure:
@@ -78,12 +86,14 @@ class Dialler:
         now = asyncio.get_running_loop().time
         pause, said, give_up_at = _FIRST_PAUSE, "", now() + give_up_after
         while True:
-            self._conversation = None
+            self._conversation, eager = None, self._eager
             try:
                 patience = asyncio.timeout_at(None if give_up_at == math.inf else give_up_at)
                 async with patience, dial(self._invite) as channel:
                     return await self._attempt(channel, patience, alone)
             except (grpc.aio.AioRpcError, ConnectionError, TimeoutError) as error:
+                if self._conversation is None and _is_internal(error) and eager:
+                    continue
                 trouble = self._diagnose(error)
                 if isinstance(error, TimeoutError):
                     trouble = said or trouble
@@ -114,18 +124,23 @@ class Dialler:
     async def _attempt(
         self, channel: grpc.aio.Channel, patience: asyncio.Timeout, alone: bool
     ) -> Goodbye:
+        eager, self._eager = self._eager, False
+        hello = await self._compute(lambda: [self._agent.hello()]) if eager else []
         call: Any = channel.stream_stream(wire.TRAIN_METHOD)(metadata=self._headers)
         try:
+            for message in hello:
+                await write(call, encode(message))
             headers = await call.initial_metadata()
             if wire.ADMITTED_HEADER not in headers:
                 await call.read()
                 raise ConnectionError(f"what answers at {self._invite.place} is no coordinator")
             patience.reschedule(None)
+            self._eager = True
             self._known, self.situation = True, "it is connected, and the fleet has none yet"
             await self.admitted()
             self._conversation = Conversation(self._agent, call, self._compute, self._longest_solve)
             goodbye = await self._conversation.hold(
-                heartbeats=alone and HEARTBEAT_HEADER in headers
+                heartbeats=alone and HEARTBEAT_HEADER in headers, greeted=eager
             )
             await self.leaving()
             return goodbye

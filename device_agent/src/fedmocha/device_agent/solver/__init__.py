@@ -19,7 +19,7 @@ from fedmocha.device_agent.solver.kernels import entries
 from fedmocha.device_agent.solver.kernels.jit import warm_up
 from fedmocha.device_agent.solver.schedule import Experience, Schedule
 from fedmocha.device_agent.solver.spectral import Spectra
-from fedmocha.device_agent.solver.state import BOOK, ENTROPY_FLOPS, VISIT_FLOPS, Subproblem
+from fedmocha.device_agent.solver.state import BOOK, Subproblem, pass_flops
 
 __all__ = ["Progress", "Solver", "warm_up"]
 
@@ -90,9 +90,8 @@ class Solver:
         design, loss, experience, count = self._design, self._loss, self._experience, len(problems)
         if alpha.shape != self._targets.shape or alpha.dtype != float or not alpha.flags.carray:
             raise ValueError("alpha must be a writable C-ordered float64 array like the targets")
-        visit = ENTROPY_FLOPS if loss.entropy else VISIT_FLOPS
-        pass_flops = 2 * design.flops + design.count * visit
-        schedule = Schedule(design, experience, meter, pass_flops, max_passes)
+        one_pass = pass_flops(loss, design.width, max(design.count, 1))
+        schedule = Schedule(design, experience, meter, one_pass, max_passes)
         schedule.charge(3 * count * design.flops)
 
         chosen = slice(None) if problems == tuple(range(len(alpha))) else list(problems)
@@ -113,7 +112,7 @@ class Solver:
 
         passes, bounds, by_newton = np.empty(count), np.empty(count), 0
         for j, attempt in enumerate(attempts):
-            passes[j], bounds[j] = attempt.work / pass_flops, attempt.theta
+            passes[j], bounds[j] = attempt.work / one_pass, attempt.theta
             by_newton += attempt.newton is not None and attempt.done
             attempt.newton = None  # An unfinished one and its attempt would keep each other alive.
         # Now and then the cheaper methods get the first try again.

@@ -35,7 +35,7 @@ def doubles(array: Array) -> Array:
 class Design:
     """Products with the rows, each by the quickest means."""
 
-    __slots__ = ("_dense", "_rows", "count", "flops", "layout", "norms", "size", "tall", "width")
+    __slots__ = ("_rows", "count", "dense", "flops", "layout", "norms", "size", "tall", "width")
 
     def __init__(self, rows: Rows) -> None:
         self._rows = rows
@@ -43,16 +43,16 @@ class Design:
         self.count: int = matrix.shape[0]
         self.size: int = matrix.shape[1]
         if rows.sparse:
-            self._dense = None
+            self.dense = None
             layout, self.norms = _lay_out_sparse(rows)
         else:
             width = 2.0 * self.size
             if matrix.dtype == np.float32:
-                self._dense = np.ascontiguousarray(matrix)
-                layout = RowLayout(SINGLES, width, width, singles=self._dense)
+                self.dense = np.ascontiguousarray(matrix)
+                layout = RowLayout(SINGLES, width, width, singles=self.dense)
             else:
-                self._dense = doubles(matrix)
-                layout = RowLayout(DOUBLES, width, width, self._dense)
+                self.dense = doubles(matrix)
+                layout = RowLayout(DOUBLES, width, width, self.dense)
             self.norms = np.einsum("ij,ij->i", matrix, matrix, dtype=np.float64)
         self.layout = layout
         """The layout to work in: the Gram matrix, once there is one."""
@@ -63,19 +63,19 @@ class Design:
         """Whether rows so outnumber weights that even the hinge's sum is all but smooth."""
 
     def scores(self, models: Array) -> Array:
-        if len(models) >= _BATCH or self._dense is None:
+        if len(models) >= _BATCH or self.dense is None:
             return self._rows.scores(models)
         scores = np.empty((len(models), self.count))
-        entries.score(self._dense, _shaped(models, self.size), scores)
+        entries.score(self.dense, _shaped(models, self.size), scores)
         return scores
 
     def combine(self, alpha: Array) -> Array:
         # The kernel skips rows whose alpha is zero, as most are under the hinge.
         many = len(alpha) >= _BATCH and np.count_nonzero(alpha) * MATRIX_SPEEDUP > alpha.size
-        if many or self._dense is None:
+        if many or self.dense is None:
             return self._rows.combine(alpha)
         sums = np.zeros((len(alpha), self.size))
-        entries.combine(self._dense, _shaped(alpha, self.count), sums)
+        entries.combine(self.dense, _shaped(alpha, self.count), sums)
         return sums
 
     def held(self, models: Array, scores: Array) -> Array:

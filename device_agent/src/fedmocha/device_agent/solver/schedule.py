@@ -14,7 +14,7 @@ from fedmocha.device_agent.solver.design import MATRIX_SPEEDUP, Design, Task
 from fedmocha.device_agent.solver.newton import expected_flops, newton_steps
 from fedmocha.device_agent.solver.spectral import Spectrum
 
-_FIRST_PASSES, _FIRST_FLOPS = 4, 1e6
+_FIRST_PASSES, FIRST_FLOPS = 4, 1e6
 _GROWTH = 3
 _PIVOT_PATIENCE = 8
 _NEWTON_OVERRUN = 8
@@ -64,7 +64,7 @@ class Schedule:
 
     def run(self, attempts: Sequence[Attempt], spectra: Sequence[Spectrum | None]) -> bool:
         """Work until nothing is left to do (True), or no time is left to do it in (False)."""
-        quantum = max(_FIRST_PASSES * self._pass, _FIRST_FLOPS)
+        quantum = max(_FIRST_PASSES * self._pass, FIRST_FLOPS)
         # Whoever goes last may be cut short, so the order changes from call to call.
         first = self._experience.calls % len(attempts)
         pending = [*attempts[first:], *attempts[:first]]

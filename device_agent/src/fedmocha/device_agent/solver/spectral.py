@@ -15,53 +15,58 @@ _MOST_CELLS = 2**24  # Of all a device's decompositions: 128 MB.
 _LEAST_ROWS = 48  # With fewer, the kernels' own Cholesky factor is quicker, and keeps nothing.
 
 
+def move(pull: Array, tau: Array, curvature: float, values: Array, vectors: Array) -> Array:
+    """How far each model is from its optimum, given X' times its residual and a tall spectrum."""
+    along = (pull[..., None, :] @ vectors)[..., 0, :] * (tau / (curvature + tau * values))
+    return np.asarray((vectors @ along[..., None])[..., 0])
+
+
 class Spectrum:
     """Of X'CX or of √C·XX'·√C, whichever is smaller, for the weights on C's diagonal."""
 
     def __init__(self, design: Design, weights: Array) -> None:
         self._design, self._weights = design, weights
         self._which = np.flatnonzero(weights)
-        self._tall = len(self._which) > design.size
+        self.tall = len(self._which) > design.size
         self.size = min(len(self._which), design.size)
         self.ready = False
         self.building = self._build()
-        self.flops = self.size**2 * (len(self._which) if self._tall else 0) + (
-            _EIGEN_FLOPS * self.size**3 + (0 if self._tall else design.gram_flops(self.size))
+        self.flops = self.size**2 * (len(self._which) if self.tall else 0) + (
+            _EIGEN_FLOPS * self.size**3 + (0 if self.tall else design.gram_flops(self.size))
         )
 
     def _build(self) -> Task[None]:
-        if self._tall:
+        if self.tall:
             matrix = yield from self._design.moment(self._which, self._weights)
         else:
             matrix = yield from self._design.gram(self._which)
             roots = np.sqrt(self._weights[self._which])
             matrix *= roots * roots[:, None]
-        values, self._vectors = np.linalg.eigh(matrix)
-        self._values = np.maximum(values, 0)
+        values, self.vectors = np.linalg.eigh(matrix)
+        self.values = np.maximum(values, 0)
         self.ready = True
         yield float(_EIGEN_FLOPS * self.size**3)
 
     def solve(self, attempts: Sequence[Attempt]) -> float:
         """Offer each problem its optimum. Returns the flops spent on each."""
-        design, which, vectors = self._design, self._which, self._vectors
+        design, which, vectors = self._design, self._which, self.vectors
         curvature = attempts[0].loss.curvature
         tau = np.array([[each.book["tau"]] for each in attempts])
         alpha = np.array([each.problem.alpha for each in attempts])
         errors = np.array([each.problem.targets - each.problem.scores for each in attempts])
         # The step solves (curvature·I + tau·C·XX') step = residual.
         step = self._weights * errors - curvature * alpha
-        gains = 1 / (curvature + tau * self._values)
-        if self._tall:
-            models = (design.combine(step) @ vectors * (tau * gains)) @ vectors.T
+        if self.tall:
+            models = move(design.combine(step), tau, curvature, self.values, vectors)
             step = (step - self._weights * design.scores(models)) / curvature
         else:
-            roots = np.sqrt(self._weights[which])
+            roots, gains = np.sqrt(self._weights[which]), 1 / (curvature + tau * self.values)
             step[:, which] = ((step[:, which] / roots) @ vectors * gains) @ vectors.T * roots
         moves, shifts = design.effect(tau * step)
         alpha += step
         for j, attempt in enumerate(attempts):
             attempt.offer(alpha[j], moves[j], shifts[j])
-        return (1 + self._tall) * design.effect_flops + 4.0 * self.size**2
+        return (1 + self.tall) * design.effect_flops + 4.0 * self.size**2
 
 
 class Spectra:

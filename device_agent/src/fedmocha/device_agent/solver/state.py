@@ -1,15 +1,21 @@
 """What Python and the kernels pass between them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fedmocha.core.arrays import Array, Indices, Singles
+from fedmocha.core.losses import Loss
 
 DOUBLES, SINGLES, SPARSE, GRAM = range(4)
 
 VISIT_FLOPS, ENTROPY_FLOPS = 16.0, 400.0
 """The scalar work of visiting a row, without and with logarithms."""
+
+
+def pass_flops(loss: Loss, width: float, rows: Any) -> Any:
+    """Of a coordinate step on each of so many rows, if a product with one takes `width`."""
+    return rows * (2 * width + (ENTROPY_FLOPS if loss.entropy else VISIT_FLOPS))
 
 
 class RowLayout(NamedTuple):

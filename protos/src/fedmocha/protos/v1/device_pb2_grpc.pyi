@@ -4,6 +4,8 @@ isort:skip_file
 What a device and the coordinator say to each other. It mirrors fedmocha.core.messages by name.
 
 A `bytes` field marked float32 or float64 is a flat little-endian array, row by row.
+One marked packed is float32 too, or the shorter form of it in fedmocha.protos.packing, as are
+the means and spreads of an outline.
 A problem is one column of a stage: one trial, for one class, numbered trial by trial.
 """
 

@@ -27,22 +27,22 @@ Plain = tuple[Any, ...]
 """A named tuple without its names, which numba would take microseconds to check."""
 
 
-def _given(dtype: Any, dimensions: int = 1) -> Any:
+def given(dtype: Any, dimensions: int = 1) -> Any:
     """The type of an array that is only read, and so may be read-only."""
     return types.Array(dtype, dimensions, "C", readonly=True)
 
 
 _REAL, _WHOLE = types.float64, types.int64
-_VECTOR, _MATRIX, _GIVEN = _REAL[::1], _REAL[:, ::1], _given(_REAL)
-_DENSE = _given(_REAL, 2), _given(types.float32, 2)
-_PRODUCTS = [(matrix, _given(_REAL, 2), _MATRIX) for matrix in _DENSE]
+_VECTOR, _MATRIX, _GIVEN = _REAL[::1], _REAL[:, ::1], given(_REAL)
+_DENSE = given(_REAL, 2), given(types.float32, 2)
+_PRODUCTS = [(matrix, given(_REAL, 2), _MATRIX) for matrix in _DENSE]
 _BOOKS = from_dtype(BOOK)[::1]  # Of one book: a bare record takes far longer to pass.
-_LOSS = typeof(tuple(Loss(0.0, 1.0)))
-_LAYOUT = types.Tuple(
-    (_WHOLE, _REAL, _REAL, *_DENSE, _GIVEN, _given(types.int32), _given(_WHOLE), _GIVEN)
+LOSS = typeof(tuple(Loss(0.0, 1.0)))
+LAYOUT = types.Tuple(
+    (_WHOLE, _REAL, _REAL, *_DENSE, _GIVEN, given(types.int32), given(_WHOLE), _GIVEN)
 )
 _PROBLEM = types.Tuple((_GIVEN, _GIVEN, _VECTOR, _VECTOR, _VECTOR))
-_SCRATCH = types.Tuple((_WHOLE[::1], _MATRIX, _VECTOR))
+SCRATCH = types.Tuple((_WHOLE[::1], _MATRIX, _VECTOR))
 
 
 @entry(*_PRODUCTS)
@@ -62,7 +62,7 @@ def combine(matrix: Floats, alpha: Array, sums: Array) -> None:
                 accumulate(alpha[j, i], matrix[i], sums[j])
 
 
-@entry((_LOSS, _GIVEN, _GIVEN, _GIVEN, types.boolean))
+@entry((LOSS, _GIVEN, _GIVEN, _GIVEN, types.boolean))
 def total(shape: Plain, targets: Array, weights: Array, points: Array, dual: bool) -> float:
     """The sum of the rows' losses at these scores, or of their conjugates at these alphas."""
     loss, result = Loss(*shape), 0.0
@@ -74,7 +74,7 @@ def total(shape: Plain, targets: Array, weights: Array, points: Array, dual: boo
     return result
 
 
-@entry((_LOSS, *[_GIVEN] * 5, _VECTOR, _VECTOR))
+@entry((LOSS, *[_GIVEN] * 5, _VECTOR, _VECTOR))
 def respond(
     shape: Plain,
     targets: Array,
@@ -133,7 +133,7 @@ def open_book(books: Any, tau: float, theta: float, gap_tolerance: float, seed: 
     book.least_gap = math.inf
 
 
-@entry((_LAYOUT, _GIVEN, _LOSS, _PROBLEM, _BOOKS, _SCRATCH, _REAL, _REAL))
+@entry((LAYOUT, _GIVEN, LOSS, _PROBLEM, _BOOKS, SCRATCH, _REAL, _REAL))
 def advance(
     layout: Plain,
     norms: Array,

@@ -5,6 +5,7 @@ import hashlib
 import os
 import subprocess
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -26,6 +27,7 @@ class Decorator(Protocol):
 
 
 _HERE = Path(__file__).parent
+_LOADING = threading.Lock()
 _entries: list[tuple[Any, list[tuple[Any, ...]]]] = []
 # Numba imports SciPy's BLAS if it can: 30 MB that no kernel uses.
 _SCRIPT = f"import sys; sys.modules['scipy'] = None; from {__name__} import load; load()"
@@ -68,9 +70,10 @@ def _version() -> str:
 
 def load() -> None:
     """Replace each entry by its compiled form, from the cache if that has it."""
-    version = _version()
+    version = _version() if _entries else ""
     jit: Any = functools.partial(numba.njit, cache=True, nogil=True, error_model="numpy")
-    for function, signatures in _entries:
+    while _entries:
+        function, signatures = _entries[0]
         # Numba names cache files after the function, and notices changes only in its own file.
         function.__qualname__ = f"{function.__name__}_{version}"
         try:
@@ -79,6 +82,7 @@ def load() -> None:
             jit(function).recompile()  # Empties a cache that a power cut left half written.
             compiled = jit(signatures)(function)
         function.__globals__[function.__name__] = compiled
+        del _entries[0]
 
 
 @functools.cache
@@ -97,8 +101,14 @@ def warm_up() -> None:
             if not done.exists():
                 subprocess.run(_COMPILE, stdin=subprocess.DEVNULL, capture_output=True, check=True)
                 done.touch()
+    load_rest()
+
+
+def load_rest() -> None:
+    """Load the kernels of any module that has been imported since."""
     try:
-        load()
+        with _LOADING:
+            load()
     except (OSError, RuntimeError) as error:
         raise FedmochaError(
             f"cannot keep the compiled solver ({error}): set NUMBA_CACHE_DIR to a writable folder"

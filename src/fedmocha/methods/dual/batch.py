@@ -1,0 +1,129 @@
+"""Many devices' answers at once, where one process holds them all."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise, repeat
+from typing import Any
+
+import numpy as np
+
+from fedmocha.core.arrays import Array, Indices, joined
+from fedmocha.core.messages import Reply
+from fedmocha.device_agent.solver.batch import BatchSolver
+from fedmocha.device_agent.work import Turn, time_for_work
+from fedmocha.methods.dual.device import DualWork, State
+
+_FEWEST_DEVICES = 4
+_MOST_CELLS = 2**20  # Of one batch's rows and problems, which are copied.
+
+
+def answer_all(turns: Sequence[Turn]) -> list[Reply]:
+    """As each device would by itself. Orders are taken to fit, as a simulator's own do."""
+    replies: list[Any] = [None] * len(turns)
+    alike: defaultdict[object, list[int]] = defaultdict(list)
+    for i, turn in enumerate(turns):
+        alike[BatchWork.kind(turn)].append(i)
+    for kind, group in alike.items():
+        if kind is None or len(group) < _FEWEST_DEVICES:
+            for i in group:
+                replies[i] = turns[i].take()
+            continue
+        for batch in BatchWork.portions(turns, group):
+            for i, reply in zip(batch, BatchWork([turns[i] for i in batch]).replies(), strict=True):
+                replies[i] = reply
+    return replies
+
+
+def _stack(parts: list[Any], problems: int) -> Any:
+    """With the devices on the second axis."""
+    if not parts[0].size:
+        return parts[0]
+    whole = joined(parts).reshape(len(parts), problems, -1).swapaxes(0, 1)
+    return np.ascontiguousarray(whole)
+
+
+def _apart(stacked: Any) -> Any:
+    return np.ascontiguousarray(stacked.swapaxes(0, 1)) if stacked.size else repeat(stacked)
+
+
+class BatchWork(DualWork):
+    """Several devices' work on their orders: it joins their arrays, solves, and parts them."""
+
+    __slots__ = ("_owners", "_turns", "_works")
+    _solver: BatchSolver
+
+    def __init__(self, turns: Sequence[Turn]) -> None:
+        works: Any
+        works, _, _, meters, seeds = zip(*turns, strict=True)
+        first, self._turns, self._works = works[0], turns, works
+        self.setup, self._everything, self._fold = first.setup, first._everything, None
+        self._solver = BatchSolver([each._solver for each in works], meters, seeds)
+        if first._validates:
+            self._targets = np.concatenate([each._targets for each in works], axis=1)
+            self._fold = np.concatenate([each._fold for each in works])
+            self._by_class = np.concatenate([each._by_class for each in works])
+            self._owners = np.repeat(np.arange(len(works)), np.diff(self._solver.starts))
+
+    @staticmethod
+    def kind(turn: Turn) -> object:
+        """Equal for turns that can be taken together; None for one that goes alone."""
+        work, order = turn.work, turn.order
+        if type(work) is not DualWork or work._support or not BatchSolver.suits(work._solver):
+            return None
+        base = work.states.get(order.base)
+        if base is None and order.base:
+            return None
+        sizes = order.w.size, order.consensus.size, base.centre.size if base else 0
+        return order.stage, order.problems, order.fineness, sizes
+
+    @staticmethod
+    def portions(turns: Sequence[Any], group: list[int]) -> Iterator[list[int]]:
+        first = turns[group[0]].work
+        rows = np.cumsum([len(turns[i].work._by_class) for i in group])
+        portion = rows * (first._size + 4 * len(first._everything)) // _MOST_CELLS
+        edges = [0, *(np.flatnonzero(np.diff(portion)) + 1).tolist(), len(group)]
+        return (group[start:end] for start, end in pairwise(edges))
+
+    def replies(self) -> Iterator[Reply]:
+        turns, works, every = self._turns, self._works, len(self._everything)
+        orders = [turn.order for turn in turns]
+        for turn, order in zip(turns, orders, strict=True):
+            turn.meter.limit(time_for_work(order.deadline, order.round_trip))
+        bases = [work._base(order) for work, order in zip(works, orders, strict=True)]
+        alpha, v, centre = map(list, zip(*bases, strict=True))
+        count = len(orders[0].problems)
+        order = replace(
+            orders[0],
+            w=_stack([each.w for each in orders], count),
+            consensus=_stack([each.consensus for each in orders], count),
+            sigma_prime=_stack([each.sigma_prime for each in orders], count)[..., 0],
+            metric=_stack([each.metric for each in orders], count)[..., 0],
+            gap_tolerance=_stack([each.gap_tolerance for each in orders], count)[..., 0],
+        )
+        base = State(np.concatenate(alpha, axis=1), _stack(v, every), _stack(centre, every))
+        reached, all_told = self._solve(order, base, 0, turns[0].meter, 0)
+        spans = pairwise(self._solver.starts.tolist())
+        states = zip(spans, _apart(reached.v), _apart(reached.centre), strict=False)
+        for turn, work, ((start, end), own, aim) in zip(turns, works, states, strict=True):
+            work._remember(
+                turn.order.base, turn.state, State(reached.alpha[:, start:end], own, aim)
+            )
+        return map(
+            Reply,
+            (each.id for each in orders),
+            (each.state for each in turns),
+            repeat(False),
+            *map(_apart, (all_told.delta_v, all_told.dual, all_told.loss)),
+            *map(_apart, (all_told.passes, all_told.theta)),
+            self._solver.solved,
+            (each.meter.elapsed() for each in turns),
+            *map(_apart, (all_told.consensus_loss, all_told.validation)),
+            repeat(None),
+            repeat(None),
+            _apart(all_told.remainder),
+        )
+
+    def _held_out(self, scores: Array, rows: Indices) -> Array:
+        owners, sizes = self._owners[rows], np.diff(self._solver.starts)
+        return np.bincount(owners, self._weighed(scores, rows, owners), len(sizes)) / sizes
