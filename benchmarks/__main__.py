@@ -12,10 +12,12 @@ PARTS = {
     "transport": "a round with no solver work, beside Flower and a bare gRPC echo",
     "slow_links": "HAR on 3G links, beside Flower",
     "tuned": "HAR over gRPC, cross-validation included",
+    "traffic": "bytes and memory of default runs, beside the last release",
+    "fits": "tuned fits and one-row predictions, beside scikit-learn",
     "local_solver": "one device's problem, beside LIBLINEAR",
     "estimators": "the Python estimators, beside LinearSVC and CVXPY",
     "start": "start-up times, and an agent's memory beside Flower's client",
-    "real_scale": "up to 2,000 devices over gRPC, with a coordinator restart",
+    "real_scale": "up to 5,000 devices over gRPC, with a coordinator restart",
     "simulated_scale": "up to 100,000 simulated devices",
     "watching": "what watching 10,000 devices costs",
     "tall_device": "one device with up to a million rows",
@@ -24,6 +26,7 @@ PARTS = {
     "unseen": "recall of a class that a device never labelled",
     "windows": "reading and windowing raw streams, beside pandas",
     "breadth": "every loss and regularizer on fleets of very different shapes",
+    "interfaces": "every kind of model through `simulate`, `run` and the estimators",
 }
 _ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",

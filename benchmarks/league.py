@@ -54,34 +54,34 @@ def _in_order(tables):
     return train, test
 
 
-def _as_rows(tables, schema):
+def as_rows(tables, schema):
     """Under a window, those that have one label throughout."""
     if not schema.window:
         return tables
     return {name: model_windows(each, schema, training=True)[0] for name, each in tables.items()}
 
 
-def _truth(transform, table):
+def truth(transform, table):
     targets = transform.targets(table, None)
     if not transform.schema.classes:
         return targets[0] + transform.target_centre
     return choices(targets)
 
 
-def _error(schema, predicted, truth):
+def _error(schema, predicted, actual):
     if schema.classes:
-        return 100 * np.mean(predicted != truth)
-    return np.sqrt(np.mean((predicted - truth) ** 2))
+        return 100 * np.mean(predicted != actual)
+    return np.sqrt(np.mean((predicted - actual) ** 2))
 
 
 def ours(train, test, **options):
     """The error, and the model."""
     model = simulate(train, Job(**options), World.instant()).model()
     errors = []
-    for name, table in _as_rows(test, model.schema).items():
+    for name, table in as_rows(test, model.schema).items():
         scores = model.scores(table, name)
         predicted = model.choices(scores) if model.schema.classes else scores[0]
-        errors.append(_error(model.schema, predicted, _truth(model.transform, table)))
+        errors.append(_error(model.schema, predicted, truth(model.transform, table)))
     return np.mean(errors), model
 
 
@@ -107,8 +107,8 @@ def rivals(train, test, schema):
     transform = Transform(schema, Features("standard", trend=True))
 
     def prepared(tables):
-        for table in _as_rows(tables, schema).values():
-            yield transform.rows(table, None).matrix, _truth(transform, table)
+        for table in as_rows(tables, schema).values():
+            yield transform.rows(table, None).matrix, truth(transform, table)
 
     def with_device(x, device):
         own = np.tile(np.arange(len(train)) == device, (x.shape[0], 1))

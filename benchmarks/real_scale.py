@@ -56,11 +56,11 @@ def measure(devices):
     return joined - start, seconds, result["rounds"], f"{result['gap']:.1e}", megabytes
 
 
-def report(fleets=(250, 500, 1_000, 2_000)):
+def report(fleets=(500, 2_000, 5_000)):
     header("Devices", "Joining, s", "Kill to convergence, s", "Rounds", "Gap", "Coordinator, MB")
     for devices in fleets:
         row(devices, *measure(devices))
     header("Devices", "Regularizer", "An idle round, ms", "Server CPU a device and round, µs")
     for regularizer in ("mean", "covariance"):
         system = partial(transport.fedmocha, regularizer)
-        row(fleets[-1], regularizer, *transport.measure(system, fleets[-1], 1))
+        row(fleets[1], regularizer, *transport.measure(system, fleets[1], 1))

@@ -1,42 +1,30 @@
 """The whole of `fedmocha simulate`, reading and writing included, on ever larger fleets."""
 
-import json
-import os
-import time
+import tempfile
+from pathlib import Path
 
 import numpy as np
+from distributed import LocalCluster
 
 from benchmarks.data import MADE_UP_LAM, made_up
-from benchmarks.processes import FEDMOCHA, Processes, peak_megabytes
+from benchmarks.release import RELEASE, command
 from benchmarks.table import header, row
-from fedmocha.device_agent.solver import warm_up
-
-
-def measure(devices):
-    with Processes() as processes:
-        folder, peaks = processes.folder, []
-        np.savez(
-            folder / "rows.npz", **dict(zip(("X", "y", "task"), made_up(devices), strict=True))
-        )
-        start, cpu_before = time.perf_counter(), os.times()
-        words = ("simulate", folder / "rows.npz", "--lam", MADE_UP_LAM, "--out", folder)
-        process = processes.start(FEDMOCHA, *words)
-
-        def converged():
-            if process.poll() is None:
-                peaks.append(peak_megabytes(process))
-            return process.returncode == 0
-
-        processes.wait_for(converged, seconds=900)
-        seconds, cpu = time.perf_counter() - start, sum(os.times()[2:4]) - sum(cpu_before[2:4])
-        rounds = json.loads((folder / "result.json").read_text())["rounds"]
-    return rounds, seconds, cpu, 1e6 * cpu / rounds / devices, max(peaks)
 
 
 def report(fleets=(1_000, 10_000, 100_000)):
-    warm_up()
-    header(
-        "Devices", "Rounds", "Seconds", "CPU seconds", "A device and round, µs", "Peak memory, MB"
-    )
+    command("simulate", "demo", "--lam=1")
+    header("Devices", "By", "Rounds", "Seconds", "CPU seconds", "Peak memory, MB")
+    place = {"host": "127.0.0.1", "dashboard_address": None, "memory_limit": None}
     for devices in fleets:
-        row(devices, *measure(devices))
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "rows.npz")
+            np.savez(path, **dict(zip(("X", "y", "task"), made_up(devices), strict=True)))
+
+            def measure(name, *more, path=path, devices=devices, **options):
+                *spent, result = command("simulate", path, "--lam", MADE_UP_LAM, *more, **options)
+                row(devices, name, result["rounds"], *spent)
+
+            measure("fedmocha")
+            measure(RELEASE, release=True)
+            with LocalCluster(n_workers=2, threads_per_worker=1, **place) as cluster:
+                measure("two Dask workers, not counted", "--dask", cluster.scheduler_address)

@@ -11,19 +11,19 @@ from itertools import product
 import numpy as np
 
 from benchmarks import flower, har
-from benchmarks.data import HAR_SITTING, fleet
 from benchmarks.peer.personalised import Learner, Recipe, signed_rows
 from benchmarks.processes import Processes, free_port
 from benchmarks.proxy import Proxy
 from benchmarks.table import header, row
 from fedmocha.core.job import Job
+from fedmocha.core.table import Table
 from fedmocha.protos.address import Address
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.world import NETWORKS, World
 from fedmocha.tables.writers import write_fleet
 
 TARGET = 0.006
-JOB = {"positive": str(HAR_SITTING), "lam": 5e-4, "scale": "center"}
+JOB = {"lam": 5e-4, "scale": "center", "loss": "hinge", "regularizer": "covariance"}
 GRIDS = {
     "SGD": [Recipe(*each, 20) for each in product(("mean", "ditto"), (0.01, 0.03), (0.1, 0.3))],
     "Newton": [Recipe("newton", pull) for pull in (0.001, 0.003, 0.01, 0.03, 0.1)],
@@ -32,18 +32,18 @@ _MOST_ROUNDS = 20
 _LINK = NETWORKS["3g"]
 
 
-def _options(seed):
-    return JOB | {"seed": seed, "test_fraction": har.TEST_FRACTION, "split": "random"}
+def _tables(phones):
+    return {name: Table(phone.x, None, phone.y) for name, phone in phones.items()}
 
 
-def fedmocha_rounds(phones, seed):
+def fedmocha_rounds(phones):
     def reached(coordinator):
         model = coordinator.model()
         models = zip(model.devices, zip(model.coef, model.intercept, strict=True), strict=True)
         return bool(har.error(phones, dict(models)) < TARGET)
 
-    job = Job(**_options(seed), max_rounds=_MOST_ROUNDS)
-    coordinator = simulate(fleet("har"), job, World(_LINK), reached)
+    job = Job(**JOB, max_rounds=_MOST_ROUNDS)
+    coordinator = simulate(_tables(phones), job, World(_LINK), reached)
     return coordinator.round if reached(coordinator) else None
 
 
@@ -76,13 +76,13 @@ def _outcome(phones, proxy, files):
     return done_at - proxy.opened_at, kilobytes, f"{har.error(phones, models):.2%}"
 
 
-def run_fedmocha(phones, seed, rounds):
-    port, options = free_port(), _options(seed) | {"max_rounds": rounds}
+def run_fedmocha(phones, rounds):
+    port, options = free_port(), JOB | {"max_rounds": rounds}
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
     with Proxy(port, _LINK, len(phones)).running() as proxy, Processes() as processes:
         processes.coordinator(len(phones), *flags, port=port)
         invite = processes.invite(len(phones), Address("127.0.0.1", proxy.port))
-        paths = write_fleet(processes.folder / "rows", fleet("har"), "npz")
+        paths = write_fleet(processes.folder / "rows", _tables(phones), "npz")
         files = {name: processes.agent(path, invite)[1] for name, path in paths.items()}
         processes.wait_for(lambda: all(file.exists() for file in files.values()), every=0.2)
         return _outcome(phones, proxy, files)
@@ -115,12 +115,12 @@ def report(seeds=(0, 1, 2)):
     plans = []
     for seed in seeds:
         phones = har.split(seed)
-        ours, theirs = fedmocha_rounds(phones, seed), [tune(phones, g) for g in GRIDS.values()]
+        ours, theirs = fedmocha_rounds(phones), [tune(phones, g) for g in GRIDS.values()]
         row(seed, ours or never, *(rounds or never for _, rounds in theirs))
         plans.append((seed, phones, ours, theirs))
     seed, phones, ours, theirs = plans[0]
     header(f"Split {seed}", "Rounds", "Seconds", "kB a device", "Test error")
-    row("fedmocha", ours or never, *run_fedmocha(phones, seed, ours or _MOST_ROUNDS))
+    row("fedmocha", ours or never, *run_fedmocha(phones, ours or _MOST_ROUNDS))
     for recipe, rounds in theirs:
         row(
             f"Flower: {recipe}",

@@ -28,7 +28,7 @@ _MOST_STRETCH = 1_000.0
 # The quick devices wait for a straggler once they move this much less than its last reply did.
 _AHEAD = 0.05
 # Or after so many rounds, if this share of the fleet is still at work: the error is then theirs.
-_MOST_ROUNDS_AHEAD, _MANY_STRAGGLERS = 1, 0.2
+_MOST_ROUNDS_AHEAD, _MANY_STRAGGLERS = 2, 0.2
 _LONGEST_PAUSE = 5.0
 
 

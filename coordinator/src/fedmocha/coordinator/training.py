@@ -16,7 +16,7 @@ from fedmocha.coordinator.membership import Member, Membership, Standing
 from fedmocha.coordinator.plan import stopping
 from fedmocha.coordinator.plan.plan import Plan
 from fedmocha.coordinator.scheduler import Scheduler, Sends
-from fedmocha.core.arrays import Indices, Mask
+from fedmocha.core.arrays import Array, Indices, Mask
 from fedmocha.core.messages import Contest, Order, Receipt, Reply
 from fedmocha.core.methods import half_of
 from fedmocha.core.snapshot import Snapshot
@@ -78,6 +78,8 @@ class Training:
         self._informed: set[str] = set()
         """Those that have replied on their present streams."""
         self._sweeps = 0.0
+        self._means: list[Array] = []
+        """Of a tuning stage: the candidates' scores after each sweep."""
         self._clock: float | None = None
         self._offered, self._patience_ends = (self.seconds, scheduler.number), math.inf
         self._changed_in = scheduler.number
@@ -307,9 +309,20 @@ class Training:
         if not learner.stops_itself and stopping.out_of_rounds(stage, self._sweeps):
             return True
         if stopping.may_be_judged(stage, learner.entered, present):
-            drops = stage.tuning and self._sweeps >= stopping.SWEEPS_BEFORE_DROPPING
-            learner.narrow(stopping.hopeless(learner.scores()) if drops else ())
+            learner.narrow(self._needless() if stage.tuning and not learner.stops_itself else ())
         return learner.finished
+
+    def _needless(self) -> list[bool]:
+        """The candidates that more rounds would tell nothing about."""
+        scores = self.learner.scores()
+        known = scores[:, ~np.isnan(scores).any(axis=0)]
+        if known.size and self._sweeps >= len(self._means) + 1:
+            self._means.append(known.mean(axis=1))
+        if self._sweeps < stopping.SWEEPS_BEFORE_DROPPING or not self._means:
+            return []
+        classes = bool(self.learner.schema.classes)
+        settled = stopping.settled(self._means, self.plan.best_score, classes=classes)
+        return list((settled | stopping.hopeless(scores)).tolist())
 
     def _go_on(self, outcomes: Mapping[int, Outcome], now: float) -> Sends:
         """Open the next round, now or after a rest."""
@@ -412,7 +425,7 @@ class Training:
             self.learner.inherit(before)
         self._scheduler.clear()
         self._enter(Phase.ROUNDS)
-        self._delivery, self._sweeps = None, 0.0
+        self._delivery, self._sweeps, self._means = None, 0.0, []
         return [(d.name, self.learner.setup) for d in self._members.devices.values() if d.briefed]
 
     def _make_learner(self, names: list[str], entered: Mask) -> None:

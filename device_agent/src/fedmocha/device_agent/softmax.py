@@ -7,6 +7,7 @@ and α is taken from its probabilities wherever that is an improvement.
 Arrays here are problems × classes × rows (or weights). To the outside the last two are one axis.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.solver import Progress
 
 _MOST_DIAGONALISED = 1024
+_LEADING = 128
 _MOST_CELLS_COPIED = 2**24
 _BATCH_CELLS = 2**16  # Problems are solved together, as many as fit in the processor's cache.
 _MOST_STEPS, _MOST_INNER_STEPS = 50, 200
@@ -32,12 +34,23 @@ def _dots(left: Array, right: Array) -> Any:
     return np.vecdot(left.reshape(len(left), -1), right.reshape(len(left), -1))[:, None, None]
 
 
+def _leading_directions(matrix: Any) -> tuple[Array, Any]:
+    """XᵀX's largest eigenvalues, the least of them twice, and their vectors, by a random sketch."""
+    sketch = np.random.default_rng(0).standard_normal((len(matrix), _LEADING), matrix.dtype)
+    basis = np.linalg.qr(matrix.T @ (matrix @ np.linalg.qr(matrix.T @ sketch)[0]))[0]
+    inner = (matrix @ basis).astype(np.float64)
+    squares, turn = np.linalg.eigh(inner.T @ inner)
+    return np.maximum(np.append(squares, squares[0]), 0), basis @ turn.astype(matrix.dtype)
+
+
 class _Coordinates:
     """Orthonormal coordinates for the weights. Where it is affordable they make XᵀX diagonal, which
     is most of a good preconditioner, and are no more than the rows."""
 
     def __init__(self, rows: Rows) -> None:
         self._rows, self._basis = rows, None
+        self._leading: Any = None
+        """Otherwise, of dense rows: the directions that `squares` but for its last is of."""
         count, size = rows.matrix.shape
         if count <= min(size, _MOST_DIAGONALISED):
             blocks = (rows.dense(slice(i, i + 64)) for i in range(0, count, 64))
@@ -54,13 +67,27 @@ class _Coordinates:
         elif rows.sparse:
             self.squares = np.asarray(rows.matrix.power(2).sum(axis=0), np.float64)
         else:
-            self.squares = np.einsum("ij,ij->j", rows.matrix, rows.matrix, dtype=np.float64)
+            self.squares, self._leading = _leading_directions(rows.matrix)
         matrix = self._rows.matrix
         self.flops = 2.0 * (matrix.nnz if self._rows.sparse else matrix.size) + _CELL_FLOPS * count
         """Of one product with one class's vector."""
         # A Newton step need not be exact, and single precision makes it twice as quick.
-        self._singles: Any = None if self._rows is rows else matrix.astype(np.float32)
+        as_given = self._rows is rows and (self._leading is None or matrix.dtype != np.float32)
+        self._singles: Any = None if as_given else matrix.astype(np.float32, copy=False)
         self.rough: Any = np.float64 if self._singles is None else np.float32
+
+    def inverse(self, scale: Array, floor: Any, dtype: Any) -> Callable[[Array], Array]:
+        """About that of scale·XᵀX + floor."""
+        gains, leading = (1 / (scale * self.squares + floor)).astype(dtype), self._leading
+        if leading is None:
+            return gains.__mul__  # type: ignore[no-any-return]
+        rest, more = gains[..., -1:], gains[..., :-1] - gains[..., -1:]
+
+        def apply(z: Array) -> Array:
+            along = (z.reshape(-1, z.shape[2]) @ leading).reshape(more.shape) * more
+            return np.asarray(rest * z + (along.reshape(-1, _LEADING) @ leading.T).reshape(z.shape))
+
+        return apply
 
     def scores(self, z: Array) -> Array:
         flat = z.reshape(-1, z.shape[2])
@@ -232,11 +259,6 @@ class _Lockstep:
             entropy - _dots(alpha, self._offsets) - self._tau / 2 * _dots(pulled, pulled)
         )
 
-    def _curvature(self, chances: Array) -> Array:
-        """A diagonal that is close to the loss's Hessian."""
-        typical = (self._weights * chances * (1 - chances)).mean(axis=2, keepdims=True)
-        return np.asarray(typical * self._space.squares + 1 / self._tau)
-
     def _best_start(
         self, z: Array, scores: Array, value: Array, logs: Array, chances: Array, alpha: Array
     ) -> tuple[Array, Array, Array, Array]:
@@ -247,9 +269,8 @@ class _Lockstep:
         miss = (earlier - scores) * used
         miss -= miss.mean(axis=1, keepdims=True)
         typical = 0.1 * self._weights.max(axis=2, keepdims=True)
-        other = z + typical * self._space.combine(miss) / (
-            typical * self._space.squares + 1 / self._tau
-        )
+        inverse = self._space.inverse(typical * np.ones((len(z[0]), 1)), 1 / self._tau, np.float64)
+        other = z + typical * inverse(self._space.combine(miss))
         other_scores = self._offsets + self._space.scores(other)
         other_value, other_logs = self._primal(other, other_scores)
         better = other_value < value
@@ -264,11 +285,12 @@ class _Lockstep:
         rough = space.rough if stiffness < _MOST_ROUGH_STIFFNESS else np.float64
         # In units of τ and of the gradient's length, so that nothing underflows.
         unit = np.sqrt(np.maximum(_dots(gradient, gradient), _TINY))
-        curvature = (self._tau * self._curvature(chances)).astype(rough)
+        typical = (self._weights * chances * (1 - chances)).mean(axis=2, keepdims=True)
+        precondition = space.inverse(self._tau * typical, 1.0, rough)
         chances = np.maximum(chances, 1e-15).astype(rough)
         weighed = (self._tau * self._weights).astype(rough) * chances
         step, residual = np.zeros(gradient.shape, rough), (-gradient / unit).astype(rough)
-        search = residual / curvature
+        search = precondition(residual)
         size = _dots(residual, search)
         enough = _FORCING**2 * size
         for _ in range(_MOST_INNER_STEPS):
@@ -279,7 +301,7 @@ class _Lockstep:
             length = size / np.maximum(_dots(search, bent), 1e-30)
             step += length * search
             residual -= length * bent
-            scaled = residual / curvature
+            scaled = precondition(residual)
             before, size = size, _dots(residual, scaled)
             if (size <= enough).all() or not self._may_go_on():
                 break

@@ -3,18 +3,23 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import pairwise, repeat
 from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from fedmocha.core.arrays import Array, Indices, joined
 from fedmocha.core.messages import Reply
+from fedmocha.core.threads import cores, side_by_side
 from fedmocha.device_agent.solver.batch import BatchSolver
 from fedmocha.device_agent.work import Turn, time_for_work
 from fedmocha.methods.dual.device import DualWork, State
 
 _FEWEST_DEVICES = 4
+_CELLS_FOR_THREADS = 2**15  # Of a device's rows. With fewer, threads only wait for each other.
+_libraries = cache(ThreadpoolController)
 _MOST_CELLS = 2**20  # Of one batch's rows and problems, which are copied.
 
 
@@ -26,13 +31,22 @@ def answer_all(turns: Sequence[Turn]) -> list[Reply]:
         alike[BatchWork.kind(turn)].append(i)
     for kind, group in alike.items():
         if kind is None or len(group) < _FEWEST_DEVICES:
-            for i in group:
-                replies[i] = turns[i].take()
+            for i, reply in zip(group, _one_by_one([turns[i] for i in group]), strict=True):
+                replies[i] = reply
             continue
         for batch in BatchWork.portions(turns, group):
             for i, reply in zip(batch, BatchWork([turns[i] for i in batch]).replies(), strict=True):
                 replies[i] = reply
     return replies
+
+
+def _one_by_one(turns: list[Turn]) -> list[Reply]:
+    work = turns[0].work
+    cells = work.transform.size * sum(len(turn.work.dataset.table) for turn in turns) / len(turns)
+    if cells < _CELLS_FOR_THREADS or work.transform.narrows or len(turns) < cores():
+        return [turn.take() for turn in turns]
+    with _libraries().limit(limits=1):
+        return side_by_side(Turn.take, turns)
 
 
 def _stack(parts: list[Any], problems: int) -> Any:

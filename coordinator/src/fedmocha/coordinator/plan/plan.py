@@ -86,6 +86,12 @@ class Plan:
         words = repr((self._run, self._place, trials)).encode()
         return int.from_bytes(hashlib.blake2b(words, digest_size=7).digest())
 
+    @property
+    def best_score(self) -> float:
+        """Of the candidates in the stages before."""
+        known = (each[~np.isnan(each)] for each in self._scores.values())
+        return min((float(each.mean()) for each in known if each.size), default=np.inf)
+
     def succeeding(self, job: Job, schema: Schema) -> Job:
         """The job for a new agreement. A fleet of the first release keeps its defaults."""
         hinge = self._job.loss == "hinge" and schema.classes

@@ -254,9 +254,10 @@ class Search:
         # Of equal scores, the strongest regularizer is the safest.
         best = min(
             means,
-            # What is not plainly linear has to earn its place.
+            # What is not plainly linear has to earn its place, and so has each tenfold weakening.
             key=lambda p: (
-                means[p] / self._better ** ((p.trees or p.trend) + (p.scale == "rank")),
+                (means[p] - self._negligible * p.strength / 2)
+                / self._better ** ((p.trees or p.trend) + (p.scale == "rank") - p.strength / 2),
                 -p.strength,
             ),
             default=_Point(self._scales[0]),

@@ -1,5 +1,7 @@
 """When a stage has had the rounds that it needs, and which of its candidates are hopeless."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from fedmocha.coordinator.plan.stage import Stage
@@ -10,6 +12,8 @@ _MOST_BASELINE_SWEEPS = 150
 SWEEPS_BEFORE_DROPPING = 4
 _HOPELESS_RATIO = 1.3
 _HOPELESS_ERRORS = 3.0
+_SWEEPS_TO_SETTLE = 4
+_STILL_LOSS, _STILL_RMSE, _SHARE_OF_LAG = 0.01, 0.001, 0.25
 _QUORUM = 2 / 3
 SECONDS_TO_RETURN = 15.0
 
@@ -30,6 +34,16 @@ def may_be_judged(stage: Stage, entered: Mask, present: int) -> bool:
         return bool(entered.all())
     # A baseline is reported device by device, so it needs the slow ones too.
     return bool(entered.sum() >= (_QUORUM if stage.tuning else 1) * present)
+
+
+def settled(means: Sequence[Array], best: float, *, classes: bool) -> Mask:
+    """From each sweep's mean scores: the candidates whose score has stopped moving, or moves by
+    little beside how far it trails the `best` of any stage."""
+    lately = np.array(means[-_SWEEPS_TO_SETTLE:])
+    behind = lately.min(axis=0) - min(best, np.nanmin(lately[-1], initial=np.inf))
+    still = (_STILL_LOSS if classes else _STILL_RMSE) * lately[-1]
+    little = np.ptp(lately, axis=0) <= np.maximum(still, _SHARE_OF_LAG * behind)
+    return np.asarray(little & (len(means) >= _SWEEPS_TO_SETTLE))
 
 
 def hopeless(scores: Array) -> list[bool]:

@@ -4,17 +4,15 @@ On a few rows, a solver spends its time in Python. Here the first lap of every d
 compiled call a core, and whoever is not done by then goes on with its own solver.
 """
 
-import functools
 import math
-import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from fedmocha.core.arrays import Array, Indices
+from fedmocha.core.threads import cores, side_by_side
 from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.solver import Progress, Solver
 from fedmocha.device_agent.solver.attempt import make_scratch
@@ -25,14 +23,7 @@ from fedmocha.device_agent.solver.spectral import move
 from fedmocha.device_agent.solver.state import BOOK, DONE, DOUBLES, RowLayout, pass_flops
 
 _MOST_FLOPS = 4e4  # Of a product with a device's rows. Past it, Python is not what takes the time.
-_CELLS_A_THREAD = 2**15
-
-
-@functools.cache
-def _threads(process: int) -> tuple[ThreadPoolExecutor, int]:
-    """A forked process has none of its parent's."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return ThreadPoolExecutor(cores), cores or 1
+_CELLS_A_THREAD = 2**20
 
 
 class BatchSolver(Solver):
@@ -184,11 +175,6 @@ class BatchSolver(Solver):
 
     def _share_out(self, kernel: Callable[..., None], *arguments: Any, work: float) -> None:
         """`work` is about how many times the kernel passes over the rows."""
-        pool, cores = _threads(os.getpid())
-        parts = int(min(cores, work * self._matrix.size / _CELLS_A_THREAD / 8 + 1))
+        parts = int(min(cores(), work * self._matrix.size / _CELLS_A_THREAD + 1))
         edges = self.starts.searchsorted(np.linspace(0, len(self._matrix), parts + 1)).tolist()
-        own, *others = pairwise(edges)
-        begun = [pool.submit(kernel, span, self.starts, *arguments) for span in others]
-        kernel(own, self.starts, *arguments)
-        for each in begun:
-            each.result()
+        side_by_side(lambda span: kernel(span, self.starts, *arguments), list(pairwise(edges)))

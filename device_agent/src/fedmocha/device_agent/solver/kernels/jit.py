@@ -6,8 +6,8 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any, Protocol, TypeVar
@@ -29,8 +29,9 @@ class Decorator(Protocol):
 _HERE = Path(__file__).parent
 _LOADING = threading.Lock()
 _entries: list[tuple[Any, list[tuple[Any, ...]]]] = []
-# Numba imports SciPy's BLAS if it can: 30 MB that no kernel uses.
 _SCRIPT = f"import sys; sys.modules['scipy'] = None; from {__name__} import load; load()"
+UNWANTED: list[str] = []
+"""Modules that are hidden from numba while it loads, where the process is ours alone."""
 _COMPILE = [sys.executable, "-P", "-c", _SCRIPT]
 
 # These compile functions that only kernels call. Left unsaid, `fastmath` would be the caller's.
@@ -104,10 +105,21 @@ def warm_up() -> None:
     load_rest()
 
 
+@contextmanager
+def _hiding(modules: list[str]) -> Iterator[None]:
+    hidden: dict[str, Any] = {name: None for name in modules if name not in sys.modules}
+    sys.modules.update(hidden)
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del sys.modules[name]
+
+
 def load_rest() -> None:
     """Load the kernels of any module that has been imported since."""
     try:
-        with _LOADING:
+        with _LOADING, _hiding(UNWANTED):
             load()
     except (OSError, RuntimeError) as error:
         raise FedmochaError(

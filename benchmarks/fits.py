@@ -1,0 +1,87 @@
+"""A tuned `fit` and a one-row `predict`, beside scikit-learn's, on the same features."""
+
+import tempfile
+import time
+import timeit
+import warnings
+from pathlib import Path
+
+import numpy as np
+from scipy import sparse
+from sklearn.linear_model import LogisticRegression, LogisticRegressionCV, RidgeCV
+
+from benchmarks.data import fleet, shared
+from benchmarks.league import LEAGUE, as_rows, truth
+from benchmarks.table import header, row
+from fedmocha.api import load_model
+from fedmocha.core.job import Job
+from fedmocha.core.outline import Features
+from fedmocha.core.transform import Transform
+from fedmocha.estimators import MultiTaskClassifier, MultiTaskRegressor
+from fedmocha.simulation.fleet import simulate
+from fedmocha.simulation.world import World
+from fedmocha.storage.model_file import write_model
+from fedmocha.tables.fleet import read_fleet
+
+
+def _features(tables, options):
+    schema = simulate(tables, Job(lam=1.0, max_rounds=1, **options), World.instant()).model().schema
+    transform, own = Transform(schema, Features("standard")), as_rows(tables, schema).values()
+    x = [transform.rows(each, None).matrix[:, :-1] for each in own]
+    y = np.concatenate([truth(transform, each) for each in own])
+    owner = np.repeat(np.arange(len(x)), [each.shape[0] for each in x])
+    return sparse.vstack(x, "csr") if transform.sparse else np.vstack(x), y, owner
+
+
+def _fleets():
+    for name, options in LEAGUE.items():
+        yield name, *_features(read_fleet(shared() / "league" / name / "train"), options)
+    yield "School", *_features(fleet("school"), {})
+    random = np.random.default_rng(0)
+    x = random.normal(size=(2_000, 20))
+    y = (x @ random.normal(size=(20, 50)) + random.gumbel(size=(2_000, 50))).argmax(axis=1)
+    yield "50 classes", x, y, np.arange(2_000) % 4
+
+
+def _by_scikit_learn(x, y, owner):
+    """Each device alone, and once pooled. A class with too few rows to fold is left out."""
+    for rows in (*(np.flatnonzero(owner == each) for each in np.unique(owner)), np.arange(len(y))):
+        if y.dtype.kind == "f":
+            RidgeCV(np.logspace(-2, 4, 13)).fit(x[rows], y[rows])
+            continue
+        rows = rows[np.bincount(y[rows])[y[rows]] >= 5]
+        if len(np.unique(y[rows])) > 1:
+            LogisticRegressionCV().fit(x[rows], y[rows])
+
+
+def _seconds(fit, *inputs):
+    start = time.perf_counter()
+    fit(*inputs)
+    return time.perf_counter() - start
+
+
+def _predictions():
+    random = np.random.default_rng(0)
+    header("One row of", "`load_model().predict`, µs", "scikit-learn, µs", "Times faster")
+    for columns, classes in ((20, 2), (561, 6)):
+        x = random.normal(size=(600, columns))
+        y = (x @ random.normal(size=(columns, classes))).argmax(axis=1)
+        with tempfile.TemporaryDirectory() as folder:
+            write_model(Path(folder, "model.npz"), MultiTaskClassifier(lam=0.1).fit(x, y).model_)
+            models = load_model(Path(folder, "model.npz")), LogisticRegression().fit(x, y)
+        ours, theirs = (
+            min(timeit.repeat(lambda m=each, one=x[:1]: m.predict(one), number=1000)) * 1e3
+            for each in models
+        )
+        row(f"{columns} columns, {classes} classes", ours, theirs, theirs / ours)
+
+
+def report():
+    warnings.simplefilter("ignore")
+    header("Fleet", "fedmocha, s", "scikit-learn, s", "Times faster")
+    for name, x, y, owner in _fleets():
+        kind = MultiTaskRegressor if y.dtype.kind == "f" else MultiTaskClassifier
+        kind(lam=1.0, max_rounds=1).fit(x, y, owner)  # Loads the kernels.
+        ours, theirs = _seconds(kind().fit, x, y, owner), _seconds(_by_scikit_learn, x, y, owner)
+        row(name, ours, theirs, theirs / ours)
+    _predictions()

@@ -1,0 +1,62 @@
+"""A whole command, by this checkout or by the last release, which is taken from git."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.data import ROOT, MissingData
+from benchmarks.processes import Processes, peak_megabytes
+
+RELEASE = "c23e32e"
+_SOURCES = ("src", "protos/src", "coordinator/src", "device_agent/src")
+_MOST_MEGABYTES = 8_000
+
+
+class Spent(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    peak_megabytes: float
+    result: dict | None
+    """None if it was stopped for its time or memory."""
+
+
+@cache
+def _released():
+    folder = ROOT / ".venv-peers" / RELEASE
+    if not folder.exists():
+        archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
+        if archive.returncode:
+            raise MissingData(f"needs the commit {RELEASE}")
+        folder.mkdir(parents=True)
+        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    paths = os.pathsep.join(str(folder / each) for each in _SOURCES)
+    env = os.environ | {"PYTHONPATH": paths}
+    with tempfile.TemporaryDirectory() as out:  # Compiles its kernels.
+        words = ["simulate", "demo", "--lam=1", "--out", out]
+        subprocess.run([sys.executable, "-m", "fedmocha.cli", *words], env=env, capture_output=True)
+    return env
+
+
+def command(*words, release=False, most_seconds=900):
+    env = _released() if release else None
+    with Processes() as processes:
+        start, cpu_before, peak = time.perf_counter(), sum(os.times()[2:4]), 0.0
+        out = ("--out", processes.folder)
+        process = processes.start(sys.executable, "-m", "fedmocha.cli", *words, *out, env=env)
+        while process.poll() is None:
+            peak = max(peak, peak_megabytes(process))
+            if peak > _MOST_MEGABYTES or time.perf_counter() > start + most_seconds:
+                processes.kill(process)
+            time.sleep(0.02)
+        seconds, cpu = time.perf_counter() - start, sum(os.times()[2:4]) - cpu_before
+        processes.wait_for(lambda: process.returncode <= 0)
+        path = Path(processes.folder, "result.json")
+        return Spent(
+            seconds, cpu, peak, None if process.returncode else json.loads(path.read_text())
+        )
