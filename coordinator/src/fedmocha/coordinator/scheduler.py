@@ -28,7 +28,8 @@ _MOST_STRETCH = 1_000.0
 # The quick devices wait for a straggler once they move this much less than its last reply did.
 _AHEAD = 0.05
 # Or after so many rounds, if this share of the fleet is still at work: the error is then theirs.
-_MOST_ROUNDS_AHEAD, _MANY_STRAGGLERS = 2, 0.2
+# Tuning goes on regardless, since it can do without them.
+_MOST_ROUNDS_AHEAD, _MANY_STRAGGLERS = 3, 0.2
 _LONGEST_PAUSE = 5.0
 
 
@@ -215,7 +216,7 @@ class Scheduler:
         return [device for device in devices if device.pace.silence > self.timing.forget_after]
 
     def stragglers_due(
-        self, devices: Sequence[Member], movement: float, late: bool, now: float
+        self, devices: Sequence[Member], movement: float, late: bool, now: float, *, final: bool
     ) -> float | None:
         """If the quick devices have little to learn until one still at work replies, when that is
         to be expected at the latest."""
@@ -228,7 +229,11 @@ class Scheduler:
                 if now < due:
                     dues.append(due)
                     rounds_ahead = max(rounds_ahead, self.number - oldest.round)
-        many = len(dues) >= _MANY_STRAGGLERS * len(devices) and rounds_ahead >= _MOST_ROUNDS_AHEAD
+        many = (
+            final
+            and len(dues) >= _MANY_STRAGGLERS * len(devices)
+            and rounds_ahead >= _MOST_ROUNDS_AHEAD
+        )
         return min(dues) if dues and (many or movement <= _AHEAD * self._news) else None
 
     def rest(self, now: float, due: float | None = None) -> None:

@@ -328,7 +328,9 @@ class Training:
         """Open the next round, now or after a rest."""
         learner, scheduler, stage = self.learner, self._scheduler, self.plan.stage
         late, incomplete = Outcome.LATE in outcomes.values(), len(outcomes) < len(self._devices)
-        due = scheduler.stragglers_due(self._devices, learner.movement, late, now)
+        due = scheduler.stragglers_due(
+            self._devices, learner.movement, late, now, final=stage.final
+        )
         still = learner.movement <= max(stage.tolerance / 100, _STILL)
         stalled = incomplete and stage.final and (still or learner.proven())
         sends = self._offer_progress(now, just_stalled=stalled and scheduler.pause == 0)

@@ -92,9 +92,9 @@ def run(args: argparse.Namespace) -> int:
 
     from fedmocha.api.device import Device
     from fedmocha.device_agent.link.credential import FLEET_FILE
-    from fedmocha.device_agent.solver.kernels.jit import UNWANTED
+    from fedmocha.device_agent.solver.kernels.jit import do_without_blas
 
-    UNWANTED.append("scipy.linalg.cython_blas")  # 17 MB and 0.2 s, and no kernel uses it.
+    do_without_blas()
     # An enrolled device needs its invite no more, so the file may have been cleared away.
     if args.join_file and not args.join_file.exists() and (args.state / FLEET_FILE).exists():
         args.join_file = None

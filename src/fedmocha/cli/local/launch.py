@@ -2,8 +2,6 @@
 
 import argparse
 import logging
-import os
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
@@ -14,6 +12,7 @@ from fedmocha.cli.values import whole_number
 from fedmocha.coordinator.timing import Timing
 from fedmocha.core.errors import EXIT_STOPPED_SHORT, FedmochaError
 from fedmocha.core.job import Job
+from fedmocha.core.threads import cores
 
 if TYPE_CHECKING:
     from fedmocha.cli.local.shares import Share
@@ -25,7 +24,7 @@ def add_local_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--processes",
         type=whole_number(1, _MOST_PROCESSES),
-        default=min(_cores(), _MOST_PROCESSES),
+        default=min(cores(), _MOST_PROCESSES),
         metavar="N",
         help="workers to pack the agents into (default: the cores, %(default)s)",
     )
@@ -37,12 +36,6 @@ def add_local_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_serving_arguments(parser, page="off", forget_after="30s")
     add_log_arguments(parser)
-
-
-def _cores() -> int:
-    if sys.platform == "linux":
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def _deal(fleet: "Share", hands: int) -> "list[Share]":

@@ -16,6 +16,7 @@ from fedmocha.device_agent.link.conversation import Chore
 from fedmocha.device_agent.link.link import Dialler, check_parting
 from fedmocha.device_agent.making import local_agent
 from fedmocha.device_agent.solver import warm_up
+from fedmocha.device_agent.solver.kernels.jit import do_without_blas
 from fedmocha.protos.channel import open_device_channel
 from fedmocha.storage.folder import new_secret
 
@@ -23,6 +24,7 @@ from fedmocha.storage.folder import new_secret
 def carry(fetch: Callable[[], Assignment]) -> None:
     """Raises the first error of any device."""
     logging.disable()
+    do_without_blas()
     warm_up()
     asyncio.run(_run_all(fetch()))
 

@@ -30,9 +30,8 @@ _HERE = Path(__file__).parent
 _LOADING = threading.Lock()
 _entries: list[tuple[Any, list[tuple[Any, ...]]]] = []
 _SCRIPT = f"import sys; sys.modules['scipy'] = None; from {__name__} import load; load()"
-UNWANTED: list[str] = []
-"""Modules that are hidden from numba while it loads, where the process is ours alone."""
 _COMPILE = [sys.executable, "-P", "-c", _SCRIPT]
+_unwanted: list[str] = []
 
 # These compile functions that only kernels call. Left unsaid, `fastmath` would be the caller's.
 _inner: Callable[..., Decorator] = functools.partial(
@@ -105,6 +104,12 @@ def warm_up() -> None:
     load_rest()
 
 
+def do_without_blas() -> None:
+    """Numba imports SciPy's if it can: 17 MB and 0.2 s, which no kernel uses. For a process that
+    is ours alone, since another's compiled code might."""
+    _unwanted[:] = ["scipy.linalg.cython_blas"]
+
+
 @contextmanager
 def _hiding(modules: list[str]) -> Iterator[None]:
     hidden: dict[str, Any] = {name: None for name in modules if name not in sys.modules}
@@ -119,7 +124,7 @@ def _hiding(modules: list[str]) -> Iterator[None]:
 def load_rest() -> None:
     """Load the kernels of any module that has been imported since."""
     try:
-        with _LOADING, _hiding(UNWANTED):
+        with _LOADING, _hiding(_unwanted):
             load()
     except (OSError, RuntimeError) as error:
         raise FedmochaError(
