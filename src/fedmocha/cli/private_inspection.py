@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fedmocha.core.cleaning import clean, level_counts
+from fedmocha.core.figures import count
 from fedmocha.core.kinds.text import prose_columns, with_prose_declared
 from fedmocha.core.kinds.time import time_columns
 from fedmocha.core.outline import Summary
@@ -45,22 +46,24 @@ def messages(name: str, summary: Summary, budget: Budget) -> Iterator[str]:
             rounds = f"{step + 1} to {STEPS}" if last else step + 1
             noise, share = (2 * budget.rho * each.share) ** -0.5, each.share * GRADIENTS**last
             yield (
-                f"    {rounds}: of {_TERMS[each.kind]}; {each.size:,} numbers with noise of "
+                f"    {rounds}: of {_TERMS[each.kind]}; {count(each.size, 'number')} with noise of "
                 f"deviation {noise:.3g}; {share:.0%} of the budget"
             )
     yield "  Receipt: that it has the fleet's model"
     yield "No count, loss, score or working time is sent, and the device's own model stays here."
 
 
-def draft(table: Table, label: str, ignored: list[str]) -> Iterator[str]:
+def draft(table: Table, label: str, ignored: list[str], *, stream: bool) -> Iterator[str]:
     yield "# This is drafted from the rows, so it tells of them, and it would be sent as it is."
     yield "# Set each range and list to what the column could hold, from what anyone may know."
+    yield "# Rows of a class that is not listed go unused, so list those of other devices too."
     table = with_prose_declared({"": table})[""]
     classes = class_codes(table, "auto")
-    cleaned = clean(table, classes)
-    clocks = time_columns(table, [i for i, kind in cleaned.counters.items() if kind == "clock"])
-    unused = {*ignored, *prose_columns(table), *(each.name for each in cleaned.left_out)}
+    cleaned = clean(table, classes, stream=stream)
     names = [*column_names(table.names, table.numbers.shape[1]), *table.text]
+    ticking = [i for i, kind in cleaned.counters.items() if kind == "clock"]
+    clocks = [*time_columns(table, ticking), *(names[i] for i in ticking if stream)]
+    unused = {*ignored, *prose_columns(table), *(each.name for each in cleaned.left_out)}
     for name in dict.fromkeys([label, *names, *ignored, *table.grouped_by]):
         yield f"\n[{_string(name)}]"
         column = cleaned.table.column(name) if name != label else table.target

@@ -114,7 +114,7 @@ def _privately(args: argparse.Namespace) -> int:
         )
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8")
-        print("\n".join(draft(table, args.label or "label", args.ignore)))
+        print("\n".join(draft(table, args.label or "label", args.ignore, stream=bool(args.window))))
         return EXIT_DONE
     summary, name = outline(table, args.window, args.positive), args.name or device_name(args.file)
     print("\n".join(map(for_terminal, messages(name, summary, Budget(args.epsilon, args.delta)))))

@@ -5,8 +5,10 @@ import time
 
 from fedmocha.coordinator.machine import Coordinator
 from fedmocha.core.figures import count, scientific
+from fedmocha.core.token_bucket import TokenBucket
 
 _EVERY_SECONDS = 10.0
+_SPELLS_IN_A_ROW, _SPELL_SECONDS = 10, 600.0
 _log = logging.getLogger(__name__)
 
 
@@ -15,6 +17,8 @@ class ProgressLog:
         self._phase = ""
         self._round = 0
         self._quiet_until = 0.0
+        # A fleet whose rows keep coming converges every few seconds, for months.
+        self._spells, self._silent = TokenBucket(_SPELLS_IN_A_ROW, _SPELL_SECONDS), False
 
     def notice(self, coordinator: Coordinator) -> None:
         """Cheap enough to call after every event."""
@@ -22,8 +26,14 @@ class ProgressLog:
             coordinator.round == self._round or time.monotonic() < self._quiet_until
         ):
             return
+        now = time.monotonic()
+        if self._phase == "finished" != coordinator.phase:
+            self._silent = self._spells.wait(now) > 0
+            self._spells.spend(now, not self._silent)
+        elif self._phase == coordinator.phase:
+            self._silent = False
         self._phase, self._round = coordinator.phase, coordinator.round
-        self._quiet_until = time.monotonic() + _EVERY_SECONDS
+        self._quiet_until = now + _EVERY_SECONDS
         if self._phase == "waiting":
             _log.info("waiting for %s to join", count(coordinator.expected, "device"))
             return
@@ -32,4 +42,10 @@ class ProgressLog:
         else:
             doing = "converged" if coordinator.converged else "stopped short"
         gap = "unknown" if coordinator.gap is None else scientific(coordinator.gap)
-        _log.info("%s: round %d, gap %s", doing, self._round, gap)
+        _log.log(
+            logging.DEBUG if self._silent else logging.INFO,
+            "%s: round %d, gap %s",
+            doing,
+            self._round,
+            gap,
+        )
