@@ -48,7 +48,7 @@ def _multiples(rows: Singles) -> bytes | None:
     wide = bool(planes[1].any())
     head: bytes = bytes([_MULTIPLES + wide]) + len(rows).to_bytes(2, "little")
     head += (exponents + spare).astype(np.int8).tobytes()
-    return head + _deflate(planes[0].tobytes(), *[planes[1].tobytes()] * wide)
+    return head + _deflate(*(plane.tobytes() for plane in planes[: 1 + wide]))
 
 
 def _deflate(*parts: bytes) -> bytes:
