@@ -46,9 +46,9 @@ def _multiples(rows: Singles) -> bytes | None:
     # Signs go to the last bit, so that small numbers have no high byte.
     planes = ((whole << 1) ^ (whole >> 15)).astype("<u2").reshape(-1, 1).view(np.uint8).T
     wide = bool(planes[1].any())
-    head: bytes = bytes([_MULTIPLES + wide]) + len(rows).to_bytes(2, "little")
-    head += (exponents + spare).astype(np.int8).tobytes()
-    return head + _deflate(*(plane.tobytes() for plane in planes[: 1 + wide]))
+    head = bytes([_MULTIPLES + wide]) + len(rows).to_bytes(2, "little")
+    powers = bytes((exponents + spare).astype(np.int8))
+    return head + powers + _deflate(*(plane.tobytes() for plane in planes[: 1 + wide]))
 
 
 def _deflate(*parts: bytes) -> bytes:
