@@ -37,12 +37,11 @@ def folder(tmp_path):
     return folder
 
 
-def held():
-    return sorted(name for agents, _ in cluster._agents.values() for name in agents.names)
-
-
 def test_each_worker_keeps_its_own_devices_and_one_may_die(client, folder):
     job, shares = Job(lam=0.01, tol=1e-5), []
+
+    def held():  # Nested, so that it is sent to the workers whole.
+        return sorted(name for agents, _ in cluster._agents.values() for name in agents.names)
 
     def watch(coordinator):
         if coordinator.round == 2:

@@ -154,7 +154,7 @@ def test_a_rare_class_is_ranked_and_its_chances_are_calibrated():
     scores = [model.scores(table_of(x[300:], None), f"d{t}") for t, (x, _) in enumerate(pairs)]
     chances = model.probabilities(np.hstack(scores))[1]
     assert y.mean() < 0.05 and run.result()["test_auc"] > 0.9
-    assert chances.mean() == pytest.approx(y.mean(), rel=0.2)
+    assert chances.mean() == pytest.approx(np.mean([y[:300] for _, y in pairs]), rel=0.1)
     assert log_loss(y, chances) < 0.65 * log_loss(y, np.full(len(y), y.mean()))
 
 

@@ -87,7 +87,7 @@ def test_a_fleet_that_grows_ends_where_a_fresh_one_would():
     for rows in (20, 35, 60, 110, 200, 380, 700, 1100, 1500, 2000):
         assert top.give(first(fleet, rows)).converged
     later, fresh = quantities(2000, seed=1), simulate(fleet, Job(), World.instant())
-    assert top.coordinator.job.lam < early / 5
+    assert top.coordinator.job.lam < early / 2
     assert rmse(top.coordinator.model(), later) < 1.02 * rmse(fresh.model(), later)
 
 

@@ -85,7 +85,7 @@ class _Coordinates:
 
         def apply(z: Array) -> Array:
             along = (z.reshape(-1, z.shape[2]) @ leading).reshape(more.shape) * more
-            return np.asarray(rest * z + (along.reshape(-1, _LEADING) @ leading.T).reshape(z.shape))
+            return np.asarray(rest * z + (along.reshape(-1, more.shape[2]) @ leading.T).reshape(z.shape))
 
         return apply
 
