@@ -109,6 +109,17 @@ def test_stopped_at_any_moment_it_is_feasible_and_no_worse(monkeypatch, layout, 
     assert progress.solved and primal == pytest.approx(values[-1], rel=1e-4)
 
 
+def test_a_large_preconditioner_is_not_changed_by_use():
+    """From 256 kB, NumPy writes a product over an operand that nothing else seems to hold."""
+    random = np.random.default_rng(0)
+    space = softmax._Coordinates(Rows(random.normal(size=(100, 120))))
+    inverse = space.inverse(np.ones((200, CLASSES, 1)), 1.0, np.float64)
+    z = random.normal(size=(200, CLASSES, 100))
+    for _ in range(2):
+        product = inverse(z)
+        assert np.allclose(product * (space.squares + 1), z)
+
+
 def test_a_device_recognises_a_class_that_it_never_labelled():
     fleet = fleet_of(8, 120, 5, classes=4, spread=1.6)
     whole = fleet["d0"]

@@ -24,7 +24,9 @@ _MOST_CELLS_COPIED = 2**24
 _BATCH_CELLS = 2**16  # Problems are solved together, as many as fit in the processor's cache.
 _MOST_STEPS, _MOST_INNER_STEPS = 50, 200
 _FORCING = 0.03  # What a Newton step may leave of the gradient.
-_MOST_ROUGH_STIFFNESS = 1e5  # Beyond it, single precision loses the regularizer.
+# Beyond this stiffness, vectors in single precision lose the regularizer. Products with the rows
+# keep it up to the square of that.
+_MOST_ROUGH_STIFFNESS = 1e5
 _CELL_FLOPS = 20
 _TINY = 1e-300
 
@@ -37,10 +39,20 @@ def _dots(left: Array, right: Array) -> Any:
 def _leading_directions(matrix: Any) -> tuple[Array, Any]:
     """XᵀX's largest eigenvalues, the least of them twice, and their vectors, by a random sketch."""
     sketch = np.random.default_rng(0).standard_normal((len(matrix), _LEADING), matrix.dtype)
-    basis = np.linalg.qr(matrix.T @ (matrix @ np.linalg.qr(matrix.T @ sketch)[0]))[0]
-    inner = (matrix @ basis).astype(np.float64)
+    sketch = matrix.T @ (matrix @ np.linalg.qr(matrix.T @ sketch)[0])
+    basis = np.linalg.qr(sketch.astype(np.float64))[0]
+    inner = (matrix @ basis.astype(matrix.dtype)).astype(np.float64)
     squares, turn = np.linalg.eigh(inner.T @ inner)
-    return np.maximum(np.append(squares, squares[0]), 0), basis @ turn.astype(matrix.dtype)
+    return np.maximum(np.append(squares, squares[0]), 0), basis @ turn
+
+
+def _gram(rows: Rows) -> Any:
+    """XXᵀ, without a copy of X."""
+    count, size = rows.matrix.shape
+    if rows.sparse or rows.offset is not None:
+        return np.vstack([rows.scores(rows.dense(slice(i, i + 64))) for i in range(0, count, 64)])
+    blocks = (rows.matrix[:, i : i + 1024].astype(np.float64) for i in range(0, size, 1024))
+    return sum(block @ block.T for block in blocks)
 
 
 class _Coordinates:
@@ -52,9 +64,8 @@ class _Coordinates:
         self._leading: Any = None
         """Otherwise, of dense rows: the directions that `squares` but for its last is of."""
         count, size = rows.matrix.shape
-        if count <= min(size, _MOST_DIAGONALISED):
-            blocks = (rows.dense(slice(i, i + 64)) for i in range(0, count, 64))
-            squares, basis = np.linalg.eigh(np.vstack([rows.scores(block) for block in blocks]))
+        if count <= min(size, _MOST_DIAGONALISED * (1 if rows.sparse else 2)):
+            squares, basis = np.linalg.eigh(_gram(rows))
             self.squares: Array = np.maximum(squares, 0)
             self._rows = Rows(np.ascontiguousarray(basis * np.sqrt(self.squares)))
         elif size <= _MOST_DIAGONALISED:
@@ -80,12 +91,15 @@ class _Coordinates:
         """About that of scale·XᵀX + floor."""
         gains, leading = (1 / (scale * self.squares + floor)).astype(dtype), self._leading
         if leading is None:
-            return gains.__mul__  # type: ignore[no-any-return]
+            return lambda z: gains * z
         rest, more = gains[..., -1:], gains[..., :-1] - gains[..., -1:]
+        leading = leading.astype(dtype, copy=False)
 
         def apply(z: Array) -> Array:
             along = (z.reshape(-1, z.shape[2]) @ leading).reshape(more.shape) * more
-            return np.asarray(rest * z + (along.reshape(-1, more.shape[2]) @ leading.T).reshape(z.shape))
+            return np.asarray(
+                rest * z + (along.reshape(-1, more.shape[2]) @ leading.T).reshape(z.shape)
+            )
 
         return apply
 
@@ -282,7 +296,10 @@ class _Lockstep:
         """Newton's, by preconditioned conjugate gradients."""
         space = self._space
         stiffness = (self._tau * self._weights).max() * space.squares.max()
-        rough = space.rough if stiffness < _MOST_ROUGH_STIFFNESS else np.float64
+        rough, product = (
+            space.rough if stiffness < _MOST_ROUGH_STIFFNESS**power else np.float64
+            for power in (1, 2)
+        )
         # In units of τ and of the gradient's length, so that nothing underflows.
         unit = np.sqrt(np.maximum(_dots(gradient, gradient), _TINY))
         typical = (self._weights * chances * (1 - chances)).mean(axis=2, keepdims=True)
@@ -294,10 +311,10 @@ class _Lockstep:
         size = _dots(residual, search)
         enough = _FORCING**2 * size
         for _ in range(_MOST_INNER_STEPS):
-            shift = space.scores(search)
+            shift = space.scores(search.astype(product, copy=False)).astype(rough, copy=False)
             shift -= np.einsum("pkn,pkn->pn", chances, shift)[:, None]
             shift *= weighed
-            bent = space.combine(shift) + search
+            bent = space.combine(shift.astype(product, copy=False)) + search
             length = size / np.maximum(_dots(search, bent), 1e-30)
             step += length * search
             residual -= length * bent
@@ -317,7 +334,7 @@ class _Lockstep:
         for _ in range(30):
             moved, moved_scores = z + length * step, scores + length * shift
             lower, logs = self._primal(moved, moved_scores)
-            too_far = lower > value + 0.1 * length * slope + 1e-14 * abs(value)
+            too_far = ~(lower <= value + 0.1 * length * slope + 1e-14 * abs(value))
             if not too_far.any():
                 return moved, moved_scores, lower, logs
             length = np.where(too_far, length / 3, length)
