@@ -1,21 +1,28 @@
 """Single-precision vectors in fewer bytes, and with nothing lost.
 
 It gains where a sender has rounded each row to small multiples of a power of two, and where most
-values are zero. Bytes whose count is a multiple of four are plain float32. Any others are a kind,
-for `_MULTIPLES` the number of rows and each one's exponent, and a deflated body.
+values are zero. Bytes whose count is a multiple of four are plain float32. Any others are the
+bytes that a multiple takes (0 for floats), the number of rows and each one's exponent (for
+multiples), and a deflated body.
 """
 
+import math
+import operator
+import struct
 import zlib
+from collections.abc import Iterable
 
 import numpy as np
 
 from fedmocha.core.arrays import Singles
 from fedmocha.core.limits import MAX_MESSAGE_BYTES
 
-_FLOATS, _MULTIPLES = range(2)
+_FLOATS = 0
 _SINGLE = np.dtype("<f4")
 _SHORTEST = 8
 _MOST_ROWS = 2**16 - 1
+_MOST_EXPONENT = 112
+_UNFOLDED = np.column_stack([np.arange(2**15), ~np.arange(2**15)]).ravel().astype(_SINGLE)
 
 
 def pack(values: Singles) -> bytes:
@@ -32,30 +39,36 @@ def pack(values: Singles) -> bytes:
 
 
 def _multiples(rows: Singles) -> bytes | None:
-    sizes = abs(rows).max(axis=1)
-    if len(rows) > _MOST_ROWS or not ((sizes < 1e30) & ((sizes > 1e-30) | (sizes == 0))).all():
+    """What is one a row is kept in lists, where it costs a tenth of what NumPy's calls would."""
+    sizes = np.maximum.reduce(abs(rows), axis=1).tolist()
+    if len(rows) > _MOST_ROWS or not all(size == 0 or 1e-30 < size < 1e30 for size in sizes):
         return None
-    exponents = np.frexp(sizes)[1] - 15
-    scaled = np.ldexp(rows, -exponents[:, None])
-    whole = scaled.astype(np.int16)
-    if (whole != scaled).any():
+    exponents = [math.frexp(size)[1] - 15 for size in sizes]
+    scaled = rows * _powers(-each for each in exponents)
+    whole = scaled.astype("<i2")
+    if np.count_nonzero(whole != scaled):
         return None
-    used = np.bitwise_or.reduce(whole, axis=1).astype(np.int32)
-    spare = np.maximum(np.frexp(used & -used)[1] - 1, 0)
-    whole >>= spare[:, None].astype(np.int16)
+    used = np.bitwise_or.reduce(whole, axis=1).tolist()
+    spare = [max((bits & -bits).bit_length() - 1, 0) for bits in used]
+    whole >>= np.array(spare, np.int16)[:, None]
     # Signs go to the last bit, so that small numbers have no high byte.
-    planes = ((whole << 1) ^ (whole >> 15)).astype("<u2").reshape(-1, 1).view(np.uint8).T
-    wide = bool(planes[1].any())
-    head = bytes([_MULTIPLES + wide]) + len(rows).to_bytes(2, "little")
-    powers = bytes((exponents + spare).astype(np.int8))
-    return head + powers + _deflate(*(plane.tobytes() for plane in planes[: 1 + wide]))
+    folded = ((whole + whole) ^ (whole >> 15)).tobytes()
+    planes = [folded[::2]]
+    if (high := folded[1::2]).count(0) < len(high):
+        planes.append(high)
+    powers = map(operator.add, exponents, spare)
+    return struct.pack(f"<BH{len(rows)}b", len(planes), len(rows), *powers) + _deflate(*planes)
+
+
+def _powers(exponents: Iterable[int]) -> Singles:
+    return np.array([[2.0**each] for each in exponents], _SINGLE)
 
 
 def _deflate(*parts: bytes) -> bytes:
     """Each part gets a code of its own. Noise has no repeats to look for, but for runs of zeros."""
     deflater = zlib.compressobj(1, wbits=-9, memLevel=6, strategy=zlib.Z_RLE)
-    blocks = (deflater.compress(part) + deflater.flush(zlib.Z_BLOCK) for part in parts)
-    return b"".join(blocks) + deflater.flush()
+    blocks = [deflater.compress(part) + deflater.flush(zlib.Z_BLOCK) for part in parts[:-1]]
+    return b"".join([*blocks, deflater.compress(parts[-1]), deflater.flush()])
 
 
 def unpack(data: bytes) -> Singles:
@@ -67,12 +80,13 @@ def unpack(data: bytes) -> Singles:
     rows = int.from_bytes(data[1:3], "little")
     if planes > 2 or not rows:
         raise ValueError("a vector is packed in no known way")
-    exponents = np.frombuffer(data, np.int8, rows, 3)
+    exponents = memoryview(data)[3 : 3 + rows].cast("b")
     body = np.frombuffer(_inflate(data[3 + rows :], MAX_MESSAGE_BYTES // 4 * planes), np.uint8)
-    low, *high = body.reshape(planes, rows, -1).astype(np.int32)
-    folded = low + (high[0] << 8) if high else low
-    with np.errstate(over="ignore"):
-        return np.ldexp(((folded >> 1) ^ -(folded & 1)).astype(_SINGLE), exponents[:, None]).ravel()
+    if max(exponents) > _MOST_EXPONENT:
+        raise ValueError("a packed vector is past single precision")
+    low, *high = body.reshape(planes, rows, -1)
+    folded = low + (high[0].astype(np.uint16) << 8) if high else low
+    return (_UNFOLDED[folded] * _powers(exponents)).ravel()
 
 
 def _inflate(data: bytes, most: int) -> bytes:

@@ -245,10 +245,9 @@ class DualWork(Work):
                 return delta_v, scores, losses
             if exact is None:
                 exact = solver.losses(order.problems, solver.scores(w + taus * change))
-            tau = taus[..., 0]
-            harm = losses - exact + tau * np.vecdot(v, delta_v - change)
-            harmless = harm <= _HARM * tau * np.vecdot(change, change) + order.gap_tolerance
-            if (harmless | (fineness >= UNROUNDED)).all():
+            room = _HARM * np.vecdot(change, change) - np.vecdot(v, delta_v - change)
+            harmless = losses - exact <= taus[..., 0] * room + order.gap_tolerance
+            if harmless.all() or (harmless | (fineness >= UNROUNDED)).all():
                 return delta_v, scores, losses
             fineness = fineness + 3 * ~harmless
 

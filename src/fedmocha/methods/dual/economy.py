@@ -19,11 +19,13 @@ def rounded(vectors: Array, fineness: Any) -> Singles:
     The `fineness` is one for all, or one a vector."""
     if isinstance(fineness, int) and fineness >= UNROUNDED:
         return vectors.astype(np.float32)
-    typical = np.sqrt(np.vecdot(vectors, vectors) / vectors.shape[-1])
-    coarsest = np.maximum(typical * 2.0**-fineness, abs(vectors).max(axis=-1) / 2**13)
+    typical = np.sqrt(np.vecdot(vectors, vectors) * (4.0**-fineness / vectors.shape[-1]))
+    coarsest = np.maximum(typical, np.maximum.reduce(abs(vectors), axis=-1) / 2**13)
     step = np.ldexp(0.5, np.frexp(coarsest)[1])[..., None]
-    exact = np.asarray(fineness >= UNROUNDED)[..., None]
-    return np.where(exact, vectors, np.rint(vectors / step) * step).astype(np.float32)
+    multiples = np.rint(vectors / step) * step
+    if not isinstance(fineness, int):
+        multiples = np.where((fineness >= UNROUNDED)[..., None], vectors, multiples)
+    return np.asarray(multiples, np.float32)
 
 
 class Support:

@@ -1,0 +1,42 @@
+"""Vectors in fewer bytes."""
+
+import numpy as np
+import pytest
+
+from fedmocha.methods.dual.economy import UNROUNDED, rounded
+from fedmocha.protos.packing import pack, unpack
+
+
+@pytest.mark.parametrize("fineness", [0, 3, 5, 9, 11, UNROUNDED])
+@pytest.mark.parametrize("rows", [1, 7])
+def test_rounded_vectors_come_back_exactly_in_about_the_bits_promised(rows, fineness):
+    random = np.random.default_rng(fineness)
+    vectors = random.normal(size=(rows, 600)) * 10.0 ** random.integers(-20, 20, (rows, 1))
+    vectors[1:2] = 0
+    sent = rounded(vectors, fineness)
+    assert (abs(sent - vectors) <= vectors.std(axis=1)[:, None] * 2.0**-fineness).all()
+    assert np.array_equal(unpack(pack(sent)), sent.ravel())
+    assert 8 * len(pack(sent)) / sent.size <= (32 if fineness == UNROUNDED else fineness + 4)
+
+
+@pytest.mark.parametrize("odd", [np.nan, np.inf, 3e38, 1e-45, 2.0**99, -(2.0**15), 32767])
+@pytest.mark.parametrize("rest", [0, 1])
+def test_nothing_is_lost_of_any_value(odd, rest):
+    values = np.float32([odd, *[rest] * 99])
+    assert np.array_equal(unpack(pack(values)), values, equal_nan=True)
+
+
+@pytest.mark.filterwarnings("error")
+def test_damaged_bytes_give_finite_values_or_an_error():
+    random, refused = np.random.default_rng(0), 0
+    data = pack(rounded(random.normal(size=(3, 40)), 9))
+    for _ in range(3000):
+        damaged = bytearray(data[: random.choice([len(data), random.integers(1, len(data))])])
+        damaged[random.integers(min(len(damaged), 12))] = random.integers(256)
+        try:
+            values = unpack(bytes(damaged))
+        except ValueError:
+            refused += 1
+        else:
+            assert len(damaged) % 4 == 0 or damaged[0] == 0 or np.isfinite(values).all()
+    assert refused > 1000
