@@ -98,8 +98,10 @@ def test_shaping_that_is_turned_off_is_said_aloud(image, fleet, data):
 def test_a_failed_start_says_why_and_leaves_nothing(engine, image, fleet, data):
     before = inventory(engine)
     done = fleet.up(image, data, "--profiles=laptop", "--positive=absent", check=False)
-    assert done.returncode == 1
+    assert done.returncode == 2
     assert "no training row has the label 'absent'" in done.stderr.splitlines()[-1]
+    done = fleet.up("fedmocha:absent", data, "--profiles=laptop", check=False)
+    assert done.returncode == 1 and "fedmocha:absent" in done.stderr.splitlines()[-1]
     assert inventory(engine) == before
 
 

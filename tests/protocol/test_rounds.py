@@ -7,9 +7,11 @@ import pytest
 
 from fedmocha.coordinator.checkpoint import job_changes
 from fedmocha.coordinator.machine import Coordinator
+from fedmocha.core.errors import InputError
 from fedmocha.core.job import Job
-from fedmocha.simulation.fleet import simulate
+from fedmocha.simulation.fleet import check_start, simulate
 from fedmocha.simulation.world import NETWORKS, World
+from fedmocha.tables.fleet import from_arrays
 from support.objectives import optimum
 from support.planted import random_fleet
 from support.tabletop import TIMING, Tabletop
@@ -154,3 +156,10 @@ def test_a_simulation_repeats_exactly_from_its_seed(fleet):
     world = World(drop=0.3, variability=0.9, speed=1e5)
     first, again, other = (simulate(fleet, replace(JOB, seed=s), world).result() for s in (1, 1, 2))
     assert first == again and first["seconds"] != other["seconds"]
+
+
+def test_rows_that_could_not_start_a_job_are_found_out_without_training():
+    fleet = from_arrays(np.arange(40.0).reshape(20, 2) % 7, [0, 1] * 10, [0] * 10 + [1] * 10)
+    check_start(fleet, Job())
+    with pytest.raises(InputError, match="no training row has the label 'absent'"):
+        check_start(fleet, Job(positive="absent"))

@@ -4,6 +4,7 @@ import heapq
 import itertools
 import math
 import random
+from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
@@ -198,6 +199,20 @@ def simulate(
     with seldom_collecting(len(tables)):
         agents = Agents(tables, job, alone=len(tables) == 1, true_theta=world.true_theta)
         return simulate_devices(agents, job, world, watch)
+
+
+def check_start(tables: Mapping[str, Table], job: Job) -> None:
+    """Raises what would keep these rows from starting this job. Nothing is trained."""
+    coordinator = Coordinator(job, len(tables), Timing(), 1)
+    agents = Agents(tables, job, alone=False, true_theta=False)
+    said = deque(agents.hellos().items())
+    while said:
+        for name, message in coordinator.receive(*said.popleft(), 0.0):
+            if isinstance(message, Goodbye):
+                raise InputError(message.reason)
+            if coordinator.training is None:
+                (answers,) = agents.carry_out([(name, message, World.speed)]).answers
+                said.extend((name, each) for each in answers)
 
 
 def simulate_devices(devices: Devices, job: Job, world: World, watch: Watch | None) -> Coordinator:

@@ -114,7 +114,7 @@ def run(args: argparse.Namespace) -> int:
 def _up(fleet: "Fleet", args: argparse.Namespace) -> None:
     from fedmocha.fleet import engine, files
     from fedmocha.fleet.create import start_fleet
-    from fedmocha.optimize.regularizers import check_names
+    from fedmocha.simulation.fleet import check_start
 
     set_up_logs(args)
     job, known = (
@@ -123,7 +123,7 @@ def _up(fleet: "Fleet", args: argparse.Namespace) -> None:
     )
     fleet.check_absent()
     tables = fleet_from(args)
-    check_names(job, list(tables))
+    check_start(tables, job)  # The coordinator would wait for better rows, and none will come.
     chosen = profiles.assign(args.profiles, len(tables), known)
     shaping = os.environ.get("FEDMOCHA_SHAPING", "on")
     services = plan.describe(
