@@ -190,6 +190,7 @@ function timelineChart({ history: { timeline }, status }) {
 }
 
 function errorsChart({ errors, status }, width) {
+  if (status.epsilon != null) return null;
   if (!errors.length) return { note: "No device has scored a model yet." };
   const measure = status.error_measure;
   const held = errors[0].test_error != null;
