@@ -87,7 +87,10 @@ class Gale(Storm):
         coordinator = self.coordinator
         if self.luck.random() < 0.05 and (model := coordinator.model()):
             assert np.isfinite(model.weights).all()
-            assert all(coordinator.devices[name].standing == "enrolled" for name in model.devices)
+            standings = {coordinator.devices[name].standing for name in model.devices}
+            # The models that stand during a new agreement lose only those who are left out.
+            assert "left-out" not in standings
+            assert standings == {"enrolled"} or coordinator._incumbent
             self.checks += 1
 
     def check_outcome(self):
