@@ -17,6 +17,7 @@ from fedmocha.core.losses import Loss, log_softmax
 from fedmocha.core.rows import Rows
 from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.solver import Progress
+from fedmocha.device_agent.solver.design import Design, Task
 
 _MOST_DIAGONALISED = 1024
 _LEADING = 128
@@ -46,13 +47,12 @@ def _leading_directions(matrix: Any) -> tuple[Array, Any]:
     return np.maximum(np.append(squares, squares[0]), 0), basis @ turn
 
 
-def _gram(rows: Rows) -> Any:
-    """XXᵀ, without a copy of X."""
-    count, size = rows.matrix.shape
-    if rows.sparse or rows.offset is not None:
-        return np.vstack([rows.scores(rows.dense(slice(i, i + 64))) for i in range(0, count, 64)])
-    blocks = (rows.matrix[:, i : i + 1024].astype(np.float64) for i in range(0, size, 1024))
-    return sum(block @ block.T for block in blocks)
+def _finished(task: Task[Array]) -> Any:
+    try:
+        while True:
+            next(task)
+    except StopIteration as end:
+        return end.value
 
 
 class _Coordinates:
@@ -65,7 +65,7 @@ class _Coordinates:
         """Otherwise, of dense rows: the directions that `squares` but for its last is of."""
         count, size = rows.matrix.shape
         if count <= min(size, _MOST_DIAGONALISED * (1 if rows.sparse else 2)):
-            squares, basis = np.linalg.eigh(_gram(rows))
+            squares, basis = np.linalg.eigh(_finished(Design(rows).gram(np.arange(count))))
             self.squares: Array = np.maximum(squares, 0)
             self._rows = Rows(np.ascontiguousarray(basis * np.sqrt(self.squares)))
         elif size <= _MOST_DIAGONALISED:
