@@ -23,6 +23,7 @@ _SHORTEST = 8
 _MOST_ROWS = 2**16 - 1
 _MOST_EXPONENT = 112
 _UNFOLDED = np.column_stack([np.arange(2**15), ~np.arange(2**15)]).ravel().astype(_SINGLE)
+"""The multiple for each code: 0, -1, 1, -2 and so on."""
 
 
 def pack(values: Singles) -> bytes:
@@ -39,8 +40,8 @@ def pack(values: Singles) -> bytes:
 
 
 def _multiples(rows: Singles) -> bytes | None:
-    """What is one a row is kept in lists, where it costs a tenth of what NumPy's calls would."""
-    sizes = np.maximum.reduce(abs(rows), axis=1).tolist()
+    """Rows are few, so each one's figures are kept in lists, which saves calls to NumPy."""
+    sizes = abs(rows).max(axis=1).tolist()
     if len(rows) > _MOST_ROWS or not all(size == 0 or 1e-30 < size < 1e30 for size in sizes):
         return None
     exponents = [math.frexp(size)[1] - 15 for size in sizes]
@@ -52,7 +53,7 @@ def _multiples(rows: Singles) -> bytes | None:
     spare = [max((bits & -bits).bit_length() - 1, 0) for bits in used]
     whole >>= np.array(spare, np.int16)[:, None]
     # Signs go to the last bit, so that small numbers have no high byte.
-    folded = ((whole + whole) ^ (whole >> 15)).tobytes()
+    folded = ((whole << 1) ^ (whole >> 15)).tobytes()
     planes = [folded[::2]]
     if (high := folded[1::2]).count(0) < len(high):
         planes.append(high)

@@ -247,7 +247,7 @@ class DualWork(Work):
                 exact = solver.losses(order.problems, solver.scores(w + taus * change))
             room = _HARM * np.vecdot(change, change) - np.vecdot(v, delta_v - change)
             harmless = losses - exact <= taus[..., 0] * room + order.gap_tolerance
-            if harmless.all() or (harmless | (fineness >= UNROUNDED)).all():
+            if (harmless | (fineness >= UNROUNDED)).all():
                 return delta_v, scores, losses
             fineness = fineness + 3 * ~harmless
 

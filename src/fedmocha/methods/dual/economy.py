@@ -19,8 +19,8 @@ def rounded(vectors: Array, fineness: Any) -> Singles:
     The `fineness` is one for all, or one a vector."""
     if isinstance(fineness, int) and fineness >= UNROUNDED:
         return vectors.astype(np.float32)
-    typical = np.sqrt(np.vecdot(vectors, vectors) * (4.0**-fineness / vectors.shape[-1]))
-    coarsest = np.maximum(typical, np.maximum.reduce(abs(vectors), axis=-1) / 2**13)
+    wanted = np.sqrt(np.vecdot(vectors, vectors) * (4.0**-fineness / vectors.shape[-1]))
+    coarsest = np.maximum(wanted, abs(vectors).max(axis=-1) / 2**13)
     step = np.ldexp(0.5, np.frexp(coarsest)[1])[..., None]
     multiples = np.rint(vectors / step) * step
     if not isinstance(fineness, int):
