@@ -27,11 +27,8 @@ class Loss(NamedTuple):
     """Targets are ±1, and it is y·b that lies in [low, high]."""
     entropy: bool = False
     """The binary entropy of y·b stands in place of b·y − curvature/2 · b²."""
-
-    @property
-    def joint(self) -> bool:
-        """Whether the classes make one problem. That is the softmax, which has its own solver."""
-        return self == _SOFTMAX
+    joint: bool = False
+    """The classes make one problem, and the entropy is of them all. That is the softmax."""
 
     @property
     def quadratic(self) -> bool:
@@ -39,12 +36,11 @@ class Loss(NamedTuple):
         return self.low == -math.inf and self.high == math.inf
 
 
-_SOFTMAX = Loss(0.0, 1.0, curvature=2.0, margin=True, entropy=True)
 _LOSSES: dict[str, Callable[[float], Loss]] = {
     "hinge": lambda _: Loss(0.0, 1.0, margin=True),
     "smooth-hinge": lambda width: Loss(0.0, 1.0, curvature=width, margin=True),
     "logistic": lambda _: Loss(0.0, 1.0, curvature=4.0, margin=True, entropy=True),
-    "softmax": lambda _: _SOFTMAX,
+    "softmax": lambda _: Loss(0.0, 1.0, curvature=2.0, margin=True, entropy=True, joint=True),
     "squared": lambda _: Loss(-math.inf, math.inf, curvature=1.0),
     "huber": lambda width: Loss(-width, width, curvature=1.0),
 }

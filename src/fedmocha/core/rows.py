@@ -33,7 +33,7 @@ class Rows:
         """Each model's score of each row: k × D to k × n."""
         scores = np.empty((len(models), self.matrix.shape[0]))
         for span, block in self._widened():
-            scores[:, span] = models @ block.T
+            scores[:, span] = (block @ models.T).T if self.sparse else models @ block.T
         if self.offset is not None:
             scores -= (models @ self.offset)[:, None]
         return scores

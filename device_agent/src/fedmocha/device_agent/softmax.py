@@ -8,6 +8,7 @@ Arrays here are problems × classes × rows (or weights). To the outside the las
 """
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,12 @@ from fedmocha.core.arrays import Array, Mask
 from fedmocha.core.losses import Loss, log_softmax
 from fedmocha.core.rows import Rows
 from fedmocha.device_agent.meter import Meter
-from fedmocha.device_agent.solver import Progress
+from fedmocha.device_agent.solver import Progress, Solver
 from fedmocha.device_agent.solver.design import Design, Task
 
+_TALL = 10
+_MOST_SWEEPS = 200
+_CALLS_BETWEEN_SWEEPS = 7  # Once they have failed.
 _MOST_DIAGONALISED = 1024
 _LEADING = 128
 _MOST_CELLS_COPIED = 2**24
@@ -115,44 +119,40 @@ class _Coordinates:
         return (flat if self._basis is None else flat @ self._basis).reshape(*alpha.shape[:2], -1)
 
 
-class SoftmaxSolver:
-    """Has the methods of `Solver` that a round needs. Stopped at any moment, α is no worse."""
+class SoftmaxSolver(Solver):
+    """Coordinate steps go first, unless rows far outnumber weights. Newton's method finishes."""
 
     def __init__(self, rows: Rows) -> None:
-        self._rows, self._coordinates = rows, _Coordinates(rows)
+        super().__init__(rows)
+        self._rows, self._unswept_calls = rows, 0
+
+    @cached_property
+    def _coordinates(self) -> _Coordinates:
+        return _Coordinates(self._rows)
 
     def pose(self, loss: Loss, targets: Array, weights: Array) -> None:
         """Each problem has the ±1 `targets` of every class, and the rows' `weights` as often."""
-        count = self._rows.matrix.shape[0]
+        super().pose(loss, targets, weights)
+        count, self._unswept_calls = self._design.count, 0
         self._members = (targets[0].reshape(-1, count) > 0).astype(np.float64)
-        self._weights = np.ascontiguousarray(weights[:, None, :count])
+        self._row_weights = np.ascontiguousarray(weights[:, None, :count])
 
     def _shaped(self, flat: Array) -> Array:
         return flat.reshape(len(flat), len(self._members), -1)
 
-    def scores(self, models: Array) -> Array:
-        return self._rows.scores(models.reshape(-1, self._rows.matrix.shape[1])).reshape(
-            len(models), -1
-        )
-
-    def combine(self, alpha: Array) -> Array:
-        return self._rows.combine(alpha.reshape(-1, self._rows.matrix.shape[0])).reshape(
-            len(alpha), -1
-        )
-
     def losses(self, problems: tuple[int, ...], scores: Array) -> Array:
         logs = log_softmax(self._shaped(scores), axis=1)
-        return np.asarray(-_dots(self._weights[list(problems)] * self._members, logs).ravel())
+        return np.asarray(-_dots(self._row_weights[list(problems)] * self._members, logs).ravel())
 
     def duals(self, problems: tuple[int, ...], alpha: Array) -> Array:
-        weights = self._weights[list(problems)]
+        weights = self._row_weights[list(problems)]
         chances = _chances(self._members, weights, self._shaped(alpha[list(problems)]))
         return np.asarray(_entropy(weights, chances).ravel())
 
     def make_feasible(self, alpha: Array) -> None:
         others = np.maximum(-self._shaped(alpha), 0) * (1 - self._members)
         total = others.sum(axis=1, keepdims=True)
-        others *= np.minimum(self._weights / np.maximum(total, _TINY), 1)
+        others *= np.minimum(self._row_weights / np.maximum(total, _TINY), 1)
         alpha[:] = (self._members * others.sum(axis=1, keepdims=True) - others).reshape(alpha.shape)
 
     def improve(
@@ -168,26 +168,37 @@ class SoftmaxSolver:
         meter: Meter,
         seed: int,
     ) -> Progress:
-        offsets, count = self._shaped(self.scores(centre)), len(problems)
-        passes, bounds, solved = np.empty(count), np.empty(count), True
-        size = max(_BATCH_CELLS // self._members.size, 1)
-        # Whoever goes last may be cut short, so the order changes from call to call.
-        for start in np.roll(np.arange(0, count, size), seed).tolist():
-            span = slice(start, start + size)
-            chosen = list(problems[span])
-            batch = _Lockstep(
-                self._coordinates,
-                self._members,
-                self._weights[chosen],
-                offsets[span],
-                tau[span],
-                meter,
+        count, design = len(problems), self._design
+        passes, bounds, left = np.zeros(count), np.ones(count), np.arange(count)
+        self._unswept_calls -= 1
+        if self._unswept_calls < 0 and design.count <= _TALL * design.size:
+            limits: Any = {"theta": theta, "gap_tolerance": gap_tolerance, "meter": meter}
+            most = min(max_passes, _MOST_SWEEPS)
+            swept = super().improve(
+                alpha, problems, centre, tau, max_passes=most, seed=seed, **limits
             )
-            best = batch.solve(self._shaped(alpha[chosen]), theta, gap_tolerance[span], max_passes)
-            alpha[chosen] = best.reshape(len(chosen), -1)
-            passes[span], bounds[span], solved = batch.passes, batch.theta, solved and batch.in_time
-        v = self.combine(alpha[list(problems)])
-        return Progress(v, passes, bounds, solved, np.empty(0))
+            passes, bounds = swept.passes, swept.theta
+            left = np.flatnonzero(passes > _MOST_SWEEPS - 0.5)
+            if not (len(left) and swept.solved and max_passes > most):
+                return swept
+            self._unswept_calls = _CALLS_BETWEEN_SWEEPS * (2 * len(left) > count)
+        size, solved = max(_BATCH_CELLS // self._members.size, 1), True
+        # Whoever goes last may be cut short, so the order changes from call to call.
+        for start in np.roll(np.arange(0, len(left), size), seed).tolist():
+            span = left[start : start + size]
+            chosen, offsets = np.take(problems, span), self._shaped(self.scores(centre[span]))
+            posed = self._members, self._row_weights[chosen], offsets, tau[span]
+            batch = _Lockstep(self._coordinates, *posed, meter)
+            best = batch.solve(
+                self._shaped(alpha[chosen]),
+                min(theta / max(bounds[span].max(), theta), 0.5),
+                gap_tolerance[span],
+                max_passes - passes[span].max(),
+            )
+            alpha[chosen], solved = best.reshape(len(chosen), -1), solved and batch.in_time
+            passes[span] += batch.passes
+            bounds[span] *= batch.theta
+        return Progress(self.combine(alpha[list(problems)]), passes, bounds, solved, np.empty(0))
 
 
 def _chances(members: Array, weights: Array, alpha: Array) -> Array:

@@ -84,7 +84,7 @@ class DualWork(Work):
             self._support = Support.of(transform, design) if transform.narrows else None
             design = self._support.narrowed(design) if self._support else design
             solver = SoftmaxSolver(design) if loss.joint else self._new_solver(design, factories)
-        self._solver: Solver | SoftmaxSolver = solver
+        self._solver: Solver = solver
         width = self._support.size if self._support else transform.size
         self._targets = targets = transform.targets(dataset.table, rows)
         if fold is None and max(setup.held_out) >= 0:
@@ -111,7 +111,7 @@ class DualWork(Work):
     def _new_solver(self, rows: Rows, factories: Factories) -> Solver:
         return factories.solver(rows)
 
-    def _leave_to(self, heir: "DualWork") -> tuple[Array | None, Solver | SoftmaxSolver | None]:
+    def _leave_to(self, heir: "DualWork") -> tuple[Array | None, Solver | None]:
         """Its α and its solver, as far as the next stage has the same design matrix. What is not
         taken is freed before the new matrix is made."""
         ours, theirs = self.setup, heir.setup

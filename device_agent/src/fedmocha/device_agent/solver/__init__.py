@@ -4,6 +4,7 @@ For each problem it minimises Σ (c·loss)*(−α) + centre·v + tau/2·‖v‖�
 Stopped at any moment, it leaves an α that is feasible and no worse.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -41,11 +42,11 @@ class Progress(NamedTuple):
 class Solver:
     """Solves any number of problems over one set of rows, and keeps what they can share."""
 
-    __slots__ = ("_design", "_experience", "_loss", "_spectra", "_targets", "_weights")
+    __slots__ = ("_classes", "_design", "_experience", "_loss", "_spectra", "_targets", "_weights")
 
     def __init__(self, rows: Rows) -> None:
         warm_up()
-        self._design = Design(rows)
+        self._design, self._classes = Design(rows), 1
         self._experience = Experience()
         self._spectra: Spectra | None = None
 
@@ -61,7 +62,9 @@ class Solver:
 
     def pose(self, loss: Loss, targets: Array, weights: Array) -> None:
         """Set K problems, from K × n arrays. A row of weight 0 is held out: its α stays 0."""
-        if not targets.shape == weights.shape == (len(targets), self._design.count):
+        self._classes = targets.shape[1] // self._design.count if loss.joint else 1
+        length = self._classes * self._design.count
+        if not targets.shape == weights.shape == (len(targets), length):
             raise ValueError("targets and weights need a row a problem and a column a row")
         self._loss, self._targets, self._weights = loss, doubles(targets), doubles(weights)
         self._experience.needs_newton = False
@@ -90,14 +93,15 @@ class Solver:
         design, loss, experience, count = self._design, self._loss, self._experience, len(problems)
         if alpha.shape != self._targets.shape or alpha.dtype != float or not alpha.flags.carray:
             raise ValueError("alpha must be a writable C-ordered float64 array like the targets")
-        one_pass = pass_flops(loss, design.width, max(design.count, 1))
+        one_pass = pass_flops(loss, design.width, max(alpha.shape[1], 1))
         schedule = Schedule(design, experience, meter, one_pass, max_passes)
-        schedule.charge(3 * count * design.flops)
+        schedule.charge(3 * count * self._classes * design.flops)
 
         chosen = slice(None) if problems == tuple(range(len(alpha))) else list(problems)
-        models = centre + tau[:, None] * design.combine(alpha[chosen])
-        scores = design.scores(models)
-        held, scratch = design.held(models, scores), make_scratch(design, loss)
+        models = centre + tau[:, None] * self.combine(alpha[chosen])
+        scores = self.scores(models)
+        held = self._by_class(design.held, models, scores)
+        scratch = make_scratch(design, loss, self._classes)
         books, attempts = np.zeros(count, BOOK), []
         experience.calls += 1
         for j, p in enumerate(problems):
@@ -118,7 +122,7 @@ class Solver:
         # Now and then the cheaper methods get the first try again.
         smooth = loss.curvature > 0 or design.tall
         experience.needs_newton = smooth and 2 * by_newton > count and experience.calls % 8 > 0
-        return Progress(design.combine(alpha[chosen]), passes, bounds, solved, scores)
+        return Progress(self.combine(alpha[chosen]), passes, bounds, solved, scores)
 
     def make_feasible(self, alpha: Array) -> None:
         """Move a K × n `alpha` to the nearest point of the dual's domain."""
@@ -130,11 +134,18 @@ class Solver:
 
     def combine(self, alpha: Array) -> Array:
         """X'α: k × n to k × D."""
-        return self._design.combine(alpha)
+        return self._by_class(self._design.combine, alpha)
 
     def scores(self, models: Array) -> Array:
         """Each model's score of each row: k × D to k × n."""
-        return self._design.scores(models)
+        return self._by_class(self._design.scores, models)
+
+    def _by_class(self, product: Callable[..., Array], *arrays: Array) -> Array:
+        if self._classes == 1:
+            return product(*arrays)
+        count = len(arrays[0])
+        apart = (each.reshape(count * self._classes, -1) for each in arrays)
+        return product(*apart).reshape(count, -1)
 
     def losses(self, problems: tuple[int, ...], scores: Array) -> Array:
         """Σ c·loss(score, y) for each of `problems`, from its row of the k × n `scores`."""

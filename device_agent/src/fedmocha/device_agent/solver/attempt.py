@@ -10,22 +10,22 @@ from fedmocha.core.arrays import Array
 from fedmocha.core.losses import Loss
 from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.solver.design import Design, Task
-from fedmocha.device_agent.solver.kernels import entries
+from fedmocha.device_agent.solver.kernels import entries, simplex
 from fedmocha.device_agent.solver.state import DONE, GRAM, SURVEY, Scratch, Subproblem
 
 _MOST_FACTORED = 768
 _LEAST_FACTORED = 64
 
 
-def make_scratch(design: Design, loss: Loss) -> Scratch:
+def make_scratch(design: Design, loss: Loss, classes: int = 1) -> Scratch:
     """Room for the kernels. With a corner in the loss, at most D free rows are independent."""
     room = design.size + 2 if loss.curvature == 0 else max(2 * design.size, _LEAST_FACTORED)
-    room = 0 if loss.entropy else min(room, design.count + 1, _MOST_FACTORED)
-    return Scratch(
-        np.empty(design.count + room, np.int64),
-        np.empty((room + 3, room)),
-        np.zeros(max(design.size + 2, design.count if design.count <= design.width else 0)),
-    )
+    room = min(room, design.count + 1, _MOST_FACTORED)
+    probe = max(design.size + 2, design.count if design.count <= design.width else 0)
+    if loss.entropy:
+        room, probe = 0, max(design.count, simplex.ROOM * classes)
+    rows = np.empty(design.count + room, np.int64)
+    return Scratch(rows, np.empty((room + 3, room)), np.zeros(probe))
 
 
 class Attempt:
@@ -73,7 +73,7 @@ class Attempt:
             spent, stage = self._advance(turn if flops > 0 else 0.0, flops)
             meter.spend(spent)
             turn -= spent
-        meter.spend(self.design.count * self.design.layout.dot_flops)
+        meter.spend(len(self.problem.alpha) * self.design.layout.dot_flops)
 
     def offer(self, alpha: Array, move: Array, shift: Array) -> bool:
         """Take a feasible alpha if it is better, given how it moves the model and the scores."""

@@ -24,7 +24,7 @@ _TALL = 50
 _BLOCK = 512
 _BLOCK_CELLS = 2**17
 # Below this many models at once, a matrix product gains nothing on the kernels.
-_BATCH = 6
+_BATCH = 24
 
 
 def doubles(array: Array) -> Array:

@@ -105,7 +105,7 @@ class Schedule:
             attempt.descend(least, self._meter, regardless=True)
         elif turn > 0:
             eager = experience.needs_newton or (self._design.tall and attempt.stiffness > _STIFF)
-            if began > 0 or eager:
+            if (began > 0 or eager) and not attempt.loss.joint:
                 self._try_newton(attempt, turn, share, eager)
             if not attempt.done and attempt.work - began < turn:
                 attempt.descend(turn - (attempt.work - began), self._meter)

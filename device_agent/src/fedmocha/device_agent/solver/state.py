@@ -40,7 +40,8 @@ class RowLayout(NamedTuple):
 
 
 class Subproblem(NamedTuple):
-    """One subproblem: the rows' targets and weights, and the solver's present answer."""
+    """One subproblem: the rows' targets and weights, and the solver's present answer. Under the
+    softmax, each array has the classes end to end."""
 
     targets: Array
     weights: Array
@@ -59,7 +60,8 @@ class Scratch(NamedTuple):
     factor: Array
     """A square for the Cholesky factor, and below it three rows for vectors of the same length."""
     probe: Array
-    """A model that is zero between uses."""
+    """A model that is zero between pivots. Losses with an entropy, which never pivot, keep the
+    rows' gaps and the classes' chances in it."""
 
 
 BOOK = np.dtype(

@@ -1,4 +1,4 @@
-"""The two things that kernels do with a row, whatever its layout."""
+"""The two things that kernels do with rows: score them, and add them to a model."""
 
 import numpy as np
 
@@ -19,6 +19,33 @@ def inner(left: Floats, right: Array) -> float:
 def accumulate(scale: float, source: Floats, target: Array) -> None:
     for j in range(len(source)):
         target[j] += scale * source[j]
+
+
+@vectorised
+def score_four(matrix: Floats, first: int, end: int, model: Array, scores: Array) -> None:
+    """Of the rows from `first`, or those before `end`. Together they read the model only once."""
+    a, b, c, d = first, min(first + 1, end - 1), min(first + 2, end - 1), min(first + 3, end - 1)
+    at_a = at_b = at_c = at_d = 0.0
+    for j in range(len(model)):
+        at_a += matrix[a, j] * model[j]
+        at_b += matrix[b, j] * model[j]
+        at_c += matrix[c, j] * model[j]
+        at_d += matrix[d, j] * model[j]
+    scores[a], scores[b], scores[c], scores[d] = at_a, at_b, at_c, at_d
+
+
+@vectorised
+def combine_four(matrix: Floats, first: int, end: int, alpha: Array, total: Array) -> None:
+    a, b, c, d = first, min(first + 1, end - 1), min(first + 2, end - 1), min(first + 3, end - 1)
+    of_a, of_b, of_c, of_d = alpha[a], alpha[b] * (b > a), alpha[c] * (c > b), alpha[d] * (d > c)
+    if of_a != 0 or of_b != 0 or of_c != 0 or of_d != 0:
+        for j in range(len(total)):
+            total[j] += (
+                of_a * matrix[a, j]
+                + of_b * matrix[b, j]
+                + of_c * matrix[c, j]
+                + of_d * matrix[d, j]
+            )
 
 
 @inlined

@@ -10,9 +10,9 @@ from numba import from_dtype, types
 
 from fedmocha.core.arrays import Array, Indices
 from fedmocha.device_agent.solver.kernels import entries
-from fedmocha.device_agent.solver.kernels.access import accumulate, inner
+from fedmocha.device_agent.solver.kernels.access import combine_four, score_four
 from fedmocha.device_agent.solver.kernels.entries import LAYOUT, LOSS, SCRATCH, Plain, given
-from fedmocha.device_agent.solver.kernels.jit import entry
+from fedmocha.device_agent.solver.kernels.jit import borrow, entry
 from fedmocha.device_agent.solver.state import BOOK
 
 _REAL, _WHOLE = types.float64, types.int64
@@ -23,21 +23,20 @@ Span = tuple[int, int]
 
 @entry((_SPAN, _PLACES, given(_REAL, 2), given(_REAL, 3), _MATRIX))
 def score(span: Span, starts: Indices, matrix: Array, models: Array, scores: Array) -> None:
+    matrix, models, scores = borrow(matrix), borrow(models), borrow(scores)
     for d in range(span[0], span[1]):
         for j in range(len(models)):
-            model = models[j, d]
-            for i in range(starts[d], starts[d + 1]):
-                scores[j, i] = inner(matrix[i], model)
+            for i in range(starts[d], starts[d + 1], 4):
+                score_four(matrix, i, starts[d + 1], models[j, d], scores[j])
 
 
 @entry((_SPAN, _PLACES, given(_REAL, 2), given(_REAL, 2), _CUBE))
 def combine(span: Span, starts: Indices, matrix: Array, alpha: Array, sums: Array) -> None:
+    matrix, alpha, sums = borrow(matrix), borrow(alpha), borrow(sums)
     for d in range(span[0], span[1]):
         for j in range(len(alpha)):
-            total = sums[j, d]
-            for i in range(starts[d], starts[d + 1]):
-                if alpha[j, i] != 0:
-                    accumulate(alpha[j, i], matrix[i], total)
+            for i in range(starts[d], starts[d + 1], 4):
+                combine_four(matrix, i, starts[d + 1], alpha[j], sums[j, d])
 
 
 @entry((_SPAN, _PLACES, LOSS, _PLACES, *[given(_REAL, 2)] * 3, types.boolean, _MATRIX))

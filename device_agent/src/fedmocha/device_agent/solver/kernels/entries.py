@@ -8,7 +8,7 @@ from numba import from_dtype, typeof, types
 from fedmocha.core.arrays import Array, Floats
 from fedmocha.core.losses import Loss
 from fedmocha.device_agent.solver.kernels import pivots, sweeps, terms
-from fedmocha.device_agent.solver.kernels.access import accumulate, dot, inner
+from fedmocha.device_agent.solver.kernels.access import combine_four, dot, score_four
 from fedmocha.device_agent.solver.kernels.jit import borrow, entry, inlined
 from fedmocha.device_agent.solver.state import (
     BOOK,
@@ -47,19 +47,18 @@ SCRATCH = types.Tuple((_WHOLE[::1], _MATRIX, _VECTOR))
 
 @entry(*_PRODUCTS)
 def score(matrix: Floats, models: Array, scores: Array) -> None:
-    matrix, models = borrow(matrix), borrow(models)
-    for i in range(len(matrix)):
+    matrix, models, scores = borrow(matrix), borrow(models), borrow(scores)
+    for i in range(0, len(matrix), 4):
         for j in range(len(models)):
-            scores[j, i] = inner(matrix[i], models[j])
+            score_four(matrix, i, len(matrix), models[j], scores[j])
 
 
 @entry(*_PRODUCTS)
 def combine(matrix: Floats, alpha: Array, sums: Array) -> None:
-    matrix, sums = borrow(matrix), borrow(sums)
-    for i in range(len(matrix)):
+    matrix, alpha, sums = borrow(matrix), borrow(alpha), borrow(sums)
+    for i in range(0, len(matrix), 4):
         for j in range(len(alpha)):
-            if alpha[j, i] != 0:
-                accumulate(alpha[j, i], matrix[i], sums[j])
+            combine_four(matrix, i, len(matrix), alpha[j], sums[j])
 
 
 @entry((LOSS, _GIVEN, _GIVEN, _GIVEN, types.boolean))
@@ -123,7 +122,18 @@ def _plan(rows: RowLayout, loss: Loss, problem: Subproblem, book: Any, scratch: 
         book.stage, book.stage_ends = FACTOR, book.work + factor + 4 * survey + 8 * pivot
     else:
         book.factored = 0
-        book.stage, book.stage_ends = SWEEP, 1.25 * book.work + survey
+        # With an entropy, it is the survey that picks the few rows worth a step.
+        ends = 1.125 * book.work if loss.entropy else 1.25 * book.work + survey
+        book.stage, book.stage_ends = SWEEP, ends
+
+
+@inlined
+def _rescore(rows: RowLayout, problem: Subproblem, count: int) -> None:
+    classes = len(problem.scores) // count
+    width = len(problem.model) // classes
+    for i in range(count):
+        for k in range(classes):
+            problem.scores[k * count + i] = dot(rows, i, problem.model[k * width : (k + 1) * width])
 
 
 @entry((_BOOKS, _REAL, _REAL, _REAL, _WHOLE))
@@ -161,14 +171,14 @@ def advance(
     until = began + (flops if flops < turn else turn)
     if book.stage == SURVEY:
         book.factored = book.stalls = 0
-        sweeps.survey(loss, problem, book, scratch.rows)
+        sweeps.survey(loss, problem, book, scratch, len(norms))
     while book.stage != DONE and (book.stage != SURVEY or book.work < book.turn_ends):
         if book.stage == SURVEY:
             _plan(rows, loss, problem, book, scratch)
         if book.work >= until and book.work > began:
             break
         if book.stage == SWEEP:
-            sweeps.sweep(rows, norms, loss, problem, book, scratch.rows, until)
+            sweeps.sweep(rows, norms, loss, problem, book, scratch, until)
         elif book.stage == FACTOR:
             pivots.factorise(rows, loss, problem, book, scratch, until)
         elif book.stage == PIVOT:
@@ -176,9 +186,8 @@ def advance(
         if book.stage == SETTLE:
             pivots.settle(rows, loss, problem, book, scratch, until)
         if book.stage == SURVEY or book.work >= book.turn_ends:
-            for i in range(len(problem.scores)):
-                problem.scores[i] = dot(rows, i, problem.model)
-            sweeps.survey(loss, problem, book, scratch.rows)
+            _rescore(rows, problem, len(norms))
+            sweeps.survey(loss, problem, book, scratch, len(norms))
             if book.stage == SURVEY and book.work < book.turn_ends:
                 cost = len(problem.alpha) * sweeps.visit_flops(rows, loss)
                 book.work = terms.clip(book.work + cost, 0.0, book.turn_ends)

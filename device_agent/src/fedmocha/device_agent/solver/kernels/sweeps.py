@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from fedmocha.core.arrays import Array, Indices
+from fedmocha.core.arrays import Array
 from fedmocha.core.losses import Loss
+from fedmocha.device_agent.solver.kernels import simplex
 from fedmocha.device_agent.solver.kernels.access import add, dot
 from fedmocha.device_agent.solver.kernels.jit import inlined
 from fedmocha.device_agent.solver.kernels.terms import best, bounds, conjugate, decrease, value
@@ -15,11 +16,13 @@ from fedmocha.device_agent.solver.state import (
     SURVEY,
     VISIT_FLOPS,
     RowLayout,
+    Scratch,
     Subproblem,
 )
 
 _ROUNDING = 1e-15
 _PATIENCE = 4
+_WAITING_SHARE = 0.3  # Of the gap that may be left.
 
 
 @inlined
@@ -28,24 +31,36 @@ def visit_flops(rows: RowLayout, loss: Loss) -> float:
 
 
 @inlined
-def survey(loss: Loss, problem: Subproblem, book: Any, working: Indices) -> None:
+def survey(loss: Loss, problem: Subproblem, book: Any, scratch: Scratch, count: int) -> None:
     """Prove a duality gap from fresh scores, and list the rows that may have to move."""
-    gap = scale = 0.0
+    working, gap, scale = scratch.rows, 0.0, 0.0
     active = free = 0
-    for i in range(len(problem.alpha)):
+    for i in range(count):
         y, c, alpha = problem.targets[i], problem.weights[i], problem.alpha[i]
         if c == 0:
             continue
-        primal, dual = value(loss, y, c, problem.scores[i]), conjugate(loss, y, c, alpha)
-        own = primal + dual + alpha * problem.scores[i]
+        if loss.joint:
+            (own, size), inside = simplex.gap(problem, i, count), True
+        else:
+            primal, dual = value(loss, y, c, problem.scores[i]), conjugate(loss, y, c, alpha)
+            own, size = primal + dual + alpha * problem.scores[i], primal + abs(dual)
+            low, high = bounds(loss, y, c)
+            inside = low < alpha < high
         gap += own
-        scale += primal + abs(dual)
-        low, high = bounds(loss, y, c)
-        inside = low < alpha < high
+        scale += size
         free += inside
         working[active] = i
-        active += inside or own > _ROUNDING * (primal + abs(dual))
+        if loss.entropy:
+            scratch.probe[active] = own
+        active += inside or own > _ROUNDING * size
 
+    enough = max(book.gap_tolerance, book.theta * (gap + book.gain))
+    if loss.entropy:
+        # No row ever rests on a bound, but most are so near their best that they can wait.
+        listed, active = active, 0
+        for at in range(listed):
+            working[active] = working[at]
+            active += scratch.probe[at] * listed > _WAITING_SHARE * enough
     idle = book.gain - book.surveyed_gain <= _ROUNDING * scale
     book.stalls = book.stalls + 1 if idle and gap >= book.least_gap else 0
     if gap < book.least_gap:
@@ -53,9 +68,8 @@ def survey(loss: Loss, problem: Subproblem, book: Any, working: Indices) -> None
     book.gap = gap if gap > 0 else 0.0
     book.surveyed_gain = book.gain
     book.active, book.free, book.cursor = active, free, 0
-    wanted = gap > book.gap_tolerance and gap > book.theta * (gap + book.gain)
     possible = active > 0 and gap > _ROUNDING * scale and book.stalls < _PATIENCE
-    book.stage = SURVEY if wanted and possible else DONE
+    book.stage = SURVEY if gap > enough and possible else DONE
 
 
 @inlined
@@ -72,11 +86,11 @@ def sweep(
     loss: Loss,
     problem: Subproblem,
     book: Any,
-    working: Indices,
+    scratch: Scratch,
     until: float,
 ) -> None:
     """Step on the working rows in random order, dropping those that rest on a bound."""
-    visit = visit_flops(rows, loss)
+    working, classes = scratch.rows, len(problem.alpha) // len(norms)
     while True:
         at = book.cursor
         other = at + _draw(book, book.active - at)
@@ -84,15 +98,21 @@ def sweep(
         working[other] = working[at]
         working[at] = i
 
-        y, c, old = problem.targets[i], problem.weights[i], problem.alpha[i]
-        score, stiffness = dot(rows, i, problem.model), book.tau * norms[i]
-        new = best(loss, y, c, old, score, stiffness)
-        book.work += visit
-        if new != old:
-            problem.alpha[i] = new
-            add(rows, i, book.tau * (new - old), problem.model)
-            book.gain += decrease(loss, y, c, old, new, score) - 0.5 * stiffness * (new - old) ** 2
-            book.work += rows.add_flops
+        if loss.joint:
+            gain = simplex.step(rows, norms, problem, i, book.tau, scratch.probe)
+            moved = gain > 0
+        else:
+            y, c, old = problem.targets[i], problem.weights[i], problem.alpha[i]
+            score, stiffness = dot(rows, i, problem.model), book.tau * norms[i]
+            new = best(loss, y, c, old, score, stiffness)
+            gain, moved = -0.5 * stiffness * (new - old) ** 2, new != old
+            if moved:
+                problem.alpha[i] = new
+                add(rows, i, book.tau * (new - old), problem.model)
+                gain += decrease(loss, y, c, old, new, score)
+        book.work += classes * (visit_flops(rows, loss) + moved * rows.add_flops)
+        if moved:
+            book.gain += gain
             book.cursor += 1
         else:
             book.active -= 1
