@@ -15,8 +15,9 @@ from numpy.typing import DTypeLike
 from fedmocha.core.arrays import Array, Floats, Indices, Mask
 from fedmocha.core.job import Penalty, Stepping
 from fedmocha.core.snapshot import nest, unnest
+from fedmocha.core.threads import side_by_side
 from fedmocha.optimize.problem import Problem, relative_gap
-from fedmocha.optimize.screening import Known, Queries, Rejections, Updates, screen
+from fedmocha.optimize.screening import Known, Move, Products, Queries, Rejections, Updates, screen
 from fedmocha.optimize.steps import STEPS, Step, take_rows
 
 # The share of the tolerance that the unfinished subproblems may use up between them. It is small
@@ -67,9 +68,10 @@ class Optimizer:
 
     def ask(self, rows: Indices) -> Queries:
         problems = [self.problems[number] for number in self.active]
+        place, cells = self._place(rows), len(self.names) * self._weights
+        orders = side_by_side(lambda each: each.step.orders(each.v), problems, cells)
         w, sigma_prime, metric = (
-            np.stack(part, axis=1, dtype=self._precision)[rows]
-            for part in zip(*(each.step.orders(each.v) for each in problems), strict=True)
+            np.stack(part, axis=1, dtype=self._precision)[place] for part in zip(*orders, strict=True)
         )
         share = (
             0 if self.step_type.exact_work else _LOCAL_SHARE * self._stepping.tol / len(self.names)
@@ -81,7 +83,8 @@ class Optimizer:
 
     def v(self, rows: Indices, problems: Iterable[int]) -> Array:
         """Rows × problems × weights."""
-        return np.stack([self.problems[number].v[rows] for number in problems], axis=1)
+        place = self._place(rows)
+        return np.stack([self.problems[number].v[place] for number in problems], axis=1)
 
     def consensus(self) -> tuple[Floats, Mask] | None:
         """Rows that share a model disagree on u, so the primal needs one feasible model that all
@@ -102,40 +105,56 @@ class Optimizer:
         return models, np.isnan(problems[0].loss)
 
     def tell(self, updates: Updates) -> Rejections:
-        asked, step = updates.asked, self.step_type
-        problems = [self.problems[number] for number in asked.problems]
-        said = ([getattr(each, name)[asked.rows] for each in problems] for name in Known._fields)
-        known = Known(*(np.stack(part, axis=1) for part in said))
-        rejections = screen(updates, known, ascends=step.ascends, has_dual=step.has_dual)
+        asked, step, tau = updates.asked, self.step_type, updates.asked.tau
+        problems, place = [self.problems[n] for n in asked.problems], self._place(asked.rows)
+        columns, cells = range(len(problems)), len(asked.rows) * self._weights
+
+        def move(column: int) -> Move:
+            given = asked.w[:, column], tau[:, column], updates.delta_v[:, column]
+            return Move.of(*given, problems[column].u[place], problems[column].v[place])
+
+        moves = side_by_side(move, columns, cells)
+        said = ([getattr(each, name)[place] for each in problems] for name in Known._fields)
+        known = Known(*(np.array(part).T for part in said))
+        of = Products(*np.array([each.products for each in moves]).transpose(1, 2, 0))
+        rejections = screen(updates, known, of, ascends=step.ascends, has_dual=step.has_dual)
         for position, column in np.argwhere(rejections.doubted).tolist():
             problems[column].distrust(asked.rows[position])
         good: Any = slice(None)
         if rejections.reasons:
             good = np.setdiff1d(np.arange(len(asked.rows)), list(rejections.reasons))
-        rows, tau, shape = asked.rows[good], asked.tau, updates.share.shape
-        passes, theta = (np.broadcast_to(each, shape) for each in (updates.passes, updates.theta))
-        remainder = np.broadcast_to(updates.remainder, shape)
-        for column, problem in enumerate(problems):
-            own = (good, column)
-            problem.share[rows], problem.remainder[rows] = updates.share[own], remainder[own]
-            problem.v[rows] = v = problem.v[rows] + updates.delta_v[own]
-            shift = tau[own][:, None] * updates.delta_v[own]
-            u = asked.w[own] + shift
-            # A row with nothing to gain has a θ of 1, and is as good as exact.
-            local_gap = updates.loss[own] - updates.share[own] + np.vecdot(u, v)
-            local_gap += np.sqrt(np.vecdot(u, u)) * remainder[own]
-            idle = local_gap <= 2 * asked.gap_tolerance[own]
-            problem.step.absorb(rows, u, v, passes[own], np.where(idle, 0.0, theta[own]))
-            change = shift if problem.tied else u - problem.u[rows]
-            self._moved += float(np.vdot(change, change))
-            self._size += float(np.vdot(u, u))
+        rows, share, loss = asked.rows[good], updates.share[good], updates.loss[good]
+        passes, theta, remainder = (
+            np.broadcast_to(each, tau.shape)[good]
+            for each in (updates.passes, updates.theta, updates.remainder)
+        )
+        # A row with nothing to gain has a θ of 1, and is as good as exact.
+        local_gap = loss - share + of.uv[good] + np.sqrt(of.uu[good]) * remainder
+        theta = np.where(local_gap <= 2 * asked.gap_tolerance[good], 0.0, theta)
+        taken = self._place(rows)
+
+        def absorb(column: int) -> float:
+            problem, u, v = problems[column], moves[column].u[good], moves[column].v[good]
+            problem.share[taken], problem.remainder[taken] = share[:, column], remainder[:, column]
+            problem.v[taken] = v
+            problem.step.absorb(taken, u, v, passes[:, column], theta[:, column])
             if not problem.tied:
-                problem.u[rows], problem.loss[rows] = u, updates.loss[own]
-            elif updates.consensus_loss is not None:
-                scored = ~np.isnan(updates.consensus_loss[own])
-                problem.loss[rows[scored]] = updates.consensus_loss[own][scored]
+                change = u - problem.u[taken]
+                problem.u[taken], problem.loss[taken] = u, loss[:, column]
+                return float(np.vdot(change, change))
+            if updates.consensus_loss is not None:
+                scores = updates.consensus_loss[good, column]
+                problem.loss[rows[~np.isnan(scores)]] = scores[~np.isnan(scores)]
+            return float(tau[good, column] ** 2 @ of.dd[good, column])
+
+        self._moved += sum(side_by_side(absorb, columns, cells))
+        self._size += float(of.uu[good].sum())
         self._newcomers.append(rows)
         return rejections
+
+    def _place(self, rows: Indices) -> Indices | slice:
+        """All rows in order are a slice, which copies nothing."""
+        return slice(None) if np.array_equal(rows, np.arange(len(self.names))) else rows
 
     def tell_whole(self, row: int, v: Array) -> None:
         """Take a row's whole v, for every problem. Its share comes with its next update."""
@@ -153,8 +172,8 @@ class Optimizer:
         if self._size > 0:
             self.movement = math.sqrt(self._moved / self._size)
         self._moved, self._size, self._newcomers = 0.0, 0.0, []
-        for number in self.active:
-            self.problems[number].close()
+        active = [self.problems[number] for number in self.active]
+        side_by_side(Problem.close, active, len(self.names) * self._weights)
 
     def certificate(self, numbers: Iterable[int] | None = None) -> Certificate:
         """For the sum of these problems, or of all, over the rows that have entered."""

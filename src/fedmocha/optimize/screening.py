@@ -1,7 +1,7 @@
 """A round's questions and answers as arrays, and the checks that keep a bad answer harmless."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -64,45 +64,76 @@ class Rejections(NamedTuple):
 class Known(NamedTuple):
     """What the rows have said so far; NaN where nothing."""
 
-    v: Array
     share: Array
-    u: Array
     loss: Array
     remainder: Array
 
 
-def screen(updates: Updates, known: Known, *, ascends: bool, has_dual: bool) -> Rejections:
-    asked, delta_v, share, loss = updates.asked, updates.delta_v, updates.share, updates.loss
+class Products(NamedTuple):
+    """Of each row's vectors: w, Δv (`d`), u and v, and the u and v before (`p` and `q`)."""
+
+    dd: Array
+    wd: Array
+    ww: Array
+    uu: Array
+    uv: Array
+    vv: Array
+    pp: Array
+    pv: Array
+    qq: Array
+    uq: Array
+
+
+class Move(NamedTuple):
+    """Where one problem's updates lead."""
+
+    u: Array
+    v: Array
+    products: Products
+
+    @classmethod
+    def of(cls, w: Floats, tau: Array, d: Array, p: Array, q: Array) -> Self:
+        with np.errstate(all="ignore"):
+            u, v, w = d * tau[:, None], q + d, w.astype(np.float64, copy=False)
+            u += w
+            pairs = (d, d), (w, d), (w, w), (u, u), (u, v), (v, v), (p, p), (p, v), (q, q), (u, q)
+            return cls(u, v, Products(*(np.vecdot(*pair) for pair in pairs)))
+
+
+def screen(
+    updates: Updates, known: Known, of: Products, *, ascends: bool, has_dual: bool
+) -> Rejections:
+    tau, share, loss, remainder = updates.asked.tau, updates.share, updates.loss, updates.remainder
     ceiling = np.zeros((1, 1)) if updates.ceiling is None else updates.ceiling[:, None]
+
+    def exceeds(share: Array, loss: Array, uu: Array, uv: Array, vv: Array, rest: Any) -> Any:
+        """The share of any v is at most the loss at any u, plus u·v: Fenchel's inequality."""
+        slack = _ROUNDING * (loss + np.sqrt(uu) * np.sqrt(vv) + _ROUNDING * ceiling)
+        return share - loss - uv > slack + np.sqrt(uu) * rest
+
     with np.errstate(all="ignore"):
-        length = np.vecdot(delta_v, delta_v)
-        finite: Any = np.isfinite(length + share + loss).all(axis=1)
-        plausible: Any = (loss >= 0).all(axis=1)
-        worsened, false, doubted = np.zeros((3, *length.shape), bool)
-        u, v = asked.w + asked.tau[:, :, None] * delta_v, known.v + delta_v
-        remainder, size = updates.remainder, np.sqrt(np.vecdot(u, u))
-        finite &= np.isfinite(size + remainder).all(axis=1)
-        plausible &= np.all(np.broadcast_to(remainder, size.shape) >= 0, axis=1)
+        finite: Any = np.isfinite(of.dd + of.uu + share + loss + remainder).all(axis=1)
+        plausible: Any = ((loss >= 0) & (remainder >= 0)).all(axis=1)
+        worsened, false, doubted = np.zeros((3, *tau.shape), bool)
         if ascends and updates.ceiling is not None:
-            linear, quadratic = np.vecdot(asked.w, delta_v), asked.tau * length
-            worse_by = linear + quadratic / 2 - (share - known.share)
-            slack = _SLACK * (ceiling + abs(known.share) + abs(linear) + quadratic)
-            reach = np.vecdot(asked.w, asked.w) / asked.tau
+            quadratic = tau * of.dd
+            worse_by = of.wd + quadratic / 2 - (share - known.share)
+            slack = _SLACK * (ceiling + abs(known.share) + abs(of.wd) + quadratic)
             # It is the unrounded v that improved, from the unrounded one before.
-            slack += size * remainder + np.sqrt(reach * asked.tau) * known.remainder
-            slack += asked.tau * known.remainder**2
+            slack += np.sqrt(of.uu) * remainder + np.sqrt(of.ww) * known.remainder
+            slack += tau * known.remainder**2
             # A share that was overstated before explains up to the ceiling, and no more.
             bounded = np.where(
                 np.isnan(known.share),
-                quadratic <= _ABSURD * (ceiling + reach),
+                quadratic <= _ABSURD * (ceiling + of.ww / tau),
                 worse_by <= ceiling + slack,
             )
             plausible &= (bounded & (share <= ceiling)).all(axis=1)
             worsened = worse_by > slack
         if has_dual:
-            false = _exceeds(share, loss, u, v, remainder, ceiling)
-            doubted = _exceeds(share, known.loss, known.u, v, remainder, ceiling)
-            doubted |= _exceeds(known.share, loss, u, known.v, known.remainder, ceiling)
+            false = exceeds(share, loss, of.uu, of.uv, of.vv, remainder)
+            doubted = exceeds(share, known.loss, of.pp, of.pv, of.vv, remainder)
+            doubted |= exceeds(known.share, loss, of.uu, of.uq, of.qq, known.remainder)
     sound = finite & plausible & ~false.any(axis=1)
     reasons = {
         position: CONTRADICTION
@@ -123,10 +154,3 @@ def screen_whole(v: Array, asked: Queries, ceiling: float) -> str | None:
         length, reach = np.vecdot(v, v), (np.vecdot(asked.w, asked.w) / asked.tau).max()
         bounded = (asked.tau.min() * length <= _ABSURD * (ceiling + reach)).all()
     return None if bounded else fault(bool(np.isfinite(length).all()))
-
-
-def _exceeds(share: Array, loss: Array, u: Array, v: Array, remainder: Any, ceiling: Array) -> Any:
-    """The share of any v is at most the loss at any u, plus u·v: that is Fenchel's inequality."""
-    length = np.sqrt(np.vecdot(u, u))
-    slack = _ROUNDING * (loss + length * np.sqrt(np.vecdot(v, v)) + _ROUNDING * ceiling)
-    return share - loss - np.vecdot(u, v) > slack + length * remainder

@@ -3,12 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache
 from itertools import pairwise, repeat
 from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from fedmocha.core.arrays import Array, Indices, joined
 from fedmocha.core.messages import Reply
@@ -18,8 +16,6 @@ from fedmocha.device_agent.work import Turn, time_for_work
 from fedmocha.methods.dual.device import DualWork, State
 
 _FEWEST_DEVICES = 4
-_CELLS_FOR_THREADS = 2**15  # Of a device's rows. With fewer, threads only wait for each other.
-_libraries = cache(ThreadpoolController)
 _MOST_CELLS = 2**20  # Of one batch's rows and problems, which are copied.
 
 
@@ -41,12 +37,9 @@ def answer_all(turns: Sequence[Turn]) -> list[Reply]:
 
 
 def _one_by_one(turns: list[Turn]) -> list[Reply]:
-    work = turns[0].work
-    cells = work.transform.size * sum(len(turn.work.dataset.table) for turn in turns) / len(turns)
-    if cells < _CELLS_FOR_THREADS or work.transform.narrows or len(turns) < cores():
-        return [turn.take() for turn in turns]
-    with _libraries().limit(limits=1):
-        return side_by_side(Turn.take, turns)
+    transform, rows = turns[0].work.transform, sum(len(each.work.dataset.table) for each in turns)
+    few = transform.narrows or len(turns) < cores()
+    return side_by_side(Turn.take, turns, 0 if few else transform.size * rows / len(turns))
 
 
 def _stack(parts: list[Any], problems: int) -> Any:

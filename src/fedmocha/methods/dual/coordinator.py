@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -173,8 +174,8 @@ class DualLearner(Learner):
             else:
                 self.optimizer.tell_whole(rows[i], v)
                 self._exchange.reset(rows[i], reply)
-        for group in alike.values():
-            self._tell_alike(np.array(group), rows, orders, replies, ceilings, told)
+        for group in map(np.array, alike.values()):
+            self._tell_alike(group[rows[group].argsort()], rows, orders, replies, ceilings, told)
         for i, (row, reply) in enumerate(zip(rows.tolist(), replies, strict=True)):
             if i not in told.rejected:
                 self.bases[row] = reply.state
@@ -213,7 +214,7 @@ class DualLearner(Learner):
         asked, usable = self._as_sent(rows[group], sent), np.ones(len(group), bool)
         remainder: Array | float = 0.0
         if self._fineness:
-            v = self.optimizer.v(asked.rows, asked.problems)
+            v = partial(self.optimizer.v, asked.rows, asked.problems)
             asked, delta_v = self._exchange.receive(asked, v, sent, own)
             remainder = _stack([reply.remainder for reply in own])
         else:
@@ -251,8 +252,10 @@ class DualLearner(Learner):
     def _as_sent(self, rows: Indices, orders: Sequence[Order]) -> Queries:
         problems = orders[0].problems
         zero = np.zeros(len(problems) * self._size, np.float32)
-        narrow = self._exchange.narrows  # Then it is the exchange that knows w.
-        w = _stack([order.w if order.w.size and not narrow else zero for order in orders])
+        if self._exchange.narrows:  # Then it is the exchange that knows w.
+            w: Any = np.broadcast_to(zero, (len(rows), len(zero)))
+        else:
+            w = _stack([order.w if order.w.size else zero for order in orders])
         return Queries(
             rows=rows,
             problems=problems,

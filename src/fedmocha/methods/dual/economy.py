@@ -66,14 +66,14 @@ class Support:
 
     def reduce(self, vectors: Floats) -> Array:
         whole = vectors.reshape(-1, len(self._used))
-        own = whole[:, self._columns]
+        own = whole.take(self._columns, axis=1)
         along = (whole @ self._offset - own @ self._offset[self._columns]) / (
             self._length or np.inf
         )
         return np.column_stack([along, own]).reshape(len(vectors), -1)
 
-    def lift(self, vectors: Floats) -> Array:
-        own = vectors.reshape(-1, self.size)
-        whole = np.outer(own[:, 0].astype(np.float64) / (self._length or np.inf), self._offset)
+    def lift(self, vectors: Floats, out: Array) -> Array:
+        own, whole = vectors.reshape(-1, self.size), out.reshape(-1, len(self._used))
+        np.outer(own[:, 0].astype(np.float64) / (self._length or np.inf), self._offset, whole)
         whole[:, self._columns] = own[:, 1:]
-        return whole.reshape(len(vectors), -1)
+        return out

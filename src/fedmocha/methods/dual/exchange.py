@@ -1,6 +1,6 @@
 """The coordinator's end of `economy.py`: what is sent for each query, and what that stands for."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -28,8 +28,8 @@ class Exchange:
         self.supports: list[Support | None] = [None] * shape[0]
         self._own: dict[int, Array] = {}
         """The centres of devices that have a support, in its coordinates."""
-        self._meant: dict[int, dict[int, Singles]] = {}
-        """The whole w of their unanswered orders."""
+        self._meant: dict[int, dict[int, tuple[Singles, Array]]] = {}
+        """The whole w of their unanswered orders, and what rounding has added to it."""
         self._shape = shape[1:]
 
     def size(self, row: int, order: Order, reply: Reply) -> int | None:
@@ -47,20 +47,23 @@ class Exchange:
         return Support(self._transform, reply.columns) if fits else None
 
     def send(self, asked: Queries, v: Array, ids: range, fineness: int) -> Sequence[Singles]:
-        centres, problems = asked.w - asked.tau[:, :, None] * v, np.array(asked.problems)
+        """It overwrites `v`."""
+        v *= asked.tau[:, :, None]
+        centres, problems = np.subtract(asked.w, v, out=v), np.array(asked.problems)
         if not self.narrows:
-            changes = rounded(centres - self.centres[np.ix_(asked.rows, problems)], fineness)
-            return [each.copy() for each in changes]
+            centres -= self.centres[np.ix_(asked.rows, problems)]
+            return [each.copy() for each in rounded(centres, fineness)]
         sent = []
         for row, id, centre, w in zip(asked.rows.tolist(), ids, centres, asked.w, strict=True):
             if (support := self.supports[row]) is None:
                 sent.append(np.empty(0, np.float32))
                 continue
-            sent.append(rounded(support.reduce(centre) - self._own[row][problems], fineness))
+            change = support.reduce(centre) - self._own[row][problems]
+            sent.append(rounded(change, fineness))
             meant = self._meant.setdefault(row, {})
             if len(meant) == _ORDERS_KEPT:
                 del meant[list(meant)[1]]
-            meant[id] = w.copy()
+            meant[id] = w.copy(), sent[-1] - change
         return sent
 
     def narrowed(self, row: int, vectors: Singles) -> Singles:
@@ -70,21 +73,26 @@ class Exchange:
         return (support.reduce(vectors) if support else np.empty(0)).astype(np.float32)
 
     def receive(
-        self, asked: Queries, v: Array, orders: Sequence[Order], replies: Sequence[Reply]
+        self,
+        asked: Queries,
+        v: Callable[[], Array],
+        orders: Sequence[Order],
+        replies: Sequence[Reply],
     ) -> tuple[Queries, Array]:
         """The queries as the devices had them, and their updates, both over all of the weights."""
-        pull, problems = asked.tau[:, :, None] * v, np.array(asked.problems)
         if not self.narrows:
-            w = self.centres[np.ix_(asked.rows, problems)] + asked.w + pull
+            w = self.centres[np.ix_(asked.rows, np.array(asked.problems))]
+            w += asked.w
+            w += asked.tau[:, :, None] * v()
             updates = joined([each.delta_v for each in replies]).astype(np.float64)
             return replace(asked, w=w), updates.reshape(w.shape)
-        w, updates = np.empty((2, *v.shape))
+        w, updates = np.empty((2, *asked.w.shape))
         for i, (row, order) in enumerate(zip(asked.rows.tolist(), orders, strict=True)):
-            support, meant = self.supports[row], self._meant[row][order.id]
+            support, (meant, error) = self.supports[row], self._meant[row][order.id]
             assert support is not None
-            held = self._own[row][problems] + order.w
-            w[i] = meant + support.lift(held - support.reduce(meant - pull[i]))
-            updates[i] = support.lift(replies[i].delta_v.reshape(len(problems), -1))
+            support.lift(error, w[i])
+            w[i] += meant
+            support.lift(replies[i].delta_v, updates[i])
         return replace(asked, w=w), updates
 
     def settle(self, rows: Indices, orders: Sequence[Order]) -> None:
@@ -100,7 +108,8 @@ class Exchange:
         """The v of a device that resynchronises."""
         v = reply.delta_v.astype(np.float64).reshape(self._shape[0], -1)
         support = self._support(row, reply) if self.narrows else None
-        return support.lift(v) if support else v
+        size = len(self._transform.used) * self._classes
+        return support.lift(v, np.empty((len(v), size))) if support else v
 
     def reset(self, row: int, reply: Reply | None = None) -> None:
         """The device's centre is zero again."""

@@ -35,7 +35,8 @@ class Mixed(Regularizer):
 
     def _whole(self, mean: Array, departures: Array, levels: Array) -> Array:
         departures[:, self.intercepts] = levels
-        return departures + mean
+        departures += mean
+        return departures
 
     def value(self, w: Array) -> float:
         mean, departures, levels = self._parts(w)

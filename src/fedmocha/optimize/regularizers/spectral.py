@@ -73,12 +73,12 @@ class Spectral(Regularizer):
         """The eigenvalues of M, given those of Ω."""
 
     def value(self, w: Array) -> float:
-        squares = squared_spectrum(w)
-        if squares[-1] >= _FAINT * squares[0]:
-            return self._of_spectrum(np.sqrt(squares))
+        sigma, basis = _decompose(wide := _wide(w))
         # Roots of rounding errors would add up to a floor under the duality gap.
-        wide = _wide(w)
-        return self._of_spectrum(np.linalg.norm(_decompose(wide)[1].T @ wide, axis=1))
+        faint = sigma**2 < _FAINT * sigma[0] ** 2
+        along = basis[:, faint].T @ wide
+        sigma[faint] = np.sqrt(np.vecdot(along, along))
+        return self._of_spectrum(sigma)
 
     def prox(self, s: Array, tau: float) -> Array:
         wide = _wide(s)

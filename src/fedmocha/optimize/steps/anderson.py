@@ -18,22 +18,32 @@ class Anderson:
     def forget(self) -> None:
         """The iteration has changed, or a step was not its own."""
         self._last: tuple[Array, Array] | None = None
-        self._moves: list[np.ndarray] = []
-        self._turns: list[np.ndarray] = []
+        self._moves = self._turns = np.empty((0, 0))
+        """A ring of the changes in the iterate, and one of those in its step."""
+        self._gram, self._pulls = np.zeros((_MEMORY, _MEMORY)), np.zeros(_MEMORY)
+        """The turns' products with each other, and with the last step."""
+        self._count, self._length = 0, 0.0
 
-    def mix(self, before: Array, after: Array) -> Array:
-        """A better next iterate than `after`, which is the map's value at `before`."""
-        step = (after - before).ravel()
-        if self._last is not None and step @ step > _SETBACK**2 * (self._last[1] @ self._last[1]):
+    def mix(self, step: Array, after: Array) -> Array:
+        """A better next iterate than `after`, which the map's `step` led to. It keeps both."""
+        step, flat = step.ravel(), after.ravel()
+        if (length := float(step @ step)) > _SETBACK**2 * self._length:
             self.forget()
-        last, self._last = self._last, (after.flatten(), step)
+        last, self._last, self._length = self._last, (flat, step), length
         if last is None:
-            return after
-        self._moves = [*self._moves[1 - _MEMORY :], (after.ravel() - last[0]).astype(np.float32)]
-        self._turns = [*self._turns[1 - _MEMORY :], (step - last[1]).astype(np.float32)]
-        turns = np.array(self._turns, np.float64)
-        gram = turns @ turns.T
+            return after.copy()
+        if not self._count:
+            self._moves = np.empty((_MEMORY, len(step)), np.float32)
+            self._turns = np.empty((_MEMORY, len(step)))
+        slot, used = self._count % _MEMORY, min(self._count + 1, _MEMORY)
+        self._count += 1
+        np.subtract(flat, last[0], out=self._moves[slot])
+        turn = np.subtract(step, last[1], out=self._turns[slot])
+        gram, pulls = self._gram[:used, :used], self._pulls[:used]
+        gram[slot] = gram[:, slot] = self._turns[:used] @ turn
+        pulls += gram[slot]
+        pulls[slot] = turn @ step
         if not (size := np.trace(gram)) > 0:
-            return after
-        shares = np.linalg.solve(gram + _DAMPING * size * np.eye(len(gram)), turns @ step)
-        return np.asarray(after - (shares @ np.array(self._moves)).reshape(after.shape))
+            return after.copy()
+        shares = np.linalg.solve(gram + _DAMPING * size * np.eye(used), pulls)
+        return np.asarray(flat - shares.astype(np.float32) @ self._moves[:used]).reshape(after.shape)

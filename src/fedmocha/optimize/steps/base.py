@@ -46,8 +46,9 @@ class Step(ABC):
     def shared_model(self, v: Array) -> Array:
         """The step's own estimate of W, in which devices that share a task have equal rows."""
 
-    def absorb(self, rows: Indices, u: Array, v: Array, passes: Array, theta: Array) -> None:  # noqa: B027
-        """Take in the replies of the devices `rows`; each argument has just their rows."""
+    def absorb(self, rows: Indices | slice, u: Array, v: Array, passes: Array, theta: Array) -> None:  # noqa: B027
+        """Take in the replies of the devices `rows`; each argument has just their rows.
+        A slice is all of them."""
 
     def close(self, v: Array, gap: float | None) -> None:  # noqa: B027
         """End a round in which some device replied. `gap` is the best proven so far."""

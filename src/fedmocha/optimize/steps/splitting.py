@@ -44,26 +44,31 @@ class Splitting(Step):
         self._work, self._closes = np.zeros(shape[0]), 0
         self._anderson = Anderson()
         self._whole: tuple[Array, Array] | None = None
-        """S before this round, and U, if every device has just answered as good as exactly."""
+        """This round's change in S, and U, if every device has just answered as good as exactly."""
 
     def orders(self, v: Array) -> tuple[Array, Array, Array]:
         sharers = self.tasks.sharers
-        w = 2 * self.z - self.s + (self.tau * sharers)[:, None] * v
+        w = 2 * self.z
+        w -= self.s
+        w += (self.tau * sharers)[:, None] * v
         return w, self.tau / self.metric * sharers, np.full(len(v), self.metric)
 
     def shared_model(self, v: Array) -> Array:
         return self.z
 
-    def absorb(self, rows: Indices, u: Array, v: Array, passes: Array, theta: Array) -> None:
-        whole = len(rows) == len(self.s) and self._whole is None and theta.max() <= _EXACT
-        self._whole = (self.s.copy(), u[np.argsort(rows)]) if whole else None
+    def absorb(self, rows: Indices | slice, u: Array, v: Array, passes: Array, theta: Array) -> None:
         # Trusting a little work as much as an exact solve stalls the run.
         trust = np.maximum(passes / (passes + 1), 1 - theta)
         self._work[rows] += trust
         trust *= np.where(theta <= _EXACT, 1.0, self.damping)
         # Unlike the textbook's S += ρ·(u − Z), this holds for a late reply too.
-        reflected = u + (self.tau * self.tasks.sharers[rows])[:, None] * v
-        self.s[rows] += (_RELAXATION / 2 * trust)[:, None] * (reflected - self.s[rows])
+        step = (self.tau * self.tasks.sharers[rows])[:, None] * v
+        step += u
+        step -= self.s[rows]
+        step *= (_RELAXATION / 2 * trust)[:, None]
+        self.s[rows] += step
+        whole = isinstance(rows, slice) and self._whole is None and theta.max() <= _EXACT
+        self._whole = (step, u) if whole else None
 
     def close(self, v: Array, gap: float | None) -> None:
         whole, self._whole = self._whole, None
