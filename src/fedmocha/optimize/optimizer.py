@@ -71,7 +71,8 @@ class Optimizer:
         place, cells = self._place(rows), len(self.names) * self._weights
         orders = side_by_side(lambda each: each.step.orders(each.v), problems, cells)
         w, sigma_prime, metric = (
-            np.stack(part, axis=1, dtype=self._precision)[place] for part in zip(*orders, strict=True)
+            np.stack(part, axis=1, dtype=self._precision)[place]
+            for part in zip(*orders, strict=True)
         )
         share = (
             0 if self.step_type.exact_work else _LOCAL_SHARE * self._stepping.tol / len(self.names)

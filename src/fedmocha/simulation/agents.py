@@ -16,7 +16,7 @@ from fedmocha.device_agent.making import local_agent
 from fedmocha.device_agent.meter import FlopMeter
 from fedmocha.device_agent.solver import Solver
 from fedmocha.device_agent.work import Factories
-from fedmocha.methods.dual.batch import answer_all
+from fedmocha.methods.dual.batch import Batches
 from fedmocha.simulation.true_theta import MeasuredSolver
 
 _OBJECTS_A_DEVICE = 100
@@ -83,7 +83,7 @@ class Agents:
         self._agents = {
             name: local_agent(name, table, job, nonce, **options) for name, table in tables.items()
         }
-        self.names, self._private = list(tables), bool(job.epsilon)
+        self.names, self._private, self._batches = list(tables), bool(job.epsilon), Batches()
 
     def hellos(self) -> dict[str, Uplink]:
         return {name: agent.hello() for name, agent in self._agents.items()}
@@ -93,7 +93,7 @@ class Agents:
         for orders, run in groupby(errands, lambda errand: type(errand[1]) is Order):
             own: Any = [(agents[name], message, FlopMeter(speed)) for name, message, speed in run]
             if orders and not self._private:
-                done.answers.extend(Agent.receive_together(own, answer_all))
+                done.answers.extend(Agent.receive_together(own, self._batches.answer_all))
             else:
                 done.answers.extend(agent.receive(message, meter) for agent, message, meter in own)
             done.seconds.extend(meter.elapsed() for _, _, meter in own)

@@ -12,28 +12,39 @@ from fedmocha.core.arrays import Array, Indices, joined
 from fedmocha.core.messages import Reply
 from fedmocha.core.threads import cores, side_by_side
 from fedmocha.device_agent.solver.batch import BatchSolver
-from fedmocha.device_agent.work import Turn, time_for_work
+from fedmocha.device_agent.work import Turn, Work, time_for_work
 from fedmocha.methods.dual.device import DualWork, State
 
 _FEWEST_DEVICES = 4
+_MOST_KEPT = 4
 _MOST_CELLS = 2**20  # Of one batch's rows and problems, which are copied.
 
 
-def answer_all(turns: Sequence[Turn]) -> list[Reply]:
-    """As each device would by itself. Orders are taken to fit, as a simulator's own do."""
-    replies: list[Any] = [None] * len(turns)
-    alike: defaultdict[object, list[int]] = defaultdict(list)
-    for i, turn in enumerate(turns):
-        alike[BatchWork.kind(turn)].append(i)
-    for kind, group in alike.items():
-        if kind is None or len(group) < _FEWEST_DEVICES:
-            for i, reply in zip(group, _one_by_one([turns[i] for i in group]), strict=True):
-                replies[i] = reply
-            continue
-        for batch in BatchWork.portions(turns, group):
-            for i, reply in zip(batch, BatchWork([turns[i] for i in batch]).replies(), strict=True):
-                replies[i] = reply
-    return replies
+class Batches:
+    """Keeps a few batches from one wave to the next, which is mostly of the same devices."""
+
+    def __init__(self) -> None:
+        self._kept: dict[tuple[Work, ...], BatchWork] = {}
+
+    def answer_all(self, turns: Sequence[Turn]) -> list[Reply]:
+        """As each device would by itself. Orders are taken to fit, as a simulator's own do."""
+        replies: dict[int, Reply] = {}
+        alike: defaultdict[object, list[int]] = defaultdict(list)
+        for i, turn in enumerate(turns):
+            alike[BatchWork.kind(turn)].append(i)
+        kept, self._kept = self._kept, {}
+        for kind, group in alike.items():
+            if kind is None or len(group) < _FEWEST_DEVICES:
+                replies.update(zip(group, _one_by_one([turns[i] for i in group]), strict=True))
+                continue
+            for portion in BatchWork.portions(turns, group):
+                own = [turns[i] for i in portion]
+                works = tuple(turn.work for turn in own)
+                batch = kept.pop(works, None) or BatchWork(works)
+                replies.update(zip(portion, batch.replies(own), strict=True))
+                if len(self._kept) < _MOST_KEPT:
+                    self._kept[works] = batch
+        return [replies[i] for i in range(len(turns))]
 
 
 def _one_by_one(turns: list[Turn]) -> list[Reply]:
@@ -57,15 +68,13 @@ def _apart(stacked: Any) -> Any:
 class BatchWork(DualWork):
     """Several devices' work on their orders: it joins their arrays, solves, and parts them."""
 
-    __slots__ = ("_owners", "_turns", "_works")
+    __slots__ = ("_owners", "_works")
     _solver: BatchSolver
 
-    def __init__(self, turns: Sequence[Turn]) -> None:
-        works: Any
-        works, _, _, meters, seeds = zip(*turns, strict=True)
-        first, self._turns, self._works = works[0], turns, works
+    def __init__(self, works: Sequence[Any]) -> None:
+        first, self._works = works[0], works
         self.setup, self._everything, self._fold = first.setup, first._everything, None
-        self._solver = BatchSolver([each._solver for each in works], meters, seeds)
+        self._solver = BatchSolver([each._solver for each in works])
         if first._validates:
             self._targets = np.concatenate([each._targets for each in works], axis=1)
             self._fold = np.concatenate([each._fold for each in works])
@@ -92,9 +101,10 @@ class BatchWork(DualWork):
         edges = [0, *(np.flatnonzero(np.diff(portion)) + 1).tolist(), len(group)]
         return (group[start:end] for start, end in pairwise(edges))
 
-    def replies(self) -> Iterator[Reply]:
-        turns, works, every = self._turns, self._works, len(self._everything)
-        orders = [turn.order for turn in turns]
+    def replies(self, turns: Sequence[Turn]) -> Iterator[Reply]:
+        works, every = self._works, len(self._everything)
+        _, orders, _, meters, seeds = zip(*turns, strict=True)
+        self._solver.take_up(meters, seeds)
         for turn, order in zip(turns, orders, strict=True):
             turn.meter.limit(time_for_work(order.deadline, order.round_trip))
         bases = [work._base(order) for work, order in zip(works, orders, strict=True)]

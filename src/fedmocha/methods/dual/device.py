@@ -88,7 +88,8 @@ class DualWork(Work):
         width = self._support.size if self._support else transform.size
         self._targets = targets = transform.targets(dataset.table, rows)
         if fold is None and max(setup.held_out) >= 0:
-            fold = dataset.splits.folds(rows, targets, setup.folds)
+            known = before._folds_for(self) if isinstance(before, DualWork) else None
+            fold = dataset.splits.folds(rows, targets, setup.folds) if known is None else known
         self._fold, self._by_class = fold, class_weights(targets, transform.schema, setup.balanced)
         classes, trials = len(targets), len(setup.held_out)
         weights = np.empty((trials, classes, targets.shape[1]))
@@ -127,6 +128,14 @@ class DualWork(Work):
         heir._support = self._support
         del self._solver, self.states
         return warm, solver
+
+    def _folds_for(self, heir: "DualWork") -> Indices | None:
+        same = heir.transform.schema is self.transform.schema
+        return (
+            self._fold
+            if same and self._validates and heir.setup.folds == self.setup.folds
+            else None
+        )
 
     def _latest(self) -> Array | None:
         return next(reversed(self.states.values())).alpha if self.states else self._start

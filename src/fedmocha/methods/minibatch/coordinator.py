@@ -46,7 +46,9 @@ class SgdStep(Step):
     def shared_model(self, v: Array) -> Array:
         return self.w
 
-    def absorb(self, rows: Indices | slice, u: Array, v: Array, passes: Array, theta: Array) -> None:
+    def absorb(
+        self, rows: Indices | slice, u: Array, v: Array, passes: Array, theta: Array
+    ) -> None:
         self.descent[rows] = v
 
     def close(self, v: Array, gap: float | None) -> None:

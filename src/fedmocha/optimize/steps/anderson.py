@@ -46,4 +46,6 @@ class Anderson:
         if not (size := np.trace(gram)) > 0:
             return after.copy()
         shares = np.linalg.solve(gram + _DAMPING * size * np.eye(used), pulls)
-        return np.asarray(flat - shares.astype(np.float32) @ self._moves[:used]).reshape(after.shape)
+        return np.asarray(flat - shares.astype(np.float32) @ self._moves[:used]).reshape(
+            after.shape
+        )

@@ -46,7 +46,9 @@ class Step(ABC):
     def shared_model(self, v: Array) -> Array:
         """The step's own estimate of W, in which devices that share a task have equal rows."""
 
-    def absorb(self, rows: Indices | slice, u: Array, v: Array, passes: Array, theta: Array) -> None:  # noqa: B027
+    def absorb(  # noqa: B027
+        self, rows: Indices | slice, u: Array, v: Array, passes: Array, theta: Array
+    ) -> None:
         """Take in the replies of the devices `rows`; each argument has just their rows.
         A slice is all of them."""
 

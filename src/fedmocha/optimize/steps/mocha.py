@@ -43,7 +43,9 @@ class Mocha(Step):
         tasks = self.tasks
         return tasks.spread(tasks.regularizer.gradient(tasks.total(v)))
 
-    def absorb(self, rows: Indices | slice, u: Array, v: Array, passes: Array, theta: Array) -> None:
+    def absorb(
+        self, rows: Indices | slice, u: Array, v: Array, passes: Array, theta: Array
+    ) -> None:
         self.u[rows] = u
 
     def close(self, v: Array, gap: float | None) -> None:

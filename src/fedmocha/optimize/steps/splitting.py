@@ -56,7 +56,9 @@ class Splitting(Step):
     def shared_model(self, v: Array) -> Array:
         return self.z
 
-    def absorb(self, rows: Indices | slice, u: Array, v: Array, passes: Array, theta: Array) -> None:
+    def absorb(
+        self, rows: Indices | slice, u: Array, v: Array, passes: Array, theta: Array
+    ) -> None:
         # Trusting a little work as much as an exact solve stalls the run.
         trust = np.maximum(passes / (passes + 1), 1 - theta)
         self._work[rows] += trust

@@ -6,12 +6,13 @@ compiled call a core, and whoever is not done by then goes on with its own solve
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from fedmocha.core.arrays import Array, Indices
+from fedmocha.core.arrays import Array, Indices, Mask
 from fedmocha.core.threads import cores, side_by_side
 from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.solver import Progress, Solver
@@ -29,11 +30,9 @@ _CELLS_A_THREAD = 2**20
 class BatchSolver(Solver):
     """Its rows are the devices', end to end. What is one a problem has a second axis: devices."""
 
-    __slots__ = ("_matrix", "_meters", "_seeds", "_solvers", "solved", "starts")
-
-    def __init__(self, solvers: Sequence[Solver], meters: Sequence[Meter], seeds: Sequence[int]):
+    def __init__(self, solvers: Sequence[Solver]):
         load_rest()
-        self._solvers, self._meters, self._seeds = solvers, meters, seeds
+        self._solvers = solvers
         self._design = max((each._design for each in solvers), key=lambda each: each.count)
         matrices: list[Any] = [each._design.dense for each in solvers]
         self._matrix = np.concatenate(matrices, dtype=np.float64)
@@ -41,7 +40,12 @@ class BatchSolver(Solver):
         self._loss = solvers[0]._loss
         self._targets = np.concatenate([each._targets for each in solvers], axis=1)
         self._weights = np.concatenate([each._weights for each in solvers], axis=1)
-        self.solved = [True] * len(solvers)
+        self._norms = np.concatenate([each._design.norms for each in solvers])
+        self._stacked: dict[int, tuple[Array, Array, Mask]] = {}
+
+    def take_up(self, meters: Sequence[Meter], seeds: Sequence[int]) -> None:
+        """Each device's own, for the next call of `improve`."""
+        self._meters, self._seeds, self.solved = meters, seeds, [True] * len(meters)
 
     @staticmethod
     def suits(solver: object) -> bool:
@@ -79,8 +83,7 @@ class BatchSolver(Solver):
         shares = np.array([each.grant() for each in meters]) / count - fixed
         turns = np.maximum(np.minimum(shares, np.minimum(FIRST_FLOPS, max_passes * one_pass)), 0)
         layout, loss = tuple(RowLayout(DOUBLES, width, width, self._matrix)), tuple(self._loss)
-        norms = np.concatenate([each._design.norms for each in self._solvers])
-        posed = layout, norms, loss, chosen, self._targets, self._weights
+        posed = layout, self._norms, loss, chosen, self._targets, self._weights
 
         def lap(span: tuple[int, int], starts: Indices) -> None:
             room = tuple(make_scratch(self._design, self._loss))
@@ -120,19 +123,14 @@ class BatchSolver(Solver):
     ) -> None:
         """The squared loss's closed form, on each device that has more rows than weights."""
         curvature, rows, size = self._loss.curvature, np.diff(self.starts), self._design.size
-        alike: dict[object, list[int]] = {}
+        alike: dict[int, list[int]] = {}
         for j, p in enumerate(problems):
-            alike.setdefault(self._weights[p].tobytes(), []).append(j)
-        for group in alike.values():
+            alike.setdefault(self._firsts[p], []).append(j)
+        for first, group in alike.items():
             chosen = [problems[j] for j in group]
-            values, vectors = np.zeros((len(rows), size)), np.zeros((len(rows), size, size))
-            ready = np.zeros(len(rows), bool)
-            for d, (solver, meter) in enumerate(zip(self._solvers, self._meters, strict=True)):
-                own = solver._spectra.of_problem[chosen[0]] if solver._spectra else None
-                if own and own.tall and (own.ready or meter.grant() > own.flops):
-                    if not own.ready:
-                        meter.spend(sum(own.building))
-                    values[d], vectors[d], ready[d] = own.values, own.vectors, True
+            values, vectors, ready = self._stacked.get(first) or self._stack_spectra(first)
+            if not ready.any():
+                continue
             old, weights, before = alpha[chosen], self._weights[chosen], scores[group]
             step = weights * (self._targets[chosen] - before) - curvature * old
             taus = tau[group, :, None]
@@ -148,6 +146,28 @@ class BatchSolver(Solver):
             models[group] += moves * (gain > 0)[..., None]
             books["gain"][group] = np.maximum(gain, 0)
             books["work"][group] = ready * (4 * self._design.width * rows + 4.0 * size**2)
+
+    @cached_property
+    def _firsts(self) -> list[int]:
+        """For each problem, the first that has the same weights."""
+        seen: dict[bytes, int] = {}
+        return [seen.setdefault(each.tobytes(), p) for p, each in enumerate(self._weights)]
+
+    def _stack_spectra(self, problem: int) -> tuple[Array, Array, Mask]:
+        count, size = len(self._solvers), self._design.size
+        values, vectors = np.zeros((count, size)), np.zeros((count, size, size))
+        ready, waiting = np.zeros(count, bool), False
+        for d, (solver, meter) in enumerate(zip(self._solvers, self._meters, strict=True)):
+            own = solver._spectra.of_problem[problem] if solver._spectra else None
+            if own and own.tall:
+                if not own.ready and meter.grant() > own.flops:
+                    meter.spend(sum(own.building))
+                if own.ready:
+                    values[d], vectors[d], ready[d] = own.values, own.vectors, True
+                waiting |= not own.ready
+        if not waiting:
+            self._stacked[problem] = values, vectors, ready
+        return values, vectors, ready
 
     def combine(self, alpha: Array) -> Array:
         sums = np.zeros((len(alpha), len(self._solvers), self._design.size))
