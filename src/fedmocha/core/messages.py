@@ -351,6 +351,10 @@ class Offer:
     forest: Forest | None = None
     contest: bool = False
     """It is to be compared with the model that the device has."""
+    state: int = 0
+    """If not 0, the models are left out, being those that the device reached in this state."""
+    tau: Array = field(default_factory=lambda: _NO_DOUBLES)
+    """With a `state`: each problem's there."""
 
 
 @dataclass(frozen=True, slots=True)

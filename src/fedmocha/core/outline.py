@@ -34,6 +34,8 @@ class Welcome:
     epsilon: float = 0.0
     delta: float = 0.0
     """The most that a private job asks for; both 0 for any other."""
+    digits: int = 0
+    """The binary digits that are wanted of many columns' spreads; 0 for exact means and spreads."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,14 +3,14 @@
 import hashlib
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from fedmocha.core.arrays import Array, Indices, Singles
 from fedmocha.core.cleaning import level_counts, looks_private
 from fedmocha.core.limits import MAX_CLASSES, MAX_LEVELS
-from fedmocha.core.outline import MOST_SKETCHED_ROWS, Category, Summary, Welcome
+from fedmocha.core.outline import MOST_SKETCHED_ROWS, Category, Schema, Summary, Welcome
 from fedmocha.core.quantiles import sketch
 from fedmocha.core.sealing import seal
 from fedmocha.core.table import Declaration, Table, Text
@@ -18,6 +18,10 @@ from fedmocha.core.words import is_number, key, listing, quote, spell, tidy
 
 MAX_NUMBERED_CLASSES = 20  # A target with more distinct whole numbers than this is a quantity.
 _NO_SPREADS = np.empty(0, np.float32)
+_FEWEST_SHORTENED = 64
+_DIGITS_OF_MEANS = 6
+
+Outline = TypeVar("Outline", Summary, Schema)
 
 
 def summarize(table: Table, which: Indices | None, welcome: Welcome, name: str | None) -> Summary:
@@ -59,6 +63,7 @@ def summarize(table: Table, which: Indices | None, welcome: Welcome, name: str |
         if welcome.wants_sketch
         else _NO_SPREADS,
     )
+    summary = shortened(summary, welcome.digits)
     if positive is not None or target == "classes" or isinstance(values, Text):
         return summary
     mean = float(values.sum(dtype=np.float64)) / rows
@@ -66,6 +71,19 @@ def summarize(table: Table, which: Indices | None, welcome: Welcome, name: str |
     spread = (float(deviations @ deviations) / rows) ** 0.5
     size = 2.0 ** math.frexp((float(table.target @ table.target) / len(table)) ** 0.5)[1]
     return replace(summary, target_mean=mean, target_spread=spread, target_size=size)
+
+
+def shortened(outline: Outline, digits: int) -> Outline:
+    """With many columns' spreads cut to so many binary digits, and their means to a small part of
+    the spread. Any centre and scale near the true ones serve as well, in a third of the bytes."""
+    if not digits or len(outline.spreads) < _FEWEST_SHORTENED:
+        return outline
+    spreads, means = outline.spreads.astype(np.float64), outline.means.astype(np.float64)
+    unit = np.ldexp(1.0, np.frexp(spreads)[1])
+    fine, coarse = unit / 2 ** min(digits, 24), unit / 2**_DIGITS_OF_MEANS
+    means = np.where(spreads > 0, np.rint(means / coarse) * coarse + 0.0, means)
+    spreads = np.rint(spreads / fine) * fine
+    return replace(outline, means=means.astype(np.float32), spreads=spreads.astype(np.float32))
 
 
 def _sketch(table: Table, which: Indices | None, means: Array, scarce: Any) -> Singles:

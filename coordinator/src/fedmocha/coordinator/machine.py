@@ -73,7 +73,8 @@ class Coordinator:
         self._given, self.expected, self._nonce = job, expected, nonce
         values = checkpoint.migrated(saved.values) if saved else {"devices": []}
         resumes = saved is not None and "plan" in values and checkpoint.same_problem(saved, job)
-        self.members = Membership(job, nonce + 1, lasting=lasting and not job.epsilon)
+        lasting &= not job.epsilon
+        self.members = Membership(job, nonce + 1, lasting=lasting, bytes_cost=timing.bytes_cost)
         self.history, self.traffic = History(), Traffic()
         self.upkeep = Upkeep(self.members, timing, values.get("upkeep", {}) if resumes else {})
         self._incumbent: Incumbent | None = None

@@ -23,6 +23,7 @@ from fedmocha.core.schema import (
     refresh,
     units_for,
 )
+from fedmocha.core.summary import shortened
 from fedmocha.core.wellformed import check_summary
 from fedmocha.core.windows import parse_window
 from fedmocha.core.words import natural
@@ -185,7 +186,7 @@ def _plain(scores: Scores | None) -> dict[str, Any] | None:
 
 
 class Membership:
-    def __init__(self, job: Job, salt: int, *, lasting: bool) -> None:
+    def __init__(self, job: Job, salt: int, *, lasting: bool, bytes_cost: bool) -> None:
         self.lasting = lasting
         """The fleet may agree anew."""
         self.devices: dict[str, Member] = {}
@@ -198,6 +199,8 @@ class Membership:
         """Each device's last, fit or not, for as long as an agreement may be to come."""
         self._job, self._rescales = job, job.scale != "none" and not job.epsilon
         classes = job.positive is not None or job.loss in CLASSIFICATION_LOSSES
+        # Unless they scale the columns, spreads only tell whose are in other units.
+        digits = 4 if job.scale == "center" and job.kernel == "linear" else 9
         self._welcome = Welcome(
             protocol=PROTOCOL_VERSION,
             seed=job.seed,
@@ -215,6 +218,7 @@ class Membership:
             window="" if job.window is None else str(job.window),
             epsilon=job.epsilon or 0.0,
             delta=job.delta if job.epsilon else 0.0,
+            digits=digits if bytes_cost and not job.epsilon else 0,
         )
         if job.window is not None:
             parse_window(job.window)
@@ -335,10 +339,12 @@ class Membership:
             fit = {n: s for n, s in self.summaries.items() if _matches(self.schema, s, target)}
             if not fit:
                 raise InputError("no device's rows fit the columns, and `fixed_columns=` is set")
-            return refresh(self.schema, fit, rescale=rescale, own_scale=own_scale), fit
-        odd = self.misfits()
-        fit = {name: each for name, each in self.summaries.items() if name not in odd}
-        return agree(fit, target, rescale=rescale, own_scale=own_scale), fit
+            agreed = refresh(self.schema, fit, rescale=rescale, own_scale=own_scale)
+        else:
+            odd = self.misfits()
+            fit = {name: each for name, each in self.summaries.items() if name not in odd}
+            agreed = agree(fit, target, rescale=rescale, own_scale=own_scale)
+        return agreed._replace(schema=shortened(agreed.schema, self._welcome.digits)), fit
 
     def fix_schema(self) -> Schema:
         (schema, units, partly_read), summaries = self.propose()

@@ -279,8 +279,11 @@ class Agent:
     def _work_on(self, message: Order | Offer, meter: Meter) -> Uplink | None:
         if isinstance(message, Order):
             return turn.take() if (turn := self._turn(message, meter)) else None
-        setup = self._setup
-        return self._accept(message, setup, meter) if setup and message.stage == setup.key else None
+        if (setup := self._setup) is None or message.stage != setup.key:
+            return None
+        # One that goes unanswered is repeated in full.
+        offer = (self._work and self._work.recall(message)) if message.state else message
+        return self._accept(offer, setup, meter) if offer else None
 
     def _turn(self, order: Order, meter: Meter) -> Turn | None:
         work, setup = self._work, self._setup

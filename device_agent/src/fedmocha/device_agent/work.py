@@ -83,6 +83,10 @@ class Work(ABC):
     def score(self, offer: Offer) -> Receipt:
         """No model is to be scored on test rows that it was fitted on."""
 
+    def recall(self, offer: Offer) -> Offer | None:
+        """The whole of an offer that names a state; None if the device has it no more."""
+        return None
+
     def arrays(self) -> dict[str, Any]:
         """What is worth keeping through a restart, or for the next edition of the rows."""
         return {}

@@ -1,9 +1,10 @@
 """Single-precision vectors in fewer bytes, and with nothing lost.
 
 It gains where a sender has rounded each row to small multiples of a power of two, and where most
-values are zero. Bytes whose count is a multiple of four are plain float32. Any others are the
-bytes that a multiple takes (0 for floats), the number of rows and each one's exponent (for
-multiples), and a deflated body.
+values are zero or have few digits. Bytes whose count is a multiple of four are plain float32. Any
+others start with the bytes that a multiple takes, the number of rows and each one's exponent, or
+else with 0 and the number of floats. The rest is deflated: the lowest byte of every value, then
+the next. Floats leave out their zeros, and have a bit each that says so.
 """
 
 import math
@@ -32,8 +33,7 @@ def pack(values: Singles) -> bytes:
     if values.size < _SHORTEST or values.nbytes >= MAX_MESSAGE_BYTES:
         return values.tobytes()
     data = _multiples(values.reshape(-1, values.shape[-1]))
-    if data is None and 2 * np.count_nonzero(values) < values.size:
-        data = bytes([_FLOATS]) + _deflate(values.tobytes())
+    data = data or _short_floats(values.ravel())
     if data is None or len(data) >= values.nbytes:
         return values.tobytes()
     return data if len(data) % 4 else data + b"\0"
@@ -61,6 +61,27 @@ def _multiples(rows: Singles) -> bytes | None:
     return struct.pack(f"<BH{len(rows)}b", len(planes), len(rows), *powers) + _deflate(*planes)
 
 
+def _short_floats(values: Singles) -> bytes | None:
+    bits = values.view("<u4")
+    if 2 * np.count_nonzero(bits & 0xFF) >= len(bits):
+        return None
+    planes = bits[bits > 0].view(np.uint8).reshape(-1, 4).T
+    body = _deflate(np.packbits(bits > 0).tobytes(), *(each.tobytes() for each in planes))
+    return struct.pack("<BI", _FLOATS, len(bits)) + body
+
+
+def _floats(data: bytes) -> Singles:
+    count = int.from_bytes(data[1:5], "little")
+    body = np.frombuffer(_inflate(data[5:], MAX_MESSAGE_BYTES), np.uint8)
+    if not count <= min(8 * len(body), MAX_MESSAGE_BYTES // 4):
+        raise ValueError("a packed vector is cut short, or past the limit for a message")
+    present, planes = np.split(body, [(count + 7) // 8])
+    values = np.zeros((count, 4), np.uint8)
+    kept = np.flatnonzero(np.unpackbits(present, count=count))
+    values[kept] = planes.reshape(4, len(kept)).T
+    return values.view(_SINGLE).ravel()
+
+
 def _powers(exponents: Iterable[int]) -> Singles:
     return np.array([[2.0**each] for each in exponents], _SINGLE)
 
@@ -77,7 +98,7 @@ def unpack(data: bytes) -> Singles:
     if len(data) % 4 == 0:
         return np.frombuffer(data, _SINGLE)
     if (planes := data[0]) == _FLOATS:
-        return np.frombuffer(_inflate(data[1:], MAX_MESSAGE_BYTES), _SINGLE)
+        return _floats(data)
     rows = int.from_bytes(data[1:3], "little")
     if planes > 2 or not rows:
         raise ValueError("a vector is packed in no known way")

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from fedmocha.coordinator.learner import Learner, Tickets, Told
+from fedmocha.coordinator.learner import Learner, Offers, Tickets, Told
 from fedmocha.coordinator.plan.stage import Stage
 from fedmocha.core.arrays import Array, Indices, Mask, Singles, joined
 from fedmocha.core.job import REGRESSION_LOSSES
@@ -19,7 +19,7 @@ from fedmocha.core.outline import Schema
 from fedmocha.core.relationships import average
 from fedmocha.core.schema import outputs
 from fedmocha.core.transform import Transform
-from fedmocha.methods.dual.economy import UNROUNDED
+from fedmocha.methods.dual.economy import UNROUNDED, models_of
 from fedmocha.methods.dual.exchange import Exchange
 from fedmocha.optimize import Certificate, Optimizer, Queries, Updates
 from fedmocha.optimize.screening import CONTRADICTION, fault, screen_whole
@@ -238,7 +238,7 @@ class DualLearner(Learner):
         )
         if self._fineness:
             taken = [i for i in range(len(group)) if i not in rejections.reasons]
-            self._exchange.settle(asked.rows[taken], [sent[i] for i in taken])
+            self._exchange.settle(asked.rows[taken], [sent[i] for i in taken], asked.tau[taken])
         told.rejected.update((int(group[i]), reason) for i, reason in rejections.reasons.items())
         told.suspected.update(
             dict.fromkeys(group[rejections.doubted.any(axis=1)].tolist(), CONTRADICTION)
@@ -304,6 +304,20 @@ class DualLearner(Learner):
         weights = np.zeros((*used.shape[:2], self._transform.size))
         weights[:, :, self._transform.used] = used
         return weights
+
+    def offers(self, id: int) -> Offers:
+        """Where a device's best model is the last that it reached, it need not be sent."""
+        offers, exchange, optimizer = super().offers(id), self._exchange, self.optimizer
+        if not exchange.centres.size:
+            return offers
+        v = optimizer.v(np.arange(len(self.row)), range(len(optimizer.problems)))
+        last, best = models_of(exchange.centres, exchange.taus, v), optimizer.models()
+        same = np.all(last == best.astype(np.float32), axis=(1, 2)) & exchange.taus.all(axis=1)
+        for name, offer in offers.own.items():
+            if same[row := self.row[name]] and self.bases[row]:
+                known: Any = {"state": self.bases[row], "tau": exchange.taus[row].copy()}
+                offers.short[name] = replace(offer, weights=_NOTHING, unrefitted=_NOTHING, **known)
+        return offers
 
     def adaptation(self) -> Array:
         return np.repeat([self.optimizer.adaptation(n) for n in self._trial(0)], self._classes)

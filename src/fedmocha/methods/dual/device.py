@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ from fedmocha.device_agent.softmax import SoftmaxSolver
 from fedmocha.device_agent.solver import Solver
 from fedmocha.device_agent.weighting import class_weights, row_weights
 from fedmocha.device_agent.work import Factories, Work, time_for_work
-from fedmocha.methods.dual.economy import UNROUNDED, Support, rounded
+from fedmocha.methods.dual.economy import UNROUNDED, Support, models_of, rounded
 
 _STATES_KEPT = 4
 _HARM = 0.05
@@ -321,6 +322,13 @@ class DualWork(Work):
         loss = make_loss(self.setup.loss, self.setup.loss_width)
         losses = row_losses(loss, scores, self._targets[:, rows], soft=True, owners=owners)
         return np.asarray(losses * self._by_class[rows])
+
+    def recall(self, offer: Offer) -> Offer | None:
+        state = self.states.get(offer.state)
+        if state is None or not state.centre.size or offer.tau.size != len(state.v):
+            return None
+        models = models_of(state.centre, offer.tau, state.v).reshape(len(self.setup.held_out), -1)
+        return replace(offer, weights=models[0], unrefitted=models[1:])
 
     @classmethod
     def fleets(cls, setup: Setup, transform: Transform, offer: Offer, name: str) -> Model:

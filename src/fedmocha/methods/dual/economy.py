@@ -28,6 +28,11 @@ def rounded(vectors: Array, fineness: Any) -> Singles:
     return np.asarray(multiples, np.float32)
 
 
+def models_of(centre: Array, tau: Array, v: Array) -> Singles:
+    """In a device's state. Both ends have its parts, and so get the very same bits."""
+    return (centre + tau[..., None] * v).astype(np.float32)
+
+
 class Support:
     """Orthonormal coordinates for all that one device's sparse rows can tell of the weights.
 

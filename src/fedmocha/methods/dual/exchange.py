@@ -25,6 +25,8 @@ class Exchange:
             np.zeros(shape, np.float64) if not self.narrows else np.zeros((*shape[:2], 0))
         )
         """Rows × problems × weights, where every device has them all."""
+        self.taus = np.zeros(shape[:2])
+        """Those of the orders that were last answered."""
         self.supports: list[Support | None] = [None] * shape[0]
         self._own: dict[int, Array] = {}
         """The centres of devices that have a support, in its coordinates."""
@@ -95,11 +97,12 @@ class Exchange:
             support.lift(replies[i].delta_v, updates[i])
         return replace(asked, w=w), updates
 
-    def settle(self, rows: Indices, orders: Sequence[Order]) -> None:
+    def settle(self, rows: Indices, orders: Sequence[Order], taus: Array) -> None:
         """The replies to these orders, all for the same problems, have been taken."""
         problems = np.array(orders[0].problems if len(rows) else (), np.intp)
         if not self.narrows and len(rows):
             self.centres[np.ix_(rows, problems)] += np.array([each.w for each in orders])
+            self.taus[np.ix_(rows, problems)] = taus
         for row, order in zip(rows.tolist(), orders, strict=True) if self.narrows else ():
             self._own[row][problems] += order.w
             del self._meant[row]
@@ -129,7 +132,7 @@ class Exchange:
 
     def rearrange(self, source: Indices) -> None:
         kept = {new: old for new, old in enumerate(source.tolist()) if old >= 0}
-        self.centres = take_rows(self.centres, source, 0)
+        self.centres, self.taus = (take_rows(each, source, 0) for each in (self.centres, self.taus))
         self.supports = [self.supports[old] if old >= 0 else None for old in source.tolist()]
         self._own = {new: self._own[old] for new, old in kept.items() if old in self._own}
         self._meant = {new: self._meant[old] for new, old in kept.items() if old in self._meant}

@@ -915,6 +915,8 @@ class Offer(_message.Message):
     UNREFITTED_FIELD_NUMBER: _builtins.int
     FOREST_FIELD_NUMBER: _builtins.int
     CONTEST_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    TAU_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     stage: _builtins.int
     weights: _builtins.bytes
@@ -926,6 +928,10 @@ class Offer(_message.Message):
     """Packed. Where `weights` were fitted on the test rows too: the model to score on those."""
     contest: _builtins.bool
     """It is to be compared with the model that the device has."""
+    state: _builtins.int
+    """If not 0, the models are left out, being those that the device reached in this state."""
+    tau: _builtins.bytes
+    """float64. With a `state`: the tau of each problem there."""
     @_builtins.property
     def forest(self) -> Global___Forest: ...
     def __init__(
@@ -939,10 +945,12 @@ class Offer(_message.Message):
         unrefitted: _builtins.bytes = ...,
         forest: Global___Forest | None = ...,
         contest: _builtins.bool = ...,
+        state: _builtins.int = ...,
+        tau: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["forest", b"forest"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adaptation", b"adaptation", "contest", b"contest", "forest", b"forest", "id", b"id", "keep", b"keep", "stage", b"stage", "unrefitted", b"unrefitted", "weights", b"weights"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adaptation", b"adaptation", "contest", b"contest", "forest", b"forest", "id", b"id", "keep", b"keep", "stage", b"stage", "state", b"state", "tau", b"tau", "unrefitted", b"unrefitted", "weights", b"weights"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

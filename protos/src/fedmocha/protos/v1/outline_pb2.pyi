@@ -37,6 +37,7 @@ class Welcome(_message.Message):
     WANTS_SKETCH_FIELD_NUMBER: _builtins.int
     EPSILON_FIELD_NUMBER: _builtins.int
     DELTA_FIELD_NUMBER: _builtins.int
+    DIGITS_FIELD_NUMBER: _builtins.int
     protocol: _builtins.int
     seed: _builtins.int
     test_fraction: _builtins.float
@@ -56,6 +57,8 @@ class Welcome(_message.Message):
     epsilon: _builtins.float
     """The most that a private job asks for; both 0 for any other."""
     delta: _builtins.float
+    digits: _builtins.int
+    """The binary digits that are wanted of the spreads of many columns; 0 for exact means and spreads."""
     def __init__(
         self,
         *,
@@ -72,10 +75,11 @@ class Welcome(_message.Message):
         wants_sketch: _builtins.bool = ...,
         epsilon: _builtins.float = ...,
         delta: _builtins.float = ...,
+        digits: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "positive", b"positive"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "delta", b"delta", "epsilon", b"epsilon", "positive", b"positive", "protocol", b"protocol", "salt", b"salt", "seed", b"seed", "split", b"split", "target", b"target", "test_fraction", b"test_fraction", "wants_sketch", b"wants_sketch", "wants_spreads", b"wants_spreads", "wants_summary", b"wants_summary", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "delta", b"delta", "digits", b"digits", "epsilon", b"epsilon", "positive", b"positive", "protocol", b"protocol", "salt", b"salt", "seed", b"seed", "split", b"split", "target", b"target", "test_fraction", b"test_fraction", "wants_sketch", b"wants_sketch", "wants_spreads", b"wants_spreads", "wants_summary", b"wants_summary", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__positive: _TypeAlias = _typing.Literal["positive"]  # noqa: Y015
     _WhichOneofArgType__positive: _TypeAlias = _typing.Literal["_positive", b"_positive"]  # noqa: Y015
