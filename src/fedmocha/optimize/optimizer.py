@@ -21,8 +21,8 @@ from fedmocha.optimize.screening import Known, Move, Products, Queries, Rejectio
 from fedmocha.optimize.steps import STEPS, Step, take_rows
 
 # The share of the tolerance that the unfinished subproblems may use up between them. It is small
-# because a row that idles and then wakes makes v jump, which R* magnifies.
-_LOCAL_SHARE = 0.001
+# because u is off by the root of its local gap, and a regularizer with a corner feels that in full.
+_LOCAL_SHARE = 1e-5
 # A consensus model doubles a query's size.
 _ROUNDS_BETWEEN_CONSENSUS = 3
 

@@ -28,7 +28,7 @@ _MOST_STRETCH = 1_000.0
 # The quick devices wait for a straggler once they move this much less than its last reply did.
 _AHEAD = 0.05
 # Or after so many rounds, if this share of the fleet is still at work: the error is then theirs.
-# Tuning goes on regardless, since it can do without them.
+# Tuning can do without those, but never goes on without most of the fleet.
 _MOST_ROUNDS_AHEAD, _MANY_STRAGGLERS = 3, 0.2
 _LONGEST_PAUSE = 5.0
 
@@ -229,11 +229,8 @@ class Scheduler:
                 if now < due:
                     dues.append(due)
                     rounds_ahead = max(rounds_ahead, self.number - oldest.round)
-        many = (
-            final
-            and len(dues) >= _MANY_STRAGGLERS * len(devices)
-            and rounds_ahead >= _MOST_ROUNDS_AHEAD
-        )
+        many = len(dues) >= _MANY_STRAGGLERS * len(devices) and rounds_ahead >= _MOST_ROUNDS_AHEAD
+        many = many if final else 2 * len(dues) > len(devices)
         return min(dues) if dues and (many or movement <= _AHEAD * self._news) else None
 
     def rest(self, now: float, due: float | None = None) -> None:

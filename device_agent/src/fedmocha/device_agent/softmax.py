@@ -198,7 +198,8 @@ class SoftmaxSolver(Solver):
             alpha[chosen], solved = best.reshape(len(chosen), -1), solved and batch.in_time
             passes[span] += batch.passes
             bounds[span] *= batch.theta
-        return Progress(self.combine(alpha[list(problems)]), passes, bounds, solved, np.empty(0))
+        v = self.combine(alpha[list(problems)])
+        return Progress(v, passes, bounds, solved, self.scores(centre + tau[:, None] * v))
 
 
 def _chances(members: Array, weights: Array, alpha: Array) -> Array:

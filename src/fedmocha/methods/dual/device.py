@@ -212,7 +212,7 @@ class DualWork(Work):
         if setup.gamma < 1:
             alpha = base.alpha + setup.gamma * (alpha - base.alpha)
             v = solver.combine(alpha[chosen])
-        delta_v, scores, losses = self._update(order, w, taus, v, v - known)
+        delta_v, scores, losses = self._update(order, w, taus, v, v - known, progress.scores)
         consensus_loss, remainder = _NO_DOUBLES, _NO_SINGLES
         if order.fineness:
             left = v - known - delta_v
@@ -241,7 +241,7 @@ class DualWork(Work):
         )
 
     def _update(
-        self, order: Order, w: Any, taus: Array, v: Array, change: Array
+        self, order: Order, w: Any, taus: Array, v: Array, change: Array, unrounded: Array
     ) -> tuple[Singles, Array, Array]:
         """Δv, with the scores and losses of the very u that the coordinator forms from it. Where
         the loss is so steep that rounding would undo much of the work, it is rounded less."""
@@ -254,7 +254,7 @@ class DualWork(Work):
             if not 0 < order.fineness < UNROUNDED:
                 return delta_v, scores, losses
             if exact is None:
-                exact = solver.losses(order.problems, solver.scores(w + taus * change))
+                exact = solver.losses(order.problems, unrounded)
             room = _HARM * np.vecdot(change, change) - np.vecdot(v, delta_v - change)
             harmless = losses - exact <= taus[..., 0] * room + order.gap_tolerance
             if (harmless | (fineness >= UNROUNDED)).all():

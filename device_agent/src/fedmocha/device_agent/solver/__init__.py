@@ -20,7 +20,7 @@ from fedmocha.device_agent.solver.kernels import entries
 from fedmocha.device_agent.solver.kernels.jit import warm_up
 from fedmocha.device_agent.solver.schedule import Experience, Schedule
 from fedmocha.device_agent.solver.spectral import Spectra
-from fedmocha.device_agent.solver.state import BOOK, Subproblem, pass_flops
+from fedmocha.device_agent.solver.state import BOOK, GRAM, Subproblem, pass_flops
 
 __all__ = ["Progress", "Solver", "warm_up"]
 
@@ -98,9 +98,12 @@ class Solver:
         schedule.charge(3 * count * self._classes * design.flops)
 
         chosen = slice(None) if problems == tuple(range(len(alpha))) else list(problems)
-        models = centre + tau[:, None] * self.combine(alpha[chosen])
-        scores = self.scores(models)
-        held = self._by_class(design.held, models, scores)
+        if design.layout.kind == GRAM:
+            pull = self._by_class(lambda each: design.effect(each)[1], alpha[chosen])
+            held = scores = self.scores(centre) + tau[:, None] * pull
+        else:
+            models = centre + tau[:, None] * self.combine(alpha[chosen])
+            held, scores = self._by_class(design.held, models), self.scores(models)
         scratch = make_scratch(design, loss, self._classes)
         books, attempts = np.zeros(count, BOOK), []
         experience.calls += 1
@@ -140,12 +143,10 @@ class Solver:
         """Each model's score of each row: k × D to k × n."""
         return self._by_class(self._design.scores, models)
 
-    def _by_class(self, product: Callable[..., Array], *arrays: Array) -> Array:
+    def _by_class(self, product: Callable[[Array], Array], array: Array) -> Array:
         if self._classes == 1:
-            return product(*arrays)
-        count = len(arrays[0])
-        apart = (each.reshape(count * self._classes, -1) for each in arrays)
-        return product(*apart).reshape(count, -1)
+            return product(array)
+        return product(array.reshape(len(array) * self._classes, -1)).reshape(len(array), -1)
 
     def losses(self, problems: tuple[int, ...], scores: Array) -> Array:
         """Σ c·loss(score, y) for each of `problems`, from its row of the k × n `scores`."""

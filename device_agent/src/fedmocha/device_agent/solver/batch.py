@@ -107,7 +107,7 @@ class BatchSolver(Solver):
                 meter=meters[d],
                 seed=self._seeds[d],
             )
-            alpha[:, span], self.solved[d] = point, rest.solved
+            alpha[:, span], scores[left, span], self.solved[d] = point, rest.scores, rest.solved
             passes[left, d] += rest.passes
             bounds[left, d] *= rest.theta
         return Progress(self.combine(alpha[chosen]), passes, bounds, all(self.solved), scores)

@@ -6,7 +6,7 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from fedmocha.core.arrays import Array, Indices
+from fedmocha.core.arrays import Array, Floats, Indices
 from fedmocha.core.rows import Rows
 from fedmocha.device_agent.solver.kernels import entries
 from fedmocha.device_agent.solver.state import DOUBLES, GRAM, SINGLES, SPARSE, RowLayout
@@ -21,7 +21,7 @@ MATRIX_SPEEDUP = 4
 _MOST_GRAM_ROWS = 3000  # 72 MB.
 _LEAST_GRAM_FLOPS = 2e4  # With a cheaper product than this, the memory would buy nothing.
 _TALL = 50
-_BLOCK = 512
+_BLOCK, _THIN_BLOCK = 512, 128
 _BLOCK_CELLS = 2**17
 # Below this many models at once, a matrix product gains nothing on the kernels.
 _BATCH = 24
@@ -70,18 +70,10 @@ class Design:
         return scores
 
     def combine(self, alpha: Array) -> Array:
-        # The kernel skips rows whose alpha is zero, as most are under the hinge.
-        many = len(alpha) >= _BATCH and np.count_nonzero(alpha) * MATRIX_SPEEDUP > alpha.size
-        if many or self.dense is None:
-            return self._rows.combine(alpha)
-        sums = np.zeros((len(alpha), self.size))
-        entries.combine(self.dense, _shaped(alpha, self.count), sums)
-        return sums
+        return self._rows.combine(alpha) if self.dense is None else _combine(self.dense, alpha)
 
-    def held(self, models: Array, scores: Array) -> Array:
-        """The models in the form that `layout` works on."""
-        if self.layout.kind == GRAM:
-            return scores
+    def held(self, models: Array) -> Array:
+        """The models in the form that `layout` works on, if that is not the Gram matrix."""
         if self.layout.kind != SPARSE:
             return doubles(models)
         held = np.zeros((len(models), self.size + 2))
@@ -93,11 +85,10 @@ class Design:
     def effect(self, alpha: Array) -> tuple[Array, Array]:
         """The model X'alpha, as `layout` holds it, and its scores."""
         if self.layout.kind == GRAM:
-            scores = alpha @ self.layout.doubles
+            scores = _combine(self.layout.doubles, alpha)
             return scores, scores
         models = self.combine(alpha)
-        scores = self.scores(models)
-        return self.held(models, scores), scores
+        return self.held(models), self.scores(models)
 
     @property
     def effect_flops(self) -> float:
@@ -121,7 +112,9 @@ class Design:
                 gram += self.layout.leans[-1] - leans - leans[:, None]
         else:
             gram = np.zeros((len(which), len(which)))
-            columns = self.size // max(self.size // _BLOCK, 1) + 1
+            # A piece cannot be interrupted, but adding thin ones to a large matrix is slow.
+            most = _THIN_BLOCK if len(which) <= _BLOCK else _BLOCK
+            columns = self.size // max(self.size // most, 1) + 1
             for start in range(0, self.size, columns):
                 block = doubles(matrix[which, start : start + columns])
                 gram += block @ block.T
@@ -152,6 +145,15 @@ class Design:
     def switch_to_gram(self) -> Task[None]:
         gram = yield from self.gram(np.arange(self.count))
         self.layout = RowLayout(GRAM, 0.0, 2.0 * self.count, doubles(gram))
+
+
+def _combine(matrix: Floats, alpha: Array) -> Array:
+    # The kernel skips rows whose alpha is zero, as most are under the hinge.
+    if len(alpha) >= _BATCH and np.count_nonzero(alpha) * MATRIX_SPEEDUP > alpha.size:
+        return Rows(matrix).combine(alpha)
+    sums = np.zeros((len(alpha), matrix.shape[1]))
+    entries.combine(matrix, _shaped(alpha, len(matrix)), sums)
+    return sums
 
 
 def _shaped(array: Array, length: int) -> Array:
