@@ -15,7 +15,6 @@ from numpy.typing import DTypeLike
 from fedmocha.core.arrays import Array, Floats, Indices, Mask
 from fedmocha.core.job import Penalty, Stepping
 from fedmocha.core.snapshot import nest, unnest
-from fedmocha.core.threads import side_by_side
 from fedmocha.optimize.problem import Problem, relative_gap
 from fedmocha.optimize.screening import Known, Move, Products, Queries, Rejections, Updates, screen
 from fedmocha.optimize.steps import STEPS, Step, take_rows
@@ -33,6 +32,13 @@ class Certificate(NamedTuple):
     primal: float | None
     dual: float | None
     gap: float | None
+
+
+def _with_rows(matrix: Array, rows: Indices | slice, values: Array) -> Array:
+    if isinstance(rows, slice):
+        return values
+    matrix[rows] = values
+    return matrix
 
 
 class Optimizer:
@@ -68,8 +74,7 @@ class Optimizer:
 
     def ask(self, rows: Indices) -> Queries:
         problems = [self.problems[number] for number in self.active]
-        place, cells = self._place(rows), len(self.names) * self._weights
-        orders = side_by_side(lambda each: each.step.orders(each.v), problems, cells)
+        place, orders = self._place(rows), (each.step.orders(each.v) for each in problems)
         w, sigma_prime, metric = (
             np.stack(part, axis=1, dtype=self._precision)[place]
             for part in zip(*orders, strict=True)
@@ -108,13 +113,10 @@ class Optimizer:
     def tell(self, updates: Updates) -> Rejections:
         asked, step, tau = updates.asked, self.step_type, updates.asked.tau
         problems, place = [self.problems[n] for n in asked.problems], self._place(asked.rows)
-        columns, cells = range(len(problems)), len(asked.rows) * self._weights
-
-        def move(column: int) -> Move:
-            given = asked.w[:, column], tau[:, column], updates.delta_v[:, column]
-            return Move.of(*given, problems[column].u[place], problems[column].v[place])
-
-        moves = side_by_side(move, columns, cells)
+        moves = [
+            Move.of(asked.w[:, j], tau[:, j], updates.delta_v[:, j], each.u[place], each.v[place])
+            for j, each in enumerate(problems)
+        ]
         said = ([getattr(each, name)[place] for each in problems] for name in Known._fields)
         known = Known(*(np.array(part).T for part in said))
         of = Products(*np.array([each.products for each in moves]).transpose(1, 2, 0))
@@ -133,22 +135,20 @@ class Optimizer:
         local_gap = loss - share + of.uv[good] + np.sqrt(of.uu[good]) * remainder
         theta = np.where(local_gap <= 2 * asked.gap_tolerance[good], 0.0, theta)
         taken = self._place(rows)
-
-        def absorb(column: int) -> float:
-            problem, u, v = problems[column], moves[column].u[good], moves[column].v[good]
-            problem.share[taken], problem.remainder[taken] = share[:, column], remainder[:, column]
-            problem.v[taken] = v
-            problem.step.absorb(taken, u, v, passes[:, column], theta[:, column])
+        for j, (problem, move) in enumerate(zip(problems, moves, strict=True)):
+            u, v = move.u[good], move.v[good]
+            problem.share[taken], problem.remainder[taken] = share[:, j], remainder[:, j]
+            problem.v = _with_rows(problem.v, taken, v)
+            problem.step.absorb(taken, u, v, passes[:, j], theta[:, j])
             if not problem.tied:
                 change = u - problem.u[taken]
-                problem.u[taken], problem.loss[taken] = u, loss[:, column]
-                return float(np.vdot(change, change))
+                self._moved += float(np.vdot(change, change))
+                problem.u, problem.loss[taken] = _with_rows(problem.u, taken, u), loss[:, j]
+                continue
+            self._moved += float(tau[good, j] ** 2 @ of.dd[good, j])
             if updates.consensus_loss is not None:
-                scores = updates.consensus_loss[good, column]
+                scores = updates.consensus_loss[good, j]
                 problem.loss[rows[~np.isnan(scores)]] = scores[~np.isnan(scores)]
-            return float(tau[good, column] ** 2 @ of.dd[good, column])
-
-        self._moved += sum(side_by_side(absorb, columns, cells))
         self._size += float(of.uu[good].sum())
         self._newcomers.append(rows)
         return rejections
@@ -173,8 +173,14 @@ class Optimizer:
         if self._size > 0:
             self.movement = math.sqrt(self._moved / self._size)
         self._moved, self._size, self._newcomers = 0.0, 0.0, []
-        active = [self.problems[number] for number in self.active]
-        side_by_side(Problem.close, active, len(self.names) * self._weights)
+        for number in self.active:
+            self.problems[number].close()
+
+    def keep_to(self, numbers: Iterable[int]) -> None:
+        """From now on, ask only about these problems."""
+        before, self.active = self.active, tuple(numbers)
+        for number in set(before) - set(self.active):
+            self.problems[number].step.rest()
 
     def certificate(self, numbers: Iterable[int] | None = None) -> Certificate:
         """For the sum of these problems, or of all, over the rows that have entered."""

@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import pairwise, repeat
 from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from fedmocha.core.arrays import Array, Indices, joined
 from fedmocha.core.messages import Reply
@@ -17,6 +19,8 @@ from fedmocha.methods.dual.device import DualWork, State
 
 _FEWEST_DEVICES = 4
 _MOST_KEPT = 4
+_CELLS_FOR_THREADS = 2**15  # Of a device's rows. With fewer, threads only wait for each other.
+_libraries = cache(ThreadpoolController)
 _MOST_CELLS = 2**20  # Of one batch's rows and problems, which are copied.
 
 
@@ -48,9 +52,12 @@ class Batches:
 
 
 def _one_by_one(turns: list[Turn]) -> list[Reply]:
-    transform, rows = turns[0].work.transform, sum(len(each.work.dataset.table) for each in turns)
-    few = transform.narrows or len(turns) < cores()
-    return side_by_side(Turn.take, turns, 0 if few else transform.size * rows / len(turns))
+    work = turns[0].work
+    cells = work.transform.size * sum(len(turn.work.dataset.table) for turn in turns) / len(turns)
+    if cells < _CELLS_FOR_THREADS or work.transform.narrows or len(turns) < cores():
+        return [turn.take() for turn in turns]
+    with _libraries().limit(limits=1):
+        return side_by_side(Turn.take, turns)
 
 
 def _stack(parts: list[Any], problems: int) -> Any:

@@ -271,12 +271,12 @@ class DualLearner(Learner):
         judged = optimizer.active if self.stage.tuning else range(len(optimizer.problems))
         unfinished = [number for number in judged if not optimizer.problems[number].proven]
         if not self.stage.tuning:
-            optimizer.active = () if self.proven() else tuple(unfinished)
+            optimizer.keep_to(() if self.proven() else unfinished)
             return
         # A trial's classes are scored together, so they stop together.
         trials = {number // each for number in unfinished}
         trials = {t for t in trials if not (hopeless and hopeless[t // len(self.stage.held_out)])}
-        optimizer.active = tuple(number for number in judged if number // each in trials)
+        optimizer.keep_to(number for number in judged if number // each in trials)
 
     def proven(self) -> bool:
         optimizer, trials = self.optimizer, range(len(self.setup.held_out))
@@ -363,7 +363,7 @@ class DualLearner(Learner):
 
     def _reopen(self) -> None:
         if not self.stage.tuning or self.finished:
-            self.optimizer.active = tuple(range(len(self.optimizer.problems)))
+            self.optimizer.keep_to(range(len(self.optimizer.problems)))
 
     def state(self) -> dict[str, Any]:
         own = {"bases": np.array(self.bases, np.uint64), "validation": self._validation.copy()}

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from fedmocha.core.arrays import Array
+from fedmocha.core.arrays import Array, Singles
 
 _MEMORY = 5
-_DAMPING = 1e-6
+_DAMPING = 1e-5
 _SETBACK = 2.0  # A step this many times longer than the last shows that the history misleads.
 
 
@@ -17,35 +17,30 @@ class Anderson:
 
     def forget(self) -> None:
         """The iteration has changed, or a step was not its own."""
-        self._last: tuple[Array, Array] | None = None
-        self._moves = self._turns = np.empty((0, 0))
+        self._last: tuple[Singles, Singles | float] | None = None
+        """The last step, and what mixing then took from the iterate."""
+        self._moves = self._turns = np.empty((0, 0), np.float32)
         """A ring of the changes in the iterate, and one of those in its step."""
-        self._gram, self._pulls = np.zeros((_MEMORY, _MEMORY)), np.zeros(_MEMORY)
-        """The turns' products with each other, and with the last step."""
-        self._count, self._length = 0, 0.0
+        self._gram = np.zeros((_MEMORY, _MEMORY))
+        self._count, self._length, self._unit = 0, 0.0, 1.0
 
-    def mix(self, step: Array, after: Array) -> Array:
-        """A better next iterate than `after`, which the map's `step` led to. It keeps both."""
-        step, flat = step.ravel(), after.ravel()
-        if (length := float(step @ step)) > _SETBACK**2 * self._length:
+    def mix(self, step: Array, iterate: Array) -> None:
+        """Improve the `iterate`, which the map's `step` has just led to."""
+        if (length := float(np.linalg.norm(step))) > _SETBACK * self._length:
             self.forget()
-        last, self._last, self._length = self._last, (flat, step), length
+            self._unit = length  # So that single precision has the range for the steps' products.
+        short = np.divide(step.ravel(), self._unit, out=np.empty(step.size, np.float32))
+        last, self._last, self._length = self._last, (short, 0.0), length
         if last is None:
-            return after.copy()
+            return
         if not self._count:
-            self._moves = np.empty((_MEMORY, len(step)), np.float32)
-            self._turns = np.empty((_MEMORY, len(step)))
+            self._moves, self._turns = np.empty((2, _MEMORY, step.size), np.float32)
         slot, used = self._count % _MEMORY, min(self._count + 1, _MEMORY)
         self._count += 1
-        np.subtract(flat, last[0], out=self._moves[slot])
-        turn = np.subtract(step, last[1], out=self._turns[slot])
-        gram, pulls = self._gram[:used, :used], self._pulls[:used]
-        gram[slot] = gram[:, slot] = self._turns[:used] @ turn
-        pulls += gram[slot]
-        pulls[slot] = turn @ step
-        if not (size := np.trace(gram)) > 0:
-            return after.copy()
-        shares = np.linalg.solve(gram + _DAMPING * size * np.eye(used), pulls)
-        return np.asarray(flat - shares.astype(np.float32) @ self._moves[:used]).reshape(
-            after.shape
-        )
+        moves, turns, gram = self._moves[:used], self._turns[:used], self._gram[:used, :used]
+        np.subtract(step.ravel(), last[1], out=moves[slot])
+        gram[slot] = gram[:, slot] = turns @ np.subtract(short, last[0], out=turns[slot])
+        if (size := np.trace(gram)) > 0:
+            shares = np.linalg.solve(gram + _DAMPING * size * np.eye(used), turns @ short)
+            self._last = short, (taken := shares.astype(np.float32) @ moves)
+            iterate -= taken.reshape(iterate.shape)

@@ -55,6 +55,9 @@ class Step(ABC):
     def close(self, v: Array, gap: float | None) -> None:  # noqa: B027
         """End a round in which some device replied. `gap` is the best proven so far."""
 
+    def rest(self) -> None:  # noqa: B027
+        """Free what only speeds up an unbroken run of rounds."""
+
     def regroup(self, tasks: Tasks, source: Indices) -> None:
         """The fleet has changed: row i was row `source[i]`, or is new where that is -1."""
         self.tasks = tasks

@@ -75,7 +75,7 @@ class Splitting(Step):
     def close(self, v: Array, gap: float | None) -> None:
         whole, self._whole = self._whole, None
         if whole and not self.tasks.regularizer.alternates:
-            self.s = self._anderson.mix(whole[0], self.s)
+            self._anderson.mix(whole[0], self.s)
         else:
             self._anderson.forget()
         self._shrink()
@@ -87,6 +87,9 @@ class Splitting(Step):
         if gap is not None and self.sweeps % _SWEEPS_TO_STALL == 0:
             factor = 0.7 if gap > 0.98 * self._gap_mark else 1.2
             self.damping, self._gap_mark = min(max(self.damping * factor, _LEAST_DAMPING), 1.0), gap
+
+    def rest(self) -> None:
+        self._anderson.forget()
 
     def _swept(self) -> bool:
         """Whether most devices have done half a pass or more since this last held.
@@ -122,7 +125,7 @@ class Splitting(Step):
                 tau = min(max(tau, self.metric / _TAU_RANGE), self.metric * _TAU_RANGE)
                 self.s, self.tau = self.z + (self.s - self.z) * (tau / self.tau), tau
                 self._anderson.forget()
-        self.z_mark, self.v_mark = self.z.copy(), v.copy()
+        self.z_mark, self.v_mark = self.z, v.copy()
         self.next_balance = self.sweeps + max(2, 0.3 * self.sweeps)
 
     def _dual_lag(self, u: Array, v: Array) -> float | None:
