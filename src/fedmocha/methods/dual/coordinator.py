@@ -5,13 +5,14 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from fedmocha.coordinator.learner import Learner, Offers, Tickets, Told
 from fedmocha.coordinator.plan.stage import Stage
-from fedmocha.core.arrays import Array, Indices, Mask, Singles, joined
+from fedmocha.core.arrays import Array, Indices, Mask, Singles, apart, joined
 from fedmocha.core.job import REGRESSION_LOSSES
 from fedmocha.core.messages import Order, Reply
 from fedmocha.core.model import Model, model_terms
@@ -113,26 +114,30 @@ class DualLearner(Learner):
         elif asked.w.any():
             # Copies, or one unanswered order would keep the whole round's matrix alive.
             sent = [each.copy() for each in asked.w]
+        stage, problems, bases = self.setup.key, asked.problems, self.bases
+        steps = map(apart, (asked.sigma_prime, asked.metric, asked.gap_tolerance))
         return [
             Order(
-                id=tickets.ids[i],
-                stage=self.setup.key,
-                base=self.bases[row],
-                problems=asked.problems,
-                w=sent[i],
-                sigma_prime=asked.sigma_prime[i],
-                metric=asked.metric[i],
-                gap_tolerance=asked.gap_tolerance[i],
-                deadline=tickets.deadlines[i],
-                round_trip=tickets.round_trips[i],
-                consensus_id=optimizer.consensus_id,
-                consensus=exchange.narrowed(row, consensus[0][row])
+                id,
+                stage,
+                bases[row],
+                problems,
+                w,
+                sigma_prime,
+                metric,
+                gap_tolerance,
+                deadline,
+                round_trip,
+                optimizer.consensus_id,
+                exchange.narrowed(row, consensus[0][row])
                 if consensus and consensus[1][row]
                 else _NOTHING,
                 fineness=fineness,
                 support=support.id if (support := exchange.supports[row]) else 0,
             )
-            for i, row in enumerate(rows.tolist())
+            for row, w, id, deadline, round_trip, sigma_prime, metric, gap_tolerance in zip(
+                rows.tolist(), sent, *tickets, *steps, strict=True
+            )
         ]
 
     def misfit(self, row: int, order: Order, reply: Reply) -> str | None:
@@ -200,7 +205,7 @@ class DualLearner(Learner):
         """The replies at these positions are to the same problems, and of the same shape."""
         own = [replies[i] for i in group.tolist()]
         passes, theta, validation, consensus_loss = parts = [
-            _stack([getattr(reply, name) for reply in own])
+            _stack(list(map(attrgetter(name), own)))
             for name in ("passes", "theta", "validation", "consensus_loss")
         ]
         figures = np.hstack(parts)
