@@ -1,6 +1,6 @@
 """Rounds and CPU time of every loss and regularizer, on fleets of very different shapes.
 
-Each loss is run with the default regularizer, and each regularizer with the default loss.
+Each loss is run with `mixed`, which tuning uses, and each other regularizer with the hinge.
 
     python -m benchmarks.breadth [SHAPE ...]
 """
@@ -111,7 +111,7 @@ def timings(shapes: Sequence[str]) -> Iterator[Timing]:
     for name in shapes:
         classes, numbers = (make_fleet(SHAPES[name], regression) for regression in (False, True))
         for loss in CLASSIFICATION_LOSSES + REGRESSION_LOSSES:
-            yield _time(name, numbers if loss in REGRESSION_LOSSES else classes, loss, "covariance")
+            yield _time(name, numbers if loss in REGRESSION_LOSSES else classes, loss, "mixed")
         for regularizer in REGULARIZERS[1:]:
             yield _time(name, classes, "hinge", regularizer)
 

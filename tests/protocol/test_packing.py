@@ -26,10 +26,19 @@ def test_nothing_is_lost_of_any_value(odd, rest):
     assert np.array_equal(unpack(pack(values)), values, equal_nan=True)
 
 
+def test_floats_of_few_digits_and_any_size_come_back_exactly_in_half_the_bytes():
+    random = np.random.default_rng(0)
+    values = np.float32(random.integers(-200, 200, 600) * 2.0 ** random.integers(-9, 9, 600))
+    values[0] = -0.0
+    assert unpack(pack(values)).tobytes() == values.tobytes()
+    assert len(pack(values)) < values.nbytes / 2
+
+
 @pytest.mark.filterwarnings("error")
-def test_damaged_bytes_give_finite_values_or_an_error():
+@pytest.mark.parametrize("sizes", [1, 2.0 ** np.arange(40)], ids=["multiples", "floats"])
+def test_damaged_bytes_give_finite_values_or_an_error(sizes):
     random, refused = np.random.default_rng(0), 0
-    data = pack(rounded(random.normal(size=(3, 40)), 9))
+    data = pack(rounded(random.normal(size=(3, 40)), 9) * sizes)
     for _ in range(3000):
         damaged = bytearray(data[: random.choice([len(data), random.integers(1, len(data))])])
         damaged[random.integers(min(len(damaged), 12))] = random.integers(256)

@@ -152,6 +152,20 @@ def test_the_deadline_follows_the_typical_device_and_the_slowest_still_counts():
     assert 0.07 < coordinator.deadline < 0.3 and not coordinator.devices["d0"].pace.punctual
 
 
+@pytest.mark.parametrize(("at_work", "waits"), [(2, False), (3, True)])
+def test_tuning_goes_on_without_a_few_devices_but_waits_for_most(at_work, waits):
+    table = Tabletop(random_fleet(5, 3, "logistic", 40), Job())
+    table.rounds(2)
+    # They take up their orders, and are so slow that a reply is not due yet.
+    table.frozen = {f"d{t}" for t in range(at_work)}
+    table.rounds(1)
+    for name in table.frozen:
+        table.coordinator.devices[name].pace.work_seconds = 10.0
+    table.rounds(1)
+    began = table.now
+    assert table.rounds(2).activity == "tuning" and (table.now > began + 1) == waits
+
+
 def test_a_simulation_repeats_exactly_from_its_seed(fleet):
     world = World(drop=0.3, variability=0.9, speed=1e5)
     first, again, other = (simulate(fleet, replace(JOB, seed=s), world).result() for s in (1, 1, 2))

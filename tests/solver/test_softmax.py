@@ -5,7 +5,7 @@ import math
 import cvxpy as cp
 import numpy as np
 import pytest
-from scipy import sparse
+from scipy import sparse, special
 from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
 
 from fedmocha.core.job import Job
@@ -72,8 +72,12 @@ def test_probabilities_are_a_multinomial_regressions():
 
 
 @pytest.mark.parametrize("layout", ["dense", "large", "sparse", "large sparse", "badly scaled"])
-@pytest.mark.parametrize("shape", [(40, 6), (12, 30)])
-def test_stopped_at_any_moment_it_is_feasible_and_no_worse(monkeypatch, layout, shape):
+@pytest.mark.parametrize("shape", [(40, 6), (12, 30), (60, 300)])
+@pytest.mark.parametrize("method", ["sweeps", "Newton", "both"])
+def test_stopped_at_any_moment_it_is_feasible_and_no_worse(monkeypatch, method, layout, shape):
+    monkeypatch.setattr(softmax, "_is_tall", lambda _: method == "Newton")
+    if method == "both":
+        monkeypatch.setattr(softmax, "_MOST_SWEEPS", 1)
     random = np.random.default_rng(1)
     x = random.normal(size=shape) * (random.random(shape) < 0.6)
     x[:, 0] *= 1000 if layout == "badly scaled" else 1
@@ -106,7 +110,26 @@ def test_stopped_at_any_moment_it_is_feasible_and_no_worse(monkeypatch, layout, 
     assert (np.diff(values) >= -1e-12).all() and (values[2] > 0 or layout == "badly scaled")
     u = centre + tau * progress.v
     primal = solver.losses((0,), solver.scores(u))[0] + tau[0] / 2 * progress.v[0] @ progress.v[0]
+    assert progress.scores == pytest.approx(solver.scores(u), abs=1e-6)
     assert progress.solved and primal == pytest.approx(values[-1], rel=1e-4)
+
+
+@pytest.mark.parametrize("tau", [1e-3, 1.0, 1e6])
+def test_one_step_solves_a_row_however_stiff_it_is(monkeypatch, tau):
+    """Rows at right angles are problems of their own, which the sweeps must finish unaided."""
+    monkeypatch.setattr(softmax, "_Lockstep", None)
+    random, classes = np.random.default_rng(0), 7
+    solver, alpha = softmax.SoftmaxSolver(Rows(np.eye(20))), np.zeros((1, 20 * classes))
+    members = np.eye(classes)[random.integers(classes, size=20)].T
+    solver.pose(make_loss("softmax", 0), 2 * members.reshape(1, -1) - 1, np.ones(alpha.shape))
+    centre = (random.normal(size=members.shape) * np.geomspace(0.1, 300, 20)).reshape(1, -1)
+    meter = FlopMeter(1.0)
+    meter.limit(math.inf)
+    limits = {"theta": 1e-12, "gap_tolerance": np.zeros(1), "max_passes": math.inf, "seed": 0}
+    progress = solver.improve(alpha, (0,), centre, np.array([tau]), meter=meter, **limits)
+    chances = special.softmax(progress.scores.reshape(members.shape), axis=0)
+    assert alpha.reshape(members.shape) == pytest.approx(members - chances, abs=1e-5)
+    assert progress.passes[0] < 30
 
 
 def test_a_large_preconditioner_is_not_changed_by_use():

@@ -1,8 +1,8 @@
 """The device's solver for the softmax, whose classes make one problem.
 
 A row's dual variables are α = c·(y − p), for its class y and some probabilities p, and its share of
-the dual is c times their entropy. Newton's method, with conjugate gradients, minimises the primal,
-and α is taken from its probabilities wherever that is an improvement.
+the dual is c times their entropy. Where coordinate steps are slow, Newton's method with conjugate
+gradients minimises the primal, and α is taken from its probabilities if that is an improvement.
 
 Arrays here are problems × classes × rows (or weights). To the outside the last two are one axis.
 """
@@ -20,7 +20,6 @@ from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.solver import Progress, Solver
 from fedmocha.device_agent.solver.design import Design, Task
 
-_TALL = 10
 _MOST_SWEEPS = 200
 _CALLS_BETWEEN_SWEEPS = 7  # Once they have failed.
 _MOST_DIAGONALISED = 1024
@@ -49,6 +48,11 @@ def _leading_directions(matrix: Any) -> tuple[Array, Any]:
     inner = (matrix @ basis.astype(matrix.dtype)).astype(np.float64)
     squares, turn = np.linalg.eigh(inner.T @ inner)
     return np.maximum(np.append(squares, squares[0]), 0), basis @ turn
+
+
+def _is_tall(design: Design) -> bool:
+    """Whether Newton's method is the quicker from the start. Its steps suffer more from width."""
+    return design.count > design.size * max(10, design.size / 4)
 
 
 def _finished(task: Task[Array]) -> Any:
@@ -171,7 +175,7 @@ class SoftmaxSolver(Solver):
         count, design = len(problems), self._design
         passes, bounds, left = np.zeros(count), np.ones(count), np.arange(count)
         self._unswept_calls -= 1
-        if self._unswept_calls < 0 and design.count <= _TALL * design.size:
+        if self._unswept_calls < 0 and not _is_tall(design):
             limits: Any = {"theta": theta, "gap_tolerance": gap_tolerance, "meter": meter}
             most = min(max_passes, _MOST_SWEEPS)
             swept = super().improve(

@@ -104,9 +104,8 @@ class Schedule:
         if began == 0 and turn <= least:
             attempt.descend(least, self._meter, regardless=True)
         elif turn > 0:
-            eager = experience.needs_newton or (self._design.tall and attempt.stiffness > _STIFF)
-            if (began > 0 or eager) and not attempt.loss.joint:
-                self._try_newton(attempt, turn, share, eager)
+            if not attempt.loss.joint:  # The softmax has a Newton's method of its own.
+                self._try_newton(attempt, turn, share)
             if not attempt.done and attempt.work - began < turn:
                 attempt.descend(turn - (attempt.work - began), self._meter)
             if not attempt.done and attempt.book["gain"] == 0:
@@ -114,8 +113,11 @@ class Schedule:
         experience.work += attempt.work - began
         return not long or attempt.book["gain"] - gain > 1e-3 * attempt.book["gap"]
 
-    def _try_newton(self, attempt: Attempt, turn: float, share: float, eager: bool) -> None:
+    def _try_newton(self, attempt: Attempt, turn: float, share: float) -> None:
         """Run Newton's method, if it is due and the time allowed looks enough."""
+        eager = self._experience.needs_newton or (self._design.tall and attempt.stiffness > _STIFF)
+        if not (eager or attempt.work > 0):
+            return
         allowed = min(self._allowance - attempt.work, share)
         if attempt.newton is None:
             free = attempt.book["free"] if attempt.work > 0 else self._design.count
