@@ -24,7 +24,7 @@ from fedmocha.device_agent.solver.spectral import move
 from fedmocha.device_agent.solver.state import BOOK, DONE, DOUBLES, RowLayout, pass_flops
 
 _MOST_FLOPS = 4e4  # Of a product with a device's rows. Past it, Python is not what takes the time.
-_CELLS_A_THREAD = 2**20
+_CELLS_A_THREAD = 2**22
 
 
 class BatchSolver(Solver):
@@ -196,5 +196,7 @@ class BatchSolver(Solver):
     def _share_out(self, kernel: Callable[..., None], *arguments: Any, work: float) -> None:
         """`work` is about how many times the kernel passes over the rows."""
         parts = int(min(cores(), work * self._matrix.size / _CELLS_A_THREAD + 1))
-        edges = self.starts.searchsorted(np.linspace(0, len(self._matrix), parts + 1)).tolist()
-        side_by_side(lambda span: kernel(span, self.starts, *arguments), list(pairwise(edges)))
+        edges = self.starts.searchsorted([len(self._matrix) * i // parts for i in range(parts + 1)])
+        side_by_side(
+            lambda span: kernel(span, self.starts, *arguments), list(pairwise(edges.tolist()))
+        )
