@@ -47,6 +47,7 @@ def report():
     with tempfile.TemporaryDirectory() as folder:
         fleets = {
             "HAR, sitting": [shared() / "data" / "har.npz", f"--positive={HAR_SITTING}"],
+            "HAR, six classes": [shared() / "data" / "har.npz"],
             "10 × 200 sparse rows": [_written(Path(folder, "a"), _scattered(10, 200, 2))],
             "3 × 100, in 20 classes": [_written(Path(folder, "b"), _scattered(3, 100, 20))],
             "1,600 hashed reviews": [_written(Path(folder, "c"), _hashed_reviews())],
