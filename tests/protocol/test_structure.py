@@ -133,3 +133,15 @@ def test_an_option_without_effect_is_named_unless_it_comes_from_a_saved_job(tmp_
     assert "no effect" not in fedmocha(*words, "--config", tmp_path / "job.json").stderr
     with pytest.warns(UserWarning, match="`width=` has no effect: `kernel=` is not rbf"):
         MultiTaskRegressor(lam=0.1, width=2.0).fit(np.eye(3), [1, 2, 3])
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_an_honest_row_whose_v_falls_to_zero_is_not_called_false(side):
+    """Its hinges are all met, and single precision leaves a trace of v on either side."""
+    optimizer = Optimizer([Penalty(regularizer="local", lam=1.0)], ["a"], 1)
+    first = np.full((1, 1, 1), 0.3)
+    fall = -first * (1 + side * 6e-8)
+    for delta_v, share in ((first, 0.1), (fall, 0.0), (-(first + fall), 0.0)):
+        asked = replace(optimizer.ask(np.arange(1)), w=np.full((1, 1, 1), 2.0))
+        found = optimizer.tell(Updates(asked, delta_v, np.full((1, 1), share), np.zeros((1, 1))))
+        assert not found.reasons and not found.doubted.any()

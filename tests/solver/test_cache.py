@@ -76,6 +76,6 @@ def test_the_cache_of_another_version_is_never_read(tmp_path):
     path = os.pathsep.join([str(tmp_path), *sys.path])
     assert output(NUMBA_CACHE_DIR=str(cache), PYTHONPATH=path) == "child\n3.0\n"
     source = copy / "solver" / "kernels" / "access.py"
-    source.write_text(source.read_text().replace("total = 0.0", "total = 1.0"))
+    source.write_text(source.read_text().replace("at_d = 0.0", "at_d = 1.0"))
     log = output(NUMBA_CACHE_DIR=str(cache), PYTHONPATH=path)
     assert log == "child\n4.0\n"

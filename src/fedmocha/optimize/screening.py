@@ -131,9 +131,11 @@ def screen(
             plausible &= (bounded & (share <= ceiling)).all(axis=1)
             worsened = worse_by > slack
         if has_dual:
-            false = exceeds(share, loss, of.uu, of.uv, of.vv, remainder)
-            doubted = exceeds(share, known.loss, of.pp, of.pv, of.vv, remainder)
-            doubted |= exceeds(known.share, loss, of.uu, of.uq, of.qq, known.remainder)
+            # A v that has fallen to zero is still off by the rounding of the Δv that took it there.
+            false = exceeds(share, loss, of.uu, of.uv, of.vv + of.dd, remainder)
+            doubted = exceeds(share, known.loss, of.pp, of.pv, of.vv + of.dd, remainder)
+            before = exceeds(known.share, loss, of.uu, of.uq, of.qq, known.remainder)
+            doubted |= before & (known.share != 0)
     sound = finite & plausible & ~false.any(axis=1)
     reasons = {
         position: CONTRADICTION
