@@ -135,7 +135,8 @@ def test_one_step_solves_a_row_however_stiff_it_is(monkeypatch, tau):
 def test_a_large_preconditioner_is_not_changed_by_use():
     """From 256 kB, NumPy writes a product over an operand that nothing else seems to hold."""
     random = np.random.default_rng(0)
-    space = softmax._Coordinates(Rows(random.normal(size=(100, 120))))
+    rows = Rows(random.normal(size=(100, 120)))
+    space = softmax._Coordinates(rows, softmax.Design(rows))
     inverse = space.inverse(np.ones((200, CLASSES, 1)), 1.0, np.float64)
     z = random.normal(size=(200, CLASSES, 100))
     for _ in range(2):

@@ -199,7 +199,7 @@ class Membership:
         """Each device's last, fit or not, for as long as an agreement may be to come."""
         self._job, self._rescales = job, job.scale != "none" and not job.epsilon
         classes = job.positive is not None or job.loss in CLASSIFICATION_LOSSES
-        # Unless they scale the columns, spreads only tell whose are in other units.
+        # Unless they scale the columns, spreads only check units and rank the page's columns.
         digits = 4 if job.scale == "center" and job.kernel == "linear" else 9
         self._welcome = Welcome(
             protocol=PROTOCOL_VERSION,

@@ -67,13 +67,13 @@ class _Coordinates:
     """Orthonormal coordinates for the weights. Where it is affordable they make XᵀX diagonal, which
     is most of a good preconditioner, and are no more than the rows."""
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: Rows, design: Design) -> None:
         self._rows, self._basis = rows, None
         self._leading: Any = None
         """Otherwise, of dense rows: the directions that `squares` but for its last is of."""
         count, size = rows.matrix.shape
         if count <= min(size, _MOST_DIAGONALISED * (1 if rows.sparse else 2)):
-            squares, basis = np.linalg.eigh(_finished(Design(rows).gram(np.arange(count))))
+            squares, basis = np.linalg.eigh(_finished(design.gram(np.arange(count))))
             self.squares: Array = np.maximum(squares, 0)
             self._rows = Rows(np.ascontiguousarray(basis * np.sqrt(self.squares)))
         elif size <= _MOST_DIAGONALISED:
@@ -132,7 +132,7 @@ class SoftmaxSolver(Solver):
 
     @cached_property
     def _coordinates(self) -> _Coordinates:
-        return _Coordinates(self._rows)
+        return _Coordinates(self._rows, self._design)
 
     def pose(self, loss: Loss, targets: Array, weights: Array) -> None:
         """Each problem has the ±1 `targets` of every class, and the rows' `weights` as often."""

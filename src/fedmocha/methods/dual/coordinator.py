@@ -114,22 +114,21 @@ class DualLearner(Learner):
         elif asked.w.any():
             # Copies, or one unanswered order would keep the whole round's matrix alive.
             sent = [each.copy() for each in asked.w]
-        stage, problems, bases = self.setup.key, asked.problems, self.bases
         steps = map(apart, (asked.sigma_prime, asked.metric, asked.gap_tolerance))
         return [
             Order(
-                id,
-                stage,
-                bases[row],
-                problems,
-                w,
-                sigma_prime,
-                metric,
-                gap_tolerance,
-                deadline,
-                round_trip,
-                optimizer.consensus_id,
-                exchange.narrowed(row, consensus[0][row])
+                id=id,
+                stage=self.setup.key,
+                base=self.bases[row],
+                problems=asked.problems,
+                w=w,
+                sigma_prime=sigma_prime,
+                metric=metric,
+                gap_tolerance=gap_tolerance,
+                deadline=deadline,
+                round_trip=round_trip,
+                consensus_id=optimizer.consensus_id,
+                consensus=exchange.narrowed(row, consensus[0][row])
                 if consensus and consensus[1][row]
                 else _NOTHING,
                 fineness=fineness,
