@@ -116,7 +116,7 @@ def test_sigterm_saves_the_rounds_since_the_last_checkpoint(tmp_path):
             for process in (coordinator, agent):
                 process.signal(signal.SIGTERM)
             assert (coordinator.wait(), agent.wait()) == (0, 0)
-    assert read_archive(fleet.state / "state.npz", "coordinator state", 2).values["round"] >= seen
+    assert read_archive(fleet.state / "state.npz", "coordinator state", 3).values["round"] >= seen
     assert read_archive(tmp_path / "d0" / "state.npz", "device state", 2).arrays
 
 

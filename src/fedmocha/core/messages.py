@@ -20,7 +20,7 @@ from fedmocha.core.arrays import Array, Packed, Singles
 from fedmocha.core.metrics import Scores
 from fedmocha.core.outline import Features, Schema, Summary, Welcome
 
-PROTOCOL_VERSION = 2
+PROTOCOL_VERSION = 3
 _NO_SINGLES, _NO_DOUBLES = np.empty(0, np.float32), np.empty(0)
 
 

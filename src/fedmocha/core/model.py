@@ -42,6 +42,9 @@ class Model:
     """Of the random features, where they were stored; otherwise they follow from the seed."""
     units: Mapping[str, Units] = field(default_factory=dict)
     """Of the devices whose numbers are read otherwise than the fleet's."""
+    privacy: str = ""
+    """Of private training: `released` if it is made of noisy sums alone, and may be published, or
+    `finished` if it was then fitted to a device's rows, and is not private."""
 
     @cached_property
     def transform(self) -> Transform:

@@ -36,6 +36,8 @@ class Welcome:
     """The most that a private job asks for; both 0 for any other."""
     digits: int = 0
     """The binary digits that are wanted of many columns' spreads; 0 for exact means and spreads."""
+    returning: bool = False
+    """A device of this name has taken part before, so its rows may have been spent."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,6 +139,9 @@ class Summary:
     window: str = ""
     sketch: Singles = field(default_factory=_nothing)
     """Numeric columns × groups of rows, for the fleet's quantiles. Empty unless asked for."""
+    sealed_labels: tuple[bytes, ...] = ()
+    """Those of too few rows to be among `classes`. Each can be read once a second device has it."""
+    sealed_counts: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

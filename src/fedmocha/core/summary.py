@@ -3,7 +3,7 @@
 import hashlib
 import math
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -24,7 +24,21 @@ _DIGITS_OF_MEANS = 6
 Outline = TypeVar("Outline", Summary, Schema)
 
 
-def summarize(table: Table, which: Indices | None, welcome: Welcome, name: str | None) -> Summary:
+class Cover(NamedTuple):
+    """How a device keeps single rows out of its summary."""
+
+    fewest_rows: int = 1
+    """Of a label that it names in clear."""
+    secret: int | None = None
+    """Seeds the weights of its rows, in any summary but its first."""
+
+
+NO_COVER = Cover()
+
+
+def summarize(
+    table: Table, which: Indices | None, welcome: Welcome, name: str | None, cover: Cover = NO_COVER
+) -> Summary:
     """Outline the rows `which`, or all of them. Text is sealed under the device's `name`; without
     one it is in clear, which is for rows that have nobody to be kept from."""
     rows = len(table if which is None else which)

@@ -43,9 +43,12 @@ def check_summary(summary: Summary) -> None:
     )
     _require(
         len(counts) == len(summary.classes)
-        and (not counts or (min(counts) >= 0 and sum(counts) == rows)),
-        "the counts of the classes",
+        and len(summary.sealed_counts) == len(summary.sealed_labels)
+        and _are_sealed(summary.sealed_labels, MAX_CLASSES),
+        "the labels",
     )
+    counts += summary.sealed_counts
+    _require(not counts or (min(counts) >= 0 and sum(counts) == rows), "the counts of the classes")
     quantity = summary.target_mean is not None
     _require(quantity == (summary.target_spread is not None), "the target's statistics")
     _require(bool(counts) or (quantity and summary.positive is None), "the target")
@@ -54,13 +57,13 @@ def check_summary(summary: Summary) -> None:
     if (points := summary.sketch).size:
         size = len(group_sizes(min(rows, MOST_SKETCHED_ROWS))) * len(summary.means)
         _require(points.size == size and not (abs(points) > _LARGEST).any(), "the sketch")
-    for column in summary.text:
-        sealed = column.sealed
-        _require(
-            len(set(map(tag_of, sealed))) == len(sealed) <= MAX_LEVELS
-            and all(SHORTEST <= len(each) <= MAX_TEXT_LENGTH for each in sealed),
-            "a text column",
-        )
+    _require(all(_are_sealed(each.sealed, MAX_LEVELS) for each in summary.text), "a text column")
+
+
+def _are_sealed(values: tuple[bytes, ...], most: int) -> bool:
+    return len(set(map(tag_of, values))) == len(values) <= most and all(
+        SHORTEST <= len(each) <= MAX_TEXT_LENGTH for each in values
+    )
 
 
 def check_schema(schema: Schema) -> None:

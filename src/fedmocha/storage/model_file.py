@@ -17,7 +17,7 @@ from fedmocha.storage.archive import read_archive, write_archive
 from fedmocha.storage.schema_file import pack_schema, unpack_schema, unpack_units
 
 _KIND = "model"
-_VERSION = 2
+_VERSION = 3
 _SETTINGS = ("loss", "loss_width", "weighting", "balanced")
 
 
@@ -38,6 +38,8 @@ def pack_model(model: Model) -> Snapshot:
     if isinstance(model, TreeModel):
         arrays |= pack_grid(model.grid) | {"leaves": model.leaves, "shared": model.shared}
         arrays["pull"] = np.array(model.pull)
+    if model.privacy:
+        arrays["privacy"] = np.array(model.privacy)
     if model.has_coef:
         arrays |= {"coef": model.coef, "intercept": model.intercept}
     if model.features.components:
@@ -75,6 +77,7 @@ def unpack_model(packed: Snapshot) -> Model:
         adaptation=arrays["freedom"],
         relationships=Relationships.from_arrays(arrays) if related else None,
         directions=arrays.get("directions"),
+        privacy=str(arrays.get("privacy", "")),
         units={k: units for k, v in values.get("units", {}).items() if (units := unpack_units(v))},
         **{name: values[name] for name in _SETTINGS},
     )

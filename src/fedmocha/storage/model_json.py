@@ -31,6 +31,7 @@ def to_json(model: Model, device: str | None = None) -> dict[str, Any]:
         "format": "fedmocha-model",
         "version": version,
         "loss": model.loss,
+        **({"privacy": model.privacy} if model.privacy else {}),
         "classes": list(model.schema.classes),
         **features,
         "default": _own_part(model, device),

@@ -11,7 +11,7 @@ from fedmocha.core.kinds.text import outline_prose, prose_columns
 from fedmocha.core.kinds.time import outline_times, read_times, time_columns, when_recorded
 from fedmocha.core.marks import Marks, marks_of
 from fedmocha.core.outline import LeftOut, Summary, Welcome
-from fedmocha.core.summary import class_codes, summarize
+from fedmocha.core.summary import NO_COVER, Cover, class_codes, summarize
 from fedmocha.core.table import Table
 from fedmocha.core.transform import Transform
 from fedmocha.core.windows import training_windows
@@ -83,9 +83,9 @@ class Dataset:
     def marks(self) -> Marks:
         return marks_of(self._given)
 
-    def summary(self, welcome: Welcome, name: str | None) -> Summary:
+    def summary(self, welcome: Welcome, name: str | None, cover: Cover = NO_COVER) -> Summary:
         summary, cleaned = (
-            summarize(self._plain(self.table), self._train, welcome, name),
+            summarize(self._plain(self.table), self._train, welcome, name, cover),
             self._cleaned,
         )
         groups = tuple(LeftOut(each, "group") for each in self.table.grouped_by)

@@ -36,7 +36,7 @@ from fedmocha.storage.folder import holding, kept_secret, write_text
 
 STATE_FILE = "state.npz"
 TOKEN_FILE = "operator.token"
-_FORMAT = ("coordinator state", 2)
+_FORMAT = ("coordinator state", 3)
 _RETURN_SECONDS = 10.0
 _SPARE_FILES = 100
 _log = logging.getLogger(__name__)
