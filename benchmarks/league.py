@@ -20,7 +20,7 @@ from fedmocha.core.job import Job
 from fedmocha.core.metrics import choices
 from fedmocha.core.outline import Features
 from fedmocha.core.transform import Transform
-from fedmocha.core.windows import model_windows
+from fedmocha.core.windows import labelled_windows
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.world import World
 from fedmocha.studies.accuracy import split
@@ -58,7 +58,7 @@ def as_rows(tables, schema):
     """Under a window, those that have one label throughout."""
     if not schema.window:
         return tables
-    return {name: model_windows(each, schema, training=True)[0] for name, each in tables.items()}
+    return {name: labelled_windows(each, schema) for name, each in tables.items()}
 
 
 def truth(transform, table):

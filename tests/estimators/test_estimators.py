@@ -9,6 +9,7 @@ import pytest
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import get_scorer
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fedmocha.estimators import MultiTaskClassifier, MultiTaskRegressor
@@ -82,12 +83,27 @@ def test_devices_in_an_arrays_column():
     assert inside.predict(np.c_[numbers, X]) == pytest.approx(given.predict(X, devices=numbers))
 
 
-def test_positive_sets_one_label_against_the_rest():
+@pytest.mark.parametrize("labels", [(0, 1), (1, 2), (-1, 1), ("ill", "well"), (False, True)])
+@pytest.mark.parametrize("positive", [0, 1])
+def test_scikit_learns_scorers_are_right_with_positive(labels, positive):
+    y, rows = np.array(labels)[(Y > 1).astype(int)], np.c_[np.arange(180) % 3, X]
+    model = MultiTaskClassifier(lam=1e-3, positive=labels[positive], device_column=0).fit(rows, y)
+    assert model.classes_.tolist() == list(labels)
+    right = np.mean(model.predict(rows) == y)
+    assert get_scorer("accuracy")(model, rows, y) == model.score(rows, y) == right > 0.9
+    assert get_scorer("roc_auc")(model, rows, y) > 0.97
+    assert get_scorer("neg_log_loss")(model, rows, y) > -0.25
+
+
+def test_one_label_against_several_is_asked_for_in_y():
     y = np.digitize(Y, [0, 2])
-    model = MultiTaskClassifier(lam=1e-3, positive=2).fit(X, y, devices=DEVICES)
-    assert (
-        model.score(X, y, devices=DEVICES) == np.mean(model.predict(X, DEVICES) == (y == 2)) > 0.9
-    )
+    with pytest.raises(ValueError, match="fit and score with `y == 2`"):
+        MultiTaskClassifier(lam=1e-3, positive=2).fit(X, y, devices=DEVICES)
+    with pytest.raises(ValueError, match="positive=7 is not among the labels"):
+        MultiTaskClassifier(lam=1e-3, positive=7).fit(X, y, devices=DEVICES)
+    model = MultiTaskClassifier(lam=1e-3).fit(X, y == 2, devices=DEVICES)
+    assert model.classes_.tolist() == [False, True]
+    assert np.mean(model.predict(X, DEVICES) == (y == 2)) > 0.9
 
 
 def test_a_graph_and_groups_say_who_is_alike():

@@ -44,17 +44,21 @@ class Predictor:
         """Numbers if every label is one, and otherwise strings. Empty for a quantity."""
         self.columns: tuple[str, ...] = tuple(numeric_sources(schema))
         """The numeric ones, in the order that an array is to have them in."""
+        self.privacy: str = model.privacy
+        """`released` for a private model, which may be published; `finished` for one that was then
+        fitted to a device's rows, and is not private; empty where training was not private."""
         others = schema.text or schema.times or schema.prose or schema.window
         self._plain = model.has_coef and not (others or model.features.components)
         self._cells = itemgetter(*self.columns) if self.columns else None
         self._lines: dict[str | None, tuple[Array, Array] | None] = {}
 
     def predict(self, rows: Rows, device: str | None = None) -> NDArray[Any]:
-        """Each row's class, or its quantity."""
+        """Each row's class, or its quantity. In a stream's stretch that is too short for a window,
+        these are None and NaN."""
         scores = self._scores(rows, device)
         if not len(self.classes):
             return np.asarray(scores[0])
-        return np.asarray(self.classes[self._model.choices(scores)])
+        return self._model.chosen(self.classes, scores)
 
     def predict_proba(self, rows: Rows, device: str | None = None) -> Array:
         """Rows × `classes`."""

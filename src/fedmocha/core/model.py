@@ -6,10 +6,13 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedmocha.core.arrays import Array, Indices, Singles
-from fedmocha.core.columns import without
+from fedmocha.core.cleaning import level_counts
+from fedmocha.core.columns import among, without
 from fedmocha.core.errors import InputError
+from fedmocha.core.limits import FEWEST_ROWS
 from fedmocha.core.losses import log_probabilities, make_loss
 from fedmocha.core.messages import Setup
 from fedmocha.core.metrics import choices
@@ -20,7 +23,7 @@ from fedmocha.core.schema import lacking
 from fedmocha.core.summary import as_labels
 from fedmocha.core.table import Table, column_names
 from fedmocha.core.transform import Transform
-from fedmocha.core.windows import model_windows
+from fedmocha.core.windows import NO_WINDOW, has_slopes, scoring_windows
 from fedmocha.core.words import listing, quote
 
 
@@ -112,11 +115,11 @@ class Model:
         return np.asarray(self.weights[self.positions[device]])
 
     def scores(self, table: Table, device: str | None = None) -> Array:
-        """Outputs × rows. For a regression these are the predictions."""
+        """Outputs × rows. For a regression these are the predictions. They are NaN for the rows of
+        a stream's stretch that is too short for a window."""
         weights, transform = self.weights_of(device), self.transform_of(device)
         if self.schema.window and not table.window:
-            windows, nearest = model_windows(table, self.schema, training=False)
-            return self.scores(windows, device)[:, nearest]
+            return self._stream_scores(table, device)
         self.check_columns(table)
         # A column's dates are read as a whole, so such a table is not cut up.
         if self.schema.times or (
@@ -128,6 +131,16 @@ class Model:
             for place, piece in table.blocks(None, transform.size):
                 scores[:, place] = self.score_rows(transform.rows(table.take(piece), None), weights)
         return scores / transform.target_gain + transform.target_centre
+
+    def _stream_scores(self, table: Table, device: str | None) -> Array:
+        # A model of version 0.2 goes on answering for a short stretch, as it did.
+        pad = not (has_slopes(self.schema) or self.privacy)
+        windows, nearest = scoring_windows(table, self.transform_of(device).schema, pad=pad)
+        scores = np.full((self.weights.shape[1], len(table)), np.nan)
+        if len(windows):
+            answered = nearest != NO_WINDOW
+            scores[:, answered] = self.scores(windows, device)[:, nearest[answered]]
+        return scores
 
     def score_rows(self, rows: Rows, weights: Array) -> Array:
         return rows.scores(weights)
@@ -151,11 +164,16 @@ class Model:
             raise table.error(f"its columns differ from the fleet's: it lacks {listing(missing)}")
 
     def check_labels(self, table: Table) -> None:
-        """Refuse rows to learn from whose labels the fleet never saw."""
+        """Refuse rows to learn from whose labels the fleet never saw. Among rows of its classes, a
+        label of too few rows for a class is let pass, and they count as unlabelled."""
         classes = self.schema.classes
-        checked = classes and self.schema.positive is None
-        known = classes + self.schema.strays
-        if checked and (unknown := without(as_labels(table.target).levels, known)):
+        if not classes or self.schema.positive is not None:
+            return
+        counts = level_counts(as_labels(table.target))
+        unknown = without(list(counts), classes + self.schema.strays)
+        if among(list(counts), classes):
+            unknown = [label for label in unknown if counts[label] >= FEWEST_ROWS]
+        if unknown:
             raise table.error(
                 f"it has the labels {listing(unknown)}, and the model's are {listing(classes)}"
             )
@@ -164,12 +182,24 @@ class Model:
         """Each row's class, as a position in `schema.classes`."""
         return choices(scores)
 
-    def labels(self, scores: Array) -> list[str]:
-        return [self.schema.classes[choice] for choice in self.choices(scores).tolist()]
+    def labels(self, scores: Array) -> list[str | None]:
+        return list(self.chosen(np.array(self.schema.classes), scores).tolist())
+
+    def chosen(self, classes: NDArray[Any], scores: Array) -> NDArray[Any]:
+        """Each row's class, out of the caller's spelling of them. A row without scores has None."""
+        chosen: NDArray[Any] = classes[self.choices(scores)]
+        if self.schema.window and (empty := np.isnan(scores[0])).any():
+            chosen = chosen.astype(object)
+            chosen[empty] = None
+        return chosen
 
     def probabilities(self, scores: Array) -> Array:
         """Classes × rows, summing to 1, for the logistic and softmax losses."""
-        return np.exp(log_probabilities(make_loss(self.loss, self.loss_width), scores))
+        loss = make_loss(self.loss, self.loss_width)
+        if not self.schema.window:
+            return np.exp(log_probabilities(loss, scores))
+        chances = np.exp(log_probabilities(loss, np.nan_to_num(scores)))
+        return np.where(np.isnan(scores[0]), np.nan, chances)
 
     def without(self, names: Set[str]) -> Self | None:
         """With nothing of these devices; None if no other is left."""

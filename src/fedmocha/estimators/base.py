@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from fedmocha.core.arrays import Array
 from fedmocha.core.errors import FedmochaError, InputError
+from fedmocha.core.figures import count
 from fedmocha.core.forest import TreeModel
 from fedmocha.core.kinds.text import with_prose_declared
 from fedmocha.core.model import Model
@@ -101,14 +102,22 @@ class MultiTaskEstimator(Keywords, BaseEstimator):  # type: ignore[misc]
             table = replace(table, names=self._names)
         if devices is not None:
             owners = column_of(devices, "devices", len(table), "", names=True)
-            return self.model_.scores_by_device(table, rows_by_device(owners))
-        if len(self.devices_) > 1:
+            scores = self.model_.scores_by_device(table, rows_by_device(owners))
+        else:
+            if len(self.devices_) > 1:
+                warnings.warn(
+                    "no devices were given, so every row gets the fleet's mean model; in a search "
+                    "or a pipeline, set device_column or enable metadata routing",
+                    stacklevel=3,
+                )
+            scores = self.model_.scores(table)
+        if empty := int(np.isnan(scores[0]).sum()):
             warnings.warn(
-                "no devices were given, so every row gets the fleet's mean model; in a search or "
-                "a pipeline, set device_column or enable metadata routing",
+                f"no prediction for {count(empty, 'row')}, in stretches too short for a window of "
+                f"{self.model_.schema.window}",
                 stacklevel=3,
             )
-        return self.model_.scores(table)
+        return scores
 
     def _rows(self, X: Any, devices: Any, *, reset: bool) -> tuple[Table, Any]:
         """X's features as a table, and whose each row is."""

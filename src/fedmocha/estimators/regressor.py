@@ -34,5 +34,8 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskEstimator):  # type: ignore[mi
         return np.asarray(self._scores(X, devices)[0])
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, devices: Any = None) -> float:
-        """R² over all the rows."""
-        return float(r2_score(y, self.predict(X, devices), sample_weight=sample_weight))
+        """R² over all the rows. One without a prediction counts as if it had the mean of `y`."""
+        predicted = self.predict(X, devices)
+        if (empty := np.isnan(predicted)).any():
+            predicted[empty] = np.average(column_or_1d(y), weights=sample_weight)
+        return float(r2_score(y, predicted, sample_weight=sample_weight))

@@ -36,13 +36,12 @@ def run(args: argparse.Namespace) -> int:
     if path.exists() and path.samefile(model_path(args.model)):
         raise InputError(f"--out would replace the fleet's model, {path}: give another")
     if args.file is None:
-        model = replace(
-            fleet, devices=(name,), weights=fleet.weights_of(None)[None], relationships=None
-        )
+        mean = fleet.weights_of(None)[None]
+        model = replace(fleet, devices=(name,), weights=mean, relationships=None, units={})
     else:
         from fedmocha.core.cleaning import with_targets
         from fedmocha.core.forest import TreeModel
-        from fedmocha.core.windows import model_windows
+        from fedmocha.core.windows import labelled_windows
         from fedmocha.device_agent.meter import ClockMeter
         from fedmocha.device_agent.refine import refine
 
@@ -55,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
         )
         fleet.check_labels(table)
         if window := fleet.schema.window:
-            table = model_windows(with_targets(table), fleet.schema, training=True)[0]
+            table = labelled_windows(with_targets(table), fleet.schema)
             if not len(table):
                 raise table.error(f"no stretch with one label fills a window of {window}")
         if isinstance(fleet, TreeModel):

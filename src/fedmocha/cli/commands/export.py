@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import sys
 from pathlib import Path
 
 from fedmocha.cli.model_options import add_model_argument, model_from
@@ -19,7 +20,14 @@ def run(args: argparse.Namespace) -> int:
     from fedmocha.storage.model_file import model_path
     from fedmocha.storage.model_json import to_json
 
-    text = json.dumps(to_json(model_from(args), args.device))
+    model = model_from(args)
+    text = json.dumps(to_json(model, args.device))
+    if model.privacy == "finished":
+        print(
+            "This model is not private: it was fitted to a device's rows without noise. "
+            "Only the coordinator's model may be published.",
+            file=sys.stderr,
+        )
     if args.out is None:
         print(text)
     elif args.out.exists() and args.out.samefile(model_path(args.model)):

@@ -55,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
         if args.device is None and len(model.devices) > 1:
             print("Using the fleet's mean model; --device picks a device's own.", file=sys.stderr)
     _report_gaps(model, table)
-    _write(_columns(model, scores))
+    _write(_columns(model, scores), _unanswered(model, scores))
     return EXIT_DONE
 
 
@@ -72,6 +72,20 @@ def _report_gaps(model: "Model", table: "Table") -> None:
     for name, column in table.text.items():
         if key(name) in known and (new := without(column.levels, known[key(name)])):
             print(f"New to the model in {quote(name)}, so unused: {listing(new)}.", file=sys.stderr)
+
+
+def _unanswered(model: "Model", scores: "Array") -> list[bool]:
+    """Whether each row is left without an answer, and a word on how many are."""
+    import numpy as np
+
+    empty = np.isnan(scores[0])
+    if empty.any():
+        print(
+            f"Rows left empty, in stretches too short for a window of {model.schema.window}: "
+            f"{empty.sum():,}.",
+            file=sys.stderr,
+        )
+    return list(empty.tolist())
 
 
 def _columns(model: "Model", scores: "Array") -> dict[str, list[Any]]:
@@ -91,9 +105,10 @@ def _columns(model: "Model", scores: "Array") -> dict[str, list[Any]]:
     return columns
 
 
-def _write(columns: dict[str, list[Any]]) -> None:
+def _write(columns: dict[str, list[Any]], empty: list[bool]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(columns)
-    writer.writerows(zip(*columns.values(), strict=True))
+    lines, blank = zip(*columns.values(), strict=True), ("",) * len(columns)
+    writer.writerows(blank if skip else line for line, skip in zip(lines, empty, strict=True))
