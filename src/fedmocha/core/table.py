@@ -1,7 +1,7 @@
 """One device's rows, as read and before the fleet's transform."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from fedmocha.core.outline import Sentinel
 from fedmocha.core.words import key
 
 _BLOCK_CELLS = 2**18
+_FIRST_KEYS = 6
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +52,21 @@ class Declaration:
     """Of a number, for private training."""
     lenient: bool = False
     """A cell that does not fit is empty, so that no row decides whether the others are read."""
+    format: str = ""
+    """How a time is written, as `strptime` takes it."""
+    header: str = ""
+    """What files call the column, with `*` for any text, where that is not its name."""
+    calendar: bool = False
+    """Under a window, the time gives cycles and a trend, as it does in other tables."""
+
+    def __repr__(self) -> str:
+        """Stored rows are known by a hash of this, so later keys show only where they are set."""
+        shown = (
+            f"{each.name}={getattr(self, each.name)!r}"
+            for place, each in enumerate(fields(self))
+            if place < _FIRST_KEYS or getattr(self, each.name) != each.default
+        )
+        return f"Declaration({', '.join(shown)})"
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +93,8 @@ class Table:
     """Each row's position in the source, if some were passed over."""
     window: str = ""
     """Set where the rows are windows of a stream."""
+    step: float = 0.0
+    """Of that stream: the mean seconds between its rows, and 0 without a clock."""
     sentinels: tuple[Sentinel, ...] = ()
     """The codes for an empty cell that were found in that stream."""
     reported: Mapping[str, Indices] = field(default_factory=dict)

@@ -13,6 +13,11 @@ _INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\ufeff"))
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _LONGEST_QUOTE = 40
 
+GAPS = frozenset(
+    {"none", "unknown", "unavailable", "undefined", "missing", "n.a.", "-", "–", "—", "---", "."}
+)
+"""Fair words in a text column, and marks for an empty cell among numbers or dates."""
+
 
 def tidy(text: str) -> str:
     """One spelling for text that looks the same: composed accents and single spaces."""

@@ -94,9 +94,8 @@ def _restored(table: Table, arrays: Mapping[str, Any]) -> Table:
     """With all that `write_npz` keeps besides the cells."""
 
     def declaration(said: dict[str, Any]) -> Declaration:
-        return Declaration(
-            said["kind"], tuple(said["values"]), tuple(said["missing"]), said.get("day_first")
-        )
+        of_times = {key: said[key] for key in ("day_first", "format", "calendar") if key in said}
+        return Declaration(said["kind"], tuple(said["values"]), tuple(said["missing"]), **of_times)
 
     by = {name[6:]: _text(each, True) for name, each in arrays.items() if name.startswith("group/")}
     groups, places = arrays.get("table/groups"), arrays.get("table/places")

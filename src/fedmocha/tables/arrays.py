@@ -10,7 +10,7 @@ import numpy as np
 
 from fedmocha.core.columns import among, without
 from fedmocha.core.errors import InputError
-from fedmocha.core.kinds.dates import parse_duration
+from fedmocha.core.kinds.moments import parse_duration
 from fedmocha.core.kinds.vector import stacked
 from fedmocha.core.table import Declaration, Table, Text
 from fedmocha.core.words import key

@@ -1,10 +1,12 @@
 """--columns: what the user says of a table's columns."""
 
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,7 @@ import numpy as np
 
 from fedmocha.core.columns import among
 from fedmocha.core.errors import InputError
-from fedmocha.core.limits import MAX_MAGNITUDE
+from fedmocha.core.limits import MAX_MAGNITUDE, MAX_TEXT_LENGTH
 from fedmocha.core.table import Declaration
 from fedmocha.core.words import listing, quote, tidy
 from fedmocha.tables.streams import open_lines
@@ -23,7 +25,8 @@ Columns = str | os.PathLike[str] | Mapping[str, Any] | None
 
 OTHERS = "*"
 _KINDS = ("number", "category", "text", "time", "vector", "group", "ignore")
-_KEYS = ("kind", "values", "range", "missing", "day_first")
+_KEYS = ("kind", "values", "range", "missing", "header", "day_first", "format", "calendar")
+_TIME_KEYS = ("day_first", "format", "calendar")
 
 
 def read_columns(columns: Columns) -> dict[str, Declaration]:
@@ -60,9 +63,15 @@ def _declaration(name: str, said: Any) -> Declaration:
             dotted = " (a name with a dot needs quotes)" if isinstance(said[each], Mapping) else ""
             raise InputError(f"{quote(str(each))} is not one of the keys {listing(_KEYS)}{dotted}")
     values, missing = _cells(said, "values"), _cells(said, "missing")
-    kind = said.get("kind", "category" if values else "time" if "day_first" in said else None)
-    if "day_first" in said and not (kind == "time" and isinstance(said["day_first"], bool)):
-        raise InputError("`day_first` is true or false, and is for a time column")
+    timed = any(each in said for each in _TIME_KEYS)
+    kind = said.get("kind", "category" if values else "time" if timed else None)
+    for each in ("day_first", "calendar"):
+        if each in said and not (kind == "time" and isinstance(said[each], bool)):
+            raise InputError(f"`{each}` is true or false, and is for a time column")
+    if "format" in said and not (kind == "time" and _is_format(said["format"])):
+        raise InputError('`format` is a pattern such as "%d/%m/%Y %H:%M", and is for a time column')
+    if "header" in said and (name == OTHERS or not isinstance(said["header"], str)):
+        raise InputError('`header` is what files call one column, such as "Temp*"')
     if kind is not None and kind not in _KINDS:
         raise InputError(f"{quote(str(kind))} is not one of the kinds {listing(_KINDS)}")
     if "values" in said and not (values and kind == "category"):
@@ -74,7 +83,17 @@ def _declaration(name: str, said: Any) -> Declaration:
     if "range" in said and kind not in (None, "number"):
         raise InputError("`range` is for numbers")
     limits = _range(said["range"]) if "range" in said else None
-    return Declaration(kind, values, missing, said.get("day_first"), limits)
+    as_given = {each: said[each] for each in (*_TIME_KEYS, "header") if each in said}
+    return Declaration(kind, values, missing, range=limits, **as_given)
+
+
+def _is_format(form: Any) -> bool:
+    """Whether `strptime` can read what it writes."""
+    try:
+        datetime.strptime(datetime.now(UTC).strftime(form), form)
+    except (TypeError, ValueError, re.error):
+        return False
+    return "%" in form and len(form) <= MAX_TEXT_LENGTH
 
 
 def _range(given: Any) -> tuple[float, float]:

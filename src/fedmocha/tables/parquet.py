@@ -14,7 +14,7 @@ from arro3.core import DataType
 from arro3.io import read_parquet as open_parquet
 
 from fedmocha.core.errors import InputError
-from fedmocha.core.kinds.dates import parse_duration
+from fedmocha.core.kinds.moments import parse_duration
 from fedmocha.core.table import Table, Text
 from fedmocha.core.words import key, quote, tidy
 from fedmocha.tables.builder import Builder, Cells, Lists, Words

@@ -120,6 +120,7 @@ def joined(pieces: Sequence[Table]) -> Table:
         declared={name: said for piece in pieces for name, said in piece.declared.items()},
         sentinels=tuple({code: 0 for piece in pieces for code in piece.sentinels}),
         unlabelled=sum(piece.unlabelled for piece in pieces),
+        step=max((piece.step for piece in pieces if len(piece)), default=0.0),
         places=None if first.window else _places(pieces),
     )
 

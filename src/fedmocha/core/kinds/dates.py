@@ -1,139 +1,216 @@
-"""Dates, clocks and durations as people and loggers write them, in seconds."""
+"""A column of dates, or a clock, in seconds since 1970 by the clock on the wall."""
 
-import re
-from datetime import datetime, timedelta
+import math
+from collections.abc import Sequence
+from datetime import datetime
 from functools import lru_cache
 
 import numpy as np
 
 from fedmocha.core.arrays import Array
 from fedmocha.core.errors import InputError
-from fedmocha.core.table import Text
-from fedmocha.core.words import name_parts, quote
+from fedmocha.core.kinds.moments import DAY as DAY
+from fedmocha.core.kinds.moments import looks_like_date, order_shown, parse_moment
+from fedmocha.core.kinds.zones import in_zones, zones_fitting
+from fedmocha.core.table import Declaration, Text
+from fedmocha.core.words import GAPS, is_number, name_parts, quote
 
-DAY = 86_400.0
 AMBIGUOUS = "ambiguous"
 ORDERS = ("", "day", "month", AMBIGUOUS)
 """What comes first in a date such as 01/02/2024; nothing for other spellings."""
 ASK_ORDER = "say which comes first with `day_first = true` or `false` in `columns=`"
 
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
-_YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?![\d.])")
-_DATE = re.compile(
-    r"([a-z]{3,9},? )?("
-    r"[12]\d{3}([-/.]\d\d?[-/.]\d\d?|-[01]\d$|\d{4}(?=T))"
-    r"|\d\d?[-/]\d\d?[-/](\d{4}|\d\d)|\d\d?\. ?\d\d?\. ?\d{4}|\d\d\.\d\d\.\d\d"
-    rf"|(\d\d?(st|nd|rd|th|\.)?[- /]?)?{_MONTH}([- /]\d\d?(st|nd|rd|th)?)?,?[- /]?(\d{{4}}|\d\d)"
-    r")(,?[ T_](at )?\d.{0,40})?",
-    re.IGNORECASE,
-)
-_DURATION = re.compile(r"(?:(\d{1,5}) days?,? )?(?:(\d{1,5}):)?(\d{1,3}):([0-5]\d(?:\.\d+)?)")
-_EASTERN = str.maketrans("年月", "--", "日")
 _UNITS = {"ms": 1e-3, "millis": 1e-3, "us": 1e-6, "micros": 1e-6, "ns": 1e-9, "nanos": 1e-9}
+_TICKS = (1.0, 1e3, 1e6, 1e9)  # In a second of an epoch clock.
+_EARLIEST, _LATEST = 3e8, 4.2e9  # Seconds since 1970 that are taken for an epoch: 1979 to 2103.
 _ZERO = datetime(1970, 1, 1)
-_GAPS = frozenset({"none", "unknown", "missing", "-", "–", "—", ".", "0000-00-00"})
 _SPREADSHEETS_1970 = 25_569  # Days.
 _GLANCE = 20
-
-
-def parse_duration(cell: str) -> float | None:
-    """`1:09:04` and `36:26` in seconds."""
-    if not (found := _DURATION.fullmatch(cell.strip())):
-        return None
-    days, hours, minutes, seconds = (float(part or 0) for part in found.groups())
-    return days * DAY + hours * 3600 + minutes * 60 + seconds
+_UNSAID = Declaration()
 
 
 def are_dates(column: Text) -> bool:
-    cells = [cell for cell in column.levels[:_GLANCE] if cell.casefold() not in _GAPS]
-    return 2 * sum(bool(_DATE.fullmatch(cell.translate(_EASTERN))) for cell in cells) > len(cells)
+    cells = [cell for cell in column.levels[:_GLANCE] if not _is_gap(cell)]
+    return 2 * sum(map(looks_like_date, cells)) > len(cells)
+
+
+def seconds_of(
+    name: str,
+    column: Text | Array,
+    usual: str = "",
+    said: Declaration = _UNSAID,
+    zones: Sequence[str] = (),
+) -> tuple[Array, str]:
+    """Each row's time, and the order of day and month: the column's own where it shows one, and
+    otherwise the declared or the `usual` one. Times in other zones are brought to the `zones`."""
+    walls, offsets, order = _times(name, column, usual, said)
+    return in_zones(walls, offsets, zones), order
+
+
+def zones_of(name: str, column: Text | Array, said: Declaration = _UNSAID) -> tuple[str, ...]:
+    """Those that the column is written in. An epoch clock is in UTC."""
+    if not isinstance(column, Text):
+        return ("+00:00",) if _mostly(_ticks(column) > 0, column) else ()
+    walls, offsets, _ = _times(name, column, "", said)
+    return zones_fitting(walls, offsets)
 
 
 def since_1970(name: str, values: Array) -> Array | None:
-    """Numbers that tell the date, in seconds: an epoch clock in any unit from seconds to
+    """In seconds, if most of the numbers tell the date: an epoch clock in any unit from seconds to
     nanoseconds or, in a column named for dates, 20240131 or a spreadsheet's count of days."""
-    low = np.fmin.reduce(values, initial=np.inf)
-    high = np.fmax.reduce(values, initial=-np.inf)
-    if low > high:
-        return None
-    for unit in (1.0, 1e3, 1e6, 1e9):
-        if 3e8 * unit <= low <= high <= 4.2e9 * unit:
-            return values.astype(np.float64) / unit
+    values = values.astype(np.float64)
+    ticks = _ticks(values)
+    if _mostly(ticks > 0, values):
+        usual = np.quantile(ticks[ticks > 0], 0.5, method="lower")
+        return np.asarray(values / np.where(ticks > 0, ticks, usual))
     if "date" not in name_parts(name).split():
         return None
-    if 15_000 <= low <= high <= 70_000:
-        return (values.astype(np.float64) - _SPREADSHEETS_1970) * DAY
-    if 19000101 <= low <= high <= 21001231:
-        distinct, codes = np.unique(values, return_inverse=True)
-        cells = tuple(f"{each:.0f}" for each in distinct if not np.isnan(each))
-        return _read(name, cells, "")[codes]
+    if _mostly(_are_day_counts(values), values):
+        return (values - _SPREADSHEETS_1970) * DAY
+    if _mostly(_are_compact_dates(values), values):
+        return _each_number(name, values)
     return None
 
 
-def seconds_of(name: str, column: Text | Array, usual: str = "") -> tuple[Array, str]:
-    """Each row's time, and the order of day and month: the column's own where it shows one, and
-    otherwise the `usual`. A date counts from 1970 by the clock on the wall, whatever its zone."""
+def declared_seconds(cell: str, said: Declaration) -> float:
+    """A written date as its declaration alone has it read. NaN where that is not enough."""
+    try:
+        return _wall(parse_moment(cell, _declared_order(said), said.format))
+    except (ValueError, OverflowError):
+        return math.nan
+
+
+def epoch_seconds(values: Array) -> Array:
+    """Each number that is an epoch clock's, in whichever unit, in seconds. Others are NaN."""
+    ticks = _ticks(values)
+    return np.asarray(values / np.where(ticks > 0, ticks, np.nan))
+
+
+def _times(
+    name: str, column: Text | Array, usual: str, said: Declaration
+) -> tuple[Array, Array, str]:
+    """Each row's time on the wall and its offset from UTC, or NaN; and the order."""
     if not isinstance(column, Text):
-        dated = since_1970(name, column)
-        unit = next((_UNITS[part] for part in name_parts(name).split() if part in _UNITS), 1.0)
-        return (column.astype(np.float64) * unit if dated is None else dated), ""
-    order = _order(column.levels)
-    if order == AMBIGUOUS and usual in ("day", "month"):
-        order = usual
+        dated = _each_number(name, column) if said.lenient else since_1970(name, column)
+        walls = column.astype(np.float64) * _unit_named(name) if dated is None else dated
+        return walls, np.where((dated is not None) & (_ticks(column) > 0), 0.0, np.nan), ""
+
+    def read(order: str) -> Array:
+        return _read(name, column.levels, order, said.format)[:, column.codes]
+
+    order = "" if said.format else _order(column.levels)
+    if order == AMBIGUOUS or said.format:
+        order = _declared_order(said) or (usual if usual in ("day", "month") else order)
     if order != AMBIGUOUS:
-        return _read(name, column.levels, order)[column.codes], order
-    readings = {each: _read(name, column.levels, each)[column.codes] for each in ("day", "month")}
-    steps = {each: np.diff(times[~np.isnan(times)]) for each, times in readings.items()}
-    sorted_ = [each for each, s in steps.items() if (s >= 0).all() or (s <= 0).all()]
-    if len(sorted_) == 1 and np.count_nonzero(steps["day"]) >= _GLANCE / 2:
-        return readings[sorted_[0]], sorted_[0]
-    if np.array_equal(readings["day"], readings["month"], equal_nan=True):
-        return readings["day"], ""
-    return readings[min(steps, key=lambda each: abs(steps[each]).sum())], AMBIGUOUS
+        walls, offsets = read(order)
+        return walls, offsets, order
+    readings = {each: read(each) for each in ("day", "month")}
+    likelier, order = _order_in_file(readings["day"][0], readings["month"][0])
+    return readings[likelier][0], readings[likelier][1], order
+
+
+def _order_in_file(by_day: Array, by_month: Array) -> tuple[str, str]:
+    """The likelier of two readings, and the order that the rows' sequence proves."""
+    if np.array_equal(by_day, by_month, equal_nan=True):
+        return "day", ""
+    # A clock that is reset shows the first of January of some year long before the others.
+    sound = by_day > np.nanmedian(by_day) - 5 * 365 * DAY
+    sound |= ~np.isnan(by_day) & (by_day != by_month)
+    steps = {"day": np.diff(by_day[sound]), "month": np.diff(by_month[sound])}
+    in_order = [each for each, step in steps.items() if (step >= 0).all() or (step <= 0).all()]
+    if len(in_order) == 1 and np.count_nonzero(steps["day"]) >= _GLANCE / 2:
+        return in_order[0], in_order[0]
+    return min(steps, key=lambda each: abs(steps[each]).sum()), AMBIGUOUS
+
+
+def _declared_order(said: Declaration) -> str:
+    return "" if said.day_first is None else "day" if said.day_first else "month"
+
+
+def _mostly(found: Array, values: Array) -> bool:
+    return bool(0 < 2 * np.count_nonzero(found) >= np.count_nonzero(~np.isnan(values)))
+
+
+def _ticks(values: Array) -> Array:
+    """How many of each number's units make a second, if it is an epoch clock's, and otherwise 0."""
+    ticks = np.zeros(len(values))
+    for each in _TICKS:
+        ticks[(values >= _EARLIEST * each) & (values <= _LATEST * each)] = each
+    return ticks
+
+
+def _are_day_counts(values: Array) -> Array:
+    return (values >= 15_000) & (values <= 70_000)
+
+
+def _are_compact_dates(values: Array) -> Array:
+    return (values >= 1900_01_01) & (values <= 2100_12_31)
+
+
+def _unit_named(name: str) -> float:
+    return next((_UNITS[part] for part in name_parts(name).split() if part in _UNITS), 1.0)
+
+
+def _each_number(name: str, values: Array) -> Array:
+    """In seconds, each by its own size and the column's name alone."""
+    values = values.astype(np.float64)
+    epochs = epoch_seconds(values)
+    seconds = np.where(np.isnan(epochs), values * _unit_named(name), epochs)
+    if "date" in name_parts(name).split():
+        counts, compact = _are_day_counts(values), _are_compact_dates(values)
+        seconds[counts] = (values[counts] - _SPREADSHEETS_1970) * DAY
+        distinct, which = np.unique(values[compact], return_inverse=True)
+        dates = [declared_seconds(f"{each:.0f}", _UNSAID) for each in distinct]
+        seconds[compact] = np.array(dates)[which]
+    return seconds
+
+
+def _is_gap(cell: str) -> bool:
+    return cell.casefold() in GAPS or cell.startswith("0000-00-00")
+
+
+def _wall(moment: datetime) -> float:
+    return (moment.replace(tzinfo=None) - _ZERO).total_seconds()
 
 
 @lru_cache(maxsize=2)
 def _order(cells: tuple[str, ...]) -> str:
     order = ""
-    for found in filter(None, map(_YEAR_LAST.match, cells)):
-        if int(found[3]) > 12:
-            return "month"
-        if int(found[1]) > 12:
-            return "day"
-        order = "day" if found[2] == "." else AMBIGUOUS
+    for cell in cells:
+        if shown := order_shown(cell):
+            return shown
+        if shown is not None:
+            order = "day" if "." in cell[:3] else AMBIGUOUS
     return order
 
 
 @lru_cache(maxsize=2)
-def _read(name: str, cells: tuple[str, ...], order: str) -> Array:
-    """With NaN at the end, which an empty cell's code picks."""
-    times = np.full(len(cells) + 1, np.nan)
+def _read(name: str, cells: tuple[str, ...], order: str, form: str) -> Array:
+    """Two rows, the times and their offsets, with NaN at the end for an empty cell's code."""
+    times = np.full((2, len(cells) + 1), np.nan)
+    numbers = []
     for i, cell in enumerate(cells):
         try:
-            if cell.casefold() not in _GAPS:
-                times[i] = (_moment(cell, order).replace(tzinfo=None) - _ZERO) / timedelta(0, 1)
+            moment = parse_moment(cell, order, form)
         except (ValueError, OverflowError) as error:
-            like = f" with the {order} first, as others are" if order else ""
-            raise InputError(
-                f"column {quote(name)}: {quote(cell)} is not a date{like}: correct or empty the "
-                "cell, or give the column another `kind` in `columns=`"
-            ) from error
+            if is_number(cell) and not form:
+                numbers.append(i)
+            elif not _is_gap(cell):
+                raise InputError(f"column {quote(name)}: {_fault(cell, order, form)}") from error
+            continue
+        times[0, i] = _wall(moment)
+        if (offset := moment.utcoffset()) is not None:
+            times[1, i] = offset.total_seconds()
+    if numbers:
+        values = np.array([cells[i] for i in numbers], np.float64)
+        times[0, numbers], times[1, numbers], _ = _times(name, values, "", _UNSAID)
     return times
 
 
-def _moment(cell: str, order: str) -> datetime:
-    try:
-        return datetime.fromisoformat(cell)
-    except ValueError:
-        if not _DATE.fullmatch(cell := cell.translate(_EASTERN)):
-            raise
-    from dateutil.parser import parse
-
-    found = _YEAR_LAST.match(cell)
-    # Left to itself, dateutil would swap the day and the month of this one cell.
-    if found and int(found[3 if order == "day" else 1]) > 12:
-        raise ValueError(cell)
-    cell = cell.replace("_", " ").replace(". ", ".") if found else cell.replace("_", " ")
-    day_first = bool(found) and order == "day"
-    moment: datetime = parse(cell, default=_ZERO, ignoretz=True, dayfirst=day_first)
-    return moment
+def _fault(cell: str, order: str, form: str) -> str:
+    like = f" with the {order} first, as others are" if order else " that can be read in one way"
+    return (
+        f"{quote(cell)} is not a date{f' in the format {quote(form)}' if form else like}: correct "
+        'or empty the cell or, in `columns=`, give the column a `format` such as "%b-%y", or '
+        "another `kind`"
+    )
