@@ -8,6 +8,8 @@ from fedmocha.core.arrays import Packed, Singles
 
 RANKS = 33
 MOST_SKETCHED_ROWS = 4_096
+UNBOUNDED = 2.0**50
+"""The end of a range that has none. It is past every cell, and JSON can hold it."""
 
 
 def _nothing() -> Singles:
@@ -38,6 +40,8 @@ class Welcome:
     """The binary digits that are wanted of many columns' spreads; 0 for exact means and spreads."""
     returning: bool = False
     """A device of this name has taken part before, so its rows may have been spent."""
+    without_slopes: bool = False
+    """The fleet agreed on its windows before they had slopes."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +77,10 @@ class TimeColumn:
     """Both in seconds, and 0 where there can be no trend."""
     order: str = ""
     """`day` or `month`, whichever its dates start with; on a device, also `ambiguous`."""
+    zone: str = ""
+    """That of the clock on the wall, such as `+09:00`; empty where the dates name none."""
+    range: tuple[float, ...] = ()
+    """The earliest and the latest time that is believed, in seconds; empty for any."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,6 +110,25 @@ class Sentinel:
 
     name: str
     value: float
+
+
+@dataclass(frozen=True, slots=True)
+class Wild:
+    """How many of a column's cells lie too far from the rest to be believed."""
+
+    name: str
+    """Empty for the target."""
+    cells: int
+
+
+@dataclass(frozen=True, slots=True)
+class Range:
+    """The cells that are believed in one of a device's columns."""
+
+    column: int
+    """Its place among the Schema's `ranges`."""
+    low: float
+    high: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,6 +169,15 @@ class Summary:
     sealed_labels: tuple[bytes, ...] = ()
     """Those of too few rows to be among `classes`. Each can be read once a second device has it."""
     sealed_counts: tuple[int, ...] = ()
+    wild: tuple[Wild, ...] = ()
+    ranges: Packed = field(default_factory=_nothing)
+    """Laid out as the Schema's. Both ends are 0 for a column that does not vary here."""
+    declared_ranges: tuple[int, ...] = ()
+    """The places of those that the user gave."""
+    never_negative: bool = False
+    """The target is a quantity, and no row has it below 0."""
+    step: float = 0.0
+    """Seconds between the rows of a stream; 0 without windows or a clock."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -159,6 +195,13 @@ class Units:
     """Besides the fleet's."""
     target_far: bool = False
     """Its target seems to be in other units, and not just of a size of its own."""
+    ranges: tuple[Range, ...] = ()
+    times: tuple[TimeColumn, ...] = ()
+    """Both in place of the fleet's, for those columns."""
+    never_negative: bool = False
+    """In place of the fleet's."""
+    step: float = 0.0
+    """Seconds between the rows of its stream, where the fleet's devices differ in that; else 0."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -193,6 +236,16 @@ class Schema:
     """Where each device learns in its own scale: the usual spread, and the variance of its log."""
     sparse: bool = False
     """Some device's numbers are."""
+    ranges: Packed = field(default_factory=_nothing)
+    """The lowest cell that is believed in each numeric column, or each channel of a stream, and in
+    the target; then the highest. Empty where every cell is."""
+    never_negative: bool = False
+    """The target is a quantity, and no device has it below 0."""
+    steps: tuple[float, ...] = ()
+    """The least and the most seconds between the rows of a device's stream, if any has a clock."""
+    unshared: tuple[int, ...] = ()
+    """Numeric columns that one device alone has. Their figures here are stand-ins, and they are
+    read only by a device whose `Units` have its own."""
 
 
 @dataclass(frozen=True, slots=True)

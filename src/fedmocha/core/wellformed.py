@@ -17,6 +17,7 @@ from fedmocha.core.limits import (
 from fedmocha.core.outline import (
     MOST_SKETCHED_ROWS,
     RANKS,
+    UNBOUNDED,
     Schema,
     Summary,
     TimeColumn,
@@ -25,7 +26,7 @@ from fedmocha.core.outline import (
 )
 from fedmocha.core.quantiles import group_sizes
 from fedmocha.core.sealing import SHORTEST, tag_of
-from fedmocha.core.windows import parse_window
+from fedmocha.core.windows import channels_of, parse_window
 from fedmocha.core.words import key
 
 _LARGEST = 2 * MAX_MAGNITUDE  # Leaves room for rounding to single precision.
@@ -58,6 +59,14 @@ def check_summary(summary: Summary) -> None:
         size = len(group_sizes(min(rows, MOST_SKETCHED_ROWS))) * len(summary.means)
         _require(points.size == size and not (abs(points) > _LARGEST).any(), "the sketch")
     _require(all(_are_sealed(each.sealed, MAX_LEVELS) for each in summary.text), "a text column")
+    _require(
+        all(
+            len(each.name) <= MAX_TEXT_LENGTH and each.cells <= _MOST_ROWS for each in summary.wild
+        ),
+        "the counts of wild cells",
+    )
+    _require(all(i < summary.ranges.size // 2 for i in summary.declared_ranges), "the ranges")
+    _require(0 <= summary.step <= _LARGEST, "the seconds between rows")
 
 
 def _are_sealed(values: tuple[bytes, ...], most: int) -> bool:
@@ -81,11 +90,26 @@ def check_schema(schema: Schema) -> None:
         and bool((abs(schema.quantiles) <= _LARGEST).all()),
         "the quantiles",
     )
+    _require(all(i < len(schema.means) for i in schema.unshared), "the unshared columns")
+    steps = schema.steps
+    _require(
+        not steps or (len(steps) == 2 and 0 < steps[0] <= steps[1] <= _LARGEST),
+        "the seconds between rows",
+    )
     if schema.units is not None:
-        _check_units(schema.units, len(schema.means))
+        _check_units(schema.units, schema)
 
 
-def _check_units(units: Units, width: int) -> None:
+def _check_units(units: Units, schema: Schema) -> None:
+    width, ranged = len(schema.means), schema.ranges.size // 2
+    fleets_times = {(each.name, each.harmonics, each.spread > 0) for each in schema.times}
+    _require(
+        all(each.column < ranged and _is_range(each.low, each.high) for each in units.ranges)
+        and all(map(_is_time_column, units.times))
+        and all((x.name, x.harmonics, x.spread > 0) in fleets_times for x in units.times)
+        and 0 <= units.step <= _LARGEST,
+        "a device's units",
+    )
     _require(
         len(units.columns) == len(units.means) == len(units.gains)
         and all(column < width for column in units.columns)
@@ -111,7 +135,23 @@ def _is_time_column(line: TimeColumn) -> bool:
         and abs(line.centre) <= _LARGEST
         and (line.spread == 0 or 1 / _LARGEST <= line.spread <= _LARGEST)
         and line.order in ORDERS
+        and len(line.zone) <= MAX_TEXT_LENGTH
+        and (not line.range or (len(line.range) == 2 and _is_range(*line.range)))
     )
+
+
+def _is_range(low: float, high: float) -> bool:
+    return -UNBOUNDED <= low <= high <= UNBOUNDED
+
+
+def _has_sound_ranges(outline: Summary | Schema) -> bool:
+    if not outline.ranges.size:
+        return True
+    columns = len(channels_of(outline.names)) if outline.window else len(outline.means)
+    if outline.ranges.shape != (2 * (columns + 1),):
+        return False
+    low, high = outline.ranges.reshape(2, -1)
+    return bool((low <= high).all() and abs(outline.ranges).max() <= UNBOUNDED)
 
 
 def _is_vocabulary(words: Vocabulary) -> bool:
@@ -158,6 +198,7 @@ def _check_outline(outline: Summary | Schema) -> None:
     for columns in (outline.times, outline.prose):
         _require(_are_names(tuple(each.name for each in columns), MAX_LEVELS), "the columns' names")
     check_window(outline.window)
+    _require(_has_sound_ranges(outline), "the ranges")
     _require(_are_names(outline.classes, MAX_CLASSES), "the classes")
     _require(
         _are_names(tuple(each.name for each in outline.left_out), MAX_FEATURES)

@@ -4,17 +4,27 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from fedmocha.core.outline import LeftOut, Levels, Schema, Sentinel, TimeColumn, Units, Vocabulary
+from fedmocha.core.outline import (
+    LeftOut,
+    Levels,
+    Range,
+    Schema,
+    Sentinel,
+    TimeColumn,
+    Units,
+    Vocabulary,
+)
 from fedmocha.core.snapshot import Snapshot
 from fedmocha.core.wellformed import check_schema
 
-_ARRAYS = ("means", "spreads", "quantiles")
+_ARRAYS = ("means", "spreads", "quantiles", "ranges")
 _PARTS = {
     "text": Levels,
     "left_out": LeftOut,
     "sentinels": Sentinel,
     "times": TimeColumn,
     "prose": Vocabulary,
+    "ranges": Range,
 }
 
 

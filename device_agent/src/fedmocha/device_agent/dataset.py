@@ -21,7 +21,7 @@ from fedmocha.device_agent.splits import Splits
 
 def _terms(welcome: Welcome) -> tuple[object, ...]:
     split = welcome.seed, welcome.test_fraction, welcome.split
-    return *split, welcome.target, welcome.positive, welcome.window
+    return *split, welcome.target, welcome.positive, welcome.window, welcome.without_slopes
 
 
 def _target(welcome: Welcome) -> str:
@@ -38,8 +38,10 @@ def rows_for(table: Table, welcome: Welcome) -> Table:
 
 
 class Dataset:
-    def __init__(self, table: Table, welcome: Welcome, min_rows: int, name: str) -> None:
-        self.seed = welcome.seed
+    def __init__(
+        self, table: Table, welcome: Welcome, min_rows: int, name: str, cover: Cover = NO_COVER
+    ) -> None:
+        self.seed, self.cover = welcome.seed, cover
         rows, table = len(table), with_targets(table)
         self._given = table
         self._unlabelled = table.unlabelled + rows - len(table)
@@ -61,8 +63,8 @@ class Dataset:
             whole = replace(cleaned.table, text=cleaned.table.text | prose)
             cleaned = replace(cleaned, table=whole, times=None if table.window else times)
         self.splits = Splits(cleaned, classes, welcome.split, welcome.seed, name)
-        self._train, self._test = self.splits.hold_out(welcome.test_fraction, min_rows)
-        self.table, self._lone = without_lone_cells(self._cleaned.table, self._train)
+        self.train, self.test = self.splits.hold_out(welcome.test_fraction, min_rows)
+        self.table, self._lone = without_lone_cells(self._cleaned.table, self.train)
         if self._apart:
             # What a single row holds stays out of v, as it does out of the summary.
             reported = {key(each.name): np.array(each.buckets, np.int32) for each in self._prose}
@@ -83,9 +85,9 @@ class Dataset:
     def marks(self) -> Marks:
         return marks_of(self._given)
 
-    def summary(self, welcome: Welcome, name: str | None, cover: Cover = NO_COVER) -> Summary:
+    def summary(self, welcome: Welcome, name: str | None) -> Summary:
         summary, cleaned = (
-            summarize(self._plain(self.table), self._train, welcome, name, cover),
+            summarize(self._plain(self.table), self.train, welcome, name, self.cover),
             self._cleaned,
         )
         groups = tuple(LeftOut(each, "group") for each in self.table.grouped_by)
@@ -110,12 +112,12 @@ class Dataset:
 
     def labelled(self, transform: Transform) -> tuple[Indices | None, Indices | None]:
         """The training rows, None for all, and the test rows, without those of stray labels."""
-        train, test, known = self._train, self._test, transform.labelled(self.table)
+        train, test, known = self.train, self.test, transform.labelled(self.table)
         if known is None:
             return train, test
         train = np.flatnonzero(known) if train is None else train[known[train]]
         test = None if test is None or not known[test].any() else test[known[test]]
-        return (train, test) if len(train) else (self._train, self._test)
+        return (train, test) if len(train) else (self.train, self.test)
 
     def with_test_rows(
         self, train: Indices | None, test: Indices | None

@@ -39,6 +39,7 @@ class Welcome(_message.Message):
     DELTA_FIELD_NUMBER: _builtins.int
     DIGITS_FIELD_NUMBER: _builtins.int
     RETURNING_FIELD_NUMBER: _builtins.int
+    WITHOUT_SLOPES_FIELD_NUMBER: _builtins.int
     protocol: _builtins.int
     seed: _builtins.int
     test_fraction: _builtins.float
@@ -62,6 +63,8 @@ class Welcome(_message.Message):
     """The binary digits that are wanted of the spreads of many columns; 0 for exact means and spreads."""
     returning: _builtins.bool
     """A device of this name has taken part before, so its rows may have been spent."""
+    without_slopes: _builtins.bool
+    """The fleet agreed on its windows before they had slopes."""
     def __init__(
         self,
         *,
@@ -80,10 +83,11 @@ class Welcome(_message.Message):
         delta: _builtins.float = ...,
         digits: _builtins.int = ...,
         returning: _builtins.bool = ...,
+        without_slopes: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "positive", b"positive"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "delta", b"delta", "digits", b"digits", "epsilon", b"epsilon", "positive", b"positive", "protocol", b"protocol", "returning", b"returning", "salt", b"salt", "seed", b"seed", "split", b"split", "target", b"target", "test_fraction", b"test_fraction", "wants_sketch", b"wants_sketch", "wants_spreads", b"wants_spreads", "wants_summary", b"wants_summary", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "delta", b"delta", "digits", b"digits", "epsilon", b"epsilon", "positive", b"positive", "protocol", b"protocol", "returning", b"returning", "salt", b"salt", "seed", b"seed", "split", b"split", "target", b"target", "test_fraction", b"test_fraction", "wants_sketch", b"wants_sketch", "wants_spreads", b"wants_spreads", "wants_summary", b"wants_summary", "window", b"window", "without_slopes", b"without_slopes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__positive: _TypeAlias = _typing.Literal["positive"]  # noqa: Y015
     _WhichOneofArgType__positive: _TypeAlias = _typing.Literal["_positive", b"_positive"]  # noqa: Y015
@@ -164,15 +168,23 @@ class TimeColumn(_message.Message):
     CENTRE_FIELD_NUMBER: _builtins.int
     SPREAD_FIELD_NUMBER: _builtins.int
     ORDER_FIELD_NUMBER: _builtins.int
+    ZONE_FIELD_NUMBER: _builtins.int
+    RANGE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     centre: _builtins.float
     """Both in seconds, and 0 where there can be no trend."""
     spread: _builtins.float
     order: _builtins.str
     """"day" or "month", whichever its dates start with; on a device, also "ambiguous"."""
+    zone: _builtins.str
+    """That of the clock on the wall, such as "+09:00"; empty where the dates name none."""
     @_builtins.property
     def harmonics(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Of the day, the week, the month and the year."""
+
+    @_builtins.property
+    def range(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """The earliest and the latest time that is believed, in seconds; empty for any."""
 
     def __init__(
         self,
@@ -182,10 +194,12 @@ class TimeColumn(_message.Message):
         centre: _builtins.float = ...,
         spread: _builtins.float = ...,
         order: _builtins.str = ...,
+        zone: _builtins.str = ...,
+        range: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["centre", b"centre", "harmonics", b"harmonics", "name", b"name", "order", b"order", "spread", b"spread"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["centre", b"centre", "harmonics", b"harmonics", "name", b"name", "order", b"order", "range", b"range", "spread", b"spread", "zone", b"zone"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -277,6 +291,59 @@ class Sentinel(_message.Message):
 Global___Sentinel: _TypeAlias = Sentinel  # noqa: Y015
 
 @_typing.final
+class Wild(_message.Message):
+    """How many of a column's cells lie too far from the rest to be believed."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    CELLS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Empty for the target."""
+    cells: _builtins.int
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        cells: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cells", b"cells", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Wild: _TypeAlias = Wild  # noqa: Y015
+
+@_typing.final
+class Range(_message.Message):
+    """The cells that are believed in one of a device's columns."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COLUMN_FIELD_NUMBER: _builtins.int
+    LOW_FIELD_NUMBER: _builtins.int
+    HIGH_FIELD_NUMBER: _builtins.int
+    column: _builtins.int
+    """Its place among the Schema's `ranges`."""
+    low: _builtins.float
+    high: _builtins.float
+    def __init__(
+        self,
+        *,
+        column: _builtins.int = ...,
+        low: _builtins.float = ...,
+        high: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["column", b"column", "high", b"high", "low", b"low"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Range: _TypeAlias = Range  # noqa: Y015
+
+@_typing.final
 class Summary(_message.Message):
     """A device's training rows in outline, from which the fleet's Schema is agreed."""
 
@@ -306,6 +373,11 @@ class Summary(_message.Message):
     SKETCH_FIELD_NUMBER: _builtins.int
     SEALED_LABELS_FIELD_NUMBER: _builtins.int
     SEALED_COUNTS_FIELD_NUMBER: _builtins.int
+    WILD_FIELD_NUMBER: _builtins.int
+    RANGES_FIELD_NUMBER: _builtins.int
+    DECLARED_RANGES_FIELD_NUMBER: _builtins.int
+    NEVER_NEGATIVE_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
     rows: _builtins.int
     sparse: _builtins.bool
     means: _builtins.bytes
@@ -326,6 +398,12 @@ class Summary(_message.Message):
     window: _builtins.str
     sketch: _builtins.bytes
     """float32, columns x groups: see fedmocha.core.quantiles. Empty unless asked for."""
+    ranges: _builtins.bytes
+    """float32, laid out as the Schema's. Both ends are 0 for a column that does not vary here."""
+    never_negative: _builtins.bool
+    """The target is a quantity, and no row has it below 0."""
+    step: _builtins.float
+    """Seconds between the rows of a stream; 0 without windows or a clock."""
     @_builtins.property
     def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Of the numeric columns; empty where they have none."""
@@ -356,6 +434,12 @@ class Summary(_message.Message):
 
     @_builtins.property
     def sealed_counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def wild(self) -> _containers.RepeatedCompositeFieldContainer[Global___Wild]: ...
+    @_builtins.property
+    def declared_ranges(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The places of those that the user gave."""
+
     def __init__(
         self,
         *,
@@ -383,10 +467,15 @@ class Summary(_message.Message):
         sketch: _builtins.bytes = ...,
         sealed_labels: _abc.Iterable[_builtins.bytes] | None = ...,
         sealed_counts: _abc.Iterable[_builtins.int] | None = ...,
+        wild: _abc.Iterable[Global___Wild] | None = ...,
+        ranges: _builtins.bytes = ...,
+        declared_ranges: _abc.Iterable[_builtins.int] | None = ...,
+        never_negative: _builtins.bool = ...,
+        step: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "_target_mean", b"_target_mean", "_target_spread", b"_target_spread", "positive", b"positive", "target_mean", b"target_mean", "target_spread", b"target_spread"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "_target_mean", b"_target_mean", "_target_spread", b"_target_spread", "class_counts", b"class_counts", "classes", b"classes", "classes_declared", b"classes_declared", "empty_cells", b"empty_cells", "left_out", b"left_out", "means", b"means", "names", b"names", "positive", b"positive", "prose", b"prose", "rows", b"rows", "sealed_counts", b"sealed_counts", "sealed_labels", b"sealed_labels", "sentinels", b"sentinels", "sketch", b"sketch", "sparse", b"sparse", "spreads", b"spreads", "target_mean", b"target_mean", "target_size", b"target_size", "target_spread", b"target_spread", "test_rows", b"test_rows", "text", b"text", "times", b"times", "unlabelled_rows", b"unlabelled_rows", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "_target_mean", b"_target_mean", "_target_spread", b"_target_spread", "class_counts", b"class_counts", "classes", b"classes", "classes_declared", b"classes_declared", "declared_ranges", b"declared_ranges", "empty_cells", b"empty_cells", "left_out", b"left_out", "means", b"means", "names", b"names", "never_negative", b"never_negative", "positive", b"positive", "prose", b"prose", "ranges", b"ranges", "rows", b"rows", "sealed_counts", b"sealed_counts", "sealed_labels", b"sealed_labels", "sentinels", b"sentinels", "sketch", b"sketch", "sparse", b"sparse", "spreads", b"spreads", "step", b"step", "target_mean", b"target_mean", "target_size", b"target_size", "target_spread", b"target_spread", "test_rows", b"test_rows", "text", b"text", "times", b"times", "unlabelled_rows", b"unlabelled_rows", "wild", b"wild", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__positive: _TypeAlias = _typing.Literal["positive"]  # noqa: Y015
     _WhichOneofArgType__positive: _TypeAlias = _typing.Literal["_positive", b"_positive"]  # noqa: Y015
@@ -416,10 +505,18 @@ class Units(_message.Message):
     TARGET_GAIN_FIELD_NUMBER: _builtins.int
     SENTINELS_FIELD_NUMBER: _builtins.int
     TARGET_FAR_FIELD_NUMBER: _builtins.int
+    RANGES_FIELD_NUMBER: _builtins.int
+    TIMES_FIELD_NUMBER: _builtins.int
+    NEVER_NEGATIVE_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
     target_mean: _builtins.float
     target_gain: _builtins.float
     target_far: _builtins.bool
     """Its target seems to be in other units, and not just of a size of its own."""
+    never_negative: _builtins.bool
+    """In place of the fleet's."""
+    step: _builtins.float
+    """Seconds between the rows of its stream, where the fleet's devices differ in that; else 0."""
     @_builtins.property
     def columns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     @_builtins.property
@@ -434,6 +531,12 @@ class Units(_message.Message):
     def sentinels(self) -> _containers.RepeatedCompositeFieldContainer[Global___Sentinel]:
         """Besides the fleet's."""
 
+    @_builtins.property
+    def ranges(self) -> _containers.RepeatedCompositeFieldContainer[Global___Range]:
+        """Both in place of the fleet's, for those columns."""
+
+    @_builtins.property
+    def times(self) -> _containers.RepeatedCompositeFieldContainer[Global___TimeColumn]: ...
     def __init__(
         self,
         *,
@@ -444,10 +547,14 @@ class Units(_message.Message):
         target_gain: _builtins.float = ...,
         sentinels: _abc.Iterable[Global___Sentinel] | None = ...,
         target_far: _builtins.bool = ...,
+        ranges: _abc.Iterable[Global___Range] | None = ...,
+        times: _abc.Iterable[Global___TimeColumn] | None = ...,
+        never_negative: _builtins.bool = ...,
+        step: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "gains", b"gains", "means", b"means", "sentinels", b"sentinels", "target_far", b"target_far", "target_gain", b"target_gain", "target_mean", b"target_mean"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "gains", b"gains", "means", b"means", "never_negative", b"never_negative", "ranges", b"ranges", "sentinels", b"sentinels", "step", b"step", "target_far", b"target_far", "target_gain", b"target_gain", "target_mean", b"target_mean", "times", b"times"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -479,6 +586,10 @@ class Schema(_message.Message):
     QUANTILES_FIELD_NUMBER: _builtins.int
     TARGET_SIZES_FIELD_NUMBER: _builtins.int
     SPARSE_FIELD_NUMBER: _builtins.int
+    RANGES_FIELD_NUMBER: _builtins.int
+    NEVER_NEGATIVE_FIELD_NUMBER: _builtins.int
+    STEPS_FIELD_NUMBER: _builtins.int
+    UNSHARED_FIELD_NUMBER: _builtins.int
     means: _builtins.bytes
     """float32."""
     spreads: _builtins.bytes
@@ -491,6 +602,12 @@ class Schema(_message.Message):
     """float32, numeric columns x 33. Empty unless ranks may be wanted."""
     sparse: _builtins.bool
     """Some device's numbers are."""
+    ranges: _builtins.bytes
+    """float32. The lowest cell that is believed in each numeric column, or each channel of a stream,
+    and in the target; then the highest. Empty where every cell is.
+    """
+    never_negative: _builtins.bool
+    """The target is a quantity, and no device has it below 0."""
     @_builtins.property
     def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -527,6 +644,16 @@ class Schema(_message.Message):
     def target_sizes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """Where each device learns in its own scale: the usual spread, and the variance of its log."""
 
+    @_builtins.property
+    def steps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """The least and the most seconds between the rows of a device's stream, if any has a clock."""
+
+    @_builtins.property
+    def unshared(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Numeric columns that one device alone has. Their figures here are stand-ins, and they are read
+        only by a device whose Units have its own.
+        """
+
     def __init__(
         self,
         *,
@@ -550,10 +677,14 @@ class Schema(_message.Message):
         quantiles: _builtins.bytes = ...,
         target_sizes: _abc.Iterable[_builtins.float] | None = ...,
         sparse: _builtins.bool = ...,
+        ranges: _builtins.bytes = ...,
+        never_negative: _builtins.bool = ...,
+        steps: _abc.Iterable[_builtins.float] | None = ...,
+        unshared: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "positive", b"positive", "units", b"units"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "class_shares", b"class_shares", "classes", b"classes", "left_out", b"left_out", "means", b"means", "names", b"names", "optional", b"optional", "positive", b"positive", "prose", b"prose", "quantiles", b"quantiles", "sentinels", b"sentinels", "sparse", b"sparse", "spreads", b"spreads", "strays", b"strays", "target_mean", b"target_mean", "target_sizes", b"target_sizes", "target_spread", b"target_spread", "text", b"text", "times", b"times", "units", b"units", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "class_shares", b"class_shares", "classes", b"classes", "left_out", b"left_out", "means", b"means", "names", b"names", "never_negative", b"never_negative", "optional", b"optional", "positive", b"positive", "prose", b"prose", "quantiles", b"quantiles", "ranges", b"ranges", "sentinels", b"sentinels", "sparse", b"sparse", "spreads", b"spreads", "steps", b"steps", "strays", b"strays", "target_mean", b"target_mean", "target_sizes", b"target_sizes", "target_spread", b"target_spread", "text", b"text", "times", b"times", "units", b"units", "unshared", b"unshared", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__positive: _TypeAlias = _typing.Literal["positive"]  # noqa: Y015
     _WhichOneofArgType__positive: _TypeAlias = _typing.Literal["_positive", b"_positive"]  # noqa: Y015
