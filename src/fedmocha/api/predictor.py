@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from operator import itemgetter
@@ -13,8 +14,12 @@ from numpy.typing import NDArray
 
 from fedmocha.core.arrays import Array
 from fedmocha.core.errors import InputError
+from fedmocha.core.guards import never_negative
 from fedmocha.core.limits import MAX_MAGNITUDE
 from fedmocha.core.model import Model
+from fedmocha.core.other_units import FEWEST_CELLS
+from fedmocha.core.outline import Schema
+from fedmocha.core.row_checks import RowChecks, wild_note
 from fedmocha.core.schema import numeric_sources
 from fedmocha.core.table import Table
 from fedmocha.core.words import is_number, key, listing
@@ -35,7 +40,11 @@ def load_model(path: str | os.PathLike[str]) -> "Predictor":
 
 
 class Predictor:
-    """Never changes, so any thread may use it. Without `device`, the fleet's mean model answers."""
+    """Never changes, so any thread may use it. Without `device`, the fleet's mean model answers.
+
+    A cell far outside the range of training counts as empty, with a warning. A column in other
+    units, or a stream at another rate, is refused. `as_is` takes the rows as they are.
+    """
 
     def __init__(self, model: Model) -> None:
         self._model, schema = model, model.schema
@@ -50,48 +59,54 @@ class Predictor:
         others = schema.text or schema.times or schema.prose or schema.window
         self._plain = model.has_coef and not (others or model.features.components)
         self._cells = itemgetter(*self.columns) if self.columns else None
-        self._lines: dict[str | None, tuple[Array, Array] | None] = {}
+        self._lines: dict[bool, dict[str | None, _Line | None]] = {False: {}, True: {}}
+        """By `as_is`, and then by device."""
 
-    def predict(self, rows: Rows, device: str | None = None) -> NDArray[Any]:
+    def predict(self, rows: Rows, device: str | None = None, *, as_is: bool = False) -> NDArray[Any]:
         """Each row's class, or its quantity. In a stream's stretch that is too short for a window,
         these are None and NaN."""
-        scores = self._scores(rows, device)
+        scores = self._scores(rows, device, as_is)
         if not len(self.classes):
             return np.asarray(scores[0])
         return self._model.chosen(self.classes, scores)
 
-    def predict_proba(self, rows: Rows, device: str | None = None) -> Array:
+    def predict_proba(self, rows: Rows, device: str | None = None, *, as_is: bool = False) -> Array:
         """Rows × `classes`."""
         if self._model.loss not in ("logistic", "softmax"):
             raise InputError(f"a model with the {self._model.loss} loss has no probabilities")
-        return self._model.probabilities(self._scores(rows, device)).T
+        return self._model.probabilities(self._scores(rows, device, as_is)).T
 
-    def decision_function(self, rows: Rows, device: str | None = None) -> Array:
+    def decision_function(
+        self, rows: Rows, device: str | None = None, *, as_is: bool = False
+    ) -> Array:
         """A score a row or, with more than two classes, rows × `classes`."""
-        scores = self._scores(rows, device)
+        scores = self._scores(rows, device, as_is)
         return np.asarray(scores[0] if len(scores) == 1 else scores.T)
 
-    def _scores(self, rows: Rows, device: str | None) -> Array:
-        if device not in self._lines:
-            self._lines[device] = self._line(device)
-        if (line := self._lines[device]) and (numbers := self._numbers(rows)) is not None:
-            # An empty cell, or one past the limit, takes the long way.
-            flat = numbers.ravel()
-            if flat.dot(flat) < MAX_MAGNITUDE**2:
-                return np.asarray(line[0].dot(numbers.T) + line[1])
+    def _scores(self, rows: Rows, device: str | None, as_is: bool) -> Array:
+        model = self._model.as_is if as_is else self._model
+        lines = self._lines[bool(as_is)]
+        if device not in lines:
+            lines[device] = self._line(model, device)
+        if (line := lines[device]) and (numbers := self._numbers(rows)) is not None:
+            scores = line.scores(numbers)
+            if scores is not None:
+                return scores
         rows = as_rows(rows)
         if not (rows.shape[0] if hasattr(rows, "shape") else len(rows)):
-            return np.empty((self._model.weights.shape[1], 0))
-        return self._model.scores(self._table(rows), device)
+            return np.empty((model.weights.shape[1], 0))
+        table = self._table(rows)
+        if wild := model.check_rows(table, device):
+            warnings.warn(wild_note(wild), stacklevel=3)
+        return model.scores(table, device)
 
-    def _line(self, device: str | None) -> tuple[Array, Array] | None:
-        """The coefficients and intercepts, where they are all that there is to the model."""
-        self._model.weights_of(device)
-        schema = self._model.transform_of(device).schema
+    def _line(self, model: Model, device: str | None) -> "_Line | None":
+        """None where there is more to the model than its coefficients and intercepts."""
+        model.weights_of(device)
+        schema = model.transform_of(device).schema
         if not self._plain or schema.sentinels or (schema.units and schema.units.sentinels):
             return None
-        coef, intercept = self._model.in_users_units(device)
-        return coef, intercept[:, None]
+        return _Line(schema, *model.in_users_units(device))
 
     def _numbers(self, rows: Rows) -> Array | None:
         """The rows as an array, if they plainly are one."""
@@ -123,6 +138,27 @@ class Predictor:
                 )
             table = replace(table, names=self.columns if schema.names else None)
         return shape(table, request)
+
+
+class _Line:
+    """The quick way to one device's scores, for plain numbers that are all in range."""
+
+    def __init__(self, schema: Schema, coef: Array, intercept: Array) -> None:
+        self._coef, self._intercept = coef, intercept[:, None]
+        self._checks, self._floor = RowChecks(schema), never_negative(schema)
+        low, high = self._checks.limits or np.outer([-np.inf, np.inf], np.ones(coef.shape[1]))
+        low, high = np.maximum(low, -MAX_MAGNITUDE), np.minimum(high, MAX_MAGNITUDE)
+        self._low, self._high = low[None], high[None]
+
+    def scores(self, numbers: Array) -> Array | None:
+        """None where the rows must take the long way: for an empty or wild cell, or other units."""
+        if np.count_nonzero((numbers >= self._low) & (numbers <= self._high)) < numbers.size:
+            return None
+        if len(numbers) >= FEWEST_CELLS and self._checks.other_units(numbers):
+            return None
+        scores: Array = self._coef.dot(numbers.T)
+        scores += self._intercept
+        return np.maximum(scores, 0.0) if self._floor else scores
 
 
 def _typed(labels: tuple[str, ...]) -> NDArray[Any]:

@@ -14,6 +14,15 @@ def add_model_argument(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_as_is_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--as-is",
+        action="store_true",
+        help="take the rows as they are, even cells far out of range, a column that seems to be in "
+        "other units, or a stream at another rate",
+    )
+
+
 def model_from(args: argparse.Namespace) -> "Model":
     from fedmocha.storage.model_file import model_path, read_model
 

@@ -1,5 +1,6 @@
 """A trained fleet's models, and what they say about new rows."""
 
+from collections import Counter
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,12 +13,15 @@ from fedmocha.core.arrays import Array, Indices, Singles
 from fedmocha.core.cleaning import level_counts
 from fedmocha.core.columns import among, without
 from fedmocha.core.errors import InputError
+from fedmocha.core.guards import never_negative
 from fedmocha.core.limits import FEWEST_ROWS
 from fedmocha.core.losses import log_probabilities, make_loss
 from fedmocha.core.messages import Setup
 from fedmocha.core.metrics import choices
+from fedmocha.core.other_units import FEWEST_CELLS
 from fedmocha.core.outline import Features, Schema, Units
 from fedmocha.core.relationships import Relationships
+from fedmocha.core.row_checks import RowChecks, units_without_checks, without_checks
 from fedmocha.core.rows import Rows
 from fedmocha.core.schema import lacking
 from fedmocha.core.summary import as_labels
@@ -130,7 +134,8 @@ class Model:
             scores = np.empty((len(weights), len(table)))
             for place, piece in table.blocks(None, transform.size):
                 scores[:, place] = self.score_rows(transform.rows(table.take(piece), None), weights)
-        return scores / transform.target_gain + transform.target_centre
+        scores = scores / transform.target_gain + transform.target_centre
+        return np.maximum(scores, 0) if never_negative(transform.schema) else scores
 
     def _stream_scores(self, table: Table, device: str | None) -> Array:
         # A model of version 0.2 goes on answering for a short stretch, as it did.
@@ -151,6 +156,29 @@ class Model:
         for name, own in rows.items():
             scores[:, own] = self.scores(table.take(own), name if name in self.positions else None)
         return scores
+
+    def check_rows(self, table: Table, device: str | None = None) -> Counter[str]:
+        """Refuse a column in other units, or a stream at another rate. Returns how many of each
+        column's cells are wild, which `scores` takes for empty."""
+        return RowChecks(self.transform_of(device).schema).check(table)
+
+    def check_rows_by_device(self, table: Table, rows: Mapping[str, Indices]) -> Counter[str]:
+        """The same for each device's rows. Those too few to judge alone are judged together."""
+        wild: Counter[str] = Counter()
+        few = []
+        for name, own in rows.items():
+            if len(own) < FEWEST_CELLS and name not in self.units and not self.schema.window:
+                few.append(own)
+            else:
+                source = f"{table.source}: " * bool(table.source) + f"on {quote(name)}"
+                wild += self.check_rows(replace(table.take(own), source=source), name)
+        return wild + self.check_rows(table.take(np.concatenate(few))) if few else wild
+
+    @cached_property
+    def as_is(self) -> Self:
+        """The same model, for which no cell is wild and no column or rate is refused."""
+        units = {name: units_without_checks(each) for name, each in self.units.items()}
+        return replace(self, schema=without_checks(self.schema), units=units)
 
     def check_columns(self, table: Table) -> None:
         """Refuse rows without a column that every device had."""

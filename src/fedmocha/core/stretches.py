@@ -20,9 +20,9 @@ class Pace(NamedTuple):
     doubt: float = 0.0
     """How far that may be out, since a coarse clock mistimes the ends of each stretch."""
 
-    def fits(self, steps: tuple[float, ...], factor: float = _SAME_RATE) -> bool:
-        """Whether it may lie between the least and the most of `steps`, give or take `factor`."""
-        least, most = min(steps) / factor, max(steps) * factor
+    def fits(self, steps: tuple[float, ...]) -> bool:
+        """Whether it may lie between the least and the most of `steps`, or nearly."""
+        least, most = min(steps) / _SAME_RATE, max(steps) * _SAME_RATE
         return least - self.doubt <= self.step <= most + self.doubt
 
 
@@ -37,7 +37,8 @@ class Stretches(NamedTuple):
 def find_stretches(
     table: Table, times: Array | None, window: Window, known_steps: tuple[float, ...] | None
 ) -> Stretches:
-    """`known_steps` are those that a model was trained on, and None in training."""
+    """`known_steps` are those that a model was trained on, by which it tells packets from short
+    stretches. With None, as in training, the stream itself must show that it comes in packets."""
     order: Indices = np.arange(len(table))
     breaks, pace, shuffled = np.zeros(len(table) - 1, bool), Pace(), False
     if times is not None:

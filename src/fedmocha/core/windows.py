@@ -11,9 +11,10 @@ from fedmocha.core.arrays import Array, Indices
 from fedmocha.core.cleaning import clean, with_targets
 from fedmocha.core.columns import among, positions, without
 from fedmocha.core.errors import InputError
+from fedmocha.core.guards import column_limits, sampling_steps
 from fedmocha.core.kinds.time import read_times, time_columns, when_recorded
 from fedmocha.core.outline import Schema
-from fedmocha.core.stretches import find_stretches
+from fedmocha.core.stretches import Pace, find_stretches
 from fedmocha.core.summary import as_labels, class_codes
 from fedmocha.core.table import Declaration, Table, column_names
 from fedmocha.core.window_features import STATISTICS, Window, feature_names, features_of
@@ -134,16 +135,50 @@ def feature_ranges(channels: Mapping[str, tuple[float, float]]) -> dict[str, tup
     return ranges
 
 
+def pace_of(table: Table, schema: Schema) -> Pace:
+    """How fast the rows of a stream come, as a model would cut them."""
+    times = _times(table, _models_clocks(table, schema))
+    return find_stretches(table, times, parse_window(schema.window), _known_steps(schema)).pace
+
+
 def _models_stream(table: Table, schema: Schema) -> "_Stream":
     names = column_names(table.names, table.numbers.shape[1])
-    if codes := [each for each in schema.sentinels if among(names, [each.name])]:
-        table = replace(table, numbers=table.numbers.copy())
-        for each in codes:
-            column = table.numbers[:, positions((each.name,), names)[0]]
-            column[column == each.value] = np.nan
-    times = among([*names, *table.text], [each.name for each in schema.times])
     channels = among(names, channels_of(schema.names))
-    return _Stream(table, schema.window, channels, times, getattr(schema, "steps", ()))
+    clocks = _models_clocks(table, schema)
+    table = table if table.sparse else _believed(table, schema)
+    return _Stream(table, schema.window, channels, clocks, _known_steps(schema))
+
+
+def _models_clocks(table: Table, schema: Schema) -> list[str]:
+    names = column_names(table.names, table.numbers.shape[1])
+    return among([*names, *table.text], [each.name for each in schema.times])
+
+
+def _known_steps(schema: Schema) -> tuple[float, ...] | None:
+    """A model that knows no rate tells packets as training did, which before slopes it did not."""
+    return sampling_steps(schema) or (None if has_slopes(schema) else ())
+
+
+def _believed(table: Table, schema: Schema) -> Table:
+    """With the stream's codes for a missing value, and its cells out of range, emptied."""
+    codes = schema.sentinels + (schema.units.sentinels if schema.units else ())
+    limits = column_limits(schema)
+    if not codes and limits is None:
+        return table
+    names, numbers = column_names(table.names, table.numbers.shape[1]), table.numbers.copy()
+    for each in codes:
+        if (at := positions((each.name,), names)[0]) >= 0:
+            numbers[numbers[:, at] == each.value, at] = np.nan
+    if limits is not None:
+        where = positions(tuple(channels_of(schema.names)), names)
+        for at, low, high in zip(where.tolist(), *limits, strict=True):
+            if at >= 0:
+                numbers[(numbers[:, at] < low) | (numbers[:, at] > high), at] = np.nan
+    return replace(table, numbers=numbers)
+
+
+def _times(table: Table, clocks: list[str]) -> Array | None:
+    return when_recorded({name: read_times(table, name)[0] for name in clocks})
 
 
 class _Stream:
@@ -157,16 +192,15 @@ class _Stream:
         clocks: list[str],
         known_steps: tuple[float, ...] | None,
     ) -> None:
-        """`known_steps` are those that a model was trained on, and None in training."""
         if table.sparse or not channels:
             raise table.error("`window=` needs dense columns of numbers, besides the time")
         self._table, self._spec, self._window = table, spec, parse_window(spec)
         self._channels, self._clocks = sorted(channels, key=key), clocks
-        times = when_recorded({name: read_times(table, name)[0] for name in clocks})
-        self.order, self._breaks, self.pace = find_stretches(
-            table, times, self._window, known_steps
-        )
-        self.size = self._window.rows or _rows_in(self._window.seconds, self.pace.step, table)
+        found = find_stretches(table, _times(table, clocks), self._window, known_steps)
+        self.order, self._breaks, self._step = found.order, found.breaks, found.pace.step
+        # A few rows may all have one time, and then there is only the model's rate to go by.
+        step = self._step or (known_steps[0] if known_steps and clocks else 0.0)
+        self.size = self._window.rows or _rows_in(self._window.seconds, step, table)
 
     def edges(self, classes: Indices | None) -> Indices:
         """Where each stretch starts, and where the last ends. A change of class ends one too."""
@@ -210,6 +244,7 @@ class _Stream:
             declared=declared,
             places=None,
             window=self._spec,
+            step=self._step,
         )
 
 

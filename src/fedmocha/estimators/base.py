@@ -16,6 +16,7 @@ from fedmocha.core.figures import count
 from fedmocha.core.forest import TreeModel
 from fedmocha.core.kinds.text import with_prose_declared
 from fedmocha.core.model import Model
+from fedmocha.core.row_checks import wild_note
 from fedmocha.core.table import Declaration, Table, Text
 from fedmocha.estimators.options import Keywords, job_of
 from fedmocha.simulation.fleet import simulate
@@ -100,9 +101,12 @@ class MultiTaskEstimator(Keywords, BaseEstimator):  # type: ignore[misc]
         if table.names is None or self._names is None:
             # Where either side has no names, scikit-learn goes by the columns' order.
             table = replace(table, names=self._names)
+        model = self.model_.as_is if self.as_is else self.model_
         if devices is not None:
             owners = column_of(devices, "devices", len(table), "", names=True)
-            scores = self.model_.scores_by_device(table, rows_by_device(owners))
+            groups = rows_by_device(owners)
+            wild = model.check_rows_by_device(table, groups)
+            scores = model.scores_by_device(table, groups)
         else:
             if len(self.devices_) > 1:
                 warnings.warn(
@@ -110,7 +114,9 @@ class MultiTaskEstimator(Keywords, BaseEstimator):  # type: ignore[misc]
                     "or a pipeline, set device_column or enable metadata routing",
                     stacklevel=3,
                 )
-            scores = self.model_.scores(table)
+            wild, scores = model.check_rows(table), model.scores(table)
+        if wild:
+            warnings.warn(wild_note(wild), stacklevel=3)
         if empty := int(np.isnan(scores[0]).sum()):
             warnings.warn(
                 f"no prediction for {count(empty, 'row')}, in stretches too short for a window of "

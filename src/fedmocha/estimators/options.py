@@ -17,7 +17,7 @@ from fedmocha.tables.relations import read_assignment, read_graph
 Keywords: Any = make_dataclass(
     "Keywords",
     [(each.name, Any, each.default) for each in fields(Job)]
-    + [("device_column", Any, None), ("columns", Any, None)],
+    + [("device_column", Any, None), ("columns", Any, None), ("as_is", Any, False)],
     kw_only=True,
     repr=False,
     eq=False,

@@ -5,6 +5,7 @@ import numpy as np
 from fedmocha.core.arrays import Array
 from fedmocha.core.cleaning import with_targets
 from fedmocha.core.errors import InputError
+from fedmocha.core.guards import target_limits
 from fedmocha.core.limits import FEWEST_ROWS
 from fedmocha.core.messages import Contest, Tally
 from fedmocha.core.metrics import choices
@@ -15,6 +16,8 @@ from fedmocha.core.table import Table, Text
 def errors(model: Model, rows: Table) -> Array:
     """1 for each mistake, or each squared error. Empty if the model cannot score these rows."""
     rows, transform = with_targets(rows), model.transform
+    if (limits := target_limits(transform.schema)) and not isinstance(rows.target, Text):
+        rows = rows.take(np.flatnonzero(~limits.outside(rows.target[:, None])[:, 0]))
     try:
         scores = model.scores(rows)
     except InputError:

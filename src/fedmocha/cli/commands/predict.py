@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedmocha.cli.data_options import add_column_arguments
-from fedmocha.cli.model_options import add_model_argument, model_from
+from fedmocha.cli.model_options import add_as_is_argument, add_model_argument, model_from
 from fedmocha.core.errors import EXIT_DONE
 
 if TYPE_CHECKING:
@@ -29,17 +29,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     whose.add_argument(
         "--device-column", metavar="COLUMN", help="score each row with the device that it names"
     )
+    add_as_is_argument(parser)
     add_column_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    from fedmocha.core.row_checks import wild_note
     from fedmocha.core.words import listing
     from fedmocha.tables import read_columns
     from fedmocha.tables.device import read_rows
     from fedmocha.tables.fleet import rows_by_device
     from fedmocha.tables.layout import Request
 
-    model = model_from(args)
+    model = model_from(args).as_is if args.as_is else model_from(args)
     model.weights_of(args.device)  # An unknown name is refused before a large file is read.
     columns = read_columns(args.columns)
     request = Request(args.label, args.ignore, args.device_column, False, model.schema, columns)
@@ -47,13 +49,17 @@ def run(args: argparse.Namespace) -> int:
     request.check_declared(args.file)
     if args.device_column:
         groups = rows_by_device(owners)
+        wild = model.check_rows_by_device(table, groups)
         scores = model.scores_by_device(table, groups)
         if strangers := [name for name in groups if name not in model.positions]:
             print(f"Using the fleet's mean model for {listing(strangers)}.", file=sys.stderr)
     else:
+        wild = model.check_rows(table, args.device)
         scores = model.scores(table, args.device)
         if args.device is None and len(model.devices) > 1:
             print("Using the fleet's mean model; --device picks a device's own.", file=sys.stderr)
+    if wild:
+        print(wild_note(wild), file=sys.stderr)
     _report_gaps(model, table)
     _write(_columns(model, scores), _unanswered(model, scores))
     return EXIT_DONE
