@@ -1,4 +1,4 @@
-"""State folders that were recorded in each format version."""
+"""State folders that were recorded in each format version before the release 0.2.0."""
 
 import shutil
 from pathlib import Path
@@ -17,13 +17,14 @@ from fedmocha.device_agent.meter import ClockMeter
 from fedmocha.storage.archive import read_archive
 from fedmocha.storage.model_file import read_model
 from fedmocha.tables.device import read_table
-from fixtures import stages
-from fixtures.make import OPTIONS
-from support.outcomes import result_in, settle, wait_for_own_model
+from support.outcomes import PROBLEM, result_in, settle, wait_for_own_model
 from support.processes import Fleet, fedmocha, wait_until
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 RECORDINGS = sorted(FIXTURES.glob("version-*"))
+# What the `version-*` and the `stages-1` fleets were started with.
+OPTIONS = ("--devices", 2, *PROBLEM, "--max-passes", 0.5)
+STAGES_OPTIONS = ("--devices", 3, "--test-fraction", 0.25, "--folds", 2, "--tol", 1e-5)
 
 
 @pytest.fixture(params=RECORDINGS, ids=lambda path: path.name)
@@ -67,14 +68,14 @@ def test_a_recording_resumes_to_the_optimum(folder):
     assert result["job"]["lam"] == before["job"]["lam"]
 
 
-@pytest.mark.parametrize("moment", stages.MOMENTS)
+@pytest.mark.parametrize("moment", ["tuning", "training", "finished"])
 def test_a_released_fleet_resumes_with_the_defaults_that_it_had(tmp_path, moment):
     recording = FIXTURES / "stages-1"
     folder = shutil.copytree(recording / moment, tmp_path / "fleet")
     end, files = result_in(recording / "finished/coordinator"), sorted(recording.glob("data/*"))
     with Fleet(folder) as fleet:
         # Options that are not given keep their stored values.
-        fleet.coordinator(*stages.OPTIONS[: 2 if moment == "training" else None]).says("resuming")
+        fleet.coordinator(*STAGES_OPTIONS[: 2 if moment == "training" else None]).says("resuming")
         for file in files:
             fleet.agent(file)
         fleet.wait_for(lambda status: status["converged"] and status["connected_devices"] == 3)
