@@ -1,12 +1,28 @@
 """Replacing a file so that a crash or a full disk leaves the old one whole."""
 
+import errno
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 from fedmocha.core.errors import FedmochaError
+
+
+def sync_folder(folder: Path) -> None:
+    """Until this returns, a power cut may undo a rename in it. Windows cannot open a folder."""
+    if sys.platform != "win32":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        except OSError as error:
+            # Some shared folders have nothing to sync.
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+                raise
+        finally:
+            os.close(descriptor)
 
 
 @contextmanager
@@ -24,6 +40,7 @@ def replacing(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
+        sync_folder(path.parent)
     except OSError as error:
         raise FedmochaError(f"cannot write {path}: {error.strerror}") from error
     finally:

@@ -8,7 +8,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from fedmocha.core.errors import FedmochaError, InputError
-from fedmocha.storage.atomic import replacing
+from fedmocha.storage.atomic import replacing, sync_folder
 
 SECRET_LENGTH = 43  # 256 bits in base64.
 
@@ -22,7 +22,10 @@ def holding(folder: Path, patience: float = 1.0, *, private: bool = True) -> Ite
     """Make the folder if need be, and lock it. The lock ends with the process, however it ends."""
     lock = FileLock(folder / ".lock", mode=0o600)
     try:
+        new = [each for each in (folder, *folder.parents) if not each.exists()]
         folder.mkdir(0o700 if private else 0o777, parents=True, exist_ok=True)
+        for each in new:
+            sync_folder(each.parent)
         # A process that was killed a moment ago may not have let go yet.
         lock.acquire(timeout=patience)
     except Timeout:
