@@ -391,6 +391,7 @@ class Coordinator:
     @property
     def exit_status(self) -> int:
         whole = all(each.standing is not Standing.FORGOTTEN for each in self.devices.values())
+        whole &= not self.run().missed
         return EXIT_DONE if self.converged and whole else EXIT_STOPPED_SHORT
 
     @property

@@ -169,7 +169,7 @@ class Scheduler:
             need = turnaround if reply.solved else turnaround + pace.work_seconds
             pace.need = max(need, _MEMORY * (pace.need or 0.0))
             if not self._fixed and (pace.stretch > 1 or not reply.solved):
-                useless = not reply.solved and reply.theta.max() > _USELESS_THETA
+                useless = not reply.solved and reply.theta.max(initial=0) > _USELESS_THETA
                 stretch = pace.stretch * (4.0 if useless else 0.7)
                 pace.stretch = min(max(stretch, 1.0), _MOST_STRETCH)
         self.answers[device.name] = Answer(device, sent.order, reply, sent.round < self.number)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
+from statistics import median_low
 from typing import Any, Self
 
 import numpy as np
@@ -31,8 +32,9 @@ _FEWEST_ROWS = 5.0
 _QUORUM, _MOST_TRIES = 2 / 3, 4
 # A later batch is trained on only if its noisy count is this many deviations above none.
 _CLEARLY_SOME = 3.0
-_BATCH_ARRAYS = ("counts", "next", "spent", "exhausted", "w", "speed", "late")
-_KEPT_ARRAYS = ("epsilon", "delta", "earlier", "earlier_rows")
+_BATCH_ARRAYS = ("counts", "next", "spent", "exhausted", "replaying", "w", "speed", "late")
+_KEPT_ARRAYS = ("epsilon", "delta", "earlier", "earlier_rows", "numbers")
+_LAST_NUMBER = 2**30
 _NUMBERS = ("batch", "step", "curvature", "empty")
 
 
@@ -48,6 +50,9 @@ class PrivateLearner(Learner):
         self._epsilon, self._delta, self._earlier_rows = np.zeros((3, len(names)))
         self._earlier = np.zeros((len(names), *self._shape))
         """The models of the earlier batches, averaged by their noisy counts."""
+        self._numbers = np.zeros(len(names))
+        """What each device's ledger calls the fleet's batch. One that comes from another fleet, or
+        has outlived the coordinator's state, is further on."""
         self._open(0)
 
     def _open(self, batch: int) -> None:
@@ -57,6 +62,8 @@ class PrivateLearner(Learner):
         self._counts = np.full(count, np.nan)
         self._next, self._spent, self._exhausted = np.zeros((3, count))
         """Each device's gradients so far, the share of its budget, and 1 if it has none left."""
+        self._replaying = np.zeros(count)
+        """1 if it had spent this batch before it was first asked."""
         self._w, self._speed, self._late = np.zeros((3, count, *self._shape))
         self._pending: dict[int, Array] = {}
         self._framed: set[int] = set()
@@ -65,6 +72,7 @@ class PrivateLearner(Learner):
     def next_batch(self) -> bool:
         if self.finished:
             self._earlier, self._earlier_rows = self.weights(), self._rows()
+            self._numbers = self._numbers + 1
             self._open(self._batch + 1)
         return True
 
@@ -115,26 +123,29 @@ class PrivateLearner(Learner):
 
     def _query(self, row: int) -> Query:
         step, frame = self._step, None if row in self._framed else self._frame
+        batch = int(self._numbers[row])
         if self.finished or self._exhausted[row] or row in self._pending:
-            return Query(self._batch, -1, None, _NOTHING)
+            return Query(batch, -1, None, _NOTHING)
         if np.isnan(self._counts[row]):
             first = frames.first_frame(self._shape[1] - 1, self.schema.target_spread)
-            return Query(self._batch, CENTRE, first, _NOTHING)
+            return Query(batch, CENTRE, first, _NOTHING)
         if step < FIRST_GRADIENT:
-            return Query(self._batch, step, self._frame, _NOTHING)
+            return Query(batch, step, self._frame, _NOTHING)
         w = (self._w[row] + _MOMENTUM * self._speed[row]).astype(np.float32)
-        return Query(self._batch, FIRST_GRADIENT + int(self._next[row]), frame, w)
+        return Query(batch, FIRST_GRADIENT + int(self._next[row]), frame, w)
 
     def misfit(self, row: int, order: Order, reply: Reply) -> str | None:
         found, asked = reply.release, order.query
         if found is None or asked is None or found.step not in (-1, asked.step):
             return "its reply was not to the query"
-        if found.step < 0:
+        if found.batch > _LAST_NUMBER or (found.step >= 0 and found.batch != asked.batch):
+            return "its reply was of another batch"
+        if found.step < 0 and not found.exhausted:
             return None
         sound = LEAST_EPSILON <= found.epsilon <= MOST_EPSILON and 1e-30 <= found.delta < 1
         if not (sound and 0 <= found.spent <= 1 and (abs(found.values) < 1e12).all()):
             return "its update held NaN, infinity or an impossible budget"
-        wanted = sum(each.size for each in self._sums(found.step))
+        wanted = sum(each.size for each in self._sums(found.step)) if found.step >= 0 else 0
         return None if found.values.size == wanted else "its update had the wrong number of values"
 
     def tell(
@@ -142,14 +153,16 @@ class PrivateLearner(Learner):
     ) -> Told:
         told = Told({}, {}, *np.full((2, len(rows)), np.nan))
         releases = [reply.release for reply in replies if reply.release]
-        # A coordinator that has lost its state learns from its devices how far they have come.
-        if (furthest := max(each.batch for each in releases)) > self._batch:
-            self._open(furthest)
-            return told
         gradients: dict[int, Array] = {}
         for row, order, found in zip(rows.tolist(), orders, releases, strict=True):
-            if order.query and order.query.batch == self._batch and not self.finished:
+            if order.query and order.query.batch == self._numbers[row] and not self.finished:
                 self._take(row, order.query, found, gradients)
+        # Where most devices are further on, it is the coordinator that has lost its state.
+        if (usual := median_low(self._numbers.tolist())) > self._batch and not self.finished:
+            self._open(int(usual))
+            return told
+        self._pass_over_strangers()
+        gradients = {row: each for row, each in gradients.items() if not self._exhausted[row]}
         if gradients:
             self._descend(np.array(list(gradients)), np.array(list(gradients.values())))
         elif self._step < FIRST_GRADIENT:
@@ -159,12 +172,15 @@ class PrivateLearner(Learner):
         return told
 
     def _take(self, row: int, query: Query, found: Release, gradients: dict[int, Array]) -> None:
-        if found.batch == self._batch and (found.step >= 0 or found.exhausted):
+        if found.batch > query.batch:
+            self._numbers[row], self._exhausted[row] = found.batch, ~np.isnan(self._counts[row])
+            return
+        if found.step >= 0 or found.exhausted:
             self._epsilon[row], self._delta[row] = found.epsilon, found.delta
             self._spent[row], self._exhausted[row] = found.spent, found.exhausted
         values = found.values.astype(np.float64)
         if found.step == CENTRE:
-            self._counts[row] = values[0]
+            self._counts[row], self._replaying[row] = values[0], found.spent > 1 - 1e-9
         if found.step < FIRST_GRADIENT:
             self._framed.discard(row)
             if found.step == self._step:
@@ -173,6 +189,14 @@ class PrivateLearner(Learner):
             self._framed.add(row)
             self._next[row] += 1
             gradients[row] = values.reshape(self._shape)
+
+    def _pass_over_strangers(self) -> None:
+        """A spent device repeats its sums, which answer the questions that it was asked then. They
+        are of use only if that goes for most devices, as when the coordinator's state is lost."""
+        heard, strangers = ~np.isnan(self._counts), np.flatnonzero(self._replaying)
+        if len(strangers) <= np.count_nonzero(heard & (self._replaying == 0)):
+            self._exhausted[strangers], self._counts[strangers] = 1, np.nan
+            self._pending = {r: each for r, each in self._pending.items() if r not in strangers}
 
     def _trust(self, rows: Indices) -> Array:
         """A device with less of a budget than most counts for less."""
@@ -243,19 +267,22 @@ class PrivateLearner(Learner):
     def adaptation(self) -> Array:
         return np.full(self._shape[0], float(self._rows()[self.entered].mean()) ** 0.5 / 10)
 
+    def _mean(self) -> Array:
+        rows = self._rows()
+        return np.asarray(np.tensordot(rows, self.weights(), 1) / rows.sum())
+
     def offers(self, id: int) -> Offers:
         """Every device finishes the fleet's model on its own rows, and needs no other."""
-        rows = self._rows()
-        mean = (np.tensordot(rows, self.weights(), 1) / rows.sum()).astype(np.float32)
-        offer = Offer(id, self.setup.key, mean, True, _NOTHING, _NOTHING)
+        offer = Offer(id, self.setup.key, self._mean().astype(np.float32), True, _NOTHING, _NOTHING)
         return Offers(dict.fromkeys(self.row, offer), offer, {})
 
     def model(self) -> Model:
-        entered = self.entered
+        """A device that has given nothing has the fleet's model."""
         return Model(
-            devices=tuple(name for name, row in self.row.items() if entered[row]),
-            weights=self.weights()[entered],
+            devices=tuple(self.row),
+            weights=np.where(self.entered[:, None, None], self.weights(), self._mean()),
             adaptation=self.adaptation(),
+            privacy="released",
             **model_terms(self.schema, self.setup),
         )
 
@@ -267,8 +294,12 @@ class PrivateLearner(Learner):
                 # Each row is in one batch, and the most that any has had is what counts.
                 share = 1.0 if self._earlier_rows[row] else float(self._spent[row])
                 devices[name] = budget._asdict() | {"epsilon_spent": budget.epsilon_after(share)}
-        privacy = {"epsilon": job.epsilon, "delta": job.delta, "batch": self._batch}
-        return {"privacy": privacy | {"no_new_rows": bool(self._empty), "devices": devices}}
+        privacy: dict[str, Any] = {"epsilon": job.epsilon, "delta": job.delta, "batch": self._batch}
+        privacy["no_new_rows"] = bool(self._empty)
+        # After an empty batch, the models are those of the batches before it.
+        covered = self._earlier_rows > 0 if self._empty else self._next > 0
+        missed = [name for name, row in self.row.items() if self.finished and not covered[row]]
+        return {"privacy": privacy | {"missed": missed, "devices": devices}}
 
     def inherit(self, before: Self) -> None:
         pass
@@ -280,6 +311,7 @@ class PrivateLearner(Learner):
             values = getattr(self, f"_{name}")
             shared = name in ("w", "speed", "late") and len(values)
             fill = values.mean(axis=0) if shared else np.nan if name == "counts" else 0
+            fill = self._batch if name == "numbers" else fill
             setattr(self, f"_{name}", take_rows(values, source, fill))
 
     def reset_row(self, row: int, *, continues: bool) -> None:
@@ -292,6 +324,10 @@ class PrivateLearner(Learner):
         return state | nest("frame", frame) | {"entered": self.entered.copy()}
 
     def restore(self, state: Mapping[str, Any], *, finished: bool) -> None:
+        devices = len(state["counts"])
+        # Checkpoints of format 2 lack these two.
+        state = {"numbers": np.full(devices, float(state["batch"])), **state}
+        state = {"replaying": np.zeros(devices), **state}
         for name in _BATCH_ARRAYS + _KEPT_ARRAYS + _NUMBERS:
             setattr(
                 self, f"_{name}", state[name].item() if name in _NUMBERS else state[name].copy()

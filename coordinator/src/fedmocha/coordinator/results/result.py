@@ -23,6 +23,7 @@ _INTERNAL = {
     "data_version",
     "surveyed",
     "settled",
+    "introduced",
     "ceiling",
     "need",
     "stretch",
@@ -52,6 +53,11 @@ def privacy_text(privacy: Mapping[str, Any]) -> str:
     text = f"{asked}, and has spent ε {least if least == most else f'{least} to {most}'}."
     if privacy["no_new_rows"]:
         text += " The budget is spent and there were too few new rows, so every model stays."
+    if missed := privacy.get("missed"):
+        text += (
+            f" Nothing was learned from {listing(missed)}, which sent no gradient; a device "
+            "without a model of its own has the fleet's."
+        )
     return text
 
 
@@ -59,7 +65,7 @@ def result(run: Run, training: Training | None, schema: Schema | None) -> dict[s
     devices, final = list(run.devices.values()), run.activity == "training"
     scored = [device for device in devices if training and training.has_scored(device)]
     refitted = training is not None and training.plan.stage.refit
-    comparison = compare(run.job, scored)
+    comparison, missed = compare(run.job, scored), set(run.missed)
     return {
         "version": FORMAT_VERSION,
         "converged": run.converged,
@@ -82,7 +88,7 @@ def result(run: Run, training: Training | None, schema: Schema | None) -> dict[s
         "left_out": {each.name: each.reason for each in schema.left_out} if schema else {},
         "notes": run.notes(),
         "empty_cells": sum(device.empty_cells for device in devices),
-        "missing": [device.name for device in devices if _missing(run, device)],
+        "missing": [each.name for each in devices if _missing(run, each) or each.name in missed],
         "tuning": {"trials": run.trials},
         **(training.learner.facts() if training and final else {}),
         "agreements": run.agreements,

@@ -65,6 +65,12 @@ class Run:
         return [*self.fleet_notes, *lines]
 
     @property
+    def missed(self) -> Sequence[str]:
+        """The devices that a finished private batch has had nothing from."""
+        privacy = self.privacy() if self.job.epsilon else None
+        return privacy.get("missed", ()) if privacy else ()
+
+    @property
     def seconds(self) -> float:
         return self.history.recent[-1].seconds if self.history.recent else 0.0
 

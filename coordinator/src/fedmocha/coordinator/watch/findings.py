@@ -86,6 +86,12 @@ def health(run: Run, survey: Survey) -> Finding:
     states, total = survey.states, len(survey.ranked)
     if not total:
         return _finding("neutral", "No devices yet", "`fedmocha invite` lets one join.")
+    if missed := run.missed:
+        detail = (
+            f"The result has nothing from {listing(missed, _NAMED)}. Rows that are still unspent "
+            "go into the next batch, which `fedmocha retrain` opens."
+        )
+        return _finding("warning", f"{count(len(missed), 'device')} missed every round", detail)
     worst = survey.describe(survey.ranked[0])
     blame = f"{worst.name}: {worst.last_error or worst.reason}."
     troubled = sum(states[state] for state in TROUBLED)
