@@ -52,7 +52,9 @@ class Interrogation:
 
     def restart(self):
         options = {"ledger": self.disk, "record": self.store, "observe": self.sent.append}
-        self.agent = PrivateAgent("d", self.table, self.budget, entropy=self._entropy, **options)
+        self.agent = PrivateAgent(
+            "d", self.table, self.budget, window=self.window, entropy=self._entropy, **options
+        )
         self.agent.hello()
         welcome = Welcome(
             PROTOCOL_VERSION,

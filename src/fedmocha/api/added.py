@@ -1,21 +1,22 @@
 """The rows that a program adds, kept in memory and in its state folder."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fedmocha.core.columns import among
+from fedmocha.core.columns import among, without
 from fedmocha.core.errors import InputError
 from fedmocha.core.limits import FEWEST_ROWS
 from fedmocha.core.marks import descent, marks_of
-from fedmocha.core.table import Table, Text
-from fedmocha.core.words import quote
+from fedmocha.core.table import Declaration, Table, Text
+from fedmocha.core.words import key, quote
 from fedmocha.storage.journal import Journal
 from fedmocha.tables.arrays import as_rows, assemble, target_name
-from fedmocha.tables.declarations import Columns, read_columns
+from fedmocha.tables.declarations import OTHERS, Columns, read_columns
 from fedmocha.tables.layout import Request
 from fedmocha.tables.pieces import check_times, joined, newest
 from fedmocha.tables.shaping import empty_cells, labelled, shape
@@ -31,18 +32,22 @@ class AddedRows:
         ignore: Sequence[str],
         columns: Columns,
         max_rows: int | None,
+        private: bool,
     ) -> None:
-        declared = read_columns(columns)
+        declared, self._private = read_columns(columns), private
         self._request = Request(label or target_name(declared, (), ()), ignore, columns=declared)
         self._journal, self._max_rows, self._lock = Journal(state), max_rows, threading.Lock()
         self._batches = self._journal.batches()
         self._stored, self._added = len(self._batches), 0
         """Batches in the journal, and the rows among them since it was last made one."""
-        self._changed = self._resumed = bool(self._batches)
+        self._changed = bool(self._batches)
+        self._replayed: list[Table] | None = [] if self._batches else None
+        """Since a restart, for as long as they only repeat the stored rows from their start."""
 
     def add(self, rows: Any, labels: Any) -> None:
         """After an error, nothing has changed."""
-        rows, request = as_rows(rows), self._request
+        request = self._request
+        rows = as_rows(self._with_declared_keys(rows) if self._private else rows)
         if not (rows.shape[0] if hasattr(rows, "shape") else len(rows)):
             return
         labels = [labels] if np.isscalar(labels) else labels
@@ -51,16 +56,16 @@ class AddedRows:
             raise InputError("rows to learn from need their labels")
         # The program may go on to change its arrays.
         batch = batch.take(np.arange(len(batch)))
+        if self._private and hasattr(rows, "columns"):
+            batch = self._with_declared_numbers(batch, list(map(str, rows.columns)))
         with self._lock:
             self._check(batch)
-            if self._resumed:
-                batch = self._unrepeated(batch)
+            batch = self._unrepeated(batch)
             if len(batch):
                 self._journal.append(batch)
                 self._batches.append(batch)
                 self._stored, self._added = self._stored + 1, self._added + len(batch)
-                self._changed = True
-            self._resumed = False
+                self._changed, self._replayed = True, None
 
     def poll(self) -> Table | None:
         with self._lock:
@@ -81,17 +86,48 @@ class AddedRows:
         self._batches = [newest(joined(self._batches), self._max_rows)]
         return self._batches[0]
 
+    def _with_declared_keys(self, rows: Any) -> Any:
+        """A dict's keys are part of its row, so a private device takes none from there."""
+        if isinstance(rows, Mapping) or (hasattr(rows, "to_dict") and not hasattr(rows, "columns")):
+            rows = [dict(rows)]
+        if not (isinstance(rows, Sequence) and all(isinstance(row, Mapping) for row in rows)):
+            return rows
+        request = self._request
+        names = without([*request.columns, *request.ignore], [request.target, OTHERS])
+        if OTHERS in request.columns and self._batches:
+            names = [*(self._batches[0].names or ()), *self._batches[0].text]
+        elif OTHERS in request.columns:
+            raise InputError(
+                "any dict may bring a column, so with `epsilon=` each must be named in `columns=`, "
+                f'without "{OTHERS}"'
+            )
+        by_key = ({key(str(name)): cell for name, cell in row.items()} for row in rows)
+        return [{name: row.get(key(name)) for name in names} for row in by_key]
+
+    def _with_declared_numbers(self, batch: Table, names: Sequence[str]) -> Table:
+        """A word among numbers is an empty cell, and changes neither their kind nor their order."""
+        shaped = shape(batch, self._request)
+        said = {name: self._request.declared(name) or Declaration() for name in names}
+        numeric = [name for name in names if said[name].kind == "number"]
+        columns = {name: shaped.column(name) for name in numeric}
+        columns |= {name: batch.column(name) for name in without(batch.names or (), numeric)}
+        numbers = np.array(list(columns.values())).reshape(len(columns), len(batch)).T
+        text = {name: column for name, column in batch.text.items() if name not in columns}
+        return replace(batch, numbers=numbers, names=tuple(columns), text=text)
+
     def _check(self, batch: Table) -> None:
         check_times(shape(batch, self._request))
         if not self._batches:
             self._request.check_found("the rows")
             return
         held = self._batches[0]
-        private = any(each.lenient for each in self._request.columns.values())
-        if private and {*(held.names or ()), *held.text} != {*(batch.names or ()), *batch.text}:
-            raise InputError("with `epsilon=`, all rows must have the same columns")
         if (held.names is None or batch.names is None) and _shape(held) != _shape(batch):
             raise InputError(f"these rows have {_shape(batch)}, and the earlier {_shape(held)}")
+        # No cell of one row may have a private device refuse the others.
+        if self._private:
+            if self._kept_columns(held) != self._kept_columns(batch):
+                raise InputError("with `epsilon=`, all rows must have the same columns")
+            return
         words = [name for name, column in batch.text.items() if column.levels]
         for name in among(words, held.names or ()):
             if not empty_cells(held.column(name)).all():
@@ -99,14 +135,30 @@ class AddedRows:
         if isinstance(batch.target, Text) > isinstance(held.target, Text):
             raise InputError("these labels are words, and the earlier ones are numbers")
 
+    def _kept_columns(self, table: Table) -> set[str]:
+        return set(map(key, self._request.kept([*(table.names or ()), *table.text])))
+
     def _unrepeated(self, batch: Table) -> Table:
-        """A program that starts by adding all that it has, again, adds only what is new."""
+        """A program that starts by adding all that it has, again, adds only what is new: in one
+        call, or in the same order over any number."""
+        if self._replayed is None:
+            return batch
         held = self._whole()
-        if len(batch) >= len(held) >= FEWEST_ROWS:
-            found = descent(marks_of(held), marks_of(batch))
-            if (found.sources >= 0).sum() == len(held):
-                return batch.take(slice(found.known, None))
-        return batch
+        stored, done = len(held), sum(map(len, self._replayed))
+        if stored < FEWEST_ROWS:
+            return batch
+        expected = held.take(slice(done, done + len(batch)))
+        # Marked together, since a few rows may have other kinds of column than the whole.
+        old, given = np.split(marks_of(joined([expected, batch])), [len(expected)])
+        if np.array_equal(old, given[: len(old)]):
+            self._replayed = [*self._replayed, batch] if done + len(old) < stored else None
+            return batch.take(slice(len(old), None))
+        found = descent(old, given)
+        if (found.sources >= 0).sum() == stored - done:
+            self._replayed = None
+            return batch.take(slice(found.known, None))
+        # So few rows may have been the same as the first ones by chance.
+        return joined([*self._replayed, batch]) if done < FEWEST_ROWS else batch
 
 
 def _shape(table: Table) -> str:

@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import psutil
 from numpy.typing import NDArray
@@ -25,10 +25,17 @@ from fedmocha.core.job import Job, Option
 from fedmocha.core.limits import check_device_name
 from fedmocha.core.model import Model
 from fedmocha.core.privacy import Budget
+from fedmocha.core.windows import parse_window
 from fedmocha.device_agent.link import credential
 from fedmocha.device_agent.link.daemon import Daemon
 from fedmocha.device_agent.link.link import check_parting
-from fedmocha.device_agent.link.state import private_agent, saved_model, saved_state
+from fedmocha.device_agent.link.state import (
+    private_agent,
+    saved_model,
+    saved_state,
+    stored_disclosures,
+)
+from fedmocha.device_agent.link.vouching import give_word
 from fedmocha.device_agent.machine import Agent, Machine
 from fedmocha.device_agent.solver import warm_up
 from fedmocha.protos.address import Address
@@ -80,12 +87,20 @@ class Device:
         insecure: bool = False,
         epsilon: float | None = None,
         delta: float = Job.delta,
+        window: str | None = None,
     ) -> None:
         folder, ignore = Path(state), [ignore] if isinstance(ignore, str) else ignore
         Option(int, "", least=0).check("`min_rows=`", min_rows)
         if max_rows is not None:
             Option(int, "", least=max(min_rows, 1)).check("`max_rows=`", max_rows)
-        if Job(epsilon=epsilon, delta=delta).epsilon:
+        if window is not None:
+            parse_window(window)
+            if epsilon is None:
+                raise InputError(
+                    "on a device, `window=` is the unit of privacy, and needs `epsilon=`: without "
+                    "that, give it to the coordinator alone"
+                )
+        if Job(epsilon=epsilon, delta=delta, window=window).epsilon:
             columns = private_columns(columns)
             if max_rows is not None:
                 raise InputError(
@@ -114,13 +129,14 @@ class Device:
             self.name: str = name or _remembered_name(folder)
             if file is None:
                 read_or_create(folder / _NAME_FILE, lambda: self.name)
-                self._rows = AddedRows(folder, label, ignore, columns, max_rows)
+                self._rows = AddedRows(folder, label, ignore, columns, max_rows, bool(epsilon))
                 stack.callback(self._rows.close)
                 table = self._rows.poll()
             memory = max_memory * 2**20 if max_memory else psutil.virtual_memory().total / 2
             agent: Machine
             if epsilon:
-                agent = private_agent(folder, self.name, table, Budget(epsilon, delta), positive)
+                budget = Budget(epsilon, delta)
+                agent = private_agent(folder, self.name, table, budget, window or "", positive)
             else:
                 agent = Agent(
                     self.name,
@@ -131,6 +147,7 @@ class Device:
                     max_memory=memory,
                     saved=saved_state(folder),
                     model=saved_model(folder),
+                    disclosures=stored_disclosures(folder),
                 )
             if trouble:
                 agent.cannot_read(trouble)
@@ -138,7 +155,7 @@ class Device:
             self._daemon = Daemon(agent, self._rows, invite, folder, max_work, prepare)
             self._resources = stack.pop_all()
         self._predictor: tuple[Model, Predictor] | None = None
-        self._give_up_after = give_up_after
+        self._folder, self._give_up_after = folder, give_up_after
         self._running: Future[str] | None = None
         self._closed = False
         # One without rows would count as joined, and the fleet might start without waiting for any.
@@ -170,6 +187,14 @@ class Device:
         self._daemon.poke()
         if (running := self._start()).done():
             running.result()
+
+    def vouch(self, last: int | Literal["all"]) -> None:
+        """Tell a private device that so many of its last rows have never been spent, where it
+        cannot tell that by itself. Any row before those counts as spent."""
+        if last != "all":
+            Option(int, "", least=0).check("`last`", last)
+        give_word(self._folder, None if last == "all" else last)
+        self._daemon.poke()
 
     @property
     def model(self) -> Predictor | None:

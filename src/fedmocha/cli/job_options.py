@@ -28,7 +28,7 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
         _add_group(parser.add_argument_group(kind.__name__.lower(), kind.__doc__), kind)
 
 
-def add_budget_arguments(parser: argparse.ArgumentParser) -> None:
+def add_budget_arguments(parser: argparse.ArgumentParser) -> Any:
     """For one device, which has no other option of a job."""
     group = parser.add_argument_group("privacy")
     text = "this device's budget: it then sends nothing but noisy sums (default: no privacy)"
@@ -36,6 +36,7 @@ def add_budget_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--delta", type=float, default=Job.delta, metavar="X", help="(default: 1e-7)"
     )
+    return group
 
 
 def _add_group(group: Any, kind: Any) -> None:

@@ -21,6 +21,7 @@ COMMANDS = {
     "coordinator": "serve a fleet",
     "invite": "print a string that lets a device or an operator join",
     "agent": "be one device of a fleet",
+    "vouch": "tell a private agent which of its rows are new, where it cannot tell",
     "status": "show how a running fleet is doing",
     "stop": "stop a running coordinator",
     "retrain": "have a running fleet agree on its columns again, tune again and train",

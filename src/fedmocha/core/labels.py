@@ -8,9 +8,9 @@ from statistics import median
 
 from fedmocha.core.columns import among, without
 from fedmocha.core.errors import InputError
-from fedmocha.core.limits import MAX_CLASSES
+from fedmocha.core.limits import MAX_CLASSES, MAX_NUMBERED_CLASSES
 from fedmocha.core.outline import Schema, Summary
-from fedmocha.core.summary import MAX_NUMBERED_CLASSES, rest_of
+from fedmocha.core.summary import rest_of
 from fedmocha.core.words import in_order, is_number, key, listing, quote
 
 _CODINGS = [{"0", "1"}, {"-1", "1"}, {"1", "2"}]

@@ -10,6 +10,7 @@ FEWEST_ROWS = 5
 MAX_DEVICES = 1_000_000
 MAX_FEATURES = 2_000_000
 MAX_CLASSES = 1_000
+MAX_NUMBERED_CLASSES = 20  # A target with more distinct whole numbers than this is a quantity.
 MAX_LEVELS = 1_000  # Distinct values of one text column.
 TEXT_BUCKETS = 2**20
 MAX_VOCABULARY = 2**14  # The commonest buckets of a column of free text are kept.

@@ -1,6 +1,7 @@
 """Knowing a row again in a later version of its table."""
 
 import zlib
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from fedmocha.core.arrays import Indices
 from fedmocha.core.table import Table, Text
+from fedmocha.core.words import key
 
 Marks = NDArray[np.uint64]
 _MOST_SHIFTS_TRIED = 64
@@ -32,15 +34,17 @@ def number_marks(table: Table, salts: Marks) -> Marks:
     return marks
 
 
-def marks_of(table: Table) -> Marks:
-    """64 bits of each row, its target included, that no other row has any bearing on."""
+def marks_of(table: Table, spelling: Callable[[str], str] = key) -> Marks:
+    """64 bits of each row, its target included, that no other row has any bearing on. That takes
+    one `spelling` of each word, since a table has whichever is commonest."""
     others = [table.target, *table.text.values()]
     places = np.arange(1, 1 + len(others) + table.numbers.shape[1])
     salts = mixed(places + _crc("\0".join([*(table.names or ()), *table.text]))) | np.uint64(1)
     marks = number_marks(table, salts[len(others) :])
     for column, salt in zip(others, salts, strict=False):
         if isinstance(column, Text):
-            column = np.array([*map(_crc, column.levels), np.nan])[column.codes]
+            hashes = [_crc(spelling(level)) for level in column.levels]
+            column = np.array([*hashes, np.nan])[column.codes]
         marks += mixed(column) * salt
     return marks
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fedmocha.core.arrays import Array, Floats, Indices, Singles
+from fedmocha.core.cover import NO_COVER, Cover
 from fedmocha.core.limits import FEWEST_ROWS
 
 _INNER_GROUPS = 62
@@ -26,8 +27,9 @@ def group_sizes(rows: int) -> Indices:
     return np.array([FEWEST_ROWS, *np.diff(np.arange(count + 1) * inner // count), FEWEST_ROWS])
 
 
-def sketch(values: Floats) -> Singles:
+def sketch(values: Floats, cover: Cover = NO_COVER) -> Singles:
     """From columns × rows, with no NaN, to columns × groups."""
+    weights = cover.weights(values.shape[1])
     ordered, sizes = np.sort(values, axis=1), group_sizes(values.shape[1])
     points = np.empty((len(values), len(sizes)), np.float32)
     for i, (size, end) in enumerate(zip(sizes, sizes.cumsum(), strict=True)):
@@ -35,7 +37,8 @@ def sketch(values: Floats) -> Singles:
         median = group[:, size // 2]
         # The mean of four zeros and one other cell would give that cell away.
         tied = 2 * (group == median[:, None]).sum(axis=1) >= size
-        points[:, i] = np.where(tied, median, group.mean(axis=1, dtype=np.float64))
+        shares = None if weights is None else weights[end - size : end]
+        points[:, i] = np.where(tied, median, np.average(group.astype(np.float64), 1, shares))
     return points
 
 

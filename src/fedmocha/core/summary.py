@@ -3,37 +3,27 @@
 import hashlib
 import math
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from fedmocha.core.arrays import Array, Indices, Singles
 from fedmocha.core.cleaning import level_counts, looks_private
-from fedmocha.core.limits import MAX_CLASSES, MAX_LEVELS
+from fedmocha.core.cover import NO_COVER, Cover
+from fedmocha.core.limits import MAX_CLASSES, MAX_LEVELS, MAX_NUMBERED_CLASSES
 from fedmocha.core.outline import MOST_SKETCHED_ROWS, Category, Schema, Summary, Welcome
 from fedmocha.core.quantiles import sketch
+from fedmocha.core.rare_labels import with_rare_labels_sealed
 from fedmocha.core.sealing import seal
 from fedmocha.core.table import Declaration, Table, Text
 from fedmocha.core.words import is_number, key, listing, quote, spell, tidy
 
-MAX_NUMBERED_CLASSES = 20  # A target with more distinct whole numbers than this is a quantity.
 _NO_SPREADS = np.empty(0, np.float32)
 _FEWEST_SHORTENED = 64
 _DIGITS_OF_MEANS = 6
+_NO_WEIGHT = 1e-9
 
 Outline = TypeVar("Outline", Summary, Schema)
-
-
-class Cover(NamedTuple):
-    """How a device keeps single rows out of its summary."""
-
-    fewest_rows: int = 1
-    """Of a label that it names in clear."""
-    secret: int | None = None
-    """Seeds the weights of its rows, in any summary but its first."""
-
-
-NO_COVER = Cover()
 
 
 def summarize(
@@ -47,11 +37,14 @@ def summarize(
     moments = _sparse_moments if table.sparse else _dense_moments
     means, squares, empty = moments(table, which, rows)
     filled = rows if empty is None else np.maximum(rows - empty, 1)
+    variances = squares / filled
+    if (weights := cover.weights(rows)) is not None:
+        means, variances = _weighted_moments(table, which, weights, cover.fewest_rows)
     values = table.target if which is None else table.target[which]
     positive, target = welcome.positive, target_kind(table, welcome.target)
     if positive is not None:
         positive = key(positive) if is_number(positive) else tidy(positive)
-        classes = _against_the_rest(values, positive)
+        classes = _against_the_rest(values, positive, cover.fewest_rows)
     else:
         classes = _classes(table, values, target)
     declared = table.declared_target
@@ -60,9 +53,7 @@ def summarize(
         names=table.names or (),
         sparse=table.sparse,
         means=means.astype(np.float32),
-        spreads=np.sqrt(squares / filled).astype(np.float32)
-        if welcome.wants_spreads
-        else _NO_SPREADS,
+        spreads=np.sqrt(variances).astype(np.float32) if welcome.wants_spreads else _NO_SPREADS,
         empty_cells=() if empty is None else tuple(empty.tolist()),
         text=tuple(_category(table, each, which, name, welcome.salt) for each in table.text),
         classes=tuple(classes),
@@ -73,16 +64,21 @@ def summarize(
         classes_declared=declared.kind == "category" or bool(declared.values),
         test_rows=len(table) - rows,
         window=table.window,
-        sketch=_sketch(table, which, means, filled < rows / 2)
+        sketch=_sketch(table, which, means, filled < rows / 2, cover)
         if welcome.wants_sketch
         else _NO_SPREADS,
     )
     summary = shortened(summary, welcome.digits)
+    if name is not None and positive is None and not summary.classes_declared:
+        summary = with_rare_labels_sealed(
+            summary, name, welcome.salt, cover.fewest_rows, may_be_quantity=target == "auto"
+        )
     if positive is not None or target == "classes" or isinstance(values, Text):
         return summary
-    mean = float(values.sum(dtype=np.float64)) / rows
+    scale = 1.0 if weights is None else weights
+    mean = float((scale * values).sum(dtype=np.float64)) / rows
     deviations = values - mean
-    spread = (float(deviations @ deviations) / rows) ** 0.5
+    spread = (float(scale * deviations @ deviations) / rows) ** 0.5
     size = 2.0 ** math.frexp((float(table.target @ table.target) / len(table)) ** 0.5)[1]
     return replace(summary, target_mean=mean, target_spread=spread, target_size=size)
 
@@ -100,14 +96,16 @@ def shortened(outline: Outline, digits: int) -> Outline:
     return replace(outline, means=means.astype(np.float32), spreads=spreads.astype(np.float32))
 
 
-def _sketch(table: Table, which: Indices | None, means: Array, scarce: Any) -> Singles:
+def _sketch(
+    table: Table, which: Indices | None, means: Array, scarce: Any, cover: Cover
+) -> Singles:
     """A column that is mostly empty is not sketched, and in the others the mean fills the gaps."""
     if table.sparse:
         return _NO_SPREADS
     rows = np.arange(len(table)) if which is None else which
     spaced = np.linspace(0, len(rows) - 1, min(len(rows), MOST_SKETCHED_ROWS)).round()
     numbers = table.numbers[rows[spaced.astype(np.intp)]]
-    points = sketch(np.where(np.isnan(numbers), means, numbers).T)
+    points = sketch(np.where(np.isnan(numbers), means, numbers).T, cover)
     points[np.broadcast_to(scarce, len(points))] = np.nan
     return points
 
@@ -220,6 +218,34 @@ def _sparse_moments(
     return means, squares, empty if empty.any() else None
 
 
+def _weighted_moments(
+    table: Table, which: Indices | None, weights: Array, fewest: int
+) -> tuple[Array, Array]:
+    """Each column's mean and variance."""
+    width = table.numbers.shape[1]
+    if table.sparse:
+        matrix = table.numbers if which is None else table.numbers[which]
+        by_cell, known = np.repeat(weights, np.diff(matrix.indptr)), ~np.isnan(matrix.data)
+        totals = weights.sum() - np.bincount(matrix.indices[~known], by_cell[~known], width)
+        columns, cells = matrix.indices[known], matrix.data[known].astype(np.float64)
+        sums = [np.bincount(columns, by_cell[known] * cells**power, width) for power in (1, 2)]
+        means, squares = np.array(sums) / np.maximum(totals, _NO_WEIGHT)
+        return means, np.maximum(squares - means**2, 0)
+    totals, sums_of_cells, squares, nonzero = np.zeros((4, width))
+    for place, piece in table.blocks(which, width):
+        block = table.numbers[piece]
+        totals += weights[place] @ ~np.isnan(block)
+        sums_of_cells += weights[place] @ np.nan_to_num(block)
+        nonzero += (abs(block) > 0).sum(axis=0)
+    totals = np.maximum(totals, _NO_WEIGHT)
+    means = sums_of_cells / totals
+    for place, piece in table.blocks(which, width):
+        squares += weights[place] @ np.nan_to_num(table.numbers[piece] - means) ** 2
+    # Among zeros, one cell would show in the ratio of the two, whatever its weight.
+    shown = nonzero >= fewest
+    return means * shown, squares / totals * shown
+
+
 def _category(
     table: Table, column: str, which: Indices | None, device: str | None, salt: int
 ) -> Category:
@@ -271,7 +297,7 @@ def _classes(table: Table, values: Any, target: str) -> dict[str, int]:
     return level_counts(as_labels(values))
 
 
-def _against_the_rest(values: Any, positive: str) -> dict[str, int]:
+def _against_the_rest(values: Any, positive: str, fewest: int) -> dict[str, int]:
     counts = level_counts(as_labels(values))
     rows = sum(counts.values())
     hits = sum(count for label, count in counts.items() if key(label) == key(positive))
@@ -281,6 +307,8 @@ def _against_the_rest(values: Any, positive: str) -> dict[str, int]:
         if isinstance(values, Text)
         else could_be_classes(values)
     ):
-        return counts
-    both = {rest_of(positive): rows - hits, positive: hits}
+        named = {label: count for label, count in counts.items() if count >= fewest}
+    else:
+        named = {positive: hits}
+    both = {rest_of(positive): rows - sum(named.values())} | named
     return {label: count for label, count in both.items() if count}

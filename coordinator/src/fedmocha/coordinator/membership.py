@@ -7,12 +7,20 @@ from typing import Any, Self
 
 from fedmocha.coordinator.live import LiveScore
 from fedmocha.core.errors import InputError
+from fedmocha.core.figures import count
 from fedmocha.core.job import CLASSIFICATION_LOSSES, Job
 from fedmocha.core.limits import MAX_DEVICES, check_device_name
 from fedmocha.core.messages import PROTOCOL_VERSION, Hello
 from fedmocha.core.metrics import Scores
 from fedmocha.core.notes import device_notes, fleet_notes
 from fedmocha.core.outline import Schema, Summary, Units, Welcome
+from fedmocha.core.rare_labels import (
+    NO_CLASS,
+    are_amounts,
+    as_amounts,
+    has_no_class,
+    with_labels_read,
+)
 from fedmocha.core.schema import (
     Agreement,
     absent,
@@ -133,6 +141,8 @@ class Member:
     """Its summary of this version of its rows has been accepted, under the present schema."""
     settled: bool = False
     """Some earlier rows of its were accepted, so rows that do not fit are no cause to end it."""
+    introduced: bool = False
+    """A private device has gone by this name, in this job or an earlier one."""
     rows: int = 0
     test_rows: int = 0
     empty_cells: int = 0
@@ -197,6 +207,7 @@ class Membership:
         self.revision = 0
         self.summaries: dict[str, Summary] = {}
         """Each device's last, fit or not, for as long as an agreement may be to come."""
+        self._salt = salt
         self._job, self._rescales = job, job.scale != "none" and not job.epsilon
         classes = job.positive is not None or job.loss in CLASSIFICATION_LOSSES
         # Unless they scale the columns, spreads only check units and rank the page's columns.
@@ -242,7 +253,9 @@ class Membership:
 
     def welcome(self, device: Member) -> Welcome:
         owed = self.owes_summary(device)
-        return self._welcome if owed else replace(self._welcome, wants_summary=False)
+        if owed and not device.introduced:
+            return self._welcome
+        return replace(self._welcome, wants_summary=owed, returning=device.introduced)
 
     def admit(self, hello: Hello) -> Member:
         if hello.protocol != PROTOCOL_VERSION:
@@ -277,7 +290,8 @@ class Membership:
         """The schema as this device is to have it."""
         assert self.schema is not None
         device.briefed = True
-        schema = self.schema
+        # A stray label may be anything that somebody typed on another device.
+        schema = replace(self.schema, strays=()) if self.schema.strays else self.schema
         if late := tuple(name for name in device.absent if name not in schema.optional):
             schema = replace(schema, optional=schema.optional + late)
         return replace(schema, units=device.units) if device.units else schema
@@ -316,7 +330,13 @@ class Membership:
         device.settled |= device.surveyed
         if schema is None or self.lasting:
             self.summaries[device.name] = summary
-        check_match(schema or summary, summary, self._welcome.target)
+        if schema is not None and summary.sealed_labels:
+            summary = with_labels_read({"": summary}, self._salt, schema.classes)[""]
+            if schema.classes and has_no_class(summary):
+                raise InputError(NO_CLASS)
+        if schema or not summary.sealed_labels:
+            check_match(schema or summary, summary, self._welcome.target)
+        device.introduced |= hello.private
         # Rows that only grow are read as they were, until the fleet next agrees.
         alike = device.standing is not Standing.JOINING and (hello.continues or not changed)
         device.data_version, device.surveyed, device.last_error = hello.data_version, True, None
@@ -329,20 +349,34 @@ class Membership:
         return changed
 
     def misfits(self) -> dict[str, str]:
-        return misfits(self.summaries, self._welcome.target)
+        summaries, unlabelled = self._readable()
+        return misfits(summaries, self._welcome.target) | dict.fromkeys(unlabelled, NO_CLASS)
+
+    def _readable(self) -> tuple[dict[str, Summary], list[str]]:
+        """The summaries with their rare labels read, but for those that then have no label."""
+        classes = self.schema.classes if self.schema else ()
+        summaries = with_labels_read(self.summaries, self._salt, classes)
+        if are_amounts(list(summaries.values())):
+            return {name: as_amounts(each) for name, each in summaries.items()}, []
+        unlabelled = [name for name, each in summaries.items() if has_no_class(each)]
+        labelled = {name: each for name, each in summaries.items() if not has_no_class(each)}
+        return labelled, unlabelled
 
     def propose(self) -> tuple[Agreement, dict[str, Summary]]:
         """What the majority's summaries come to, and those summaries. It changes nothing."""
         target, rescale = self._welcome.target, self._rescales
         own_scale = rescale and self._job.regularizer in ("auto", "mixed")
+        summaries, _ = self._readable()
+        if not summaries:
+            raise InputError(f"no device has a label to learn: {NO_CLASS}")
         if self.schema and self._job.fixed_columns:
-            fit = {n: s for n, s in self.summaries.items() if _matches(self.schema, s, target)}
+            fit = {n: s for n, s in summaries.items() if _matches(self.schema, s, target)}
             if not fit:
                 raise InputError("no device's rows fit the columns, and `fixed_columns=` is set")
             agreed = refresh(self.schema, fit, rescale=rescale, own_scale=own_scale)
         else:
-            odd = self.misfits()
-            fit = {name: each for name, each in self.summaries.items() if name not in odd}
+            odd = misfits(summaries, target)
+            fit = {name: each for name, each in summaries.items() if name not in odd}
             agreed = agree(fit, target, rescale=rescale, own_scale=own_scale)
         return agreed._replace(schema=shortened(agreed.schema, self._welcome.digits)), fit
 
@@ -379,7 +413,10 @@ class Membership:
         else:
             size = summary.target_size + abs((units or schema).target_mean)
             loss = (size * (units.target_gain if units else 1)) ** 2 / 2
-        device.units, device.notes = units, tuple(device_notes(schema, summary, units))
+        notes = device_notes(schema, summary, units)
+        if schema.classes and (unread := sum(summary.sealed_counts)):
+            notes.append(f"{count(unread, 'row')} with labels too rare to send, read as unlabelled")
+        device.units, device.notes = units, tuple(notes)
         device.absent, device.settled = absent(schema, summary), True
         device.empty_cells, device.ceiling = filled_cells(schema, summary), _CEILING_MARGIN * loss
 
@@ -390,9 +427,9 @@ class Membership:
             standing = (
                 Standing.LEFT_OUT if device.standing is Standing.LEFT_OUT else Standing.JOINING
             )
-            self.devices[device.name] = (
-                device if schema else Member(device.name, device.number, standing)
-            )
+            device.introduced |= device.settled and bool(values["job"].get("epsilon"))
+            anew = Member(device.name, device.number, standing, introduced=device.introduced)
+            self.devices[device.name] = device if schema else anew
         if schema:
             self.schema, self.notes = schema, values["notes"]
             self._welcome = replace(self._welcome, split=values["plan"]["defaults"]["split"])

@@ -91,7 +91,8 @@ class Training:
     @property
     def converged(self) -> bool:
         over = self.phase is not Phase.ROUNDS and not self.contested
-        return over and self.plan.stage.final and self.learner.finished
+        over &= self.plan.stage.final and self.learner.finished
+        return over and bool(self.learner.entered.any())
 
     @property
     def is_expecting(self) -> bool:
@@ -432,7 +433,9 @@ class Training:
 
     def _make_learner(self, names: list[str], entered: Mask) -> None:
         stage = replace(self.plan.stage, rounded=self._timing.bytes_cost)
-        schema = self._members.schema
+        assert self._members.schema is not None
+        # Models are handed on, and stray labels are not to go with them.
+        schema = replace(self._members.schema, strays=())
         kind = half_of(stage.method, "coordinator")
         self.learner: Learner = kind(stage, schema, self.plan.key, names, entered)
 

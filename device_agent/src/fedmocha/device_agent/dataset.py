@@ -7,11 +7,12 @@ import numpy as np
 
 from fedmocha.core.arrays import Indices
 from fedmocha.core.cleaning import clean, with_targets, without_lone_cells
+from fedmocha.core.cover import NO_COVER
 from fedmocha.core.kinds.text import outline_prose, prose_columns
 from fedmocha.core.kinds.time import outline_times, read_times, time_columns, when_recorded
 from fedmocha.core.marks import Marks, marks_of
 from fedmocha.core.outline import LeftOut, Summary, Welcome
-from fedmocha.core.summary import NO_COVER, Cover, class_codes, summarize
+from fedmocha.core.summary import class_codes, summarize
 from fedmocha.core.table import Table
 from fedmocha.core.transform import Transform
 from fedmocha.core.windows import training_windows
@@ -39,7 +40,7 @@ def rows_for(table: Table, welcome: Welcome) -> Table:
 
 class Dataset:
     def __init__(self, table: Table, welcome: Welcome, min_rows: int, name: str) -> None:
-        self.seed = welcome.seed
+        self.seed, self.cover = welcome.seed, NO_COVER
         rows, table = len(table), with_targets(table)
         self._given = table
         self._unlabelled = table.unlabelled + rows - len(table)
@@ -61,8 +62,8 @@ class Dataset:
             whole = replace(cleaned.table, text=cleaned.table.text | prose)
             cleaned = replace(cleaned, table=whole, times=None if table.window else times)
         self.splits = Splits(cleaned, classes, welcome.split, welcome.seed, name)
-        self._train, self._test = self.splits.hold_out(welcome.test_fraction, min_rows)
-        self.table, self._lone = without_lone_cells(self._cleaned.table, self._train)
+        self.train, self.test = self.splits.hold_out(welcome.test_fraction, min_rows)
+        self.table, self._lone = without_lone_cells(self._cleaned.table, self.train)
         if self._apart:
             # What a single row holds stays out of v, as it does out of the summary.
             reported = {key(each.name): np.array(each.buckets, np.int32) for each in self._prose}
@@ -83,9 +84,9 @@ class Dataset:
     def marks(self) -> Marks:
         return marks_of(self._given)
 
-    def summary(self, welcome: Welcome, name: str | None, cover: Cover = NO_COVER) -> Summary:
+    def summary(self, welcome: Welcome, name: str | None) -> Summary:
         summary, cleaned = (
-            summarize(self._plain(self.table), self._train, welcome, name, cover),
+            summarize(self._plain(self.table), self.train, welcome, name, self.cover),
             self._cleaned,
         )
         groups = tuple(LeftOut(each, "group") for each in self.table.grouped_by)
@@ -110,12 +111,12 @@ class Dataset:
 
     def labelled(self, transform: Transform) -> tuple[Indices | None, Indices | None]:
         """The training rows, None for all, and the test rows, without those of stray labels."""
-        train, test, known = self._train, self._test, transform.labelled(self.table)
+        train, test, known = self.train, self.test, transform.labelled(self.table)
         if known is None:
             return train, test
         train = np.flatnonzero(known) if train is None else train[known[train]]
         test = None if test is None or not known[test].any() else test[known[test]]
-        return (train, test) if len(train) else (self._train, self._test)
+        return (train, test) if len(train) else (self.train, self.test)
 
     def with_test_rows(
         self, train: Indices | None, test: Indices | None

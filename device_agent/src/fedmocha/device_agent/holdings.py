@@ -4,21 +4,26 @@ An edition stands still until the coordinator asks for the next, so that rounds 
 solve, and so that the rows which have come since are ones that no model has seen.
 """
 
-from dataclasses import dataclass
+import hmac
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from fedmocha.core.arrays import Indices
+from fedmocha.core.cover import Cover
 from fedmocha.core.limits import FEWEST_ROWS
-from fedmocha.core.marks import Descent, Marks, descent, marks_of
+from fedmocha.core.marks import Marks, descent, marks_of
 from fedmocha.core.outline import Welcome
 from fedmocha.core.summary import fingerprint
 from fedmocha.core.table import Table
 from fedmocha.core.windows import training_windows
 from fedmocha.device_agent.dataset import Dataset, rows_for
+from fedmocha.device_agent.disclosures import ALL_ROWS, Choice, Disclosures
 
 _NO_MARKS = np.empty(0, np.uint64)
 _MOST_WITHHELD = 200
+_TRAINING, _TEST, _SCORED = "training rows", "test rows", "scored rows"
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,9 +50,19 @@ class Edition:
 
 
 class Holdings:
-    def __init__(self, name: str, salt: bytes, min_rows: int, known: Marks = _NO_MARKS) -> None:
+    def __init__(
+        self,
+        name: str,
+        salt: bytes,
+        min_rows: int,
+        disclosures: Disclosures,
+        known: Marks = _NO_MARKS,
+    ) -> None:
         """`known` are the rows that the fleet had before a restart."""
         self._name, self._salt, self._min_rows, self._known = name, salt, min_rows, known
+        self._disclosures, self._fewest = disclosures, min(FEWEST_ROWS, max(min_rows, 1))
+        if len(known) and self._fewest > 1 and not disclosures:
+            disclosures.note({ALL_ROWS: known, _TRAINING: known})
         self.table: Table | None = None
         self.version = 0
         """Of that table."""
@@ -59,6 +74,10 @@ class Holdings:
         self._learned: Stock | None = None
         """What the device's model may have seen."""
         self._refused: Stock | None = None
+        self._declined: Stock | None = None
+        """It has too little that is new to make an edition."""
+        self._offered: tuple[Stock, Edition] | None = None
+        """The last that `ready` was worked out for."""
 
     @property
     def known(self) -> Marks:
@@ -100,22 +119,67 @@ class Holdings:
         newest = self._newest = self._newest or self._stock(self.table, self.version, self._welcome)
         self._refused, end, continues = newest, len(newest.rows), False
         if len(known := self.known):
-            found = descent(known, newest.marks)
-            continues = 2 * int((found.sources >= 0).sum()) >= len(known)
+            continues = 2 * int((descent(known, newest.marks).sources >= 0).sum()) >= len(known)
             if withhold and self._learned and (unseen := _after(self._learned, newest)):
                 spare = min(len(unseen) // 4, _MOST_WITHHELD, end - self._min_rows)
                 end -= spare if spare >= FEWEST_ROWS else 0
-            if self._too_few(found, end):
-                end = found.known
-                if self._sound:
-                    self.edition, self._refused = self._sound, None
-                    return
-        if end < len(newest.rows):
-            rows = newest.rows.take(slice(end))
-            newest = Stock(rows, fingerprint(rows, self._salt))
-        dataset = Dataset(newest.rows, self._welcome, self._min_rows, self._name)
-        self.edition = Edition(newest, dataset, newest.short or end < self._min_rows, continues)
+        if self._fewest > 1:
+            self.edition = self._covered_edition(newest, end, continues)
+        else:
+            self.edition = self._edition(newest, np.arange(end), continues)
         self._refused = None
+
+    def _edition(self, newest: Stock, rows: Indices, continues: bool) -> Edition:
+        assert self._welcome is not None
+        if len(rows) < len(newest.rows):
+            table = newest.rows.take(rows)
+            newest = Stock(table, fingerprint(table, self._salt))
+        dataset = Dataset(newest.rows, self._welcome, self._min_rows, self._name)
+        return Edition(newest, dataset, newest.short or len(rows) < self._min_rows, continues)
+
+    def _covered_edition(self, newest: Stock, end: int, continues: bool) -> Edition:
+        """Of as many rows as can be used without being nearly those of an earlier edition."""
+        disclosures, fewest = self._disclosures, self._fewest
+        choice, last = self._choice(newest), self._last
+        keep = choice.select(np.arange(len(newest.rows)) < end)
+        while not newest.short and keep.sum() >= self._min_rows:
+            if last and not keep.all() and _same_rows(newest.marks[keep], last.stock.marks):
+                # Rows that are withheld are to be offered again.
+                self._declined = newest if end == len(newest.rows) else None
+                return last
+            edition = self._edition(newest, np.flatnonzero(keep), continues)
+            splits = _splits(edition, fewest)
+            if all(disclosures.allows(part, marks, fewest) for part, marks in splits.items()):
+                sets = {ALL_ROWS: edition.stock.marks} | splits
+                first = all(disclosures.is_first(*each) for each in sets.items())
+                secret = None if first else self.secret(edition.stock.version)
+                edition.dataset.cover = Cover(fewest, secret)
+                disclosures.note(sets | choice.columns(keep))
+                return edition
+            keep = choice.select(choice.one_fewer(keep))
+        return replace(
+            self._edition(newest, np.arange(len(newest.rows)), continues), held_back=True
+        )
+
+    def _choice(self, newest: Stock) -> Choice:
+        known = self._last.stock.marks if self._last else self._known
+        secret = self.secret(newest.version)
+        return Choice(self._disclosures, newest.rows, newest.marks, known, self._fewest, secret)
+
+    @property
+    def _last(self) -> Edition | None:
+        """The last that anything may have been sent of."""
+        return self.edition if self.edition and not self.edition.held_back else self._sound
+
+    def secret(self, version: int) -> int:
+        return int.from_bytes(hmac.digest(self._salt, version.to_bytes(8), "sha256"))
+
+    def may_score(self, rows: Marks) -> bool:
+        """Whether their errors may be sent. Rows can arrive twice, as a file is written again."""
+        allowed = self._fewest == 1 or self._disclosures.allows(_SCORED, rows, self._fewest)
+        if allowed and self._fewest > 1:
+            self._disclosures.note({_SCORED: rows}, lasting=False)
+        return allowed
 
     def confirm(self) -> None:
         """The fleet has taken the edition."""
@@ -140,16 +204,18 @@ class Holdings:
             return False
         if edition is None or edition.held_back or edition.stock is newest:
             return edition is None or edition.stock is not newest
-        return not self._too_few(descent(edition.stock.marks, newest.marks), len(newest.rows))
+        if self._fewest == 1:
+            return True
+        if newest is not self._declined and self._offered != (newest, edition):
+            keep = self._choice(newest).select(np.ones(len(newest.rows), bool))
+            if not keep.all() and _same_rows(newest.marks[keep], edition.stock.marks):
+                self._declined = newest
+            self._offered = newest, edition
+        return newest is not self._declined
 
     def waiting(self) -> Table | None:
         """The rows that have come since the edition was made."""
         return _after(self.edition.stock, self._newest) if self.edition and self._newest else None
-
-    def _too_few(self, found: Descent, end: int) -> bool:
-        """Two editions that are a row or two apart would give those rows away."""
-        least = min(FEWEST_ROWS, max(self._min_rows, 1))
-        return found.appended and found.known >= self._min_rows and abs(end - found.known) < least
 
     def _stock(self, table: Table, version: int, welcome: Welcome) -> Stock:
         if len(rows := rows_for(table, welcome)):
@@ -160,6 +226,19 @@ class Holdings:
                 f"{welcome.window}: give a shorter `window=`"
             )
         return Stock(training_windows(table, welcome.window, "auto", short=True), version, True)
+
+
+def _same_rows(one: Marks, other: Marks) -> bool:
+    return len(one) == len(other) and bool(one.sum() == other.sum())
+
+
+def _splits(edition: Edition, fewest: int) -> dict[str, Marks]:
+    """The summary is of the training rows, and scores are of enough test rows."""
+    dataset = edition.dataset
+    if dataset.train is None or dataset.test is None:
+        return {_TRAINING: edition.stock.marks}
+    splits = {_TRAINING: dataset.marks[dataset.train], _TEST: dataset.marks[dataset.test]}
+    return {part: marks for part, marks in splits.items() if len(marks) >= fewest}
 
 
 def _after(before: Stock, after: Stock) -> Table | None:

@@ -8,8 +8,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Protocol
 
+import numpy as np
+
 from fedmocha.core.errors import FedmochaError, InputError, PeerError
 from fedmocha.core.limits import FEWEST_ROWS, check_device_name
+from fedmocha.core.marks import Marks, marks_of
 from fedmocha.core.messages import (
     PROTOCOL_VERSION,
     Downlink,
@@ -31,6 +34,7 @@ from fedmocha.core.outline import Schema, Welcome
 from fedmocha.core.snapshot import Snapshot
 from fedmocha.core.table import Table
 from fedmocha.device_agent import unseen
+from fedmocha.device_agent.disclosures import Disclosures
 from fedmocha.device_agent.holdings import Holdings
 from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.outlet import Outlet
@@ -91,6 +95,7 @@ class Agent:
         max_memory: float = math.inf,
         saved: Snapshot | None = None,
         model: Model | None = None,
+        disclosures: Disclosures | None = None,
         salt: bytes | None = None,
         alone: bool = False,
         factories: Factories = _USUAL,
@@ -110,7 +115,8 @@ class Agent:
         self._salt, self._alone = salt or secrets.token_bytes(16), alone
         self._outlet, self._last_offer, self._last_order = Outlet(observe=observe), 0, 0
         known = [saved.arrays["known"]] if saved and "known" in saved.arrays else []
-        self._holdings = Holdings(name, self._salt, min_rows, *known)
+        disclosures = Disclosures() if disclosures is None else disclosures
+        self._holdings = Holdings(name, self._salt, min_rows, disclosures, *known)
         self._schema: Schema | None = None
         self._setup: Setup | None = None
         self._work: Work | None = None
@@ -121,6 +127,8 @@ class Agent:
         """None until the coordinator has welcomed this stream."""
         self._unreadable = self._unusable = ""
         self._live = _NO_TALLY
+        self._scored: list[Marks] = []
+        """The rows of that tally."""
         if table is not None:
             self._holdings.replace(table)
 
@@ -163,6 +171,7 @@ class Agent:
         self._unusable *= before == self._holdings.version
         if arrived is not None and self.model is not None:
             self._live += unseen.tally(unseen.errors(self.model, arrived))
+            self._scored.append(marks_of(arrived))
         return self._news()
 
     def cannot_read(self, error: InputError) -> list[Uplink]:
@@ -183,8 +192,8 @@ class Agent:
             trouble=self._unreadable or self._unusable,
         )
         told, self._told = self._told, news
-        if self._live.rows >= FEWEST_ROWS:
-            news, self._live = replace(news, live=self._live), _NO_TALLY
+        if self._live.rows >= FEWEST_ROWS and holdings.may_score(np.concatenate(self._scored)):
+            news, self._live, self._scored = replace(news, live=self._live), _NO_TALLY, []
         return [] if news == told else self._outlet.release(news)
 
     def receive(self, message: Downlink, meter: Meter) -> list[Uplink]:
@@ -313,6 +322,8 @@ class Agent:
     def _accept(self, offer: Offer, setup: Setup, meter: Meter) -> Uplink:
         work = self._work if self._holdings.edition else None
         receipt = work.score(offer) if work else Receipt(offer.id, None, None)
+        if receipt.test and receipt.test.rows < min(self._min_rows, FEWEST_ROWS):
+            receipt = replace(receipt, test=None)
         if offer.contest and work and self.model and (rows := self._holdings.waiting()):
             challenger = work.model(offer, self.name, meter)
             return replace(receipt, contest=unseen.contest(self.model, challenger, rows))

@@ -14,4 +14,5 @@ def local_agent(name: str, table: Table, job: Job, nonce: int, **options: Any) -
         return Agent(name, table, nonce, **options)
     from fedmocha.device_agent.private.machine import PrivateAgent
 
-    return PrivateAgent(name, table, Budget(job.epsilon, job.delta), positive=job.positive)
+    budget = Budget(job.epsilon, job.delta)
+    return PrivateAgent(name, table, budget, window=job.window or "", positive=job.positive)

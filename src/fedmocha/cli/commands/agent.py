@@ -19,6 +19,7 @@ _LOW_PRIORITY = 10
 _KEYWORDS = (
     *("name", "file", "label", "ignore", "columns", "positive", "min_rows", "max_rows"),
     *("max_memory", "max_work", "give_up_after", "coordinator", "insecure", "epsilon", "delta"),
+    "window",
 )
 
 
@@ -69,7 +70,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--normal-priority", action="store_true", help="do not give way to other programs"
     )
-    add_budget_arguments(parser)
+    add_budget_arguments(parser).add_argument(
+        "--window",
+        metavar="TIME",
+        help="protect each slot of the clock of this length, as the job has it (default: each row)",
+    )
     add_invite_arguments(parser)
     add_log_arguments(parser)
 

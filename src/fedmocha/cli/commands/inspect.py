@@ -101,7 +101,7 @@ def _privately(args: argparse.Namespace) -> int:
     from fedmocha.cli.private_inspection import draft, messages
     from fedmocha.core.job import Job
     from fedmocha.core.privacy import Budget
-    from fedmocha.device_agent.private.declared import outline
+    from fedmocha.device_agent.private.declared import Declared
     from fedmocha.tables.declarations import private_columns
     from fedmocha.tables.device import device_name, read_table
 
@@ -116,7 +116,8 @@ def _privately(args: argparse.Namespace) -> int:
             sys.stdout.reconfigure(encoding="utf-8")
         print("\n".join(draft(table, args.label or "label", args.ignore, stream=bool(args.window))))
         return EXIT_DONE
-    summary, name = outline(table, args.window, args.positive), args.name or device_name(args.file)
+    summary = Declared(table, args.window, args.positive).summary()
+    name = args.name or device_name(args.file)
     print("\n".join(map(for_terminal, messages(name, summary, Budget(args.epsilon, args.delta)))))
     return EXIT_DONE
 

@@ -28,6 +28,7 @@ from fedmocha.methods.dual.economy import UNROUNDED, Support, models_of, rounded
 
 _STATES_KEPT = 4
 _HARM = 0.05
+_STIRRING = 0.25
 _NO_SINGLES: Singles = np.empty(0, np.float32)
 _NO_DOUBLES: Array = np.empty(0)
 
@@ -396,6 +397,9 @@ class DualWork(Work):
         alpha = earlier[-1].reshape(-1, len(arrays["marks"]))[:, sources] * (sources >= 0)
         if self.setup.weighting == "device":
             alpha *= len(arrays["marks"]) / len(sources)
+        if (weights := self.dataset.cover.weights(len(sources))) is not None:
+            # If these stayed as they were, v would differ from the last by a few rows alone.
+            alpha *= 1 - _STIRRING * np.exp(-weights)
         if alpha.size == math.prod(self._shape):
             self._start = np.ascontiguousarray(alpha).reshape(self._shape)
             self._solver.make_feasible(self._start)

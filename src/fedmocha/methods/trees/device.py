@@ -185,10 +185,12 @@ class TreesWork(Work):
         rows = targets.shape[1]
         if rows < FEWEST_ROWS:
             return Growth(rows, Sketch((), _NO_SINGLES, 0.0))
-        columns = _worth_splitting(design, targets)
-        points = [sketch(block).ravel() for _, block in columns_of(design, columns)]
+        columns, cover = _worth_splitting(design, targets), self.dataset.cover
+        points = [sketch(block, cover).ravel() for _, block in columns_of(design, columns)]
         meter.spend(len(columns) * rows * math.log2(rows))
-        spread = 0.0 if self.transform.schema.classes else float(targets.std())
+        spread = 0.0
+        if not self.transform.schema.classes:
+            spread = float(np.cov(targets[0], ddof=0, aweights=cover.weights(rows))) ** 0.5
         flat = np.concatenate([_NO_SINGLES, *points])
         return Growth(rows, Sketch(tuple(columns.tolist()), flat, spread))
 

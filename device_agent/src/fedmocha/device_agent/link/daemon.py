@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -19,7 +20,9 @@ from fedmocha.device_agent.link import credential
 from fedmocha.device_agent.link.conversation import Chore
 from fedmocha.device_agent.link.link import Dialler
 from fedmocha.device_agent.link.state import MODEL_FILE, save_state
+from fedmocha.device_agent.link.vouching import take_word
 from fedmocha.device_agent.machine import Machine
+from fedmocha.device_agent.private.machine import PrivateAgent
 from fedmocha.protos.invite import Invite
 from fedmocha.storage.autosave import Autosave, Write
 from fedmocha.storage.model_file import write_model
@@ -53,10 +56,15 @@ class Daemon(Dialler):
         )
         self._source, self._state, self._prepare = source, state, prepare
         self._thread = ThreadPoolExecutor(1)
+        self._private = agent if isinstance(agent, PrivateAgent) else None
+        self._finisher = ThreadPoolExecutor(1)
+        """Where a private device fits its model to its rows, so that no reply waits for that."""
         # A stale checkpoint costs a few rounds, and flash memory wears out.
         self._checkpoints = Autosave(lambda: agent.revision, self._checkpoint, burst=1, period=30.0)
-        self._models = Autosave(lambda: agent.model_revision, self._model, burst=8, period=2.0)
+        self._models = Autosave(lambda: self._published, self._model, burst=8, period=2.0)
         self.model, self.ended = agent.model, False
+        self._published = 0
+        """The revision of that model."""
         self._changed = threading.Condition()
         self._pokes = self._answered = 0
         """How often the source was said to have changed, and how often by the last look at it."""
@@ -81,7 +89,7 @@ class Daemon(Dialler):
 
             def arrived() -> bool:
                 # While rows never stop coming, the second model from now has had those so far.
-                fresh = self._caught_up or self._agent.model_revision > revision + 1
+                fresh = self._caught_up or self._published > revision + 1
                 return self.ended or (self._answered >= pokes and fresh and self.model is not None)
 
             self._changed.wait_for(arrived, timeout)
@@ -97,6 +105,7 @@ class Daemon(Dialler):
             return await self._serve(give_up_after)
         finally:
             self._thread.shutdown(wait=False)
+            self._finisher.shutdown(wait=False)
             with self._changed:
                 self.ended = True
                 self._changed.notify_all()
@@ -114,6 +123,7 @@ class Daemon(Dialler):
             link.cancel()
             watch.cancel()
             await asyncio.wait([link, watch])
+            await asyncio.wrap_future(self._finisher.submit(lambda: None))
         if not watch.cancelled():
             watch.result()
         return None if link.cancelled() else link.result()
@@ -124,7 +134,8 @@ class Daemon(Dialler):
             await asyncio.to_thread(credential.remember, self._invite, self._state)
 
     async def leaving(self) -> None:
-        await self._models.flush()
+        if not self._private:
+            await self._models.flush()
 
     async def _in_thread(self, work: Chore) -> list[Uplink]:
         def noticed() -> list[Uplink]:
@@ -132,18 +143,31 @@ class Daemon(Dialler):
             messages = work()
             looked = work == self._look
             if looked or self._agent.model_revision != revision:
-                with self._changed:
-                    stale = self._answered < pokes or self._agent.model_revision > 0
-                    self._caught_up = self._agent.caught_up or (self._caught_up and not stale)
-                    self.model = self._agent.model
-                    self._answered = pokes if looked else self._answered
-                    self._changed.notify_all()
+                agent = self._agent
+                publish = partial(
+                    self._publish, agent.model_revision, agent.caught_up, pokes, looked
+                )
+                if self._private:
+                    self._finisher.submit(publish)
+                else:
+                    publish()
             return messages
 
         messages = await asyncio.get_running_loop().run_in_executor(self._thread, noticed)
         self._checkpoints.poke()
-        self._models.poke()
         return messages
+
+    def _publish(self, revision: int, caught_up: bool, pokes: int, looked: bool) -> None:
+        """Hand the agent's model to the program and to the disk."""
+        model = self._agent.model
+        with self._changed:
+            stale = self._answered < pokes or revision > 0
+            self._caught_up = caught_up or (self._caught_up and not stale)
+            self.model, self._published = model, revision
+            self._answered = pokes if looked else self._answered
+            self._changed.notify_all()
+        if self._loop:
+            self._loop.call_soon_threadsafe(self._models.poke)
 
     def _checkpoint(self) -> Write:
         def write() -> None:
@@ -154,7 +178,7 @@ class Daemon(Dialler):
 
     def _model(self) -> Write:
         def write() -> None:
-            if self._agent.model_revision and self.model is not None:
+            if self._published and self.model is not None:
                 write_model(self._state / MODEL_FILE, self.model)
                 # Rows that come every second would fill the log.
                 level = logging.DEBUG if self._lines.wait(time.monotonic()) else logging.INFO
@@ -164,6 +188,14 @@ class Daemon(Dialler):
         return write
 
     def _look(self) -> list[Uplink]:
+        # The word is taken first, so that it covers every row that was there when it was given.
+        vouched = take_word(self._state) if self._private else None
+        messages = self._read_rows()
+        if self._private and vouched is not None:
+            self._private.vouch(vouched)
+        return messages
+
+    def _read_rows(self) -> list[Uplink]:
         start = time.thread_time()
         try:
             if (table := self._source.poll()) is None:

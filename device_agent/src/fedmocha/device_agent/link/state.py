@@ -1,6 +1,8 @@
 """The files in a device's state folder, besides its credential."""
 
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from fedmocha.core.errors import InputError
@@ -8,14 +10,17 @@ from fedmocha.core.model import Model
 from fedmocha.core.privacy import Budget
 from fedmocha.core.snapshot import Snapshot
 from fedmocha.core.table import Table
+from fedmocha.device_agent.disclosures import Disclosures, Tallies
 from fedmocha.device_agent.link.credential import KEY_FILE
-from fedmocha.device_agent.private.ledger import Ledger
+from fedmocha.device_agent.link.vouching import LEDGER_FILE
+from fedmocha.device_agent.private.ledger import Ledger, is_format_1, migrated
 from fedmocha.device_agent.private.machine import PrivateAgent
 from fedmocha.storage.archive import read_archive, write_archive
-from fedmocha.storage.model_file import read_model
+from fedmocha.storage.model_file import read_model, write_model
 
-STATE_FILE, MODEL_FILE, LEDGER_FILE = "state.npz", "model.npz", "ledger.npz"
-_STATE, _LEDGER = ("device state", 2), ("privacy ledger", 1)
+STATE_FILE, MODEL_FILE, DISCLOSURES_FILE = "state.npz", "model.npz", "disclosed.npz"
+_STATE, _LEDGER = ("device state", 2), ("privacy ledger", 2)
+_DISCLOSURES = ("record of disclosures", 1)
 
 
 def saved_state(folder: Path) -> Snapshot | None:
@@ -33,6 +38,20 @@ def save_state(folder: Path, snapshot: Snapshot) -> None:
     write_archive(folder / STATE_FILE, *_STATE, snapshot, private=True)
 
 
+def stored_disclosures(folder: Path) -> Disclosures:
+    path = folder / DISCLOSURES_FILE
+
+    def store(sets: Mapping[str, Tallies]) -> None:
+        arrays = {str(i): each for i, each in enumerate(sets.values())}
+        write_archive(path, *_DISCLOSURES, Snapshot({"parts": list(sets)}, arrays), private=True)
+
+    if not path.exists():
+        return Disclosures(store=store)
+    saved = read_archive(path, *_DISCLOSURES)
+    parts = enumerate(saved.values["parts"])
+    return Disclosures({part: saved.arrays[str(i)] for i, part in parts}, store)
+
+
 def saved_model(folder: Path) -> Model | None:
     """One that is damaged is simply replaced by the next."""
     with suppress(InputError):
@@ -41,7 +60,12 @@ def saved_model(folder: Path) -> Model | None:
 
 
 def private_agent(
-    folder: Path, name: str, table: Table | None, budget: Budget, positive: str | None
+    folder: Path,
+    name: str,
+    table: Table | None,
+    budget: Budget,
+    window: str,
+    positive: str | None,
 ) -> PrivateAgent:
     """Its ledger is made before its credential, so a credential without one has lost it."""
 
@@ -52,11 +76,20 @@ def private_agent(
         if any((folder / each).exists() for each in (KEY_FILE, STATE_FILE, MODEL_FILE)):
             raise InputError(
                 f"{folder} has been a device's, and has no {LEDGER_FILE} to say what its rows have "
-                "spent: restore that, or start a new folder with rows that were never sent"
+                "spent: restore that, or start a new folder with an invite for the same name"
             )
         record(Ledger())
-    ledger = Ledger.restore(read_archive(folder / LEDGER_FILE, *_LEDGER))
-    model = saved_model(folder)
+    saved, model = read_archive(folder / LEDGER_FILE, *_LEDGER), saved_model(folder)
+    ledger = Ledger.restore(migrated(saved, table, positive) if is_format_1(saved) else saved)
+    if model and not model.privacy:
+        write_model(folder / MODEL_FILE, model := replace(model, privacy="finished"))
     return PrivateAgent(
-        name, table, budget, positive=positive, ledger=ledger, record=record, model=model
+        name,
+        table,
+        budget,
+        window=window,
+        positive=positive,
+        ledger=ledger,
+        record=record,
+        model=model,
     )

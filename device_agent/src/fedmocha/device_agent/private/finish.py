@@ -5,17 +5,44 @@ predicts a row that it was fitted without. So a fleet that is no help does no ha
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from fedmocha.core.arrays import Array, Mask
-from fedmocha.device_agent.private.mechanism import Batch
+from fedmocha.core.model import Model
+from fedmocha.core.table import Table
+from fedmocha.device_agent.private.mechanism import Batch, batch_of
 
 _RIDGES = {True: (300.0, 30.0, 10.0, 3.0), False: (2.0, 0.4, 0.05)}
 # The fleet's scores for classes have no natural size, so they are tried at two.
 _TRUST = {True: (1.0,), False: (0.4, 1.0)}
 _MOST_NEWTON_STEPS = 12
 _LARGEST_WEIGHT = 1e12
+
+
+@dataclass(frozen=True, eq=False)
+class Finishing:
+    """Shares nothing that changes, so any thread may ask for its model."""
+
+    released: Model
+    rows: Table
+
+    @cached_property
+    def model(self) -> Model:
+        """Where the fit fails, the released one: a device that ended would tell of its rows."""
+        released = self.released
+        if not len(self.rows):
+            return released
+        try:
+            with np.errstate(all="ignore"):
+                weights = finish(batch_of(self.rows, released.transform), released.weights[0])
+        except (np.linalg.LinAlgError, MemoryError):
+            return released
+        if not np.isfinite(weights).all():
+            return released
+        return replace(released, weights=weights[None], privacy="finished")
 
 
 def finish(batch: Batch, fleets: Array | None) -> Array:

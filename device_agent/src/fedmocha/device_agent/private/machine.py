@@ -1,18 +1,21 @@
-"""A private device as a state machine. Of what it sends, only `Release.values` has seen a row."""
+"""A private device as a state machine. Of what it sends, only `Release.values` has seen a row.
+
+Whether it answers a message, and with what kind, follows from the messages, its declaration and its
+budget alone. So a message is checked against those, and never against the rows.
+"""
 
 import hashlib
 import logging
-import math
 import os
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from fedmocha.core.arrays import Array, Singles
+from fedmocha.core.arrays import Singles
 from fedmocha.core.errors import InputError, PeerError
-from fedmocha.core.kinds.time import gives_inputs
-from fedmocha.core.limits import LEAST_EPSILON, check_device_name
+from fedmocha.core.figures import count
+from fedmocha.core.limits import LEAST_EPSILON, MOST_EPSILON, check_device_name
 from fedmocha.core.messages import (
     PROTOCOL_VERSION,
     Downlink,
@@ -38,10 +41,10 @@ from fedmocha.core.wellformed import check_schema
 from fedmocha.core.windows import parse_window
 from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.outlet import Outlet
-from fedmocha.device_agent.private.declared import Protected, outline, protected_in
-from fedmocha.device_agent.private.finish import finish
+from fedmocha.device_agent.private.declared import Declared, Protected, schema_for
+from fedmocha.device_agent.private.finish import Finishing
 from fedmocha.device_agent.private.ledger import Ledger, Record
-from fedmocha.device_agent.private.mechanism import Batch, release
+from fedmocha.device_agent.private.mechanism import Batch, batch_of, release
 from fedmocha.device_agent.private.noise import Entropy, Noise
 from fedmocha.device_agent.request_checks import check_welcome
 
@@ -61,6 +64,7 @@ class PrivateAgent:
         table: Table | None,
         budget: Budget,
         *,
+        window: str = "",
         positive: str | None = None,
         ledger: Ledger | None = None,
         record: Record = lambda _: None,
@@ -68,11 +72,19 @@ class PrivateAgent:
         entropy: Entropy = os.urandom,
         observe: Callable[[Uplink], object] | None = None,
     ) -> None:
+        """`window` is the unit of privacy; without one, that is a row."""
         check_device_name(name)
         self.name, self.revision, self.model_revision = name, 0, 0
-        self._budget, self._positive, self._table = budget, positive, table
+        self._budget, self._window, self._positive = budget, window, positive
         self._ledger, self._record = ledger or Ledger(), record
+        if (spent_on := self._ledger.window) is not None and not _same_unit(spent_on, window):
+            raise InputError(
+                f"this device's budget has been spent on {_unit(spent_on)}, and as "
+                f"{_unit(window)} its rows would be spent twice: give it {_window_option(spent_on)}"
+            )
         self._noise, self._outlet = Noise(entropy), Outlet(observe=observe)
+        self._declared: Declared | None = None
+        self._rows: Protected | None = None
         self._asked: Budget | None = None
         self._summary: Summary | None = None
         self._schema: Schema | None = None
@@ -80,25 +92,22 @@ class PrivateAgent:
         self._transform: Transform | None = None
         self._frame: Frame | None = None
         self._batch: Batch | None = None
-        self._model = model
-        self._fleets: Model | None = None
+        self._stored_model = model
+        self._finishing: Finishing | None = None
+        self._doubted = False
         if table is not None:
-            outline(table, "", positive)
+            self._take(table)
 
     @property
     def model(self) -> Model | None:
-        """Finished only when it is asked for, which a simulation never does."""
-        if self._model is None and (fleets := self._fleets):
-            self._model = fleets
-            if self._table is not None:
-                batch = _batch(self._protected().rows, fleets.transform)
-                if len(batch.inputs):
-                    self._model = replace(fleets, weights=finish(batch, fleets.weights[0])[None])
-        return self._model
+        """Finished only when it is asked for. Ask on another thread than the one that replies, or
+        the coordinator could time the fit."""
+        finishing = self._finishing
+        return finishing.model if finishing else self._stored_model
 
     @property
     def caught_up(self) -> bool:
-        return self._model is not None or self._fleets is not None
+        return self._finishing is not None or self._stored_model is not None
 
     def hello(self) -> Uplink:
         self._asked = self._schema = self._setup = None
@@ -107,13 +116,49 @@ class PrivateAgent:
     def replace_table(self, table: Table) -> list[Uplink]:
         """Its own model takes the rows in at once. The fleet's does when the next batch opens."""
         try:
-            outline(table, "", self._positive)
+            rows = self._take(table)
         except InputError as error:
             return self.cannot_read(error)
-        self._table = table
-        if self._fleets:
-            self._model, self.model_revision = None, self.model_revision + 1
+        if self._finishing:
+            self._finishing = Finishing(self._finishing.released, rows.rows)
+            self.model_revision += 1
         return []
+
+    def _take(self, table: Table) -> Protected:
+        declared = Declared(table, self._window, self._positive)
+        if self._declared and declared.columns != self._declared.columns:
+            raise table.error("its columns have changed: start the device again to declare them")
+        self._rows = declared.protect(table)
+        self._declared = self._declared or declared
+        self._tell_owner_of_doubt()
+        return self._rows
+
+    def _tell_owner_of_doubt(self) -> None:
+        spent = self._ledger.rows
+        watching = spent.inherited or len(spent.watched)
+        doubt = spent.doubt(self._rows) if self._rows and watching else ""
+        if doubt and not self._doubted:
+            _log.warning(
+                "the device cannot tell which %s are new, since %s. It spends none of these on the "
+                "fleet, unless you say which are with `fedmocha vouch`",
+                _unit(self._window),
+                doubt,
+            )
+        self._doubted = bool(doubt)
+
+    def vouch(self, last: int) -> None:
+        """Its owner's word that so many of its last rows have never been spent."""
+        if self._rows is None:
+            return
+        spent, new = self._ledger.rows.vouched(self._rows, last)
+        self._keep(replace(self._ledger, rows=spent, introduced=True))
+        self._doubted = False
+        unit = "window" if self._window else "row"
+        _log.info("on its owner's word, the next batch may have %s", count(new, unit))
+
+    def _keep(self, ledger: Ledger) -> None:
+        self._record(ledger)
+        self._ledger = ledger
 
     def cannot_read(self, error: InputError) -> list[Uplink]:
         _log.warning("keeping the rows as they were: %s", error)
@@ -144,21 +189,25 @@ class PrivateAgent:
 
     def _settle_in(self, welcome: Welcome) -> Summary | None:
         check_welcome(welcome)
-        if not (LEAST_EPSILON <= welcome.epsilon < math.inf and 1e-30 <= welcome.delta < 1):
+        if not (LEAST_EPSILON <= welcome.epsilon <= MOST_EPSILON and 1e-30 <= welcome.delta < 1):
             raise InputError(
                 "this device has a privacy budget, and the fleet's job is not private: give the "
                 "coordinator `epsilon=`"
             )
-        if welcome.window and parse_window(welcome.window).rows:
-            raise PeerError("private windows are cut by the clock, and the job's are in rows")
-        if self._ledger.window not in (None, welcome.window):
+        if not _same_unit(welcome.window, self._window):
             raise InputError(
-                f"this device's budget has been spent on {_unit(self._ledger.window or '')}, and "
-                f"the job has {_unit(welcome.window)}: its rows would be spent twice"
+                f"this device's budget is for {_unit(self._window)}, and the job has "
+                f"{_unit(welcome.window)}: if that is what you want to protect, give the device "
+                f"{_window_option(welcome.window)}"
             )
-        if self._table is None:
+        if self._declared is None:
             raise InputError("a private device needs some rows, to tell what its columns are")
-        self._summary = outline(self._table, welcome.window, self._positive or welcome.positive)
+        # The fleet matches windows by their spelling.
+        self._summary = replace(self._declared.summary(welcome.positive), window=welcome.window)
+        if not self._ledger.introduced:
+            rows = replace(self._ledger.rows, inherited=welcome.returning)
+            self._keep(replace(self._ledger, rows=rows, introduced=True))
+            self._tell_owner_of_doubt()
         own = self._budget
         self._asked = Budget(min(own.epsilon, welcome.epsilon), min(own.delta, welcome.delta))
         self._schema = self._setup = None
@@ -166,25 +215,18 @@ class PrivateAgent:
 
     def _begin(self, setup: Setup, schema: Schema) -> None:
         check_schema(schema)
-        summary = self._summary
-        assert summary is not None
-        if not (
-            (setup.method, setup.features) == ("private", Features("standard"))
-            and (schema.window, bool(schema.classes)) == (summary.window, bool(summary.classes))
-            and not (schema.prose or schema.units or any(map(gives_inputs, schema.times)))
-            and 0 < (transform := Transform(schema, setup.features)).inputs <= MOST_FEATURES
-        ):
+        assert self._summary is not None
+        if (setup.method, setup.features) != ("private", Features("standard")):
+            raise PeerError("the coordinator's stage is not a private one")
+        transform = Transform(schema_for(self._summary, schema), setup.features)
+        if not 0 < transform.inputs <= MOST_FEATURES:
             raise PeerError("the coordinator's stage is not a private one")
         self._setup, self._transform, self._frame, self._batch = setup, transform, None, None
-
-    def _protected(self) -> Protected:
-        assert self._table is not None and self._summary is not None
-        return protected_in(self._table, self._summary.window, classes=bool(self._summary.classes))
 
     def _spend(self, query: Query, transform: Transform) -> Release:
         ledger, schema, terms = self._ledger, transform.schema, _digest(transform)
         frame = self._frame = query.frame or self._frame
-        count = outputs(schema)
+        scores = outputs(schema)
         if frame and not _fits(frame, transform.size):
             raise PeerError("a query does not fit the stage that it names")
         if query.step not in range(STEPS) or query.batch < ledger.number:
@@ -195,15 +237,15 @@ class PrivateAgent:
             return self._report(query, ledger.sent[query.step])
         if frame is None:
             return self._report(query)
-        if query.w.size != (count * transform.size if query.step >= FIRST_GRADIENT else 0):
+        if query.w.size != (scores * transform.size if query.step >= FIRST_GRADIENT else 0):
             raise PeerError("a query does not fit the stage that it names")
         if query.batch > ledger.number or self._batch is None:
-            rows, marks = self._protected()
+            rows = self._rows
+            assert rows is not None and self._asked is not None
             if query.batch > ledger.number:
-                assert self._asked is not None
-                ledger = ledger.opened(query.batch, terms, self._asked, schema.window, marks)
-            self._batch = _batch(rows.take(ledger.members(marks)), transform)
-        sums = sums_of(query.step, transform.size, count, quantity=not schema.classes)
+                ledger = ledger.opened(query.batch, terms, self._asked, rows)
+            self._batch = batch_of(rows.rows.take(ledger.members(rows)), transform)
+        sums = sums_of(query.step, transform.size, scores, quantity=not schema.classes)
         share, rho = sum(each.share for each in sums), ledger.budget.rho
         # The budget may have been lowered since the batch was opened.
         if (ledger.spent + share) * rho > min(rho, self._budget.rho) * (1 + _ROUNDING):
@@ -212,8 +254,8 @@ class PrivateAgent:
         w = query.w.astype(np.float64).reshape(-1, transform.size)
         parts = [release(batch, each, frame, w, rho, self._noise) for each in sums]
         ledger = ledger.after(query.step, np.concatenate([_NOTHING, *parts]), share)
-        self._record(ledger)
-        self._ledger, self._batch = ledger, batch
+        self._keep(ledger)
+        self._batch = batch
         if len(ledger.sent) == STEPS:
             _log.info(
                 "the privacy budget of these rows is spent (epsilon %g, delta %g, for each of its "
@@ -235,23 +277,20 @@ class PrivateAgent:
         )
 
     def _accept(self, offer: Offer, setup: Setup, transform: Transform) -> Receipt:
-        weights, count = offer.weights.astype(np.float64), outputs(transform.schema)
-        if weights.size != count * transform.size or not np.isfinite(weights).all():
+        weights, scores = offer.weights.astype(np.float64), outputs(transform.schema)
+        if weights.size != scores * transform.size or not np.isfinite(weights).all():
             raise PeerError("a model does not fit the stage that it names")
-        terms = model_terms(transform.schema, setup)
-        fleets = Model(
-            (self.name,), weights.reshape(1, count, -1), adaptation=np.zeros(count), **terms
+        released = Model(
+            (self.name,),
+            weights.reshape(1, scores, -1),
+            adaptation=np.zeros(scores),
+            privacy="released",
+            **model_terms(transform.schema, setup),
         )
-        self._fleets, self._model, self.model_revision = fleets, None, self.model_revision + 1
+        assert self._rows is not None
+        self._finishing = Finishing(released, self._rows.rows)
+        self.model_revision += 1
         return Receipt(offer.id, None, None)
-
-
-def _batch(rows: Table, transform: Transform) -> Batch:
-    known = transform.labelled(rows)
-    which = None if known is None else np.flatnonzero(known)
-    with np.errstate(all="ignore"):
-        inputs: Array = transform.rows(rows, which).matrix[:, :-1].astype(np.float64)
-        return Batch(inputs, transform.targets(rows, which).T, not transform.schema.classes)
 
 
 def _digest(transform: Transform) -> str:
@@ -265,6 +304,14 @@ def _digest(transform: Transform) -> str:
 def _fits(frame: Frame, weights: int) -> bool:
     sizes = frame.centre.size + 1, frame.scale.size + 1, frame.basis.size
     return sizes == (weights, weights, frame.gains.size * weights) and frame.gains.size <= weights
+
+
+def _same_unit(window: str, other: str) -> bool:
+    return (window and parse_window(window)) == (other and parse_window(other))
+
+
+def _window_option(window: str) -> str:
+    return f"`window={window}`" if window else "no `window=`"
 
 
 def _unit(window: str) -> str:

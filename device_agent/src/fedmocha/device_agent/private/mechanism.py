@@ -7,6 +7,7 @@ that one row moves it by at most 1, whatever the row holds and whatever was aske
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ from fedmocha.core.arrays import Array, Singles
 from fedmocha.core.losses import log_softmax
 from fedmocha.core.messages import Frame
 from fedmocha.core.privacy import Sum
+from fedmocha.core.table import Table
+from fedmocha.core.transform import Transform
 from fedmocha.device_agent.private.noise import Noise
 
 _GRID = 2**13
@@ -32,6 +35,14 @@ class Batch(NamedTuple):
     targets: Array
     """Rows × outputs."""
     quantity: bool
+
+
+def batch_of(rows: Table, transform: Transform) -> Batch:
+    """Every one of the rows, whatever the transform is."""
+    rows = replace(rows, window=transform.schema.window)
+    with np.errstate(all="ignore"):
+        inputs: Array = transform.rows(rows, None).matrix[:, :-1].astype(np.float64)
+        return Batch(inputs, transform.targets(rows, None).T, not transform.schema.classes)
 
 
 def release(batch: Batch, wanted: Sum, frame: Frame, w: Array, rho: float, noise: Noise) -> Singles:

@@ -1,0 +1,141 @@
+"""Which rows a private device has spent, and which of its present rows it can tell to be new.
+
+A row that it does not recognise may still be an old one: edited, rounded or exported otherwise.
+That can only be so if a row that it had is missing, or has been copied. So each missing row
+withholds the one that looks like it or stands in its place, and where many are missing, no row is
+taken for new until the device's owner vouches for it.
+"""
+
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from fedmocha.core.arrays import Indices, Mask, Singles
+from fedmocha.core.marks import Marks, pairing
+from fedmocha.device_agent.private.declared import Protected
+
+# With more rows missing than both of these, the table has been written anew.
+_FEW_MISSING, _FEW_MISSING_SHARE = 5, 0.1
+_MOST_DECIMALS = 6
+
+
+def _no_marks() -> Marks:
+    return np.empty(0, np.uint64)
+
+
+@dataclass(frozen=True, eq=False)
+class SpentRows:
+    spent: Marks = field(default_factory=_no_marks)
+    """Of every batch, the open one included."""
+    slots: Marks = field(default_factory=_no_marks)
+    """Of the spent windows. A row that comes late changes its window, and not its slot."""
+    withheld: Marks = field(default_factory=_no_marks)
+    """Rows that may be spent ones in another form."""
+    watched: Marks = field(default_factory=_no_marks)
+    """The rows of either kind that the table is expected to have, in its order."""
+    cells: Singles = field(default_factory=lambda: np.empty((0, 0), np.float32))
+    """Of the watched rows."""
+    inherited: bool = False
+    """The device has taken over a name, without the ledger that went with it."""
+
+    def doubt(self, rows: Protected) -> str:
+        """Why no row can be told to be new, if that is so."""
+        if self.inherited:
+            return "a device of this name has taken part before, and its ledger is not here"
+        missing = len(self._missing(rows))
+        if missing > max(_FEW_MISSING, _FEW_MISSING_SHARE * len(self.watched)) or (
+            missing and self.cells.shape[1] != rows.cells.shape[1]
+        ):
+            return f"{missing:,} of the {len(self.watched):,} that it had are gone or have changed"
+        marks, copies = np.unique(self.watched, return_counts=True)
+        single = marks[copies == 1]
+        copied = np.isin(single, rows.marks[self._unknown(rows)]).sum()
+        if copied > max(_FEW_MISSING, len(single) / 2):
+            return f"{copied:,} of those that it had are now there twice"
+        return ""
+
+    def spend(self, rows: Protected) -> tuple[Self, Indices]:
+        """With the new rows spent, and the positions of those."""
+        unknown, missing = self._unknown(rows), self._missing(rows)
+        new, awaited = unknown.copy(), missing[:0]
+        if self.doubt(rows):
+            new[:] = False
+            # A file that is only half rewritten has yet to bring the rest of them.
+            awaited = missing[np.count_nonzero(pairing(self.watched, rows.marks) < 0) :]
+        elif len(missing):
+            new[self._stand_ins(rows, missing, unknown)] = False
+        if len(rows.slots):
+            new &= ~np.isin(rows.slots, self.slots)
+        cells = np.full((len(awaited), rows.cells.shape[1]), np.inf, np.float32)
+        after = replace(
+            self,
+            spent=np.concatenate([self.spent, rows.marks[new]]),
+            slots=np.concatenate([self.slots, rows.slots[new[: len(rows.slots)]]]),
+            withheld=np.concatenate([self.withheld, rows.marks[unknown & ~new]]),
+            watched=np.concatenate([rows.marks, self.watched[awaited]]),
+            cells=np.concatenate([rows.cells, cells]),
+        )
+        return after, np.flatnonzero(new)
+
+    def vouched(self, rows: Protected, last: int) -> tuple[Self, int]:
+        """Of the `last` rows, those that are not known to be spent are new, and no other row is.
+        Also returns how many that makes."""
+        unspent = pairing(self.spent, rows.marks) < 0
+        new = unspent & (np.arange(len(unspent)) >= len(unspent) - last)
+        absent = self.withheld[pairing(rows.marks[unspent], self.withheld) < 0]
+        after = replace(
+            self,
+            withheld=np.concatenate([absent, rows.marks[unspent & ~new]]),
+            watched=rows.marks[~new],
+            cells=rows.cells[~new],
+            inherited=False,
+        )
+        return after, int(new.sum())
+
+    def _unknown(self, rows: Protected) -> Mask:
+        return pairing(np.concatenate([self.spent, self.withheld]), rows.marks) < 0
+
+    def _missing(self, rows: Protected) -> Indices:
+        """As positions among the watched rows."""
+        return np.flatnonzero(pairing(rows.marks, self.watched) < 0)
+
+    def _stand_ins(self, rows: Protected, missing: Indices, unknown: Mask) -> Indices:
+        """For each missing row, the unknown one that it may have become, if there is any."""
+        candidates = np.flatnonzero(unknown)
+        likes = _look_alikes(self.cells[missing], rows.cells[candidates])
+        found, missing = candidates[likes[likes >= 0]], missing[likes < 0]
+        # A row's place is that of the last row before it which is still there. What follows the
+        # last of those has been appended.
+        sources = pairing(self.watched, rows.marks)
+        kept = np.flatnonzero(sources >= 0)
+        candidates = np.setdiff1d(candidates[candidates < kept.max(initial=-1)], found)
+        places = np.append(-1, sources[kept])[kept.searchsorted(candidates)]
+        survivors = np.sort(sources[kept])
+        vacated = np.append(-1, survivors)[survivors.searchsorted(missing)]
+        in_place = pairing(vacated.astype(np.uint64), places.astype(np.uint64)) >= 0
+        return np.concatenate([found, candidates[in_place]])
+
+
+def _look_alikes(missing: Singles, candidates: Singles) -> Indices:
+    """For each missing row, a candidate of its own that differs in few cells but for rounding, or
+    -1."""
+    found, width = np.full(len(missing), -1), missing.shape[1]
+    allowed = max(width // 4, 1) if width > 2 else 0
+    rounding, taken = _rounding(candidates), np.zeros(len(candidates), bool)
+    for i, (row, own_rounding) in enumerate(zip(missing, _rounding(missing), strict=True)):
+        same = abs(candidates - row) <= np.maximum(rounding, own_rounding)
+        same |= np.isnan(candidates) & np.isnan(row)
+        differences = np.where(taken, width, width - same.sum(axis=1))
+        if differences.min(initial=width) <= allowed:
+            found[i] = differences.argmin()
+            taken[found[i]] = True
+    return found
+
+
+def _rounding(cells: Singles) -> Singles:
+    """Half of each cell's last decimal place."""
+    half, exact = np.zeros_like(cells), cells.astype(np.float64)
+    for decimals in range(_MOST_DECIMALS, -1, -1):
+        half[exact.round(decimals).astype(np.float32) == cells] = 0.5001 * 10.0**-decimals
+    return half

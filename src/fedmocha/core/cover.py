@@ -1,0 +1,26 @@
+"""How a device keeps single rows out of what it sends."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fedmocha.core.arrays import Array
+
+
+class Cover(NamedTuple):
+    fewest_rows: int = 1
+    """That may be told apart. 1 is for rows that have nobody to be kept from."""
+    secret: int | None = None
+    """New with each version of the rows. None for the first, whose figures are exact."""
+
+    def weights(self, rows: int) -> Array | None:
+        """Secret weights for the rows of a mean. Two such means differ by a part of every row, and
+        so by no single one, whichever rows or cells have changed between them. They are those of
+        the Bayesian bootstrap, which leaves a mean off by about its own standard error."""
+        if self.secret is None:
+            return None
+        weights = np.random.default_rng(self.secret).exponential(size=rows)
+        return np.asarray(weights / weights.mean())
+
+
+NO_COVER = Cover()
