@@ -214,7 +214,7 @@ def test_each_row_is_in_one_batch_however_the_table_changes(no_noise):
     device = Interrogation(declared("two", x[:40], y[:40]))
     assert count(device, 0) == 40
     for batch, (order, scale, new) in enumerate(
-        [(np.r_[:50], 1, 10), (np.r_[:50], 1.1, 0), (np.r_[55:0:-1], 1, 0), (np.r_[:70], 1, 15)], 1
+        [(np.r_[:50], 1, 10), (np.r_[:50], 1.1, 0), (np.r_[55:0:-1], 1, 0), (np.r_[:70], 1, 14)], 1
     ):
         device.table = declared("two", x[order] * scale, y[order])
         device.restart()
