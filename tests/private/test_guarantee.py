@@ -29,16 +29,6 @@ ODD_ROWS = {
 }
 
 
-@pytest.fixture
-def no_noise(monkeypatch):
-    """Returns the deviations that would have been drawn, one a number."""
-    sigmas = []
-    monkeypatch.setattr(
-        Noise, "gaussian", lambda _, s, n: sigmas.extend([s] * n) or np.zeros(n, int)
-    )
-    return sigmas
-
-
 @pytest.mark.parametrize("sigma", [1, 3, 200])
 def test_the_noise_has_the_discrete_gaussians_chances(sigma):
     z = Noise(random.Random(sigma).randbytes).gaussian(sigma, 200_000)
@@ -205,27 +195,23 @@ def test_no_other_field_depends_on_the_rows(kind):
     assert len(streams) == 1
 
 
-def count(device, batch):
-    return device.ask(0, batch).values[0]
-
-
 def test_each_row_is_in_one_batch_however_the_table_changes(no_noise):
     x, y = draw("two", 100)
     device = Interrogation(declared("two", x[:40], y[:40]))
-    assert count(device, 0) == 40
+    assert device.count(0) == 40
     for batch, (order, scale, new) in enumerate(
         [(np.r_[:50], 1, 10), (np.r_[:50], 1.1, 0), (np.r_[55:0:-1], 1, 0), (np.r_[:70], 1, 14)], 1
     ):
         device.table = declared("two", x[order] * scale, y[order])
         device.restart()
-        assert count(device, batch) == new
+        assert device.count(batch) == new
     assert device.ask(4, batch=2).step == -1
 
 
 def test_rows_that_come_during_a_batch_wait_for_the_next(no_noise):
     x, y = draw("two", 60)
     device, undisturbed = (Interrogation(declared("two", x[:40], y[:40])) for _ in "ab")
-    assert count(device, 0) == 40
+    assert device.count(0) == 40
     device.table = declared("two", x, y)
     device.restart()
     assert np.array_equal(device.ask(3).values, undisturbed.ask(3).values)
@@ -278,11 +264,11 @@ def test_a_window_is_a_slot_of_the_clock_and_is_spent_once(no_noise):
     whole, fewer = (
         Interrogation(stream(r), window="2s") for r in (np.r_[:610], np.r_[:40, 60:610])
     )
-    assert (count(whole, 0), count(fewer, 0)) == (31, 30)
+    assert (whole.count(0), fewer.count(0)) == (31, 30)
     assert np.linalg.norm(whole.ask(3).values - fewer.ask(3).values) <= 1 + 1e-5
     whole.table = stream(np.r_[:1000])
     whole.restart()
-    assert count(whole, 1) == 19
+    assert whole.count(1) == 19
     whole.window = "4s"
     with pytest.raises(InputError, match="spent twice"):
         whole.restart()

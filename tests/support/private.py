@@ -1,9 +1,12 @@
 """Declared tables, and a coordinator that asks a private device whatever a test likes."""
 
 import random
+from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 
+from fedmocha.api.device import Device
 from fedmocha.core.messages import PROTOCOL_VERSION, Order, Query, Setup
 from fedmocha.core.outline import Features, Welcome
 from fedmocha.core.privacy import FIRST_GRADIENT, Budget
@@ -39,12 +42,18 @@ def declared(kind, x, y):
     return table_of(x, y, columns=private_columns(columns_for(kind)))
 
 
+def welcome(**changes):
+    plain = Welcome(PROTOCOL_VERSION, 0, 0.0, None, "auto", True, True, epsilon=100.0, delta=0.1)
+    return replace(plain, **changes)
+
+
 class Interrogation:
-    """It keeps the device's disk, and can restart it."""
+    """It keeps the device's disk, and can restart it. Without a `seed`, the noise is as in use."""
 
     def __init__(self, table, epsilon=20.0, seed=0, window=""):
         self.table, self.budget, self.window = table, Budget(epsilon, 1e-7), window
-        self.disk, self.sent, self._entropy = None, [], random.Random(seed).randbytes
+        self.disk, self.sent = None, []
+        self._options = {} if seed is None else {"entropy": random.Random(seed).randbytes}
         self.restart()
 
     def store(self, ledger):
@@ -52,23 +61,14 @@ class Interrogation:
 
     def restart(self):
         options = {"ledger": self.disk, "record": self.store, "observe": self.sent.append}
-        self.agent = PrivateAgent(
-            "d", self.table, self.budget, window=self.window, entropy=self._entropy, **options
-        )
+        options |= self._options | ({"window": self.window} if self.window else {})
+        self.agent = PrivateAgent("d", self.table, self.budget, **options)
+        self.begin()
+
+    def begin(self, **changes):
         self.agent.hello()
-        welcome = Welcome(
-            PROTOCOL_VERSION,
-            0,
-            0.0,
-            None,
-            "auto",
-            True,
-            True,
-            window=self.window,
-            epsilon=100.0,
-            delta=0.1,
-        )
-        self.schema = agree({"d": self.say(welcome)[0]}, "auto").schema
+        (self.summary,) = self.say(welcome(**{"window": self.window} | changes))
+        self.schema = agree({"d": self.summary}, "auto").schema
         self.say(self.schema)
         self.say(SETUP)
 
@@ -76,9 +76,52 @@ class Interrogation:
         return self.agent.receive(message, None)
 
     def ask(self, step, batch=0, frame=None, w=0.0):
-        inputs = len(self.schema.means)
+        inputs = len(self.schema.means) + sum(len(each.values) for each in self.schema.text)
         size = outputs(self.schema) * (inputs + 1) * (step >= FIRST_GRADIENT)
         query = Query(
             batch, step, frame or first_frame(inputs, 1.0), np.resize(np.float32(w), size)
         )
         return self.say(Order.carrying(1, 1, 1.0, query=query))[0].release
+
+    def count(self, batch):
+        """The rows of the batch, where the noise is switched off."""
+        return self.ask(0, batch).values[0]
+
+
+class OnDisk(Interrogation):
+    """The same, of a real `Device` on its state folder. It never dials."""
+
+    def __init__(self, folder, columns, *, epsilon=20.0, window="", **keywords):
+        self.folder, self.window, self.device = folder, window, None
+        self.keywords = {"columns": columns, "epsilon": epsilon} | keywords
+        self.keywords |= {"window": window} if window else {}
+        self.restart(begin=False)
+
+    def restart(self, begin=True):
+        self.close()
+        with mock.patch.object(Device, "_start"):
+            self.device = Device(
+                self.folder, name="d", insecure=True, coordinator="127.0.0.1:7447", **self.keywords
+            )
+        self.agent = self.device._daemon._agent
+        if begin:
+            self.look()
+            self.begin()
+
+    def add(self, rows, labels):
+        with mock.patch.object(Device, "_start"):
+            self.device.add(rows, labels)
+        self.look()
+
+    def look(self):
+        self.device._daemon._look()
+
+    def close(self):
+        if self.device:
+            self.device.close()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()

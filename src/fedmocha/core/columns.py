@@ -32,9 +32,9 @@ def mismatch(
     """Describe how columns differ from the fleet's; empty where they do not."""
     faults = (
         (missing, "it lacks {}"),
-        (extra, "it has {}, which the fleet does not (see `ignore=`)"),
-        (words, "it has text in {}, where the fleet has numbers"),
-        (numbers, "it has numbers in {}, where the fleet has text"),
+        (extra, "it has {}, which the fleet does not (see `ignore=`, or `header` in `columns=`)"),
+        (words, "it has text in {}, where the fleet has numbers (see `kind` in `columns=`)"),
+        (numbers, "it has numbers in {}, where the fleet has text (see `kind` in `columns=`)"),
     )
     found = "; ".join(phrase.format(listing(names)) for names, phrase in faults if names)
     return found and f"its columns differ from the fleet's: {found}"

@@ -235,10 +235,10 @@ def _same_rows(one: Marks, other: Marks) -> bool:
 def _splits(edition: Edition, fewest: int) -> dict[str, Marks]:
     """The summary is of the training rows, and scores are of enough test rows."""
     dataset = edition.dataset
-    if dataset.train is None or dataset.test is None:
-        return {_TRAINING: edition.stock.marks}
-    splits = {_TRAINING: dataset.marks[dataset.train], _TEST: dataset.marks[dataset.test]}
-    return {part: marks for part, marks in splits.items() if len(marks) >= fewest}
+    splits = {_TRAINING: dataset.marks if dataset.train is None else dataset.marks[dataset.train]}
+    if dataset.test is not None and len(dataset.test) >= fewest:
+        splits[_TEST] = dataset.marks[dataset.test]
+    return splits
 
 
 def _after(before: Stock, after: Stock) -> Table | None:
