@@ -7,11 +7,12 @@ import numpy as np
 
 from fedmocha.core.arrays import Indices
 from fedmocha.core.cleaning import clean, with_targets, without_lone_cells
+from fedmocha.core.cover import NO_COVER
 from fedmocha.core.kinds.text import outline_prose, prose_columns
 from fedmocha.core.kinds.time import outline_times, read_times, time_columns, when_recorded
 from fedmocha.core.marks import Marks, marks_of
 from fedmocha.core.outline import LeftOut, Summary, Welcome
-from fedmocha.core.summary import NO_COVER, Cover, class_codes, summarize
+from fedmocha.core.summary import class_codes, summarize
 from fedmocha.core.table import Table
 from fedmocha.core.transform import Transform
 from fedmocha.core.windows import training_windows
@@ -21,7 +22,7 @@ from fedmocha.device_agent.splits import Splits
 
 def _terms(welcome: Welcome) -> tuple[object, ...]:
     split = welcome.seed, welcome.test_fraction, welcome.split
-    return *split, welcome.target, welcome.positive, welcome.window, welcome.without_slopes
+    return *split, welcome.target, welcome.positive, welcome.window
 
 
 def _target(welcome: Welcome) -> str:
@@ -38,10 +39,8 @@ def rows_for(table: Table, welcome: Welcome) -> Table:
 
 
 class Dataset:
-    def __init__(
-        self, table: Table, welcome: Welcome, min_rows: int, name: str, cover: Cover = NO_COVER
-    ) -> None:
-        self.seed, self.cover = welcome.seed, cover
+    def __init__(self, table: Table, welcome: Welcome, min_rows: int, name: str) -> None:
+        self.seed, self.cover = welcome.seed, NO_COVER
         rows, table = len(table), with_targets(table)
         self._given = table
         self._unlabelled = table.unlabelled + rows - len(table)
