@@ -62,7 +62,9 @@ class Predictor:
         self._lines: dict[bool, dict[str | None, _Line | None]] = {False: {}, True: {}}
         """By `as_is`, and then by device."""
 
-    def predict(self, rows: Rows, device: str | None = None, *, as_is: bool = False) -> NDArray[Any]:
+    def predict(
+        self, rows: Rows, device: str | None = None, *, as_is: bool = False
+    ) -> NDArray[Any]:
         """Each row's class, or its quantity. In a stream's stretch that is too short for a window,
         these are None and NaN."""
         scores = self._scores(rows, device, as_is)

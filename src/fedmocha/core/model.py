@@ -52,6 +52,8 @@ class Model:
     privacy: str = ""
     """Of private training: `released` if it is made of noisy sums alone, and may be published, or
     `finished` if it was then fitted to a device's rows, and is not private."""
+    pads: bool = False
+    """It repeats a stretch that is too short until it fills a window, as those of 0.2 do."""
 
     @cached_property
     def transform(self) -> Transform:
@@ -138,8 +140,8 @@ class Model:
         return np.maximum(scores, 0) if never_negative(transform.schema) else scores
 
     def _stream_scores(self, table: Table, device: str | None) -> Array:
-        # A model of version 0.2 goes on answering for a short stretch, as it did.
-        pad = not (has_slopes(self.schema) or self.privacy)
+        # A fleet that began under 0.2 goes on as it did. Private windows never have slopes.
+        pad = self.pads or not (has_slopes(self.schema) or self.privacy)
         windows, nearest = scoring_windows(table, self.transform_of(device).schema, pad=pad)
         scores = np.full((self.weights.shape[1], len(table)), np.nan)
         if len(windows):

@@ -47,7 +47,7 @@ def channels_of(names: Sequence[str]) -> list[str]:
 
 def has_slopes(schema: Schema) -> bool:
     """Private windows have none, and nor do those of a fleet that agreed under version 0.2."""
-    return any(name.endswith(":slope") for name in schema.names)
+    return bool(schema.window) and any(name.endswith(":slope") for name in schema.names)
 
 
 def training_windows(

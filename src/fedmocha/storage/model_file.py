@@ -48,6 +48,7 @@ def pack_model(model: Model) -> Snapshot:
         arrays |= model.relationships.to_arrays()
     values = {name: getattr(model, name) for name in _SETTINGS}
     values |= {"schema": schema.values, "features": asdict(model.features)}
+    values["pads"] = model.pads
     values["units"] = {name: asdict(units) for name, units in model.units.items()}
     return Snapshot(values, arrays)
 
@@ -78,6 +79,7 @@ def unpack_model(packed: Snapshot) -> Model:
         relationships=Relationships.from_arrays(arrays) if related else None,
         directions=arrays.get("directions"),
         privacy=str(arrays.get("privacy", "")),
+        pads=bool(schema.window) and values.get("pads", True),
         units={k: units for k, v in values.get("units", {}).items() if (units := unpack_units(v))},
         **{name: values[name] for name in _SETTINGS},
     )

@@ -4,32 +4,30 @@ from typing import Any
 
 import numpy as np
 
+from fedmocha.core.columns import among
 from fedmocha.core.forest import ROOT, TreeModel
+from fedmocha.core.guards import column_limits, never_negative, sampling_steps
 from fedmocha.core.model import Model
+from fedmocha.core.outline import Schema
+from fedmocha.core.schema import numeric_sources
 from fedmocha.core.transform import Transform
-from fedmocha.core.windows import parse_window
+from fedmocha.core.windows import has_slopes, parse_window
 
-_NEWEST = {"wave", "spread", "buckets", "vector", "window", "trees", "ranks"}
+_SINCE_VERSION_3 = {"wave", "spread", "buckets", "vector", "window", "trees", "ranks"}
+_WORD_BUCKETS = 2**20  # Those of runs of letters follow.
 
 
 def to_json(model: Model, device: str | None = None) -> dict[str, Any]:
     """With `device`, nothing of any other device's model is included."""
-    common = model.transform_of(device)
+    features = _features(model, model.transform_of(device))
     devices = {name: _own_part(model, name) for name in ((device,) if device else model.devices)}
     for name in () if device else model.units.keys() & devices.keys():
-        if model.units[name].columns or model.units[name].sentinels:
+        own = model.units[name]
+        if own.columns or own.sentinels or own.ranges or own.times or own.step:
             devices[name] |= _features(model, model.transform_of(name))
-    features = _features(model, common)
-    if model.schema.window:
-        window = parse_window(model.schema.window)
-        features["window"] = window._asdict() | {"bands": window.bands}
-    # An export that an older reader would score rightly keeps that reader's number.
-    keys = {key for each in (*features["inputs"], *devices.values(), features) for key in each}
-    own_inputs = any("inputs" in each for each in devices.values())
-    version = 3 if keys & _NEWEST else 2 if "missing" in keys or own_inputs else 1
     return {
         "format": "fedmocha-model",
-        "version": version,
+        "version": _version(model, features, devices),
         "loss": model.loss,
         **({"privacy": model.privacy} if model.privacy else {}),
         "classes": list(model.schema.classes),
@@ -39,28 +37,58 @@ def to_json(model: Model, device: str | None = None) -> dict[str, Any]:
     }
 
 
+def _version(model: Model, features: dict[str, Any], devices: dict[str, dict[str, Any]]) -> int:
+    """An export that an older reader would score rightly keeps that reader's number. Ranges and
+    signs raise none, since a reader that passes over them does as well as it always has."""
+    inputs = [each for part in (features, *devices.values()) for each in part.get("inputs", ())]
+    keys = {key for each in (*inputs, features) for key in each}
+    letters = any(bucket >= _WORD_BUCKETS for each in inputs for bucket in each.get("buckets", ()))
+    if has_slopes(model.schema) or letters or "zones" in keys:
+        return 4
+    if keys & _SINCE_VERSION_3:
+        return 3
+    own = (model.units[name] for name, each in devices.items() if "inputs" in each)
+    return 2 if "missing" in keys or any(units.columns for units in own) else 1
+
+
 def _own_part(model: Model, device: str | None) -> dict[str, Any]:
+    transform = model.transform_of(device)
+    sign = {"never_negative": True} if never_negative(transform.schema) else {}
     if isinstance(model, TreeModel):
-        transform = model.transform_of(device)
         weights = model.weights_of(device).astype(np.float64) / transform.target_gain
         start = weights[:, -1] + transform.target_centre
-        return {"values": weights[:, :-1].tolist(), "start": start.tolist()}
+        return {"values": weights[:, :-1].tolist(), "start": start.tolist(), **sign}
     coef, intercept = model.of_inputs(device)
-    return {"coef": coef.tolist(), "intercept": intercept.tolist()}
+    return {"coef": coef.tolist(), "intercept": intercept.tolist(), **sign}
 
 
 def _features(model: Model, transform: Transform) -> dict[str, Any]:
-    inputs = [each for part in transform.parts for each in part.export()]
+    found: dict[str, Any] = {"inputs": [each for part in transform.parts for each in part.export()]}
+    if model.schema.window:
+        found["window"] = _window(transform.schema)
     if isinstance(model, TreeModel):
-        return {"inputs": inputs, "trees": _trees(model, transform)}
+        return found | {"trees": _trees(model, transform)}
     if not transform.features.components:
-        return {"inputs": inputs, "random_features": None}
+        return found | {"random_features": None}
     random_features = {
         "count": transform.features.components,
         "centre": transform.shift.tolist(),
         "frequencies": (transform.directions.T * transform.gain).tolist(),
     }
-    return {"inputs": inputs, "random_features": random_features}
+    return found | {"random_features": random_features}
+
+
+def _window(schema: Schema) -> dict[str, Any]:
+    window, names = parse_window(schema.window), numeric_sources(schema)
+    channels: dict[str, dict[str, Any]] = {name: {} for name in names}
+    if limits := column_limits(schema):
+        for name, *ends in zip(names, limits.low.tolist(), limits.high.tolist(), strict=True):
+            channels[name]["range"] = [end if np.isfinite(end) else None for end in ends]
+    for code in schema.sentinels + (schema.units.sentinels if schema.units else ()):
+        for name in among(names, [code.name]):
+            channels[name].setdefault("missing", []).append(code.value)
+    steps = list(sampling_steps(schema))
+    return window._asdict() | {"bands": window.bands, "steps": steps, "channels": channels}
 
 
 def _trees(model: TreeModel, transform: Transform) -> list[list[list[float]]]:
