@@ -52,9 +52,7 @@ def in_singles(ranges: Array) -> Singles:
     singles = ranges.clip(-UNBOUNDED, UNBOUNDED).astype(np.float32)
     inward = ((singles - ranges) * _SIDES < 0) & (abs(singles) < UNBOUNDED)
     if inward.any():
-        singles = np.where(
-            inward, np.nextafter(singles, np.float32([[-np.inf], [np.inf]])), singles
-        )
+        singles = np.where(inward, np.nextafter(singles, np.float32([[-np.inf], [np.inf]])), singles)
     return singles
 
 
@@ -116,9 +114,7 @@ def _sparse_ranges(matrix: Any) -> Singles:
         outermost = of_zeros.copy()
         np.maximum.at(outermost, columns, own)
         reaches[side] = reach(spreads, fourth_powers, outermost)
-    drift = np.bincount(
-        columns, cells * _standardised(np.arange(rows))[_rows_of(matrix)[filled]], width
-    )
+    drift = np.bincount(columns, cells * _standardised(np.arange(rows))[_rows_of(matrix)[filled]], width)
     reaches[_SIDES * drift > 0.7 * spreads * counts**0.5] *= _TREND_REACH
     return coarse(means, reaches * (spreads > _ROUNDING * abs(means)))
 

@@ -42,7 +42,7 @@ class RowChecks:
         return Counter({self._names[i]: int(wild[i]) for i in np.flatnonzero(wild)})
 
     def other_units(self, cells: Floats) -> str:
-        """What is wrong with these rows × the model's columns, if any seems to be in other units."""
+        """What is wrong with these rows × the model's columns, if any is in other units."""
         if self._usual is None or not (odd := in_other_units(cells, self._usual)):
             return ""
         first, *others = odd
