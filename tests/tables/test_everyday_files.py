@@ -133,7 +133,7 @@ def test_json_lines(save):
     text = "\n\n".join(map(json.dumps, records))
     assert contents(read_table(save(text, "a.jsonl"))) == {
         "acc.x": [1.125, None],
-        "on": ["true", "false"],
+        "on": [1, 0],
         "late": [None, 2.5],
         "target": ["a", "b"],
     }

@@ -186,7 +186,7 @@ def test_parquet_columns_of_every_usual_type(tmp_path):
         "__index_level_0__": Array([4, 5, 6], DataType.int64()),
     }
     parquet(tmp_path / "a.parquet", **columns)
-    expected = EXPECTED | {"member": ["true", "", "false"]}
+    expected = EXPECTED | {"member": [1, None, 0]}
     assert contents(read_table(tmp_path / "a.parquet")) == expected
 
 

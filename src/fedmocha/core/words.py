@@ -17,6 +17,7 @@ GAPS = frozenset(
     {"none", "unknown", "unavailable", "undefined", "missing", "n.a.", "-", "–", "—", "---", "."}
 )
 """Fair words in a text column, and marks for an empty cell among numbers or dates."""
+TRUTH = {"false": "0", "true": "1"}
 
 
 def tidy(text: str) -> str:
@@ -37,11 +38,12 @@ def spell(number: float) -> str:
 
 @lru_cache(maxsize=4096)
 def key(text: str) -> str:
-    """Equal for `Walk`, `walk` and `walk.`, and for `1` and `1.0`."""
+    """Equal for `Walk`, `walk` and `walk.`, and for `1`, `01`, `1.0` and `True`."""
     text = tidy(text).translate(_FULL_WIDTH).casefold()
     if is_number(text):
         return spell(float(text))
-    return text.removesuffix(".") if text[-3:-1].isalpha() else text
+    text = text.removesuffix(".") if text[-3:-1].isalpha() else text
+    return TRUTH.get(text, text)
 
 
 def name_parts(name: str) -> str:

@@ -1,6 +1,7 @@
 """Tables from what is already in memory: arrays, sparse matrices and data frames."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from decimal import Decimal
 from numbers import Real
@@ -12,14 +13,17 @@ from fedmocha.core.columns import among, without
 from fedmocha.core.errors import InputError
 from fedmocha.core.kinds.moments import parse_duration
 from fedmocha.core.kinds.vector import stacked
+from fedmocha.core.outline import Schema
 from fedmocha.core.table import Declaration, Table, Text
-from fedmocha.core.words import key
+from fedmocha.core.words import GAPS, key
 from fedmocha.tables.declarations import Columns, read_columns
 from fedmocha.tables.layout import Request
+from fedmocha.tables.meanings import are_truths, number_or_empty, numbers_of
 from fedmocha.tables.shaping import empty_cells, shape
 from fedmocha.tables.values import as_text, check_names, is_blank, is_empty, numbers_as_text
 
 _NUMERIC_KINDS = "biuf"
+_NUMBERS = (Real, Decimal, np.bool_)
 
 
 def table_of(
@@ -30,17 +34,19 @@ def table_of(
     text: dict[str, Text] | None = None,
     *,
     columns: Columns = None,
+    schema: Schema | None = None,
 ) -> Table:
     """All the rows as one table, without a copy where they are already floats.
 
-    In `columns` the target is `label`, `y`, or the name that a series has.
+    In `columns` the target is `label`, `y`, or the name that a series has. With a model's
+    `schema`, each column is read as the kind that it had in training.
     """
     declared = read_columns(columns)
     features = list(map(str, getattr(X, "columns", [*(names or ()), *(text or ())])))
     label = target_name(declared, [str(getattr(y, "name", "y"))], features)
-    request = Request(label, need_target=y is not None, columns=declared)
+    request = Request(label, need_target=y is not None, schema=schema, columns=declared)
     table = shape(assemble(X, y, source, names, text, request), request)
-    if y is not None:
+    if y is not None and not request.lenient:
         _require_filled(table.target, "y", source)
     request.check_declared(source or "X")
     return table
@@ -105,6 +111,8 @@ def assemble(
         raise _error(source, "a text column and X have different numbers of rows")
     target = None
     if y is not None:
+        if request.lenient and isinstance(y, list | tuple):
+            y = np.fromiter(y, object, len(y))  # Or NumPy would give them all one label's type.
         target = _one_a_row(y, "y", numbers.shape[0], source)
         target = _typed(target, request.declared_target())
     return Table(numbers, None if names is None else tuple(names), target, text, source)
@@ -167,30 +175,66 @@ def _typed(values: Any, said: Declaration | None = None) -> Any:
     said = said or Declaration()
     if said.kind == "group":
         return _names(values)
+    if said.lenient and said.kind:
+        return _cell_by_cell(values, said)
     if values.dtype.kind in _NUMERIC_KINDS and not (
         values.dtype == bool and said.kind == "category"
     ):
         return values.astype(np.float64, copy=False)
     if values.dtype.kind == "m":
         return values / np.timedelta64(1, "s")
-    if values.dtype.kind == "M":
-        values = np.datetime_as_string(values, "us")
-    if values.dtype.kind == "S":
-        values = np.char.decode(values, errors="replace")
     allowed = set(map(key, said.values))
 
     def empty(cell: str) -> bool:
         return is_empty(cell) and key(cell) not in allowed
 
-    cells = values.tolist()
+    cells = _cells(values)
     if values.dtype.kind == "O":
         cells = [None if cell is None or empty(str(cell)) else cell for cell in cells]
         if said.kind is None:
             cells = _durations(cells)
-        if all(cell is None or isinstance(cell, Real | Decimal | np.bool_) for cell in cells):
-            return np.array(cells, np.float64)
-    same = str if said.kind == "number" else key
-    return as_text(["" if cell is None else str(cell) for cell in cells], same=same, empty=empty)
+        filled = [cell for cell in cells if cell is not None]
+        words = [str(cell) for cell in filled if not isinstance(cell, _NUMBERS)]
+        among_numbers = said.kind is None and len(words) < len(filled)
+        if not words or (among_numbers and all(key(word) in GAPS for word in words)):
+            return np.array([_as_float(cell) for cell in cells])
+    return as_text(["" if cell is None else str(cell) for cell in cells], empty=empty)
+
+
+def _cells(values: Any) -> list[Any]:
+    if values.dtype.kind == "M":
+        values = np.datetime_as_string(values, "us")
+    if values.dtype.kind == "S":
+        values = np.char.decode(values, errors="replace")
+    return list(values.tolist())
+
+
+def _as_float(cell: Any) -> float:
+    """NaN for anything but a number."""
+    try:
+        return float(cell) if isinstance(cell, _NUMBERS) else math.nan
+    except OverflowError:
+        return math.inf if cell > 0 else -math.inf
+    except (TypeError, ValueError):
+        return math.nan
+
+
+def _cell_by_cell(values: Any, said: Declaration) -> Any:
+    """A column of the declared kind, whatever its cells are."""
+    numeric = said.kind in ("number", "time") and not said.format
+    if values.dtype.kind == "m":
+        values = values / np.timedelta64(1, "s")
+    if numeric and values.dtype.kind in _NUMERIC_KINDS:
+        return values.astype(np.float64, copy=False)
+    cells = [
+        repr(_as_float(cell)).removesuffix(".0") if isinstance(cell, _NUMBERS) else str(cell)
+        for cell in ("" if each is None else each for each in _cells(values))
+    ]
+    listed = set(map(key, said.values))
+    column = as_text(cells, same=str, empty=lambda c: is_empty(c) and key(c) not in listed)
+    if not numeric:
+        return column
+    return np.array([*(number_or_empty(c, said) for c in column.levels), np.nan])[column.codes]
 
 
 def _durations(cells: list[Any]) -> list[Any]:
@@ -220,21 +264,56 @@ def _names(values: Any) -> Text:
 def _from_frame(
     frame: Any, source: str, request: Request
 ) -> tuple[Any, list[str], dict[str, Text]]:
-    labels = list(frame.columns)
-    check_names(list(map(str, labels)), source)
-    columns: dict[str, Any] = {}
-    for name, label in zip(map(str, labels), labels, strict=True):
-        values, said = np.asarray(frame[label]), request.declared(name) or Declaration()
-        held = values.tolist() if values.dtype == object and said.kind in (None, "vector") else []
-        lists = [cell if isinstance(cell, list | tuple | np.ndarray) else None for cell in held]
-        if values.ndim == 2 or any(cell is not None for cell in lists):
-            elements = (values if values.ndim == 2 else stacked(name, lists)).T
-            columns |= {f"{name}[{i}]": each for i, each in enumerate(elements)}
-        else:
-            columns[name] = _typed(values, said)
+    check_names(list(map(str, frame.columns)), source)
+    cells = [
+        pair
+        for label in frame.columns
+        for pair in _unnested(request.renamed(str(label)), np.asarray(frame[label]), request)
+    ]
+    header = [name for name, _ in cells]
+    check_names(header, source)
+    wanted = set(among(header, request.sources(header)) if request.schema else ()) or set(header)
+    hours, columns = request.times_of_day(header), {}
+    for name, values in cells:
+        if name in wanted or request.declared(name):
+            columns |= _feature(name, values, _expected(name, request, name in hours))
     text = {name: column for name, column in columns.items() if isinstance(column, Text)}
     names = [name for name in columns if name not in text]
     numbers = np.empty((len(frame), len(names)))
     for i, name in enumerate(names):
         numbers[:, i] = columns[name]
     return numbers, names, text
+
+
+def _unnested(name: str, values: Any, request: Request) -> Iterator[tuple[str, Any]]:
+    """Dicts within a column are columns of their own, such as `acc.x`, as in JSON Lines."""
+    held = values.tolist() if values.dtype == object and values.ndim == 1 else []
+    if dict not in set(map(type, held)) or (request.declared(name) or Declaration()).kind:
+        yield name, values
+        return
+    inner = _Dicts([cell if isinstance(cell, dict) else {} for cell in held])
+    for label in inner.columns:
+        yield from _unnested(f"{name}.{label}", inner[label], request)
+
+
+def _expected(name: str, request: Request, beside_date: bool) -> Declaration:
+    """The user's declaration or, failing that, what keeps a model's words from becoming numbers."""
+    said, schema = request.declared(name) or Declaration(), request.schema
+    if said.kind:
+        return said
+    for each in schema.text if schema else ():
+        if key(each.name) == key(name):
+            return Declaration("category", each.values)
+    return Declaration("time") if beside_date else said
+
+
+def _feature(name: str, values: Any, said: Declaration) -> dict[str, Any]:
+    """The column by its name or, of lists, a column for each element."""
+    held = values.tolist() if values.dtype == object and said.kind in (None, "vector") else []
+    lists = [cell if isinstance(cell, list | tuple | np.ndarray) else None for cell in held]
+    if values.ndim == 2 or any(cell is not None for cell in lists):
+        elements = (values if values.ndim == 2 else stacked(name, lists)).T
+        return {f"{name}[{i}]": each for i, each in enumerate(elements)}
+    column = _typed(values, said)
+    truths = isinstance(column, Text) and not said.kind and are_truths(column.levels)
+    return {name: numbers_of(column) if truths else column}

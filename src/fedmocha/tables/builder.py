@@ -1,25 +1,41 @@
 """From batches of cells to a Table, in one pass that holds only one batch as text."""
 
+import logging
 import re
 from array import array
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import compress
+from itertools import chain, compress, islice
 from typing import Any
 
 import numpy as np
 
 from fedmocha.core.arrays import Array, Indices
+from fedmocha.core.columns import among
+from fedmocha.core.counters import named_clocks
 from fedmocha.core.errors import InputError
+from fedmocha.core.kinds.moments import is_time_of_day
 from fedmocha.core.kinds.vector import element_of, stacked, with_vectors
-from fedmocha.core.summary import as_labels, could_be_classes
+from fedmocha.core.summary import as_labels, as_words, could_be_classes
 from fedmocha.core.table import Declaration, Table, Text
-from fedmocha.core.words import is_number, key, quote
+from fedmocha.core.words import GAPS, is_number, key, quote
+from fedmocha.tables.clocks import joined_name, named_pairs
 from fedmocha.tables.layout import Request, lay_out
+from fedmocha.tables.meanings import (
+    TYPED_GAPS,
+    are_codes,
+    are_truths,
+    as_codes,
+    number_in,
+    number_or_empty,
+    numbers_of,
+)
 from fedmocha.tables.numbers import Number, are_choices, find_mark, parse_number
 from fedmocha.tables.shaping import empty_cells, shape
 from fedmocha.tables.values import UNCOMPUTED, as_name, as_names, is_empty, merge_spellings
+
+log = logging.getLogger(__name__)
 
 
 class Words(list[str]):
@@ -29,17 +45,17 @@ class Words(list[str]):
 class Lists(list[Any]):
     """Cells that their file stores as lists of numbers."""
 
+    fixed = False
+    """Whether their type says how long they are."""
+
 
 Cells = Sequence[str] | Array | Lists
 """One column of a batch: text, or numbers from a format that has types."""
 
 PIECE_ROWS = 2**17
 _KINDS = {"number": "numbers", "category": "words", "text": "words", "group": "names"}
-_CODES = frozenset({"--", "unk"})
-"""Typed into a file for an empty cell, besides what programs write."""
-_GAPS = frozenset({"none", "unknown", "missing", "n.a.", "-", "–", "—", "---", "."})
-"""Fair words in a text column, and marks for an empty cell among numbers."""
-_TRUTH = {"false": 0.0, "true": 1.0}
+_GLANCE = 20
+_PADDED = re.compile(r"^ *(0[0-9]+) *$", re.MULTILINE)
 _MEASUREMENT = re.compile(r"[+-]?[0-9]+([.,][0-9]+ ?| )[^\d ]{1,8}")
 
 
@@ -57,7 +73,11 @@ class _Column:
     """Keys of cells that are words, whatever they look like."""
     missing: frozenset[str] = frozenset()
     """Keys of words that stand for an empty cell. `shape` finds numbers by their values."""
-    lenient: bool = False
+    said: Declaration = field(default_factory=Declaration)
+    beside_date: bool = False
+    """Whether its name says that it may be the time of day to another column's date."""
+    width: int | None = None
+    """Of its numbers that have leading zeros; 0 until there is one. None if it cannot be codes."""
     words: dict[str, int] = field(default_factory=dict)
     word_rows: "array[int]" = field(default_factory=lambda: array("i"))
     word_codes: "array[int]" = field(default_factory=lambda: array("i"))
@@ -80,21 +100,38 @@ class _Column:
         """NaN for an empty cell, and None for a word. Without a `mark`, nothing is a number."""
         if self.values and key(cell) in self.values:
             return None
+        if self.said.lenient and self.kind == "numbers":
+            return number_or_empty(cell, self.said, mark or ".")
         if (
             is_empty(cell)
-            or cell.strip().casefold() in _CODES
+            or cell.strip().casefold() in TYPED_GAPS
             or (self.missing and key(cell) in self.missing)
         ):
             return np.nan
-        if self.kind == "numbers" and cell.casefold() in _TRUTH:
-            return _TRUTH[cell.casefold()]
-        return parse_number(cell, mark) if mark else None
+        if not mark:
+            return None
+        return number_in(cell, mark) if self.kind == "numbers" else parse_number(cell, mark)
+
+    def note_spelling(self, cells: Sequence[str], joined: str) -> None:
+        """Look for what reading the cells as numbers would lose."""
+        if self.beside_date and (filled := list(islice(filter(self.is_filled, cells), _GLANCE))):
+            self.beside_date = False
+            if any(map(is_time_of_day, filled)):
+                self.kind, self.verbatim = "words", True
+        if self.width == 0 and "." not in joined:
+            found = _PADDED.search("\n".join(cells))
+            self.width = len(found[1]) if found else 0
+
+    def is_coded(self, values: Array) -> bool:
+        if not (self.width and self.only_gaps()) or (named_clocks((self.name,)) and self.width > 2):
+            return False
+        return are_codes(values[~np.isnan(values)], self.width)
 
     def has_choices(self, cells: Sequence[str]) -> bool:
         return not self.kind and are_choices(cell for cell in cells if self.is_filled(cell))
 
     def is_filled(self, cell: str) -> bool:
-        return self.meaning(cell, None) is None and key(cell) not in _GAPS
+        return self.meaning(cell, None) is None and key(cell) not in GAPS
 
     def is_text(self, values: Array) -> bool:
         """Words among numbers are mistakes, unless the column reads as a few kinds (2, 4, more)."""
@@ -106,6 +143,8 @@ class _Column:
             return not (varied and all(map(_MEASUREMENT.fullmatch, self.words)))
         if self.only_gaps():
             return False
+        if are_truths(self.words) and np.isin(numbers, (0, 1)).all():
+            return True
         if could_be_classes(numbers) and are_choices([*self.words, *as_labels(numbers).levels]):
             return True
         if len(self.words) > len(np.unique(numbers)) and words > len(numbers):
@@ -114,7 +153,7 @@ class _Column:
         return could_be_classes(numbers) and (words > len(numbers) or bool(recurring))
 
     def only_gaps(self) -> bool:
-        return all(key(word) in _GAPS for word in self.words)
+        return all(key(word) in GAPS for word in self.words)
 
     def text(self, values: Array) -> Text:
         known = ~np.isnan(values)
@@ -125,6 +164,8 @@ class _Column:
         column = Text((*self.words, *numbers.levels), codes)
         if self.kind == "names":
             return merge_spellings(column, as_name, str)
+        if self.said.lenient:
+            return merge_spellings(column, same=str)
         return merge_spellings(column)
 
 
@@ -141,9 +182,11 @@ def _column(
         if values is None
         else "words"
     )
+    if said.kind == "time" and (said.format or said.lenient):
+        kind = "words" if said.format else "numbers"
     known = frozenset(map(key, (*said.values, *(values or ())))) - set(map(key, said.missing))
     missing = frozenset(key(cell) for cell in said.missing if not is_number(cell))
-    verbatim = kind == "names" or (kind == "words" and said.kind in ("category", "text"))
+    verbatim = kind == "names" or (kind == "words" and said.kind in ("category", "text", "time"))
     return _Column(
         name,
         position,
@@ -151,7 +194,7 @@ def _column(
         verbatim,
         known if kind == "words" else frozenset(),
         missing,
-        said.lenient,
+        said,
     )
 
 
@@ -164,6 +207,7 @@ class Builder:
     def __init__(
         self, header: Sequence[str], request: Request, source: str, *, separator: str = ""
     ) -> None:
+        header = list(map(request.renamed, header))
         layout = lay_out(header, request, source)
         trained: dict[str, Sequence[str] | None] = {}
         if schema := request.schema:
@@ -171,11 +215,19 @@ class Builder:
             trained |= {key(each.name): each.values for each in schema.text}
             trained |= {key(each.name): () for each in schema.prose}
             vectors = {element[0] for element in map(element_of, request.numbers) if element}
-            for name in (*vectors, *(each.name for each in schema.times)):
+            times = [each.name for each in schema.times]
+            pairs = (
+                pair for pair in named_pairs(tuple(header)) if among([joined_name(*pair)], times)
+            )
+            for name in (*vectors, *times, *chain.from_iterable(pairs)):
                 trained.pop(key(name), None)
         self._features = [
             _column(header[i], i, request.declared(header[i]), trained) for i in layout.features
         ]
+        hours = request.times_of_day(header)
+        for each in self._features:
+            each.beside_date = each.name in hours
+            each.width = None if each.kind or each.said.kind or request.schema else 0
         self._target = self._device = None
         if (i := layout.target) is not None:
             self._target = _column(header[i], i, request.declared_target(), {})
@@ -199,6 +251,14 @@ class Builder:
 
     def is_filled(self, position: int, cell: str) -> bool:
         return (self._by_position.get(position) or _Column("", position)).is_filled(cell)
+
+    def is_value(self, position: int, cell: str) -> bool:
+        """Whether a declaration or the model lists the cell among its column's values."""
+        return position in self._by_position and key(cell) in self._by_position[position].values
+
+    def may_be_codes(self) -> set[int]:
+        """The positions of the columns in which a leading zero would matter, and has not come."""
+        return {each.position for each in self._features if each.width == 0}
 
     def plain_numbers(self) -> list[int]:
         """The positions of the columns that have held nothing but numbers with a decimal point."""
@@ -269,6 +329,10 @@ class Builder:
         if doubtful is None:
             return
         # Between semicolons, 1.234 is as likely to be over a thousand.
+        if self._request.lenient:
+            self._mark = "," if "," in doubtful and self._separator != "," else "."
+            log.warning("%s: the decimal mark is taken to be %s", self._source, quote(self._mark))
+            return
         if "," in doubtful or self._separator == ";":
             column = next(each for each in written if doubtful in columns[each.position])
             readings = " or ".join(f"{parse_number(doubtful, mark):g}" for mark in ".,")
@@ -284,10 +348,16 @@ class Builder:
         if isinstance(cells, np.ndarray):
             return cells
         if isinstance(cells, Lists):
+            if column.said.lenient and not cells.fixed:
+                raise InputError(
+                    f"{self._source}: the lists in {quote(column.name)} could be of any length: "
+                    "with `epsilon=`, store them as a fixed-size list or as a column an element"
+                )
             column.vectors += cells
             return np.full(len(cells), np.nan)
-        mark = None if column.as_written(cells) else self._mark or "."
         joined = "".join(cells)
+        column.note_spelling(cells, joined)
+        mark = None if column.as_written(cells) else self._mark or "."
         # Python reads 1_2 as twelve.
         if mark and not column.values and "_" not in joined and (mark == "." or "." not in joined):
             plain = cells if mark == "." else [cell.replace(",", ".") for cell in cells]
@@ -314,7 +384,7 @@ class Builder:
         return np.array(meanings, np.float64)[codes]
 
     def _finish(self, column: _Column, values: Array) -> Text | None:
-        if UNCOMPUTED in column.words:
+        if UNCOMPUTED in column.words and not column.said.lenient:
             raise self._error(
                 column.first_row(UNCOMPUTED),
                 column,
@@ -325,10 +395,17 @@ class Builder:
         if column.vectors:
             return None
         if column.is_text(values):
-            return column.text(values)
-        if column.only_gaps() or column.lenient:
+            text = column.text(values)
+            kept = column.said.kind or column is self._target or self._request.schema
+            if kept or not are_truths(text.levels):
+                return text
+            values[:] = numbers_of(text)
             return None
-        word = next(each for each in column.words if key(each) not in _GAPS)
+        if column.is_coded(values):
+            return as_codes(as_words(values), column.width or 0)
+        if column.only_gaps() or column.said.lenient:
+            return None
+        word = next(each for each in column.words if key(each) not in GAPS)
         fault = f"{quote(word)} is not a number"
         if parse_number(word, "." if self._mark == "," else ",") is not None:
             fault += f" in a file whose decimal mark is {quote(self._mark or '.')}"

@@ -27,6 +27,7 @@ WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 HEAD_ROWS = 50  # The separator and the header are looked for in this many.
 _SEPARATORS = "\t;|,"  # On a tie the first wins: commas are the likeliest to be inside cells.
 _ENDED = re.compile(r";(?=[\r\n]*$)")
+_PADDED = re.compile(r"0(?<=[\n,]0)[0-9]+[,\r\n]")
 _PLAIN_CELLS = 2**17
 _LEAST_PLAIN = 2**14  # Fewer cells do not repay the import.
 _DECLARED = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
@@ -136,14 +137,21 @@ class Records:
             ) from error
 
     def plain_batches(
-        self, width: int, numeric: Sequence[int]
+        self, width: int, numeric: Sequence[int], coded: set[int]
     ) -> Iterator[tuple[Indices, list[Any]]]:
-        """Rows' numbers and their columns, of which the `numeric` are arrays."""
+        """Rows' numbers and their columns, of which the `numeric` are arrays. Those that may be
+        `coded` come as text instead wherever they could have lost a leading zero."""
         while lines := list(islice(self._lines, _PLAIN_CELLS // width + 1)):
             wanted = (self._next + len(lines)) * width >= _LEAST_PLAIN
             if not (wanted and (columns := self._columns(lines, width, set(numeric)))):
                 self._lines = chain(lines, self._lines)
                 return
+            whole = {
+                i for i in coded & set(numeric) if not (np.floor(columns[i]) < columns[i]).any()
+            }
+            if whole and _PADDED.search("\n" + "".join(lines)):
+                written = self._columns(lines, width, set(numeric) - whole) or []
+                columns, coded = written or columns, coded - whole
             self._next += len(lines)
             yield np.arange(self._next - len(lines), self._next), columns
 
@@ -172,5 +180,5 @@ class Records:
             else np.array(each.to_pylist() if each.null_count else each.to_numpy(), float)
             for i, each in enumerate(batch.columns)
         ]
-        blank = np.logical_and.reduce([np.isnan(columns[i]) for i in numeric])
+        blank = np.logical_and.reduce([np.isnan(columns[i]) for i in numeric] or [[False]])
         return None if batch.num_rows != len(lines) or blank.any() else columns

@@ -1,5 +1,6 @@
 """--columns: what the user says of a table's columns."""
 
+import codecs
 import os
 import re
 import tomllib
@@ -29,10 +30,18 @@ _KEYS = ("kind", "values", "range", "missing", "header", "day_first", "format", 
 _TIME_KEYS = ("day_first", "format", "calendar")
 
 
-def read_columns(columns: Columns) -> dict[str, Declaration]:
-    """Each column's declaration by its name. The result is itself a valid `columns`."""
+class Declarations(dict[str, Declaration]):
+    """Each column's declaration by its name, and what is said of the files as a whole."""
+
+    encoding = ""
+    """Of text that is not UTF-8."""
+
+
+def read_columns(columns: Columns) -> Declarations:
+    """The result is itself a valid `columns`."""
+    declarations = Declarations()
     if columns is None:
-        return {}
+        return declarations
     source = "columns"
     if isinstance(columns, str | os.PathLike):
         source = os.fspath(columns)
@@ -44,13 +53,26 @@ def read_columns(columns: Columns) -> dict[str, Declaration]:
     if not isinstance(columns, Mapping):
         raise InputError("columns must be a TOML file's path, or a mapping from columns' names")
     check_names(list(map(str, columns)), source)
-    declarations = {}
+    declarations.encoding = columns.encoding if isinstance(columns, Declarations) else ""
     for name, said in columns.items():
+        if name == "encoding" and isinstance(said, str):
+            declarations.encoding = _encoding(said, source)
+            continue
         try:
             declarations[str(name)] = _declaration(str(name), said)
         except InputError as error:
             raise InputError(f"{source}: column {quote(str(name))}: {error}") from None
     return declarations
+
+
+def _encoding(name: str, source: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise InputError(
+            f'{source}: {quote(name)} is not the name of an encoding, as "gbk" and "cp1250" are'
+        ) from None
+    return codecs.lookup(name).name
 
 
 def _declaration(name: str, said: Any) -> Declaration:
@@ -61,7 +83,8 @@ def _declaration(name: str, said: Any) -> Declaration:
     for each in said:
         if each not in _KEYS:
             dotted = " (a name with a dot needs quotes)" if isinstance(said[each], Mapping) else ""
-            raise InputError(f"{quote(str(each))} is not one of the keys {listing(_KEYS)}{dotted}")
+            hint = " (it goes above the first table)" if each == "encoding" else dotted
+            raise InputError(f"{quote(str(each))} is not one of the keys {listing(_KEYS)}{hint}")
     values, missing = _cells(said, "values"), _cells(said, "missing")
     timed = any(each in said for each in _TIME_KEYS)
     kind = said.get("kind", "category" if values else "time" if timed else None)
@@ -104,12 +127,12 @@ def _range(given: Any) -> tuple[float, float]:
     raise InputError("`range` is two numbers, the lowest first, such as [0, 100]")
 
 
-def private_columns(columns: Columns) -> dict[str, Declaration]:
+def private_columns(columns: Columns) -> Declarations:
     """The same, as private training reads them."""
-    return {
-        name: replace(said, kind="number" if said.range else said.kind, lenient=True)
-        for name, said in read_columns(columns).items()
-    }
+    declarations = read_columns(columns)
+    for name, said in declarations.items():
+        declarations[name] = replace(said, kind="number" if said.range else said.kind, lenient=True)
+    return declarations
 
 
 def _cells(said: Mapping[str, Any], name: str) -> tuple[str, ...]:

@@ -108,7 +108,10 @@ def from_arrays(X: Any, y: Any, devices: Any, *, columns: Columns = None) -> dic
     """Split arrays, a sparse matrix or a data frame by each row's device."""
     table = table_of(X, y, columns=columns)
     owners = column_of(devices, "devices", len(table), "", names=True)
-    return with_prose_declared(split_table(table, rows_by_device(owners)))
+    tables = {
+        name: labelled(part) for name, part in split_table(table, rows_by_device(owners)).items()
+    }
+    return with_prose_declared({name: part for name, part in tables.items() if len(part)})
 
 
 def rows_by_device(owners: Any) -> dict[str, Indices]:

@@ -1,6 +1,7 @@
 """JSON Lines: one object a row."""
 
 import json
+import logging
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -13,7 +14,9 @@ from fedmocha.tables.builder import Builder, batch_rows
 from fedmocha.tables.declarations import OTHERS
 from fedmocha.tables.layout import Request
 from fedmocha.tables.numbers import Number
-from fedmocha.tables.streams import FREE_ARRAYS, Spans, check_growth, open_lines
+from fedmocha.tables.streams import FREE_ARRAYS, check_growth, open_lines
+
+log = logging.getLogger(__name__)
 
 _DECODER = json.JSONDecoder(parse_float=Number, parse_int=Number, parse_constant=str)
 
@@ -22,12 +25,12 @@ def read_json_lines(path: Path, request: Request) -> tuple[Table, Text | None]:
     # Any row may be the first to have a column, so the file is read twice.
     names: dict[str, str] = {}
     count = 0
-    for _, cells in _rows(path, request.spans):
+    for _, cells in _rows(path, request):
         names |= cells
         count += 1
-    if not names:
+    if not (names or request.lenient):
         raise InputError(f"{path} is empty")
-    if any(each.lenient for each in request.columns.values()):
+    if request.lenient:
         if OTHERS in request.columns:
             raise InputError(
                 f"any row of {path} may bring a column, so with `epsilon=` each must be named in "
@@ -37,23 +40,26 @@ def read_json_lines(path: Path, request: Request) -> tuple[Table, Text | None]:
     header = list(names)
     builder = Builder(list(map(tidy, header)), request, str(path))
     check_growth(path, 8 * count * len(builder.kinds), FREE_ARRAYS)
-    rows = _rows(path, request.spans)
+    rows = _rows(path, request)
     while batch := list(islice(rows, batch_rows(len(header)))):
         columns = {i: [cells.get(header[i], "") for _, cells in batch] for i in builder.kinds}
         builder.add([number for number, _ in batch], columns)
     return builder.finish()
 
 
-def _rows(path: Path, spans: Spans) -> Iterator[tuple[int, dict[str, str]]]:
-    with open_lines(path, spans) as lines:
+def _rows(path: Path, request: Request) -> Iterator[tuple[int, dict[str, str]]]:
+    with open_lines(path, request.spans) as lines:
         for number, line in enumerate(lines, 1):
             if line.isspace():
                 continue
             try:
                 if not isinstance(record := _DECODER.decode(line), dict):
                     raise ValueError
-                cells = dict(_cells(record, ""))
+                cells = {request.renamed(name): cell for name, cell in _cells(record, "")}
             except (ValueError, RecursionError) as error:
+                if request.lenient:
+                    log.warning("%s: row %d is not one JSON object, and is left out", path, number)
+                    continue
                 fault = f": {error.msg}" if isinstance(error, json.JSONDecodeError) else ""
                 raise InputError(f"{path}: row {number} is not one JSON object{fault}") from error
             yield number, cells

@@ -1,7 +1,8 @@
 """What is asked of a table, and which of its columns answers to what."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from fedmocha.core.columns import among, without
@@ -13,7 +14,8 @@ from fedmocha.core.outline import Schema
 from fedmocha.core.schema import numeric_sources, other_names
 from fedmocha.core.table import Declaration, Table
 from fedmocha.core.words import key, listing, quote
-from fedmocha.tables.declarations import OTHERS
+from fedmocha.tables.clocks import joined_name, named_pairs
+from fedmocha.tables.declarations import OTHERS, Declarations
 from fedmocha.tables.streams import Spans
 from fedmocha.tables.values import check_names
 
@@ -43,6 +45,28 @@ class Request:
     def target(self) -> str:
         return self.label or "label"
 
+    @property
+    def encoding(self) -> str:
+        return self.columns.encoding if isinstance(self.columns, Declarations) else ""
+
+    @cached_property
+    def lenient(self) -> bool:
+        """Whether a row that cannot be read is passed over, as private training needs."""
+        return any(each.lenient for each in self.columns.values())
+
+    def renamed(self, header: str) -> str:
+        """The name of the declaration whose `header` fits this one, if there is any."""
+        fitting = (name for name, pattern in self._headers if pattern.fullmatch(key(header)))
+        return next(fitting, header) if header else header
+
+    @cached_property
+    def _headers(self) -> list[tuple[str, re.Pattern[str]]]:
+        return [
+            (name, re.compile(".*".join(map(re.escape, key(said.header).split("*")))))
+            for name, said in self.columns.items()
+            if said.header
+        ]
+
     def known_names(self) -> set[str]:
         """Keys by which the header can be told from other rows."""
         names = [self.target, *self.ignore, *self.columns, *self.numbers, *self.words]
@@ -67,9 +91,28 @@ class Request:
             feature = element[0]
         return self._by_key.get(key(feature), self.columns.get(OTHERS))
 
+    def times_of_day(self, names: Sequence[str]) -> set[str]:
+        """The columns that may be the time of day to another's date."""
+        pairs = [] if self.lenient else named_pairs(tuple(names))
+        return {
+            time
+            for date, time in pairs
+            if (self.declared(time) or _UNSAID).kind in (None, "time")
+            and (not self.schema or among([joined_name(date, time)], self.words))
+        }
+
+    def sources(self, present: Sequence[str]) -> list[str]:
+        """The model's columns, as a table with the `present` ones would hold them."""
+        parts = {n: [e[0]] for n in without(self.numbers, present) if (e := element_of(n))}
+        pairs = {key(joined_name(*pair)): list(pair) for pair in named_pairs(tuple(present))}
+        parts |= {n: pairs[key(n)] for n in without(self.words, present) if key(n) in pairs}
+        return list({part: 0 for n in self.numbers + self.words for part in parts.get(n, [n])})
+
     def declared_target(self) -> Declaration:
         found = (each for name, each in self.columns.items() if key(name) == key(self.target))
         said = next(found, _UNSAID)
+        if self.lenient and said.kind is None:
+            said = replace(said, kind="category", lenient=True)
         if self.need_target and said.kind not in (None, "number", "category"):
             raise InputError(f"{quote(self.target)} is the target: its kind cannot be {said.kind}")
         return said
@@ -132,10 +175,7 @@ def lay_out(header: Sequence[str], request: Request, source: str) -> Layout:
     groups = [i for i in features if (request.declared(header[i]) or _UNSAID).kind == "group"]
     if schema := request.schema:
         present = without(kept, [header[i] for i in groups])
-        whole = {
-            name: e[0] for name in without(request.numbers, present) if (e := element_of(name))
-        }
-        wanted = list(dict.fromkeys(whole.get(n, n) for n in request.numbers + request.words))
+        wanted = request.sources(present)
         idle = [each.name for each in schema.times if not gives_inputs(each)]
         missing = without(wanted, [*present, *schema.optional, *idle])
         if not missing:

@@ -120,9 +120,11 @@ def _cells(column: Any, wanted: str) -> Cells:
         DataType.is_list(kind) or DataType.is_large_list(kind) or DataType.is_fixed_size_list(kind)
     )
     if listed and DataType.is_numeric(kind.value_type) and wanted not in ("names", "words"):
-        return Lists(cell and np.array(cell, float) for cell in column.to_pylist())
+        lists = Lists(cell and np.array(cell, float) for cell in column.to_pylist())
+        lists.fixed = DataType.is_fixed_size_list(kind)
+        return lists
     if DataType.is_timestamp(kind) and kind.tz in ("UTC", "Etc/UTC"):
-        column = column.cast(DataType.timestamp(kind.time_unit))
+        column = column.cast(DataType.timestamp(kind.time_unit, tz="+00:00"))
     cells = [cell or "" for cell in column.cast(DataType.string()).to_pylist()]
     durations = all(parse_duration(cell) is not None for cell in cells if cell)
     return cells if durations else Words(cells)

@@ -2,20 +2,31 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 import numpy as np
 
 from fedmocha.core.arrays import Array, Indices
-from fedmocha.core.columns import among
+from fedmocha.core.columns import among, positions
 from fedmocha.core.counters import in_one_direction, named_clocks
 from fedmocha.core.errors import InputError
-from fedmocha.core.kinds.dates import since_1970
+from fedmocha.core.kinds.dates import epoch_seconds, since_1970
 from fedmocha.core.kinds.vector import with_vectors, written_vectors
 from fedmocha.core.limits import MAX_FEATURES, MAX_MAGNITUDE
+from fedmocha.core.outline import Schema
 from fedmocha.core.table import Declaration, Table, Text, column_names
 from fedmocha.core.words import key, listing, quote
+from fedmocha.tables.clocks import joined_name, named_pairs, with_times_of_day
 from fedmocha.tables.layout import Request
+from fedmocha.tables.meanings import (
+    are_truths,
+    are_written_numbers,
+    as_codes,
+    number_in,
+    number_or_empty,
+    numbers_of,
+)
 from fedmocha.tables.numbers import parse_number
 from fedmocha.tables.values import as_name, check_names, merge_spellings, numbers_as_text
 
@@ -36,6 +47,11 @@ def shape(table: Table, request: Request, rows: Sequence[int] | None = None) -> 
         table = _with_written_vectors(table, request)
         if request.columns or request.ignore:
             table = _declared(table, request)
+        if request.schema:
+            table = _with_formats_of(request.schema, table)
+        if table.text and not (table.sparse or request.lenient):
+            table = with_times_of_day(table, request.words if request.schema else None)
+            table = _with_written_numbers(table, request)
         table = _with_clocks_in_seconds(table, request)
         _check_magnitudes(table, request.target)
     except _CellError as error:
@@ -61,6 +77,45 @@ def _with_written_vectors(table: Table, request: Request) -> Table:
     return with_vectors(table, vectors)
 
 
+def _with_formats_of(schema: Schema, table: Table) -> Table:
+    """A model keeps the `format` that its times were declared to have."""
+    formats = {key(each.name): each.format for each in schema.times if getattr(each, "format", "")}
+    if not formats:
+        return table
+    names = (*(table.names or ()), *table.text)
+    for date, time in named_pairs(names):
+        formats.setdefault(key(date), formats.get(key(joined_name(date, time)), ""))
+    said = {name: table.declared.get(name, Declaration()) for name in names}
+    told = {
+        name: replace(each, kind="time", format=each.format or formats[key(name)])
+        for name, each in said.items()
+        if formats.get(key(name))
+    }
+    return _declared(table, Request(need_target=False, columns=told))
+
+
+def _with_written_numbers(table: Table, request: Request) -> Table:
+    """Numbers that their source holds as text. A model says which columns those are."""
+    schema, found = request.schema, {}
+    words = [each.name for each in (*schema.text, *schema.prose)] if schema else []
+    for name, column in table.text.items():
+        said = table.declared.get(name, Declaration())
+        if schema and among([name], request.numbers):
+            found[name] = _column(name, column, replace(said, kind="number"))
+        elif said.kind not in (None, "time") or said.format or among([name], words):
+            continue
+        elif are_truths(column.levels) or are_written_numbers(column.levels):
+            found[name] = numbers_of(column)
+    if not found:
+        return table
+    return replace(
+        table,
+        numbers=np.column_stack([table.numbers, *found.values()]),
+        names=(*column_names(table.names, table.numbers.shape[1]), *found),
+        text={name: column for name, column in table.text.items() if name not in found},
+    )
+
+
 def _with_clocks_in_seconds(table: Table, request: Request) -> Table:
     """Microseconds and nanoseconds since 1970 are past the limit on a number."""
     if table.sparse or not table.names or not _too_large(table.numbers):
@@ -84,14 +139,16 @@ def _declared(table: Table, request: Request) -> Table:
         numbers = _without_missing(numbers, gaps)
     if not table.sparse and any(each.lenient for each in said.values()) and _too_large(numbers):
         clocks = np.array([name in said and said[name].kind == "time" for name in names])
-        numbers = np.where(clocks, numbers, numbers.clip(-MAX_MAGNITUDE, MAX_MAGNITUDE))
+        numbers = np.where(
+            clocks, _within_limit(numbers), numbers.clip(-MAX_MAGNITUDE, MAX_MAGNITUDE)
+        )
     request.kept(list(table.grouped_by))
     numeric, grouped_by = [], dict(table.grouped_by)
     parsed: dict[str, Array] = {}
     text: dict[str, Text] = {}
     for name in kept:
         each = said.get(name, Declaration())
-        if name in position and each.kind in (None, "number", "time", "vector"):
+        if name in position and each.kind in (None, "number", "time", "vector") and not each.format:
             numeric.append(name)
             continue
         if name not in position:
@@ -153,26 +210,37 @@ def _without_missing(numbers: Any, gaps: dict[int, Declaration]) -> Any:
     return numbers
 
 
+def _within_limit(clock: Array) -> Array:
+    """A time past the limit on a number is an epoch in a fine unit, or else empty."""
+    seconds = epoch_seconds(clock.ravel()).reshape(clock.shape)
+    return np.where(abs(clock) > MAX_MAGNITUDE, seconds, clock)
+
+
 def _column(name: str, column: Text | Array, said: Declaration) -> Any:
     if not isinstance(column, Text):
         if said.kind in (None, "number"):
             return column.clip(-MAX_MAGNITUDE, MAX_MAGNITUDE) if said.lenient else column
         column = numbers_as_text(column)
-        column = column if said.kind == "group" else merge_spellings(column)
+        column = merge_spellings(column) if said.kind in ("category", "text") else column
     elif said.missing:
         missing = set(map(key, said.missing))
         column = _only(column, [key(level) not in missing for level in column.levels])
+    if said.format and (sample := datetime(2000, 1, 1).strftime(said.format)).isdigit():
+        column = as_codes(column, len(sample))  # Stored as numbers, they lost their zeros.
+    if said.lenient and said.kind in ("number", "time"):
+        values = np.array([*(number_or_empty(level, said) for level in column.levels), np.nan])
+        values = _within_limit(values) if said.kind == "time" else _column(name, values, said)
+        return values[column.codes]
     if said.kind == "number":
-        values = [parse_number(level, ".") for level in column.levels]
-        if not said.lenient:
-            _require(name, column, [each is not None for each in values], "a number")
-        return _column(name, np.array([*values, np.nan], np.float64)[column.codes], said)
+        _require(name, column, [number_in(each) is not None for each in column.levels], "a number")
+        return _without_missing(numbers_of(column)[:, None], {0: said}).ravel()
     if said.values:
-        allowed = set(map(key, said.values))
-        fit = [key(level) in allowed for level in column.levels]
+        places = positions(column.levels, said.values)
         if said.lenient:
-            return _only(column, fit)
-        _require(name, column, fit, f"one of its `values`, {listing(said.values)}")
+            return Text(said.values, np.append(places, -1).astype(np.int32)[column.codes])
+        _require(
+            name, column, (places >= 0).tolist(), f"one of its `values`, {listing(said.values)}"
+        )
     return column
 
 

@@ -6,6 +6,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from fedmocha.core.errors import InputError
+from fedmocha.core.kinds.moments import looks_like_date
 from fedmocha.core.limits import MAX_FEATURES
 from fedmocha.core.table import Table, Text
 from fedmocha.core.words import key, listing, quote
@@ -18,27 +19,28 @@ from fedmocha.tables.values import unguard
 log = logging.getLogger(__name__)
 
 _MOST_UNIT_ROWS = 3
+_ROWS_TO_A_CHOICE = 3
 _TOTALS = frozenset({"total", "totals", "total:", "grand total", "sum"})
 
 
 def read_sheet(path: Path, request: Request) -> tuple[Table, Text | None]:
-    known = request.known_names()
     with open_sheets(path, request.spans) as sheets:
         if (width := max(len(row[1]) for each in sheets for row in each.head)) > MAX_FEATURES:
             raise InputError(f"{path} has {width:,} columns, and the limit is {MAX_FEATURES:,}")
-        sheet = _choose(path, sheets, known)
+        sheet = _choose(path, sheets, request)
         source = f"{path}, sheet {quote(sheet.name)}" if len(sheets) > 1 else str(path)
-        at = _header_position(sheet.head, known, source)
+        at = _header_position(sheet.head, request, source)
         header = _header(sheet.head[at][1], source)
         builder = Builder(header, request, source, separator=sheet.separator)
         body = sheet.head[at + 1 :]
-        if units := _unit_rows(body, builder):
-            log.info("%s: what is above row %d is taken for units", source, body[units][0])
+        if units := 0 if request.lenient else _unit_rows(body, builder):
+            log.info("%s: what is above row %d is taken for headers", source, body[units][0])
         # Files that were joined end to end repeat their header.
         repeated = sheet.head[at][1]
 
         def add(rows: Iterable[Row]) -> None:
-            regular = _regular((row for row in rows if row[1] != repeated), header, source)
+            rows = (row for row in rows if row[1] != repeated)
+            regular = (_fitting if request.lenient else _regular)(rows, header, source)
             while batch := list(islice(regular, batch_rows(len(header)))):
                 numbers, cells = zip(*batch, strict=True)
                 builder.add(numbers, list(zip(*cells, strict=False)))
@@ -49,7 +51,9 @@ def read_sheet(path: Path, request: Request) -> tuple[Table, Text | None]:
             add(body)
             body = []
             if numeric := builder.plain_numbers():
-                for batch in sheet.records.plain_batches(len(header), numeric):
+                for batch in sheet.records.plain_batches(
+                    len(header), numeric, builder.may_be_codes()
+                ):
                     builder.add(*batch)
         add(chain(body, sheet.rest))
     return builder.finish()
@@ -64,17 +68,18 @@ def _is_plain(rows: Sequence[Row]) -> bool:
 
 def check_header(path: Path, request: Request) -> None:
     with open_sheets(path) as (sheet, *_):
-        _header_position(sheet.head, request.known_names(), str(path))
+        _header_position(sheet.head, request, str(path))
 
 
-def _known_count(row: Row, known: set[str]) -> int:
-    return len(known.intersection(map(key, row[1])))
+def _known_count(row: Row, known: set[str], request: Request) -> int:
+    return len(known.intersection(map(key, map(request.renamed, row[1]))))
 
 
-def _choose(path: Path, sheets: Sequence[Sheet], known: set[str]) -> Sheet:
+def _choose(path: Path, sheets: Sequence[Sheet], request: Request) -> Sheet:
     if len(sheets) == 1:
         return sheets[0]
-    fits = [max(_known_count(row, known) for row in sheet.head) for sheet in sheets]
+    known = request.known_names()
+    fits = [max(_known_count(row, known, request) for row in sheet.head) for sheet in sheets]
     best = [sheet for sheet, fit in zip(sheets, fits, strict=True) if fit == max(fits)]
     if len(best) > 1 and max(fits) > 0:
         names = listing([sheet.name for sheet in best])
@@ -82,13 +87,13 @@ def _choose(path: Path, sheets: Sequence[Sheet], known: set[str]) -> Sheet:
     return best[0]
 
 
-def _header_position(head: Sequence[Row], known: set[str], source: str) -> int:
+def _header_position(head: Sequence[Row], request: Request, source: str) -> int:
     """The first of the fullest rows among those that name the most columns asked for."""
     # An empty corner, above row names, does not make a header any less full.
     filled = [1 + sum(map(bool, map(str.strip, cells[1:]))) for _, cells in head]
-    best = (0, 0, 0)
+    best, known = (0, 0, 0), request.known_names()
     for position, row in enumerate(head):
-        best = max(best, (_known_count(row, known), filled[position], -position))
+        best = max(best, (_known_count(row, known, request), filled[position], -position))
         if best[0] and best[1] == max(filled) and best[0] >= len(known) - 1:
             break
     number, cells = head[-best[2]]
@@ -104,7 +109,8 @@ def _header_position(head: Sequence[Row], known: set[str], source: str) -> int:
 
 
 def _unit_rows(body: Sequence[Row], builder: Builder) -> int:
-    """How many rows under the header describe its columns, as a logger's units do."""
+    """How many rows under the header describe its columns, as a logger's units or a survey's
+    questions do."""
     for count in range(min(_MOST_UNIT_ROWS, len(body) - 2), 0, -1):
         below = list(zip(*(cells for _, cells in body[count:]), strict=False))
         if all(_describes(cells, below, builder) for _, cells in body[:count]):
@@ -113,14 +119,24 @@ def _unit_rows(body: Sequence[Row], builder: Builder) -> int:
 
 
 def _describes(cells: Sequence[str], below: Sequence[Sequence[str]], builder: Builder) -> bool:
-    """Words that never recur, above several columns of numbers or alone above one; or dashes."""
+    """Words that never recur, and that are out of place above several columns, or alone above
+    one of numbers; or dashes."""
     said = [i for i, cell in enumerate(cells[: len(below)]) if builder.is_filled(i, cell)]
     if not said:
         return {cell.strip() for cell in cells} <= {"", "-"} and cells.count("-") > 1
-    if any(is_numeral(cells[i]) or cells[i] in below[i] for i in said):
+    if any(
+        _is_reading(cells[i]) or cells[i] in below[i] or builder.is_value(i, cells[i]) for i in said
+    ):
         return False
-    numeric = sum(2 * sum(map(is_numeral, below[i])) > len(below[i]) for i in said)
-    return numeric >= min(2, len(said))
+    columns = [[cell for cell in below[i] if cell.strip()] for i in said]
+    readings = [2 * sum(map(_is_reading, column)) > len(column) for column in columns]
+    choices = [0 < _ROWS_TO_A_CHOICE * len(set(column)) <= len(column) for column in columns]
+    questions = sum(cells[i].rstrip().endswith("?") for i in said)
+    return all(readings) or sum(map(max, readings, choices)) + questions >= 2
+
+
+def _is_reading(cell: str) -> bool:
+    return is_numeral(cell) or looks_like_date(cell.strip())
 
 
 def _header(cells: Sequence[str], source: str) -> list[str]:
@@ -132,6 +148,18 @@ def _header(cells: Sequence[str], source: str) -> list[str]:
         log.info("%s: the first column has no name, and is left out as row names", source)
         header[0] = ""
     return header
+
+
+def _fitting(rows: Iterator[Row], header: Sequence[str], source: str) -> Iterator[Row]:
+    """Pass on rows that fit the header, and pass over any other."""
+    width, misfits = len(header), []
+    for number, cells in rows:
+        if len(cells) < width or any(map(str.strip, cells[width:])):
+            misfits.append(str(number))
+        else:
+            yield number, cells
+    if misfits:
+        log.warning("%s: left out for not fitting the header: rows %s", source, listing(misfits))
 
 
 def _regular(rows: Iterator[Row], header: Sequence[str], source: str) -> Iterator[Row]:

@@ -39,10 +39,15 @@ def unguard(cell: str) -> str:
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 
+def exact_key(cell: str) -> str:
+    """As `key`, but a number keeps every digit, since it may yet be read as one."""
+    return repr(float(cell)) if "." in cell and is_number(cell) and float(cell) % 1 else key(cell)
+
+
 def as_text(
     cells: Sequence[str],
     spelling: Spelling = unguard,
-    same: Spelling = key,
+    same: Spelling = exact_key,
     empty: Callable[[str], bool] = is_empty,
 ) -> Text:
     levels = [cell for cell in dict.fromkeys(cells) if not empty(cell)]
@@ -68,7 +73,7 @@ def numbers_as_text(values: Any) -> Text:
     return as_text(spelled, str, str)[codes]
 
 
-def merge_spellings(column: Text, spelling: Spelling = unguard, same: Spelling = key) -> Text:
+def merge_spellings(column: Text, spelling: Spelling = unguard, same: Spelling = exact_key) -> Text:
     """Make one level of those that are the `same`, spelled as most of its rows spell it."""
     counts = np.bincount(column.codes + 1, minlength=len(column.levels) + 1)[1:]
     merged: dict[str, tuple[int, str]] = {}

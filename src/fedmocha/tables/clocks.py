@@ -1,0 +1,115 @@
+"""A date in one column and its time of day in another, as one column: `Date + Time`."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime
+from functools import lru_cache
+
+import numpy as np
+
+from fedmocha.core.arrays import Array
+from fedmocha.core.columns import among
+from fedmocha.core.kinds.dates import are_dates, since_1970
+from fedmocha.core.kinds.moments import DAY, is_time_of_day, parse_duration
+from fedmocha.core.table import Declaration, Table, Text
+from fedmocha.core.words import name_parts
+
+_DATE_WORDS = frozenset({"date", "day", "datum", "fecha", "data", "dato", "日期", "日付"})
+_TIME_WORDS = frozenset(
+    {"time", "zeit", "uhrzeit", "tijd", "tid", "heure", "hora", "ora", "时间", "時刻"}
+)
+_BRACKETS = re.compile(r"[(\[].*")
+_MIDNIGHT = re.compile(r"[T ]00:00(:00(\.0+)?)?$")
+_GLANCE = 20
+
+
+def joined_name(date: str, time: str) -> str:
+    return f"{date} + {time}"
+
+
+@lru_cache(maxsize=8)
+def named_pairs(names: tuple[str, ...]) -> list[tuple[str, str]]:
+    """Names that differ only in saying date and time, as `start_date` and `start_time` do."""
+    dates, times = {}, {}
+    for name in names:
+        words = frozenset(name_parts(_BRACKETS.sub("", name)).split())
+        if words & _TIME_WORDS:
+            times[words - _TIME_WORDS] = name
+        elif words & _DATE_WORDS:
+            dates[words - _DATE_WORDS] = name
+    return [(date, times[rest]) for rest, date in dates.items() if rest in times]
+
+
+def with_times_of_day(table: Table, wanted: Sequence[str] | None) -> Table:
+    """`wanted` are a model's columns. Without one, the cells show whether a pair is one time."""
+    for date, time in named_pairs((*(table.names or ()), *table.text)):
+        said, name = table.declared.get(date, Declaration()), joined_name(date, time)
+        days, hours = _days(date, table.column(date), said.format), table.column(time)
+        if wanted is not None:
+            fits = bool(among([name], wanted))
+        else:
+            kinds = {said.kind, table.declared.get(time, Declaration()).kind}
+            fits = kinds <= {None, "time"} and _are_days(days) and _are_times_of_day(hours)
+        if not fits:
+            continue
+        numeric = [i for i, each in enumerate(table.names or ()) if each not in (date, time)]
+        text = {each: column for each, column in table.text.items() if each not in (date, time)}
+        declared = {each: own for each, own in table.declared.items() if each not in (date, time)}
+        table = replace(
+            table,
+            numbers=table.numbers.take(numeric, axis=1),
+            names=tuple((table.names or ())[i] for i in numeric),
+            text=text | {name: _side_by_side(days, hours)},
+            declared=declared | ({name: said} if date in table.declared else {}),
+        )
+    return table
+
+
+def _days(name: str, column: Text | Array, form: str) -> Text:
+    """Written so that a time of day can follow."""
+    if isinstance(column, Text):
+        return Text(tuple(_day(cell, form) for cell in column.levels), column.codes)
+    seconds = since_1970(name, column)
+    if seconds is None or (seconds % DAY > 0).any():
+        return Text((), np.full(len(column), -1))
+    distinct, codes = np.unique(np.nan_to_num(seconds // DAY), return_inverse=True)
+    days = np.datetime_as_string(distinct.astype(np.int64).astype("datetime64[D]"))
+    return Text(tuple(days.tolist()), np.where(np.isnan(seconds), -1, codes))
+
+
+def _day(cell: str, form: str) -> str:
+    with suppress(ValueError):
+        cell = datetime.strptime(cell, form).isoformat()
+    return _MIDNIGHT.sub("", cell)
+
+
+def _are_days(column: Text) -> bool:
+    """Whether they are dates that have no time of day yet."""
+    return are_dates(Text(tuple(f"{cell} 12:00" for cell in column.levels[:_GLANCE]), column.codes))
+
+
+def _are_times_of_day(column: Text | Array) -> bool:
+    """A race's times, of which some are over 24:00, are not."""
+    if not isinstance(column, Text):
+        return False
+    others = [cell for cell in column.levels if not is_time_of_day(cell)]
+    return 2 * len(others) < len(column.levels) and not any(map(parse_duration, others))
+
+
+def _side_by_side(days: Text, hours: Text | Array) -> Text:
+    """A row that lacks either is empty."""
+    codes = np.full(len(days.codes), -1)
+    if not isinstance(hours, Text):
+        return Text((), codes)
+    filled = _with_digits(days) & _with_digits(hours)
+    pairs = days.codes[filled].astype(np.int64) * len(hours.levels) + hours.codes[filled]
+    distinct, codes[filled] = np.unique(pairs, return_inverse=True)
+    places = (divmod(pair, len(hours.levels)) for pair in distinct.tolist())
+    return Text(tuple(f"{days.levels[day]} {hours.levels[hour]}" for day, hour in places), codes)
+
+
+def _with_digits(column: Text) -> Array:
+    found = [any(map(str.isdigit, cell)) for cell in column.levels]
+    return np.array([*found, False])[column.codes]

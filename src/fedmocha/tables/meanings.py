@@ -1,0 +1,84 @@
+"""Whether cells are numbers or words. Every route asks here, from a CSV file to a dict."""
+
+import math
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+
+import numpy as np
+
+from fedmocha.core.arrays import Array
+from fedmocha.core.kinds.dates import declared_seconds
+from fedmocha.core.summary import MAX_NUMBERED_CLASSES
+from fedmocha.core.table import Declaration, Text
+from fedmocha.core.words import GAPS, TRUTH, key
+from fedmocha.tables.numbers import Number, parse_number
+
+TYPED_GAPS = frozenset({"--", "unk"})
+"""Typed into a file for an empty cell, besides what programs write."""
+
+_LONG_CODE = 5  # Digits.
+
+
+def number_in(cell: str, mark: str = ".") -> float | None:
+    """A cell's value among numbers: NaN for a mark of absence, and None for any other word."""
+    # Python reads 1_2 as twelve.
+    if "_" not in cell and (mark == "." or "." not in cell or isinstance(cell, Number)):
+        with suppress(ValueError):
+            return float(cell.replace(mark, "."))
+    if (word := key(cell)) in GAPS or word in TYPED_GAPS:
+        return math.nan
+    truth = TRUTH.get(cell.strip().casefold())
+    return parse_number(cell, mark) if truth is None else float(truth)
+
+
+def number_or_empty(cell: str, said: Declaration, mark: str = ".") -> float:
+    """As a lenient declaration has it: a number or a time's seconds, by this cell alone."""
+    if said.missing and key(cell) in map(key, said.missing):
+        return math.nan
+    value = None if said.format else number_in(cell, mark)
+    if value is None and said.kind == "time":
+        return declared_seconds(" ".join(cell.split()), said)
+    return math.nan if value is None else value
+
+
+def numbers_of(column: Text) -> Array:
+    """A word is an empty cell."""
+    return np.array([*map(number_in, column.levels), None], np.float64)[column.codes]
+
+
+def are_truths(words: Iterable[str]) -> bool:
+    """Whether they say true or false, and nothing else but 1, 0 or that a cell is empty."""
+    found = False
+    for word in words:
+        if key(word) not in TRUTH.values() and key(word) not in GAPS:
+            return False
+        found = found or word.strip().casefold() in TRUTH
+    return found
+
+
+def are_written_numbers(words: Collection[str]) -> bool:
+    """Whether cells that are stored as text hold quantities. Whole numbers are taken for codes,
+    unless a mark of absence among many of them explains why they are text."""
+    if not all(number_in(word) is not None for word in words):
+        return False
+    filled = [word for word in words if not math.isnan(number_in(word) or 0)]
+    if any("." in word or ":" in word for word in filled):
+        return True
+    return MAX_NUMBERED_CLASSES < len(filled) < len(words) and not any(map(is_padded, filled))
+
+
+def is_padded(cell: str) -> bool:
+    return len(cell) > 1 and cell[0] == "0" and cell.isdigit()
+
+
+def are_codes(values: Array, width: int) -> bool:
+    """Of numbers of which some have leading zeros up to `width` digits. A logger may pad its
+    readings too, but those take many values and have few digits."""
+    distinct = np.unique(values)
+    if (distinct < 0).any() or not all(each.is_integer() for each in distinct.tolist()):
+        return False
+    return width >= _LONG_CODE or len(distinct) <= min(MAX_NUMBERED_CLASSES, len(values) / 2)
+
+
+def as_codes(column: Text, width: int) -> Text:
+    return Text(tuple(c.zfill(width) if c.isdigit() else c for c in column.levels), column.codes)
