@@ -69,6 +69,7 @@ def test_the_export_agrees_with_predict_for_windows(tmp_path, fedmocha):
     found = predicted(fedmocha, tmp_path, saved(tmp_path / "n.csv", new), "--device=d0")
     assert len(found) == 400 and np.mean(found.prediction == new.label) > 0.95
     model, scorer = json.loads(fedmocha("export", tmp_path)), examples("models.md")
+    assert model["version"] == 4
     for start in range(0, 368, 48):
         row = scorer["window_row"](model, new[start : start + 32][["y", "x"]].to_dict("list"))
         score = scorer["predict"](model | {"classes": []}, row, "d0")

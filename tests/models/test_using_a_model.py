@@ -6,6 +6,7 @@ import json
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +14,9 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
+from fedmocha.api import load_model
 from fedmocha.cli.main import main
-from fedmocha.storage.model_file import read_model
+from fedmocha.storage.model_file import read_model, write_model
 
 HERE = Path(__file__).parent
 JOBS = {
@@ -138,7 +140,8 @@ def test_columns_without_names_go_by_order(fedmocha, tmp_path):
 
 def test_predict_loads_neither_the_compiler_nor_grpc(folder):
     script = (
-        "import sys; from fedmocha.cli.main import main; assert main(sys.argv[1:]) == 0;"
+        "import sys; from fedmocha.api import load_model
+from fedmocha.cli.main import main; assert main(sys.argv[1:]) == 0;"
         "assert not {'numba', 'grpc', 'scipy'} & set(sys.modules)"
     )
     words = [sys.executable, "-c", script, "predict", folder / "rbf", folder / "rows.csv"]
@@ -188,6 +191,40 @@ def test_adapt_refuses_other_labels_and_spares_the_fleets_model(folder, fedmocha
     words = "adapt", folder / "two classes", folder / "rows.csv"
     assert "it has the labels" in fedmocha(*words, "--label=activity", "--out", tmp_path, status=2)
     assert "would replace" in fedmocha(*words, "--label=moving", "--out", words[1], status=2)
+
+
+def test_adapt_passes_over_a_label_of_a_few_rows(folder, fedmocha, tmp_path):
+    new = make_rows(["new"], 60, 1)
+
+    def adapt(rows, status=0):
+        rows.to_csv(tmp_path / "new.csv", index=False)
+        words = folder / "three classes", tmp_path / "new.csv", "--label=activity"
+        said = fedmocha("adapt", *words, "--out", tmp_path, status=status)
+        return said if status else read_model(tmp_path / "model.npz").weights
+
+    def with_slips(count):
+        return pd.concat([new, new[:count].assign(activity="wlak")])
+
+    assert adapt(with_slips(4)) == pytest.approx(adapt(new), abs=1e-6)
+    assert "it has the labels 'wlak'" in adapt(with_slips(5), status=2)
+    assert "it has the labels 'wlak'" in adapt(with_slips(4)[60:], status=2)
+
+
+def test_a_private_model_is_finished_once_it_has_seen_rows(folder, fedmocha, tmp_path, capsys):
+    fleet = read_model(folder / "quantity" / "model.npz")
+    write_model(tmp_path / "released.npz", replace(fleet, privacy="released"))
+    rows = folder / "rows.csv", "--label=speed"
+    fedmocha("adapt", tmp_path / "released.npz", "--out", tmp_path / "mean.npz")
+    fedmocha("adapt", tmp_path / "released.npz", *rows, "--out", tmp_path / "own.npz")
+    fedmocha("adapt", tmp_path / "own.npz", "--out", tmp_path / "again.npz")
+    fedmocha("adapt", folder / "quantity", *rows, "--out", tmp_path / "plain.npz")
+    kinds = {"mean": "released", "own": "finished", "again": "finished", "plain": ""}
+    for name, privacy in kinds.items():
+        assert load_model(tmp_path / f"{name}.npz").privacy == privacy
+        assert main(["export", str(tmp_path / f"{name}.npz")]) == 0
+        printed = capsys.readouterr()
+        assert json.loads(printed.out.splitlines()[-1]).get("privacy", "") == privacy
+        assert ("not private" in printed.err) == (privacy == "finished")
 
 
 def test_a_model_of_format_version_1_still_predicts(fedmocha, tmp_path):

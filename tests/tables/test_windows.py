@@ -52,6 +52,36 @@ def test_a_window_in_time_follows_the_clock_in_any_spelling_or_direction(tmp_pat
         training_windows(read_table(saved(tmp_path, frame.drop(columns="time"))), "1s", "auto")
 
 
+def test_a_slope_is_the_rise_of_the_fitted_line(tmp_path):
+    frame = stream(200)
+    table = read_table(saved(tmp_path, frame))
+    lines = [np.polyfit(np.arange(32) / 32, frame.x[i : i + 32], 1) for i in range(0, 169, 16)]
+    slopes = training_windows(table, "32", "auto").column("x:slope")
+    assert slopes == pytest.approx([line[0] for line in lines], abs=1e-5)
+    assert "x:slope" not in training_windows(table, "32", "auto", slopes=False).names
+
+
+@pytest.mark.parametrize("spec", ["32", "640ms"])
+@pytest.mark.parametrize("within", [0, 1e-3])
+def test_samples_that_arrive_in_packets_are_one_stream(tmp_path, spec, within):
+    frame = stream(1200)
+    frame.loc[700:, "time"] += 60
+    expected = training_windows(read_table(saved(tmp_path, frame)), spec, "auto")
+    place = np.arange(1200) % 10
+    stamps = frame.time - place / 50 + place * within
+    windows = training_windows(read_table(saved(tmp_path, frame.assign(time=stamps))), spec, "auto")
+    assert windows.column("x:q5").tolist() == expected.column("x:q5").tolist()
+    assert windows.step == pytest.approx(0.02, rel=0.02)
+
+
+def test_short_recordings_far_apart_are_no_packets(tmp_path):
+    frame, recording = stream(1200), np.arange(1200) // 20
+    erratic = np.cumsum(10 ** np.random.default_rng(0).uniform(0, 4, 60))[recording]
+    for spec, pauses in (("640ms", 60 * recording), ("32", erratic)):
+        table = read_table(saved(tmp_path, frame.assign(time=frame.time + pauses)))
+        assert not len(training_windows(table, spec, "auto"))
+
+
 @pytest.mark.parametrize("spec", ["0", "3", "1.5", "-8", "0s", "two", "1000000", "nan"])
 def test_what_is_no_window(spec):
     with pytest.raises(InputError, match="`window=` must be"):

@@ -128,7 +128,9 @@ class MultiTaskEstimator(Keywords, BaseEstimator):  # type: ignore[misc]
     def _rows(self, X: Any, devices: Any, *, reset: bool) -> tuple[Table, Any]:
         """X's features as a table, and whose each row is."""
         columns = private_columns(self.columns) if self.epsilon else self.columns
-        column, read = self.device_column, partial(table_of, y=None, columns=columns)
+        schema = None if reset or self._names is None else self.model_.schema
+        schema = schema if hasattr(X, "columns") else None
+        column, read = self.device_column, partial(table_of, y=None, columns=columns, schema=schema)
         if column is None and not hasattr(X, "columns"):
             return read(validate_data(self, X, reset=reset, **_NUMBERS)), devices
         validate_data(self, X, reset=reset, skip_check_array=True)
