@@ -40,8 +40,8 @@ class PrivateTop(Tabletop):
 
 
 def right(model, device):
-    table = declared("two", *draw("two", 500, 99))
-    return np.mean((model.scores(table, device)[0] > 0) == (table.target.codes == 1))
+    x, y = draw("two", 500, 99)
+    return np.mean((model.scores(declared("two", x, y), device)[0] > 0) == y)
 
 
 def spent_elsewhere(batches):

@@ -228,7 +228,7 @@ def stream(folder):
 def test_the_device_declares_its_unit_of_privacy(tmp_path, own, asked):
     with OnDisk(tmp_path / "d", STREAM, window=own, file=stream(tmp_path)) as device:
         device.agent.hello()
-        with pytest.raises(InputError, match="budget is for .* and the job has"):
+        with pytest.raises(InputError, match=r"budget is for .* and the job has"):
             device.say(welcome(window=asked))
 
 

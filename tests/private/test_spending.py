@@ -122,19 +122,16 @@ def test_a_timestamp_of_zero_does_not_change_the_unit_of_the_clock(tmp_path):
         assert site.first == 10
 
 
-def test_one_more_date_does_not_flip_day_and_month(tmp_path):
+@pytest.mark.parametrize(("clock", "spent"), [({"day_first": True}, (4, 1)), ({}, (0, 0))])
+def test_one_more_date_does_not_flip_day_and_month(tmp_path, caplog, clock, spent):
     def dated(days):
-        return [f"{day} 10:00:{second:02}" for day in days for second in range(8)]
+        return samples([f"{day} 10:00:{second:02}" for day in days for second in range(8)])
 
     days = ["03/01/2024", "03/02/2024", "03/03/2024", "03/04/2024"]
-    columns = STREAM | {"at": {"day_first": True}}
-    for name, said, spent in (("declared", columns, (4, 1)), ("undeclared", STREAM, None)):
-        if spent is None:
-            with pytest.raises(Exception, match="day_first"):
-                Site(tmp_path / name, samples(dated(days)), said, window="10s")
-            continue
-        with Site(tmp_path / name, samples(dated(days)), said, window="10s") as site:
-            assert (site.first, site.spends_of(samples(dated([*days, "13/04/2024"])))) == spent
+    columns = STREAM | {"at": {"kind": "time"} | clock}
+    with Site(tmp_path, dated(days), columns, window="10s") as site:
+        assert (site.first, site.spends_of(dated([*days, "13/04/2024"]))) == spent
+    assert ("day_first" in caplog.text) == (not clock)
 
 
 def test_windows_are_not_spent_again_in_another_time_zone(tmp_path):

@@ -7,8 +7,9 @@ import numpy as np
 
 from fedmocha.core.cleaning import clean, level_counts
 from fedmocha.core.figures import count
+from fedmocha.core.kinds.dates import AMBIGUOUS
 from fedmocha.core.kinds.text import prose_columns, with_prose_declared
-from fedmocha.core.kinds.time import time_columns
+from fedmocha.core.kinds.time import read_times, time_columns
 from fedmocha.core.outline import Summary
 from fedmocha.core.privacy import FIRST_GRADIENT, GRADIENTS, STEPS, Budget, sums_of
 from fedmocha.core.summary import as_labels, class_codes
@@ -69,6 +70,9 @@ def draft(table: Table, label: str, ignored: list[str], *, stream: bool) -> Iter
         column = cleaned.table.column(name) if name != label else table.target
         if name in clocks:
             yield 'kind = "time"'
+            if order := read_times(table, name)[1]:
+                doubt = "  # The dates do not show which it is." * (order == AMBIGUOUS)
+                yield f"day_first = {'false' if order == 'month' else 'true'}{doubt}"
         elif name in unused or name in table.grouped_by:
             yield 'kind = "ignore"'
         elif name in table.text or (name == label and classes is not None):

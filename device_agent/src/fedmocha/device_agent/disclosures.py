@@ -9,13 +9,14 @@ row, has one size for any table, and can only understate how far apart two sets 
 """
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedmocha.core.arrays import Mask
-from fedmocha.core.marks import Marks, descent
-from fedmocha.core.table import Table, column_names
+from fedmocha.core.arrays import Indices, Mask
+from fedmocha.core.marks import Marks, descent, pairing
+from fedmocha.core.table import Table, Text, column_names
 from fedmocha.core.words import key
 
 Tallies = NDArray[np.uint8]
@@ -51,6 +52,12 @@ class Disclosures:
             self._store(self._sets | changed)
         self._sets |= changed
 
+    def adopt(self, table: Table, marks: Marks, known: Marks) -> None:
+        """Begin with rows that were disclosed before any record was kept."""
+        old = pairing(known, marks) >= 0
+        columns = {_part(name): marks[old & each] for name, each in _filled(table, self).items()}
+        self.note({ALL_ROWS: known} | columns)
+
     def is_first(self, part: str, marks: Marks) -> bool:
         earlier = self._sets.get(part)
         return earlier is None or bool((earlier[0] == _tally(marks)).all())
@@ -85,71 +92,94 @@ class Disclosures:
 
 
 class Choice:
-    """Which of a table's rows to leave out, so that the others may be disclosed together."""
+    """Which of a table's rows to leave out, and which cells to empty, so that the rest may be
+    disclosed together."""
 
     def __init__(
         self,
         disclosures: Disclosures,
         table: Table,
         marks: Marks,
-        known: Marks,
+        last: Mapping[str, Marks],
         fewest: int,
         secret: int,
     ) -> None:
-        """`known` are the rows of the last edition."""
-        self._disclosures, self._marks, self._fewest = disclosures, marks, fewest
+        """`last` has the sets of the last edition, as far as they are known."""
+        self._disclosures, self._table, self._marks = disclosures, table, marks
+        self._last, self._fewest = last, fewest
+        self._shuffled = np.random.default_rng(secret).permutation(len(marks))
         self._filled = _filled(table, disclosures)
+        known = last.get(ALL_ROWS, marks[:0])
         old = descent(known, marks).sources >= 0
-        # The newest rows wait first. Of old ones, any that fill the fewest columns leave.
-        shuffled = np.random.default_rng(secret).permutation(np.flatnonzero(old))
-        width = sum(self._filled.values(), np.zeros(len(marks), np.intp))[shuffled]
-        self._order = np.concatenate(
-            [np.flatnonzero(~old)[::-1], shuffled[width.argsort(kind="stable")]]
-        )
-        self._most = len(marks)
+        self._order, self._most = self._leaving_order(old, len(known)), len(marks)
         if 2 * old.sum() < len(known) and 0 < abs(len(marks) - len(known)) < fewest:
             # These may be the same rows in another form, but for the few that have come or gone.
             self._most = len(known) if len(marks) > len(known) else max(len(known) - fewest, 0)
 
-    def select(self, keep: Mask) -> Mask:
+    def _leaving_order(self, old: Mask, before: int) -> Indices:
+        """Where nothing has gone, it is enough for what is new to wait."""
+        if old.sum() < before:
+            return self._shuffled
+        return np.concatenate([np.flatnonzero(~old)[::-1], self._shuffled[old[self._shuffled]]])
+
+    def rows(self, keep: Mask) -> Mask:
         """As many as can stay of the rows `keep`."""
-        keep, order = keep.copy(), self._order
-        keep[order[: len(keep) - self._most]] = False
-        parts, settled = {ALL_ROWS: np.ones(len(keep), bool), **self._filled}, False
-        while not settled:
-            settled = True
-            for part, members in parts.items():
-                rows = order[(members & keep)[order]]
-                if gone := self._disclosures.excess(part, self._marks[rows], self._fewest):
-                    keep[rows[:gone]], settled = False, False
-        return keep
+        keep = keep.copy()
+        keep[self._most :] = False
+        return self._without_excess(ALL_ROWS, keep, self._order)
 
     def one_fewer(self, keep: Mask) -> Mask:
         keep = keep.copy()
         keep[self._order[keep[self._order].argmax()]] = False
-        return keep
+        return self.rows(keep)
 
-    def columns(self, keep: Mask) -> dict[str, Marks]:
-        return {part: self._marks[members & keep] for part, members in self._filled.items()}
+    def cells(self, keep: Mask) -> tuple[Table, dict[str, Marks]]:
+        """Those rows without the cells that must wait, and the sets that they make."""
+        table = self._table if keep.all() else self._table.take(np.flatnonzero(keep))
+        sets, hidden = {ALL_ROWS: self._marks[keep]}, {}
+        for name, filled in self._filled.items():
+            part = _part(name)
+            # After a restart it is not known which cells were shown, so all count as new.
+            last = self._last.get(part, self._marks[:0])
+            shown = keep & (pairing(last, self._marks) >= 0)
+            stay = self._without_excess(part, filled & keep, self._leaving_order(shown, len(last)))
+            sets[part] = self._marks[stay]
+            if (waiting := (filled & ~stay)[keep]).any():
+                hidden[name] = waiting
+        return _emptied(table, hidden), sets
+
+    def _without_excess(self, part: str, members: Mask, order: Indices) -> Mask:
+        rows = order[members[order]]
+        members[rows[: self._disclosures.excess(part, self._marks[rows], self._fewest)]] = False
+        return members
+
+
+def _emptied(table: Table, cells: Mapping[str, Mask]) -> Table:
+    if not cells:
+        return table
+    numbers, text = table.numbers.copy(), dict(table.text)
+    names = column_names(table.names, numbers.shape[1])
+    for name, rows in cells.items():
+        if name in text:
+            text[name] = Text(text[name].levels, np.where(rows, -1, text[name].codes))
+        else:
+            numbers[rows, names.index(name)] = np.nan
+    return replace(table, numbers=numbers, text=text)
 
 
 def _filled(table: Table, disclosures: Disclosures) -> dict[str, Mask]:
-    """For each column that has empty cells, or has had, the rows that fill it."""
+    """For each column that has empty cells, or has had, the rows that fill it. What a sparse row
+    leaves out is 0, and not empty."""
     columns = {name: column.codes >= 0 for name, column in table.text.items()}
-    numbers = table.numbers
-    if table.sparse:
-        gaps = np.unique(numbers.indices[np.isnan(numbers.data)]).tolist()
-        cells = {i: numbers[:, [i]].toarray().ravel() for i in gaps}
-        columns |= {str(i): ~np.isnan(each) for i, each in cells.items()}
-    else:
-        names, gappy = column_names(table.names, numbers.shape[1]), np.isnan(numbers.sum(axis=0))
-        for i, name in enumerate(names):
+    if not table.sparse:
+        gappy = np.isnan(table.numbers.sum(axis=0))
+        for i, name in enumerate(column_names(table.names, len(gappy))):
             if gappy[i] or disclosures.follows(_part(name)):
-                columns[name] = ~np.isnan(numbers[:, i])
+                columns[name] = ~np.isnan(table.numbers[:, i])
     return {
-        _part(name): members
-        for name, members in columns.items()
-        if disclosures.follows(_part(name)) or not members.all()
+        name: filled
+        for name, filled in columns.items()
+        if disclosures.follows(_part(name)) or not filled.all()
     }
 
 

@@ -5,12 +5,12 @@ solve, and so that the rows which have come since are ones that no model has see
 """
 
 import hmac
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
-from fedmocha.core.arrays import Indices
 from fedmocha.core.cover import Cover
 from fedmocha.core.limits import FEWEST_ROWS
 from fedmocha.core.marks import Marks, descent, marks_of
@@ -47,6 +47,8 @@ class Edition:
     held_back: bool
     continues: bool
     """Most of the edition before it is still there."""
+    sets: Mapping[str, Marks] = field(default_factory=dict)
+    """Its rows, and those that fill each column, as `Disclosures` has them."""
 
 
 class Holdings:
@@ -61,8 +63,6 @@ class Holdings:
         """`known` are the rows that the fleet had before a restart."""
         self._name, self._salt, self._min_rows, self._known = name, salt, min_rows, known
         self._disclosures, self._fewest = disclosures, min(FEWEST_ROWS, max(min_rows, 1))
-        if len(known) and self._fewest > 1 and not disclosures:
-            disclosures.note({ALL_ROWS: known, _TRAINING: known})
         self.table: Table | None = None
         self.version = 0
         """Of that table."""
@@ -123,48 +123,49 @@ class Holdings:
             if withhold and self._learned and (unseen := _after(self._learned, newest)):
                 spare = min(len(unseen) // 4, _MOST_WITHHELD, end - self._min_rows)
                 end -= spare if spare >= FEWEST_ROWS else 0
-        if self._fewest > 1:
+        if self._fewest > 1 and not newest.short:
             self.edition = self._covered_edition(newest, end, continues)
         else:
-            self.edition = self._edition(newest, np.arange(end), continues)
+            rows = newest.rows if end == len(newest.rows) else newest.rows.take(slice(end))
+            self.edition = self._edition(newest, rows, rows, continues)
         self._refused = None
 
-    def _edition(self, newest: Stock, rows: Indices, continues: bool) -> Edition:
+    def _edition(self, newest: Stock, rows: Table, shown: Table, continues: bool) -> Edition:
+        """`shown` are the same rows, without any cells that are to wait."""
         assert self._welcome is not None
-        if len(rows) < len(newest.rows):
-            table = newest.rows.take(rows)
-            newest = Stock(table, fingerprint(table, self._salt))
-        dataset = Dataset(newest.rows, self._welcome, self._min_rows, self._name)
-        return Edition(newest, dataset, newest.short or len(rows) < self._min_rows, continues)
+        stock = newest if shown is newest.rows else Stock(rows, fingerprint(shown, self._salt))
+        dataset = Dataset(shown, self._welcome, self._min_rows, self._name)
+        return Edition(stock, dataset, stock.short or len(rows) < self._min_rows, continues)
 
     def _covered_edition(self, newest: Stock, end: int, continues: bool) -> Edition:
-        """Of as many rows as can be used without being nearly those of an earlier edition."""
+        """Of as much as can be used without being nearly the same as an earlier edition."""
         disclosures, fewest = self._disclosures, self._fewest
         choice, last = self._choice(newest), self._last
-        keep = choice.select(np.arange(len(newest.rows)) < end)
-        while not newest.short and keep.sum() >= self._min_rows:
-            if last and not keep.all() and _same_rows(newest.marks[keep], last.stock.marks):
+        keep = choice.rows(np.arange(len(newest.rows)) < end)
+        while keep.sum() >= self._min_rows:
+            shown, sets = choice.cells(keep)
+            if last and _same_sets(sets, last.sets):
                 # Rows that are withheld are to be offered again.
                 self._declined = newest if end == len(newest.rows) else None
                 return last
-            edition = self._edition(newest, np.flatnonzero(keep), continues)
+            rows = newest.rows if keep.all() else newest.rows.take(np.flatnonzero(keep))
+            edition = replace(self._edition(newest, rows, shown, continues), sets=sets)
             splits = _splits(edition, fewest)
             if all(disclosures.allows(part, marks, fewest) for part, marks in splits.items()):
-                sets = {ALL_ROWS: edition.stock.marks} | splits
-                first = all(disclosures.is_first(*each) for each in sets.items())
+                first = all(disclosures.is_first(*each) for each in (sets | splits).items())
                 secret = None if first else self.secret(edition.stock.version)
                 edition.dataset.cover = Cover(fewest, secret)
-                disclosures.note(sets | choice.columns(keep))
+                disclosures.note(sets | splits)
                 return edition
-            keep = choice.select(choice.one_fewer(keep))
-        return replace(
-            self._edition(newest, np.arange(len(newest.rows)), continues), held_back=True
-        )
+            keep = choice.one_fewer(keep)
+        return replace(self._edition(newest, newest.rows, newest.rows, continues), held_back=True)
 
     def _choice(self, newest: Stock) -> Choice:
-        known = self._last.stock.marks if self._last else self._known
+        if len(self._known) and not self._disclosures:
+            self._disclosures.adopt(newest.rows, newest.marks, self._known)
+        last = self._last.sets if self._last else {ALL_ROWS: self._known}
         secret = self.secret(newest.version)
-        return Choice(self._disclosures, newest.rows, newest.marks, known, self._fewest, secret)
+        return Choice(self._disclosures, newest.rows, newest.marks, last, self._fewest, secret)
 
     @property
     def _last(self) -> Edition | None:
@@ -207,8 +208,9 @@ class Holdings:
         if self._fewest == 1:
             return True
         if newest is not self._declined and self._offered != (newest, edition):
-            keep = self._choice(newest).select(np.ones(len(newest.rows), bool))
-            if not keep.all() and _same_rows(newest.marks[keep], edition.stock.marks):
+            choice = self._choice(newest)
+            _, sets = choice.cells(choice.rows(np.ones(len(newest.rows), bool)))
+            if _same_sets(sets, edition.sets):
                 self._declined = newest
             self._offered = newest, edition
         return newest is not self._declined
@@ -228,16 +230,22 @@ class Holdings:
         return Stock(training_windows(table, welcome.window, "auto", short=True), version, True)
 
 
-def _same_rows(one: Marks, other: Marks) -> bool:
-    return len(one) == len(other) and bool(one.sum() == other.sum())
+def _same_sets(one: Mapping[str, Marks], other: Mapping[str, Marks]) -> bool:
+    """A column that one of them does not name is filled by all of its rows."""
+    sums = [
+        [each.get(part, each[ALL_ROWS]).sum() for part in {**one, **other}] for each in (one, other)
+    ]
+    return sums[0] == sums[1]
 
 
 def _splits(edition: Edition, fewest: int) -> dict[str, Marks]:
     """The summary is of the training rows, and scores are of enough test rows."""
     dataset = edition.dataset
-    splits = {_TRAINING: dataset.marks if dataset.train is None else dataset.marks[dataset.train]}
+    # The dataset's own marks change with the cells that wait.
+    marks = edition.stock.marks if len(dataset.table) == len(edition.stock.rows) else dataset.marks
+    splits = {_TRAINING: marks if dataset.train is None else marks[dataset.train]}
     if dataset.test is not None and len(dataset.test) >= fewest:
-        splits[_TEST] = dataset.marks[dataset.test]
+        splits[_TEST] = marks[dataset.test]
     return splits
 
 

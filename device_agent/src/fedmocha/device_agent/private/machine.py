@@ -128,7 +128,14 @@ class PrivateAgent:
         declared = Declared(table, self._window, self._positive)
         if self._declared and declared.columns != self._declared.columns:
             raise table.error("its columns have changed: start the device again to declare them")
-        self._rows = declared.protect(table)
+        before, self._rows = self._rows, declared.protect(table)
+        # Only its owner is told: a device that ended for this would tell of its rows.
+        if self._window and not len(self._rows.rows) and (before is None or len(before.rows)):
+            _log.warning(
+                "no slot of %s has four rows or more, of one label. Dates such as 01/02/2024 are "
+                "read only with `day_first` or a `format` in `columns=`",
+                self._window,
+            )
         self._declared = self._declared or declared
         self._tell_owner_of_doubt()
         return self._rows
