@@ -1,14 +1,17 @@
 """Private fleets that a release recorded: what they have spent stays spent."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from fedmocha.core.messages import Order, Query, Reply, Setup
-from fedmocha.core.privacy import CENTRE, STEPS
+from fedmocha.core.privacy import CENTRE, FIRST_GRADIENT, STEPS
+from fedmocha.methods.private.frames import first_frame
 from fixtures.fleets import NAMES
 from fixtures.resumed import Resumed, append_later_rows, label_of, recorded, stored, unpack
 
-# A batch's noisy count has a deviation of 0.7 under the recorded budget.
+# Under the recorded budget, a noisy count of rows has a deviation below 1.
 COUNT_NOISE = 6
 
 
@@ -41,19 +44,28 @@ def next_batch(fleet, number):
     return counts
 
 
+def briefed(folder):
+    """The fleet, before any order has been given, and the key of its stage."""
+    fleet = Resumed(folder)
+    fleet.deliver()
+    return fleet, next(each for _, each in fleet.posted if isinstance(each, Setup)).key
+
+
+def ask(fleet, name, stage, query):
+    [reply] = fleet.agents[name].receive(
+        Order.carrying(query.step + 1, stage, 1.0, query=query), None
+    )
+    return reply.release
+
+
 def test_a_step_that_is_asked_for_again_gets_the_recorded_bytes(folder):
     ledgers = {name: ledger_in(folder, name) for name in NAMES}
-    fleet = Resumed(folder)
-    setup = next(each for each in fleet.unread["d0"] if isinstance(each, Setup))
-    fleet.deliver()
+    fleet, stage = briefed(folder)
     for name, (batch, sent) in ledgers.items():
         assert CENTRE in sent
         for step, values in sent.items():
-            query = Query(batch, step, None, np.empty(0, np.float32))
-            order = Order.carrying(step + 1, setup.key, 1.0, query=query)
-            [reply] = fleet.agents[name].receive(order, None)
-            assert (reply.release.batch, reply.release.step) == (batch, step)
-            assert reply.release.values.tobytes() == values
+            found = ask(fleet, name, stage, Query(batch, step, None, np.empty(0, np.float32)))
+            assert (found.batch, found.step, found.values.tobytes()) == (batch, step, values)
 
 
 def test_resuming_spends_only_the_steps_that_were_left(folder):
@@ -72,6 +84,22 @@ def test_resuming_spends_only_the_steps_that_were_left(folder):
             assert releases(fleet, name)[-1].spent == pytest.approx(1)
 
 
+@pytest.mark.parametrize("archive", recorded("fleets/private*.mid-*.zip"), ids=label_of)
+def test_an_open_batch_keeps_its_rows_and_takes_no_later_ones(archive, tmp_path):
+    folder = unpack(archive, tmp_path / "fleet")
+    values, arrays = stored(folder / "d0" / "ledger.npz")
+    append_later_rows(folder)
+    fleet, stage = briefed(folder)
+    # The frame shrinks the inputs to nothing, so a row pulls on the intercept alone, by at most 1.
+    # Under a large intercept only one class pulls, and so the two sums count all of the rows.
+    size, pulls = arrays[f"sent.{FIRST_GRADIENT}"].size, []
+    frame = replace(first_frame(size - 1, 1.0), scale=np.full(size - 1, 1e9, np.float32))
+    for step, intercept in ((STEPS - 2, -100), (STEPS - 1, 100)):
+        w = np.append(np.zeros(size - 1), intercept).astype(np.float32)
+        pulls.append(ask(fleet, "d0", stage, Query(values["number"], step, frame, w)).values)
+    assert pulls[0][-1] - pulls[1][-1] == pytest.approx(len(arrays["batch"]), abs=COUNT_NOISE)
+
+
 def test_no_recorded_row_is_spent_again(folder):
     batch, _ = ledger_in(folder, "d0")
     fleet = Resumed(folder)
@@ -82,7 +110,6 @@ def test_no_recorded_row_is_spent_again(folder):
 def test_later_rows_and_no_others_go_into_the_next_batch(folder):
     batch, _ = ledger_in(folder, "d0")
     windows = stored(folder / "d0" / "ledger.npz")[0]["window"]
-    # They arrive before the open batch has ended, and must stay out of it.
     append_later_rows(folder)
     fleet = Resumed(folder)
     assert fleet.run().converged
