@@ -116,10 +116,10 @@ def test_a_fleet_goes_on_from_where_it_was(folder, end):
         assert_holds(result["tuning"], finished["tuning"])
         assert_holds(result["job"], finished["job"])
         if finished["primal"] is None:
-            # Trees have no objective to compare, and no randomness.
-            assert fleet.coordinator.model().weights == pytest.approx(
-                read_model(end / "model.npz").weights, abs=1e-4
-            )
+            # Trees have no objective to compare. New ones are added to those that were recorded.
+            grown = read_model(folder / "coordinator" / "model.npz").leaves
+            leaves = fleet.coordinator.model().leaves
+            assert len(leaves) > len(grown) and leaves[: len(grown)].tolist() == grown.tolist()
         else:
             assert result["primal"] == pytest.approx(finished["primal"], rel=result["job"]["tol"])
 
