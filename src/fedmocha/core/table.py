@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fedmocha.core.arrays import Array, Indices
 from fedmocha.core.columns import positions
 from fedmocha.core.errors import InputError
-from fedmocha.core.outline import Sentinel
+from fedmocha.core.outline import Sentinel, Wild
 from fedmocha.core.words import key
 
 _BLOCK_CELLS = 2**18
@@ -49,7 +49,7 @@ class Declaration:
     """Cells that stand for an empty one."""
     day_first: bool | None = None
     range: tuple[float, float] | None = None
-    """Of a number, for private training."""
+    """Of a number. A cell outside it is wild or, in private training, brought within it."""
     lenient: bool = False
     """A cell that does not fit is empty, so that no row decides whether the others are read."""
     format: str = ""
@@ -97,6 +97,10 @@ class Table:
     """Of that stream: the mean seconds between its rows, and 0 without a clock."""
     sentinels: tuple[Sentinel, ...] = ()
     """The codes for an empty cell that were found in that stream."""
+    wild: tuple[Wild, ...] = ()
+    """The cells that were too far from the rest, and have been emptied or passed over."""
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    """Of the channels of that stream: the lowest and the highest cell that is believed."""
     reported: Mapping[str, Indices] = field(default_factory=dict)
     """By the key of a column of free text, the only buckets that may be learned from."""
     whole: "Callable[[Callable[[Table], Table] | None], Table] | None" = None

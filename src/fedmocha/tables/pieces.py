@@ -10,6 +10,7 @@ import numpy as np
 
 from fedmocha.core.arrays import Indices
 from fedmocha.core.kinds.time import read_times, time_columns
+from fedmocha.core.ranges import widest
 from fedmocha.core.summary import as_words, fingerprint
 from fedmocha.core.table import Table, Text
 from fedmocha.core.words import quote
@@ -120,6 +121,8 @@ def joined(pieces: Sequence[Table]) -> Table:
         declared={name: said for piece in pieces for name, said in piece.declared.items()},
         sentinels=tuple({code: 0 for piece in pieces for code in piece.sentinels}),
         unlabelled=sum(piece.unlabelled for piece in pieces),
+        wild=tuple(each for piece in pieces for each in piece.wild),
+        ranges=widest([piece.ranges for piece in pieces]),
         step=max((piece.step for piece in pieces if len(piece)), default=0.0),
         places=None if first.window else _places(pieces),
     )

@@ -1,7 +1,6 @@
 """A column of dates, or a clock, in seconds since 1970 by the clock on the wall."""
 
 import math
-from collections.abc import Sequence
 from datetime import datetime
 from functools import lru_cache
 
@@ -39,20 +38,20 @@ def seconds_of(
     column: Text | Array,
     usual: str = "",
     said: Declaration = _UNSAID,
-    zones: Sequence[str] = (),
+    zone: str = "",
 ) -> tuple[Array, str]:
     """Each row's time, and the order of day and month: the column's own where it shows one, and
-    otherwise the declared or the `usual` one. Times in other zones are brought to the `zones`."""
+    otherwise the declared or the `usual` one. Times in other zones are brought to the `zone`."""
     walls, offsets, order = _times(name, column, usual, said)
-    return in_zones(walls, offsets, zones), order
+    return in_zones(walls, offsets, zone.split()), order
 
 
-def zones_of(name: str, column: Text | Array, said: Declaration = _UNSAID) -> tuple[str, ...]:
-    """Those that the column is written in. An epoch clock is in UTC."""
+def zone_of(name: str, column: Text | Array, said: Declaration = _UNSAID) -> str:
+    """The zones that fit the column, parted by a space. An epoch clock is in UTC."""
     if not isinstance(column, Text):
-        return ("+00:00",) if _mostly(_ticks(column) > 0, column) else ()
+        return "+00:00" if _mostly(_ticks(column) > 0, column) else ""
     walls, offsets, _ = _times(name, column, "", said)
-    return zones_fitting(walls, offsets)
+    return " ".join(zones_fitting(walls, offsets))
 
 
 def since_1970(name: str, values: Array) -> Array | None:
