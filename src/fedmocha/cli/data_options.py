@@ -42,7 +42,7 @@ def add_column_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         metavar="FILE",
         help="TOML that gives columns' kinds (number, category, text, time, vector, group, "
-        "ignore), their values or range, and the cells that mean missing",
+        "ignore), their values, range or format, the cells that mean missing, and the encoding",
     )
 
 

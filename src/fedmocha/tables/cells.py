@@ -16,7 +16,8 @@ import numpy as np
 from fedmocha.core.arrays import Indices
 from fedmocha.core.errors import InputError
 from fedmocha.core.limits import MAX_FEATURES
-from fedmocha.tables.streams import MAX_LINE, Spans, open_lines, unpacked
+from fedmocha.tables.layout import Request
+from fedmocha.tables.streams import MAX_LINE, unpacked
 
 Row = tuple[int, list[str]]
 """A row's number in its file, and its cells."""
@@ -48,20 +49,20 @@ class Sheet:
 
 def read_cells(path: Path) -> list[Row]:
     """Every row with anything in it, without the spaces around cells; a workbook's first sheet."""
-    with open_sheets(Path(path)) as (sheet, *_):
+    with open_sheets(Path(path), Request()) as (sheet, *_):
         rows = chain(sheet.head, sheet.rest)
         return [(number, [type(cell)(cell.strip()) for cell in cells]) for number, cells in rows]
 
 
 @contextmanager
-def open_sheets(path: Path, spans: Spans = ()) -> Iterator[list[Sheet]]:
+def open_sheets(path: Path, request: Request) -> Iterator[list[Sheet]]:
     """The file's sheets that have anything in them, of which there is at least one."""
     if path.suffix.lower() in WORKBOOKS:
         from fedmocha.tables.workbooks import read_worksheets
 
         yield _with_rows(path, (_sheet(name, rows) for name, rows in read_worksheets(path)))
     else:
-        with open_lines(path, spans) as lines:
+        with request.open_lines(path) as lines:
             yield _with_rows(path, [_delimited(path, lines)])
 
 

@@ -31,6 +31,7 @@ from fedmocha.tables.device import (
 from fedmocha.tables.layout import NoTargetError, Request
 from fedmocha.tables.shaping import labelled
 from fedmocha.tables.sheets import check_header
+from fedmocha.tables.sites import of_one_kind
 from fedmocha.tables.streams import unpacked
 
 log = logging.getLogger(__name__)
@@ -60,7 +61,7 @@ class FleetSource:
         if not path.exists():
             raise InputError(f"there is no file or folder {path}")
         if path.is_dir() and not (_is_spark(path) or (self.device_column and parquet_parts(path))):
-            tables = _read_folder(path, request, share)
+            tables = of_one_kind(_read_folder(path, request, share))
         elif self.device_column is None and path.suffix.lower() not in ARCHIVES:
             if path.is_file() and path.suffix.lower() in (".csv", ".tsv", *_PLAIN_TEXT):
                 check_header(path, request)

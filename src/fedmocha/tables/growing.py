@@ -1,6 +1,5 @@
 """A device's file, followed while a logger appends to it or somebody rewrites it."""
 
-import codecs
 import math
 import time
 import zlib
@@ -15,9 +14,10 @@ from fedmocha.core.summary import fingerprint
 from fedmocha.core.table import Table
 from fedmocha.tables.declarations import Columns, read_columns
 from fedmocha.tables.device import is_line_by_line, read_device
+from fedmocha.tables.encodings import is_wide
 from fedmocha.tables.layout import Request
 from fedmocha.tables.pieces import check_times, joined, newest, read_long
-from fedmocha.tables.streams import unreadable
+from fedmocha.tables.streams import file_encoding, unreadable
 
 _PRIMER_BYTES, _PRIMER_LINES = 2**13, 12
 _BLOCK = 2**20
@@ -111,8 +111,7 @@ class GrowingFile:
             return file.read(end - file.seek(max(end - count, 0)))
 
     def _follows_lines(self) -> bool:
-        wide = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        return is_line_by_line(self.path) and self._ending(2, 2) not in wide
+        return is_line_by_line(self.path) and not is_wide(self._ending(2, 2))
 
     def _last_line_end(self) -> int:
         tail = self._ending(size := self._size(), _BLOCK)
@@ -150,6 +149,10 @@ class GrowingFile:
         assert held is not None and mark is not None
         if end <= mark.end:
             return None
+        if not self._ending(end, end - mark.end).isascii():
+            named = self._request.encoding
+            if file_encoding(self.path, end, named) != file_encoding(self.path, mark.end, named):
+                raise InputError("its new rows show another encoding")
         with self._open() as file:
             primer = len(b"".join(file.readlines(_PRIMER_BYTES)))
             primer += sum(len(file.readline()) for _ in range(_PRIMER_LINES))

@@ -14,7 +14,7 @@ from fedmocha.tables.builder import Builder, batch_rows
 from fedmocha.tables.declarations import OTHERS
 from fedmocha.tables.layout import Request
 from fedmocha.tables.numbers import Number
-from fedmocha.tables.streams import FREE_ARRAYS, check_growth, open_lines
+from fedmocha.tables.streams import FREE_ARRAYS, check_growth
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ def read_json_lines(path: Path, request: Request) -> tuple[Table, Text | None]:
 
 
 def _rows(path: Path, request: Request) -> Iterator[tuple[int, dict[str, str]]]:
-    with open_lines(path, request.spans) as lines:
+    with request.open_lines(path) as lines:
         for number, line in enumerate(lines, 1):
             if line.isspace():
                 continue

@@ -1,9 +1,11 @@
 """What is asked of a table, and which of its columns answers to what."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 
 from fedmocha.core.columns import among, without
 from fedmocha.core.errors import InputError
@@ -16,7 +18,7 @@ from fedmocha.core.table import Declaration, Table
 from fedmocha.core.words import key, listing, quote
 from fedmocha.tables.clocks import joined_name, named_pairs
 from fedmocha.tables.declarations import OTHERS, Declarations
-from fedmocha.tables.streams import Spans
+from fedmocha.tables.streams import Spans, open_lines
 from fedmocha.tables.values import check_names
 
 _UNSAID = Declaration()
@@ -53,6 +55,9 @@ class Request:
     def lenient(self) -> bool:
         """Whether a row that cannot be read is passed over, as private training needs."""
         return any(each.lenient for each in self.columns.values())
+
+    def open_lines(self, path: Path) -> AbstractContextManager[Iterator[str]]:
+        return open_lines(path, self.spans, self.encoding, lenient=self.lenient)
 
     def renamed(self, header: str) -> str:
         """The name of the declaration whose `header` fits this one, if there is any."""

@@ -3,14 +3,15 @@
 import json
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 from urllib.parse import unquote
+from uuid import UUID
 
 import numpy as np
-from arro3.core import DataType
+from arro3.core import DataType, struct_field
 from arro3.io import read_parquet as open_parquet
 
 from fedmocha.core.errors import InputError
@@ -35,20 +36,21 @@ def read_parquet(path: Path, parts: list[Path], request: Request) -> tuple[Table
     for part in parts:
         partition = _partition(part.relative_to(path))
         with _batches(part) as batches:
-            own = list(dict.fromkeys([*batches.schema.names, *partition]))
+            leaves = list(_leaves(batches.schema))
+            where = dict(leaves)
+            own = [name for name, _ in leaves] + [name for name in partition if name not in where]
             if builder is None:
-                names = batches.schema.names + own[len(set(batches.schema.names)) :]
+                names = own
                 builder = Builder(_header(names, batches.schema, request, path), request, str(path))
             elif set(own) != set(names):
                 raise InputError(f"{part} has other columns than {parts[0]}")
-            where = {name: i for i, name in enumerate(batches.schema.names)}
             unpacked = 0
             for batch in batches:
                 count = batch.num_rows
                 unpacked += max(batch.nbytes, 8 * count * (len(builder.kinds) + 1))
                 check_growth(part, unpacked, FREE_ARRAYS)
                 columns = {
-                    i: _cells(batch.column(where[names[i]]), kind)
+                    i: _leaf(batch, where[names[i]], kind, f"{part}: column {quote(names[i])}")
                     if names[i] in where
                     else [partition[names[i]]] * count
                     for i, kind in builder.kinds.items()
@@ -108,6 +110,40 @@ def _header(names: list[str], schema: Any, request: Request, path: Path) -> list
     return header
 
 
+def _leaves(fields: Iterable[Any]) -> Iterator[tuple[str, tuple[int, ...]]]:
+    """Each column's name and place. A struct's fields are columns, such as `acc.x`."""
+    for i, field in enumerate(fields):
+        if DataType.is_struct(field.type):
+            for name, place in _leaves(field.type.fields):
+                yield f"{field.name}.{name}", (i, *place)
+        else:
+            yield field.name, (i,)
+
+
+def _leaf(batch: Any, place: tuple[int, ...], wanted: str, source: str) -> Cells:
+    column, absent = batch.column(place[0]), set()
+    for i in place[1:]:
+        if column.null_count:
+            absent |= {row for row in range(len(column)) if not column[row].is_valid}
+        column = struct_field(column, i)
+    try:
+        cells: Any = _cells(column, wanted)
+    except Exception as error:  # arro3 raises nothing narrower.
+        raise InputError(
+            f"{source} cannot be read ({error}): leave it out with `ignore=`"
+        ) from error
+    for row in absent:
+        cells[row] = np.nan if isinstance(cells, np.ndarray) else [] if type(cells) is Lists else ""
+    return cells
+
+
+def _written(value: Any) -> str:
+    """A UUID, a map or a list of words, as the text that JSON Lines would give."""
+    if not isinstance(value, bytes):
+        return "" if value is None else json.dumps(value, default=str)
+    return str(UUID(bytes=value)) if len(value) == 16 else value.hex()
+
+
 def _cells(column: Any, wanted: str) -> Cells:
     kind = column.type.value_type if DataType.is_dictionary(column.type) else column.type
     if DataType.is_numeric(kind) and wanted != "names":
@@ -123,6 +159,8 @@ def _cells(column: Any, wanted: str) -> Cells:
         lists = Lists(cell and np.array(cell, float) for cell in column.to_pylist())
         lists.fixed = DataType.is_fixed_size_list(kind)
         return lists
+    if DataType.is_nested(kind) or DataType.is_fixed_size_binary(kind):
+        return Words(map(_written, column.to_pylist()))
     if DataType.is_timestamp(kind) and kind.tz in ("UTC", "Etc/UTC"):
         column = column.cast(DataType.timestamp(kind.time_unit, tz="+00:00"))
     cells = [cell or "" for cell in column.cast(DataType.string()).to_pylist()]

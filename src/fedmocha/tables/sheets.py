@@ -24,7 +24,7 @@ _TOTALS = frozenset({"total", "totals", "total:", "grand total", "sum"})
 
 
 def read_sheet(path: Path, request: Request) -> tuple[Table, Text | None]:
-    with open_sheets(path, request.spans) as sheets:
+    with open_sheets(path, request) as sheets:
         if (width := max(len(row[1]) for each in sheets for row in each.head)) > MAX_FEATURES:
             raise InputError(f"{path} has {width:,} columns, and the limit is {MAX_FEATURES:,}")
         sheet = _choose(path, sheets, request)
@@ -67,7 +67,7 @@ def _is_plain(rows: Sequence[Row]) -> bool:
 
 
 def check_header(path: Path, request: Request) -> None:
-    with open_sheets(path) as (sheet, *_):
+    with open_sheets(path, request) as (sheet, *_):
         _header_position(sheet.head, request, str(path))
 
 

@@ -13,13 +13,13 @@ from typing import IO, Any
 from zipfile import BadZipFile, ZipFile
 
 from fedmocha.core.errors import InputError
+from fedmocha.tables.encodings import ASK_ENCODING, encoding_of, is_wide
 
 MAX_LINE = 2**24  # Characters.
 # A file may unpack to this many times its size, or to one of the two sizes below if that is more.
 MAX_GROWTH = 200
 FREE_TEXT = 64 * 2**20
 FREE_ARRAYS = 512 * 2**20
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
 _SAMPLE_BYTES = 2**18  # The encoding is told from this many.
 _BLOCK = 2**16  # Characters.
 _USUAL_GROWTH = 16
@@ -35,7 +35,6 @@ class _Excerpt(io.FileIO):
         self._spans = list(spans)
 
     def readinto(self, buffer: Any) -> int:
-        """Fills it across spans, since the encoding is told from the first read."""
         room = memoryview(buffer)
         while self._spans and len(room):
             start, end = self._spans.pop(0)
@@ -67,24 +66,65 @@ def unpacked(path: Path) -> Path:
 
 
 @contextmanager
-def open_lines(path: Path, spans: Spans = ()) -> Iterator[Iterator[str]]:
-    import chardet
-
-    unpack = _UNPACKERS.get(path.suffix.lower())
+def open_lines(
+    path: Path, spans: Spans = (), encoding: str = "", *, lenient: bool = False
+) -> Iterator[Iterator[str]]:
+    """`encoding` is the user's word for a file that is not UTF-8. With `lenient`, bytes that are
+    no text spoil only their own cell."""
+    errors = "replace" if lenient else "strict"
     try:
-        raw = unpack(path) if unpack else _Excerpt(path, spans) if spans else io.FileIO(path)
-        with io.BufferedReader(raw, _SAMPLE_BYTES) as file:
-            found = chardet.detect(
-                file.peek(), max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS
-            )
-            with io.TextIOWrapper(file, found["encoding"] or "utf-8", newline="") as text:
-                yield chain.from_iterable(_blocks(path, text, unpack))
+        with _open(path, spans) as file:
+            wide = is_wide(start := file.peek()) and encoding_of(start, encoding, str(path))
+            # Latin-1 keeps each byte as it is, until a line needs the file's own encoding.
+            with io.TextIOWrapper(file, wide or "latin-1", errors, newline="") as text:
+                blocks = _blocks(path, text, _UNPACKERS.get(path.suffix.lower()))
+                yield chain.from_iterable(
+                    blocks if wide else _decoded(path, blocks, spans, encoding, errors)
+                )
     except (OSError, EOFError, BadZipFile, lzma.LZMAError, zlib.error) as error:
         raise unreadable(path, error) from error
     except UnicodeError as error:
-        raise InputError(
-            f'{path} is not text in UTF-8, UTF-16 or Windows-1252: save it as "CSV UTF-8" or .xlsx'
-        ) from error
+        raise InputError(f"{path} is not text in one known encoding: {ASK_ENCODING}") from error
+
+
+def _open(path: Path, spans: Spans) -> "io.BufferedReader[Any]":
+    unpack = _UNPACKERS.get(path.suffix.lower())
+    raw = unpack(path) if unpack else _Excerpt(path, spans) if spans else io.FileIO(path)
+    return io.BufferedReader(raw, _BLOCK)
+
+
+def file_encoding(path: Path, end: int | None = None, named: str = "") -> str | None:
+    """As the lines from the first that is not ASCII show it, up to the byte `end`."""
+    with _open(path, () if end is None else ((0, end),)) as file:
+        sample = b""
+        while sample.isascii() and (block := file.read(_BLOCK)):
+            sample = block + file.readline(MAX_LINE)
+        sample += file.read(_SAMPLE_BYTES) + file.readline(MAX_LINE)
+    return encoding_of(sample, named, str(path))
+
+
+def _decoded(
+    path: Path, blocks: Iterator[list[str]], spans: Spans, named: str, errors: str
+) -> Iterator[list[str]]:
+    encoding, count = None, 0
+    for lines in blocks:
+        if not all(map(str.isascii, lines)):
+            # An excerpt is judged by the whole file, so that appended rows are read as the rest.
+            encoding = encoding or file_encoding(path, spans[-1][1] if spans else None, named)
+            if encoding is None and errors == "strict":
+                raise UnicodeError
+            raw = "".join(lines).encode("latin-1")
+            try:
+                text = raw.decode(encoding or "ascii", errors)
+            except UnicodeDecodeError as error:
+                row = count + len(error.object[: error.start + 1].splitlines())
+                raise InputError(
+                    f"{path}: row {row} is not {error.encoding}, as the rest is: correct it, "
+                    f"{ASK_ENCODING}"
+                ) from error
+            lines = io.StringIO(text, newline="").readlines()
+        count += len(lines)
+        yield lines
 
 
 def _blocks(path: Path, file: IO[str], unpack: Any) -> Iterator[list[str]]:

@@ -24,7 +24,7 @@ _START = re.compile(
 
 
 def is_svmlight(path: Path) -> bool:
-    with open_lines(path) as lines:
+    with open_lines(path, lenient=True) as lines:
         rows = (
             line for line in islice(lines, HEAD_ROWS) if line.partition("#")[0].split(None, 1)[1:]
         )
@@ -37,7 +37,7 @@ def read_svmlight(path: Path, request: Request) -> tuple[Table, Text | None]:
 
     labels, owners = [], []
     starts, columns, values = array("q", [0]), array("i"), array("d")
-    with open_lines(path) as lines:
+    with request.open_lines(path) as lines:
         for number, line in enumerate(lines, 1):
             if not (cells := line.partition("#")[0].split()):
                 continue

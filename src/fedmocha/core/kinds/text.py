@@ -22,6 +22,8 @@ from fedmocha.core.words import key, name_parts, natural
 
 # Chinese and Japanese have no spaces, so each of their characters counts as a word.
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+|[!?$]")
+# Thai and its neighbours have none either, and there and in India vowel signs would cut words up.
+_TRIPLE = re.compile(r"(?=([\u0900-\u109f\u1780-\u17ff]{3}))")
 _STEM = 5  # Letters. A word must recur on a device to count, and its inflections help it to.
 _IDENTIFYING = re.compile(r"(.* )?(names?|address|street|id|url|path|author|owner|contact)( \d)?")
 _GLANCE = 200  # Cells of each device.
@@ -93,7 +95,13 @@ def prose_columns(table: Table) -> list[str]:
 def buckets_of(cell: str) -> Indices:
     words = [word[:_STEM] for word in _WORD.findall(cell.lower())]
     terms = {*words, *map(" ".join, pairwise(words))}
-    return np.array(sorted({crc32(term.encode()) % TEXT_BUCKETS for term in terms}), np.int32)
+    # Triples of letters have buckets of their own, which a model trained without them lacks.
+    triples = (TEXT_BUCKETS + _bucket(each) for each in _TRIPLE.findall(cell))
+    return np.array(sorted({*map(_bucket, terms), *triples}), np.int32)
+
+
+def _bucket(term: str) -> int:
+    return crc32(term.encode()) % TEXT_BUCKETS
 
 
 def outline_prose(name: str, column: Text) -> Vocabulary:
