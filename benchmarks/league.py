@@ -20,20 +20,22 @@ from fedmocha.core.job import Job
 from fedmocha.core.metrics import choices
 from fedmocha.core.outline import Features
 from fedmocha.core.transform import Transform
-from fedmocha.core.windows import labelled_windows
+from fedmocha.core.windows import NO_WINDOW, labelled_windows, scoring_windows
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.world import World
 from fedmocha.studies.accuracy import split
 from fedmocha.tables.fleet import read_fleet
 
 LEAGUE = {"phones": {"window": "128"}, "pockets": {}, "stores": {}, "reviews": {}}
+# Streams that are judged on every row, and not only on the windows that have one label.
+BY_ROW = {"wrists": {"window": "2.5s"}}
 # Split at random, as the paper does: the options, and how many splits.
 PAPER = {"vehicle": ({}, 3), "har": ({"positive": str(HAR_SITTING)}, 3), "school": ({}, 3)}
 _MOST_TREE_COLUMNS = 2_000
 
 
 def _cases():
-    for name, options in LEAGUE.items():
+    for name, options in (LEAGUE | BY_ROW).items():
         folder = shared() / "league" / name
         yield name, options, [(read_fleet(folder / "train"), read_fleet(folder / "test"))]
     for name, (options, count) in PAPER.items():
@@ -68,20 +70,31 @@ def truth(transform, table):
     return choices(targets)
 
 
-def _error(schema, predicted, actual):
+def _questions(tables, schema, by_row):
+    """For each device: what is scored, which of those answers each test row, and the truth."""
+    transform = Transform(schema, Features("standard"))
+    for name, table in (tables if by_row else as_rows(tables, schema)).items():
+        whole = table, np.arange(len(table))
+        scored, nearest = scoring_windows(table, schema, pad=False) if by_row else whole
+        yield name, scored, nearest, truth(transform, table)
+
+
+def _error(schema, predicted, nearest, actual):
+    """A row without a window is wrong."""
+    predicted = predicted[nearest]
     if schema.classes:
-        return 100 * np.mean(predicted != actual)
+        return 100 * np.mean((predicted != actual) | (nearest == NO_WINDOW))
     return np.sqrt(np.mean((predicted - actual) ** 2))
 
 
-def ours(train, test, **options):
+def ours(train, test, by_row=False, **options):
     """The error, and the model."""
     model = simulate(train, Job(**options), World.instant()).model()
     errors = []
-    for name, table in as_rows(test, model.schema).items():
+    for name, table, *wanted in _questions(test, model.schema, by_row):
         scores = model.scores(table, name)
         predicted = model.choices(scores) if model.schema.classes else scores[0]
-        errors.append(_error(model.schema, predicted, truth(model.transform, table)))
+        errors.append(_error(model.schema, predicted, *wanted))
     return np.mean(errors), model
 
 
@@ -102,19 +115,20 @@ def _fitted(schema, trees, x, y):
     return GridSearchCV(linear, {"C": [0.01, 0.1, 1, 10]}, cv=3).fit(x, y)
 
 
-def rivals(train, test, schema):
+def rivals(train, test, schema, by_row=False):
     """Alone and pooled, each linear and with trees. NaN where trees have too many columns."""
     transform = Transform(schema, Features("standard", trend=True))
 
-    def prepared(tables):
-        for table in as_rows(tables, schema).values():
-            yield transform.rows(table, None).matrix, truth(transform, table)
+    def inputs(table):
+        return transform.rows(table, None).matrix
 
     def with_device(x, device):
         own = np.tile(np.arange(len(train)) == device, (x.shape[0], 1))
         return sparse.hstack([x, own], "csr") if sparse.issparse(x) else np.hstack([x, own])
 
-    old, new, errors = list(prepared(train)), list(prepared(test)), []
+    old = [(inputs(each), truth(transform, each)) for each in as_rows(train, schema).values()]
+    new = [(inputs(each), wanted) for _, each, *wanted in _questions(test, schema, by_row)]
+    errors = []
     stack = sparse.vstack if transform.sparse else np.vstack
     for pooled, trees in ((False, False), (False, True), (True, False), (True, True)):
         if trees and transform.size > _MOST_TREE_COLUMNS:
@@ -129,7 +143,9 @@ def rivals(train, test, schema):
                 _fitted(schema, trees, *own).predict(x)
                 for own, (x, _) in zip(old, new, strict=True)
             )
-        errors.append(np.mean([_error(schema, p, y) for p, (_, y) in zip(found, new, strict=True)]))
+        errors.append(
+            np.mean([_error(schema, p, *y) for p, (_, y) in zip(found, new, strict=True)])
+        )
     return errors
 
 
@@ -141,13 +157,14 @@ def report():
     )
     for name, options, splits in _cases():
         errors, choices, seconds = [], set(), np.zeros(3)
+        by_row = name in BY_ROW
         for train, test in splits:
             marks = [time.process_time()]
-            default, model = ours(train, test, **options)
+            default, model = ours(train, test, by_row, **options)
             marks.append(time.process_time())
-            auto, chosen = ours(train, test, model="auto", **options)
+            auto, chosen = ours(train, test, by_row, model="auto", **options)
             marks.append(time.process_time())
-            errors.append([default, auto, *rivals(train, test, model.schema)])
+            errors.append([default, auto, *rivals(train, test, model.schema, by_row)])
             seconds += np.diff([*marks, time.process_time()]) / len(splits)
             ranked = chosen.features.scale == "rank"
             choices.add(
