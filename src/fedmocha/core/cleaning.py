@@ -1,6 +1,7 @@
 """What a device puts right in its rows, or holds back, before anything is derived from them."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -9,14 +10,22 @@ import numpy as np
 from fedmocha.core.arrays import Array, Indices
 from fedmocha.core.counters import counting_columns, ordered_columns
 from fedmocha.core.limits import FEWEST_ROWS, MAX_LEVELS
-from fedmocha.core.outline import LeftOut, Sentinel
+from fedmocha.core.outline import LeftOut, Sentinel, Wild
+from fedmocha.core.ranges import ranges_of
 from fedmocha.core.table import Table, Text, column_names
-from fedmocha.core.words import is_number, name_parts
+from fedmocha.core.wild import most_wild
+from fedmocha.core.wild_cells import (
+    wild_in_columns,
+    wild_in_target,
+    with_cells_emptied,
+)
+from fedmocha.core.words import is_number, key, name_parts
 
 _LEAST_IDENTIFIERS = 10  # Fewer values than this can all differ by chance.
 _LONGEST_LEVEL = 100  # Characters. Anything longer is prose.
 _NINES = [10.0**digits - part for digits in range(3, 9) for part in (1, 0.1, 0.01)]
 _SENTINELS = np.array([*_NINES, *(-n for n in _NINES), -99, -99.9, -99.99, -32768, 32767, 65535])
+_ANSWERS = re.compile("yes|no|y|n|true|false|t|f|1|0|ja|nein|nee|oui|non|s[ií]|sim|não|tak|nie")
 _PERSON = r"(patient|subject|participant|person|customer|client|user|member|student|employee)"
 _PERSONAL = re.compile(
     rf"(.* )?{_PERSON} ?(id|name|no|nr|number|code|key)|{_PERSON}|name|(first|last|full|sur) ?name"
@@ -33,19 +42,33 @@ class Cleaned:
     counters: dict[int, str]
     ordered: list[int]
     """Other columns that go in one direction."""
+    spoiled: list[Indices]
+    """For each column that had a few wild cells or codes, their rows."""
     times: Array | None = None
     """When each row was recorded, if that is known."""
 
 
-def clean(table: Table, classes: Indices | None, *, stream: bool = False) -> Cleaned:
-    """`classes` has each row's, if the target may have any."""
-    table, sentinels = _without_sentinels(table)
+def clean(
+    table: Table, classes: Indices | None, *, stream: bool = False, times: Sequence[int] = ()
+) -> Cleaned:
+    """`classes` has each row's, if the target may have any. `times` are numeric columns whose wild
+    cells have been emptied already."""
+    personal = [i for i in _personal(table.names) if _holds_codes(table, i)]
+    table, sentinels, coded = _without_sentinels(table)
+    if wild := wild_in_columns(table, classes, [*personal, *times]):
+        # A wild cell makes its column look so wide that no code lies apart from it.
+        table, hidden, _ = _without_sentinels(with_cells_emptied(table, wild))
+        sentinels = tuple(dict.fromkeys(sentinels + hidden))
     ordered = ordered_columns(table)
     counters = counting_columns(table, ordered, classes, stream=stream)
-    personal = [i for i in _personal(table.names) if _holds_codes(table, i)]
+    spoiled = []
+    for i, rows in (*coded.items(), *wild.items()):
+        spoiled += [rows] * (counters.get(i) != "counter")
+    if wild or stream:
+        table = _with_findings(table, wild, counters, stream=stream)
     private = [name for name in table.text if _is_private(table, name)]
     if not (counters or personal or private):
-        return Cleaned(table, sentinels, (), counters, ordered)
+        return Cleaned(table, sentinels, (), counters, ordered, spoiled)
     names = column_names(table.names, table.numbers.shape[1])
     reasons = {names[i]: kind for i, kind in counters.items()}
     reasons |= dict.fromkeys([*private, *(names[i] for i in personal)], "identifiers")
@@ -59,7 +82,21 @@ def clean(table: Table, classes: Indices | None, *, stream: bool = False) -> Cle
     nothing = Text((), np.full(len(table), -1))
     table = replace(_emptied(table, personal), text=table.text | dict.fromkeys(private, nothing))
     left_out = tuple(LeftOut(*each) for each in reasons.items())
-    return Cleaned(table, sentinels, left_out, counters, [i for i in ordered if i not in counters])
+    ordered = [i for i in ordered if i not in counters]
+    return Cleaned(table, sentinels, left_out, counters, ordered, spoiled)
+
+
+def _with_findings(
+    table: Table, wild: dict[int, Indices], counters: dict[int, str], *, stream: bool
+) -> Table:
+    """Its wild cells are counted. A stream's ranges are kept too, since its windows show none."""
+    names = column_names(table.names, table.numbers.shape[1])
+    found = [Wild(names[i], len(rows)) for i, rows in wild.items() if counters.get(i) != "counter"]
+    table = replace(table, wild=(*table.wild, *found))
+    if not (stream and len(table)):
+        return table
+    low, high = ranges_of(table.numbers, None, None)[:, :-1].tolist()
+    return replace(table, ranges=dict(zip(names, zip(low, high, strict=True), strict=True)))
 
 
 def without_lone_cells(table: Table, which: Indices | None) -> tuple[Table, tuple[LeftOut, ...]]:
@@ -84,13 +121,21 @@ def without_lone_cells(table: Table, which: Indices | None) -> tuple[Table, tupl
     return _emptied(table, lone), tuple(LeftOut(names[i], "nearly empty") for i in some)
 
 
-def with_targets(table: Table) -> Table:
-    """Without the rows whose target stands for a missing one."""
-    target = table.target
-    if not isinstance(target, np.ndarray) or table.declared_target.kind or not _may_hold(target):
+def with_targets(table: Table, asked: str = "auto") -> Table:
+    """Without the rows whose target stands for a missing one, or is wild. `asked` is what the job
+    takes the target for: `classes`, `numbers` or `auto`."""
+    target, said = table.target, table.declared_target
+    if not isinstance(target, np.ndarray):
         return table
-    known = ~np.isin(target, _sentinels_in(target))
-    return table if known.all() or not known.any() else table.take(np.flatnonzero(known))
+    if not (said.kind or said.range) and _may_hold(target):
+        known = ~np.isin(target, _sentinels_in(target))
+        table = table if known.all() or not known.any() else table.take(np.flatnonzero(known))
+    if not len(wild := wild_in_target(table, asked)):
+        return table
+    if len(wild) == len(table):
+        raise table.error("every target lies outside the `range` that `columns=` gives it")
+    table = replace(table, wild=(*table.wild, Wild("", len(wild))))
+    return table.take(np.delete(np.arange(len(table)), wild))
 
 
 def looks_private(counts: dict[str, int], most: int) -> bool:
@@ -119,7 +164,10 @@ def names_people(name: str) -> bool:
 def _is_private(table: Table, name: str) -> bool:
     if (declared := table.declared.get(name)) and (declared.kind or declared.values):
         return False
-    return names_people(name) or looks_private(level_counts(table.text[name]), MAX_LEVELS)
+    counts = level_counts(table.text[name])
+    # A column called `student` may just say yes or no.
+    flag = 0 < len(counts) <= 2 and all(_ANSWERS.fullmatch(key(value)) for value in counts)
+    return (names_people(name) and not flag) or looks_private(counts, MAX_LEVELS)
 
 
 @lru_cache(maxsize=8)
@@ -155,7 +203,8 @@ def _sentinels_in(cells: Array) -> Array:
     return np.asarray(codes[apart])
 
 
-def _without_sentinels(table: Table) -> tuple[Table, tuple[Sentinel, ...]]:
+def _without_sentinels(table: Table) -> tuple[Table, tuple[Sentinel, ...], dict[int, Indices]]:
+    """Also returns the codes and, by column, their rows where these are as few as wild ones."""
     found = [
         Sentinel(name, float(cell))
         for name, declared in table.declared.items()
@@ -164,14 +213,17 @@ def _without_sentinels(table: Table) -> tuple[Table, tuple[Sentinel, ...]]:
     ]
     cells = table.numbers.data if table.sparse else table.numbers
     if not _may_hold(cells):
-        return table, tuple(found)
+        return table, tuple(found), {}
     names, numbers = column_names(table.names, table.numbers.shape[1]), table.numbers
     coded = np.isin(cells, _SENTINELS.astype(cells.dtype))
     suspects = np.unique(numbers.indices[coded]) if table.sparse else np.flatnonzero(coded.any(0))
+    few: dict[int, Indices] = {}
     for i in suspects.tolist():
         column = numbers[:, [i]].toarray().ravel() if table.sparse else numbers[:, i]
         declared = table.declared.get(names[i])
-        if (declared and declared.kind) or not (codes := _sentinels_in(column)).size:
+        if (declared and (declared.kind or declared.range)) or not (
+            codes := _sentinels_in(column)
+        ).size:
             continue
         numbers = numbers.copy() if numbers is table.numbers else numbers
         if table.sparse:
@@ -179,7 +231,9 @@ def _without_sentinels(table: Table) -> tuple[Table, tuple[Sentinel, ...]]:
         else:
             numbers[np.isin(column, codes), i] = np.nan
         found += (Sentinel(names[i], float(str(code))) for code in codes)
-    return replace(table, numbers=numbers), tuple(found)
+        if len(rows := np.flatnonzero(np.isin(column, codes))) <= most_wild(len(column)):
+            few[i] = rows
+    return replace(table, numbers=numbers), tuple(found), few
 
 
 def _emptied(table: Table, columns: list[int]) -> Table:

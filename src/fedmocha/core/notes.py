@@ -68,6 +68,19 @@ def fleet_notes(schema: Schema, partly_read: Sequence[str]) -> list[str]:
     return notes
 
 
+def wild_note(summary: Summary) -> str:
+    places = [
+        f"{count(each.cells, 'cell')} in {quote(each.name) if each.name else 'the target'}"
+        for each in summary.wild[:_MOST_NAMED]
+    ]
+    if rest := summary.wild[_MOST_NAMED:]:
+        places.append(f"{sum(each.cells for each in rest):,} in {count(len(rest), 'other column')}")
+    return (
+        f"wild, far from all the rest, and not learned from: {', '.join(places)} (a `range` in "
+        "`columns=` overrules that)"
+    )
+
+
 def device_notes(schema: Schema, summary: Summary, units: Units | None) -> list[str]:
     notes = []
     if missing := absent(schema, summary):
@@ -79,7 +92,8 @@ def device_notes(schema: Schema, summary: Summary, units: Units | None) -> list[
             notes.append(f"not among the fleet's columns, so unused: {listing(extra)}")
     if units:
         names = column_names(schema.names, len(schema.means))
-        odd = [listing([names[column] for column in units.columns])] * bool(units.columns)
+        columns = [names[i] for i in units.columns if i not in schema.unshared]
+        odd = [listing(columns)] * bool(columns)
         odd += ["the target"] * units.target_far
         if odd:
             where = " and ".join(odd)
@@ -87,6 +101,8 @@ def device_notes(schema: Schema, summary: Summary, units: Units | None) -> list[
     for value in dict.fromkeys(each.value for each in summary.sentinels):
         columns = [each.name for each in summary.sentinels if each.value == value]
         notes.append(f"{spell(value)} is read as empty in {listing(columns)}")
+    if summary.wild:
+        notes.append(wild_note(summary))
     lone = [each.name for each in summary.left_out if each.reason == "nearly empty"]
     if lone := without(lone, [each.name for each in schema.left_out]):
         notes.append(f"too few filled cells to send, so read as empty: {listing(lone)}")

@@ -81,6 +81,8 @@ class TimeColumn:
     """That of the clock on the wall, such as `+09:00`; empty where the dates name none."""
     range: tuple[float, ...] = ()
     """The earliest and the latest time that is believed, in seconds; empty for any."""
+    format: str = ""
+    """How its dates are written, if the user has said."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -171,7 +173,7 @@ class Summary:
     sealed_counts: tuple[int, ...] = ()
     wild: tuple[Wild, ...] = ()
     ranges: Packed = field(default_factory=_nothing)
-    """Laid out as the Schema's. Both ends are 0 for a column that does not vary here."""
+    """Laid out as the Schema's. Both ends are 0 where too few cells vary to give one."""
     declared_ranges: tuple[int, ...] = ()
     """The places of those that the user gave."""
     never_negative: bool = False
@@ -202,6 +204,8 @@ class Units:
     """In place of the fleet's."""
     step: float = 0.0
     """Seconds between the rows of its stream, where the fleet's devices differ in that; else 0."""
+    quantiles: tuple[float, ...] = ()
+    """`RANKS` for each of its `columns` that is unshared; or empty."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,11 +1,13 @@
 """A device's coarse range for each column, within which later cells are believed."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from fedmocha.core.arrays import Array, Floats, Singles
+from fedmocha.core.limits import FEWEST_ROWS
 from fedmocha.core.outline import UNBOUNDED
 from fedmocha.core.reach import reach, sample_of
 from fedmocha.core.table import Declaration
@@ -18,7 +20,8 @@ _ROUNDING = 2e-7  # A spread that is this small beside its mean is that of a con
 
 def ranges_of(numbers: Any, target: Array | None, times: Array | None) -> Singles:
     """The low ends and the high ends, for each column and then the target. Both are 0 where it
-    does not vary. `times` put the rows in order, if the file's order is not theirs."""
+    does not vary, or has under five cells other than 0. `times` put the rows in order, if the
+    file's order is not theirs."""
     rows, width = numbers.shape
     sample = sample_of(rows)
     when = _standardised(sample if times is None else times[sample])
@@ -52,7 +55,9 @@ def in_singles(ranges: Array) -> Singles:
     singles = ranges.clip(-UNBOUNDED, UNBOUNDED).astype(np.float32)
     inward = ((singles - ranges) * _SIDES < 0) & (abs(singles) < UNBOUNDED)
     if inward.any():
-        singles = np.where(inward, np.nextafter(singles, np.float32([[-np.inf], [np.inf]])), singles)
+        singles = np.where(
+            inward, np.nextafter(singles, (_SIDES * np.inf).astype(np.float32)), singles
+        )
     return singles
 
 
@@ -91,11 +96,10 @@ def _ranges(sample: Floats, when: Array, extremes: Floats | None) -> Singles:
     total = squares.sum(axis=(0, 1))
     spreads = np.sqrt(total / counts)
     reaches = reach(spreads, np.einsum("sij,sij->sj", squares, squares) / counts, sides.max(axis=1))
-    # A trend is a correlation with time that chance would not give so few rows.
-    least = min(max(5 / rows**0.5, 0.7), 0.95) if rows >= 10 else np.inf
-    onward = _SIDES * (when @ deviations[:rows]) > least * np.sqrt(total + 1e-60)
+    onward = _SIDES * (when @ deviations[:rows]) > _least_trend(rows) * np.sqrt(total)
     reaches[onward] *= _TREND_REACH
-    return coarse(means, reaches * (spreads > _ROUNDING * abs(means)))
+    enough = (abs(sample) > 0).sum(axis=0) >= FEWEST_ROWS
+    return coarse(means, reaches * (enough & (spreads > _ROUNDING * abs(means))))
 
 
 def _sparse_ranges(matrix: Any) -> Singles:
@@ -114,10 +118,13 @@ def _sparse_ranges(matrix: Any) -> Singles:
         outermost = of_zeros.copy()
         np.maximum.at(outermost, columns, own)
         reaches[side] = reach(spreads, fourth_powers, outermost)
-    drift = np.bincount(columns, cells * _standardised(np.arange(rows))[_rows_of(matrix)[filled]], width)
-    reaches[_SIDES * drift > 0.7 * spreads * counts**0.5] *= _TREND_REACH
-    return coarse(means, reaches * (spreads > _ROUNDING * abs(means)))
+    when = np.repeat(_standardised(np.arange(rows)), np.diff(matrix.indptr))[filled]
+    drift = np.bincount(columns, cells * when, width)
+    reaches[_SIDES * drift > _least_trend(rows) * spreads * counts**0.5] *= _TREND_REACH
+    enough = np.bincount(columns[cells != 0], minlength=width) >= FEWEST_ROWS
+    return coarse(means, reaches * (enough & (spreads > _ROUNDING * abs(means))))
 
 
-def _rows_of(matrix: Any) -> Any:
-    return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+def _least_trend(rows: int) -> float:
+    """The correlation with time that makes a trend, and that chance would not give so few rows."""
+    return min(max(5 / math.sqrt(rows), 0.7), 0.95) if rows >= 10 else 2.0

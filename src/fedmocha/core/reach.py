@@ -13,7 +13,7 @@ from fedmocha.core.arrays import Array, Indices
 LEAST_REACH = 10.0
 _LIGHT_TAIL = 4.0  # The kurtosis of a normal column is 3, give or take.
 _REACH_PER_KURTOSIS = 8.0
-_PAST_THE_OUTERMOST = 3.0
+PAST_THE_OUTERMOST = 3.0
 SAMPLE_ROWS = 4_096
 
 
@@ -22,7 +22,7 @@ def reach(spread: Array, fourth_powers: Array, outermost: Array) -> Array:
     deviations, with those on the other side as 0, and `outermost` is the largest on this side."""
     kurtosis = 2 * fourth_powers / np.maximum(spread, 1e-60) ** 4
     deviations = LEAST_REACH + _REACH_PER_KURTOSIS * np.maximum(kurtosis - _LIGHT_TAIL, 0)
-    return np.asarray(np.maximum(deviations * spread, _PAST_THE_OUTERMOST * outermost))
+    return np.asarray(np.maximum(deviations * spread, PAST_THE_OUTERMOST * outermost))
 
 
 @lru_cache(maxsize=4)

@@ -10,6 +10,7 @@ import numpy as np
 from fedmocha.core.arrays import Array, Singles
 from fedmocha.core.columns import among, mismatch, positions, without
 from fedmocha.core.errors import InputError
+from fedmocha.core.fleet_guards import may_need_own_guards, pool_guards, with_own_guards
 from fedmocha.core.kinds.category import pool_categories
 from fedmocha.core.kinds.number import unused_columns
 from fedmocha.core.kinds.text import pool_prose
@@ -21,6 +22,7 @@ from fedmocha.core.outline import MOST_SKETCHED_ROWS, RANKS, LeftOut, Schema, Su
 from fedmocha.core.quantiles import quantiles
 from fedmocha.core.table import column_names
 from fedmocha.core.units import Moments, gains_among, gains_beside, own_scale_of, pool, target_sizes
+from fedmocha.core.unshared import own_quantiles, unshared_gains, with_stand_ins
 from fedmocha.core.windows import channels_of
 from fedmocha.core.words import is_number, key, listing, quote
 
@@ -111,7 +113,10 @@ def agree(
     words = [each.name for each in categories] + [each.name for each in prose]
     for summary in everyone if words else ():
         if both := without(among(summary.names, words), _blank(summary)):
-            raise InputError(f"{listing(both)} has text on some devices and numbers on others")
+            raise InputError(
+                f"{listing(both)} has text on some devices and numbers on others: give it one "
+                "`kind` in `columns=`"
+            )
     if both := among([each.name for each in times], words):
         raise InputError(f"{listing(both)} has dates on some devices and other text on others")
     left_out = _vote(everyone) | {c.name: "identifiers" for c in categories if not c.values}
@@ -180,7 +185,7 @@ def units_for(schema: Schema, summary: Summary, *, rescale: bool = True) -> Unit
         spread = np.append(schema.spreads, schema.target_spread)
         gains = gains_beside(Moments(*own[:, None].astype(float)), centre, spread, 0 * spread)[0]
     odd = {i: float(gains[i]) for i in np.flatnonzero(~np.isnan(gains)).tolist()}
-    return _units(schema, summary, odd)
+    return _units(schema, summary, odd | unshared_gains(schema, own, rescale=rescale))
 
 
 def numeric_sources(outline: Summary | Schema) -> list[str]:
@@ -232,7 +237,7 @@ def _flag(positive: str | None) -> str:
 
 
 def _in_words(summary: Summary) -> bool:
-    return not all(map(is_number, summary.classes))
+    return not all(is_number(key(each)) for each in summary.classes)
 
 
 def _blank(outline: Summary | Schema) -> list[str]:
@@ -264,11 +269,14 @@ def _check_columns(reference: Summary | Schema, summary: Summary) -> None:
     uneven = any(e[0] in vectors[0] & vectors[1] for e in map(element_of, missing + extra) if e)
     if named and not uneven and 2 * len(among(own, fleets)) >= min(len(own), len(fleets)):
         missing = extra = []
+    # True and False are now read as numbers, and a fleet may have agreed on them as words.
+    text = reference.text if isinstance(reference, Schema) else ()
+    flags = [each.name for each in text if {*map(key, each.values)} <= {"0", "1"}]
     if fault := mismatch(
         missing=missing,
         extra=extra,
         words=without(among(words, fleet_numbers), _blank(reference)),
-        numbers=without(among(numbers, fleet_words), _blank(summary)),
+        numbers=without(among(numbers, fleet_words), [*_blank(summary), *flags]),
     ):
         raise InputError(fault)
 
@@ -326,7 +334,9 @@ def _pool_numbers(
     everyone = list(summaries.values())
     with_spreads = all(len(each.spreads) == len(each.means) for each in everyone)
     own = [_moments(schema, each) for each in everyone]
-    pooled: Array = np.empty((2, len(schema.means) + 1))
+    # The pooled mean and spread, and the least and the greatest of the devices' means.
+    pooled: Array = np.empty((4, len(schema.means) + 1))
+    holders = np.empty(len(schema.means) + 1, np.intp)
     odd: dict[int, dict[int, float]] = defaultdict(dict)
     step = max(_BLOCK_CELLS // len(own), 1)
     for start in range(0, pooled.shape[1], step):
@@ -338,13 +348,16 @@ def _pool_numbers(
         gains = np.full(moments.means.shape, np.nan)
         if rescale and with_spreads:
             gains = gains_among(moments)
-        pooled[:, span] = pool(moments, np.isnan(gains))
+        mean, spread = pool(moments, np.isnan(gains))
+        levels = np.where(np.isnan(gains) & (moments.counts > 0), moments.means, mean)
+        pooled[:, span] = mean, spread, levels.min(axis=0), levels.max(axis=0)
+        holders[span] = np.count_nonzero(moments.counts, axis=0)
         for device, column in np.argwhere(~np.isnan(gains)).tolist():
             odd[device][start + column] = float(gains[device, column])
-    means, spreads = pooled[:, :-1].astype(np.float32)
+    means, spreads = pooled[:2, :-1].astype(np.float32)
     schema = replace(schema, means=means, spreads=spreads if with_spreads else schema.spreads)
     if not schema.classes:
-        target_mean, target_spread = pooled[:, -1].tolist()
+        target_mean, target_spread = pooled[:2, -1].tolist()
         schema = replace(schema, target_mean=target_mean, target_spread=target_spread)
     if own_scale and not schema.classes:
         usual = [each for i, each in enumerate(everyone) if len(means) not in odd.get(i, ())]
@@ -352,8 +365,17 @@ def _pool_numbers(
         schema = replace(schema, target_sizes=target_sizes(rows, sizes))
     if any(each.sketch.size for each in everyone) and len(means):
         schema = replace(schema, quantiles=_pool_sketches(schema, everyone, odd))
-    names, special = list(summaries), range(len(own)) if schema.target_sizes else list(odd)
-    units = {names[i]: _units(schema, everyone[i], odd.get(i, {})) for i in special}
+    # A private device's figures are those that its user declared, and it sends no ranges.
+    if len(everyone) > 1 and all(each.ranges.size for each in everyone):
+        schema = with_stand_ins(schema, holders[:-1] == 1)
+    else:
+        schema = replace(schema, unshared=())
+    schema, units = pool_guards(schema, everyone, odd, pooled), {}
+    for i, (name, summary) in enumerate(summaries.items()):
+        own_gains = odd.get(i, {}) | unshared_gains(schema, own[i], rescale=rescale)
+        special = own_gains or schema.target_sizes or summary.sentinels
+        if special or may_need_own_guards(schema, summary):
+            units[name] = _units(schema, summary, own_gains)
     return schema, {name: each for name, each in units.items() if each}
 
 
@@ -376,7 +398,7 @@ def _units(schema: Schema, summary: Summary, gains: Mapping[int, float]) -> Unit
     """`gains` are by column, and the one past the last is the target's."""
     sentinels = tuple(each for each in summary.sentinels if each not in schema.sentinels)
     if not (gains or sentinels or schema.target_sizes):
-        return None
+        return with_own_guards(schema, summary, None)
     means, width = _moments(schema, summary)[1], len(schema.means)
     columns = tuple(column for column in gains if column < width)
     centre, gain = schema.target_mean, gains.get(width, 1.0)
@@ -384,7 +406,7 @@ def _units(schema: Schema, summary: Summary, gains: Mapping[int, float]) -> Unit
         centre = _target_moments(summary)[0]
     elif schema.target_sizes:
         centre, gain = own_scale_of(schema, summary.rows, *_target_moments(summary))
-    return Units(
+    units = Units(
         columns=columns,
         means=tuple(float(means[column]) for column in columns),
         gains=tuple(gains[column] for column in columns),
@@ -392,4 +414,6 @@ def _units(schema: Schema, summary: Summary, gains: Mapping[int, float]) -> Unit
         target_gain=gain,
         sentinels=sentinels,
         target_far=width in gains,
+        quantiles=own_quantiles(schema, summary, columns),
     )
+    return with_own_guards(schema, summary, units)

@@ -8,6 +8,7 @@ from fedmocha.core import fourier
 from fedmocha.core.arrays import Array, Indices, Mask, Singles
 from fedmocha.core.columns import positions
 from fedmocha.core.errors import PeerError
+from fedmocha.core.guards import time_lines
 from fedmocha.core.job import SCALES
 from fedmocha.core.kinds.category import CategoryPart
 from fedmocha.core.kinds.number import NumberPart
@@ -35,7 +36,7 @@ class Transform:
         self._directions = directions
         self._numbers = NumberPart(schema, features)
         parts: list[Part] = [self._numbers, *map(CategoryPart, schema.text)]
-        parts += (TimePart(each, trend=features.trend) for each in schema.times)
+        parts += (TimePart(each, trend=features.trend) for each in time_lines(schema))
         parts += map(TextPart, schema.prose)
         self.parts = [part for part in parts if part.size]
         self.inputs = sum(part.size for part in parts)

@@ -1,5 +1,7 @@
 """Checks that a peer's Summary or Schema is whole, finite and within the limits."""
 
+import re
+
 import numpy as np
 
 from fedmocha.core.errors import InputError, PeerError
@@ -31,6 +33,7 @@ from fedmocha.core.words import key
 
 _LARGEST = 2 * MAX_MAGNITUDE  # Leaves room for rounding to single precision.
 _MOST_ROWS = 2**40
+_ZONE = re.compile(r"[+-]\d\d:\d\d(:\d\d)?|[A-Za-z_]{1,40}/[A-Za-z_]{1,40}")
 _REASONS = ("counter", "clock", "identifiers", "nearly empty", "group")
 
 
@@ -107,11 +110,13 @@ def _check_units(units: Units, schema: Schema) -> None:
         all(each.column < ranged and _is_range(each.low, each.high) for each in units.ranges)
         and all(map(_is_time_column, units.times))
         and all((x.name, x.harmonics, x.spread > 0) in fleets_times for x in units.times)
+        and len(units.quantiles) in (0, RANKS * len({*units.columns} & {*schema.unshared}))
+        and all(abs(each) <= _LARGEST for each in units.quantiles)
         and 0 <= units.step <= _LARGEST,
         "a device's units",
     )
     _require(
-        len(units.columns) == len(units.means) == len(units.gains)
+        len(units.columns) == len(set(units.columns)) == len(units.means) == len(units.gains)
         and all(column < width for column in units.columns)
         and all(abs(mean) <= _LARGEST for mean in (*units.means, units.target_mean))
         and all(0 < gain < np.inf for gain in (*units.gains, units.target_gain)),
@@ -135,7 +140,9 @@ def _is_time_column(line: TimeColumn) -> bool:
         and abs(line.centre) <= _LARGEST
         and (line.spread == 0 or 1 / _LARGEST <= line.spread <= _LARGEST)
         and line.order in ORDERS
-        and len(line.zone) <= MAX_TEXT_LENGTH
+        and len(line.format) <= MAX_TEXT_LENGTH
+        and len(zones := line.zone.split()) <= 2
+        and all(map(_ZONE.fullmatch, zones))
         and (not line.range or (len(line.range) == 2 and _is_range(*line.range)))
     )
 
@@ -157,7 +164,7 @@ def _has_sound_ranges(outline: Summary | Schema) -> bool:
 def _is_vocabulary(words: Vocabulary) -> bool:
     return (
         len(words.buckets) == len(words.counts) <= 4 * MAX_VOCABULARY
-        and bool((np.diff([-1, *words.buckets, TEXT_BUCKETS]) > 0).all())
+        and bool((np.diff([-1, *words.buckets, 2 * TEXT_BUCKETS]) > 0).all())
         and max(words.counts, default=0) <= words.rows <= _MOST_ROWS
     )
 

@@ -58,14 +58,16 @@ def wild_rows(column: Floats, witness: Witness | None = None) -> Indices:
         if not taken.any():
             break
         believed |= taken
-    return filled[~believed]
+    return np.asarray(filled[~believed])
 
 
 def _flag_reach(cells: Array, usual: float) -> float:
     """A column that nearly always has one value has no spread to judge by, as with a rare flag."""
-    size = max(abs(usual), 1.0)
-    least_step = abs(cells[cells != usual] - usual).min(initial=_LARGEST_FLAG * size)
-    return _FLAG_REACH * max(float(least_step), 1.0)
+    steps = abs(cells[cells != usual] - usual)
+    if len(steps) and steps.min() < steps.max():
+        return _FLAG_REACH * max(float(steps.min()), 1.0)
+    # One other value is all that there is to go by, and it may be the glitch.
+    return _FLAG_REACH * _LARGEST_FLAG * max(abs(usual), 1.0)
 
 
 def _reach_of(cells: Array) -> tuple[float, float, float]:

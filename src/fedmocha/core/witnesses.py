@@ -39,7 +39,9 @@ def bear_out(numbers: Any, labels: Sequence[Indices], rows: Indices, cells: Floa
         surprise = np.maximum(surprise, np.maximum(shares[codes], 1e-12) ** -0.5)
         block = np.column_stack([block, codes == np.bincount(codes[:far]).argmax()])
     scores = _standardised(block, far)
-    surprise = np.maximum(surprise, abs(scores[:, : block.shape[1] - len(labels)]).max(1, initial=0))
+    surprise = np.maximum(
+        surprise, abs(scores[:, : block.shape[1] - len(labels)]).max(1, initial=0)
+    )
     unusual = surprise[:far] > max(_UNUSUAL, np.quantile(surprise[far:], _RAREST))
     if unusual.sum() >= min(far / 2, 3 + far / 10):
         return True

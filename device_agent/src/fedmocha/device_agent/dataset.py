@@ -1,21 +1,33 @@
 """A device's rows as a job uses them: cleaned, with the test rows set aside."""
 
+from collections import Counter
 from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
 
-from fedmocha.core.arrays import Indices
+from fedmocha.core.arrays import Array, Indices, Singles
 from fedmocha.core.cleaning import clean, with_targets, without_lone_cells
 from fedmocha.core.cover import NO_COVER
+from fedmocha.core.kinds.dates import zone_of
 from fedmocha.core.kinds.text import outline_prose, prose_columns
-from fedmocha.core.kinds.time import outline_times, read_times, time_columns, when_recorded
+from fedmocha.core.kinds.time import (
+    idle_line,
+    outline_times,
+    read_times,
+    time_columns,
+    when_recorded,
+)
+from fedmocha.core.limits import FEWEST_ROWS
 from fedmocha.core.marks import Marks, marks_of
-from fedmocha.core.outline import LeftOut, Summary, Welcome
+from fedmocha.core.outline import LeftOut, Summary, TimeColumn, Welcome, Wild
+from fedmocha.core.ranges import declared_range, in_singles, ranges_of
+from fedmocha.core.sound_rows import time_positions, without_wild_times
 from fedmocha.core.summary import class_codes, summarize
-from fedmocha.core.table import Table
+from fedmocha.core.table import Declaration, Table, column_names
 from fedmocha.core.transform import Transform
-from fedmocha.core.windows import training_windows
+from fedmocha.core.wild_cells import rows_to_set_aside
+from fedmocha.core.windows import channels_of, training_windows
 from fedmocha.core.words import key
 from fedmocha.device_agent.splits import Splits
 
@@ -34,40 +46,73 @@ def rows_for(table: Table, welcome: Welcome) -> Table:
     """All of a device's rows or, if the job has windows, those. There may be none of these."""
     if not welcome.window:
         return table.whole(None) if table.whole else table
-    cut = partial(training_windows, spec=welcome.window, target=_target(welcome))
+    cut = partial(_windows, welcome=welcome)
     return table.whole(cut) if table.whole else cut(table)
+
+
+def _windows(stream: Table, welcome: Welcome) -> Table:
+    stream, _ = without_wild_times(stream)
+    slopes = not welcome.without_slopes
+    windows = training_windows(stream, welcome.window, _target(welcome), slopes=slopes)
+    ranged = {name: said for name, said in stream.declared.items() if declared_range(said)}
+    return replace(windows, declared={**ranged, **windows.declared})
+
+
+def _time_line(table: Table, name: str, times: Array, order: str) -> TimeColumn:
+    said = table.declared.get(name, Declaration())
+    if table.window and not said.calendar:
+        # A window's model is not to learn when it was recorded.
+        return replace(idle_line(name, order), format=said.format)
+    line = outline_times(name, times, order, trend=name in table.declared and not table.window)
+    line = replace(line, range=said.range) if said.range else line
+    return replace(line, format=said.format, zone=zone_of(name, table.column(name), said))
 
 
 class Dataset:
     def __init__(self, table: Table, welcome: Welcome, min_rows: int, name: str) -> None:
         self.seed, self.cover = welcome.seed, NO_COVER
-        rows, table = len(table), with_targets(table)
-        self._given = table
-        self._unlabelled = table.unlabelled + rows - len(table)
+        # The label that is set against the rest may be any number, however far from the others.
+        asked = welcome.target if welcome.positive is None else "classes"
+        self._given = given = with_targets(table, asked)
+        wild_targets = sum(each.cells for each in given.wild[len(table.wild) :])
+        self._unlabelled = table.unlabelled + len(table) - len(given) - wild_targets
+        table, spoiled = without_wild_times(given)
         classes = class_codes(table, _target(welcome))
         dates = [name for name in time_columns(table) if name in table.text] if table.text else []
         prose = {name: table.text[name] for name in prose_columns(table)}
         self._apart = {name: table.text[name] for name in dates} | prose
-        cleaned = clean(self._plain(table), classes)
+        cleaned = clean(self._plain(table), classes, times=time_positions(table))
         clocks = [i for i, kind in cleaned.counters.items() if kind == "clock"]
+        if cleaned.spoiled:
+            table = replace(table, numbers=cleaned.table.numbers)
         read = {name: read_times(table, name) for name in time_columns(table, clocks)}
-        self._times = tuple(
-            outline_times(name, *each, trend=name in table.declared and not table.window)
-            for name, each in read.items()
-        )
+        self._times = tuple(_time_line(table, name, *each) for name, each in read.items())
         self._prose = tuple(outline_prose(*each) for each in prose.items())
-        self._cleaned = cleaned
+        self._cleaned, self._when = cleaned, None
         if read or prose:
-            times = when_recorded({name: each[0] for name, each in read.items()})
+            self._when = times = when_recorded({name: each[0] for name, each in read.items()})
             whole = replace(cleaned.table, text=cleaned.table.text | prose)
             cleaned = replace(cleaned, table=whole, times=None if table.window else times)
         self.splits = Splits(cleaned, classes, welcome.split, welcome.seed, name)
         self.train, self.test = self.splits.hold_out(welcome.test_fraction, min_rows)
+        if spoiled or cleaned.spoiled:
+            self._set_aside(rows_to_set_aside(spoiled + cleaned.spoiled, len(table)), min_rows)
         self.table, self._lone = without_lone_cells(self._cleaned.table, self.train)
         if self._apart:
             # What a single row holds stays out of v, as it does out of the summary.
             reported = {key(each.name): np.array(each.buckets, np.int32) for each in self._prose}
             self.table = replace(self.table, text=self.table.text | self._apart, reported=reported)
+
+    def _set_aside(self, rows: Indices, min_rows: int) -> None:
+        """They are neither trained nor tested on, unless too few others would be left."""
+        every = np.arange(len(self._given)) if self.train is None else self.train
+        train = np.setdiff1d(every, rows)
+        if not len(rows) or len(train) < max(min_rows, FEWEST_ROWS):
+            return
+        self.train = train
+        if self.test is not None:
+            test = np.setdiff1d(self.test, rows)
+            self.test = test if len(test) else None
 
     def _plain(self, table: Table) -> Table:
         """Without the dates and the free text, which are no categories."""
@@ -91,23 +136,48 @@ class Dataset:
         )
         groups = tuple(LeftOut(each, "group") for each in self.table.grouped_by)
         left_out = self._lone + cleaned.left_out + groups
-        if not (
-            left_out
-            or cleaned.sentinels
-            or self.table.window
-            or self._unlabelled
-            or self._times
-            or self._prose
-        ):
-            return summary
+        quantity = summary.target_mean is not None
+        ranges, declared = self._ranges(quantity=quantity)
+        lowest = (self.table.declared_target.range or (0.0,))[0]
+        wild: Counter[str] = Counter()
+        for each in self.table.wild:
+            wild[each.name] += each.cells
         return replace(
             summary,
             times=self._times,
             prose=self._prose,
             left_out=tuple({each.name: each for each in left_out}.values()),
             sentinels=cleaned.sentinels + self.table.sentinels,
+            test_rows=0 if self.test is None else len(self.test),
             unlabelled_rows=self._unlabelled,
+            wild=tuple(Wild(*each) for each in wild.items()),
+            ranges=ranges.ravel(),
+            declared_ranges=declared,
+            never_negative=quantity and lowest >= 0 and bool(self.table.target.min() >= 0),
+            step=float(f"{self.table.step:.3g}"),
         )
+
+    def _ranges(self, *, quantity: bool) -> tuple[Singles, tuple[int, ...]]:
+        """Of the columns or channels, and then the target; and which of them the user gave."""
+        table = self.table
+        target = table.target if quantity else None
+        if table.window:
+            channels = channels_of(table.names or ())
+            found = [table.ranges.get(name, (0.0, 0.0)) for name in channels]
+            last = ranges_of(table.numbers[:, :0], target, None)
+            ranges = np.hstack([np.array(found, np.float32).T, last])
+        else:
+            ranges = ranges_of(table.numbers, target, self._when)
+        if not table.declared and not declared_range(table.declared_target):
+            return ranges, ()
+        names = channels if table.window else column_names(table.names, table.numbers.shape[1])
+        said = [*(table.declared.get(name) for name in names), table.declared_target]
+        declared = {
+            i: ends for i, each in enumerate(said) if each and (ends := declared_range(each))
+        }
+        if declared:
+            ranges[:, list(declared)] = in_singles(np.array(list(declared.values())).T)
+        return ranges, tuple(declared)
 
     def labelled(self, transform: Transform) -> tuple[Indices | None, Indices | None]:
         """The training rows, None for all, and the test rows, without those of stray labels."""

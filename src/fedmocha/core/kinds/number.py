@@ -8,6 +8,7 @@ import numpy as np
 from fedmocha.core.arrays import Array, Floats, Indices, Singles
 from fedmocha.core.columns import among, mismatch, positions, without
 from fedmocha.core.errors import InputError
+from fedmocha.core.guards import Limits, column_limits
 from fedmocha.core.kinds.part import Part
 from fedmocha.core.kinds.vector import element_of
 from fedmocha.core.outline import RANKS, Features, Schema
@@ -90,6 +91,11 @@ class NumberPart(Part):
         return [(i, code.value) for i, code in zip(where.tolist(), codes, strict=True) if i >= 0]
 
     @cached_property
+    def _limits(self) -> Limits | None:
+        """A cell outside them is an empty one. A stream's apply before its windows are cut."""
+        return None if self._schema.window else column_limits(self._schema)
+
+    @cached_property
     def _ranks(self) -> list[tuple[Array, Array]]:
         """For each column, the points of a line from its values to their ranks in the fleet. Ranks
         have a mean of 0 and a variance of 1, and equal quantiles share one."""
@@ -98,6 +104,9 @@ class NumberPart(Part):
             own = list(units.columns)
             knots[own] -= self._schema.means[own, None]
             knots[own] = knots[own] / np.array(units.gains)[:, None] + self.means[own, None]
+            if units.quantiles:
+                unshared = [i for i in own if i in self._schema.unshared]
+                knots[unshared] = np.reshape(units.quantiles, (-1, RANKS))
         levels, lines = np.linspace(-(3**0.5), 3**0.5, RANKS), []
         for row in knots:
             values, which = np.unique(row, return_inverse=True)
@@ -117,6 +126,9 @@ class NumberPart(Part):
             each |= {"quantiles": values.tolist(), "ranks": ranks.tolist()}
         for column, value in self._sentinels:
             inputs[column].setdefault("missing", []).append(value)
+        for each, *ends in zip(inputs, *self._limits, strict=True) if self._limits else ():
+            if np.isfinite(ends).any():
+                each["range"] = [float(end) if np.isfinite(end) else None for end in ends]
         return inputs
 
     def write(self, table: Table, rows: Indices | slice, out: Floats) -> None:
@@ -139,6 +151,8 @@ class NumberPart(Part):
         empty = np.isnan(matrix.data)
         for column, value in self._sentinels:
             empty |= (matrix.indices == column) & (matrix.data == value)
+        if limits := self._limits:
+            empty |= Limits(*(ends[matrix.indices] for ends in limits)).outside(matrix.data)
         matrix.data[empty] = self.means[matrix.indices[empty]]
         return matrix
 
@@ -151,7 +165,11 @@ class NumberPart(Part):
             numbers = numbers.copy()
             for column, value in self._sentinels:
                 numbers[numbers[:, column] == value, column] = np.nan
-        if np.isnan(numbers.sum()):
+        if self._limits:
+            # An empty cell fails both comparisons.
+            sound = (numbers >= self._limits.low) & (numbers <= self._limits.high)
+            numbers = numbers if sound.all() else np.where(sound, numbers, self.means)
+        elif np.isnan(numbers.sum()):
             numbers = np.where(np.isnan(numbers), self.means, numbers)
         if self._ranked:
             lines = zip(numbers.T, self._ranks, strict=True)

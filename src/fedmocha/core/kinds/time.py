@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from fedmocha.core.kinds.dates import AMBIGUOUS, ASK_ORDER, DAY, are_dates, seco
 from fedmocha.core.kinds.part import Part
 from fedmocha.core.limits import FEWEST_ROWS
 from fedmocha.core.outline import Schema, Summary, TimeColumn
+from fedmocha.core.ranges import coarse
 from fedmocha.core.table import Declaration, Table
 from fedmocha.core.words import key, name_parts, quote
 
@@ -25,6 +27,10 @@ CYCLES = {
     "year": (_YEAR, 12, 1.5, 26),
 }
 _SHORTEST_TREND = 7 * DAY  # A line through one sitting says nothing of the next.
+# How far before and after its rows a time is believed, at the least.
+_BELIEVED = np.array([[10 * _YEAR], [20 * _YEAR]])
+_BELIEVED_SPANS = 3.0
+_UNSHARED = (0.0, 0.0)  # The range in the fleet's copy of a column that one device alone has.
 
 
 def has_trend(schema: Schema) -> bool:
@@ -50,13 +56,20 @@ def time_columns(table: Table, clocks: Sequence[int] = ()) -> list[str]:
     return found
 
 
-def read_times(table: Table, name: str, usual: str = "") -> tuple[Array, str]:
-    if (day_first := table.declared.get(name, Declaration()).day_first) is not None:
-        usual = "day" if day_first else "month"
+def read_times(table: Table, name: str, usual: str = "", zone: str = "") -> tuple[Array, str]:
+    said = table.declared.get(name, Declaration())
     try:
-        return seconds_of(name, table.column(name), usual)
+        return seconds_of(name, table.column(name), usual, said, zone)
     except InputError as error:
         raise table.error(str(error)) from error
+
+
+def believed_times(table: Table, line: TimeColumn) -> tuple[Array, str]:
+    """As a model reads them: in its zone, and with NaN for any outside its range."""
+    times, order = read_times(table, line.name, line.order, line.zone)
+    if line.range:
+        times = np.where((times < line.range[0]) | (times > line.range[1]), np.nan, times)
+    return times, order
 
 
 def when_recorded(times: Mapping[str, Array]) -> Array | None:
@@ -75,17 +88,47 @@ def outline_times(name: str, times: Array, order: str, *, trend: bool) -> TimeCo
     """`trend` allows one however short the span."""
     times = times[~np.isnan(times)]
     if len(np.unique(times)) < FEWEST_ROWS:
-        return TimeColumn(name, (0,) * len(CYCLES), 0.0, 0.0, order)
+        return idle_line(name, order)
     span, harmonics = float(np.ptp(times)), []
     for period, most, repeats, ticks in CYCLES.values():
         seen = len(np.unique(times % period // (period / ticks)))
         harmonics.append(min(most, seen // 2) if span >= repeats * period else 0)
-    if span < _SHORTEST_TREND and not trend:
-        return TimeColumn(name, tuple(harmonics), 0.0, 0.0, order)
-    # The mean of evenly spaced times is one of them.
-    grain = 2.0 ** np.floor(np.log2(span / 16))
-    centre = float((times.mean() // grain + 0.5) * grain)
-    return TimeColumn(name, tuple(harmonics), centre, float(np.float32(times.std())), order)
+    line = TimeColumn(name, tuple(harmonics), 0.0, 0.0, order)
+    if span >= _SHORTEST_TREND or trend:
+        # The mean of evenly spaced times is one of them, and two exact spreads would give another.
+        grain = 2.0 ** np.floor(np.log2(span / 16))
+        centre = float((times.mean() // grain + 0.5) * grain)
+        line = replace(
+            line, centre=centre, spread=float(2 ** (round(4 * np.log2(times.std())) / 4))
+        )
+    if not gives_inputs(line):
+        return line
+    ends = coarse(times.mean(keepdims=True), np.maximum(_BELIEVED, _BELIEVED_SPANS * span))
+    return replace(line, range=tuple(ends.ravel().tolist()))
+
+
+def idle_line(name: str, order: str) -> TimeColumn:
+    """For a time that is only to order the rows."""
+    return TimeColumn(name, (0,) * len(CYCLES), 0.0, 0.0, order)
+
+
+def own_line(fleets: TimeColumn, sent: TimeColumn) -> TimeColumn:
+    """The fleet's column as the device that `sent` its own is to read it."""
+    if fleets.range == _UNSHARED:
+        if not fleets.spread:
+            return replace(fleets, zone=sent.zone, range=sent.range)
+        own = replace(sent, name=fleets.name, harmonics=fleets.harmonics, order=fleets.order)
+        return own if sent.spread else fleets
+    line = replace(fleets, zone=sent.zone)
+    # A device that joins late may have rows of other years altogether.
+    if line.range and sent.range and not line.range[0] < sum(sent.range) / 2 < line.range[1]:
+        return replace(line, range=_span_of([line, sent]))
+    return line
+
+
+def _span_of(lines: Sequence[TimeColumn]) -> tuple[float, ...]:
+    ends = [end for each in lines for end in each.range]
+    return (min(ends), max(ends)) if ends else ()
 
 
 def pool_times(summaries: Mapping[str, Summary]) -> list[TimeColumn]:
@@ -95,7 +138,16 @@ def pool_times(summaries: Mapping[str, Summary]) -> list[TimeColumn]:
         for each in summary.times:
             columns[key(each.name)].append((each, summary.rows))
     stream = any(summary.window for summary in summaries.values())
-    return [_pooled(*zip(*sent, strict=True), stream=stream) for sent in columns.values()]
+    lines = []
+    for sent in columns.values():
+        line = _pooled(*zip(*sent, strict=True), stream=stream)
+        if len(sent) == 1 < len(summaries) and gives_inputs(line):
+            # Its figures would be one device's own, so only that device gets them.
+            line = replace(
+                line, centre=0.0, spread=float(line.spread > 0), zone="", range=_UNSHARED
+            )
+        lines.append(line)
+    return lines
 
 
 def _pooled(sent: Sequence[TimeColumn], rows: Sequence[int], *, stream: bool) -> TimeColumn:
@@ -103,7 +155,7 @@ def _pooled(sent: Sequence[TimeColumn], rows: Sequence[int], *, stream: bool) ->
     orders = {each.order for each in sent} - {""}
     if AMBIGUOUS in orders and len(orders) != 2:
         if stream:  # Its windows need only the steps between rows.
-            return TimeColumn(name, (0,) * len(CYCLES), 0.0, 0.0)
+            return idle_line(name, "")
         raise InputError(f"the dates in {quote(name)} are ambiguous: {ASK_ORDER}")
     orders.discard(AMBIGUOUS)
     harmonics = tuple(
@@ -115,7 +167,20 @@ def _pooled(sent: Sequence[TimeColumn], rows: Sequence[int], *, stream: bool) ->
     if (shares := shares * (spreads > 0)).sum() >= 0.5:
         centre = float(np.average(centres, weights=shares))
         spread = float(np.average(spreads**2 + (centres - centre) ** 2, weights=shares)) ** 0.5
-    return TimeColumn(name, harmonics, centre, spread, orders.pop() if len(orders) == 1 else "")
+    formats = {each.format for each in sent} - {""}
+    line = TimeColumn(
+        name,
+        harmonics,
+        centre,
+        spread,
+        order=orders.pop() if len(orders) == 1 else "",
+        format=formats.pop() if len(formats) == 1 else "",
+    )
+    if not gives_inputs(line):
+        return line
+    # Where the devices' zones differ, each has its own, and the fleet goes by the wall clock.
+    zones = {each.zone for each in sent}
+    return replace(line, zone=zones.pop() if len(zones) == 1 else "", range=_span_of(sent))
 
 
 def describe_times(line: TimeColumn) -> str:
@@ -148,13 +213,15 @@ class TimePart(Part):
         line = self._line
         inputs: list[dict[str, Any]] = [{"wave": w, "period": p} for _, p, w in self._waves]
         inputs += [{"centre": line.centre, "spread": line.spread}] * self._trend
-        return [{"column": line.name} | each for each in inputs]
+        guards = {"zones": line.zone.split(), "range": list(line.range)}
+        common = {"column": line.name} | {name: each for name, each in guards.items() if each}
+        return [common | each for each in inputs]
 
     def write(self, table: Table, rows: Indices | slice, out: Floats) -> None:
         line, read = self._line, self._read
         # A column's dates are read as a whole, and once for all of its blocks.
         if read is None or read[0] is not table:
-            times, order = read_times(table, line.name, line.order)
+            times, order = believed_times(table, line)
             if order == AMBIGUOUS:
                 raise table.error(f"the dates in {quote(line.name)} are ambiguous: {ASK_ORDER}")
             self._read = read = table, times

@@ -170,6 +170,7 @@ class TimeColumn(_message.Message):
     ORDER_FIELD_NUMBER: _builtins.int
     ZONE_FIELD_NUMBER: _builtins.int
     RANGE_FIELD_NUMBER: _builtins.int
+    FORMAT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     centre: _builtins.float
     """Both in seconds, and 0 where there can be no trend."""
@@ -178,6 +179,8 @@ class TimeColumn(_message.Message):
     """"day" or "month", whichever its dates start with; on a device, also "ambiguous"."""
     zone: _builtins.str
     """That of the clock on the wall, such as "+09:00"; empty where the dates name none."""
+    format: _builtins.str
+    """How its dates are written, if the user has said."""
     @_builtins.property
     def harmonics(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Of the day, the week, the month and the year."""
@@ -196,10 +199,11 @@ class TimeColumn(_message.Message):
         order: _builtins.str = ...,
         zone: _builtins.str = ...,
         range: _abc.Iterable[_builtins.float] | None = ...,
+        format: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["centre", b"centre", "harmonics", b"harmonics", "name", b"name", "order", b"order", "range", b"range", "spread", b"spread", "zone", b"zone"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["centre", b"centre", "format", b"format", "harmonics", b"harmonics", "name", b"name", "order", b"order", "range", b"range", "spread", b"spread", "zone", b"zone"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -399,7 +403,7 @@ class Summary(_message.Message):
     sketch: _builtins.bytes
     """float32, columns x groups: see fedmocha.core.quantiles. Empty unless asked for."""
     ranges: _builtins.bytes
-    """float32, laid out as the Schema's. Both ends are 0 for a column that does not vary here."""
+    """float32, laid out as the Schema's. Both ends are 0 where too few cells vary to give one."""
     never_negative: _builtins.bool
     """The target is a quantity, and no row has it below 0."""
     step: _builtins.float
@@ -509,6 +513,7 @@ class Units(_message.Message):
     TIMES_FIELD_NUMBER: _builtins.int
     NEVER_NEGATIVE_FIELD_NUMBER: _builtins.int
     STEP_FIELD_NUMBER: _builtins.int
+    QUANTILES_FIELD_NUMBER: _builtins.int
     target_mean: _builtins.float
     target_gain: _builtins.float
     target_far: _builtins.bool
@@ -537,6 +542,10 @@ class Units(_message.Message):
 
     @_builtins.property
     def times(self) -> _containers.RepeatedCompositeFieldContainer[Global___TimeColumn]: ...
+    @_builtins.property
+    def quantiles(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """33 for each of its `columns` that is unshared; or empty."""
+
     def __init__(
         self,
         *,
@@ -551,10 +560,11 @@ class Units(_message.Message):
         times: _abc.Iterable[Global___TimeColumn] | None = ...,
         never_negative: _builtins.bool = ...,
         step: _builtins.float = ...,
+        quantiles: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "gains", b"gains", "means", b"means", "never_negative", b"never_negative", "ranges", b"ranges", "sentinels", b"sentinels", "step", b"step", "target_far", b"target_far", "target_gain", b"target_gain", "target_mean", b"target_mean", "times", b"times"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "gains", b"gains", "means", b"means", "never_negative", b"never_negative", "quantiles", b"quantiles", "ranges", b"ranges", "sentinels", b"sentinels", "step", b"step", "target_far", b"target_far", "target_gain", b"target_gain", "target_mean", b"target_mean", "times", b"times"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,66 @@
+"""Numeric columns that one device alone has, whose pooled figures would be that device's own.
+
+The Schema, which every device gets, holds stand-ins for them: a mean of 0 and the other columns'
+usual spread. The device's `Units` bring its cells to those, as they do a column in other units.
+"""
+
+from dataclasses import replace
+from statistics import NormalDist
+
+import numpy as np
+
+from fedmocha.core.arrays import Floats, Mask
+from fedmocha.core.columns import among, positions
+from fedmocha.core.outline import MOST_SKETCHED_ROWS, RANKS, Schema, Summary
+from fedmocha.core.quantiles import quantiles
+from fedmocha.core.table import column_names
+
+_BELL = np.array([NormalDist().inv_cdf((i + 0.5) / RANKS) for i in range(RANKS)])
+_ROUNDING = 1e-6
+
+
+def with_stand_ins(schema: Schema, unshared: Mask) -> Schema:
+    if not unshared.any():
+        return replace(schema, unshared=())
+    spreads, ranks, usual = schema.spreads.copy(), schema.quantiles.reshape(-1, RANKS).copy(), 1.0
+    if len(spreads):
+        shared = spreads[~unshared & (spreads > 0)]
+        spreads[unshared] = usual = float(np.median(shared)) if len(shared) else 1.0
+    if ranks.size:
+        ranks[unshared] = usual * _BELL
+    names = np.array(column_names(schema.names, len(schema.means)))[unshared].tolist()
+    names += [name.removesuffix(":mean") for name in names if schema.window]
+    return replace(
+        schema,
+        means=np.where(unshared, np.float32(0), schema.means),
+        spreads=spreads,
+        quantiles=ranks.ravel(),
+        sentinels=tuple(each for each in schema.sentinels if not among([each.name], names)),
+        unshared=tuple(np.flatnonzero(unshared).tolist()),
+    )
+
+
+def unshared_gains(schema: Schema, moments: Floats, *, rescale: bool) -> dict[int, float]:
+    """For those of the columns that a device has, given its counts, means and spreads."""
+    gains = {}
+    for i in schema.unshared:
+        count, mean, spread = moments[:, i].tolist()
+        if count:
+            scaled = rescale and len(schema.spreads) and spread > _ROUNDING * abs(mean)
+            gains[i] = float(schema.spreads[i]) / spread if scaled else 1.0
+    return gains
+
+
+def own_quantiles(schema: Schema, summary: Summary, columns: tuple[int, ...]) -> tuple[float, ...]:
+    """Of the unshared ones among a device's `columns`. Nothing, unless it has sketched them all."""
+    wanted = [i for i in columns if i in schema.unshared]
+    if not (wanted and schema.quantiles.size and summary.sketch.size):
+        return ()
+    names = column_names(schema.names, len(schema.means))
+    where = positions(names, column_names(summary.names, len(summary.means)))[wanted]
+    points = summary.sketch.reshape(len(summary.means), -1)[where]
+    if np.isnan(points).any():
+        return ()
+    return tuple(
+        quantiles([points], [min(summary.rows, MOST_SKETCHED_ROWS)], RANKS).ravel().tolist()
+    )
