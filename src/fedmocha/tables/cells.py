@@ -16,7 +16,8 @@ import numpy as np
 from fedmocha.core.arrays import Indices
 from fedmocha.core.errors import InputError
 from fedmocha.core.limits import MAX_FEATURES
-from fedmocha.tables.streams import MAX_LINE, Spans, open_lines, unpacked
+from fedmocha.tables.layout import Request
+from fedmocha.tables.streams import MAX_LINE, unpacked
 
 Row = tuple[int, list[str]]
 """A row's number in its file, and its cells."""
@@ -27,6 +28,7 @@ WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 HEAD_ROWS = 50  # The separator and the header are looked for in this many.
 _SEPARATORS = "\t;|,"  # On a tie the first wins: commas are the likeliest to be inside cells.
 _ENDED = re.compile(r";(?=[\r\n]*$)")
+_PADDED = re.compile(r"0(?<=[\n,]0)[0-9]+[,\r\n]")
 _PLAIN_CELLS = 2**17
 _LEAST_PLAIN = 2**14  # Fewer cells do not repay the import.
 _DECLARED = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
@@ -47,20 +49,20 @@ class Sheet:
 
 def read_cells(path: Path) -> list[Row]:
     """Every row with anything in it, without the spaces around cells; a workbook's first sheet."""
-    with open_sheets(Path(path)) as (sheet, *_):
+    with open_sheets(Path(path), Request()) as (sheet, *_):
         rows = chain(sheet.head, sheet.rest)
         return [(number, [type(cell)(cell.strip()) for cell in cells]) for number, cells in rows]
 
 
 @contextmanager
-def open_sheets(path: Path, spans: Spans = ()) -> Iterator[list[Sheet]]:
+def open_sheets(path: Path, request: Request) -> Iterator[list[Sheet]]:
     """The file's sheets that have anything in them, of which there is at least one."""
     if path.suffix.lower() in WORKBOOKS:
         from fedmocha.tables.workbooks import read_worksheets
 
         yield _with_rows(path, (_sheet(name, rows) for name, rows in read_worksheets(path)))
     else:
-        with open_lines(path, spans) as lines:
+        with request.open_lines(path) as lines:
             yield _with_rows(path, [_delimited(path, lines)])
 
 
@@ -136,14 +138,21 @@ class Records:
             ) from error
 
     def plain_batches(
-        self, width: int, numeric: Sequence[int]
+        self, width: int, numeric: Sequence[int], coded: set[int]
     ) -> Iterator[tuple[Indices, list[Any]]]:
-        """Rows' numbers and their columns, of which the `numeric` are arrays."""
+        """Rows' numbers and their columns, of which the `numeric` are arrays. Those that may be
+        `coded` come as text instead wherever they could have lost a leading zero."""
         while lines := list(islice(self._lines, _PLAIN_CELLS // width + 1)):
             wanted = (self._next + len(lines)) * width >= _LEAST_PLAIN
             if not (wanted and (columns := self._columns(lines, width, set(numeric)))):
                 self._lines = chain(lines, self._lines)
                 return
+            whole = {
+                i for i in coded & set(numeric) if not (np.floor(columns[i]) < columns[i]).any()
+            }
+            if whole and _PADDED.search("\n" + "".join(lines)):
+                written = self._columns(lines, width, set(numeric) - whole) or []
+                columns, coded = written or columns, coded - whole
             self._next += len(lines)
             yield np.arange(self._next - len(lines), self._next), columns
 
@@ -172,5 +181,5 @@ class Records:
             else np.array(each.to_pylist() if each.null_count else each.to_numpy(), float)
             for i, each in enumerate(batch.columns)
         ]
-        blank = np.logical_and.reduce([np.isnan(columns[i]) for i in numeric])
+        blank = np.logical_and.reduce([np.isnan(columns[i]) for i in numeric] or [[False]])
         return None if batch.num_rows != len(lines) or blank.any() else columns

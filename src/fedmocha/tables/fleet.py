@@ -31,6 +31,7 @@ from fedmocha.tables.device import (
 from fedmocha.tables.layout import NoTargetError, Request
 from fedmocha.tables.shaping import labelled
 from fedmocha.tables.sheets import check_header
+from fedmocha.tables.sites import of_one_kind
 from fedmocha.tables.streams import unpacked
 
 log = logging.getLogger(__name__)
@@ -60,7 +61,7 @@ class FleetSource:
         if not path.exists():
             raise InputError(f"there is no file or folder {path}")
         if path.is_dir() and not (_is_spark(path) or (self.device_column and parquet_parts(path))):
-            tables = _read_folder(path, request, share)
+            tables = of_one_kind(_read_folder(path, request, share))
         elif self.device_column is None and path.suffix.lower() not in ARCHIVES:
             if path.is_file() and path.suffix.lower() in (".csv", ".tsv", *_PLAIN_TEXT):
                 check_header(path, request)
@@ -108,7 +109,10 @@ def from_arrays(X: Any, y: Any, devices: Any, *, columns: Columns = None) -> dic
     """Split arrays, a sparse matrix or a data frame by each row's device."""
     table = table_of(X, y, columns=columns)
     owners = column_of(devices, "devices", len(table), "", names=True)
-    return with_prose_declared(split_table(table, rows_by_device(owners)))
+    tables = {
+        name: labelled(part) for name, part in split_table(table, rows_by_device(owners)).items()
+    }
+    return with_prose_declared({name: part for name, part in tables.items() if len(part)})
 
 
 def rows_by_device(owners: Any) -> dict[str, Indices]:
