@@ -208,9 +208,15 @@ def test_one_added_row_changes_nothing_of_the_summary(tmp_path, odd):
     assert len(summaries) == 1 and device.summary.names == ("age", "dose")
 
 
-def test_the_keys_of_dicts_must_be_declared_by_name(tmp_path):
-    with OnDisk(tmp_path, columns_for("two")) as device, pytest.raises(InputError, match="named"):
-        device.add([{"a": 1.0}], [1])
+def test_undeclared_keys_are_those_of_most_dicts_and_never_of_one(tmp_path):
+    rows = [{"hiv": 1.0, "b": 0.0}, *({"a": 1.0, "b": float(i)} for i in range(5))]
+    with OnDisk(tmp_path, columns_for("two")) as device:
+        with pytest.raises(InputError, match="name each column"):
+            device.add(rows[:1], [1])
+        device.add(rows, [1] * 6)
+        device.add(rows[0], 1)
+        device.begin()
+        assert device.summary.names == ("a", "b")
 
 
 STREAM = {"at": {"kind": "time"}, "x": {"range": [-1, 1]}, "label": {"values": [0, 1]}}

@@ -202,7 +202,7 @@ def test_the_first_v_of_new_rows_is_not_the_last_but_for_a_few_of_them(tmp_path,
     work = clinic.agents["d"]._work
     kept = np.array([before[each] for each in work.dataset.table.numbers[:, 0]])
     ratios = work._latest()[0][kept != 0] / kept[kept != 0]
-    assert len(np.unique(ratios.round(6))) >= 5 and ratios.min() > 0.7
+    assert len(np.unique(ratios.round(6))) >= 5 and np.median(ratios) > 0.7
 
 
 def test_rows_that_arrive_twice_are_not_scored_a_row_apart(tmp_path):

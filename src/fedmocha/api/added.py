@@ -1,8 +1,8 @@
 """The rows that a program adds, kept in memory and in its state folder."""
 
 import threading
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from fedmocha.core.columns import among, without
 from fedmocha.core.errors import InputError
 from fedmocha.core.limits import FEWEST_ROWS
 from fedmocha.core.marks import descent, marks_of
-from fedmocha.core.table import Declaration, Table, Text
+from fedmocha.core.table import Table, Text
 from fedmocha.core.words import key, quote
 from fedmocha.storage.journal import Journal
 from fedmocha.tables.arrays import as_rows, assemble, target_name
@@ -56,8 +56,6 @@ class AddedRows:
             raise InputError("rows to learn from need their labels")
         # The program may go on to change its arrays.
         batch = batch.take(np.arange(len(batch)))
-        if self._private and hasattr(rows, "columns"):
-            batch = self._with_declared_numbers(batch, list(map(str, rows.columns)))
         with self._lock:
             self._check(batch)
             batch = self._unrepeated(batch)
@@ -90,30 +88,17 @@ class AddedRows:
         """A dict's keys are part of its row, so a private device takes none from there."""
         if isinstance(rows, Mapping) or (hasattr(rows, "to_dict") and not hasattr(rows, "columns")):
             rows = [dict(rows)]
-        if not (isinstance(rows, Sequence) and all(isinstance(row, Mapping) for row in rows)):
+        if not (isinstance(rows, Sequence) and rows and isinstance(rows[0], Mapping)):
             return rows
+        as_rows(rows)  # Refuses a list of which only some are dicts.
         request = self._request
         names = without([*request.columns, *request.ignore], [request.target, OTHERS])
-        if OTHERS in request.columns and self._batches:
-            names = [*(self._batches[0].names or ()), *self._batches[0].text]
-        elif OTHERS in request.columns:
-            raise InputError(
-                "any dict may bring a column, so with `epsilon=` each must be named in `columns=`, "
-                f'without "{OTHERS}"'
-            )
+        if OTHERS in request.columns:
+            with self._lock:
+                held = self._batches[0] if self._batches else None
+            names = [*(held.names or ()), *held.text] if held else _usual_keys(rows)
         by_key = ({key(str(name)): cell for name, cell in row.items()} for row in rows)
         return [{name: row.get(key(name)) for name in names} for row in by_key]
-
-    def _with_declared_numbers(self, batch: Table, names: Sequence[str]) -> Table:
-        """A word among numbers is an empty cell, and changes neither their kind nor their order."""
-        shaped = shape(batch, self._request)
-        said = {name: self._request.declared(name) or Declaration() for name in names}
-        numeric = [name for name in names if said[name].kind == "number"]
-        columns = {name: shaped.column(name) for name in numeric}
-        columns |= {name: batch.column(name) for name in without(batch.names or (), numeric)}
-        numbers = np.array(list(columns.values())).reshape(len(columns), len(batch)).T
-        text = {name: column for name, column in batch.text.items() if name not in columns}
-        return replace(batch, numbers=numbers, names=tuple(columns), text=text)
 
     def _check(self, batch: Table) -> None:
         check_times(shape(batch, self._request))
@@ -159,6 +144,18 @@ class AddedRows:
             return batch.take(slice(found.known, None))
         # So few rows may have been the same as the first ones by chance.
         return joined([*self._replayed, batch]) if done < FEWEST_ROWS else batch
+
+
+def _usual_keys(rows: Sequence[Mapping[Any, Any]]) -> list[str]:
+    """They stand for a header, and no one row can make them other ones."""
+    ((keys, count),) = Counter(tuple(map(str, row)) for row in rows).most_common(1)
+    if count < FEWEST_ROWS or 2 * count <= len(rows):
+        raise InputError(
+            f'any dict may bring a column, so with `epsilon=` and "{OTHERS}" in `columns=`, the '
+            f"first call needs {FEWEST_ROWS} rows or more, most with the same keys: or else name "
+            "each column"
+        )
+    return list(keys)
 
 
 def _shape(table: Table) -> str:

@@ -217,11 +217,11 @@ class Device:
             raise TimeoutError(f"no model has come in {timeout:g} s: {self._daemon.situation}")
         return model
 
-    def predict(self, rows: Rows) -> NDArray[Any]:
-        return self._latest().predict(rows)
+    def predict(self, rows: Rows, *, as_is: bool = False) -> NDArray[Any]:
+        return self._latest().predict(rows, as_is=as_is)
 
-    def predict_proba(self, rows: Rows) -> Array:
-        return self._latest().predict_proba(rows)
+    def predict_proba(self, rows: Rows, *, as_is: bool = False) -> Array:
+        return self._latest().predict_proba(rows, as_is=as_is)
 
     def _latest(self) -> Predictor:
         if (model := self.model) is None:

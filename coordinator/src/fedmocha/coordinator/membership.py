@@ -33,7 +33,7 @@ from fedmocha.core.schema import (
 )
 from fedmocha.core.summary import shortened
 from fedmocha.core.wellformed import check_summary
-from fedmocha.core.windows import parse_window
+from fedmocha.core.windows import has_slopes, parse_window
 from fedmocha.core.words import natural
 from fedmocha.storage.schema_file import unpack_units
 
@@ -432,7 +432,11 @@ class Membership:
             self.devices[device.name] = device if schema else anew
         if schema:
             self.schema, self.notes = schema, values["notes"]
-            self._welcome = replace(self._welcome, split=values["plan"]["defaults"]["split"])
+            self._welcome = replace(
+                self._welcome,
+                split=values["plan"]["defaults"]["split"],
+                without_slopes=bool(schema.window) and not has_slopes(schema),
+            )
             self._close_books()
 
 
