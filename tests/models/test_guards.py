@@ -186,10 +186,18 @@ def test_a_device_is_held_to_its_own_units():
     rows.loc[devices == 5, "mass"] *= 1000
     model = Predictor(MultiTaskRegressor(lam=1e-3).fit(rows, Y, devices=devices).model_)
     in_grams = NEW.assign(mass=NEW.mass * 1000)
-    assert model.predict(in_grams, "5") == pytest.approx(model.predict(NEW, "0"), abs=0.5)
+    assert np.std(model.predict(in_grams, "5") - NEW_Y) < 0.5 * np.std(NEW_Y)
     for rows, device in ((in_grams, "0"), (NEW, "5")):
         with pytest.raises(InputError, match="'mass' seems"):
             model.predict(rows, device)
+
+
+@pytest.mark.filterwarnings("error")
+def test_one_devices_own_column_is_unused_by_others_and_not_wild():
+    rows = X.assign(mass=X.mass.where(DEVICES == "c"))
+    model = Predictor(MultiTaskRegressor(lam=1e-3).fit(rows, Y, devices=DEVICES).model_)
+    for device in ("a", "c", None):
+        assert model.predict(NEW, device) == pytest.approx(model.predict(NEW, device, as_is=True))
 
 
 def test_a_newcomers_wild_cells_do_not_move_its_model(fedmocha, tmp_path):

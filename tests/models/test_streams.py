@@ -140,6 +140,12 @@ def test_a_wild_sample_is_an_empty_one(estimator, predict):
     )
 
 
+def test_a_wild_time_breaks_no_stretch(predict):
+    stamps = NEW.time + 1.7e9
+    reset = stamps.where(NEW.index % 25 != 12, 0.0)
+    assert predict(NEW.assign(time=reset))[0].equals(predict(NEW.assign(time=stamps))[0])
+
+
 @pytest.mark.parametrize("factor", [9.81, 1e3, 1e-3])
 def test_a_channel_in_other_units_is_refused(predict, factor):
     assert "'y' seems to be in other units" in predict(NEW.assign(y=NEW.y * factor), status=2)[1]

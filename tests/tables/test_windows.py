@@ -68,7 +68,7 @@ def test_samples_that_arrive_in_packets_are_one_stream(tmp_path, spec, within):
     frame.loc[700:, "time"] += 60
     expected = training_windows(read_table(saved(tmp_path, frame)), spec, "auto")
     place = np.arange(1200) % 10
-    stamps = frame.time - place / 50 + place * within
+    stamps = (frame.time - place / 50 + place * within).round(3)
     windows = training_windows(read_table(saved(tmp_path, frame.assign(time=stamps))), spec, "auto")
     assert windows.column("x:q5").tolist() == expected.column("x:q5").tolist()
     assert windows.step == pytest.approx(0.02, rel=0.02)

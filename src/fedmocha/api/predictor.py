@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from fedmocha.core.arrays import Array
 from fedmocha.core.errors import InputError
-from fedmocha.core.guards import never_negative
+from fedmocha.core.guards import column_limits, never_negative
 from fedmocha.core.limits import MAX_MAGNITUDE
 from fedmocha.core.model import Model
 from fedmocha.core.other_units import FEWEST_CELLS
@@ -148,7 +148,7 @@ class _Line:
     def __init__(self, schema: Schema, coef: Array, intercept: Array) -> None:
         self._coef, self._intercept = coef, intercept[:, None]
         self._checks, self._floor = RowChecks(schema), never_negative(schema)
-        low, high = self._checks.limits or np.outer([-np.inf, np.inf], np.ones(coef.shape[1]))
+        low, high = column_limits(schema) or np.outer([-np.inf, np.inf], np.ones(coef.shape[1]))
         low, high = np.maximum(low, -MAX_MAGNITUDE), np.minimum(high, MAX_MAGNITUDE)
         self._low, self._high = low[None], high[None]
 

@@ -84,6 +84,10 @@ class Model:
         return _drop_single_output(self._everyones[1])
 
     @property
+    def target_kind(self) -> str:
+        return "classes" if self.schema.classes else "numbers"
+
+    @property
     def has_coef(self) -> bool:
         return self.features.scale != "rank"
 

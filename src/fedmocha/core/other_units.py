@@ -17,7 +17,7 @@ FEWEST_CELLS = 10
 # Spread evenly over the rows, by the golden ratio, so as to keep step with no cycle in them.
 _SAMPLE_PLACES = np.arange(512) * (5**0.5 - 1) / 2 % 1
 _FEW_WILD = 0.1  # A share of the cells. So few are glitches, and say nothing of the units.
-_FAR = 3.0  # Spreads of the training rows.
+_FAR = 3.5  # Spreads of the training rows.
 _VERY_FAR = 6.0  # The liveliest activity's rows may be nearly so. A g is 9.81 m/s².
 _LEAST_FACTOR = 2.0  # Below the 2.2 between pounds and kilograms.
 _MUCH_SMALLER = 8.0

@@ -8,9 +8,9 @@ import numpy as np
 
 from fedmocha.core.arrays import Array, Floats
 from fedmocha.core.columns import positions
-from fedmocha.core.guards import column_limits, sampling_steps
+from fedmocha.core.guards import Limits, column_limits, sampling_steps
 from fedmocha.core.other_units import Usual, in_other_units
-from fedmocha.core.outline import Schema, Units
+from fedmocha.core.outline import UNBOUNDED, Range, Schema, TimeColumn, Units
 from fedmocha.core.schema import numeric_sources
 from fedmocha.core.table import Table, column_names
 from fedmocha.core.windows import pace_of
@@ -26,19 +26,25 @@ class RowChecks:
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
         self._names = tuple(numeric_sources(schema))
-        self.limits = column_limits(schema)
+        self._limits = limits = column_limits(schema)
+        if limits is not None:
+            # Another device's own column has a range of no width. It is unused here, and not wild.
+            unused = limits.low == limits.high
+            self._limits = Limits(
+                np.where(unused, -np.inf, limits.low), np.where(unused, np.inf, limits.high)
+            )
 
     def check(self, table: Table) -> Counter[str]:
         """Refuse a stream at another rate, or a column in other units. Returns how many cells of
         each column are outside its range, and so will count as empty."""
         if self._schema.window and not table.window:
             self._check_rate(table)
-        if self.limits is None or table.window or table.sparse:
+        if self._limits is None or table.window or table.sparse:
             return Counter()
         cells = self._cells(table)
         if fault := self.other_units(cells):
             raise table.error(fault)
-        wild = self.limits.outside(cells).sum(axis=0)
+        wild = self._limits.outside(cells).sum(axis=0)
         return Counter({self._names[i]: int(wild[i]) for i in np.flatnonzero(wild)})
 
     def other_units(self, cells: Floats) -> str:
@@ -83,13 +89,13 @@ class RowChecks:
 
     @cached_property
     def _usual(self) -> Usual | None:
-        if self.limits is None:
+        if self._limits is None or not np.isfinite(self._limits).any():
             return None
         means, spreads = _moments(self._schema)
         if self._schema.window:
             means, spreads = self._of_channels(means, spreads)
-        bounded = np.isfinite(self.limits.low) | np.isfinite(self.limits.high)
-        return Usual(means, np.where(bounded, spreads, 0), self.limits)
+        bounded = np.isfinite(self._limits.low) | np.isfinite(self._limits.high)
+        return Usual(means, np.where(bounded, spreads, 0), self._limits)
 
     def _of_channels(self, means: Array, spreads: Array) -> tuple[Array, Array]:
         """A raw channel varies between windows, and within each."""
@@ -110,15 +116,22 @@ def wild_note(wild: Counter[str]) -> str:
 
 
 def without_checks(schema: Schema) -> Schema:
-    """With no range for any cell, and no rate."""
-    times = tuple(replace(each, range=()) for each in schema.times)
+    """With every range open, and no rate. A range of no width stays as it is, since that is how
+    one device's own column is kept from the others."""
+    ranges = schema.ranges.reshape(2, -1)
+    opened = np.where(ranges[0] < ranges[1], np.float32([[-UNBOUNDED], [UNBOUNDED]]), ranges)
     units = schema.units and units_without_checks(schema.units)
-    return replace(schema, ranges=schema.ranges[:0], steps=(), times=times, units=units)
+    times = _any_time(schema.times)
+    return replace(schema, ranges=opened.ravel(), steps=(), times=times, units=units)
 
 
 def units_without_checks(units: Units) -> Units:
-    times = tuple(replace(each, range=()) for each in units.times)
-    return replace(units, ranges=(), step=0.0, times=times)
+    ranges = tuple(Range(each.column, -UNBOUNDED, UNBOUNDED) for each in units.ranges)
+    return replace(units, ranges=ranges, step=0.0, times=_any_time(units.times))
+
+
+def _any_time(lines: tuple[TimeColumn, ...]) -> tuple[TimeColumn, ...]:
+    return tuple(replace(each, range=()) if len(set(each.range)) > 1 else each for each in lines)
 
 
 def _moments(schema: Schema) -> tuple[Array, Array]:
@@ -126,11 +139,10 @@ def _moments(schema: Schema) -> tuple[Array, Array]:
     means, spreads = schema.means.astype(np.float64), np.zeros(len(schema.means))
     if len(schema.spreads):
         spreads[:] = schema.spreads
-    own = list(schema.units.columns) if schema.units else []
     if schema.units:
+        own = list(schema.units.columns)
         means[own] = schema.units.means
         spreads[own] /= schema.units.gains
-    spreads[[column for column in schema.unshared if column not in own]] = 0
     return means, spreads
 
 

@@ -46,6 +46,8 @@ def find_stretches(
         if shuffled := int(np.sum(steps < 0)) > 0.2 * int(np.count_nonzero(steps)):
             order = np.argsort(times, kind="stable")
             steps = np.diff(times[order])
+        elif known_steps:
+            steps = np.diff(_without_strays(times, max(known_steps)))
         if (steps > 0).any():
             breaks = _gaps(steps, window, known_steps)
             pace = _pace(steps, breaks)
@@ -54,6 +56,15 @@ def find_stretches(
     if table.groups is not None:
         breaks |= np.diff(table.groups[order]) != 0
     return Stretches(order, breaks, pace)
+
+
+def _without_strays(times: Array, step: float) -> Array:
+    """A time far from both of its neighbours, which are close to each other, is an empty cell."""
+    into, out_of = times[1:-1] - times[:-2], times[2:] - times[1:-1]
+    strays = np.minimum(abs(into), abs(out_of)) > _GAP * np.maximum(abs(into + out_of), step)
+    times = times.copy()
+    times[1:-1][strays] = np.nan
+    return times
 
 
 def _gaps(steps: Array, window: Window, known_steps: tuple[float, ...] | None) -> Mask:

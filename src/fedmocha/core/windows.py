@@ -55,7 +55,7 @@ def training_windows(
 ) -> Table:
     """Those within one label, of which there may be none. A quantity is averaged over each.
     With `short`, a stretch of too few rows gives a window too."""
-    table = with_targets(table)
+    table = with_targets(table, target)
     classes = class_codes(table, target)
     counters = (cleaned := clean(table, classes, stream=True)).counters
     clocks = [i for i, kind in counters.items() if kind == "clock"]
@@ -81,6 +81,8 @@ def labelled_windows(table: Table, schema: Schema) -> Table:
 def scoring_windows(table: Table, schema: Schema, *, pad: bool) -> tuple[Table, Indices]:
     """A model's windows, and the one nearest to each row. With `pad`, a stretch that is too short
     is repeated until it fills a window; otherwise its rows have `NO_WINDOW`."""
+    if len(table) < _FEWEST_ROWS and not pad:
+        return table.take(slice(0)), np.full(len(table), NO_WINDOW)
     stream = _models_stream(table, schema)
     edges = stream.edges(None)
     starts, lengths = _places(edges, stream.size, cover=True, pad=pad)
@@ -173,7 +175,9 @@ def _believed(table: Table, schema: Schema) -> Table:
         where = positions(tuple(channels_of(schema.names)), names)
         for at, low, high in zip(where.tolist(), *limits, strict=True):
             if at >= 0:
-                numbers[(numbers[:, at] < low) | (numbers[:, at] > high), at] = np.nan
+                numbers[(numbers[:, at] < low) | (numbers[:, at] > high) | (low == high), at] = (
+                    np.nan
+                )
     return replace(table, numbers=numbers)
 
 

@@ -27,7 +27,7 @@ def refine(model: Model, table: Table, name: str, meter: Meter) -> Model:
     count = 1 if loss.joint else len(weights)
     chosen = np.flatnonzero(model.adaptation[:count] > 0).tolist()
     if len(table) and chosen:
-        table = with_targets(table)
+        table = with_targets(table, model.target_kind)
         known = model.transform.labelled(table)
         rows = None if known is None or not known.any() else np.flatnonzero(known)
         targets = model.transform.targets(table, rows)

@@ -4,6 +4,7 @@ import numpy as np
 
 from fedmocha.core.arrays import Array
 from fedmocha.core.cleaning import with_targets
+from fedmocha.core.cover import NO_COVER, Cover
 from fedmocha.core.errors import InputError
 from fedmocha.core.guards import target_limits
 from fedmocha.core.limits import FEWEST_ROWS
@@ -13,17 +14,17 @@ from fedmocha.core.model import Model
 from fedmocha.core.table import Table, Text
 
 
-def errors(model: Model, rows: Table) -> Array:
-    """1 for each mistake, or each squared error. Empty if the model cannot score these rows."""
-    rows, transform = with_targets(rows), model.transform
-    if (limits := target_limits(transform.schema)) and not isinstance(rows.target, Text):
-        rows = rows.take(np.flatnonzero(~limits.outside(rows.target[:, None])[:, 0]))
+def errors(model: Model, rows: Table, judge: Model | None = None) -> Array:
+    """1 for each mistake, or each squared error. Empty if the model cannot score these rows.
+    A target that is wild to the model, or to the `judge` if there is one, does not count."""
+    judge = judge or model
+    rows, transform = with_targets(rows, model.target_kind), model.transform
     try:
         scores = model.scores(rows)
     except InputError:
         return np.empty(0)
     if not model.schema.classes:
-        return np.empty(0) if isinstance(rows.target, Text) else (scores[0] - rows.target) ** 2
+        return np.empty(0) if isinstance(rows.target, Text) else _squares(scores[0], rows, judge)
     wrong, known = (
         choices(scores) != choices(transform.targets(rows, None)),
         transform.labelled(rows),
@@ -31,14 +32,28 @@ def errors(model: Model, rows: Table) -> Array:
     return np.asarray(wrong if known is None else wrong | ~known, np.float64)
 
 
+def _squares(predicted: Array, rows: Table, judge: Model) -> Array:
+    squares: Array = (predicted - rows.target) ** 2
+    if (limits := target_limits(judge.transform.schema)) is None:
+        return squares
+    wild = limits.outside(rows.target[:, None])[:, 0]
+    # Where most are out of range the target has moved, which is what the score is there to show.
+    return squares if wild.mean() > 0.5 else squares[~wild]
+
+
 def tally(each: Array) -> Tally:
     return Tally(len(each), float(each.sum()), float(each @ each))
 
 
-def contest(incumbent: Model, challenger: Model, rows: Table) -> Contest | None:
+def contest(
+    incumbent: Model, challenger: Model, rows: Table, cover: Cover = NO_COVER
+) -> Contest | None:
     if bool(incumbent.schema.classes) != bool(challenger.schema.classes):
         return None
-    old, new = errors(incumbent, rows), errors(challenger, rows)
+    old, new = errors(incumbent, rows, challenger), errors(challenger, rows)
     if len(old) != len(new) or len(old) < FEWEST_ROWS:
         return None
+    if (weights := cover.weights(len(old))) is not None:
+        # The old model's errors on most of these rows have been sent already, in other groups.
+        old, new = (each * (1 + weights) / 2 for each in (old, new))
     return Contest(float(old.sum()), tally(new - old))

@@ -2,12 +2,18 @@
 
 import argparse
 import sys
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fedmocha.cli.data_options import add_column_arguments
 from fedmocha.cli.model_options import add_as_is_argument, add_model_argument, model_from
 from fedmocha.core.errors import EXIT_DONE, InputError
 from fedmocha.core.limits import check_device_name
+
+if TYPE_CHECKING:
+    from fedmocha.core.model import Model
+    from fedmocha.core.table import Table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,8 +32,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from dataclasses import replace
-
     from fedmocha.storage.model_file import model_path, write_model
     from fedmocha.tables.device import device_name, read_table
 
@@ -41,13 +45,6 @@ def run(args: argparse.Namespace) -> int:
         mean = fleet.weights_of(None)[None]
         model = replace(fleet, devices=(name,), weights=mean, relationships=None, units={})
     else:
-        from fedmocha.core.cleaning import with_targets
-        from fedmocha.core.forest import TreeModel
-        from fedmocha.core.row_checks import wild_note
-        from fedmocha.core.windows import labelled_windows
-        from fedmocha.device_agent.meter import ClockMeter
-        from fedmocha.device_agent.refine import refine
-
         table = read_table(
             args.file,
             label=args.label,
@@ -55,20 +52,42 @@ def run(args: argparse.Namespace) -> int:
             schema=fleet.schema,
             columns=args.columns,
         )
-        fleet.check_labels(table)
-        if wild := fleet.check_rows(table):
-            print(wild_note(wild), file=sys.stderr)
-        if window := fleet.schema.window:
-            table = labelled_windows(with_targets(table), fleet.schema)
-            if not len(table):
-                raise table.error(f"no stretch with one label fills a window of {window}")
-        if isinstance(fleet, TreeModel):
-            from fedmocha.methods.trees.booster import adapt
-
-            model = adapt(fleet, table, name, ClockMeter())
-        else:
-            model = refine(fleet, table, name, ClockMeter())
+        model = _adapted(fleet, _sound_rows(fleet, table, args.as_is), name)
     path.parent.mkdir(parents=True, exist_ok=True)
     write_model(path, model)
     print(path)
     return EXIT_DONE
+
+
+def _sound_rows(fleet: "Model", table: "Table", as_is: bool) -> "Table":
+    """The rows or windows to learn from, as a member would have them."""
+    from fedmocha.core.cleaning import with_targets
+    from fedmocha.core.row_checks import wild_note
+    from fedmocha.core.sound_rows import without_wild_rows
+    from fedmocha.core.windows import labelled_windows
+
+    fleet.check_labels(table)
+    if wild := fleet.check_rows(table):
+        print(wild_note(wild), file=sys.stderr)
+    table = with_targets(table, fleet.target_kind)
+    if not (window := fleet.schema.window):
+        return table if as_is else without_wild_rows(table, fleet.target_kind)
+    if not len(windows := labelled_windows(table, fleet.schema)):
+        raise table.error(f"no stretch with one label fills a window of {window}")
+    return windows
+
+
+def _adapted(fleet: "Model", table: "Table", name: str) -> "Model":
+    import numpy as np
+
+    from fedmocha.core.forest import TreeModel
+    from fedmocha.device_agent.meter import ClockMeter
+    from fedmocha.device_agent.refine import refine
+
+    if isinstance(table.target, np.ndarray) and (table.target < 0).any():
+        fleet = replace(fleet, schema=replace(fleet.schema, never_negative=False))
+    if isinstance(fleet, TreeModel):
+        from fedmocha.methods.trees.booster import adapt
+
+        return adapt(fleet, table, name, ClockMeter())
+    return refine(fleet, table, name, ClockMeter())
