@@ -4,12 +4,14 @@ import bz2
 import gzip
 import json
 import lzma
+import uuid
 import zipfile
 
 import numpy as np
 import pytest
 import scipy.io
 import xlsxwriter
+from arro3.core import Array, DataType, Field, list_array, struct_array
 
 from fedmocha.core.errors import InputError
 from fedmocha.tables.device import read_table
@@ -108,7 +110,7 @@ def test_quoted_decimal_commas_stay_numbers(save):
     assert contents(read_table(path))["a"] == [1.3, 3]
 
 
-@pytest.mark.parametrize("mark", ["--", "UNK", "-", "unknown", "."])
+@pytest.mark.parametrize("mark", ["--", "UNK", "-", "unknown", "unavailable", "."])
 def test_a_mark_among_numbers_is_an_empty_cell(save, mark):
     table = read_table(save("a,label\n" + f"{mark},0\n1,1\n0,{mark}\n" * 3))
     assert contents(table) == {"a": [None, 1] * 3, "target": [0, 1] * 3}
@@ -223,3 +225,38 @@ def test_a_password_is_named(save):
     locked = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + "EncryptedPackage".encode("utf-16-le")
     with pytest.raises(InputError, match="has a password"):
         read_table(save(locked, "a.xlsx"))
+
+
+@pytest.mark.parametrize(
+    "second",
+    [
+        'Your ward,Did it help?,Any remarks\n"{""Id"":1}","{""Id"":2}","{""Id"":3}"\n',
+        "Response,Response,Open-Ended Response\n",
+        "",
+    ],
+)
+def test_a_surveys_questions_under_the_header_are_passed_over(save, second):
+    rows = "".join(f"{'AB'[i % 2]},{['yes', 'no'][i % 3 > 0]},remark {i}\n" for i in range(12))
+    table = read_table(save(f"Q1,label,Q3\n{second}{rows}"))
+    assert (len(table), set(table.target.levels)) == (12, {"yes", "no"})
+
+
+def test_nested_parquet_columns(tmp_path):
+    parts = [Array([1.5, 2.5], DataType.float64()), Array(["a", "b"], DataType.string())]
+    fields = [Field(n, part.type, nullable=False) for n, part in zip("xk", parts, strict=True)]
+    absent = Array([False, True], DataType.bool())
+    ids = [uuid.UUID(int=i) for i in (1, 2)]
+    path = parquet(
+        tmp_path / "a.parquet",
+        acc=struct_array(parts, fields=fields, mask=absent),
+        id=Array([each.bytes for each in ids], DataType.binary()).cast(DataType.binary(16)),
+        tags=list_array(Array([0, 2, 2], DataType.int32()), parts[1]),
+        label=[0, 1],
+    )
+    assert contents(read_table(path)) == {
+        "acc.x": [1.5, None],
+        "acc.k": ["a", ""],
+        "id": list(map(str, ids)),
+        "tags": ['["a", "b"]', "[]"],
+        "target": [0, 1],
+    }

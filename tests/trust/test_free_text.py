@@ -4,10 +4,11 @@ from dataclasses import replace
 from zlib import crc32
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from fedmocha.core.errors import PeerError
-from fedmocha.core.kinds.text import with_prose_declared
+from fedmocha.core.kinds.text import buckets_of, with_prose_declared
 from fedmocha.core.messages import PROTOCOL_VERSION
 from fedmocha.core.outline import Features, Vocabulary, Welcome
 from fedmocha.core.schema import agree
@@ -16,7 +17,7 @@ from fedmocha.core.wellformed import check_summary
 from fedmocha.device_agent.dataset import Dataset
 from fedmocha.protos.codec import encode
 from fedmocha.tables.arrays import table_of
-from support.tables import diary
+from support.tables import diary, run_of
 
 WELCOME = Welcome(PROTOCOL_VERSION, 0, 0.0, None, "auto", True, True, salt=1)
 TEXT = {"note": {"kind": "text"}}
@@ -65,3 +66,21 @@ def test_names_and_identifiers_are_not_taken_for_text():
 def test_a_malformed_vocabulary_is_refused(lists):
     with pytest.raises(PeerError, match="free text"):
         check_summary(replace(device("a", "gout")[1], prose=(Vocabulary("note", 60, *lists),)))
+
+
+def test_a_script_without_spaces_is_learned_from_and_older_buckets_are_as_they_were():
+    def reviews(seed):
+        random = np.random.default_rng(seed)
+        filler, good = (
+            ["กล่อง", "ราคา", "และ", "ขนาด", "ร้าน", "ครอบครัว"],
+            random.integers(2, size=80),
+        )
+        words = [[*random.choice(filler, 5), ["แพง", "ชอบ"][each]] for each in good]
+        return table_of(
+            pd.DataFrame({"note": ["".join(random.permutation(w)) for w in words]}), good
+        )
+
+    fleet = with_prose_declared({"a": reviews(0), "b": reviews(1)})
+    model, new = run_of(fleet, lam=1e-3).model(), reviews(2)
+    assert np.mean(model.choices(model.scores(new, "a")) == new.target) > 0.97
+    assert [each for each in buckets_of("ชอบ") if each < 2**20] == [bucket("ชอบ")]

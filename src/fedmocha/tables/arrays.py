@@ -273,7 +273,8 @@ def _from_frame(
     header = [name for name, _ in cells]
     check_names(header, source)
     wanted = set(among(header, request.sources(header)) if request.schema else ()) or set(header)
-    hours, columns = request.times_of_day(header), {}
+    hours = request.times_of_day(header)
+    columns: dict[str, Any] = {}
     for name, values in cells:
         if name in wanted or request.declared(name):
             columns |= _feature(name, values, _expected(name, request, name in hours))

@@ -181,5 +181,7 @@ class Records:
             else np.array(each.to_pylist() if each.null_count else each.to_numpy(), float)
             for i, each in enumerate(batch.columns)
         ]
-        blank = np.logical_and.reduce([np.isnan(columns[i]) for i in numeric] or [[False]])
+        blank = np.logical_and.reduce(
+            [np.isnan(columns[i]) for i in numeric] or [np.zeros(1, bool)]
+        )
         return None if batch.num_rows != len(lines) or blank.any() else columns

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from fedmocha.core.arrays import Array
+from fedmocha.core.arrays import Array, Mask
 from fedmocha.core.columns import among
 from fedmocha.core.kinds.dates import are_dates, since_1970
 from fedmocha.core.kinds.moments import DAY, is_time_of_day, parse_duration
@@ -110,6 +110,6 @@ def _side_by_side(days: Text, hours: Text | Array) -> Text:
     return Text(tuple(f"{days.levels[day]} {hours.levels[hour]}" for day, hour in places), codes)
 
 
-def _with_digits(column: Text) -> Array:
+def _with_digits(column: Text) -> Mask:
     found = [any(map(str.isdigit, cell)) for cell in column.levels]
     return np.array([*found, False])[column.codes]

@@ -31,7 +31,7 @@ def encoding_of(sample: bytes, named: str, source: str) -> str | None:
         return named
     if 2 * valid >= len(words):  # If it is damaged, its bad bytes are found when they are reached.
         return "utf-8-sig"
-    return _legacy(b" ".join(words), source)
+    return None if b"\0" in sample else _legacy(b" ".join(words), source)
 
 
 @lru_cache(maxsize=4)

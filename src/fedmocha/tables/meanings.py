@@ -8,7 +8,7 @@ import numpy as np
 
 from fedmocha.core.arrays import Array
 from fedmocha.core.kinds.dates import declared_seconds
-from fedmocha.core.summary import MAX_NUMBERED_CLASSES
+from fedmocha.core.limits import MAX_NUMBERED_CLASSES
 from fedmocha.core.table import Declaration, Text
 from fedmocha.core.words import GAPS, TRUTH, key
 from fedmocha.tables.numbers import Number, parse_number

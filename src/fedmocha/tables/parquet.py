@@ -120,7 +120,7 @@ def _leaves(fields: Iterable[Any]) -> Iterator[tuple[str, tuple[int, ...]]]:
             yield field.name, (i,)
 
 
-def _leaf(batch: Any, place: tuple[int, ...], wanted: str, source: str) -> Cells:
+def _leaf(batch: Any, place: tuple[int, ...], wanted: str, source: str) -> Any:
     column, absent = batch.column(place[0]), set()
     for i in place[1:]:
         if column.null_count:

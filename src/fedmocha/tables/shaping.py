@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fedmocha.core.arrays import Array, Indices
-from fedmocha.core.columns import among, positions
+from fedmocha.core.columns import among, positions, without
 from fedmocha.core.counters import in_one_direction, named_clocks
 from fedmocha.core.errors import InputError
 from fedmocha.core.kinds.dates import epoch_seconds, since_1970
@@ -97,7 +97,7 @@ def _with_formats_of(schema: Schema, table: Table) -> Table:
 def _with_written_numbers(table: Table, request: Request) -> Table:
     """Numbers that their source holds as text. A model says which columns those are."""
     schema, found = request.schema, {}
-    words = [each.name for each in (*schema.text, *schema.prose)] if schema else []
+    words = without(request.words, [each.name for each in schema.times]) if schema else []
     for name, column in table.text.items():
         said = table.declared.get(name, Declaration())
         if schema and among([name], request.numbers):

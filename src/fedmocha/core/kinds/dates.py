@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from fedmocha.core.arrays import Array
+from fedmocha.core.arrays import Array, Mask
 from fedmocha.core.errors import InputError
 from fedmocha.core.kinds.moments import DAY as DAY
 from fedmocha.core.kinds.moments import looks_like_date, order_shown, parse_moment
@@ -126,7 +126,7 @@ def _declared_order(said: Declaration) -> str:
     return "" if said.day_first is None else "day" if said.day_first else "month"
 
 
-def _mostly(found: Array, values: Array) -> bool:
+def _mostly(found: Mask, values: Array) -> bool:
     return bool(0 < 2 * np.count_nonzero(found) >= np.count_nonzero(~np.isnan(values)))
 
 
@@ -138,11 +138,11 @@ def _ticks(values: Array) -> Array:
     return ticks
 
 
-def _are_day_counts(values: Array) -> Array:
+def _are_day_counts(values: Array) -> Mask:
     return (values >= 15_000) & (values <= 70_000)
 
 
-def _are_compact_dates(values: Array) -> Array:
+def _are_compact_dates(values: Array) -> Mask:
     return (values >= 1900_01_01) & (values <= 2100_12_31)
 
 

@@ -37,11 +37,11 @@ _DATES = (
     rf"{_NAME},?(?:[- /]| de )?(?P<year>\d{{4}})$",
 )
 _CLOCK = (
-    r"(?P<hour>\d\d?)(?:(?P<colon>[-:._h]|(?<=\d\d))(?P<minute>[0-5]\d)"
-    r"(?:(?P=colon)(?P<seconds>[0-5]\d|60)(?:[.,:](?P<fraction>\d+))?)?)?"
+    r"(?P<hour>\d\d?)(?:(?P<colon>[-:._h]|(?<=\d\d))(?P<minute>[0-5]\d|(?<=:)\d)"
+    r"(?:(?:(?P=colon)|m)(?P<seconds>[0-5]\d|60|(?<=:)\d)(?:[.,:](?P<fraction>\d+))?)?)?[hms]?"
     r"(?: ?(?P<half>[ap])\.? ?m\.?)?"
     r" ?(?P<utc>z|utc|gmt)? ?(?:(?P<sign>[-+])(?P<hours>\d\d?)(?::?(?P<minutes>[0-5]\d))?)?"
-    r"(?: ?(?:[a-z]{1,4}t|utc|mes?z|msk|uhr|\([a-z ]+\)|\[[\w/+-]+\]))?"
+    r"(?: ?(?:[a-z]{1,4}t|utc|mes?z|msk|uhr|hrs|h|\([a-z ]+\)|\[[\w/+-]+\]))?"
 )
 _TIME_OF_DAY = re.compile(rf"(?=\d\d?(?::|\.\d\d\.| ?[ap]\.?m)){_CLOCK}", re.IGNORECASE)
 _ISO = re.compile(r"\d{4}-(\d\d-\d\d|W\d\d(-\d)?)([T ]\d\d:\d\d(:\d\d\S*|[-+Z]\S*)?)?")
@@ -77,7 +77,9 @@ def looks_like_date(cell: str) -> bool:
         return _month_named(parts["name"]) is not None or (spelled_out and " " in cell)
     if len(parts["year"]) == 2:  # 1.2.10 is more likely a version.
         return parts["mark"] != "." or len(parts["first"] + parts["second"]) == 4
-    return parts["year"][0] in "12" and not cell.isdigit()
+    if cell[:8].isdigit():  # 20240131-0042 is more likely an invoice's number.
+        return "seconds" in parts or cell[8:9] == "T"
+    return parts["year"][0] in "12"
 
 
 def order_shown(cell: str) -> str | None:
@@ -98,7 +100,7 @@ def parse_moment(cell: str, order: str = "", form: str = "") -> datetime:
     if _ISO.fullmatch(cell):
         with suppress(ValueError):
             return datetime.fromisoformat(cell)
-    if not (parts := _parts(cell)):
+    if not (parts := _parts(cell)) or "unread" in parts:
         raise ValueError(cell)
     day, month = parts.get("day", "1"), parts.get("month") or _month_named(parts.get("name", ""))
     if "first" in parts and order:
@@ -112,7 +114,8 @@ def parse_moment(cell: str, order: str = "", form: str = "") -> datetime:
 @cache
 def _patterns() -> list[re.Pattern[str]]:
     before_clock = r"(?:,? (?:at |- )?|[T_:-])"
-    return [re.compile(rf"{_WEEKDAY}{date}(?:{before_clock}{_CLOCK})?", re.I) for date in _DATES]
+    after_date = rf"{before_clock}{_CLOCK}|,?[ T_](?P<unread>\d.*)"
+    return [re.compile(rf"{_WEEKDAY}{date}(?:{after_date})?", re.IGNORECASE) for date in _DATES]
 
 
 def _parts(cell: str) -> dict[str, str] | None:
