@@ -79,7 +79,7 @@ def _with_written_vectors(table: Table, request: Request) -> Table:
 
 def _with_formats_of(schema: Schema, table: Table) -> Table:
     """A model keeps the `format` that its times were declared to have."""
-    formats = {key(each.name): each.format for each in schema.times if getattr(each, "format", "")}
+    formats = {key(each.name): each.format for each in schema.times if each.format}
     if not formats:
         return table
     names = (*(table.names or ()), *table.text)
