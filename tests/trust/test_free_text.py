@@ -61,7 +61,7 @@ def test_names_and_identifiers_are_not_taken_for_text():
 
 
 @pytest.mark.parametrize(
-    "lists", [((2, 1), (2, 2)), ((1, 2**20), (2, 2)), ((1,), ()), ((1,), (99,))]
+    "lists", [((2, 1), (2, 2)), ((1, 2**21), (2, 2)), ((1,), ()), ((1,), (99,))]
 )
 def test_a_malformed_vocabulary_is_refused(lists):
     with pytest.raises(PeerError, match="free text"):
