@@ -10,6 +10,7 @@ from arro3.core import Array, DataType
 from fedmocha.api.predictor import Predictor
 from fedmocha.core.errors import InputError
 from fedmocha.core.kinds.time import has_trend, read_times, time_columns
+from fedmocha.tables import read_columns
 from fedmocha.tables.arrays import table_of
 from fedmocha.tables.device import read_table
 from support.tables import contents, parquet, run_of, splits_of, workbook
@@ -263,3 +264,12 @@ def test_the_same_instants_predict_the_same_in_any_zone():
             ):
                 answers = model.predict(pd.DataFrame({"at": cells}), device)
                 assert answers == pytest.approx(daily(times)[1], abs=0.05)
+
+
+def test_a_times_range_is_two_dates(tmp_path):
+    (path := tmp_path / "columns.toml").write_text(
+        '[at]\nkind = "time"\nrange = [1970-01-02, "2024-01-31 12:00"]\n'
+    )
+    assert read_columns(path)["at"].range == (86_400, since_1970(2024, 1, 31, 12))
+    with pytest.raises(InputError, match="`range` is two times"):
+        read_columns({"at": {"kind": "time", "range": ["then", "now"]}})

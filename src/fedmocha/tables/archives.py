@@ -95,7 +95,10 @@ def _restored(table: Table, arrays: Mapping[str, Any]) -> Table:
 
     def declaration(said: dict[str, Any]) -> Declaration:
         of_times = {key: said[key] for key in ("day_first", "format", "calendar") if key in said}
-        return Declaration(said["kind"], tuple(said["values"]), tuple(said["missing"]), **of_times)
+        values, missing, limits = tuple(said["values"]), tuple(said["missing"]), said.get("range")
+        return Declaration(
+            said["kind"], values, missing, range=limits and tuple(limits), **of_times
+        )
 
     by = {name[6:]: _text(each, True) for name, each in arrays.items() if name.startswith("group/")}
     groups, places = arrays.get("table/groups"), arrays.get("table/places")

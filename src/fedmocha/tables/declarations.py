@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ import numpy as np
 
 from fedmocha.core.columns import among
 from fedmocha.core.errors import InputError
+from fedmocha.core.kinds.dates import declared_seconds
 from fedmocha.core.limits import MAX_MAGNITUDE, MAX_TEXT_LENGTH
 from fedmocha.core.table import Declaration
 from fedmocha.core.words import listing, quote, tidy
@@ -103,9 +105,9 @@ def _declaration(name: str, said: Any) -> Declaration:
         raise InputError(f"{listing(both)} cannot be in both `values` and `missing`")
     if name == OTHERS and kind == "group":
         raise InputError("a group column must be named")
-    if "range" in said and kind not in (None, "number"):
-        raise InputError("`range` is for numbers")
-    limits = _range(said["range"]) if "range" in said else None
+    if "range" in said and kind not in (None, "number", "time"):
+        raise InputError("`range` is for numbers and times")
+    limits = _range(said["range"], of_times=kind == "time") if "range" in said else None
     as_given = {each: said[each] for each in (*_TIME_KEYS, "header") if each in said}
     return Declaration(kind, values, missing, range=limits, **as_given)
 
@@ -119,19 +121,29 @@ def _is_format(form: Any) -> bool:
     return "%" in form and len(form) <= MAX_TEXT_LENGTH
 
 
-def _range(given: Any) -> tuple[float, float]:
+def _range(given: Any, *, of_times: bool) -> tuple[float, float]:
     with suppress(TypeError, ValueError):
-        low, high = map(float, () if isinstance(given, str) else given)
+        low, high = map(_seconds if of_times else float, () if isinstance(given, str) else given)
         if -MAX_MAGNITUDE <= low < high <= MAX_MAGNITUDE:
             return low, high
+    if of_times:
+        raise InputError("`range` is two times, the earliest first: [1970-01-01, 2030-01-01]")
     raise InputError("`range` is two numbers, the lowest first, such as [0, 100]")
+
+
+def _seconds(end: Any) -> float:
+    return float(end) if isinstance(end, Real) else declared_seconds(str(end), Declaration())
 
 
 def private_columns(columns: Columns) -> Declarations:
     """The same, as private training reads them."""
     declarations = read_columns(columns)
     for name, said in declarations.items():
-        declarations[name] = replace(said, kind="number" if said.range else said.kind, lenient=True)
+        if said.kind == "time":
+            declarations[name] = replace(said, range=None, lenient=True)
+        else:
+            kind = "number" if said.range else said.kind
+            declarations[name] = replace(said, kind=kind, lenient=True)
     return declarations
 
 
