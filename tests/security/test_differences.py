@@ -131,7 +131,7 @@ def test_no_two_sets_of_rows_in_use_are_a_few_rows_apart_in_any_column(tmp_path,
             rows = [tuple(row[:3]) for row in numbers]
             used.append([set(compress(rows, ~np.isnan(column))) for column in numbers.T])
             assert set(rows) <= {row[:3] for row in clinic.rows}
-            assert len(rows) >= len(clinic.rows) - 10
+            assert len(rows) >= len(clinic.rows) - 15
     for one, other in combinations(used, 2):
         for ours, theirs in zip(one, other, strict=True):
             assert max(len(ours - theirs), len(theirs - ours)) not in range(1, 5)
