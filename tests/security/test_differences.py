@@ -177,6 +177,15 @@ def test_a_row_that_was_waiting_at_a_kill_goes_on_waiting(tmp_path):
     assert clinic.coordinator.devices["d"].rows == 40
 
 
+def test_a_device_that_lost_its_folder_sends_no_second_exact_summary(tmp_path):
+    clinic = Clinic(tmp_path, 0)
+    (tmp_path / "disclosed.npz").unlink()
+    clinic.post(clinic.coordinator.disconnected("d", clinic.now))
+    clinic.join("d", table_of([*clinic.rows, complete(clinic)]), min_rows=10)
+    clinic.run()
+    assert not isolated(*clinic.sent(Summary), np.array(clinic.ever))
+
+
 def test_a_cell_that_is_alone_among_the_new_rows_waits_and_its_row_does_not(tmp_path):
     clinic = Clinic(tmp_path, 0)
     new = [(*complete(clinic)[:4], np.nan, 0.0) for _ in range(5)]

@@ -22,5 +22,10 @@ class Cover(NamedTuple):
         weights = np.random.default_rng(self.secret).exponential(size=rows)
         return np.asarray(weights / weights.mean())
 
+    def milder_weights(self, rows: int) -> Array:
+        """Half as uneven, for sums that a model is made or judged by. Without a secret, all 1."""
+        weights = self.weights(rows)
+        return np.ones(rows) if weights is None else (1 + weights) / 2
+
 
 NO_COVER = Cover()

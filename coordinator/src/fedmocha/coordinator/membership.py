@@ -253,9 +253,10 @@ class Membership:
 
     def welcome(self, device: Member) -> Welcome:
         owed = self.owes_summary(device)
-        if owed and not device.introduced:
+        returning = device.introduced if self._job.epsilon else device.settled
+        if owed and not returning:
             return self._welcome
-        return replace(self._welcome, wants_summary=owed, returning=device.introduced)
+        return replace(self._welcome, wants_summary=owed, returning=returning)
 
     def admit(self, hello: Hello) -> Member:
         if hello.protocol != PROTOCOL_VERSION:

@@ -108,6 +108,9 @@ class Holdings:
         if not (self._welcome and Dataset.alike(self._welcome, welcome)):
             self.edition = self._sound = self._newest = None
         self._welcome = welcome
+        if welcome.returning and self._fewest > 1 and not (self._disclosures or len(self._known)):
+            # Its first summary was sent from a state folder that is lost.
+            self._disclosures.note({ALL_ROWS: _NO_MARKS})
         if self.edition is None and not self._is_refused:
             self.take_in(withhold=False)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from fedmocha.core.arrays import Array, Floats, Indices, Mask
 from fedmocha.core.cleaning import with_targets
+from fedmocha.core.cover import NO_COVER, Cover
 from fedmocha.core.forest import (
     HALF,
     LEAF,
@@ -69,10 +70,18 @@ class Booster:
     """One trial. A guess is what some model says of each row, in the form that the kernels have."""
 
     def __init__(
-        self, targets: Array, used: Mask, schema: Schema, balanced: bool, fleets_scale: float
+        self,
+        targets: Array,
+        used: Mask,
+        schema: Schema,
+        balanced: bool,
+        fleets_scale: float,
+        cover: Cover = NO_COVER,
     ) -> None:
         self._classes, self._rows = bool(schema.classes), np.flatnonzero(used).astype(np.uint32)
         self._weight = class_weights(targets, schema, balanced) * used
+        # Few rows reach a leaf, so its sums would differ from the last edition's by one or two.
+        self._weight *= cover.milder_weights(len(used))
         if self._classes:
             self.start, self.scale = prior(schema, balanced), 1.0
             target = (targets > 0).astype(np.float64)

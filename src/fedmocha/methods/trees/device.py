@@ -131,7 +131,7 @@ class TreesWork(Work):
         return self.transform.rows(self.dataset.table, self._which)
 
     def _boosters_for(self, grid: Grid) -> list[Booster]:
-        terms = self.transform.schema, self.setup.balanced, grid.scale
+        terms = self.transform.schema, self.setup.balanced, grid.scale, self.dataset.cover
         return [Booster(self._targets, used, *terms) for used in self._used]
 
     def _take_grid(self, grid: Grid, id: int) -> None:
