@@ -8,6 +8,7 @@ from typing import Any, Self
 from fedmocha.coordinator.live import LiveScore
 from fedmocha.core.errors import InputError
 from fedmocha.core.figures import count
+from fedmocha.core.fleet_guards import with_own_guards
 from fedmocha.core.job import CLASSIFICATION_LOSSES, Job
 from fedmocha.core.limits import MAX_DEVICES, check_device_name
 from fedmocha.core.messages import PROTOCOL_VERSION, Hello
@@ -346,7 +347,8 @@ class Membership:
         if schema is not None:
             own = units_for(schema, summary, rescale=self._rescales)
             alike &= bool(device.units or not schema.target_sizes)
-            self._settle(device, summary, device.units if alike else own)
+            kept = with_own_guards(schema, summary, device.units)
+            self._settle(device, summary, kept if alike else own)
         return changed
 
     def misfits(self) -> dict[str, str]:

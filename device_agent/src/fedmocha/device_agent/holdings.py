@@ -156,7 +156,7 @@ class Holdings:
             splits = _splits(edition, fewest)
             if all(disclosures.allows(part, marks, fewest) for part, marks in splits.items()):
                 first = all(disclosures.is_first(*each) for each in (sets | splits).items())
-                secret = None if first else self.secret(edition.stock.version)
+                secret = None if first else self._secret(edition.stock.version)
                 edition.dataset.cover = Cover(fewest, secret)
                 disclosures.note(sets | splits)
                 return edition
@@ -167,7 +167,7 @@ class Holdings:
         if len(self._known) and not self._disclosures:
             self._disclosures.adopt(newest.rows, newest.marks, self._known)
         last = self._last.sets if self._last else {ALL_ROWS: self._known}
-        secret = self.secret(newest.version)
+        secret = self._secret(newest.version)
         return Choice(self._disclosures, newest.rows, newest.marks, last, self._fewest, secret)
 
     @property
@@ -175,7 +175,12 @@ class Holdings:
         """The last that anything may have been sent of."""
         return self.edition if self.edition and not self.edition.held_back else self._sound
 
-    def secret(self, version: int) -> int:
+    @property
+    def newest_cover(self) -> Cover:
+        """For a figure of the rows that are waiting."""
+        return Cover(self._fewest, self._secret(self.version) if self._fewest > 1 else None)
+
+    def _secret(self, version: int) -> int:
         return int.from_bytes(hmac.digest(self._salt, version.to_bytes(8), "sha256"))
 
     def may_score(self, rows: Marks) -> bool:

@@ -326,7 +326,8 @@ class Agent:
             receipt = replace(receipt, test=None)
         if offer.contest and work and self.model and (rows := self._holdings.waiting()):
             challenger = work.model(offer, self.name, meter)
-            return replace(receipt, contest=unseen.contest(self.model, challenger, rows))
+            contest = unseen.contest(self.model, challenger, rows, self._holdings.newest_cover)
+            return replace(receipt, contest=contest)
         if offer.keep and not overtaken(offer.id, self._last_offer):
             if work:
                 self.model = work.model(offer, self.name, meter)
