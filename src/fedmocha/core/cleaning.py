@@ -61,9 +61,12 @@ def clean(
         sentinels = tuple(dict.fromkeys(sentinels + hidden))
     ordered = ordered_columns(table)
     counters = counting_columns(table, ordered, classes, stream=stream)
-    spoiled = []
-    for i, rows in (*coded.items(), *wild.items()):
-        spoiled += [rows] * (counters.get(i) != "counter")
+    # A code or a declared range that many cells meet is a trait of the column, and no glitch.
+    spoiled = [
+        rows
+        for i, rows in (*coded.items(), *wild.items())
+        if len(rows) <= most_wild(len(table)) and counters.get(i) != "counter"
+    ]
     if wild or stream:
         table = _with_findings(table, wild, counters, stream=stream)
     private = [name for name in table.text if _is_private(table, name)]
@@ -204,7 +207,7 @@ def _sentinels_in(cells: Array) -> Array:
 
 
 def _without_sentinels(table: Table) -> tuple[Table, tuple[Sentinel, ...], dict[int, Indices]]:
-    """Also returns the codes and, by column, their rows where these are as few as wild ones."""
+    """Also returns the codes and, by column, their rows."""
     found = [
         Sentinel(name, float(cell))
         for name, declared in table.declared.items()
@@ -217,7 +220,7 @@ def _without_sentinels(table: Table) -> tuple[Table, tuple[Sentinel, ...], dict[
     names, numbers = column_names(table.names, table.numbers.shape[1]), table.numbers
     coded = np.isin(cells, _SENTINELS.astype(cells.dtype))
     suspects = np.unique(numbers.indices[coded]) if table.sparse else np.flatnonzero(coded.any(0))
-    few: dict[int, Indices] = {}
+    rows: dict[int, Indices] = {}
     for i in suspects.tolist():
         column = numbers[:, [i]].toarray().ravel() if table.sparse else numbers[:, i]
         declared = table.declared.get(names[i])
@@ -231,9 +234,8 @@ def _without_sentinels(table: Table) -> tuple[Table, tuple[Sentinel, ...], dict[
         else:
             numbers[np.isin(column, codes), i] = np.nan
         found += (Sentinel(names[i], float(str(code))) for code in codes)
-        if len(rows := np.flatnonzero(np.isin(column, codes))) <= most_wild(len(column)):
-            few[i] = rows
-    return replace(table, numbers=numbers), tuple(found), few
+        rows[i] = np.flatnonzero(np.isin(column, codes))
+    return replace(table, numbers=numbers), tuple(found), rows
 
 
 def _emptied(table: Table, columns: list[int]) -> Table:

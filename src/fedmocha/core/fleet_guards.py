@@ -7,6 +7,7 @@ import numpy as np
 
 from fedmocha.core.arrays import Array, Indices, Singles
 from fedmocha.core.columns import positions
+from fedmocha.core.guards import guarded_columns
 from fedmocha.core.kinds.number import unused_columns
 from fedmocha.core.kinds.time import gives_inputs, own_line
 from fedmocha.core.outline import UNBOUNDED, Range, Schema, Summary, TimeColumn, Units
@@ -28,9 +29,7 @@ def pool_guards(
 ) -> Schema:
     """`odd` has, by device, the columns that are in other units there. `levels` has four figures
     for each column and then the target: the pooled mean and spread, and the least and the greatest
-    of the devices' means. Summaries without ranges, as private ones are, give no guard."""
-    if not all(each.ranges.size for each in everyone):
-        return schema
+    of the devices' means."""
     columns, target = guarded_columns(schema), len(schema.means)
     ranges, declared = _union(schema, everyone, odd)
     # A newcomer may differ from these devices as much as they do from each other.
@@ -40,8 +39,6 @@ def pool_guards(
     widened = np.array([np.minimum(ranges[0], fleets[0]), np.maximum(ranges[1], fleets[1])])
     known = (ranges[0] < ranges[1]) & ~np.isin(columns, unused_columns(schema))
     ranges = np.where(known, np.where(declared | (spread == 0), ranges, widened), _OPEN)
-    # Only an unshared column's stand-in mean is in range, so that other cells are read as empty.
-    ranges[:, np.isin(columns, schema.unshared)] = 0
     usual = (each for i, each in enumerate(everyone) if target not in odd.get(i, ()))
     steps = [each.step for each in everyone if each.step]
     return replace(
@@ -50,15 +47,6 @@ def pool_guards(
         never_negative=not schema.classes and all(each.never_negative for each in usual),
         steps=(min(steps), max(steps)) if steps else (),
     )
-
-
-def guarded_columns(outline: Summary | Schema) -> Indices:
-    """For each range, the numeric column that it belongs with; one past the last is the target.
-    A stream's channel belongs with its windows' mean."""
-    width = len(outline.means)
-    if not outline.window:
-        return np.arange(width + 1)
-    return np.array([*(i for i, name in enumerate(outline.names) if name.endswith(":mean")), width])
 
 
 def may_need_own_guards(schema: Schema, summary: Summary) -> bool:

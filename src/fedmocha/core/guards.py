@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedmocha.core.arrays import Array, Floats, Mask
-from fedmocha.core.outline import UNBOUNDED, Schema, TimeColumn
+from fedmocha.core.arrays import Array, Floats, Indices, Mask
+from fedmocha.core.outline import UNBOUNDED, Schema, Summary, TimeColumn
 
 
 class Limits(NamedTuple):
@@ -46,6 +46,15 @@ def time_lines(schema: Schema) -> tuple[TimeColumn, ...]:
     """The time columns, in the device's own zone."""
     own = {each.name: each for each in schema.units.times} if schema.units else {}
     return tuple(own.get(each.name, each) for each in schema.times)
+
+
+def guarded_columns(outline: Summary | Schema) -> Indices:
+    """For each range, the numeric column that it belongs with; one past the last is the target.
+    A stream's channel belongs with its windows' mean."""
+    width = len(outline.means)
+    if not outline.window:
+        return np.arange(width + 1)
+    return np.array([*(i for i, name in enumerate(outline.names) if name.endswith(":mean")), width])
 
 
 def _ranges(schema: Schema) -> Array:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from fedmocha.core.columns import without
 from fedmocha.core.figures import count
+from fedmocha.core.hints import label_sets
 from fedmocha.core.kinds.time import describe_times
 from fedmocha.core.kinds.vector import element_of
 from fedmocha.core.labels import OVERRULE
@@ -18,6 +19,12 @@ _WHY = {
     "counter": "as only counting",
     "clock": "as a clock",
     "identifiers": "as identifiers, free text or values that no two devices share",
+}
+_HINTS = {
+    "leak": "the target can be read off {} alone, which may be a leak: if that is not known before "
+    "the target is, leave it out with `ignore=`",
+    "long": "the table looks long, with one reading a row and {} to say of what: it needs a column "
+    "for each sensor and a row for each moment, as a pivot gives",
 }
 
 
@@ -63,6 +70,12 @@ def fleet_notes(schema: Schema, partly_read: Sequence[str]) -> list[str]:
             f"Rows labelled {listing(schema.strays)} are too few for a class, or look like slips, "
             f"and count as unlabelled: correct them or, {OVERRULE}."
         )
+    if sets := label_sets(schema.classes):
+        notes.append(
+            f"Labels such as {listing(sets[:2])} look like sets of labels, and each is learned as "
+            "a class of its own. To learn the labels apart, give each one a yes/no column, and "
+            "train a model for each with `label=`, and the others in `ignore=`."
+        )
     if schema.names or not len(schema.means):
         notes.append(kinds_note(schema))
     return notes
@@ -79,6 +92,14 @@ def wild_note(summary: Summary) -> str:
         f"wild, far from all the rest, and not learned from: {', '.join(places)} (a `range` in "
         "`columns=` overrules that)"
     )
+
+
+def hint_notes(summary: Summary) -> list[str]:
+    return [
+        note.format(listing(names))
+        for kind, note in _HINTS.items()
+        if (names := [each.name for each in summary.hints if each.kind == kind])
+    ]
 
 
 def device_notes(schema: Schema, summary: Summary, units: Units | None) -> list[str]:
@@ -103,6 +124,7 @@ def device_notes(schema: Schema, summary: Summary, units: Units | None) -> list[
         notes.append(f"{spell(value)} is read as empty in {listing(columns)}")
     if summary.wild:
         notes.append(wild_note(summary))
+    notes += hint_notes(summary)
     lone = [each.name for each in summary.left_out if each.reason == "nearly empty"]
     if lone := without(lone, [each.name for each in schema.left_out]):
         notes.append(f"too few filled cells to send, so read as empty: {listing(lone)}")

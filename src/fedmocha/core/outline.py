@@ -124,6 +124,15 @@ class Wild:
 
 
 @dataclass(frozen=True, slots=True)
+class Hint:
+    """A column that suggests a mistake."""
+
+    name: str
+    kind: str
+    """`leak` if it gives the target away, or `long` if it says which sensor a row is of."""
+
+
+@dataclass(frozen=True, slots=True)
 class Range:
     """The cells that are believed in one of a device's columns."""
 
@@ -180,6 +189,7 @@ class Summary:
     """The target is a quantity, and no row has it below 0."""
     step: float = 0.0
     """Seconds between the rows of a stream; 0 without windows or a clock."""
+    hints: tuple[Hint, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -206,6 +216,8 @@ class Units:
     """Seconds between the rows of its stream, where the fleet's devices differ in that; else 0."""
     quantiles: tuple[float, ...] = ()
     """`RANKS` for each of its `columns` that is unshared; or empty."""
+    withheld: tuple[str, ...] = ()
+    """Columns of a `sole` schema that it lacks, and for which it gets stand-ins."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -250,6 +262,8 @@ class Schema:
     unshared: tuple[int, ...] = ()
     """Numeric columns that one device alone has. Their figures here are stand-ins, and they are
     read only by a device whose `Units` have its own."""
+    sole: bool = False
+    """It was agreed by a single device, and so all of its figures are that device's."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,7 +22,7 @@ from fedmocha.core.outline import MOST_SKETCHED_ROWS, RANKS, LeftOut, Schema, Su
 from fedmocha.core.quantiles import quantiles
 from fedmocha.core.table import column_names
 from fedmocha.core.units import Moments, gains_among, gains_beside, own_scale_of, pool, target_sizes
-from fedmocha.core.unshared import own_quantiles, unshared_gains, with_stand_ins
+from fedmocha.core.unshared import own_quantiles, unshared_gains, with_stand_ins, withheld_from
 from fedmocha.core.windows import channels_of
 from fedmocha.core.words import is_number, key, listing, quote
 
@@ -185,7 +185,8 @@ def units_for(schema: Schema, summary: Summary, *, rescale: bool = True) -> Unit
         spread = np.append(schema.spreads, schema.target_spread)
         gains = gains_beside(Moments(*own[:, None].astype(float)), centre, spread, 0 * spread)[0]
     odd = {i: float(gains[i]) for i in np.flatnonzero(~np.isnan(gains)).tolist()}
-    return _units(schema, summary, odd | unshared_gains(schema, own, rescale=rescale))
+    odd |= unshared_gains(schema, own, rescale=rescale)
+    return _units(schema, summary, odd, withheld_from(schema, summary, own[0]))
 
 
 def numeric_sources(outline: Summary | Schema) -> list[str]:
@@ -366,11 +367,12 @@ def _pool_numbers(
     if any(each.sketch.size for each in everyone) and len(means):
         schema = replace(schema, quantiles=_pool_sketches(schema, everyone, odd))
     # A private device's figures are those that its user declared, and it sends no ranges.
-    if len(everyone) > 1 and all(each.ranges.size for each in everyone):
-        schema = with_stand_ins(schema, holders[:-1] == 1)
-    else:
-        schema = replace(schema, unshared=())
-    schema, units = pool_guards(schema, everyone, odd, pooled), {}
+    if all(each.ranges.size for each in everyone):
+        schema = pool_guards(
+            replace(schema, unshared=(), sole=len(own) == 1), everyone, odd, pooled
+        )
+        schema = schema if schema.sole else with_stand_ins(schema, holders[:-1] == 1)
+    units = {}
     for i, (name, summary) in enumerate(summaries.items()):
         own_gains = odd.get(i, {}) | unshared_gains(schema, own[i], rescale=rescale)
         special = own_gains or schema.target_sizes or summary.sentinels
@@ -394,10 +396,12 @@ def _pool_sketches(
     return quantiles(sketches, rows, RANKS).astype(np.float32).ravel() if rows else schema.quantiles
 
 
-def _units(schema: Schema, summary: Summary, gains: Mapping[int, float]) -> Units | None:
+def _units(
+    schema: Schema, summary: Summary, gains: Mapping[int, float], withheld: tuple[str, ...] = ()
+) -> Units | None:
     """`gains` are by column, and the one past the last is the target's."""
     sentinels = tuple(each for each in summary.sentinels if each not in schema.sentinels)
-    if not (gains or sentinels or schema.target_sizes):
+    if not (gains or sentinels or withheld or schema.target_sizes):
         return with_own_guards(schema, summary, None)
     means, width = _moments(schema, summary)[1], len(schema.means)
     columns = tuple(column for column in gains if column < width)
@@ -415,5 +419,6 @@ def _units(schema: Schema, summary: Summary, gains: Mapping[int, float]) -> Unit
         sentinels=sentinels,
         target_far=width in gains,
         quantiles=own_quantiles(schema, summary, columns),
+        withheld=withheld,
     )
     return with_own_guards(schema, summary, units)

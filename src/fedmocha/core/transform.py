@@ -20,6 +20,7 @@ from fedmocha.core.outline import Features, Schema
 from fedmocha.core.rows import Rows
 from fedmocha.core.summary import as_labels
 from fedmocha.core.table import Table, Text
+from fedmocha.core.unshared import without_withheld
 
 
 class Transform:
@@ -31,7 +32,7 @@ class Transform:
     def __init__(
         self, schema: Schema, features: Features, directions: Singles | None = None
     ) -> None:
-        self.schema = schema
+        self.schema = schema = without_withheld(schema)
         self.features = features
         self._directions = directions
         self._numbers = NumberPart(schema, features)

@@ -10,7 +10,9 @@ from statistics import NormalDist
 import numpy as np
 
 from fedmocha.core.arrays import Floats, Mask
-from fedmocha.core.columns import among, positions
+from fedmocha.core.columns import among, positions, without
+from fedmocha.core.guards import guarded_columns
+from fedmocha.core.kinds.time import gives_inputs, stand_in_line
 from fedmocha.core.outline import MOST_SKETCHED_ROWS, RANKS, Schema, Summary
 from fedmocha.core.quantiles import quantiles
 from fedmocha.core.table import column_names
@@ -21,7 +23,10 @@ _ROUNDING = 1e-6
 
 def with_stand_ins(schema: Schema, unshared: Mask) -> Schema:
     if not unshared.any():
-        return replace(schema, unshared=())
+        return schema
+    # Only the stand-in mean is in range, so that a device without figures reads any cell as empty.
+    ranges = schema.ranges.reshape(2, -1).copy()
+    ranges[:, np.append(unshared, False)[guarded_columns(schema)]] = 0
     spreads, ranks, usual = schema.spreads.copy(), schema.quantiles.reshape(-1, RANKS).copy(), 1.0
     if len(spreads):
         shared = spreads[~unshared & (spreads > 0)]
@@ -34,10 +39,31 @@ def with_stand_ins(schema: Schema, unshared: Mask) -> Schema:
         schema,
         means=np.where(unshared, np.float32(0), schema.means),
         spreads=spreads,
+        ranges=ranges.ravel(),
         quantiles=ranks.ravel(),
         sentinels=tuple(each for each in schema.sentinels if not among([each.name], names)),
         unshared=tuple(np.flatnonzero(unshared).tolist()),
     )
+
+
+def withheld_from(schema: Schema, summary: Summary, counts: Floats) -> tuple[str, ...]:
+    """The columns of a sole device that a later one lacks. `counts` are the later one's cells."""
+    if not schema.sole:
+        return ()
+    names = column_names(schema.names, len(schema.means))
+    numbers = [name for name, count in zip(names, counts[:-1], strict=True) if not count]
+    times = [each.name for each in schema.times if gives_inputs(each)]
+    return (*numbers, *without(times, [each.name for each in summary.times]))
+
+
+def without_withheld(schema: Schema) -> Schema:
+    """A device's copy of the schema, with stand-ins for what its `units` say that it is not to
+    know. The coordinator's model of that device is made from the same, so the two agree."""
+    if not (schema.sole and schema.units and (withheld := schema.units.withheld)):
+        return schema
+    hidden = np.isin(column_names(schema.names, len(schema.means)), withheld)
+    times = tuple(stand_in_line(each) if each.name in withheld else each for each in schema.times)
+    return replace(with_stand_ins(schema, hidden), times=times, sole=False)
 
 
 def unshared_gains(schema: Schema, moments: Floats, *, rescale: bool) -> dict[int, float]:

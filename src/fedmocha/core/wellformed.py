@@ -68,6 +68,10 @@ def check_summary(summary: Summary) -> None:
         ),
         "the counts of wild cells",
     )
+    _require(
+        all(len(x.name) <= MAX_TEXT_LENGTH and x.kind in ("leak", "long") for x in summary.hints),
+        "the hints",
+    )
     _require(all(i < summary.ranges.size // 2 for i in summary.declared_ranges), "the ranges")
     _require(0 <= summary.step <= _LARGEST, "the seconds between rows")
 

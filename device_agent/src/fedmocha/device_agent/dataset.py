@@ -9,6 +9,7 @@ import numpy as np
 from fedmocha.core.arrays import Array, Indices, Singles
 from fedmocha.core.cleaning import clean, with_targets, without_lone_cells
 from fedmocha.core.cover import NO_COVER
+from fedmocha.core.hints import hints_of
 from fedmocha.core.kinds.dates import zone_of
 from fedmocha.core.kinds.text import outline_prose, prose_columns
 from fedmocha.core.kinds.time import (
@@ -83,12 +84,12 @@ class Dataset:
         self._apart = {name: table.text[name] for name in dates} | prose
         cleaned = clean(self._plain(table), classes, times=time_positions(table))
         clocks = [i for i, kind in cleaned.counters.items() if kind == "clock"]
-        if cleaned.spoiled:
+        if cleaned.table.wild or cleaned.sentinels:
             table = replace(table, numbers=cleaned.table.numbers)
         read = {name: read_times(table, name) for name in time_columns(table, clocks)}
         self._times = tuple(_time_line(table, name, *each) for name, each in read.items())
         self._prose = tuple(outline_prose(*each) for each in prose.items())
-        self._cleaned, self._when = cleaned, None
+        self._cleaned, self._classes, self._when = cleaned, classes, None
         if read or prose:
             self._when = times = when_recorded({name: each[0] for name, each in read.items()})
             whole = replace(cleaned.table, text=cleaned.table.text | prose)
@@ -155,7 +156,13 @@ class Dataset:
             declared_ranges=declared,
             never_negative=quantity and lowest >= 0 and bool(self.table.target.min() >= 0),
             step=float(f"{self.table.step:.3g}"),
+            hints=hints_of(self._plain(self.table), self._classes, self._when, self._not_read()),
         )
+
+    def _not_read(self) -> set[int]:
+        """The numeric columns that are no readings."""
+        times = time_positions(self.table) if self._times else ()
+        return {*self._cleaned.counters, *times}
 
     def _ranges(self, *, quantity: bool) -> tuple[Singles, tuple[int, ...]]:
         """Of the columns or channels, and then the target; and which of them the user gave."""

@@ -127,6 +127,7 @@ def _reading(table: "Table", summary: "Summary", args: argparse.Namespace) -> It
     from fedmocha.core.kinds.text import prose_columns, with_prose_declared
     from fedmocha.core.kinds.time import describe_times
     from fedmocha.core.kinds.vector import element_of
+    from fedmocha.core.notes import hint_notes, wild_note
     from fedmocha.core.schema import numeric_sources
     from fedmocha.core.table import column_names
     from fedmocha.tables import read_columns
@@ -155,10 +156,14 @@ def _reading(table: "Table", summary: "Summary", args: argparse.Namespace) -> It
     yield f"{table.source}: {summary.rows:,} {unit}; {summary.unlabelled_rows:,} rows have no label"
     width = min(max(map(len, kinds)), 40)
     yield from (f"  {name:{width}}  {kind}" for name, kind in kinds.items())
+    notes = [wild_note(summary)] if summary.wild else []
+    yield from (f"Note: {note}." for note in notes + hint_notes(summary))
 
 
 def _values(table: "Table", summary: "Summary") -> Iterator[str]:
     """Every field of the summary."""
+    from fedmocha.core.outline import UNBOUNDED
+    from fedmocha.core.schema import numeric_sources
     from fedmocha.core.table import Declaration, column_names
 
     names = column_names(summary.names, len(summary.means))
@@ -177,7 +182,12 @@ def _values(table: "Table", summary: "Summary") -> Iterator[str]:
         yield "  sketch, only for --scale rank and --model auto, of five rows or more a point:"
         for name, points in zip(names, summary.sketch.reshape(len(names), -1), strict=True):
             yield f"    {name!r}: {' '.join(map(str, points))}"
-    shown = ("names", "means", "spreads", "empty_cells", "text", "prose", "sketch")
+    yield "  ranges, coarse, outside which a model takes a cell for an empty one:"
+    ranged = [*map(repr, numeric_sources(summary)), "the target"]
+    for name, low, high in zip(ranged, *summary.ranges.reshape(2, -1).tolist(), strict=True):
+        bounded = low < high and high - low < 2 * UNBOUNDED
+        yield f"    {name}: {f'{low:.8g} to {high:.8g}' if bounded else 'none'}"
+    shown = ("names", "means", "spreads", "empty_cells", "text", "prose", "sketch", "ranges")
     for field in fields(summary):
         if field.name not in shown:
             value: Any = getattr(summary, field.name)

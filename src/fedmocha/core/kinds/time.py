@@ -112,6 +112,11 @@ def idle_line(name: str, order: str) -> TimeColumn:
     return TimeColumn(name, (0,) * len(CYCLES), 0.0, 0.0, order)
 
 
+def stand_in_line(line: TimeColumn) -> TimeColumn:
+    """For a column that one device alone has: its inputs, without that device's figures."""
+    return replace(line, centre=0.0, spread=float(line.spread > 0), zone="", range=_UNSHARED)
+
+
 def own_line(fleets: TimeColumn, sent: TimeColumn) -> TimeColumn:
     """The fleet's column as the device that `sent` its own is to read it."""
     if fleets.range == _UNSHARED:
@@ -141,12 +146,8 @@ def pool_times(summaries: Mapping[str, Summary]) -> list[TimeColumn]:
     lines = []
     for sent in columns.values():
         line = _pooled(*zip(*sent, strict=True), stream=stream)
-        if len(sent) == 1 < len(summaries) and gives_inputs(line):
-            # Its figures would be one device's own, so only that device gets them.
-            line = replace(
-                line, centre=0.0, spread=float(line.spread > 0), zone="", range=_UNSHARED
-            )
-        lines.append(line)
+        unshared = len(sent) == 1 < len(summaries) and gives_inputs(line)
+        lines.append(stand_in_line(line) if unshared else line)
     return lines
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from fedmocha.core.columns import positions, without
+from fedmocha.core.columns import among, positions, without
 from fedmocha.core.outline import Schema, Summary
 from fedmocha.core.schema import absent, numeric_sources, other_names
 from fedmocha.core.table import column_names
@@ -32,6 +32,11 @@ def changes(schema: Schema, fresh: Schema, summaries: Collection[Summary]) -> It
             yield f"most devices have new columns, {listing(new)}"
     if gone := without(before, [*after, *(each.name for each in fresh.left_out)]):
         yield f"no device has the columns {listing(gone)} any more"
+    shared = without(among(_unshared(schema), fresh.names), _unshared(fresh))
+    if shared and not fresh.sole:
+        yield f"more than one device now has {listing(shared)}"
+    if schema.never_negative and not fresh.never_negative and not fresh.classes:
+        yield "the target has begun to be negative"
     if fresh.sparse:
         width = len(schema.spreads)
         filled = np.count_nonzero(fresh.spreads[:width][schema.spreads[: len(fresh.spreads)] == 0])
@@ -41,12 +46,18 @@ def changes(schema: Schema, fresh: Schema, summaries: Collection[Summary]) -> It
         yield f"the scaling no longer fits {listing(moved)}"
 
 
+def _unshared(schema: Schema) -> list[str]:
+    names = column_names(schema.names, len(schema.means))
+    return [names[i] for i in schema.unshared]
+
+
 def _moved(schema: Schema, fresh: Schema) -> list[str]:
     if len(schema.spreads) != len(schema.means) or len(fresh.spreads) != len(fresh.means):
         return []
     names = column_names(schema.names, len(schema.means))
     where = positions(names, column_names(fresh.names, len(fresh.means)))
-    shared = np.flatnonzero(where >= 0)
+    where = np.where(np.isin(where, fresh.unshared), -1, where)  # Their figures are stand-ins.
+    shared = np.setdiff1d(np.flatnonzero(where >= 0), schema.unshared).astype(np.intp)
     (old_mean, old_spread), (mean, spread) = (
         (np.append(s.means[i], s.target_mean), np.append(s.spreads[i], s.target_spread))
         for s, i in ((schema, shared), (fresh, where[shared]))

@@ -320,6 +320,31 @@ class Wild(_message.Message):
 Global___Wild: _TypeAlias = Wild  # noqa: Y015
 
 @_typing.final
+class Hint(_message.Message):
+    """A column that suggests a mistake."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    kind: _builtins.str
+    """"leak" if it gives the target away, or "long" if it says which sensor a row is of."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        kind: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Hint: _TypeAlias = Hint  # noqa: Y015
+
+@_typing.final
 class Range(_message.Message):
     """The cells that are believed in one of a device's columns."""
 
@@ -382,6 +407,7 @@ class Summary(_message.Message):
     DECLARED_RANGES_FIELD_NUMBER: _builtins.int
     NEVER_NEGATIVE_FIELD_NUMBER: _builtins.int
     STEP_FIELD_NUMBER: _builtins.int
+    HINTS_FIELD_NUMBER: _builtins.int
     rows: _builtins.int
     sparse: _builtins.bool
     means: _builtins.bytes
@@ -444,6 +470,8 @@ class Summary(_message.Message):
     def declared_ranges(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The places of those that the user gave."""
 
+    @_builtins.property
+    def hints(self) -> _containers.RepeatedCompositeFieldContainer[Global___Hint]: ...
     def __init__(
         self,
         *,
@@ -476,10 +504,11 @@ class Summary(_message.Message):
         declared_ranges: _abc.Iterable[_builtins.int] | None = ...,
         never_negative: _builtins.bool = ...,
         step: _builtins.float = ...,
+        hints: _abc.Iterable[Global___Hint] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "_target_mean", b"_target_mean", "_target_spread", b"_target_spread", "positive", b"positive", "target_mean", b"target_mean", "target_spread", b"target_spread"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "_target_mean", b"_target_mean", "_target_spread", b"_target_spread", "class_counts", b"class_counts", "classes", b"classes", "classes_declared", b"classes_declared", "declared_ranges", b"declared_ranges", "empty_cells", b"empty_cells", "left_out", b"left_out", "means", b"means", "names", b"names", "never_negative", b"never_negative", "positive", b"positive", "prose", b"prose", "ranges", b"ranges", "rows", b"rows", "sealed_counts", b"sealed_counts", "sealed_labels", b"sealed_labels", "sentinels", b"sentinels", "sketch", b"sketch", "sparse", b"sparse", "spreads", b"spreads", "step", b"step", "target_mean", b"target_mean", "target_size", b"target_size", "target_spread", b"target_spread", "test_rows", b"test_rows", "text", b"text", "times", b"times", "unlabelled_rows", b"unlabelled_rows", "wild", b"wild", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "_target_mean", b"_target_mean", "_target_spread", b"_target_spread", "class_counts", b"class_counts", "classes", b"classes", "classes_declared", b"classes_declared", "declared_ranges", b"declared_ranges", "empty_cells", b"empty_cells", "hints", b"hints", "left_out", b"left_out", "means", b"means", "names", b"names", "never_negative", b"never_negative", "positive", b"positive", "prose", b"prose", "ranges", b"ranges", "rows", b"rows", "sealed_counts", b"sealed_counts", "sealed_labels", b"sealed_labels", "sentinels", b"sentinels", "sketch", b"sketch", "sparse", b"sparse", "spreads", b"spreads", "step", b"step", "target_mean", b"target_mean", "target_size", b"target_size", "target_spread", b"target_spread", "test_rows", b"test_rows", "text", b"text", "times", b"times", "unlabelled_rows", b"unlabelled_rows", "wild", b"wild", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__positive: _TypeAlias = _typing.Literal["positive"]  # noqa: Y015
     _WhichOneofArgType__positive: _TypeAlias = _typing.Literal["_positive", b"_positive"]  # noqa: Y015
@@ -514,6 +543,7 @@ class Units(_message.Message):
     NEVER_NEGATIVE_FIELD_NUMBER: _builtins.int
     STEP_FIELD_NUMBER: _builtins.int
     QUANTILES_FIELD_NUMBER: _builtins.int
+    WITHHELD_FIELD_NUMBER: _builtins.int
     target_mean: _builtins.float
     target_gain: _builtins.float
     target_far: _builtins.bool
@@ -546,6 +576,10 @@ class Units(_message.Message):
     def quantiles(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """33 for each of its `columns` that is unshared; or empty."""
 
+    @_builtins.property
+    def withheld(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Columns of a `sole` schema that it lacks, and for which it gets stand-ins."""
+
     def __init__(
         self,
         *,
@@ -561,10 +595,11 @@ class Units(_message.Message):
         never_negative: _builtins.bool = ...,
         step: _builtins.float = ...,
         quantiles: _abc.Iterable[_builtins.float] | None = ...,
+        withheld: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "gains", b"gains", "means", b"means", "never_negative", b"never_negative", "quantiles", b"quantiles", "ranges", b"ranges", "sentinels", b"sentinels", "step", b"step", "target_far", b"target_far", "target_gain", b"target_gain", "target_mean", b"target_mean", "times", b"times"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "gains", b"gains", "means", b"means", "never_negative", b"never_negative", "quantiles", b"quantiles", "ranges", b"ranges", "sentinels", b"sentinels", "step", b"step", "target_far", b"target_far", "target_gain", b"target_gain", "target_mean", b"target_mean", "times", b"times", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -600,6 +635,7 @@ class Schema(_message.Message):
     NEVER_NEGATIVE_FIELD_NUMBER: _builtins.int
     STEPS_FIELD_NUMBER: _builtins.int
     UNSHARED_FIELD_NUMBER: _builtins.int
+    SOLE_FIELD_NUMBER: _builtins.int
     means: _builtins.bytes
     """float32."""
     spreads: _builtins.bytes
@@ -618,6 +654,8 @@ class Schema(_message.Message):
     """
     never_negative: _builtins.bool
     """The target is a quantity, and no device has it below 0."""
+    sole: _builtins.bool
+    """It was agreed by a single device, and so all of its figures are that device's."""
     @_builtins.property
     def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -691,10 +729,11 @@ class Schema(_message.Message):
         never_negative: _builtins.bool = ...,
         steps: _abc.Iterable[_builtins.float] | None = ...,
         unshared: _abc.Iterable[_builtins.int] | None = ...,
+        sole: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "positive", b"positive", "units", b"units"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "class_shares", b"class_shares", "classes", b"classes", "left_out", b"left_out", "means", b"means", "names", b"names", "never_negative", b"never_negative", "optional", b"optional", "positive", b"positive", "prose", b"prose", "quantiles", b"quantiles", "ranges", b"ranges", "sentinels", b"sentinels", "sparse", b"sparse", "spreads", b"spreads", "steps", b"steps", "strays", b"strays", "target_mean", b"target_mean", "target_sizes", b"target_sizes", "target_spread", b"target_spread", "text", b"text", "times", b"times", "units", b"units", "unshared", b"unshared", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "class_shares", b"class_shares", "classes", b"classes", "left_out", b"left_out", "means", b"means", "names", b"names", "never_negative", b"never_negative", "optional", b"optional", "positive", b"positive", "prose", b"prose", "quantiles", b"quantiles", "ranges", b"ranges", "sentinels", b"sentinels", "sole", b"sole", "sparse", b"sparse", "spreads", b"spreads", "steps", b"steps", "strays", b"strays", "target_mean", b"target_mean", "target_sizes", b"target_sizes", "target_spread", b"target_spread", "text", b"text", "times", b"times", "units", b"units", "unshared", b"unshared", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__positive: _TypeAlias = _typing.Literal["positive"]  # noqa: Y015
     _WhichOneofArgType__positive: _TypeAlias = _typing.Literal["_positive", b"_positive"]  # noqa: Y015
