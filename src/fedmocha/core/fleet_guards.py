@@ -49,6 +49,16 @@ def pool_guards(
     )
 
 
+def range_widths(schema: Schema, summary: Summary) -> Singles:
+    """Of a device's own, for the fleet's numeric columns and then the target; 0 where unknown."""
+    if schema.window or not summary.ranges.size:
+        return np.zeros(len(schema.means) + 1, np.float32)
+    low, high = summary.ranges.reshape(2, -1)
+    widths = high - low
+    widths[list(summary.declared_ranges)] = 0
+    return _aligned(widths, _places(schema, summary))
+
+
 def may_need_own_guards(schema: Schema, summary: Summary) -> bool:
     """A quick test, for a device whose summary went into the schema."""
     own_times = bool(summary.times and _own_times(schema, summary))

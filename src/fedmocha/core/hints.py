@@ -28,8 +28,8 @@ def hints_of(
     The `unused` numeric columns are counters and clocks."""
     if len(table) < _FEWEST_ROWS or table.sparse or table.window:
         return ()
-    rows = sample_of(len(table), _SAMPLE_ROWS)
-    numbers = table.numbers if len(rows) == len(table) else table.numbers[rows]
+    rows = slice(None) if len(table) <= _SAMPLE_ROWS else sample_of(len(table), _SAMPLE_ROWS)
+    numbers = table.numbers[rows]
     if classes is None:
         found, leaks = _lines_with(numbers, table.target[rows]), []
     else:
@@ -47,6 +47,13 @@ def hints_of(
 
 def _lines_with(numbers: Floats, target: Array) -> list[int]:
     """The columns of which the target is a multiple, plus a constant."""
+    # Three rows show most columns to be off any line. An empty cell shows nothing.
+    low, high, other = target.argmin(), target.argmax(), len(target) // 2
+    rise, part = numbers[high] - numbers[low], numbers[other] - numbers[low]
+    share = (target[other] - target[low]) / ((target[high] - target[low]) or 1.0)
+    if not len(likely := np.flatnonzero(~(abs(part - share * rise) > 0.02 * abs(rise)))):
+        return []
+    numbers = numbers[:, likely]
     filled = ~np.isnan(numbers)
     counts = np.maximum(filled.sum(axis=0), 1)
     x, y = (np.where(filled, each, 0.0) for each in (numbers, target[:, None]))
@@ -54,7 +61,7 @@ def _lines_with(numbers: Floats, target: Array) -> list[int]:
     explained = (x * y).sum(axis=0) ** 2 > _LEAKING * (x * x).sum(axis=0) * (y * y).sum(axis=0)
     # One far row would put any two columns on a line.
     spread_out = (y * y).sum(axis=0) > 2 * (y * y).max(axis=0)
-    return list(np.flatnonzero(explained & spread_out & (counts >= _FEWEST_ROWS)).tolist())
+    return list(likely[explained & spread_out & (counts >= _FEWEST_ROWS)].tolist())
 
 
 def _recodings_of(cells: Floats | Indices, classes: Indices) -> list[int]:

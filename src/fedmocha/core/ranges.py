@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from fedmocha.core.limits import FEWEST_ROWS
 from fedmocha.core.outline import UNBOUNDED
 from fedmocha.core.reach import reach, sample_of
 from fedmocha.core.table import Declaration
-from fedmocha.core.wild import spans
+from fedmocha.core.wild import BLOCK_CELLS, spans
 
 _SIDES = np.array([[-1.0], [1.0]])
 _TREND_REACH = 32.0  # Times the usual, in the direction that a column is going in.
@@ -24,11 +25,11 @@ def ranges_of(numbers: Any, target: Array | None, times: Array | None) -> Single
     file's order is not theirs."""
     rows, width = numbers.shape
     sample = sample_of(rows)
-    when = _standardised(sample if times is None else times[sample])
+    when = _in_file_order(len(sample)) if times is None else _standardised(times[sample])
     last = np.zeros((rows, 1)) if target is None else target[:, None]
     if not isinstance(numbers, np.ndarray):
         return np.hstack([_sparse_ranges(numbers), _ranges(last[sample], when, _extremes(last))])
-    if len(sample) == rows and len(list(spans(rows, width))) < 2:
+    if len(sample) == rows and rows * width <= BLOCK_CELLS:
         return _ranges(np.concatenate([numbers, last], axis=1), when, None)
     extremes = _extremes(numbers)
     parts = [_ranges(numbers[sample, span], when, extremes[:, span]) for span in spans(rows, width)]
@@ -64,12 +65,17 @@ def in_singles(ranges: Array) -> Singles:
 def coarse(centres: Floats, reaches: Array) -> Singles:
     """So far below and above each centre, rounded outwards by up to a half."""
     grain = np.ldexp(0.25, np.frexp(reaches)[1])
-    ends = _SIDES * np.ceil((_SIDES * centres + reaches) / grain) * grain
-    return in_singles(np.where(reaches > 0, ends + 0.0, 0.0))
+    outwards = np.minimum(np.ceil((_SIDES * centres + reaches) / grain) * grain, UNBOUNDED)
+    return np.where(reaches > 0, _SIDES * outwards + 0.0, 0.0).astype(np.float32)
 
 
 def _extremes(numbers: Floats) -> Floats:
     return np.array([np.fmin.reduce(numbers), np.fmax.reduce(numbers)])
+
+
+@lru_cache(maxsize=64)
+def _in_file_order(rows: int) -> Array:
+    return _standardised(np.arange(rows))
 
 
 def _standardised(values: Any) -> Array:
@@ -86,7 +92,7 @@ def _ranges(sample: Floats, when: Array, extremes: Floats | None) -> Singles:
     cells = sample if extremes is None else np.concatenate([sample, extremes])
     counts: Any = len(cells)
     means = cells.sum(axis=0, dtype=np.float64) / counts
-    if np.isnan(means.sum()):
+    if math.isnan(means.sum()):
         counts = np.maximum((~np.isnan(cells)).sum(axis=0), 1)
         means = np.nansum(cells, axis=0, dtype=np.float64) / counts
         cells = np.where(np.isnan(cells), means, cells)
@@ -97,7 +103,7 @@ def _ranges(sample: Floats, when: Array, extremes: Floats | None) -> Singles:
     spreads = np.sqrt(total / counts)
     reaches = reach(spreads, np.einsum("sij,sij->sj", squares, squares) / counts, sides.max(axis=1))
     onward = _SIDES * (when @ deviations[:rows]) > _least_trend(rows) * np.sqrt(total)
-    reaches[onward] *= _TREND_REACH
+    np.multiply(reaches, _TREND_REACH, out=reaches, where=onward)
     enough = (abs(sample) > 0).sum(axis=0) >= FEWEST_ROWS
     return coarse(means, reaches * (enough & (spreads > _ROUNDING * abs(means))))
 

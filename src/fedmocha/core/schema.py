@@ -10,7 +10,12 @@ import numpy as np
 from fedmocha.core.arrays import Array, Singles
 from fedmocha.core.columns import among, mismatch, positions, without
 from fedmocha.core.errors import InputError
-from fedmocha.core.fleet_guards import may_need_own_guards, pool_guards, with_own_guards
+from fedmocha.core.fleet_guards import (
+    may_need_own_guards,
+    pool_guards,
+    range_widths,
+    with_own_guards,
+)
 from fedmocha.core.kinds.category import pool_categories
 from fedmocha.core.kinds.number import unused_columns
 from fedmocha.core.kinds.text import pool_prose
@@ -21,7 +26,15 @@ from fedmocha.core.limits import MAX_FEATURES
 from fedmocha.core.outline import MOST_SKETCHED_ROWS, RANKS, LeftOut, Schema, Summary, Units
 from fedmocha.core.quantiles import quantiles
 from fedmocha.core.table import column_names
-from fedmocha.core.units import Moments, gains_among, gains_beside, own_scale_of, pool, target_sizes
+from fedmocha.core.units import (
+    Moments,
+    gains_among,
+    gains_beside,
+    own_scale_of,
+    pool,
+    spiked,
+    target_sizes,
+)
 from fedmocha.core.unshared import own_quantiles, unshared_gains, with_stand_ins, withheld_from
 from fedmocha.core.windows import channels_of
 from fedmocha.core.words import is_number, key, listing, quote
@@ -349,6 +362,9 @@ def _pool_numbers(
         gains = np.full(moments.means.shape, np.nan)
         if rescale and with_spreads:
             gains = gains_among(moments)
+            if not np.isnan(gains).all():
+                widths = np.array([range_widths(schema, each)[span] for each in everyone])
+                gains[spiked(moments, widths)] = np.nan
         mean, spread = pool(moments, np.isnan(gains))
         levels = np.where(np.isnan(gains) & (moments.counts > 0), moments.means, mean)
         pooled[:, span] = mean, spread, levels.min(axis=0), levels.max(axis=0)

@@ -17,6 +17,7 @@ _GAP = 3.0
 _FEW = 0.25
 _FEWEST_CELLS = 8  # For a spread to be believed small.
 _ROUNDING = 1e-6
+_SPIKED = 250.0  # Spreads. A range is so wide once a twentieth of the cells make all of the spread.
 # Devices learn in their own scales once their targets' spreads differ by a third or so.
 _LEAST_LOG_VARIANCE = 0.3**2
 
@@ -63,6 +64,16 @@ def gains_beside(moments: Moments, centre: Floats, spread: Floats, between: Floa
     rescaled = large | small | (far & varies & (spreads > 2 * spread))
     gains = np.where(rescaled, spread / np.where(rescaled, spreads, 1), 1.0)
     return np.where(large | small | far, gains, np.nan)
+
+
+def spiked(moments: Moments, widths: Floats) -> Mask:
+    """Where a few large cells make a device's spread and not the usual device's, or the reverse.
+    Other units would keep a column's shape. `widths` are those of the devices' ranges, or 0."""
+    known = (widths > 0) & (moments.spreads > 0)
+    tails = widths / np.where(known, moments.spreads, np.inf)
+    usual = _quantile(tails, known, 0.5)
+    lighter, heavier = np.minimum(tails, usual), np.maximum(tails, usual)
+    return np.asarray(known & (heavier > np.maximum(_SPIKED, _FAR * lighter)))
 
 
 def _stand_out(values: Floats, usual: Floats, known: Mask, most: float = 1.0) -> Mask:

@@ -17,14 +17,14 @@ Witness = Callable[[Indices, Floats], bool]
 """Given some rows and their far cells, whether something else in those rows bears them out."""
 
 _FEWEST_CELLS = 8
-_SMALL_SAMPLE = 20  # With this many cells the reach is doubled, since their spread is uncertain.
+_SMALL_SAMPLE = 8  # With this many cells the reach is doubled, since their spread is uncertain.
 _LEAST_GAP = 2.0  # Widths of the middle nine tenths.
 _BEYOND_BELIEF = 300.0  # Reaches. No witness bears out a cell this far away.
 _FLAG_REACH = 100.0  # Times the least step away from a value that nearly all cells have.
 _LARGEST_FLAG = 1e5
 _ONWARD = 10.0  # Reaches, by which the last rows of an ordered column may have moved on.
 _PAUSE = 0.2  # Of an ordered column's level. For a clock that counts from 1970, about ten years.
-_BLOCK_CELLS = 2**18
+BLOCK_CELLS = 2**18
 _NO_ROWS = np.empty(0, np.intp)
 
 
@@ -35,14 +35,16 @@ def most_wild(cells: Any) -> Any:
 
 def wild_rows(column: Floats, witness: Witness | None = None) -> Indices:
     """The rows of a column's wild cells."""
-    filled = np.flatnonzero(~np.isnan(column))
-    if len(filled) < _FEWEST_CELLS:
+    ordered = np.sort(column)
+    ordered = ordered[: ordered.searchsorted(np.nan)]
+    if len(ordered) < _FEWEST_CELLS:
         return _NO_ROWS
+    low, high = _unbroken(ordered)
+    if low == ordered[0] and high == ordered[-1]:
+        return _NO_ROWS
+    filled = np.flatnonzero(~np.isnan(column))
     cells = column[filled].astype(np.float64)
-    ordered, outer = np.sort(cells), most_wild(len(cells))
-    low, high = ordered[outer], ordered[-1 - outer]
-    gap = _LEAST_GAP * (high - low) if high > low else _flag_reach(cells, low)
-    believed = (cells >= low - gap) & (cells <= high + gap)
+    believed = (cells >= low) & (cells <= high)
     while not believed.all():
         mean, below, above = _reach_of(cells[believed])
         distance = np.where(cells > mean, cells - mean, mean - cells)
@@ -61,7 +63,21 @@ def wild_rows(column: Floats, witness: Witness | None = None) -> Indices:
     return np.asarray(filled[~believed])
 
 
-def _flag_reach(cells: Array, usual: float) -> float:
+def _unbroken(ordered: Floats) -> tuple[float, float]:
+    """The ends of the middle nine tenths, with the cells that no gap parts from them."""
+    outer = most_wild(len(ordered))
+    low, high = float(ordered[outer]), float(ordered[-1 - outer])
+    near = _LEAST_GAP * (high - low) if high > low else _flag_reach(ordered, low)
+    ends = []
+    for tail in (ordered[outer::-1], ordered[-1 - outer :]):
+        beyond = abs(tail.astype(np.float64) - tail[0])
+        # A cell at less than twice the distance of the one before it is sure to be within reach.
+        gaps = np.flatnonzero((beyond[1:] > near) & (beyond[1:] > 2 * beyond[:-1]))
+        ends.append(float(tail[gaps[0] if len(gaps) else -1]))
+    return ends[0], ends[1]
+
+
+def _flag_reach(cells: Floats, usual: float) -> float:
     """A column that nearly always has one value has no spread to judge by, as with a rare flag."""
     steps = abs(cells[cells != usual] - usual)
     if len(steps) and steps.min() < steps.max():
@@ -101,7 +117,7 @@ def suspects(numbers: Any) -> list[int]:
         return _sparse_suspects(numbers)
     rows, width = numbers.shape
     sample = sample_of(rows)
-    if len(sample) == rows and numbers.size <= _BLOCK_CELLS:
+    if len(sample) == rows and numbers.size <= BLOCK_CELLS:
         return list(np.flatnonzero(_have_gaps(numbers, None)).tolist())
     extremes = np.array([np.fmin.reduce(numbers), np.fmax.reduce(numbers)])
     found = [_have_gaps(numbers[sample, span], extremes[:, span]) for span in spans(rows, width)]
@@ -110,7 +126,7 @@ def suspects(numbers: Any) -> list[int]:
 
 def spans(rows: int, width: int) -> Iterator[slice]:
     """Runs of columns, of which a sample of the rows is small enough to copy."""
-    step = _BLOCK_CELLS // len(sample_of(rows))
+    step = BLOCK_CELLS // len(sample_of(rows))
     return (slice(start, start + step) for start in range(0, width, step))
 
 
@@ -145,7 +161,7 @@ def _sparse_suspects(matrix: Any) -> list[int]:
     np.maximum.at(most, columns, sizes)
     found = np.flatnonzero(most > _FLAG_REACH * np.maximum(least, 1))
     common = np.flatnonzero(counts > most_wild(rows))
-    by_column, step = matrix[:, common].tocsc(), max(_BLOCK_CELLS // rows, 1)
+    by_column, step = matrix[:, common].tocsc(), max(BLOCK_CELLS // rows, 1)
     gaps = [
         common[start + i]
         for start in range(0, len(common), step)
