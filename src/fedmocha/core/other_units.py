@@ -1,16 +1,16 @@
 """Telling a column that has come in other units from one whose rows are merely unusual.
 
 Later rows are often unlike the whole of those in training: they are one season's, one activity's
-or one site's. But such a part of them has its own level and its own spread, whereas a change of
-units moves the two together. So a column is taken to be in other units only if it is far from the
-training rows as it stands, and has both their level and their spread once it is converted.
+or one site's, and a pollutant or a gyroscope may then be many times its usual size. But such rows
+have a level and a spread of their own, in many columns at once. A change of units moves one
+column's level and spread together, and leaves the other columns as they were.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from fedmocha.core.arrays import Array, Floats, Mask
+from fedmocha.core.arrays import Array, Floats, Indices, Mask
 from fedmocha.core.guards import Limits
 
 FEWEST_CELLS = 10
@@ -18,10 +18,12 @@ FEWEST_CELLS = 10
 _SAMPLE_PLACES = np.arange(512) * (5**0.5 - 1) / 2 % 1
 _FEW_WILD = 0.1  # A share of the cells. So few are glitches, and say nothing of the units.
 _FAR = 3.5  # Spreads of the training rows.
-_VERY_FAR = 6.0  # The liveliest activity's rows may be nearly so. A g is 9.81 m/s².
-_LEAST_FACTOR = 2.0  # Below the 2.2 between pounds and kilograms.
-_MUCH_SMALLER = 8.0
-_QUIETEST = 300.0  # A sensor at rest may be so many times smaller than it is in all rows.
+_LEAST_FACTOR = 2.0  # For a column that keeps far from zero. A kilogram is 2.2 pounds.
+_LARGE_FACTOR = 7.0  # For any other. A g is 9.81 m/s².
+_HUGE_FACTOR = 300.0  # More than between a sensor at rest and its usual size.
+_ENOUGH_CELLS = 30  # To go by a mean and a spread alone.
+_MOST_COLUMNS = 0.8
+_ROUNDING = 1e-6  # A spread that is this small beside its mean is that of a constant column.
 _HOTTEST_SEASON = 50.0  # °C.
 _SAME_SPREAD = 1.35  # A factor, halfway to the 1.8 between the degrees of two scales.
 
@@ -56,7 +58,7 @@ def in_other_units(cells: Floats, usual: Usual) -> list[Odd]:
     counts = np.maximum(known.sum(axis=0), 1)
     means = np.where(known, cells, 0).sum(axis=0, dtype=np.float64) / counts
     spreads = np.sqrt(np.square(np.where(known, cells - means, 0)).sum(axis=0) / counts)
-    found = _converted(means, spreads, usual)
+    found = _converted(means, spreads, usual, filled, wild > _FEW_WILD * filled)
     for column in np.flatnonzero(2 * wild > filled):
         # A sensor that is stuck at a code or two for an error has empty cells, and no other units.
         found[column] = len(np.unique(cells[outside[:, column], column])) > 2
@@ -68,33 +70,38 @@ def _plainly_usual(cells: Floats, usual: Usual) -> bool:
     """A quick way out for most rows: no column is far from the usual, or much smaller."""
     deviations, count = cells - usual.means, len(cells)
     near = np.einsum("ij,ij->j", deviations, deviations) <= count * (_FAR * usual.spreads) ** 2
-    sizes = np.einsum("ij,ij->j", cells, cells) * (_MUCH_SMALLER**2 / count)
+    sizes = np.einsum("ij,ij->j", cells, cells) * (_LARGE_FACTOR**2 / count)
     return bool((near & (sizes >= usual.means**2 + usual.spreads**2)).all())
 
 
-def _converted(means: Array, spreads: Array, usual: Usual) -> Mask:
-    """The columns that are far from the usual, and that a change of units would bring to it."""
+def _converted(means: Array, spreads: Array, usual: Usual, cells: Indices, spilled: Mask) -> Mask:
+    """The columns that a change of units would give the usual level and spread, and that honest
+    rows would not explain. `spilled` are those with more than a few cells out of range."""
 
     def same_level(gain: Array | float, offset: float = 0.0) -> Mask:
         return abs(gain * means + offset - usual.means) < usual.spreads
 
     def same_spread(gain: Array | float, within: float = _SAME_SPREAD) -> Mask:
-        return abs(np.log(gain * spreads / usual.spreads)) < np.log(within)
+        return np.asarray(abs(np.log(gain * spreads / usual.spreads)) < np.log(within))
 
     with np.errstate(divide="ignore", invalid="ignore"):
-        distance = np.hypot(means - usual.means, spreads) / usual.spreads
-        factor = np.hypot(means, spreads) / np.hypot(usual.means, usual.spreads)
-        scaled = same_level(1 / factor) & same_spread(1 / factor)
+        gain = np.hypot(usual.means, usual.spreads) / np.hypot(means, spreads)
+        factor = np.maximum(gain, 1 / gain)
         unchanged = same_level(1.0) & same_spread(1.0, within=2.0)
+        scaled = same_level(gain) & same_spread(gain)
+        # A day's or a site's rows may vary less than all do.
+        narrower = same_level(gain) & (gain * spreads < _SAME_SPREAD * usual.spreads)
         celsius = same_level(1.8, 32) & same_spread(1.8)
-        too_hot = (means > _HOTTEST_SEASON) & (distance > _VERY_FAR)
+        too_hot = means > _HOTTEST_SEASON
         fahrenheit = same_level(1 / 1.8, -32 / 1.8) & (same_spread(1 / 1.8) | too_hot)
-    # About zero a column has only its size to show, and honest rows differ much in that.
-    has_level = abs(usual.means) > usual.spreads
-    far = distance > np.where(has_level, _FAR, _VERY_FAR)
-    rescaled = scaled & far & ((factor > _LEAST_FACTOR) | (factor < 1 / _LEAST_FACTOR))
-    # A column that has shrunk may not be far. Quiet rows would show in the other columns too.
-    shrunk = scaled & (factor < 1 / _MUCH_SMALLER)
-    whole = (unchanged | shrunk | (usual.spreads == 0)).all()
-    shrunk &= (has_level & whole) | (factor < 1 / _QUIETEST)
-    return np.asarray(rescaled | shrunk | ((celsius | fahrenheit) & (distance > _FAR)))
+    steady = abs(usual.means) > _FAR * usual.spreads
+    certain = scaled & (factor > np.where(spilled, _LARGE_FACTOR, _HUGE_FACTOR))
+    certain |= narrower & steady & (factor > _LARGE_FACTOR) & (spreads > _ROUNDING * abs(means))
+    # Around zero, a column that has shrunk looks just like a sensor at rest.
+    telling = (gain < 1) | (abs(usual.means) > usual.spreads)
+    likely = scaled & telling & (factor > np.where(steady, _LEAST_FACTOR, _LARGE_FACTOR))
+    far = np.hypot(means - usual.means, spreads) > _FAR * usual.spreads
+    likely |= far & (celsius | fahrenheit)
+    others = (usual.spreads > 0) & (cells > 0) & ~(certain | likely)
+    otherwise_usual = unchanged[others].sum() >= _MOST_COLUMNS * others.sum()
+    return np.asarray(certain | likely & otherwise_usual & (cells >= _ENOUGH_CELLS))
