@@ -10,6 +10,7 @@ from arro3.core import Array, DataType
 
 from fedmocha.api.predictor import Predictor
 from fedmocha.core.errors import InputError
+from fedmocha.core.words import in_order
 from fedmocha.tables.arrays import as_rows, table_of
 from fedmocha.tables.device import read_table
 from fedmocha.tables.fleet import read_fleet
@@ -175,6 +176,9 @@ def test_a_word_where_the_model_has_a_number_is_named():
         (["07030", "10001"], True),
         (["01", "02", "10"] * 2, True),
         ([f"{each:03}" for each in range(0, 360, 5)] * 3, False),
+        ([f"{each:05}" for each in range(501, 99_000, 1300)] * 3, True),
+        ([f"{each:05}" for each in range(980, 1040)] * 3, False),
+        ([f"{each:06}" for each in range(100, 9000, 70)], False),
         (["07.5", "08", "08", "08"], False),
     ],
 )
@@ -206,3 +210,8 @@ def test_a_header_is_renamed_by_its_declaration(tmp_path):
         assert contents(table) == {"temp": [1.5], "target": [0]}
     frame = pd.DataFrame({"Temp, °C (S/N: 7)": [2.5]})
     assert table_of(frame, None, columns=columns).names == ("temp",)
+
+
+def test_true_sorts_as_one_among_numbers_and_as_a_word_among_words():
+    assert in_order(["1", "False", "0", "True"]) == ("False", "1")
+    assert in_order(["True", "other", "False"]) == ("False", "other", "True")

@@ -187,6 +187,17 @@ def test_a_declared_format(tmp_path, form, cells):
         assert read_times(table, "date")[0].tolist() == expected
 
 
+def test_a_model_keeps_the_format_of_a_date_that_has_its_time_apart(tmp_path):
+    at = pd.date_range("2020-03-01", periods=60, freq="3h")
+    frame = pd.DataFrame({"date": at.strftime("%y%m.%d"), "time": at.strftime("%H:%M")})
+    model = run_of(
+        {"a": table_of(frame, daily(at)[1], columns={"date": {"format": "%y%m.%d"}})}, lam=1e-5
+    ).model()
+    (tmp_path / "a.csv").write_text("date,time\n2003.10,12:00\n")
+    table = read_table(tmp_path / "a.csv", need_target=False, schema=model.schema)
+    assert read_times(table, "date + time")[0].tolist() == [since_1970(2020, 3, 10, 12)]
+
+
 def test_a_model_keeps_the_format(tmp_path):
     days = pd.date_range("2020-01-01", periods=60)
     frame = pd.DataFrame({"day": days.strftime("%y%m%d")})
@@ -273,3 +284,11 @@ def test_a_times_range_is_two_dates(tmp_path):
     assert read_columns(path)["at"].range == (86_400, since_1970(2024, 1, 31, 12))
     with pytest.raises(InputError, match="`range` is two times"):
         read_columns({"at": {"kind": "time", "range": ["then", "now"]}})
+
+
+def test_a_spreadsheets_count_of_days_is_a_date_where_the_model_has_one():
+    at = pd.date_range("2024-01-08", periods=120, freq="3h")
+    rows, truth = daily(at)
+    model = Predictor(run_of({"a": table_of(rows, truth)}, lam=1e-5).model())
+    counts = (at - pd.Timestamp("1899-12-30")) / pd.Timedelta(days=1)
+    assert model.predict(pd.DataFrame({"at": counts}), "a") == pytest.approx(truth, abs=0.05)

@@ -145,6 +145,21 @@ class Table:
         )
         return cells
 
+    def without(self, name: str) -> "Table":
+        """Less the column that is spelled just so, if there is one."""
+        if name not in (names := self.names or ()):
+            return replace(self, text={own: each for own, each in self.text.items() if own != name})
+        numbers = np.delete(self.numbers, names.index(name), axis=1)
+        return replace(self, numbers=numbers, names=tuple(own for own in names if own != name))
+
+    def with_column(self, name: str, column: Text | Array) -> "Table":
+        """With this as its last column of words or of numbers, in place of any of that name."""
+        rest = self.without(name)
+        if isinstance(column, Text):
+            return replace(rest, text=rest.text | {name: column})
+        names = (*column_names(rest.names, rest.numbers.shape[1]), name)
+        return replace(rest, numbers=np.column_stack([rest.numbers, column]), names=names)
+
     def blocks(self, which: Indices | None, width: int) -> Iterator[tuple[slice, Indices | slice]]:
         """Cut the rows `which` into pieces whose copies, `width` cells a row, stay small.
 

@@ -56,6 +56,8 @@ def in_order(words: Iterable[str]) -> tuple[str, ...]:
     first: dict[str, str] = {}
     for word, _ in Counter(words).most_common():
         first.setdefault(key(word), word)
+    if not all(map(is_number, first)):  # Among other words, `true` is a word too.
+        first = {w.casefold() if w.casefold() in TRUTH else k: w for k, w in first.items()}
     numbers = sorted(filter(is_number, first), key=float)
     others = sorted(each for each in first if not is_number(each))
     return tuple(first[each] for each in numbers + others)

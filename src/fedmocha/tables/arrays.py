@@ -305,6 +305,8 @@ def _expected(name: str, request: Request, beside_date: bool) -> Declaration:
     for each in schema.text if schema else ():
         if key(each.name) == key(name):
             return Declaration("category", each.values)
+    if schema and among([name], [each.name for each in schema.prose]):
+        return Declaration("text")
     return Declaration("time") if beside_date else said
 
 

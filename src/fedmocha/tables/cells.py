@@ -28,7 +28,6 @@ WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 HEAD_ROWS = 50  # The separator and the header are looked for in this many.
 _SEPARATORS = "\t;|,"  # On a tie the first wins: commas are the likeliest to be inside cells.
 _ENDED = re.compile(r";(?=[\r\n]*$)")
-_PADDED = re.compile(r"0(?<=[\n,]0)[0-9]+[,\r\n]")
 _PLAIN_CELLS = 2**17
 _LEAST_PLAIN = 2**14  # Fewer cells do not repay the import.
 _DECLARED = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
@@ -116,6 +115,13 @@ def _even_rows(lines: Sequence[str], separator: str) -> int:
     return max((rows for count, rows in counts.items() if count), default=0)
 
 
+def _has_leading_zero(lines: list[str]) -> bool:
+    """Whether a cell starts with 0 and another digit. A regular expression takes far longer."""
+    text = np.frombuffer(f",{''.join(lines)}".encode(), np.uint8)
+    starts = (text[:-2] == ord(",")) | (text[:-2] == ord("\n"))
+    return bool((starts & (text[1:-1] == ord("0")) & (text[2:] - ord("0") < 10)).any())
+
+
 class Records:
     """A text file's lines, which Arrow reads for as long as they are plain, and `csv` otherwise."""
 
@@ -150,7 +156,7 @@ class Records:
             whole = {
                 i for i in coded & set(numeric) if not (np.floor(columns[i]) < columns[i]).any()
             }
-            if whole and _PADDED.search("\n" + "".join(lines)):
+            if whole and _has_leading_zero(lines):
                 written = self._columns(lines, width, set(numeric) - whole) or []
                 columns, coded = written or columns, coded - whole
             self._next += len(lines)

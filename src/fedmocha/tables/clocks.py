@@ -11,8 +11,9 @@ import numpy as np
 
 from fedmocha.core.arrays import Array, Mask
 from fedmocha.core.columns import among
-from fedmocha.core.kinds.dates import are_dates, since_1970
-from fedmocha.core.kinds.moments import DAY, is_time_of_day, parse_duration
+from fedmocha.core.kinds.dates import are_dates, as_written_dates
+from fedmocha.core.kinds.moments import is_time_of_day, parse_duration
+from fedmocha.core.summary import as_words
 from fedmocha.core.table import Declaration, Table, Text
 from fedmocha.core.words import name_parts
 
@@ -27,6 +28,12 @@ _GLANCE = 20
 
 def joined_name(date: str, time: str) -> str:
     return f"{date} + {time}"
+
+
+def date_part(name: str) -> str:
+    """The column of dates behind a joined name. Any other name is itself."""
+    date, _, time = name.partition(" + ")
+    return date if named_pairs((date, time)) else name
 
 
 @lru_cache(maxsize=8)
@@ -46,7 +53,7 @@ def with_times_of_day(table: Table, wanted: Sequence[str] | None) -> Table:
     """`wanted` are a model's columns. Without one, the cells show whether a pair is one time."""
     for date, time in named_pairs((*(table.names or ()), *table.text)):
         said, name = table.declared.get(date, Declaration()), joined_name(date, time)
-        days, hours = _days(date, table.column(date), said.format), table.column(time)
+        days, hours = _days(table.column(date), said.format), table.column(time)
         if wanted is not None:
             fits = bool(among([name], wanted))
         else:
@@ -54,29 +61,19 @@ def with_times_of_day(table: Table, wanted: Sequence[str] | None) -> Table:
             fits = kinds <= {None, "time"} and _are_days(days) and _are_times_of_day(hours)
         if not fits:
             continue
-        numeric = [i for i, each in enumerate(table.names or ()) if each not in (date, time)]
-        text = {each: column for each, column in table.text.items() if each not in (date, time)}
         declared = {each: own for each, own in table.declared.items() if each not in (date, time)}
-        table = replace(
-            table,
-            numbers=table.numbers.take(numeric, axis=1),
-            names=tuple((table.names or ())[i] for i in numeric),
-            text=text | {name: _side_by_side(days, hours)},
-            declared=declared | ({name: said} if date in table.declared else {}),
-        )
+        declared |= {name: said} if date in table.declared else {}
+        table = table.without(date).without(time).with_column(name, _side_by_side(days, hours))
+        table = replace(table, declared=declared)
     return table
 
 
-def _days(name: str, column: Text | Array, form: str) -> Text:
+def _days(column: Text | Array, form: str) -> Text:
     """Written so that a time of day can follow."""
-    if isinstance(column, Text):
-        return Text(tuple(_day(cell, form) for cell in column.levels), column.codes)
-    seconds = since_1970(name, column)
-    if seconds is None or (seconds % DAY > 0).any():
-        return Text((), np.full(len(column), -1))
-    distinct, codes = np.unique(np.nan_to_num(seconds // DAY), return_inverse=True)
-    days = np.datetime_as_string(distinct.astype(np.int64).astype("datetime64[D]"))
-    return Text(tuple(days.tolist()), np.where(np.isnan(seconds), -1, codes))
+    written = column if isinstance(column, Text) else as_written_dates(column)
+    if written is None:
+        return as_words(column)
+    return Text(tuple(_day(cell, form) for cell in written.levels), written.codes)
 
 
 def _day(cell: str, form: str) -> str:

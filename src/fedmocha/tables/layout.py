@@ -16,7 +16,7 @@ from fedmocha.core.outline import Schema
 from fedmocha.core.schema import numeric_sources, other_names
 from fedmocha.core.table import Declaration, Table
 from fedmocha.core.words import key, listing, quote
-from fedmocha.tables.clocks import joined_name, named_pairs
+from fedmocha.tables.clocks import date_part, joined_name, named_pairs
 from fedmocha.tables.declarations import OTHERS, Declarations
 from fedmocha.tables.streams import Spans, open_lines
 from fedmocha.tables.values import check_names
@@ -61,8 +61,10 @@ class Request:
 
     def renamed(self, header: str) -> str:
         """The name of the declaration whose `header` fits this one, if there is any."""
-        fitting = (name for name, pattern in self._headers if pattern.fullmatch(key(header)))
-        return next(fitting, header) if header else header
+        for name, pattern in self._headers:
+            if header and pattern.fullmatch(key(header)):
+                return name
+        return header
 
     @cached_property
     def _headers(self) -> list[tuple[str, re.Pattern[str]]]:
@@ -77,11 +79,11 @@ class Request:
         names = [self.target, *self.ignore, *self.columns, *self.numbers, *self.words]
         return set(map(key, [*names, self.device_column or OTHERS])) - {OTHERS}
 
-    @property
+    @cached_property
     def numbers(self) -> tuple[str, ...]:
         return tuple(numeric_sources(self.schema)) if self.schema else ()
 
-    @property
+    @cached_property
     def words(self) -> tuple[str, ...]:
         """The model's other columns."""
         return other_names(self.schema) if self.schema else ()
@@ -89,7 +91,17 @@ class Request:
     @cached_property
     def _by_key(self) -> dict[str, Declaration]:
         ignored = dict.fromkeys(map(key, self.ignore), Declaration("ignore"))
-        return {key(name): each for name, each in self.columns.items()} | ignored
+        declared = {key(name): each for name, each in self.columns.items()}
+        # A model keeps the format that its times were declared to have.
+        for line in self.schema.times if self.schema else ():
+            for name in (key(line.name), key(date_part(line.name))) if line.format else ():
+                said = declared.get(name, _UNSAID)
+                declared[name] = replace(said, kind="time", format=said.format or line.format)
+        return declared | ignored
+
+    @property
+    def declares_any(self) -> bool:
+        return bool(self._by_key)
 
     def declared(self, feature: str) -> Declaration | None:
         if key(feature) not in self._by_key and (element := element_of(feature)):

@@ -17,6 +17,7 @@ TYPED_GAPS = frozenset({"--", "unk"})
 """Typed into a file for an empty cell, besides what programs write."""
 
 _LONG_CODE = 5  # Digits.
+_CLOSE = 2  # The usual step from one value to the next.
 
 
 def number_in(cell: str, mark: str = ".") -> float | None:
@@ -73,11 +74,14 @@ def is_padded(cell: str) -> bool:
 
 def are_codes(values: Array, width: int) -> bool:
     """Of numbers of which some have leading zeros up to `width` digits. A logger may pad its
-    readings too, but those take many values and have few digits."""
+    readings too, but those take many values, which lie close together or seldom recur."""
     distinct = np.unique(values)
     if (distinct < 0).any() or not all(each.is_integer() for each in distinct.tolist()):
         return False
-    return width >= _LONG_CODE or len(distinct) <= min(MAX_NUMBERED_CLASSES, len(values) / 2)
+    long, recurring = width >= _LONG_CODE, 2 * len(distinct) <= len(values)
+    if len(distinct) <= MAX_NUMBERED_CLASSES:
+        return long or recurring
+    return long and recurring and bool(np.median(np.diff(distinct)) > _CLOSE)
 
 
 def as_codes(column: Text, width: int) -> Text:

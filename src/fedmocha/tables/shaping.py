@@ -11,13 +11,13 @@ from fedmocha.core.arrays import Array, Indices
 from fedmocha.core.columns import among, positions, without
 from fedmocha.core.counters import in_one_direction, named_clocks
 from fedmocha.core.errors import InputError
-from fedmocha.core.kinds.dates import epoch_seconds, since_1970
+from fedmocha.core.kinds.dates import as_written_dates, epoch_seconds, since_1970
 from fedmocha.core.kinds.vector import with_vectors, written_vectors
 from fedmocha.core.limits import MAX_FEATURES, MAX_MAGNITUDE
 from fedmocha.core.outline import Schema
 from fedmocha.core.table import Declaration, Table, Text, column_names
 from fedmocha.core.words import key, listing, quote
-from fedmocha.tables.clocks import joined_name, named_pairs, with_times_of_day
+from fedmocha.tables.clocks import with_times_of_day
 from fedmocha.tables.layout import Request
 from fedmocha.tables.meanings import (
     are_truths,
@@ -29,6 +29,8 @@ from fedmocha.tables.meanings import (
 )
 from fedmocha.tables.numbers import parse_number
 from fedmocha.tables.values import as_name, check_names, merge_spellings, numbers_as_text
+
+_DECADE = 3e8  # Seconds. A clock that has run for longer counts from 1970.
 
 
 class _CellError(Exception):
@@ -45,10 +47,10 @@ def shape(table: Table, request: Request, rows: Sequence[int] | None = None) -> 
         raise table.error(f"there are {width:,} columns, and the limit is {MAX_FEATURES:,}")
     try:
         table = _with_written_vectors(table, request)
-        if request.columns or request.ignore:
+        if request.declares_any:
             table = _declared(table, request)
         if request.schema:
-            table = _with_formats_of(request.schema, table)
+            table = _with_dates_of(request.schema, table)
         if table.text and not (table.sparse or request.lenient):
             table = with_times_of_day(table, request.words if request.schema else None)
             table = _with_written_numbers(table, request)
@@ -77,21 +79,13 @@ def _with_written_vectors(table: Table, request: Request) -> Table:
     return with_vectors(table, vectors)
 
 
-def _with_formats_of(schema: Schema, table: Table) -> Table:
-    """A model keeps the `format` that its times were declared to have."""
-    formats = {key(each.name): each.format for each in schema.times if each.format}
-    if not formats:
-        return table
-    names = (*(table.names or ()), *table.text)
-    for date, time in named_pairs(names):
-        formats.setdefault(key(date), formats.get(key(joined_name(date, time)), ""))
-    said = {name: table.declared.get(name, Declaration()) for name in names}
-    told = {
-        name: replace(each, kind="time", format=each.format or formats[key(name)])
-        for name, each in said.items()
-        if formats.get(key(name))
-    }
-    return _declared(table, Request(need_target=False, columns=told))
+def _with_dates_of(schema: Schema, table: Table) -> Table:
+    """Where a model has dates, a spreadsheet's count of days is one, whatever the column's name."""
+    dated = [each.name for each in schema.times if max((each.centre, *each.range[:1])) > _DECADE]
+    for name in among(table.names or (), dated) if dated and not table.sparse else ():
+        if (dates := as_written_dates(np.asarray(table.column(name)))) is not None:
+            table = table.with_column(name, dates)
+    return table
 
 
 def _with_written_numbers(table: Table, request: Request) -> Table:

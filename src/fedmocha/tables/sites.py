@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 
@@ -34,29 +33,14 @@ def of_one_kind(tables: Mapping[str, Table]) -> dict[str, Table]:
         elif not (coded := set(as_words(values).levels) <= set(map(key, levels))):
             continue  # Words beside other numbers are for the user to explain.
         for device, table in tables.items():
-            tables[device] = _as_words(table, name, width) if coded else _as_numbers(table, name)
+            for own in among([*(table.names or ()), *table.text], [name]):
+                if not table.declared.get(own, Declaration()).kind:
+                    tables[device] = _recast(table, own, coded, width)
     return tables
 
 
-def _as_words(table: Table, name: str, width: int) -> Table:
-    names = table.names or ()
-    if not (own := among(names, [name])) or table.declared.get(own[0], Declaration()).kind:
-        return table
-    column: Text = as_codes(as_words(table.column(name)).compact(), width)
-    return replace(
-        table,
-        numbers=np.delete(table.numbers, names.index(own[0]), axis=1),
-        names=tuple(each for each in names if each != own[0]),
-        text=table.text | {own[0]: column},
-    )
-
-
-def _as_numbers(table: Table, name: str) -> Table:
-    if not (own := among(list(table.text), [name])):
-        return table
-    return replace(
-        table,
-        numbers=np.column_stack([table.numbers, numbers_of(table.text[own[0]])]),
-        names=(*(table.names or ()), own[0]),
-        text={each: column for each, column in table.text.items() if each != own[0]},
-    )
+def _recast(table: Table, name: str, coded: bool, width: int) -> Table:
+    column = table.column(name)
+    if isinstance(column, Text):
+        return table if coded else table.with_column(name, numbers_of(column))
+    return table.with_column(name, as_codes(as_words(column).compact(), width)) if coded else table

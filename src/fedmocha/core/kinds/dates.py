@@ -62,13 +62,22 @@ def since_1970(name: str, values: Array) -> Array | None:
     if _mostly(ticks > 0, values):
         usual = np.quantile(ticks[ticks > 0], 0.5, method="lower")
         return np.asarray(values / np.where(ticks > 0, ticks, usual))
-    if "date" not in name_parts(name).split():
+    if not _named_for_dates(name):
         return None
     if _mostly(_are_day_counts(values), values):
         return (values - _SPREADSHEETS_1970) * DAY
     if _mostly(_are_compact_dates(values), values):
         return _each_number(name, values)
     return None
+
+
+def as_written_dates(values: Array) -> Text | None:
+    """Numbers that are known to be dates, if they are a spreadsheet's or such as 20240131."""
+    if _mostly(_ticks(values) > 0, values) or (seconds := since_1970("date", values)) is None:
+        return None
+    distinct, codes = np.unique(np.nan_to_num(seconds).round(), return_inverse=True)
+    cells = np.datetime_as_string(distinct.astype(np.int64).astype("datetime64[s]"))
+    return Text(tuple(cells.tolist()), np.where(np.isnan(seconds), -1, codes))
 
 
 def declared_seconds(cell: str, said: Declaration) -> float:
@@ -146,6 +155,10 @@ def _are_compact_dates(values: Array) -> Mask:
     return (values >= 1900_01_01) & (values <= 2100_12_31)
 
 
+def _named_for_dates(name: str) -> bool:
+    return not {"date", "datetime"}.isdisjoint(name_parts(name).split())
+
+
 def _unit_named(name: str) -> float:
     return next((_UNITS[part] for part in name_parts(name).split() if part in _UNITS), 1.0)
 
@@ -155,7 +168,7 @@ def _each_number(name: str, values: Array) -> Array:
     values = values.astype(np.float64)
     epochs = epoch_seconds(values)
     seconds = np.where(np.isnan(epochs), values * _unit_named(name), epochs)
-    if "date" in name_parts(name).split():
+    if _named_for_dates(name):
         counts, compact = _are_day_counts(values), _are_compact_dates(values)
         seconds[counts] = (values[counts] - _SPREADSHEETS_1970) * DAY
         distinct, which = np.unique(values[compact], return_inverse=True)
@@ -169,7 +182,7 @@ def _is_gap(cell: str) -> bool:
 
 
 def _wall(moment: datetime) -> float:
-    return (moment.replace(tzinfo=None) - _ZERO).total_seconds()
+    return ((moment.replace(tzinfo=None) if moment.tzinfo else moment) - _ZERO).total_seconds()
 
 
 @lru_cache(maxsize=2)

@@ -50,6 +50,7 @@ _YEAR_AFTER_CLOCK = re.compile(r"(.+?) (\d\d?:\d\d:\d\d(?: \S+)?) (\d{4})")
 _NAME_AND_NUMBER = re.compile(rf"{_NAME}[- /]?\d\d")
 _DURATION = re.compile(r"(?:(\d{1,5}) days?,? )?(?:(\d{1,5}):)?(\d{1,3}):([0-5]\d(?:\.\d+)?)")
 _EASTERN = str.maketrans("年月", "--", "日")
+_TWO_DIGITS = re.compile(r"\d\d")
 _LONGEST = 100
 
 
@@ -85,7 +86,7 @@ def looks_like_date(cell: str) -> bool:
 def order_shown(cell: str) -> str | None:
     """Whether a date such as 13/02/2024 starts with the `day` or the `month`. It is empty if it
     could be either, and None for a date that is written in any other way."""
-    parts = _parts(cell) if not _ISO.match(cell) else None
+    parts = None if cell[:4].isdigit() else _parts(cell)
     if not parts or "first" not in parts:
         return None
     return "month" if int(parts["second"]) > 12 else "day" if int(parts["first"]) > 12 else ""
@@ -98,8 +99,10 @@ def parse_moment(cell: str, order: str = "", form: str = "") -> datetime:
         with suppress(ValueError):
             return datetime.strptime(cell, form)
     if _ISO.fullmatch(cell):
-        with suppress(ValueError):
+        try:
             return datetime.fromisoformat(cell)
+        except ValueError:
+            pass  # It may be 24:00.
     if not (parts := _parts(cell)) or "unread" in parts:
         raise ValueError(cell)
     day, month = parts.get("day", "1"), parts.get("month") or _month_named(parts.get("name", ""))
@@ -120,7 +123,7 @@ def _patterns() -> list[re.Pattern[str]]:
 
 def _parts(cell: str) -> dict[str, str] | None:
     """The named groups of the first pattern that fits, less those that matched nothing."""
-    if len(cell) > _LONGEST:
+    if len(cell) > _LONGEST or not _TWO_DIGITS.search(cell):
         return None
     cell = cell.translate(_EASTERN)
     if cell[:1].isalpha() and (found := _YEAR_AFTER_CLOCK.fullmatch(cell)):
