@@ -135,7 +135,7 @@ def test_a_spoiled_scaling_goes_once_the_files_are_mended():
     fleet = quantities(200, 3)
     spoiled = {name: replace(t, numbers=t.numbers.copy()) for name, t in fleet.items()}
     for table in spoiled.values():
-        table.numbers[5, 2] = 4e4
+        table.numbers[::5, 2] *= 1e4
     top = Tabletop(spoiled, Job(lam=0.01), lasting=True)
     assert top.run().model().schema.spreads[2] > 1000
     assert top.give(fleet).model().schema.spreads[2] == pytest.approx(1, abs=0.2)
