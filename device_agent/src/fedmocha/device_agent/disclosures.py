@@ -23,7 +23,7 @@ Tallies = NDArray[np.uint8]
 """For each set: its rows in each bucket, modulo 256, and then their marks' sum in 8 bytes."""
 
 ALL_ROWS = "rows"
-_BUCKETS = 64
+_BUCKETS = 64  # By a mark's top six bits.
 _SETS_KEPT = 256
 
 
@@ -139,13 +139,14 @@ class Choice:
         sets, hidden = {ALL_ROWS: self._marks[keep]}, {}
         for name, filled in self._filled.items():
             part = _part(name)
-            # After a restart it is not known which cells were shown, so all count as new.
-            last = self._last.get(part, self._marks[:0])
-            shown = keep & (pairing(last, self._marks) >= 0)
-            stay = self._without_excess(part, filled & keep, self._leaving_order(shown, len(last)))
+            stay = filled & keep
+            if not self._disclosures.allows(part, marks := self._marks[stay], self._fewest):
+                # After a restart it is not known which cells were shown, so all count as new.
+                last, shown = self._last.get(part, marks[:0]), stay.copy()
+                shown[stay] = descent(last, marks).sources >= 0
+                stay = self._without_excess(part, stay, self._leaving_order(shown, len(last)))
+                hidden[name] = (filled & ~stay)[keep]
             sets[part] = self._marks[stay]
-            if (waiting := (filled & ~stay)[keep]).any():
-                hidden[name] = waiting
         return _emptied(table, hidden), sets
 
     def _without_excess(self, part: str, members: Mask, order: Indices) -> Mask:
@@ -188,7 +189,7 @@ def _part(column: str) -> str:
 
 
 def _tally(marks: Marks) -> Tallies:
-    buckets = np.bincount((marks >> np.uint64(40)).astype(np.intp) % _BUCKETS, minlength=_BUCKETS)
+    buckets = np.bincount((marks >> np.uint64(58)).view(np.int64), minlength=_BUCKETS)
     total = marks.sum(keepdims=True).astype("<u8")
     return np.concatenate([buckets.astype(np.uint8), total.view(np.uint8)])
 
