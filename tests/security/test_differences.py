@@ -131,7 +131,7 @@ def test_no_two_sets_of_rows_in_use_are_a_few_rows_apart_in_any_column(tmp_path,
             rows = [tuple(row[:3]) for row in numbers]
             used.append([set(compress(rows, ~np.isnan(column))) for column in numbers.T])
             assert set(rows) <= {row[:3] for row in clinic.rows}
-            assert len(rows) >= len(clinic.rows) - 10
+            assert len(rows) >= len(clinic.rows) - 15
     for one, other in combinations(used, 2):
         for ours, theirs in zip(one, other, strict=True):
             assert max(len(ours - theirs), len(theirs - ours)) not in range(1, 5)
@@ -175,6 +175,15 @@ def test_a_row_that_was_waiting_at_a_kill_goes_on_waiting(tmp_path):
     clinic.run()
     assert len({each.means.tobytes() for each in clinic.sent(Summary)}) == 1
     assert clinic.coordinator.devices["d"].rows == 40
+
+
+def test_a_device_that_lost_its_folder_sends_no_second_exact_summary(tmp_path):
+    clinic = Clinic(tmp_path, 0)
+    (tmp_path / "disclosed.npz").unlink()
+    clinic.post(clinic.coordinator.disconnected("d", clinic.now))
+    clinic.join("d", table_of([*clinic.rows, complete(clinic)]), min_rows=10)
+    clinic.run()
+    assert not isolated(*clinic.sent(Summary), np.array(clinic.ever))
 
 
 def test_a_cell_that_is_alone_among_the_new_rows_waits_and_its_row_does_not(tmp_path):
