@@ -20,7 +20,7 @@ from fedmocha.core.job import Job
 from fedmocha.core.metrics import choices
 from fedmocha.core.outline import Features
 from fedmocha.core.transform import Transform
-from fedmocha.core.windows import NO_WINDOW, labelled_windows, scoring_windows
+from fedmocha.core.windows import blended, labelled_windows, scoring_windows
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.world import World
 from fedmocha.studies.accuracy import split
@@ -70,32 +70,34 @@ def truth(transform, table):
     return choices(targets)
 
 
-def _questions(tables, schema, by_row):
-    """For each device: what is scored, which of those answers each test row, and the truth."""
-    transform = Transform(schema, Features("standard"))
-    for name, table in (tables if by_row else as_rows(tables, schema)).items():
-        whole = table, np.arange(len(table))
-        scored, nearest = scoring_windows(table, schema, pad=False) if by_row else whole
-        yield name, scored, nearest, truth(transform, table)
-
-
-def _error(schema, predicted, nearest, actual):
-    """A row without a window is wrong."""
-    predicted = predicted[nearest]
+def _error(schema, predicted, actual):
     if schema.classes:
-        return 100 * np.mean((predicted != actual) | (nearest == NO_WINDOW))
+        return 100 * np.mean(predicted != actual)
     return np.sqrt(np.mean((predicted - actual) ** 2))
+
+
+def _chosen(scores):
+    """A row without scores gets no class, and so is wrong."""
+    return np.where(np.isnan(scores[0]), -1, choices(scores))
 
 
 def ours(train, test, by_row=False, **options):
     """The error, and the model."""
     model = simulate(train, Job(**options), World.instant()).model()
     errors = []
-    for name, table, *wanted in _questions(test, model.schema, by_row):
+    for name, table in (test if by_row else as_rows(test, model.schema)).items():
         scores = model.scores(table, name)
-        predicted = model.choices(scores) if model.schema.classes else scores[0]
-        errors.append(_error(model.schema, predicted, *wanted))
+        predicted = _chosen(scores) if model.schema.classes else scores[0]
+        errors.append(_error(model.schema, predicted, truth(model.transform, table)))
     return np.mean(errors), model
+
+
+def _predicted(rival, x, places):
+    """With `places`, a rival's windows answer for a stream's rows just as ours do."""
+    if places is None:
+        return rival.predict(x)
+    chances = blended(rival.predict_proba(x).T, places)
+    return np.where(np.isnan(places), -1, rival.classes_[chances.argmax(axis=0)])
 
 
 def _fitted(schema, trees, x, y):
@@ -127,8 +129,11 @@ def rivals(train, test, schema, by_row=False):
         return sparse.hstack([x, own], "csr") if sparse.issparse(x) else np.hstack([x, own])
 
     old = [(inputs(each), truth(transform, each)) for each in as_rows(train, schema).values()]
-    new = [(inputs(each), wanted) for _, each, *wanted in _questions(test, schema, by_row)]
-    errors = []
+    new, actual, errors = [], [], []
+    for table in (test if by_row else as_rows(test, schema)).values():
+        scored, places = scoring_windows(table, schema) if by_row else (table, None)
+        new.append((inputs(scored), places))
+        actual.append(truth(transform, table))
     stack = sparse.vstack if transform.sparse else np.vstack
     for pooled, trees in ((False, False), (False, True), (True, False), (True, True)):
         if trees and transform.size > _MOST_TREE_COLUMNS:
@@ -137,15 +142,13 @@ def rivals(train, test, schema, by_row=False):
         if pooled:
             x = stack([with_device(x, t) for t, (x, _) in enumerate(old)])
             model = _fitted(schema, trees, x, np.concatenate([y for _, y in old]))
-            found = (model.predict(with_device(x, t)) for t, (x, _) in enumerate(new))
+            found = (_predicted(model, with_device(x, t), at) for t, (x, at) in enumerate(new))
         else:
             found = (
-                _fitted(schema, trees, *own).predict(x)
-                for own, (x, _) in zip(old, new, strict=True)
+                _predicted(_fitted(schema, trees, *own), *asked)
+                for own, asked in zip(old, new, strict=True)
             )
-        errors.append(
-            np.mean([_error(schema, p, *y) for p, (_, y) in zip(found, new, strict=True)])
-        )
+        errors.append(np.mean([_error(schema, p, y) for p, y in zip(found, actual, strict=True)]))
     return errors
 
 

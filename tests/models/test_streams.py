@@ -93,13 +93,15 @@ def test_a_short_stretch_of_a_quantity_is_nan():
         assert np.isnan(model.predict(NEW[:8])).all()
 
 
-def test_a_model_stored_before_goes_on_padding(estimator):
+def test_a_model_stored_before_goes_on_padding_and_by_the_nearest_window(estimator):
     packed = pack_model(estimator.model_)
     assert None in Predictor(unpack_model(packed)).predict(NEW[:8]).tolist()
     del packed.values["pads"]
     old = Predictor(unpack_model(pack_model(unpack_model(packed))))
     repeated = pd.concat([NEW[:8]] * 4).assign(time=np.arange(32) / 50)
     assert old.decision_function(NEW[:8]) == pytest.approx(old.decision_function(repeated)[:8])
+    changes = np.flatnonzero(np.diff(old.decision_function(NEW))) + 1
+    assert changes[:3].tolist() == [24, 40, 56]
 
 
 @pytest.mark.parametrize(("factor", "rate"), [(0.5, "100 Hz"), (2, "25 Hz"), (1000, "every 20 s")])

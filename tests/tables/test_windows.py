@@ -88,7 +88,7 @@ def test_what_is_no_window(spec):
         parse_window(spec)
 
 
-def test_every_row_gets_its_nearest_windows_prediction():
+def test_a_rows_score_lies_between_those_of_the_windows_that_hold_it():
     rows, later = stream(2400), stream(1205, seed=1)
     model = MultiTaskClassifier(window=32, lam=0.01)
     model.fit(rows.drop(columns="label"), rows.label, devices=np.arange(2400) // 1200)
@@ -97,8 +97,9 @@ def test_every_row_gets_its_nearest_windows_prediction():
     with pytest.warns(UserWarning, match="no prediction for 5 rows"):
         scores = model.decision_function(X, devices=devices)
         predicted = model.predict(X, devices=devices)
-    changes = np.flatnonzero(np.diff(scores[:1200])) + 1
-    assert changes[:3].tolist() == [24, 40, 56] and np.isnan(scores[1200:]).all()
+    alone = [model.decision_function(X[i : i + 32], devices[:32])[0] for i in (0, 16, 32)]
+    assert scores[:49] == pytest.approx(np.interp(np.arange(49), [16, 32, 48], alone))
+    assert np.isnan(scores[1200:]).all()
     assert np.mean(predicted == later.label) > 0.93
 
 

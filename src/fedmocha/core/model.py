@@ -27,7 +27,7 @@ from fedmocha.core.schema import lacking
 from fedmocha.core.summary import as_labels
 from fedmocha.core.table import Table, column_names
 from fedmocha.core.transform import Transform
-from fedmocha.core.windows import NO_WINDOW, has_slopes, scoring_windows
+from fedmocha.core.windows import blended, has_slopes, scoring_windows
 from fedmocha.core.words import listing, quote
 
 
@@ -53,7 +53,8 @@ class Model:
     """Of private training: `released` if it is made of noisy sums alone, and may be published, or
     `finished` if it was then fitted to a device's rows, and is not private."""
     pads: bool = False
-    """It repeats a stretch that is too short until it fills a window, as those of 0.2 do."""
+    """As those of 0.2 do, it repeats a stretch that is too short until it fills a window, and gives
+    each row the scores of the nearest window."""
 
     @cached_property
     def transform(self) -> Transform:
@@ -146,12 +147,10 @@ class Model:
     def _stream_scores(self, table: Table, device: str | None) -> Array:
         # A fleet that began under 0.2 goes on as it did. Private windows never have slopes.
         pad = self.pads or not (has_slopes(self.schema) or self.privacy)
-        windows, nearest = scoring_windows(table, self.transform_of(device).schema, pad=pad)
-        scores = np.full((self.weights.shape[1], len(table)), np.nan)
-        if len(windows):
-            answered = nearest != NO_WINDOW
-            scores[:, answered] = self.scores(windows, device)[:, nearest[answered]]
-        return scores
+        windows, places = scoring_windows(table, self.transform_of(device).schema, pad=pad)
+        if not len(windows):
+            return np.full((self.weights.shape[1], len(table)), np.nan)
+        return blended(self.scores(windows, device), places)
 
     def score_rows(self, rows: Rows, weights: Array) -> Array:
         return rows.scores(weights)

@@ -24,8 +24,6 @@ _SPEC = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?(ms|s|m|min|h|d)?")
 _SECONDS = {"ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
 _FEWEST_ROWS, _MOST_ROWS = 4, 65_536
 _BLOCK_CELLS = 2**16
-NO_WINDOW = -1
-"""In place of the window nearest to a row, where the row's stretch is too short for any."""
 
 
 def parse_window(spec: str | int) -> Window:
@@ -64,7 +62,7 @@ def training_windows(
     channels = without(names, [*times, *(each.name for each in cleaned.left_out)])
     table = replace(cleaned.table, text=table.text, sentinels=cleaned.sentinels)
     stream = _Stream(table, spec, channels, times, None)
-    starts, lengths = _places(stream.edges(classes), stream.size, cover=short, pad=short)
+    starts, lengths = _cuts(stream.edges(classes), stream.size, cover=short, pad=short)
     # Training holds all of a long stream's windows, so it does so in single precision.
     return stream.windows(starts, lengths, np.float32, slopes=slopes, averaged=classes is None)
 
@@ -73,30 +71,49 @@ def labelled_windows(table: Table, schema: Schema) -> Table:
     """A model's windows to learn from, cut as in training."""
     stream = _models_stream(table, schema)
     classes = class_codes(table, "classes") if schema.classes else None
-    starts, lengths = _places(stream.edges(classes), stream.size, cover=False, pad=False)
+    starts, lengths = _cuts(stream.edges(classes), stream.size, cover=False, pad=False)
     slopes = has_slopes(schema)
     return stream.windows(starts, lengths, np.float32, slopes=slopes, averaged=classes is None)
 
 
-def scoring_windows(table: Table, schema: Schema, *, pad: bool) -> tuple[Table, Indices]:
-    """A model's windows, and the one nearest to each row. With `pad`, a stretch that is too short
-    is repeated until it fills a window; otherwise its rows have `NO_WINDOW`."""
+def scoring_windows(table: Table, schema: Schema, *, pad: bool = False) -> tuple[Table, Array]:
+    """A model's windows, and each row's place among them: 2.25 is a quarter of the way from the
+    centre of window 2 to that of window 3. It is NaN in a stretch that is too short for a window.
+
+    With `pad`, as in 0.2, such a stretch is repeated until it fills one, and each row is placed at
+    the nearest window."""
     if len(table) < _FEWEST_ROWS and not pad:
-        return table.take(slice(0)), np.full(len(table), NO_WINDOW)
+        return table.take(slice(0)), np.full(len(table), np.nan)
     stream = _models_stream(table, schema)
     edges = stream.edges(None)
-    starts, lengths = _places(edges, stream.size, cover=True, pad=pad)
+    starts, lengths = _cuts(edges, stream.size, cover=True, pad=pad)
     windows = stream.windows(starts, lengths, np.float64, slopes=has_slopes(schema), averaged=False)
-    # Windows that overlap share their rows out at the middle, and others at the break.
-    ends = starts + lengths
-    borders = np.minimum((starts[1:] + ends[:-1] + 1) // 2, ends[:-1])
-    in_order = borders.searchsorted(np.arange(len(table)), "right")
-    if not pad:
-        sizes = np.diff(edges)
-        in_order[np.repeat(sizes < stream.size, sizes)] = NO_WINDOW
-    nearest = np.empty(len(table), np.intp)
-    nearest[stream.order] = in_order
-    return windows, nearest
+    places = np.empty(len(table))
+    if pad:
+        # Windows that overlap share their rows out at the middle, and others at the break.
+        borders = (starts[1:] + starts[:-1] + lengths[:-1] + 1) // 2
+        places[stream.order] = borders.searchsorted(np.arange(len(table)), "right")
+    else:
+        places[stream.order] = _between(starts + lengths // 2, edges)
+    return windows, places
+
+
+def blended(scores: Array, places: Array) -> Array:
+    """From outputs × windows to outputs × rows, in a straight line from one centre to the next."""
+    found = np.array([np.interp(places, np.arange(len(each)), each) for each in scores])
+    # With a single window, `interp` answers even for NaN.
+    found[:, np.isnan(places)] = np.nan
+    return found
+
+
+def _between(centres: Indices, edges: Indices) -> Array:
+    """Each row's place among the centres of its own stretch's windows."""
+    if not len(centres):
+        return np.full(edges[-1], np.nan)
+    bounds, sizes = centres.searchsorted(edges), np.diff(edges)
+    first, last = np.repeat(bounds[:-1], sizes), np.repeat(bounds[1:] - 1, sizes)
+    places = np.interp(np.arange(edges[-1]), centres, np.arange(len(centres)))
+    return np.where(first <= last, places.clip(first, last), np.nan)
 
 
 def clock_windows(
@@ -266,7 +283,7 @@ def _rows_in(seconds: float, step: float, table: Table) -> int:
     return rows
 
 
-def _places(edges: Indices, size: int, *, cover: bool, pad: bool) -> tuple[Indices, Indices]:
+def _cuts(edges: Indices, size: int, *, cover: bool, pad: bool) -> tuple[Indices, Indices]:
     """Each window's first row and its length. With `cover`, a stretch's last window ends where it
     does. With `pad`, a stretch of fewer than `size` rows has one too."""
     lengths, hop = np.diff(edges), size // 2

@@ -53,7 +53,7 @@ def contest(
     old, new = errors(incumbent, rows, challenger), errors(challenger, rows)
     if len(old) != len(new) or len(old) < FEWEST_ROWS:
         return None
-    if (weights := cover.weights(len(old))) is not None:
-        # The old model's errors on most of these rows have been sent already, in other groups.
-        old, new = (each * (1 + weights) / 2 for each in (old, new))
+    # The old model's errors on most of these rows have been sent already, in other groups.
+    weights = cover.milder_weights(len(old))
+    old, new = old * weights, new * weights
     return Contest(float(old.sum()), tally(new - old))
