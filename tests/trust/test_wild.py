@@ -103,7 +103,7 @@ def test_two_percent_of_wild_cells_cost_no_device_a_tenth_and_are_named(seed, mo
         assert "other units" not in note
 
 
-@pytest.mark.parametrize("rows", [12, 50, 400, 6_000])
+@pytest.mark.parametrize("rows", [7, 12, 50, 400, 6_000])
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 def test_exactly_the_wild_rows_are_set_aside_on_a_device_of_any_size(rows, form):
     random = np.random.default_rng(rows)

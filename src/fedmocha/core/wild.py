@@ -16,8 +16,7 @@ from fedmocha.core.reach import reach, sample_of
 Witness = Callable[[Indices, Floats], bool]
 """Given some rows and their far cells, whether something else in those rows bears them out."""
 
-_FEWEST_CELLS = 8
-_SMALL_SAMPLE = 8  # With this many cells the reach is doubled, since their spread is uncertain.
+_FEWEST_CELLS = 6
 _LEAST_GAP = 2.0  # Widths of the middle nine tenths.
 _BEYOND_BELIEF = 300.0  # Reaches. No witness bears out a cell this far away.
 _FLAG_REACH = 100.0  # Times the least step away from a value that nearly all cells have.
@@ -93,7 +92,9 @@ def _reach_of(cells: Array) -> tuple[float, float, float]:
     squares = sides * sides
     spread = np.sqrt(squares.sum() / len(cells))
     reaches = reach(spread, np.vecdot(squares, squares) / len(cells), sides.max(axis=1))
-    below, above = np.maximum(reaches * (1 + _SMALL_SAMPLE / len(cells)), 1e-60).tolist()
+    # The spread of a few cells may be far too small: ten have their reach doubled.
+    doubt = 1 + 6 / max(len(cells) - 4, 0.5)
+    below, above = np.maximum(reaches * doubt, 1e-60).tolist()
     return mean, below, above
 
 

@@ -26,7 +26,7 @@ def bear_out(numbers: Any, labels: Sequence[Indices], rows: Indices, cells: Floa
     most = min(max(_MOST_CELLS // max(width, 1), 200), SAMPLE_ROWS)
     others = np.setdiff1d(sample_of(count, most), rows)
     # A burst of glitches falls within one bout of a class, so it counts as one event.
-    events = min(1 + np.count_nonzero(np.diff(rows) > 1), most)
+    events = min(1 + int(np.count_nonzero(np.diff(rows) > 1)), most)
     few = sample_of(len(rows), most)
     compared, far = np.concatenate([rows[few], others]), len(few)
     block = _dense(numbers[compared])
