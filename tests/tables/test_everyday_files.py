@@ -260,3 +260,4 @@ def test_nested_parquet_columns(tmp_path):
         "tags": ['["a", "b"]', "[]"],
         "target": [0, 1],
     }
+    assert set(contents(read_table(path, ignore=["acc", "tags"]))) == {"id", "target"}

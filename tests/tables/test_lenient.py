@@ -124,8 +124,9 @@ def test_each_cell_of_an_epoch_clock_has_its_own_unit():
 
 
 def test_a_row_that_does_not_fit_is_passed_over_and_an_undeclared_target_is_words(tmp_path, caplog):
-    (tmp_path / "a.csv").write_text('x,label\n1,4\n2\n"1,250",oops\n3,4,5\nTotal,4\n')
+    rows = f'x,label\n1,4\n2\n"1,250",oops\n3,4,5\n{"long" * 40_000},4\nTotal,4\n'
+    (tmp_path / "a.csv").write_text(rows)
     table = read_table(tmp_path / "a.csv", columns=private_columns({"x": {"range": [0, 9]}}))
-    np.testing.assert_array_equal(table.numbers.ravel(), [1, 1250, np.nan])
-    assert np.asarray(table.target).tolist() == ["4", "oops", "4"]
+    np.testing.assert_array_equal(table.numbers.ravel(), [1, 1250, np.nan, np.nan])
+    assert np.asarray(table.target).tolist() == ["4", "oops", "4", "4"]
     assert "rows '3', '5'" in caplog.text

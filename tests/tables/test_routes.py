@@ -215,3 +215,15 @@ def test_a_header_is_renamed_by_its_declaration(tmp_path):
 def test_true_sorts_as_one_among_numbers_and_as_a_word_among_words():
     assert in_order(["1", "False", "0", "True"]) == ("False", "1")
     assert in_order(["True", "other", "False"]) == ("False", "other", "True")
+
+
+@pytest.mark.parametrize("positive", [None, "True", "1"])
+def test_labels_that_are_true_or_false_agree_between_a_file_and_a_frame(tmp_path, positive):
+    x = np.random.default_rng(0).normal(size=40).round(2)
+    written = write_csv(tmp_path / "a", [{"x": each, "label": each > 0} for each in x])
+    fleet = {"a": read_table(written), "b": table_of(pd.DataFrame({"x": x}), x > 0)}
+    model = run_of(fleet, lam=0.01, positive=positive).model()
+    assert len(model.schema.classes) == 2
+    for device in fleet:
+        scores = Predictor(model).decision_function([{"x": 1}, {"x": -1}], device)
+        assert np.sign(scores).tolist() == [1, -1]

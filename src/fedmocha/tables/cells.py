@@ -61,6 +61,8 @@ def open_sheets(path: Path, request: Request) -> Iterator[list[Sheet]]:
 
         yield _with_rows(path, (_sheet(name, rows) for name, rows in read_worksheets(path)))
     else:
+        if request.lenient:  # No cell's length may decide whether the file is read.
+            csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
         with request.open_lines(path) as lines:
             yield _with_rows(path, [_delimited(path, lines)])
 

@@ -36,7 +36,7 @@ def read_parquet(path: Path, parts: list[Path], request: Request) -> tuple[Table
     for part in parts:
         partition = _partition(part.relative_to(path))
         with _batches(part) as batches:
-            leaves = list(_leaves(batches.schema))
+            leaves = list(_leaves(batches.schema, request))
             where = dict(leaves)
             own = [name for name, _ in leaves] + [name for name in partition if name not in where]
             if builder is None:
@@ -110,14 +110,18 @@ def _header(names: list[str], schema: Any, request: Request, path: Path) -> list
     return header
 
 
-def _leaves(fields: Iterable[Any]) -> Iterator[tuple[str, tuple[int, ...]]]:
-    """Each column's name and place. A struct's fields are columns, such as `acc.x`."""
+def _leaves(
+    fields: Iterable[Any], request: Request, prefix: str = ""
+) -> Iterator[tuple[str, tuple[int, ...]]]:
+    """Each column's name and place. A struct's fields are columns, such as `acc.x`, unless it is
+    named as a whole, as it is to be ignored."""
     for i, field in enumerate(fields):
-        if DataType.is_struct(field.type):
-            for name, place in _leaves(field.type.fields):
-                yield f"{field.name}.{name}", (i, *place)
+        name = prefix + field.name
+        if DataType.is_struct(field.type) and key(name) not in request.known_names():
+            for leaf, place in _leaves(field.type.fields, request, f"{name}."):
+                yield leaf, (i, *place)
         else:
-            yield field.name, (i,)
+            yield name, (i,)
 
 
 def _leaf(batch: Any, place: tuple[int, ...], wanted: str, source: str) -> Any:

@@ -69,8 +69,8 @@ def is_time_of_day(cell: str) -> bool:
 
 def looks_like_date(cell: str) -> bool:
     """It may yet be one that cannot be read, such as `Jan-22`, or a month in another language."""
-    if found := _NAME_AND_NUMBER.fullmatch(cell):
-        return _month_named(found["name"]) is not None
+    if found := _NAME_AND_NUMBER.fullmatch(cell):  # In English alone: `Set 12` is no date.
+        return f" {found['name'].lower()}" in f" {_MONTHS[0]}"
     if not (parts := _parts(cell)):
         return False
     if parts.get("name"):
