@@ -1,5 +1,6 @@
 """No one device can end a private fleet, or strand the others' budgets."""
 
+import random
 from collections import deque
 from dataclasses import replace
 
@@ -29,6 +30,7 @@ class PrivateTop(Tabletop):
             self.ledgers[name] = ledger
 
         options = {"ledger": self.ledgers.get(name), "record": record}
+        options["entropy"] = random.Random(name).randbytes
         self.agents[name] = PrivateAgent(name, table, Budget(8, 1e-7), **options)
         self.unread[name] = deque()
         self.say(name, [self.agents[name].hello()])
@@ -89,6 +91,20 @@ def test_a_coordinator_that_has_lost_its_state_rebuilds_the_last_batch_from_the_
     coordinator = top.run()
     assert coordinator.converged and right(coordinator.model(), "d0") > 0.85
     assert coordinator.result()["privacy"]["batch"] == 1 and top.ledgers == sent
+
+
+def test_rows_that_are_too_few_for_a_batch_wait_for_more():
+    top = PrivateTop()
+    top.run()
+    for turn, count in enumerate([1, 1, 200], 1):
+        for t, name in enumerate(top.tables):
+            more = declared("two", *draw("two", count, 10 * turn + t))
+            top.tables[name] = joined([top.tables[name], more])
+            top.agents[name].replace_table(top.tables[name])
+        top.coordinator.retrain(top.now)
+        assert top.run().result()["privacy"]["no_new_rows"] == (count == 1)
+    ledger = top.ledgers["d0"]
+    assert (len(ledger.batch), ledger.carried, len(ledger.sent)) == (202, 2, STEPS)
 
 
 def test_a_reply_that_is_not_solved_does_not_end_the_service():

@@ -2,12 +2,15 @@
 
 import os
 import stat
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from fedmocha.cli.main import main
+from fedmocha.core.messages import Order, Query
+from fedmocha.methods.private.frames import first_frame
 from support.private import OnDisk
 
 pytestmark = pytest.mark.usefixtures("no_noise")
@@ -54,6 +57,8 @@ EXPORTS = {
     "a few rows rounded": lambda old: pd.concat([old[:8].round(1), old[8:]]),
     "a few cells edited": lambda old: old.assign(b=old.b.mask(old.index < 4, 3.21)),
     "twice over": lambda old: pd.concat([old, old]),
+    "again with fewer decimals": lambda old: pd.concat([old, old.round(3)]),
+    "an overlap": lambda old: pd.concat([old, old[-20:]]),
 }
 
 
@@ -76,6 +81,49 @@ def test_new_rows_at_the_top_of_a_sorted_export_are_spent_and_the_old_are_not(tm
     with Site(tmp_path, old) as site:
         assert site.spends_of(new, old.sort_values("a")) == 20
         assert site.spends_of(old, new) == 0
+
+
+def patients(count, seed):
+    """Many have equal cells."""
+    frame = people(count, seed)
+    return frame.assign(a=frame.a.round(), b=frame.b.round(), c=0)
+
+
+@pytest.mark.parametrize("count", [5, 60, 500, 5000])
+def test_new_people_whose_cells_equal_old_ones_are_spent(tmp_path, count):
+    with Site(tmp_path, old := patients(300, 0)) as site:
+        assert site.spends_of(old, patients(count, 1)) == count
+
+
+def test_an_overlap_of_rows_that_take_few_values_is_not_spent(tmp_path):
+    with Site(tmp_path, old := patients(300, 0)) as site:
+        assert 95 <= site.spends_of(old, old[-120:], patients(100, 1)) <= 100
+
+
+def test_the_owners_count_holds_for_rows_that_equal_spent_ones(tmp_path):
+    with Site(tmp_path, patients(300, 0)) as site:
+        new = patients(200, 1)
+        new.to_csv(site.file, index=False)
+        site.device.vouch(200)
+        assert (site.spends_of(new), site.spends_of(new)) == (200, 0)
+
+
+def test_a_last_row_that_is_corrected_is_not_new(tmp_path):
+    with Site(tmp_path, old := people(100)) as site:
+        assert site.spends_of(old[:-1], old[-1:].assign(a=1.5, b=2.5), people(9, 1)) == 9
+
+
+def test_rows_are_carried_over_only_from_a_batch_that_had_one_step(tmp_path):
+    def rows_in_the_scales(batch):
+        """The constant's part of each row is the same here."""
+        frame = replace(first_frame(5, 1.0), scale=np.full(5, 1e9, np.float32))
+        query = Query(batch, 1, frame, np.empty(0, np.float32), carry=True)
+        return round(site.say(Order.carrying(1, 1, 1.0, query=query))[0].release.values[5])
+
+    with Site(tmp_path, old := people(30)) as site:
+        pd.concat([old, people(8, 1)]).to_csv(site.file, index=False)
+        site.restart()
+        assert (rows_in_the_scales(1), site.count(1), rows_in_the_scales(2)) == (38, 8, 0)
 
 
 def test_a_row_that_is_rewritten_in_its_place_is_not_new(tmp_path):

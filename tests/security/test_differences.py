@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from fedmocha.core.job import Job
-from fedmocha.core.messages import News
+from fedmocha.core.messages import News, Reply
 from fedmocha.core.outline import Summary
-from fedmocha.core.table import Table, Text
+from fedmocha.core.table import Declaration, Table, Text
 from fedmocha.device_agent.link.state import stored_disclosures
 from support.chaos import as_stored
 from support.tabletop import Tabletop
@@ -221,6 +221,58 @@ def test_rows_that_arrive_twice_are_not_scored_a_row_apart(tmp_path):
     for rows in (old + new[:6], old, old + new):
         clinic.say("d", clinic.agents["d"].replace_table(table_of(rows)))
     assert [each.live.rows for each in clinic.sent(News) if each.live] == [6]
+
+
+def test_a_row_that_comes_and_goes_is_not_scored_five_times(tmp_path):
+    clinic = Clinic(tmp_path, 0)
+    old, new = clinic.rows, complete(clinic)
+    for _ in range(6):
+        clinic.change([*old, new])
+        clinic.change(old)
+    assert not any(each.live for each in clinic.sent(News))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_with_test_rows_a_deletion_takes_few_others_out(tmp_path, seed):
+    clinic = Clinic(tmp_path, seed, Job(lam=0.1, test_fraction=0.2), rows=70)
+    for _ in range(6):
+        place = clinic.chance.randrange(len(clinic.rows))
+        clinic.change(clinic.rows[:place] + clinic.rows[place + 1 :])
+        device = clinic.coordinator.devices["d"]
+        assert device.rows + device.test_rows >= len(clinic.rows) - 16
+    for one, other in combinations(clinic.sent(Summary), 2):
+        assert not isolated(one, other, np.array(clinic.ever))
+
+
+def test_one_note_among_copies_of_another_waits():
+    def notes(cells):
+        levels, codes = np.unique(cells, return_inverse=True)
+        x = np.random.default_rng(0).normal(size=(len(cells), 1))
+        text, said = {"note": Text(tuple(levels.tolist()), codes)}, {"note": Declaration("text")}
+        return Table(x, ("a",), np.sign(x[:, 0]), text, declared=said)
+
+    words = ["fever", "cough", "pregnant", "overdose", "anxiety", "dizzy"]
+    old = [" ".join(each) for each in combinations(words, 2)] + ["nothing to report"] * 30
+    top = Tabletop({"d": notes(old), "e": notes(old)}, Job(lam=0.1), lasting=True, min_rows=10)
+    top.run()
+    top.give({"d": notes([*old, "pregnant overdose anxiety", *["nothing to report"] * 4])})
+    first, last = (each for name, each in top.said if name == "d" and isinstance(each, Summary))
+    assert (first.rows, last.rows) == (45, 50) and first.prose == last.prose
+
+
+def test_a_trees_level_is_no_exact_mean_once_rows_have_changed():
+    random = np.random.default_rng(0)
+    x, y = random.normal(size=(70, 2)), random.normal(size=70)
+    fleet = {name: Table(x[:60], ("a", "b"), y[:60]) for name in "de"}
+    top = Tabletop(fleet, Job(model="trees"), lasting=True, min_rows=10)
+    top.run()
+    top.said.clear()
+    top.give({"d": Table(x, ("a", "b"), y)})
+    replies = [each for name, each in top.said if name == "d" and isinstance(each, Reply)]
+    scales = [scale for each in replies if each.growth for scale in each.growth.scales]
+    grid = top.coordinator.model().grid
+    exact = y.std() * (grid.scale / y.std()) ** (2 / 72)
+    assert scales and all(abs(scale - exact) > 1e-4 for scale in scales)
 
 
 def test_no_score_is_of_fewer_than_five_test_rows(tmp_path):

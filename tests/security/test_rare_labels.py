@@ -71,8 +71,8 @@ def test_a_small_site_does_not_send_its_whole_numbers(unit):
     summaries = [each for _, each in top.said if isinstance(each, Summary)]
     assert top.coordinator.converged and top.classes == ()
     assert not any(each.classes for each in summaries)
-    # Sealed, a salary could be guessed in a moment.
-    assert {len(each.sealed_labels) for each in summaries} == {12 if unit == 1 else 1}
+    # Sealed one by one, an age or a salary could be guessed in a moment.
+    assert {len(each.sealed_labels) for each in summaries} == {1}
 
 
 @pytest.mark.parametrize("labels", [list(range(6)), list("abcdef")])

@@ -193,7 +193,7 @@ class Device:
         cannot tell that by itself. Any row before those counts as spent."""
         if last != "all":
             Option(int, "", least=0).check("`last`", last)
-        give_word(self._folder, None if last == "all" else last)
+        give_word(self._folder, last)
         self._daemon.poke()
 
     @property

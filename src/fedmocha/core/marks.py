@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fedmocha.core.arrays import Indices
+from fedmocha.core.arrays import Array, Indices
 from fedmocha.core.table import Table, Text
 from fedmocha.core.words import key
 
@@ -20,6 +20,11 @@ def mixed(values: Any) -> Marks:
     bits = np.nan_to_num(values.astype(np.float64) + 0.0, nan=-np.pi).view(np.uint64)
     bits = (bits ^ (bits >> 32)) * np.uint64(0x9E3779B97F4A7C15)
     return np.asarray(bits ^ (bits >> 29))
+
+
+def marks_of_cells(cells: Any) -> Marks:
+    """Of each row of a matrix."""
+    return np.asarray(mixed(cells) @ (mixed(np.arange(1, cells.shape[1] + 1)) | np.uint64(1)))
 
 
 def number_marks(table: Table, salts: Marks) -> Marks:
@@ -42,11 +47,14 @@ def marks_of(table: Table, spelling: Callable[[str], str] = key) -> Marks:
     salts = mixed(places + _crc("\0".join([*(table.names or ()), *table.text]))) | np.uint64(1)
     marks = number_marks(table, salts[len(others) :])
     for column, salt in zip(others, salts, strict=False):
-        if isinstance(column, Text):
-            hashes = [_crc(spelling(level)) for level in column.levels]
-            column = np.array([*hashes, np.nan])[column.codes]
-        marks += mixed(column) * salt
+        marks += mixed(word_hashes(column, spelling) if isinstance(column, Text) else column) * salt
     return marks
+
+
+def word_hashes(column: Text, spelling: Callable[[str], str] = key) -> Array:
+    """32 bits of each cell, and NaN for an empty one."""
+    hashes = [_crc(spelling(level)) for level in column.levels]
+    return np.array([*hashes, np.nan])[column.codes]
 
 
 def _crc(text: str) -> int:

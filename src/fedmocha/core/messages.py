@@ -236,6 +236,8 @@ class Query:
     frame: Frame | None
     """Without one, the last holds."""
     w: Singles
+    carry: bool = False
+    """The last batch had too few rows to go past its first step, and they are to join this one."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,7 +15,6 @@ from fedmocha.core.sealing import seal, tag_of, unseal
 from fedmocha.core.words import is_number, key
 
 _COLUMN = "\0target"
-_LARGEST_USUAL_CODE = 100
 # Whole numbers are a quantity if more of the rows than this have one that nobody shares.
 _MOST_UNREAD_SHARE = 0.2
 
@@ -43,7 +42,7 @@ def with_rare_labels_sealed(
 
 def _are_large_numbers(labels: Sequence[str]) -> bool:
     return all(map(is_number, labels)) and any(
-        abs(float(label)) > _LARGEST_USUAL_CODE for label in labels
+        abs(float(label)) > MAX_NUMBERED_CLASSES for label in labels
     )
 
 

@@ -33,6 +33,7 @@ from fedmocha.core.schema import (
     units_for,
 )
 from fedmocha.core.summary import shortened
+from fedmocha.core.unshared import without_withheld
 from fedmocha.core.wellformed import check_summary
 from fedmocha.core.windows import has_slopes, parse_window
 from fedmocha.core.words import natural
@@ -296,7 +297,7 @@ class Membership:
         schema = replace(self.schema, strays=()) if self.schema.strays else self.schema
         if late := tuple(name for name in device.absent if name not in schema.optional):
             schema = replace(schema, optional=schema.optional + late)
-        return replace(schema, units=device.units) if device.units else schema
+        return without_withheld(replace(schema, units=device.units)) if device.units else schema
 
     def lately(self, device: Member) -> Lately:
         """Made only for a device that has had news, which most in a simulation never do."""

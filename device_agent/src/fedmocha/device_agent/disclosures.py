@@ -14,8 +14,9 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from fedmocha.core.arrays import Indices, Mask
-from fedmocha.core.marks import Marks, descent, pairing
+from fedmocha.core.arrays import Mask
+from fedmocha.core.kinds.text import prose_columns
+from fedmocha.core.marks import Marks, descent, mixed, word_hashes
 from fedmocha.core.table import Table, Text, column_names
 from fedmocha.core.words import key
 
@@ -23,6 +24,7 @@ Tallies = NDArray[np.uint8]
 """For each set: its rows in each bucket, modulo 256, and then their marks' sum in 8 bytes."""
 
 ALL_ROWS = "rows"
+_TRAINING, _TEST, _USED = "training rows", "test rows", "training and test rows"
 _BUCKETS = 64  # By a mark's top six bits.
 _SETS_KEPT = 256
 
@@ -54,9 +56,9 @@ class Disclosures:
 
     def adopt(self, table: Table, marks: Marks, known: Marks) -> None:
         """Begin with rows that were disclosed before any record was kept."""
-        old = pairing(known, marks) >= 0
-        columns = {_part(name): marks[old & each] for name, each in _filled(table, self).items()}
-        self.note({ALL_ROWS: known} | columns)
+        old = np.flatnonzero(_found(known, marks))
+        columns = _columns(table.take(old), marks[old], self).items()
+        self.note({ALL_ROWS: known} | {_part(name): own[cells] for name, (own, cells) in columns})
 
     def is_first(self, part: str, marks: Marks) -> bool:
         earlier = self._sets.get(part)
@@ -91,7 +93,7 @@ class Disclosures:
         return bool((np.maximum(gained, lost) >= fewest).all())
 
 
-class Choice:
+class Selection:
     """Which of a table's rows to leave out, and which cells to empty, so that the rest may be
     disclosed together."""
 
@@ -106,53 +108,63 @@ class Choice:
     ) -> None:
         """`last` has the sets of the last edition, as far as they are known."""
         self._disclosures, self._table, self._marks = disclosures, table, marks
-        self._last, self._fewest = last, fewest
-        self._shuffled = np.random.default_rng(secret).permutation(len(marks))
-        self._filled = _filled(table, disclosures)
-        known = last.get(ALL_ROWS, marks[:0])
-        old = descent(known, marks).sources >= 0
-        self._order, self._most = self._leaving_order(old, len(known)), len(marks)
-        if 2 * old.sum() < len(known) and 0 < abs(len(marks) - len(known)) < fewest:
+        self._last, self._fewest, self._secret = last, fewest, secret
+
+    def rows(self, end: int) -> Mask:
+        """As many as can stay of the rows up to `end`."""
+        marks, known = self._marks, self._last.get(ALL_ROWS, self._marks[:0])
+        change = len(marks) - len(known)
+        if 0 < abs(change) < self._fewest and 2 * _found(known, marks).sum() < len(known):
             # These may be the same rows in another form, but for the few that have come or gone.
-            self._most = len(known) if len(marks) > len(known) else max(len(known) - fewest, 0)
-
-    def _leaving_order(self, old: Mask, before: int) -> Indices:
-        """Where nothing has gone, it is enough for what is new to wait."""
-        if old.sum() < before:
-            return self._shuffled
-        return np.concatenate([np.flatnonzero(~old)[::-1], self._shuffled[old[self._shuffled]]])
-
-    def rows(self, keep: Mask) -> Mask:
-        """As many as can stay of the rows `keep`."""
-        keep = keep.copy()
-        keep[self._most :] = False
-        return self._without_excess(ALL_ROWS, keep, self._order)
-
-    def one_fewer(self, keep: Mask) -> Mask:
-        keep = keep.copy()
-        keep[self._order[keep[self._order].argmax()]] = False
-        return self.rows(keep)
+            end = min(end, len(known) if change > 0 else len(known) - self._fewest)
+        return self._allowed(ALL_ROWS, marks, np.arange(len(marks)) < end)
 
     def cells(self, keep: Mask) -> tuple[Table, dict[str, Marks]]:
         """Those rows without the cells that must wait, and the sets that they make."""
         table = self._table if keep.all() else self._table.take(np.flatnonzero(keep))
         sets, hidden = {ALL_ROWS: self._marks[keep]}, {}
-        for name, filled in self._filled.items():
-            part = _part(name)
-            stay = filled & keep
-            if not self._disclosures.allows(part, marks := self._marks[stay], self._fewest):
-                # After a restart it is not known which cells were shown, so all count as new.
-                last, shown = self._last.get(part, marks[:0]), stay.copy()
-                shown[stay] = descent(last, marks).sources >= 0
-                stay = self._without_excess(part, stay, self._leaving_order(shown, len(last)))
-                hidden[name] = (filled & ~stay)[keep]
-            sets[part] = self._marks[stay]
+        for name, (marks, members) in _columns(table, sets[ALL_ROWS], self._disclosures).items():
+            stay = self._allowed(_part(name), marks, members)
+            sets[_part(name)] = marks[stay]
+            if (waiting := members & ~stay).any():
+                # The copies of a text go with it.
+                prose = name in prose_columns(table)
+                hidden[name] = np.isin(marks, marks[waiting]) if prose else waiting
         return _emptied(table, hidden), sets
 
-    def _without_excess(self, part: str, members: Mask, order: Indices) -> Mask:
-        rows = order[members[order]]
-        members[rows[: self._disclosures.excess(part, self._marks[rows], self._fewest)]] = False
+    def split(self, marks: Marks, train: Mask, test: Mask) -> tuple[Mask, Mask, dict[str, Marks]]:
+        """As many as can stay of the training and the test rows, and the sets that they make. The
+        summary is of the first, scores are of the second, and the last fit is of both."""
+        while True:
+            if test.sum() >= self._fewest:
+                # A row that may not be tested on can still be trained on.
+                either, test = train | test, self._allowed(_TEST, marks, test)
+                train = either & ~test
+            train = self._allowed(_TRAINING, marks, train)
+            used = self._allowed(_USED, marks, train | test)
+            if np.array_equal(used, train | test):
+                scored = {_TEST: marks[test]} if test.sum() >= self._fewest else {}
+                return train, test, {_TRAINING: marks[train], _USED: marks[used]} | scored
+            train, test = train & used, test & used
+
+    def _allowed(self, part: str, marks: Marks, members: Mask) -> Mask:
+        """Where nothing has gone from the last set, it is enough for the newest to wait. Otherwise
+        some leave at random. After a restart the last is not known, and all count as new."""
+        rows, last = np.flatnonzero(members), self._last.get(part, marks[:0])
+        if self._disclosures.allows(part, marks[rows], self._fewest):
+            return members
+        old = _found(last, marks[rows])
+        order = np.random.default_rng(self._secret).permutation(len(rows))
+        if old.sum() == len(last):
+            order = np.concatenate([np.flatnonzero(~old)[::-1], order[old[order]]])
+        leaving = rows[order[: self._disclosures.excess(part, marks[rows[order]], self._fewest)]]
+        members = members.copy()
+        members[leaving] = False
         return members
+
+
+def _found(earlier: Marks, marks: Marks) -> Mask:
+    return descent(earlier, marks).sources >= 0
 
 
 def _emptied(table: Table, cells: Mapping[str, Mask]) -> Table:
@@ -168,20 +180,27 @@ def _emptied(table: Table, cells: Mapping[str, Mask]) -> Table:
     return replace(table, numbers=numbers, text=text)
 
 
-def _filled(table: Table, disclosures: Disclosures) -> dict[str, Mask]:
-    """For each column that has empty cells, or has had, the rows that fill it. What a sparse row
-    leaves out is 0, and not empty."""
-    columns = {name: column.codes >= 0 for name, column in table.text.items()}
+def _columns(table: Table, marks: Marks, disclosures: Disclosures) -> dict[str, tuple[Marks, Mask]]:
+    """For each column that has empty cells, or has had: a mark for each cell, and those that are
+    filled. What a sparse row leaves out is 0, and not empty."""
+    filled = {name: column.codes >= 0 for name, column in table.text.items()}
     if not table.sparse:
         gappy = np.isnan(table.numbers.sum(axis=0))
         for i, name in enumerate(column_names(table.names, len(gappy))):
             if gappy[i] or disclosures.follows(_part(name)):
-                columns[name] = ~np.isnan(table.numbers[:, i])
-    return {
-        name: filled
-        for name, filled in columns.items()
-        if disclosures.follows(_part(name)) or not filled.all()
+                filled[name] = ~np.isnan(table.numbers[:, i])
+    columns = {
+        name: (marks, cells)
+        for name, cells in filled.items()
+        if disclosures.follows(_part(name)) or not cells.all()
     }
+    # Copies of a free text count once in the summary, so they do here.
+    for name in prose_columns(table):
+        texts = mixed(word_hashes(table.text[name]))
+        first = np.zeros(len(texts), bool)
+        first[np.unique(texts, return_index=True)[1]] = True
+        columns[name] = texts, first & filled[name]
+    return columns
 
 
 def _part(column: str) -> str:

@@ -13,17 +13,17 @@ import numpy as np
 
 from fedmocha.core.cover import Cover
 from fedmocha.core.limits import FEWEST_ROWS
-from fedmocha.core.marks import Marks, descent, marks_of
+from fedmocha.core.marks import Marks, descent, marks_of, pairing
 from fedmocha.core.outline import Welcome
 from fedmocha.core.summary import fingerprint
 from fedmocha.core.table import Table
 from fedmocha.core.windows import training_windows
 from fedmocha.device_agent.dataset import Dataset, rows_for
-from fedmocha.device_agent.disclosures import ALL_ROWS, Choice, Disclosures
+from fedmocha.device_agent.disclosures import ALL_ROWS, Selection, Disclosures
 
 _NO_MARKS = np.empty(0, np.uint64)
 _MOST_WITHHELD = 200
-_TRAINING, _TEST, _SCORED = "training rows", "test rows", "scored rows"
+_SCORED = "scored rows"
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +49,8 @@ class Edition:
     """Most of the edition before it is still there."""
     sets: Mapping[str, Marks] = field(default_factory=dict)
     """Its rows, and those that fill each column, as `Disclosures` has them."""
+    splits: Mapping[str, Marks] = field(default_factory=dict)
+    """Likewise its training and its test rows."""
 
 
 class Holdings:
@@ -142,33 +144,30 @@ class Holdings:
 
     def _covered_edition(self, newest: Stock, end: int, continues: bool) -> Edition:
         """Of as much as can be used without being nearly the same as an earlier edition."""
-        disclosures, fewest = self._disclosures, self._fewest
-        choice, last = self._choice(newest), self._last
-        keep = choice.rows(np.arange(len(newest.rows)) < end)
-        while keep.sum() >= self._min_rows:
-            shown, sets = choice.cells(keep)
+        selection, last = self._selection(newest), self._last
+        keep = selection.rows(end)
+        if keep.sum() >= self._min_rows:
+            shown, sets = selection.cells(keep)
             if last and _same_sets(sets, last.sets):
                 # Rows that are withheld are to be offered again.
                 self._declined = newest if end == len(newest.rows) else None
                 return last
             rows = newest.rows if keep.all() else newest.rows.take(np.flatnonzero(keep))
-            edition = replace(self._edition(newest, rows, shown, continues), sets=sets)
-            splits = _splits(edition, fewest)
-            if all(disclosures.allows(part, marks, fewest) for part, marks in splits.items()):
-                first = all(disclosures.is_first(*each) for each in (sets | splits).items())
-                secret = None if first else self._secret(edition.stock.version)
-                edition.dataset.cover = Cover(fewest, secret)
-                disclosures.note(sets | splits)
-                return edition
-            keep = choice.one_fewer(keep)
+            edition = self._edition(newest, rows, shown, continues)
+            if splits := _split(edition, selection, self._fewest):
+                first = all(self._disclosures.is_first(*each) for each in (sets | splits).items())
+                secret = self._secret(edition.stock.version)
+                edition.dataset.cover = Cover(self._fewest, secret, exact=first)
+                self._disclosures.note(sets | splits)
+                return replace(edition, sets=sets, splits=splits)
         return replace(self._edition(newest, newest.rows, newest.rows, continues), held_back=True)
 
-    def _choice(self, newest: Stock) -> Choice:
+    def _selection(self, newest: Stock) -> Selection:
         if len(self._known) and not self._disclosures:
             self._disclosures.adopt(newest.rows, newest.marks, self._known)
-        last = self._last.sets if self._last else {ALL_ROWS: self._known}
+        last = {**self._last.sets, **self._last.splits} if self._last else {ALL_ROWS: self._known}
         secret = self._secret(newest.version)
-        return Choice(self._disclosures, newest.rows, newest.marks, last, self._fewest, secret)
+        return Selection(self._disclosures, newest.rows, newest.marks, last, self._fewest, secret)
 
     @property
     def _last(self) -> Edition | None:
@@ -178,10 +177,13 @@ class Holdings:
     @property
     def newest_cover(self) -> Cover:
         """For a figure of the rows that are waiting."""
-        return Cover(self._fewest, self._secret(self.version) if self._fewest > 1 else None)
+        return Cover(self._fewest, self._secret(self.version), exact=self._fewest == 1)
 
     def _secret(self, version: int) -> int:
         return int.from_bytes(hmac.digest(self._salt, version.to_bytes(8), "sha256"))
+
+    def has(self, rows: Marks) -> bool:
+        return self._newest is not None and bool((pairing(self._newest.marks, rows) >= 0).all())
 
     def may_score(self, rows: Marks) -> bool:
         """Whether their errors may be sent. Rows can arrive twice, as a file is written again."""
@@ -216,8 +218,8 @@ class Holdings:
         if self._fewest == 1:
             return True
         if newest is not self._declined and self._offered != (newest, edition):
-            choice = self._choice(newest)
-            _, sets = choice.cells(choice.rows(np.ones(len(newest.rows), bool)))
+            selection = self._selection(newest)
+            _, sets = selection.cells(selection.rows(len(newest.rows)))
             if _same_sets(sets, edition.sets):
                 self._declined = newest
             self._offered = newest, edition
@@ -246,15 +248,20 @@ def _same_sets(one: Mapping[str, Marks], other: Mapping[str, Marks]) -> bool:
     return sums[0] == sums[1]
 
 
-def _splits(edition: Edition, fewest: int) -> dict[str, Marks]:
-    """The summary is of the training rows, and scores are of enough test rows."""
-    dataset = edition.dataset
+def _split(edition: Edition, selection: Selection, fewest: int) -> dict[str, Marks]:
+    """Narrows the dataset's training and test rows to those that may be disclosed, and returns
+    their sets; nothing if too few are left."""
+    dataset, rows = edition.dataset, np.arange(len(edition.dataset.table))
     # The dataset's own marks change with the cells that wait.
-    marks = edition.stock.marks if len(dataset.table) == len(edition.stock.rows) else dataset.marks
-    splits = {_TRAINING: marks if dataset.train is None else marks[dataset.train]}
-    if dataset.test is not None and len(dataset.test) >= fewest:
-        splits[_TEST] = marks[dataset.test]
-    return splits
+    marks = edition.stock.marks if len(rows) == len(edition.stock.rows) else dataset.marks
+    train = np.ones(len(rows), bool) if dataset.train is None else np.isin(rows, dataset.train)
+    test = np.isin(rows, () if dataset.test is None else dataset.test)
+    train, test, sets = selection.split(marks, train, test)
+    if train.sum() < fewest:
+        return {}
+    dataset.train = None if train.all() else rows[train]
+    dataset.test = rows[test] if test.any() else None
+    return sets
 
 
 def _after(before: Stock, after: Stock) -> Table | None:

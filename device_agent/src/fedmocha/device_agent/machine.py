@@ -169,6 +169,9 @@ class Agent:
             return self.cannot_read(error)
         self._unreadable = ""
         self._unusable *= before == self._holdings.version
+        if self._scored and not self._holdings.has(np.concatenate(self._scored)):
+            # A row that has gone stops counting, and could otherwise be scored again and again.
+            self._live, self._scored = _NO_TALLY, []
         if arrived is not None and self.model is not None:
             self._live += unseen.tally(unseen.errors(self.model, arrived))
             self._scored.append(marks_of(arrived))

@@ -7,8 +7,8 @@ from fedmocha.cli.values import whole_number
 from fedmocha.core.errors import EXIT_DONE
 
 
-def _rows(text: str) -> int | None:
-    return None if text == "all" else whole_number(0, 10**12)(text)
+def _rows(text: str) -> int | str:
+    return text if text == "all" else whole_number(0, 10**12)(text)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=_rows,
         metavar="N",
         help="how many of the device's last labelled rows, or windows, have never been spent: a "
-        "number, or `all`. Any row before those counts as spent",
+        "number, or `all` for any that the ledger does not know. The others count as spent",
     )
     add_state_argument(parser, "the private agent's state folder")
 

@@ -32,10 +32,11 @@ _FEWEST_ROWS = 5.0
 _QUORUM, _MOST_TRIES = 2 / 3, 4
 # A later batch is trained on only if its noisy count is this many deviations above none.
 _CLEARLY_SOME = 3.0
-_BATCH_ARRAYS = ("counts", "next", "spent", "exhausted", "replaying", "w", "speed", "late")
-_KEPT_ARRAYS = ("epsilon", "delta", "earlier", "earlier_rows", "numbers")
+_BATCH_ARRAYS = ("counts", "next", "spent", "exhausted", "replaying", "first", "w", "speed", "late")
+_KEPT_ARRAYS = ("epsilon", "delta", "earlier", "earlier_rows", "numbers", "carried")
+_SINCE_FORMAT_3 = ("replaying", "first", "carried", "carries")
 _LAST_NUMBER = 2**30
-_NUMBERS = ("batch", "step", "curvature", "empty")
+_NUMBERS = ("batch", "step", "curvature", "empty", "carries")
 
 
 class PrivateLearner(Learner):
@@ -53,6 +54,9 @@ class PrivateLearner(Learner):
         self._numbers = np.zeros(len(names))
         """What each device's ledger calls the fleet's batch. One that comes from another fleet, or
         has outlived the coordinator's state, is further on."""
+        self._carried = np.zeros((len(names), sum(each.size for each in self._sums(CENTRE))))
+        self._carries = 0
+        """The first sums of the batches that had too few rows, and how many of those in a row."""
         self._open(0)
 
     def _open(self, batch: int) -> None:
@@ -62,6 +66,7 @@ class PrivateLearner(Learner):
         self._counts = np.full(count, np.nan)
         self._next, self._spent, self._exhausted = np.zeros((3, count))
         """Each device's gradients so far, the share of its budget, and 1 if it has none left."""
+        self._first = np.zeros_like(self._carried)
         self._replaying = np.zeros(count)
         """1 if it had spent this batch before it was first asked."""
         self._w, self._speed, self._late = np.zeros((3, count, *self._shape))
@@ -73,6 +78,8 @@ class PrivateLearner(Learner):
         if self.finished:
             self._earlier, self._earlier_rows = self.weights(), self._rows()
             self._numbers = self._numbers + 1
+            self._carried = (self._carried + self._first) * self._empty
+            self._carries = self._carries + 1 if self._empty else 0
             self._open(self._batch + 1)
         return True
 
@@ -113,7 +120,8 @@ class PrivateLearner(Learner):
         return np.array([Budget(self._epsilon[row], self._delta[row]).rho for row in rows])
 
     def _noise(self, rows: Indices, each: Sum) -> Array:
-        return np.asarray(1 / np.sqrt(2 * self._rho(rows) * each.share))
+        draws = 1 + self._carries * (each.kind in ("count", "centre"))
+        return np.asarray(np.sqrt(draws / (2 * self._rho(rows) * each.share)))
 
     def ask(self, rows: Indices, tickets: Tickets) -> list[Order]:
         return [
@@ -128,7 +136,7 @@ class PrivateLearner(Learner):
             return Query(batch, -1, None, _NOTHING)
         if np.isnan(self._counts[row]):
             first = frames.first_frame(self._shape[1] - 1, self.schema.target_spread)
-            return Query(batch, CENTRE, first, _NOTHING)
+            return Query(batch, CENTRE, first, _NOTHING, carry=self._carries > 0)
         if step < FIRST_GRADIENT:
             return Query(batch, step, self._frame, _NOTHING)
         w = (self._w[row] + _MOMENTUM * self._speed[row]).astype(np.float32)
@@ -180,6 +188,7 @@ class PrivateLearner(Learner):
             self._spent[row], self._exhausted[row] = found.spent, found.exhausted
         values = found.values.astype(np.float64)
         if found.step == CENTRE:
+            self._first[row], values = values, values + self._carried[row]
             self._counts[row], self._replaying[row] = values[0], found.spent > 1 - 1e-9
         if found.step < FIRST_GRADIENT:
             self._framed.discard(row)
@@ -325,9 +334,9 @@ class PrivateLearner(Learner):
 
     def restore(self, state: Mapping[str, Any], *, finished: bool) -> None:
         devices = len(state["counts"])
-        # Checkpoints of format 2 lack these two.
-        state = {"numbers": np.full(devices, float(state["batch"])), **state}
-        state = {"replaying": np.zeros(devices), **state}
+        # Checkpoints of format 2 lack these.
+        blank = {name: np.array(getattr(self, f"_{name}")) for name in _SINCE_FORMAT_3}
+        state = blank | {"numbers": np.full(devices, float(state["batch"])), **state}
         for name in _BATCH_ARRAYS + _KEPT_ARRAYS + _NUMBERS:
             setattr(
                 self, f"_{name}", state[name].item() if name in _NUMBERS else state[name].copy()

@@ -86,7 +86,7 @@ class Booster:
             self.start, self.scale = prior(schema, balanced), 1.0
             target = (targets > 0).astype(np.float64)
         else:
-            start, self.scale = _start_and_scale(targets[0, used], schema, fleets_scale)
+            start, self.scale = _start_and_scale(targets[0, used], schema, fleets_scale, cover)
             self.start, target = np.array([start]), (targets - start) / self.scale
         self._target = np.ascontiguousarray(target.T)
         self._all = np.ones(len(targets), bool)
@@ -169,15 +169,20 @@ class Booster:
         return trees
 
 
-def _start_and_scale(values: Array, schema: Schema, fleets_scale: float) -> tuple[float, float]:
+def _start_and_scale(
+    values: Array, schema: Schema, fleets_scale: float, cover: Cover
+) -> tuple[float, float]:
     """A device's own level and size, each drawn towards the fleet's where its rows are few."""
     count = len(values)
     if count < FEWEST_ROWS:
         return 0.0, fleets_scale
-    spread = max(float(values.std()), fleets_scale / 1000)
+    weights = cover.weights(count)
+    mean = float(np.average(values, weights=weights))
+    spread = float(np.average((values - mean) ** 2, weights=weights)) ** 0.5
+    spread = max(spread, fleets_scale / 1000)
     scale = spread * (fleets_scale / spread) ** (_FLEETS_ROWS / (count + _FLEETS_ROWS))
     between = count * (schema.target_spread or fleets_scale) ** 2
-    return float(values.mean()) * between / (between + scale**2), scale
+    return mean * between / (between + scale**2), scale
 
 
 def adapt(model: TreeModel, table: Table, name: str, meter: Meter) -> TreeModel:

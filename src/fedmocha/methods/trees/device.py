@@ -112,6 +112,9 @@ class TreesWork(Work):
             fold = dataset.splits.folds(self._which, targets, setup.folds)
         fold = np.ones(targets.shape[1], np.int8) if fold is None else fold
         self._used = [fold != left_out for left_out in setup.held_out]
+        # With so few rows left out, a trial's figures could be subtracted from the summary's.
+        few = any(0 < (~used).sum() < dataset.cover.fewest_rows for used in self._used)
+        self._cover = dataset.cover._replace(exact=dataset.cover.exact and not few)
         self._by_class = class_weights(targets, schema, setup.balanced)
         self._grid: Grid | None = None
         self._grid_id = 0
@@ -131,7 +134,7 @@ class TreesWork(Work):
         return self.transform.rows(self.dataset.table, self._which)
 
     def _boosters_for(self, grid: Grid) -> list[Booster]:
-        terms = self.transform.schema, self.setup.balanced, grid.scale, self.dataset.cover
+        terms = self.transform.schema, self.setup.balanced, grid.scale, self._cover
         return [Booster(self._targets, used, *terms) for used in self._used]
 
     def _take_grid(self, grid: Grid, id: int) -> None:
@@ -185,7 +188,7 @@ class TreesWork(Work):
         rows = targets.shape[1]
         if rows < FEWEST_ROWS:
             return Growth(rows, Sketch((), _NO_SINGLES, 0.0))
-        columns, cover = _worth_splitting(design, targets), self.dataset.cover
+        columns, cover = _worth_splitting(design, targets), self._cover
         points = [sketch(block, cover).ravel() for _, block in columns_of(design, columns)]
         meter.spend(len(columns) * rows * math.log2(rows))
         spread = 0.0

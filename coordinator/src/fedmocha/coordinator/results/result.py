@@ -52,11 +52,11 @@ def privacy_text(privacy: Mapping[str, Any]) -> str:
     least, most = (f"{each:.3g}" for each in (min(spent), max(spent)))
     text = f"{asked}, and has spent ε {least if least == most else f'{least} to {most}'}."
     if privacy["no_new_rows"]:
-        text += " The budget is spent and there were too few new rows, so every model stays."
+        text += " There were too few new rows, so every model stays, and they wait for more."
     if missed := privacy.get("missed"):
         text += (
-            f" Nothing was learned from {listing(missed)}, which sent no gradient; a device "
-            "without a model of its own has the fleet's."
+            f" The last batch had no gradient from {listing(missed)}; a device without a model of "
+            "its own has the fleet's."
         )
     return text
 

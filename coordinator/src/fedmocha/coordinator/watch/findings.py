@@ -88,7 +88,7 @@ def health(run: Run, survey: Survey) -> Finding:
         return _finding("neutral", "No devices yet", "`fedmocha invite` lets one join.")
     if missed := run.missed:
         detail = (
-            f"The result has nothing from {listing(missed, _NAMED)}. Rows that are still unspent "
+            f"The last batch had nothing from {listing(missed, _NAMED)}. Unspent rows "
             "go into the next batch, which `fedmocha retrain` opens."
         )
         return _finding("warning", f"{count(len(missed), 'device')} missed every round", detail)

@@ -192,7 +192,7 @@ class Daemon(Dialler):
         vouched = take_word(self._state) if self._private else None
         messages = self._read_rows()
         if self._private and vouched is not None:
-            self._private.vouch(vouched)
+            self._private.vouch(None if vouched == "all" else vouched)
         return messages
 
     def _read_rows(self) -> list[Uplink]:

@@ -1,6 +1,5 @@
 """A private device's columns, which come from what its user has declared and not from its rows."""
 
-import zlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,7 +9,7 @@ from fedmocha.core.arrays import Array, Indices, Singles
 from fedmocha.core.columns import among, positions, without
 from fedmocha.core.errors import InputError
 from fedmocha.core.kinds.time import CYCLES
-from fedmocha.core.marks import Marks, mixed
+from fedmocha.core.marks import Marks, marks_of_cells, mixed, word_hashes
 from fedmocha.core.outline import Category, Schema, Summary, TimeColumn
 from fedmocha.core.privacy import MOST_FEATURES
 from fedmocha.core.summary import as_words, rest_of
@@ -42,8 +41,7 @@ class Protected:
 
     @cached_property
     def marks(self) -> Marks:
-        salts = mixed(np.arange(1, self.cells.shape[1] + 1)) | np.uint64(1)
-        return np.asarray(mixed(self.cells) @ salts)
+        return marks_of_cells(self.cells)
 
     @cached_property
     def slots(self) -> Marks:
@@ -208,7 +206,4 @@ def _spelled(column: Text | Array, values: tuple[str, ...]) -> Text:
 
 
 def _as_numbers(column: Text | Array) -> Array:
-    if not isinstance(column, Text):
-        return column
-    hashes = (zlib.crc32(key(level).encode(errors="replace")) for level in column.levels)
-    return np.array([*(each % _EXACT_IN_SINGLES for each in hashes), np.nan])[column.codes]
+    return word_hashes(column) % _EXACT_IN_SINGLES if isinstance(column, Text) else column

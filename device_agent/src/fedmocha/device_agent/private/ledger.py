@@ -8,14 +8,15 @@ import numpy as np
 
 from fedmocha.core.arrays import Indices, Singles
 from fedmocha.core.marks import Marks, marks_of, pairing
-from fedmocha.core.privacy import Budget
+from fedmocha.core.privacy import CENTRE, Budget
 from fedmocha.core.snapshot import Snapshot, nest, unnest
 from fedmocha.core.table import Table
 from fedmocha.device_agent.private.declared import Declared, Protected
 from fedmocha.device_agent.private.spent import SpentRows
 
 _VALUES = ("window", "number", "terms", "spent")
-_ROW_ARRAYS = ("spent", "slots", "withheld", "watched", "cells")
+_NEW_VALUES = ("introduced", "carried")  # Since format 2.
+_ROW_ARRAYS = ("spent", "slots", "withheld", "watched", "cells", "vouched_for")
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,35 +32,52 @@ class Ledger:
     spent: float = 0.0
     """The share of it."""
     batch: Marks = field(default_factory=lambda: np.empty(0, np.uint64))
+    carried: int = 0
+    """So many of those, at the start, have had the first step in an earlier batch."""
     sent: dict[int, Singles] = field(default_factory=dict)
     """By step."""
     rows: SpentRows = field(default_factory=SpentRows)
     introduced: bool = False
     """A fleet that knows the device's name may know it from this very ledger."""
 
-    def opened(self, number: int, terms: str, budget: Budget, rows: Protected) -> Self:
-        """With a batch of the rows that are new."""
+    def opened(self, number: int, terms: str, budget: Budget, rows: Protected, carry: bool) -> Self:
+        """With a batch of the rows that are new. If the last had only its first step, its rows can
+        be carried over for the others: each row is still in each step once."""
         spent, new = self.rows.spend(rows)
-        window = rows.rows.window
-        return type(self)(window, number, terms, budget, 0.0, rows.marks[new], {}, spent, True)
+        alike = (terms, budget) == (self.terms, self.budget)
+        carried = self.batch if carry and alike and set(self.sent) == {CENTRE} else self.batch[:0]
+        return replace(
+            self,
+            window=rows.rows.window,
+            number=number,
+            terms=terms,
+            budget=budget,
+            spent=0.0,
+            batch=np.concatenate([carried, rows.marks[new]]),
+            carried=len(carried),
+            sent={},
+            rows=spent,
+        )
 
-    def members(self, rows: Protected) -> Indices:
-        """Where the open batch's rows are now."""
-        return np.flatnonzero(pairing(self.batch, rows.marks) >= 0)
+    def members(self, rows: Protected, step: int) -> Indices:
+        """Where the rows are now that this step of the open batch is over."""
+        batch = self.batch[self.carried :] if step == CENTRE else self.batch
+        return np.flatnonzero(pairing(batch, rows.marks) >= 0)
 
     def after(self, step: int, values: Singles, share: float) -> Self:
         return replace(self, sent=self.sent | {step: values}, spent=self.spent + share)
 
     def snapshot(self) -> Snapshot:
         values = {name: getattr(self, name) for name in _VALUES} | {"budget": list(self.budget)}
-        values |= {"introduced": self.introduced, "inherited": self.rows.inherited}
+        values |= {name: getattr(self, name) for name in _NEW_VALUES}
+        values["inherited"] = self.rows.inherited
         rows = nest("rows", {name: getattr(self.rows, name) for name in _ROW_ARRAYS})
         sent = nest("sent", {str(step): each for step, each in self.sent.items()})
         return Snapshot(values, {"batch": self.batch} | rows | sent)
 
     @classmethod
     def restore(cls, saved: Snapshot) -> Self:
-        values: dict[str, Any] = {name: saved.values[name] for name in (*_VALUES, "introduced")}
+        values: dict[str, Any] = {name: saved.values[name] for name in _VALUES + _NEW_VALUES}
         return cls(
             **values,
             budget=Budget(*saved.values["budget"]),

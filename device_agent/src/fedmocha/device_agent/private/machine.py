@@ -32,7 +32,7 @@ from fedmocha.core.messages import (
 )
 from fedmocha.core.model import Model, model_terms
 from fedmocha.core.outline import Features, Schema, Summary, Welcome
-from fedmocha.core.privacy import FIRST_GRADIENT, MOST_FEATURES, STEPS, Budget, sums_of
+from fedmocha.core.privacy import CENTRE, FIRST_GRADIENT, MOST_FEATURES, STEPS, Budget, sums_of
 from fedmocha.core.schema import outputs
 from fedmocha.core.snapshot import Snapshot
 from fedmocha.core.table import Table
@@ -153,8 +153,8 @@ class PrivateAgent:
             )
         self._doubted = bool(doubt)
 
-    def vouch(self, last: int) -> None:
-        """Its owner's word that so many of its last rows have never been spent."""
+    def vouch(self, last: int | None) -> None:
+        """Its owner's word that so many of its last rows, or all unknown ones, were never spent."""
         if self._rows is None:
             return
         spent, new = self._ledger.rows.vouched(self._rows, last)
@@ -246,12 +246,12 @@ class PrivateAgent:
             return self._report(query)
         if query.w.size != (scores * transform.size if query.step >= FIRST_GRADIENT else 0):
             raise PeerError("a query does not fit the stage that it names")
-        if query.batch > ledger.number or self._batch is None:
+        if query.batch > ledger.number or self._batch is None or query.step == CENTRE:
             rows = self._rows
             assert rows is not None and self._asked is not None
             if query.batch > ledger.number:
-                ledger = ledger.opened(query.batch, terms, self._asked, rows)
-            self._batch = batch_of(rows.rows.take(ledger.members(rows)), transform)
+                ledger = ledger.opened(query.batch, terms, self._asked, rows, query.carry)
+            self._batch = batch_of(rows.rows.take(ledger.members(rows, query.step)), transform)
         sums = sums_of(query.step, transform.size, scores, quantity=not schema.classes)
         share, rho = sum(each.share for each in sums), ledger.budget.rho
         # The budget may have been lowered since the batch was opened.
@@ -262,7 +262,7 @@ class PrivateAgent:
         parts = [release(batch, each, frame, w, rho, self._noise) for each in sums]
         ledger = ledger.after(query.step, np.concatenate([_NOTHING, *parts]), share)
         self._keep(ledger)
-        self._batch = batch
+        self._batch = None if query.step == CENTRE else batch
         if len(ledger.sent) == STEPS:
             _log.info(
                 "the privacy budget of these rows is spent (epsilon %g, delta %g, for each of its "

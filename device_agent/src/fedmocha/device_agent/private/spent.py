@@ -1,9 +1,9 @@
 """Which rows a private device has spent, and which of its present rows it can tell to be new.
 
-A row that it does not recognise may still be an old one: edited, rounded or exported otherwise.
-That can only be so if a row that it had is missing, or has been copied. So each missing row
-withholds the one that looks like it or stands in its place, and where many are missing, no row is
-taken for new until the device's owner vouches for it.
+A row that it does not recognise may still be an old one: edited, rounded or exported once more. So
+each row that has gone missing withholds the one that looks like it or stands in its place, and
+repeats of old rows are withheld too. Where many are missing, no row is taken for new until the
+device's owner vouches for it.
 """
 
 from dataclasses import dataclass, field, replace
@@ -14,10 +14,10 @@ import numpy as np
 from fedmocha.core.arrays import Indices, Mask, Singles
 from fedmocha.core.marks import Marks, pairing
 from fedmocha.device_agent.private.declared import Protected
+from fedmocha.device_agent.private.resemblance import look_alikes, repeats
 
 # With more rows missing than both of these, the table has been written anew.
 _FEW_MISSING, _FEW_MISSING_SHARE = 5, 0.1
-_MOST_DECIMALS = 6
 
 
 def _no_marks() -> Marks:
@@ -36,6 +36,8 @@ class SpentRows:
     """The rows of either kind that the table is expected to have, in its order."""
     cells: Singles = field(default_factory=lambda: np.empty((0, 0), np.float32))
     """Of the watched rows."""
+    vouched_for: Marks = field(default_factory=_no_marks)
+    """Rows that are new on the owner's word, whatever they look like, until the next batch."""
     inherited: bool = False
     """The device has taken over a name, without the ledger that went with it."""
 
@@ -44,15 +46,9 @@ class SpentRows:
         if self.inherited:
             return "a device of this name has taken part before, and its ledger is not here"
         missing = len(self._missing(rows))
-        if missing > max(_FEW_MISSING, _FEW_MISSING_SHARE * len(self.watched)) or (
-            missing and self.cells.shape[1] != rows.cells.shape[1]
-        ):
+        other_columns = missing and self.cells.shape[1] != rows.cells.shape[1]
+        if other_columns or missing > max(_FEW_MISSING, _FEW_MISSING_SHARE * len(self.watched)):
             return f"{missing:,} of the {len(self.watched):,} that it had are gone or have changed"
-        marks, copies = np.unique(self.watched, return_counts=True)
-        single = marks[copies == 1]
-        copied = np.isin(single, rows.marks[self._unknown(rows)]).sum()
-        if copied > max(_FEW_MISSING, len(single) / 2):
-            return f"{copied:,} of those that it had are now there twice"
         return ""
 
     def spend(self, rows: Protected) -> tuple[Self, Indices]:
@@ -63,8 +59,10 @@ class SpentRows:
             new[:] = False
             # A file that is only half rewritten has yet to bring the rest of them.
             awaited = missing[np.count_nonzero(pairing(self.watched, rows.marks) < 0) :]
-        elif len(missing):
+        elif len(self.watched):
             new[self._stand_ins(rows, missing, unknown)] = False
+            new[new] = ~repeats(self.cells[np.isfinite(self.cells[:, -1])], rows.cells[new])
+        new[unknown] |= pairing(self.vouched_for, rows.marks[unknown]) >= 0
         if len(rows.slots):
             new &= ~np.isin(rows.slots, self.slots)
         cells = np.full((len(awaited), rows.cells.shape[1]), np.inf, np.float32)
@@ -75,20 +73,30 @@ class SpentRows:
             withheld=np.concatenate([self.withheld, rows.marks[unknown & ~new]]),
             watched=np.concatenate([rows.marks, self.watched[awaited]]),
             cells=np.concatenate([rows.cells, cells]),
+            vouched_for=_no_marks(),
         )
         return after, np.flatnonzero(new)
 
-    def vouched(self, rows: Protected, last: int) -> tuple[Self, int]:
-        """Of the `last` rows, those that are not known to be spent are new, and no other row is.
-        Also returns how many that makes."""
-        unspent = pairing(self.spent, rows.marks) < 0
-        new = unspent & (np.arange(len(unspent)) >= len(unspent) - last)
-        absent = self.withheld[pairing(rows.marks[unspent], self.withheld) < 0]
+    def vouched(self, rows: Protected, last: int | None) -> tuple[Self, int]:
+        """So many of the last rows are new, even if they equal spent ones, and no other is. With
+        None, those are new that are not known to be spent. Also returns how many that makes."""
+        count = len(rows.marks)
+        if last is None:
+            new = pairing(self.spent, rows.marks) < 0
+        else:
+            new = np.arange(count) >= count - last
+        old = rows.marks[~new]
+
+        spent = self.spent[(pairing(old, self.spent) >= 0) | ~np.isin(self.spent, rows.marks[new])]
+        unspent = old[pairing(spent, old) < 0]
+        withheld = self.withheld[~np.isin(self.withheld, rows.marks)]
         after = replace(
             self,
-            withheld=np.concatenate([absent, rows.marks[unspent & ~new]]),
-            watched=rows.marks[~new],
+            spent=spent,
+            withheld=np.concatenate([withheld, unspent]),
+            watched=old,
             cells=rows.cells[~new],
+            vouched_for=rows.marks[new],
             inherited=False,
         )
         return after, int(new.sum())
@@ -103,7 +111,7 @@ class SpentRows:
     def _stand_ins(self, rows: Protected, missing: Indices, unknown: Mask) -> Indices:
         """For each missing row, the unknown one that it may have become, if there is any."""
         candidates = np.flatnonzero(unknown)
-        likes = _look_alikes(self.cells[missing], rows.cells[candidates])
+        likes = look_alikes(self.cells[missing], rows.cells[candidates])
         found, missing = candidates[likes[likes >= 0]], missing[likes < 0]
         # A row's place is that of the last row before it which is still there. What follows the
         # last of those has been appended.
@@ -115,27 +123,3 @@ class SpentRows:
         vacated = np.append(-1, survivors)[survivors.searchsorted(missing)]
         in_place = pairing(vacated.astype(np.uint64), places.astype(np.uint64)) >= 0
         return np.concatenate([found, candidates[in_place]])
-
-
-def _look_alikes(missing: Singles, candidates: Singles) -> Indices:
-    """For each missing row, a candidate of its own that differs in few cells but for rounding, or
-    -1."""
-    found, width = np.full(len(missing), -1), missing.shape[1]
-    allowed = max(width // 4, 1) if width > 2 else 0
-    rounding, taken = _rounding(candidates), np.zeros(len(candidates), bool)
-    for i, (row, own_rounding) in enumerate(zip(missing, _rounding(missing), strict=True)):
-        same = abs(candidates - row) <= np.maximum(rounding, own_rounding)
-        same |= np.isnan(candidates) & np.isnan(row)
-        differences = np.where(taken, width, width - same.sum(axis=1))
-        if differences.min(initial=width) <= allowed:
-            found[i] = differences.argmin()
-            taken[found[i]] = True
-    return found
-
-
-def _rounding(cells: Singles) -> Singles:
-    """Half of each cell's last decimal place."""
-    half, exact = np.zeros_like(cells), cells.astype(np.float64)
-    for decimals in range(_MOST_DECIMALS, -1, -1):
-        half[exact.round(decimals).astype(np.float32) == cells] = 0.5001 * 10.0**-decimals
-    return half

@@ -670,12 +670,15 @@ class Query(_message.Message):
     STEP_FIELD_NUMBER: _builtins.int
     FRAME_FIELD_NUMBER: _builtins.int
     W_FIELD_NUMBER: _builtins.int
+    CARRY_FIELD_NUMBER: _builtins.int
     batch: _builtins.int
     """A greater number than before opens a batch of the rows that none has had."""
     step: _builtins.int
     """-1 asks for nothing."""
     w: _builtins.bytes
     """float32, outputs x weights; empty in the first three steps."""
+    carry: _builtins.bool
+    """The batch before had too few rows to go past its first step, and they are to join this one."""
     @_builtins.property
     def frame(self) -> Global___Frame:
         """Without one, the last holds."""
@@ -687,10 +690,11 @@ class Query(_message.Message):
         step: _builtins.int = ...,
         frame: Global___Frame | None = ...,
         w: _builtins.bytes = ...,
+        carry: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["frame", b"frame"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "frame", b"frame", "step", b"step", "w", b"w"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "carry", b"carry", "frame", b"frame", "step", b"step", "w", b"w"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
