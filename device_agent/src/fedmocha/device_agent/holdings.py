@@ -19,7 +19,7 @@ from fedmocha.core.summary import fingerprint
 from fedmocha.core.table import Table
 from fedmocha.core.windows import training_windows
 from fedmocha.device_agent.dataset import Dataset, rows_for
-from fedmocha.device_agent.disclosures import ALL_ROWS, Selection, Disclosures
+from fedmocha.device_agent.disclosures import ALL_ROWS, Disclosures, Selection
 
 _NO_MARKS = np.empty(0, np.uint64)
 _MOST_WITHHELD = 200
