@@ -101,6 +101,15 @@ def test_a_wild_cell_is_an_empty_one_to_every_kind_of_model(kind):
     assert found == pytest.approx(expected[:40], abs=2e-3)
 
 
+def test_a_wild_cell_is_found_at_the_end_of_a_long_array(estimator):
+    model, rows = Predictor(estimator.model_), np.tile(NEW.to_numpy(), (60, 1))
+    rows[-1, 0] = np.nan
+    expected = model.predict(rows)
+    rows[-1, 0] = 4e9
+    with pytest.warns(UserWarning, match="taken for empty: 1, in 'celsius'"):
+        assert model.predict(rows) == pytest.approx(expected)
+
+
 def test_predict_counts_wild_cells(fedmocha):
     wild = fedmocha(
         "predict", with_cells(NEW, -9999).assign(who=DEVICES[:200]), "--device-column=who"

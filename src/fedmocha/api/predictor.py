@@ -32,6 +32,7 @@ Rows = Any
 """A data frame, an array, a sparse matrix or a list of dicts; or one row, as a dict or a list."""
 
 _FEW_ROWS = 64
+_BLOCK_CELLS = 2**15
 
 
 def load_model(path: str | os.PathLike[str]) -> "Predictor":
@@ -154,13 +155,24 @@ class _Line:
 
     def scores(self, numbers: Array) -> Array | None:
         """None where the rows must take the long way: for an empty or wild cell, or other units."""
-        if np.count_nonzero((numbers >= self._low) & (numbers <= self._high)) < numbers.size:
+        if not _in_range(numbers, self._low, self._high):
             return None
         if len(numbers) >= FEWEST_CELLS and self._checks.other_units(numbers):
             return None
         scores: Array = self._coef.dot(numbers.T)
         scores += self._intercept
         return np.maximum(scores, 0.0) if self._floor else scores
+
+
+def _in_range(numbers: Array, low: Array, high: Array) -> bool:
+    """The limits have one row, or as many as `numbers`. An empty cell is not in range."""
+    if numbers.size <= _BLOCK_CELLS or len(numbers) == len(low):
+        return bool(np.count_nonzero((numbers >= low) & (numbers <= high)) == numbers.size)
+    # Blocks of one shape, which fit the cache, are compared several times as fast.
+    step = max(_BLOCK_CELLS // numbers.shape[1], 1)
+    low, high = np.tile(low, (step, 1)), np.tile(high, (step, 1))
+    blocks = (numbers[start : start + step] for start in range(0, len(numbers), step))
+    return all(_in_range(each, low[: len(each)], high[: len(each)]) for each in blocks)
 
 
 def _typed(labels: tuple[str, ...]) -> NDArray[Any]:

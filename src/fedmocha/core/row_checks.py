@@ -17,6 +17,7 @@ from fedmocha.core.windows import pace_of
 from fedmocha.core.words import listing, quote
 
 _OVERRULE = "or give `as_is=` to take the rows as they are"
+_OPEN = np.array([[-UNBOUNDED], [UNBOUNDED]], np.float32)
 _Q5_TO_Q95 = 3.29  # Spreads, in a bell curve.
 
 
@@ -119,7 +120,7 @@ def without_checks(schema: Schema) -> Schema:
     """With every range open, and no rate. A range of no width stays as it is, since that is how
     one device's own column is kept from the others."""
     ranges = schema.ranges.reshape(2, -1)
-    opened = np.where(ranges[0] < ranges[1], np.float32([[-UNBOUNDED], [UNBOUNDED]]), ranges)
+    opened = np.where(ranges[0] < ranges[1], _OPEN, ranges)
     units = schema.units and units_without_checks(schema.units)
     times = _any_time(schema.times)
     return replace(schema, ranges=opened.ravel(), steps=(), times=times, units=units)
