@@ -133,6 +133,7 @@ def test_a_quantity_that_was_never_negative_is_not_predicted_so(estimator, fedmo
         lines.prediction.to_numpy(),
         estimator.predict(NEW, OWN),
         Predictor(estimator.model_).predict(NEW.to_numpy(), "a"),
+        [Predictor(estimator.model_).predict(row, "a")[0] for row in NEW.to_numpy()],
     ):
         assert found == pytest.approx(np.maximum(line, 0), abs=1e-5)
     assert MultiTaskRegressor(lam=1e-3).fit(X, Y - 0.1).predict(NEW).min() < -0.5

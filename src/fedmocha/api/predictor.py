@@ -33,6 +33,7 @@ Rows = Any
 
 _FEW_ROWS = 64
 _BLOCK_CELLS = 2**15
+_FALSE = 0  # As a byte of a mask.
 
 
 def load_model(path: str | os.PathLike[str]) -> "Predictor":
@@ -155,12 +156,17 @@ class _Line:
 
     def scores(self, numbers: Array) -> Array | None:
         """None where the rows must take the long way: for an empty or wild cell, or other units."""
+        if len(numbers) == 1:
+            # One row is the commonest call, and this is the fewest steps of NumPy's that it takes.
+            if _FALSE in (numbers >= self._low).tobytes() + (numbers <= self._high).tobytes():
+                return None
+            scores: Array = self._coef.dot(numbers.T) + self._intercept
+            return np.zeros((1, 1)) if self._floor and scores.item() < 0 else scores
         if not _in_range(numbers, self._low, self._high):
             return None
         if len(numbers) >= FEWEST_CELLS and self._checks.other_units(numbers):
             return None
-        scores: Array = self._coef.dot(numbers.T)
-        scores += self._intercept
+        scores = self._coef.dot(numbers.T) + self._intercept
         return np.maximum(scores, 0.0) if self._floor else scores
 
 

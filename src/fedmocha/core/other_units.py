@@ -28,12 +28,15 @@ _HOTTEST_SEASON = 50.0  # °C.
 _SAME_SPREAD = 1.35  # A factor, halfway to the 1.8 between the degrees of two scales.
 
 
-class Usual(NamedTuple):
+class Usual:
     """Each column's level and spread in training. A spread of 0 says that they are not known."""
 
-    means: Array
-    spreads: Array
-    limits: Limits
+    def __init__(self, means: Array, spreads: Array, limits: Limits) -> None:
+        self.means, self.spreads, self.limits = means, spreads, limits
+        self.farthest = np.where(np.isfinite(limits).any(axis=0), _FAR * spreads, np.inf) ** 2
+        """The mean square of a column's deviations, up to which it is plainly as it was."""
+        self.smallest = (means**2 + spreads**2) * (spreads > 0) / _LARGE_FACTOR**2
+        """Likewise the least mean square of its cells."""
 
 
 class Odd(NamedTuple):
@@ -68,10 +71,10 @@ def in_other_units(cells: Floats, usual: Usual) -> list[Odd]:
 
 def _plainly_usual(cells: Floats, usual: Usual) -> bool:
     """A quick way out for most rows: no column is far from the usual, or much smaller."""
-    deviations, count = cells - usual.means, len(cells)
-    near = np.einsum("ij,ij->j", deviations, deviations) <= count * (_FAR * usual.spreads) ** 2
-    sizes = np.einsum("ij,ij->j", cells, cells) * (_LARGE_FACTOR**2 / count)
-    return bool((near & (sizes >= usual.means**2 + usual.spreads**2)).all())
+    shares, deviations = np.full(len(cells), 1 / len(cells)), cells - usual.means
+    near = shares.dot(deviations * deviations) <= usual.farthest
+    large = shares.dot(cells * cells) >= usual.smallest
+    return bool(np.count_nonzero(near & large) == len(near))
 
 
 def _converted(means: Array, spreads: Array, usual: Usual, cells: Indices, spilled: Mask) -> Mask:
