@@ -114,7 +114,7 @@ def test_exactly_the_wild_rows_are_set_aside_on_a_device_of_any_size(rows, form)
             random.integers(2, size=rows),
             random.poisson(0.5, rows),
         ]
-        y = np.digitize(x[:, 0] + random.normal(size=rows), [21])
+        y = x[:, 0] + random.normal(size=rows)
         wild = random.choice(rows, max(rows // 50, 1), replace=False)
         column = random.integers(4)
         x[wild, column] = random.choice([-1, 1]) * 10 ** random.uniform(8, 12, len(wild))
@@ -123,6 +123,29 @@ def test_exactly_the_wild_rows_are_set_aside_on_a_device_of_any_size(rows, form)
         assert dataset.train.tolist() == sorted({*range(rows)} - {*wild})
         assert summary.wild == (Wild(f"x{column}", len(wild)),)
         assert summary.means == pytest.approx(np.delete(x, wild, axis=0).mean(axis=0), rel=1e-5)
+
+
+@pytest.mark.parametrize("model", ["center", "rank", "trees"])
+def test_classes_are_learned_from_the_other_cells_of_a_row_with_a_wild_one(model):
+    random = np.random.default_rng(0)
+    pairs, later = ([days(random, rows) for _ in range(3)] for rows in (200, 2_000))
+    pairs, later = (
+        [
+            (x.drop(columns="time"), x.temp + x["count"] + random.normal(0, 2, len(x)) > 27)
+            for x, _ in each
+        ]
+        for each in (pairs, later)
+    )
+
+    def mistakes(run):
+        scores = (run.model().scores(table_of(x, None), f"d{t}") for t, (x, _) in enumerate(later))
+        return np.array([np.mean((s[0] > 0) != y) for s, (_, y) in zip(scores, later, strict=True)])
+
+    clean = run_of(fleet_of(pairs), **MODELS[model])
+    run = run_of(fleet_of(spoil(pair, "temp", random) for pair in pairs), **MODELS[model])
+    assert (mistakes(run) < 1.1 * mistakes(clean)).all()
+    assert [each.rows for each in run.coordinator.devices.values()] == [200] * 3
+    assert all("4 cells in 'temp'" in note for note in notes_of(run))
 
 
 def test_a_device_at_its_least_rows_keeps_the_row_and_empties_the_cell():

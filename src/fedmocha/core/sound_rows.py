@@ -29,7 +29,9 @@ def without_wild_rows(table: Table, asked: str) -> Table:
     wild = wild_in_columns(table, classes, time_positions(table))
     aside = rows_to_set_aside([*spoiled, *wild.values()], len(table))
     table = with_cells_emptied(table, wild)
-    return table.take(np.delete(np.arange(len(table)), aside)) if len(aside) else table
+    if classes is not None or not len(aside):
+        return table
+    return table.take(np.delete(np.arange(len(table)), aside))
 
 
 def time_positions(table: Table) -> list[int]:

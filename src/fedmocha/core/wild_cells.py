@@ -76,8 +76,7 @@ def with_cells_emptied(table: Table, cells: Mapping[int, Indices]) -> Table:
 
 
 def rows_to_set_aside(spoiled: Iterable[Indices], count: int) -> Indices:
-    """Rows with a wild cell, which would only blur the fit with a mean in its place. None of them,
-    if they are so many of the `count` that their other cells would be missed."""
+    """The rows with a wild cell; or none, if they are too many of the `count` to do without."""
     rows = np.unique(np.concatenate([_NO_ROWS, *spoiled]))
     return rows if len(rows) <= _MOST_SET_ASIDE * count else _NO_ROWS
 

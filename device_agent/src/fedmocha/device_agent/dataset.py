@@ -105,15 +105,15 @@ class Dataset:
             self.table = replace(self.table, text=self.table.text | self._apart, reported=reported)
 
     def _set_aside(self, rows: Indices, min_rows: int) -> None:
-        """They are neither trained nor tested on, unless too few others would be left."""
-        every = np.arange(len(self._given)) if self.train is None else self.train
-        train = np.setdiff1d(every, rows)
-        if not len(rows) or len(train) < max(min_rows, FEWEST_ROWS):
-            return
-        self.train = train
+        """Rows with a wild cell are not tested on. A mean in that cell's place would blur the fit
+        of a quantity too, whereas a class is still learned from the row's other cells."""
         if self.test is not None:
             test = np.setdiff1d(self.test, rows)
             self.test = test if len(test) else None
+        if len(rows) and self._classes is None:
+            every = np.arange(len(self._given)) if self.train is None else self.train
+            if len(train := np.setdiff1d(every, rows)) >= max(min_rows, FEWEST_ROWS):
+                self.train = train
 
     def _plain(self, table: Table) -> Table:
         """Without the dates and the free text, which are no categories."""
