@@ -1,12 +1,11 @@
 """A device's rows as a job uses them: cleaned, with the test rows set aside."""
 
-from collections import Counter
 from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
 
-from fedmocha.core.arrays import Array, Indices, Singles
+from fedmocha.core.arrays import Array, Indices
 from fedmocha.core.cleaning import clean, with_targets, without_lone_cells
 from fedmocha.core.cover import NO_COVER
 from fedmocha.core.hints import hints_of
@@ -21,21 +20,22 @@ from fedmocha.core.kinds.time import (
 )
 from fedmocha.core.limits import FEWEST_ROWS
 from fedmocha.core.marks import Marks, marks_of
-from fedmocha.core.outline import LeftOut, Summary, TimeColumn, Welcome, Wild
-from fedmocha.core.ranges import declared_range, in_singles, ranges_of
+from fedmocha.core.outline import LeftOut, Summary, TimeColumn, Welcome
+from fedmocha.core.ranges import declared_range
 from fedmocha.core.sound_rows import time_positions, without_wild_times
 from fedmocha.core.summary import class_codes, summarize
-from fedmocha.core.table import Declaration, Table, column_names
+from fedmocha.core.table import Declaration, Table
 from fedmocha.core.transform import Transform
 from fedmocha.core.wild_cells import rows_to_set_aside
-from fedmocha.core.windows import channels_of, training_windows
+from fedmocha.core.windows import training_windows
 from fedmocha.core.words import key
+from fedmocha.device_agent.guards import outline_guards
 from fedmocha.device_agent.splits import Splits
 
 
 def _terms(welcome: Welcome) -> tuple[object, ...]:
     split = welcome.seed, welcome.test_fraction, welcome.split
-    return *split, welcome.target, welcome.positive, welcome.window
+    return *split, welcome.target, welcome.positive, welcome.window, welcome.without_slopes
 
 
 def _target(welcome: Welcome) -> str:
@@ -137,12 +137,6 @@ class Dataset:
         )
         groups = tuple(LeftOut(each, "group") for each in self.table.grouped_by)
         left_out = self._lone + cleaned.left_out + groups
-        quantity = summary.target_mean is not None
-        ranges, declared = self._ranges(quantity=quantity)
-        lowest = (self.table.declared_target.range or (0.0,))[0]
-        wild: Counter[str] = Counter()
-        for each in self.table.wild:
-            wild[each.name] += each.cells
         return replace(
             summary,
             times=self._times,
@@ -151,40 +145,14 @@ class Dataset:
             sentinels=cleaned.sentinels + self.table.sentinels,
             test_rows=0 if self.test is None else len(self.test),
             unlabelled_rows=self._unlabelled,
-            wild=tuple(Wild(*each) for each in wild.items()),
-            ranges=ranges.ravel(),
-            declared_ranges=declared,
-            never_negative=quantity and lowest >= 0 and bool(self.table.target.min() >= 0),
-            step=float(f"{self.table.step:.3g}"),
             hints=hints_of(self._plain(self.table), self._classes, self._when, self._not_read()),
+            **outline_guards(self.table, self._when, quantity=summary.target_mean is not None),
         )
 
     def _not_read(self) -> set[int]:
         """The numeric columns that are no readings."""
         times = time_positions(self.table) if self._times else ()
         return {*self._cleaned.counters, *times}
-
-    def _ranges(self, *, quantity: bool) -> tuple[Singles, tuple[int, ...]]:
-        """Of the columns or channels, and then the target; and which of them the user gave."""
-        table = self.table
-        target = table.target if quantity else None
-        if table.window:
-            channels = channels_of(table.names or ())
-            found = [table.ranges.get(name, (0.0, 0.0)) for name in channels]
-            last = ranges_of(table.numbers[:, :0], target, None)
-            ranges = np.hstack([np.array(found, np.float32).T, last])
-        else:
-            ranges = ranges_of(table.numbers, target, self._when)
-        if not table.declared and not declared_range(table.declared_target):
-            return ranges, ()
-        names = channels if table.window else column_names(table.names, table.numbers.shape[1])
-        said = [*(table.declared.get(name) for name in names), table.declared_target]
-        declared = {
-            i: ends for i, each in enumerate(said) if each and (ends := declared_range(each))
-        }
-        if declared:
-            ranges[:, list(declared)] = in_singles(np.array(list(declared.values())).T)
-        return ranges, tuple(declared)
 
     def labelled(self, transform: Transform) -> tuple[Indices | None, Indices | None]:
         """The training rows, None for all, and the test rows, without those of stray labels."""
