@@ -347,6 +347,20 @@ def test_a_device_in_other_units_has_ranges_and_a_sign_of_its_own():
     assert never_negative(usual) and not never_negative(odd)
 
 
+def test_a_slope_is_in_other_units_only_with_its_channel():
+    frame = stream(1_000)
+    usual = summary_of(table_of(frame.drop(columns="label"), frame.label), window="32")
+
+    def rescaled(*features):
+        spreads = usual.spreads * np.where(np.isin(usual.names, features), np.float32(20), 1)
+        fleet = {"a": usual, "b": usual, "odd": replace(usual, spreads=spreads)}
+        units = agree(fleet, "auto").units.get("odd")
+        return [usual.names[i] for i in units.columns] if units else []
+
+    assert rescaled("x:slope") == []
+    assert rescaled("x:mean", "x:slope", "y:slope") == ["x:mean", "x:slope"]
+
+
 def test_one_negative_target_or_a_declared_range_lets_predictions_be_negative():
     random = np.random.default_rng(0)
     x = random.normal(size=(100, 2))

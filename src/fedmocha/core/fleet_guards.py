@@ -51,7 +51,7 @@ def pool_guards(
 
 def range_widths(schema: Schema, summary: Summary) -> Singles:
     """Of a device's own, for the fleet's numeric columns and then the target; 0 where unknown."""
-    if schema.window or not summary.ranges.size:
+    if not summary.ranges.size:
         return np.zeros(len(schema.means) + 1, np.float32)
     low, high = summary.ranges.reshape(2, -1)
     widths = high - low

@@ -34,6 +34,7 @@ from fedmocha.core.units import (
     pool,
     spiked,
     target_sizes,
+    without_lone_slopes,
 )
 from fedmocha.core.unshared import own_quantiles, unshared_gains, with_stand_ins, withheld_from
 from fedmocha.core.windows import channels_of
@@ -196,7 +197,8 @@ def units_for(schema: Schema, summary: Summary, *, rescale: bool = True) -> Unit
     if rescale and len(schema.spreads) == len(schema.means):
         centre = np.append(schema.means, schema.target_mean)
         spread = np.append(schema.spreads, schema.target_spread)
-        gains = gains_beside(Moments(*own[:, None].astype(float)), centre, spread, 0 * spread)[0]
+        found = gains_beside(Moments(*own[:, None].astype(float)), centre, spread, 0 * spread)
+        gains = (without_lone_slopes(found, schema.names) if schema.window else found)[0]
     odd = {i: float(gains[i]) for i in np.flatnonzero(~np.isnan(gains)).tolist()}
     odd |= unshared_gains(schema, own, rescale=rescale)
     return _units(schema, summary, odd, withheld_from(schema, summary, own[0]))
@@ -352,7 +354,8 @@ def _pool_numbers(
     pooled: Array = np.empty((4, len(schema.means) + 1))
     holders = np.empty(len(schema.means) + 1, np.intp)
     odd: dict[int, dict[int, float]] = defaultdict(dict)
-    step = max(_BLOCK_CELLS // len(own), 1)
+    # A window's features are judged together.
+    step = pooled.shape[1] if schema.window else max(_BLOCK_CELLS // len(own), 1)
     for start in range(0, pooled.shape[1], step):
         span = slice(start, start + step)
         moments = Moments(*np.stack([each[:, span] for each in own], axis=1, dtype=np.float64))
@@ -362,7 +365,9 @@ def _pool_numbers(
         gains = np.full(moments.means.shape, np.nan)
         if rescale and with_spreads:
             gains = gains_among(moments)
-            if not np.isnan(gains).all():
+            if schema.window:
+                gains = without_lone_slopes(gains, schema.names)
+            elif not np.isnan(gains).all():
                 widths = np.array([range_widths(schema, each)[span] for each in everyone])
                 gains[spiked(moments, widths)] = np.nan
         mean, spread = pool(moments, np.isnan(gains))

@@ -5,6 +5,7 @@ of that device's own. Leaving it as it is would not do: rows a thousand times to
 model down, and the others' with it.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -74,6 +75,18 @@ def spiked(moments: Moments, widths: Floats) -> Mask:
     usual = _quantile(tails, known, 0.5)
     lighter, heavier = np.minimum(tails, usual), np.maximum(tails, usual)
     return np.asarray(known & (heavier > np.maximum(_SPIKED, _FAR * lighter)))
+
+
+def without_lone_slopes(gains: Array, names: Sequence[str]) -> Array:
+    """For windows' features. A slope's spread differs tenfold between honest activities, so it is
+    in other units only where its channel's level is too."""
+    places, gains = {name: i for i, name in enumerate(names)}, gains.copy()
+    for name, i in places.items():
+        if name.endswith(":slope"):
+            of_level = (name.removesuffix("slope") + each for each in ("mean", "q5", "q95"))
+            levels = [places[each] for each in of_level if each in places]
+            gains[np.isnan(gains[:, levels]).all(axis=1), i] = np.nan
+    return gains
 
 
 def _stand_out(values: Floats, usual: Floats, known: Mask, most: float = 1.0) -> Mask:
