@@ -114,7 +114,7 @@ def test_exactly_the_wild_rows_are_set_aside_on_a_device_of_any_size(rows, form)
             random.integers(2, size=rows),
             random.poisson(0.5, rows),
         ]
-        y = np.digitize(x[:, 0] + random.normal(size=rows), [21])
+        y = x[:, 0] + random.normal(size=rows)
         wild = random.choice(rows, max(rows // 50, 1), replace=False)
         column = random.integers(4)
         x[wild, column] = random.choice([-1, 1]) * 10 ** random.uniform(8, 12, len(wild))
@@ -123,6 +123,29 @@ def test_exactly_the_wild_rows_are_set_aside_on_a_device_of_any_size(rows, form)
         assert dataset.train.tolist() == sorted({*range(rows)} - {*wild})
         assert summary.wild == (Wild(f"x{column}", len(wild)),)
         assert summary.means == pytest.approx(np.delete(x, wild, axis=0).mean(axis=0), rel=1e-5)
+
+
+@pytest.mark.parametrize("model", ["center", "rank", "trees"])
+def test_classes_are_learned_from_the_other_cells_of_a_row_with_a_wild_one(model):
+    random = np.random.default_rng(0)
+    pairs, later = ([days(random, rows) for _ in range(3)] for rows in (200, 2_000))
+    pairs, later = (
+        [
+            (x.drop(columns="time"), x.temp + x["count"] + random.normal(0, 2, len(x)) > 27)
+            for x, _ in each
+        ]
+        for each in (pairs, later)
+    )
+
+    def mistakes(run):
+        scores = (run.model().scores(table_of(x, None), f"d{t}") for t, (x, _) in enumerate(later))
+        return np.array([np.mean((s[0] > 0) != y) for s, (_, y) in zip(scores, later, strict=True)])
+
+    clean = run_of(fleet_of(pairs), **MODELS[model])
+    run = run_of(fleet_of(spoil(pair, "temp", random) for pair in pairs), **MODELS[model])
+    assert (mistakes(run) < 1.1 * mistakes(clean)).all()
+    assert [each.rows for each in run.coordinator.devices.values()] == [200] * 3
+    assert all("4 cells in 'temp'" in note for note in notes_of(run))
 
 
 def test_a_device_at_its_least_rows_keeps_the_row_and_empties_the_cell():
@@ -322,6 +345,20 @@ def test_a_device_in_other_units_has_ranges_and_a_sign_of_its_own():
     usual, odd = (model.transform_of(name).schema for name in ("d0", "d3"))
     assert column_limits(usual).high[0] < 200 and column_limits(odd).high[0] > 50_000
     assert never_negative(usual) and not never_negative(odd)
+
+
+def test_a_slope_is_in_other_units_only_with_its_channel():
+    frame = stream(1_000)
+    usual = summary_of(table_of(frame.drop(columns="label"), frame.label), window="32")
+
+    def rescaled(*features):
+        spreads = usual.spreads * np.where(np.isin(usual.names, features), np.float32(20), 1)
+        fleet = {"a": usual, "b": usual, "odd": replace(usual, spreads=spreads)}
+        units = agree(fleet, "auto").units.get("odd")
+        return [usual.names[i] for i in units.columns] if units else []
+
+    assert rescaled("x:slope") == []
+    assert rescaled("x:mean", "x:slope", "y:slope") == ["x:mean", "x:slope"]
 
 
 def test_one_negative_target_or_a_declared_range_lets_predictions_be_negative():
