@@ -210,6 +210,18 @@ def test_one_devices_own_column_is_unused_by_others_and_not_wild():
         assert model.predict(NEW, device) == pytest.approx(model.predict(NEW, device, as_is=True))
 
 
+def test_the_export_reads_a_time_in_the_zone_and_the_range_of_training():
+    times = pd.date_range("2024-03-01", periods=200, freq="h", tz="Etc/GMT-9")
+    rows, warmth = pd.DataFrame({"when": times, "x": X.sway[:200]}), np.sin(times.hour / 24 * 6.283)
+    estimator = MultiTaskRegressor(lam=1e-3).fit(rows, warmth)
+    later = rows[:24].assign(when=times[:24].tz_convert("UTC"))
+    later.loc[23, "when"] = pd.Timestamp("1970-01-01", tz="UTC")
+    export, scorer = json.loads(json.dumps(to_json(estimator.model_))), examples("models.md")
+    found = [scorer["predict"](export, row) for row in later.to_dict("records")]
+    assert export["version"] == 4 and found[:23] == pytest.approx(warmth[:23], abs=0.1)
+    assert found == pytest.approx(estimator.predict(later), abs=1e-5)
+
+
 def test_a_newcomers_wild_cells_do_not_move_its_model(fedmocha, tmp_path):
     def adapted(rows, labels):
         fedmocha("adapt", rows.assign(label=labels), "--out", tmp_path / "new.npz")
