@@ -167,7 +167,7 @@ class _Line:
         if len(numbers) >= FEWEST_CELLS and self._checks.other_units(numbers):
             return None
         scores = self._coef.dot(numbers.T) + self._intercept
-        return np.maximum(scores, 0.0) if self._floor else scores
+        return np.asarray(np.maximum(scores, 0.0)) if self._floor else scores
 
 
 def _in_range(numbers: Array, low: Array, high: Array) -> bool:
