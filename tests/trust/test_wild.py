@@ -144,7 +144,7 @@ def test_classes_are_learned_from_the_other_cells_of_a_row_with_a_wild_one(model
     clean = run_of(fleet_of(pairs), **MODELS[model])
     run = run_of(fleet_of(spoil(pair, "temp", random) for pair in pairs), **MODELS[model])
     assert (mistakes(run) < 1.1 * mistakes(clean)).all()
-    assert [each.rows for each in run.coordinator.devices.values()] == [200] * 3
+    assert [each.rows for each in run.devices.values()] == [200] * 3
     assert all("4 cells in 'temp'" in note for note in notes_of(run))
 
 
