@@ -164,6 +164,22 @@ def test_a_burst_within_one_class_is_wild_and_does_not_hide_a_code():
     assert abs(summary.means).max() < 0.2
 
 
+@pytest.mark.parametrize("rows", [30, 250])
+def test_what_is_unique_to_every_row_bears_no_target_out(rows):
+    x, y = days(np.random.default_rng(0), rows)
+    wild = np.arange(7, rows, 50)
+    y[wild] = -127
+    for features in (written(x), np.eye(rows), sparse.eye_array(rows, format="csr")):
+        assert summary_of(table_of(features, y)).wild == (Wild("", len(wild)),)
+
+
+def test_a_category_bears_out_the_far_targets_that_it_causes():
+    x, y = days(np.random.default_rng(0), 200)
+    holiday = np.arange(200) % 80 == 7
+    table = table_of(written(x).assign(day=np.where(holiday, "holiday", "work")), y + 300 * holiday)
+    assert not summary_of(table).wild
+
+
 def test_one_code_in_a_column_and_the_target_at_once_is_wild():
     x, y = days(np.random.default_rng(0), 200)
     x.loc[[20, 90], "temp"] = y[[20, 90]] = -127

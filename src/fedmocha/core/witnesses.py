@@ -35,13 +35,17 @@ def bear_out(numbers: Any, labels: Sequence[Indices], rows: Indices, cells: Floa
     surprise = np.zeros(len(compared))
     for each in labels:
         codes = each[compared] + 1
-        shares = np.bincount(codes[far:], minlength=codes.max() + 1) / len(others)
-        surprise = np.maximum(surprise, np.maximum(shares[codes], 1e-12) ** -0.5)
+        # No row counts itself, or every date and identifier would be unusual in a far row.
+        alike = np.bincount(codes[far:], minlength=codes.max() + 1)[codes]
+        alike[far:] -= 1
+        surprise = np.maximum(surprise, np.sqrt(len(others) / np.maximum(alike, 1e-9)))
         block = np.column_stack([block, codes == np.bincount(codes[:far]).argmax()])
     scores = _standardised(block, far)
     surprise = np.maximum(
         surprise, abs(scores[:, : block.shape[1] - len(labels)]).max(1, initial=0)
     )
+    # An ordinary row that alone fills a column gets to this, so no far row may count for more.
+    surprise = np.minimum(surprise, max(0.9 * len(others) ** 0.5, _UNUSUAL + 1))
     unusual = surprise[:far] > max(_UNUSUAL, np.quantile(surprise[far:], _RAREST))
     if unusual.sum() >= min(far / 2, 3 + far / 10):
         return True
