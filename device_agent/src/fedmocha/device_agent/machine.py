@@ -283,6 +283,8 @@ class Agent:
             saved, self._saved = self._saved, None
             if saved and saved.values["stage"] == setup.key:
                 unchanged = saved.values["data"] == self._worked_on and not same_stage
+                # Release 0.2 trained on the wild cells that are now emptied.
+                unchanged &= saved.values.get("cleaned", False) or not edition.dataset.table.wild
                 (work.restore if unchanged else work.carry_over)(saved.arrays)
             self.revision += 1
         self._setup = setup
@@ -351,7 +353,7 @@ class Agent:
         values = {"salt": self._salt.hex(), "min_rows": self._min_rows}
         if work is None:
             return Snapshot(values | {"data": self._holdings.version, "stage": None}, {})
-        values |= {"data": self._worked_on, "stage": work.setup.key}
+        values |= {"data": self._worked_on, "stage": work.setup.key, "cleaned": True}
         return Snapshot(values, work.arrays() | {"known": self._holdings.known})
 
 
