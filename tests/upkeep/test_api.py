@@ -53,7 +53,7 @@ def test_every_form_of_rows_gets_the_estimators_answer(tmp_path, kind):
     for bad, why in (
         (new[["a", "b"]], "lacks 'c'"),
         (np.ones((2, 4)), "4 columns"),
-        ([{"a": "high", "b": 1, "c": 1}], "text in 'a'"),
+        ([{"a": "high", "b": 1, "c": 1}], "column 'a': 'high' is not a number"),
         ([[1, 2, np.inf]], "past the limit"),
         ([[1, 2, 3], [1]], "one length"),
     ):
