@@ -238,3 +238,11 @@ def test_the_live_score_passes_over_wild_cells(estimator):
     expected = Predictor(estimator.model_).predict(with_cells(NEW, np.nan))[:8] - NEW_Y[:8]
     found = unseen.errors(estimator.model_, table_of(rows, targets))
     assert found == pytest.approx(np.delete(expected.to_numpy(), 5) ** 2)
+
+
+@pytest.mark.parametrize("model", ["linear", "trees"])
+def test_the_reported_error_is_that_of_predictions_that_are_never_negative(model):
+    counts = np.maximum(Y - np.median(Y), 0)
+    fitted = MultiTaskRegressor(model=model).fit(X, counts)
+    error = np.sqrt(np.mean((fitted.predict(X) - counts) ** 2))
+    assert fitted.result_["train_error"] == pytest.approx(error, rel=2e-3)

@@ -70,15 +70,18 @@ def evaluate(
     *,
     classes: bool,
     target_gain: float = 1.0,
+    floor: float = -math.inf,
     breakdown: bool = False,
 ) -> Scores:
     """Every measure of a model that was trained under `loss`, with the rows' class weights.
 
-    `breakdown` adds the confusions and the calibration, which are wanted of test rows only.
+    `breakdown` adds the confusions and the calibration, which are wanted of test rows only. The
+    error is of what the model would predict, which is never below the `floor`.
     """
     breakdown = breakdown and classes and scores.shape[1] >= FEWEST_ROWS
     # A class's score under the softmax ranks rows only beside the other classes'.
     ranks = log_probabilities(loss, scores) if loss.joint and len(scores) > 1 else scores
+    ranks = ranks if floor == -math.inf else np.maximum(ranks, floor)
     plain, losses = score(ranks, targets, classes), row_losses(loss, scores, targets)
     weighed = losses * by_class
     mean = float(weighed.sum()) / plain.rows

@@ -13,7 +13,7 @@ from fedmocha.core.other_units import Usual, in_other_units
 from fedmocha.core.outline import UNBOUNDED, Range, Schema, TimeColumn, Units
 from fedmocha.core.schema import numeric_sources
 from fedmocha.core.table import Table, column_names
-from fedmocha.core.windows import pace_of
+from fedmocha.core.windows import spacing_of
 from fedmocha.core.words import listing, quote
 
 _OVERRULE = "or give `as_is=` to take the rows as they are"
@@ -65,11 +65,11 @@ class RowChecks:
     def _check_rate(self, table: Table) -> None:
         if not (steps := sampling_steps(self._schema)):
             return
-        pace = pace_of(table, self._schema)
-        if pace.step > 0 and not pace.fits(steps):
+        spacing = spacing_of(table, self._schema)
+        if spacing.step > 0 and not spacing.fits(steps):
             trained = " to ".join(dict.fromkeys(map(_rate, sorted(steps, reverse=True))))
             raise table.error(
-                f"its rows come at {_rate(pace.step)}, and the model was trained at {trained}. "
+                f"its rows come at {_rate(spacing.step)}, and the model was trained at {trained}. "
                 f"Resample the stream or check its clock's units, {_OVERRULE}"
             )
 

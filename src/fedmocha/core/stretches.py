@@ -13,7 +13,7 @@ _FEWEST_PAUSES = 8  # To show that a stream comes in packets.
 _SAME_RATE = 1.2  # A factor. Phones' sensors stray by a few percent from the rate asked of them.
 
 
-class Pace(NamedTuple):
+class Spacing(NamedTuple):
     """The mean seconds between a stream's rows. Both are 0 where it has no clock."""
 
     step: float = 0.0
@@ -31,7 +31,7 @@ class Stretches(NamedTuple):
     """The table's rows, in order of time."""
     breaks: Mask
     """Whether a break follows each of those but the last."""
-    pace: Pace
+    spacing: Spacing
 
 
 def find_stretches(
@@ -40,7 +40,7 @@ def find_stretches(
     """`known_steps` are those that a model was trained on, by which it tells packets from short
     stretches. With None, as in training, the stream itself must show that it comes in packets."""
     order: Indices = np.arange(len(table))
-    breaks, pace, shuffled = np.zeros(len(table) - 1, bool), Pace(), False
+    breaks, spacing, shuffled = np.zeros(len(table) - 1, bool), Spacing(), False
     if times is not None:
         steps = np.diff(times)
         if shuffled := int(np.sum(steps < 0)) > 0.2 * int(np.count_nonzero(steps)):
@@ -50,12 +50,12 @@ def find_stretches(
             steps = np.diff(_without_strays(times, max(known_steps)))
         if (steps > 0).any():
             breaks = _gaps(steps, window, known_steps)
-            pace = _pace(steps, breaks)
+            spacing = _spacing(steps, breaks)
     if table.places is not None and not shuffled:
         breaks |= np.diff(table.places) != 1
     if table.groups is not None:
         breaks |= np.diff(table.groups[order]) != 0
-    return Stretches(order, breaks, pace)
+    return Stretches(order, breaks, spacing)
 
 
 def _without_strays(times: Array, step: float) -> Array:
@@ -80,8 +80,8 @@ def _gaps(steps: Array, window: Window, known_steps: tuple[float, ...] | None) -
     else:
         packets = (
             bool(known_steps)
-            and not _pace(steps, gaps).fits(known_steps)
-            and _pace(steps, long_gaps).fits(known_steps)
+            and not _spacing(steps, gaps).fits(known_steps)
+            and _spacing(steps, long_gaps).fits(known_steps)
         )
     return long_gaps if packets else gaps
 
@@ -93,11 +93,13 @@ def _look_like_packets(steps: Array, gaps: Mask, pauses: Array, window: Window) 
     if len(pauses) < _FEWEST_PAUSES or not steady or 0 < window.seconds < pause:
         return False
     sizes = np.diff(np.flatnonzero(np.r_[True, gaps, True]))
-    short = sizes < window.rows if window.rows else sizes * _pace(steps, gaps).step < window.seconds
+    short = (
+        sizes < window.rows if window.rows else sizes * _spacing(steps, gaps).step < window.seconds
+    )
     return bool(sizes[short].sum() > sizes.sum() / 2)
 
 
-def _pace(steps: Array, gaps: Mask) -> Pace:
+def _spacing(steps: Array, gaps: Mask) -> Spacing:
     within = steps[~gaps & ~np.isnan(steps)]
     stretches = np.count_nonzero(np.diff(~gaps, prepend=False) & ~gaps)
-    return Pace(float(within.mean()), float(within.max() * stretches / len(within)))
+    return Spacing(float(within.mean()), float(within.max() * stretches / len(within)))

@@ -8,7 +8,7 @@ from fedmocha.core import fourier
 from fedmocha.core.arrays import Array, Indices, Mask, Singles
 from fedmocha.core.columns import positions
 from fedmocha.core.errors import PeerError
-from fedmocha.core.guards import time_lines
+from fedmocha.core.guards import never_negative, time_lines
 from fedmocha.core.job import SCALES
 from fedmocha.core.kinds.category import CategoryPart
 from fedmocha.core.kinds.number import NumberPart
@@ -55,6 +55,8 @@ class Transform:
         units = schema.units
         self.target_centre = 0.0 if features.scale == "none" else (units or schema).target_mean
         self.target_gain = units.target_gain if units else 1.0
+        self.floor = -self.target_centre * self.target_gain if never_negative(schema) else -np.inf
+        """The least that is predicted, in the scale of `targets`."""
 
     @cached_property
     def shift(self) -> Array:

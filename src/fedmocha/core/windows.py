@@ -14,7 +14,7 @@ from fedmocha.core.errors import InputError
 from fedmocha.core.guards import column_limits, sampling_steps
 from fedmocha.core.kinds.time import read_times, time_columns, when_recorded
 from fedmocha.core.outline import Schema
-from fedmocha.core.stretches import Pace, find_stretches
+from fedmocha.core.stretches import Spacing, find_stretches
 from fedmocha.core.summary import as_labels, class_codes
 from fedmocha.core.table import Declaration, Table, column_names
 from fedmocha.core.window_features import STATISTICS, Window, feature_names, features_of
@@ -61,7 +61,7 @@ def training_windows(
     times = time_columns(table, clocks) or [names[i] for i in clocks]
     channels = without(names, [*times, *(each.name for each in cleaned.left_out)])
     table = replace(cleaned.table, text=table.text, sentinels=cleaned.sentinels)
-    stream = _Stream(table, spec, channels, times, None)
+    stream = _OrderedRows(table, spec, channels, times, None)
     starts, lengths = _cuts(stream.edges(classes), stream.size, cover=short, pad=short)
     # Training holds all of a long stream's windows, so it does so in single precision.
     return stream.windows(starts, lengths, np.float32, slopes=slopes, averaged=classes is None)
@@ -154,18 +154,18 @@ def feature_ranges(channels: Mapping[str, tuple[float, float]]) -> dict[str, tup
     return ranges
 
 
-def pace_of(table: Table, schema: Schema) -> Pace:
+def spacing_of(table: Table, schema: Schema) -> Spacing:
     """How fast the rows of a stream come, as a model would cut them."""
     times = _times(table, _models_clocks(table, schema))
-    return find_stretches(table, times, parse_window(schema.window), _known_steps(schema)).pace
+    return find_stretches(table, times, parse_window(schema.window), _known_steps(schema)).spacing
 
 
-def _models_stream(table: Table, schema: Schema) -> "_Stream":
+def _models_stream(table: Table, schema: Schema) -> "_OrderedRows":
     names = column_names(table.names, table.numbers.shape[1])
     channels = among(names, channels_of(schema.names))
     clocks = _models_clocks(table, schema)
     table = table if table.sparse else _believed(table, schema)
-    return _Stream(table, schema.window, channels, clocks, _known_steps(schema))
+    return _OrderedRows(table, schema.window, channels, clocks, _known_steps(schema))
 
 
 def _models_clocks(table: Table, schema: Schema) -> list[str]:
@@ -202,7 +202,7 @@ def _times(table: Table, clocks: list[str]) -> Array | None:
     return when_recorded({name: read_times(table, name)[0] for name in clocks})
 
 
-class _Stream:
+class _OrderedRows:
     """A table's rows in order of time, ready to be cut."""
 
     def __init__(
@@ -218,7 +218,7 @@ class _Stream:
         self._table, self._spec, self._window = table, spec, parse_window(spec)
         self._channels, self._clocks = sorted(channels, key=key), clocks
         found = find_stretches(table, _times(table, clocks), self._window, known_steps)
-        self.order, self._breaks, self._step = found.order, found.breaks, found.pace.step
+        self.order, self._breaks, self._step = found.order, found.breaks, found.spacing.step
         # A few rows may all have one time, and then there is only the model's rate to go by.
         step = self._step or (known_steps[0] if known_steps and clocks else 0.0)
         self.size = self._window.rows or _rows_in(self._window.seconds, step, table)

@@ -375,6 +375,7 @@ class DualWork(Work):
             by_class,
             classes=bool(schema.classes),
             target_gain=gain,
+            floor=self.transform.floor,
             breakdown=breakdown,
         )
 

@@ -384,6 +384,7 @@ class TreesWork(Work):
             self._by_class[rows],
             classes=bool(self.transform.schema.classes),
             target_gain=self.transform.target_gain,
+            floor=self.transform.floor,
             breakdown=breakdown,
         )
 
