@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.table import header, row
 from fedmocha.core.job import CLASSIFICATION_LOSSES, REGRESSION_LOSSES, REGULARIZERS, Graph, Job
-from fedmocha.core.table import Table
+from fedmocha.data.table import Table
 from fedmocha.device_agent.solver import warm_up
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.world import World

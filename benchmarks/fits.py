@@ -15,9 +15,9 @@ from benchmarks.league import LEAGUE, as_rows, truth
 from benchmarks.table import header, row
 from fedmocha.api import load_model
 from fedmocha.core.job import Job
-from fedmocha.core.outline import Features
-from fedmocha.core.transform import Transform
 from fedmocha.estimators import MultiTaskClassifier, MultiTaskRegressor
+from fedmocha.preprocessing.transform import Transform
+from fedmocha.protocol.outline import Features
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.world import World
 from fedmocha.storage.model_file import write_model

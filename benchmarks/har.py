@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.data import HAR_SITTING, arrays
-from fedmocha.core.cleaning import clean
-from fedmocha.core.table import Table
+from fedmocha.data.table import Table
 from fedmocha.device_agent.splits import Splits
+from fedmocha.preprocessing.cleaning import clean
 
 TEST_FRACTION = 0.25
 

@@ -18,9 +18,9 @@ from benchmarks.data import HAR_SITTING, fleet, shared
 from benchmarks.table import header, row
 from fedmocha.core.job import Job
 from fedmocha.core.metrics import choices
-from fedmocha.core.outline import Features
-from fedmocha.core.transform import Transform
-from fedmocha.core.windows import blended, labelled_windows, scoring_windows
+from fedmocha.preprocessing.transform import Transform
+from fedmocha.preprocessing.windows import blended, labelled_windows, scoring_windows
+from fedmocha.protocol.outline import Features
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.world import World
 from fedmocha.studies.accuracy import split

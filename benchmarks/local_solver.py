@@ -22,9 +22,9 @@ from benchmarks.data import shared
 from benchmarks.table import header, row
 from fedmocha.core.arrays import Array
 from fedmocha.core.losses import make_loss
-from fedmocha.core.rows import Rows
 from fedmocha.device_agent.meter import ClockMeter
 from fedmocha.device_agent.solver import Solver, warm_up
+from fedmocha.preprocessing.rows import Rows
 
 TOLERANCE = 1e-3
 # Each data set's positive label, and the ridge of its problem λ‖w‖² + mean hinge.

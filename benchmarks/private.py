@@ -16,7 +16,7 @@ from scipy.special import gammaln, logsumexp
 from benchmarks.data import HAR_SITTING, arrays
 from benchmarks.table import header, row
 from fedmocha.core.job import Job
-from fedmocha.core.table import Declaration, Table
+from fedmocha.data.table import Declaration, Table
 from fedmocha.device_agent.private.finish import finish
 from fedmocha.device_agent.private.mechanism import Batch
 from fedmocha.simulation.fleet import simulate

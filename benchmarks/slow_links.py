@@ -16,7 +16,7 @@ from benchmarks.processes import Processes, free_port
 from benchmarks.proxy import Proxy
 from benchmarks.table import header, row
 from fedmocha.core.job import Job
-from fedmocha.core.table import Table
+from fedmocha.data.table import Table
 from fedmocha.protos.address import Address
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.world import NETWORKS, World

@@ -11,7 +11,7 @@ from sklearn.feature_extraction.text import HashingVectorizer
 from benchmarks.data import HAR_SITTING, shared
 from benchmarks.release import RELEASE, command
 from benchmarks.table import header, row
-from fedmocha.core.summary import as_labels
+from fedmocha.preprocessing.summary import as_labels
 from fedmocha.tables.fleet import read_fleet
 
 _COLUMNS, _FILLED = 50_000, 20

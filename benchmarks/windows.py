@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from benchmarks import table
 from benchmarks.data import MissingData, shared
-from fedmocha.core.windows import training_windows
+from fedmocha.preprocessing.windows import training_windows
 from fedmocha.tables.device import read_table
 
 SIZE = 128
@@ -21,8 +21,8 @@ DAY = 50 * 86_400  # Rows.
 _AGENT = """
 import sys, time
 from pathlib import Path
-from fedmocha.core.messages import PROTOCOL_VERSION
-from fedmocha.core.outline import Welcome
+from fedmocha.protocol.messages import PROTOCOL_VERSION
+from fedmocha.protocol.outline import Welcome
 from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.meter import ClockMeter
 from fedmocha.tables.pieces import read_lazily

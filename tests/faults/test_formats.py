@@ -10,10 +10,10 @@ from fedmocha.coordinator.access.invites import registry_in
 from fedmocha.coordinator.machine import Coordinator
 from fedmocha.coordinator.timing import Timing
 from fedmocha.core.job import Job
-from fedmocha.core.messages import Reply
 from fedmocha.device_agent.link.state import saved_state
 from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.meter import ClockMeter
+from fedmocha.protocol.messages import Reply
 from fedmocha.storage.archive import read_archive
 from fedmocha.storage.model_file import read_model
 from fedmocha.tables.device import read_table

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from fedmocha.core import limits
-from fedmocha.core.messages import Reply
 from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.meter import ClockMeter
+from fedmocha.protocol.messages import Reply
 from fedmocha.storage.folder import new_secret
 from fedmocha.tables.device import read_table
 from support.outcomes import JOB, assert_refused, models_in, settle

@@ -14,7 +14,7 @@ from fedmocha.api import load_model
 from fedmocha.api.device import Device
 from fedmocha.cli.main import main
 from fedmocha.coordinator.access.registry import REGISTRY_FILE, Refusal, Registry
-from fedmocha.core.messages import Hello, Reply
+from fedmocha.protocol.messages import Hello, Reply
 from fedmocha.storage.journal import Journal
 from fedmocha.storage.model_file import read_model
 from fixtures.fleets import NAMES

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fedmocha.core.messages import Order, Query, Reply, Setup
 from fedmocha.core.privacy import CENTRE, FIRST_GRADIENT, STEPS
 from fedmocha.methods.private.frames import first_frame
+from fedmocha.protocol.messages import Order, Query, Reply, Setup
 from fixtures.fleets import NAMES
 from fixtures.resumed import Resumed, append_later_rows, label_of, recorded, stored, unpack
 

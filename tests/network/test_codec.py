@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedmocha.core import messages
 from fedmocha.core.errors import FedmochaError, PeerError
 from fedmocha.core.limits import MAX_FEATURES, MAX_MESSAGE_BYTES
-from fedmocha.core.messages import Downlink, Offer, Order, Reply, Uplink
+from fedmocha.protocol import messages
+from fedmocha.protocol.messages import Downlink, Offer, Order, Reply, Uplink
 from fedmocha.protos.codec import PING, decode_downlink, decode_uplink, encode
 from fedmocha.protos.v1 import device_pb2
 from support.messages import anything, damaged, seeded

@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from fedmocha.core.errors import FedmochaError, PeerError
-from fedmocha.core.messages import Offer, Order, Setup
 from fedmocha.core.token_bucket import TokenBucket
+from fedmocha.protocol.messages import Offer, Order, Setup
 from fedmocha.protos.mailbox import Mailbox
 from fedmocha.storage.autosave import Autosave
 

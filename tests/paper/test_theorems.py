@@ -10,11 +10,11 @@ import pytest
 from fedmocha.core.graph import graph_from_matrix
 from fedmocha.core.job import Job
 from fedmocha.core.losses import make_loss
-from fedmocha.core.rows import Rows
 from fedmocha.device_agent.meter import FlopMeter
 from fedmocha.device_agent.solver import Solver
 from fedmocha.optimize.regularizers import make_regularizer
 from fedmocha.optimize.steps.mocha import sigma_prime
+from fedmocha.preprocessing.rows import Rows
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.true_theta import MeasuredSolver
 from fedmocha.simulation.world import World

@@ -10,13 +10,13 @@ import pytest
 from scipy import optimize, special, stats
 
 from fedmocha.core.errors import FedmochaError, InputError, PeerError
-from fedmocha.core.messages import PROTOCOL_VERSION, Intake, Offer, Order, Reply
-from fedmocha.core.outline import Welcome
 from fedmocha.core.privacy import STEPS, Budget, sums_of
 from fedmocha.device_agent.private import mechanism
 from fedmocha.device_agent.private.ledger import Ledger
 from fedmocha.device_agent.private.noise import Noise
 from fedmocha.methods.private.frames import first_frame
+from fedmocha.protocol.messages import PROTOCOL_VERSION, Intake, Offer, Order, Reply
+from fedmocha.protocol.outline import Welcome
 from fedmocha.protos.codec import encode
 from fedmocha.tables.arrays import table_of
 from fedmocha.tables.declarations import private_columns

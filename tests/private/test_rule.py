@@ -11,12 +11,12 @@ import pytest
 
 from fedmocha.api import Device, load_model
 from fedmocha.core.errors import FedmochaError, InputError
-from fedmocha.core.messages import Intake, Offer, Order, Query, Receipt, Reply, Unfit
-from fedmocha.core.outline import Features, LeftOut, Levels, Sentinel, TimeColumn, Units
 from fedmocha.core.privacy import FIRST_GRADIENT
-from fedmocha.core.schema import agree, outputs
 from fedmocha.device_agent.private import finish
 from fedmocha.methods.private.frames import first_frame
+from fedmocha.preprocessing.schema import agree, outputs
+from fedmocha.protocol.messages import Intake, Offer, Order, Query, Receipt, Reply, Unfit
+from fedmocha.protocol.outline import Features, LeftOut, Levels, Sentinel, TimeColumn, Units
 from fedmocha.protos.channel import ADMITTED_HEADER
 from fedmocha.protos.codec import decode_uplink, encode
 from fedmocha.protos.invite import Invite

@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 from fedmocha.cli.main import main
-from fedmocha.core.messages import Order, Query
 from fedmocha.methods.private.frames import first_frame
+from fedmocha.protocol.messages import Order, Query
 from support.private import OnDisk
 
 pytestmark = pytest.mark.usefixtures("no_noise")

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from fedmocha.core.job import Job
-from fedmocha.core.messages import Offer
-from fedmocha.core.outline import Summary
+from fedmocha.protocol.messages import Offer
+from fedmocha.protocol.outline import Summary
 from fedmocha.protos.codec import encode
 from fedmocha.tables.fleet import from_arrays
 from support.planted import random_fleet

@@ -13,11 +13,11 @@ from fedmocha.coordinator.machine import Coordinator
 from fedmocha.coordinator.membership import Member, Pace, Scorecard
 from fedmocha.coordinator.plan import search
 from fedmocha.core.job import Job
-from fedmocha.core.messages import Hello, Offer, Receipt
-from fedmocha.core.outline import Welcome
 from fedmocha.device_agent.meter import FlopMeter
 from fedmocha.estimators import MultiTaskRegressor
 from fedmocha.optimize import Optimizer, Penalty, Updates
+from fedmocha.protocol.messages import Hello, Offer, Receipt
+from fedmocha.protocol.outline import Welcome
 from support.planted import random_fleet
 from support.processes import fedmocha
 from support.tabletop import TIMING, Tabletop

@@ -8,7 +8,7 @@ import pytest
 from fedmocha.coordinator.machine import Coordinator
 from fedmocha.coordinator.plan.plan import BASELINES
 from fedmocha.core.job import Job
-from fedmocha.core.table import Table
+from fedmocha.data.table import Table
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.synthetic import demo_fleet
 from fedmocha.simulation.world import World

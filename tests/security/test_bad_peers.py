@@ -15,11 +15,11 @@ from fedmocha.coordinator.timing import Timing
 from fedmocha.core.errors import FedmochaError
 from fedmocha.core.job import Job
 from fedmocha.core.limits import MAX_MESSAGE_BYTES
-from fedmocha.core.messages import Downlink, Goodbye, Hello, Offer, Receipt, Reply, Uplink
-from fedmocha.core.outline import Summary
 from fedmocha.device_agent.link.link import Dialler
 from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.meter import ClockMeter
+from fedmocha.protocol.messages import Downlink, Goodbye, Hello, Offer, Receipt, Reply, Uplink
+from fedmocha.protocol.outline import Summary
 from fedmocha.protos.channel import ADMITTED_HEADER, open_channel
 from fedmocha.protos.codec import decode_downlink, encode
 from fedmocha.protos.invite import Invite

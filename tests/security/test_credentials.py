@@ -14,8 +14,8 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from fedmocha.cli.main import main
 from fedmocha.coordinator.access.gate import FAILURES_AT_ONCE
-from fedmocha.core.messages import PROTOCOL_VERSION, Goodbye, Hello
-from fedmocha.core.outline import Welcome
+from fedmocha.protocol.messages import PROTOCOL_VERSION, Goodbye, Hello
+from fedmocha.protocol.outline import Welcome
 from fedmocha.protos.channel import open_channel
 from fedmocha.protos.codec import PING
 from fedmocha.protos.invite import Invite

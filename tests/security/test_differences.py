@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 from fedmocha.core.job import Job
-from fedmocha.core.messages import News, Reply
-from fedmocha.core.outline import Summary
-from fedmocha.core.table import Declaration, Table, Text
+from fedmocha.data.table import Declaration, Table, Text
 from fedmocha.device_agent.link.state import stored_disclosures
+from fedmocha.protocol.messages import News, Reply
+from fedmocha.protocol.outline import Summary
 from support.chaos import as_stored
 from support.tabletop import Tabletop
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from fedmocha.core.job import Job
-from fedmocha.core.outline import Summary
-from fedmocha.core.table import Table, Text
+from fedmocha.data.table import Table, Text
+from fedmocha.protocol.outline import Summary
 from fedmocha.protos.codec import encode
 from fedmocha.storage.model_file import pack_model
 from support.tabletop import Tabletop

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from fedmocha.core.losses import make_loss
-from fedmocha.core.rows import Rows
 from fedmocha.device_agent.solver import Solver
+from fedmocha.preprocessing.rows import Rows
 from support.subproblems import LOSSES, Subproblem, flop_meter
 
 SHAPES = [(300, 12), (80, 150)]

@@ -16,7 +16,7 @@ from fedmocha.device_agent.solver.kernels import jit
 SCRIPT = """
 import sys
 import numpy as np
-from fedmocha.core.rows import Rows
+from fedmocha.preprocessing.rows import Rows
 from fedmocha.device_agent.solver import Solver
 def notice(event, arguments):
     if event == "subprocess.Popen" and "kernels.jit" in str(arguments[1]):

@@ -7,8 +7,8 @@ import pytest
 from scipy import sparse
 
 from fedmocha.core.losses import make_loss
-from fedmocha.core.rows import Rows
 from fedmocha.device_agent.solver import Solver
+from fedmocha.preprocessing.rows import Rows
 from support.subproblems import LOSSES, WIDTH, Subproblem, flop_meter
 
 LAYOUTS = ("float64", "float32", "sparse")

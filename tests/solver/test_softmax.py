@@ -10,11 +10,11 @@ from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
 
 from fedmocha.core.job import Job
 from fedmocha.core.losses import make_loss
-from fedmocha.core.rows import Rows
 from fedmocha.device_agent import softmax
 from fedmocha.device_agent.meter import FlopMeter
 from fedmocha.device_agent.refine import refine
 from fedmocha.estimators import MultiTaskClassifier
+from fedmocha.preprocessing.rows import Rows
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.world import World
 from fedmocha.tables.arrays import table_of

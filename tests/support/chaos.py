@@ -20,12 +20,12 @@ from fedmocha.coordinator.machine import Coordinator
 from fedmocha.coordinator.timing import Timing
 from fedmocha.core.errors import InputError
 from fedmocha.core.job import Job
-from fedmocha.core.messages import Goodbye, Hello, Offer, Order, Receipt, Reply
 from fedmocha.core.snapshot import Snapshot
-from fedmocha.core.table import Table
+from fedmocha.data.table import Table
 from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.meter import FlopMeter
 from fedmocha.methods.dual import coordinator as dual
+from fedmocha.protocol.messages import Goodbye, Hello, Offer, Order, Receipt, Reply
 from fedmocha.protos.codec import decode_downlink, decode_uplink, encode
 from fedmocha.tables.pieces import joined
 from support.objectives import given_omega, optimum

@@ -12,11 +12,11 @@ import numpy as np
 
 from fedmocha.core.errors import PeerError
 from fedmocha.core.job import Job
-from fedmocha.core.messages import Offer, Reply
-from fedmocha.core.table import Table
+from fedmocha.data.table import Table
 from fedmocha.device_agent.meter import FlopMeter
 from fedmocha.methods.trees import coordinator as learner
 from fedmocha.methods.trees.booster import adapt
+from fedmocha.protocol.messages import Offer, Reply
 from fedmocha.protos.codec import decode_downlink
 from support.chaos import STORM, Storm
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedmocha.core.job import CLASSIFICATION_LOSSES
-from fedmocha.core.table import Table
+from fedmocha.data.table import Table
 
 
 def fleet_of(models, rows, loss, seed=0, noise=0.3):

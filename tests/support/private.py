@@ -7,12 +7,12 @@ from unittest import mock
 import numpy as np
 
 from fedmocha.api.device import Device
-from fedmocha.core.messages import PROTOCOL_VERSION, Order, Query, Setup
-from fedmocha.core.outline import Features, Welcome
 from fedmocha.core.privacy import FIRST_GRADIENT, Budget
-from fedmocha.core.schema import agree, outputs
 from fedmocha.device_agent.private.machine import PrivateAgent
 from fedmocha.methods.private.frames import first_frame
+from fedmocha.preprocessing.schema import agree, outputs
+from fedmocha.protocol.messages import PROTOCOL_VERSION, Order, Query, Setup
+from fedmocha.protocol.outline import Features, Welcome
 from fedmocha.tables.arrays import table_of
 from fedmocha.tables.declarations import private_columns
 

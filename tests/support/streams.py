@@ -8,7 +8,7 @@ from dataclasses import replace
 import grpc
 
 from fedmocha.coordinator.serve.server import credentials
-from fedmocha.core.messages import PROTOCOL_VERSION, Hello
+from fedmocha.protocol.messages import PROTOCOL_VERSION, Hello
 from fedmocha.protos import channel as wire
 from fedmocha.protos.address import Address
 from fedmocha.protos.codec import PING, decode_downlink, encode

@@ -10,9 +10,9 @@ from scipy.special import xlogy
 
 from fedmocha.core.job import CLASSIFICATION_LOSSES, REGRESSION_LOSSES
 from fedmocha.core.losses import make_loss
-from fedmocha.core.rows import Rows
 from fedmocha.device_agent.meter import FlopMeter
 from fedmocha.device_agent.solver import Solver
+from fedmocha.preprocessing.rows import Rows
 
 # The softmax has a solver of its own.
 LOSSES = tuple(each for each in CLASSIFICATION_LOSSES + REGRESSION_LOSSES if each != "softmax")

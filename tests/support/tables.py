@@ -8,12 +8,12 @@ from arro3.core import Table as ArrowTable
 from arro3.io import write_parquet
 
 from fedmocha.core.job import Job
-from fedmocha.core.messages import PROTOCOL_VERSION
-from fedmocha.core.outline import Welcome
-from fedmocha.core.schema import agree, check_match
-from fedmocha.core.summary import summarize
-from fedmocha.core.wellformed import check_schema, check_summary
 from fedmocha.device_agent.dataset import Dataset
+from fedmocha.preprocessing.schema import agree, check_match
+from fedmocha.preprocessing.summary import summarize
+from fedmocha.preprocessing.wellformed import check_schema, check_summary
+from fedmocha.protocol.messages import PROTOCOL_VERSION
+from fedmocha.protocol.outline import Welcome
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.world import World
 from fedmocha.tables.arrays import table_of

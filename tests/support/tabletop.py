@@ -4,9 +4,9 @@ from collections import deque
 
 from fedmocha.coordinator.machine import Coordinator
 from fedmocha.coordinator.timing import Timing
-from fedmocha.core.messages import Goodbye, Reply
 from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.meter import FlopMeter
+from fedmocha.protocol.messages import Goodbye, Reply
 
 TIMING = Timing(first_deadline=4.0, shortest_deadline=1.0, forget_after=60.0)
 

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from fedmocha.cli.main import main
 from fedmocha.core.errors import InputError
-from fedmocha.core.table import Declaration
+from fedmocha.data.table import Declaration
 from fedmocha.tables import read_columns
 from fedmocha.tables.archives import write_npz
 from fedmocha.tables.arrays import table_of

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedmocha.core.kinds.dates import seconds_of
-from fedmocha.core.marks import marks_of
-from fedmocha.core.table import Text
+from fedmocha.data.marks import marks_of
+from fedmocha.data.table import Text
+from fedmocha.preprocessing.kinds.dates import seconds_of
 from fedmocha.tables.arrays import as_rows, table_of
 from fedmocha.tables.declarations import private_columns
 from fedmocha.tables.device import read_rows, read_table

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from fedmocha.core.errors import InputError, PeerError
-from fedmocha.core.outline import Category, LeftOut, Levels
-from fedmocha.core.schema import check_match, outputs
-from fedmocha.core.summary import fingerprint
-from fedmocha.core.wellformed import check_summary
+from fedmocha.preprocessing.schema import check_match, outputs
+from fedmocha.preprocessing.summary import fingerprint
+from fedmocha.preprocessing.wellformed import check_summary
+from fedmocha.protocol.outline import Category, LeftOut, Levels
 from fedmocha.tables.arrays import table_of
 from support.tables import labelled, schema_of, summary_of
 

@@ -9,7 +9,7 @@ from arro3.core import Array, DataType
 
 from fedmocha.api.predictor import Predictor
 from fedmocha.core.errors import InputError
-from fedmocha.core.kinds.time import has_trend, read_times, time_columns
+from fedmocha.preprocessing.kinds.time import has_trend, read_times, time_columns
 from fedmocha.tables import read_columns
 from fedmocha.tables.arrays import table_of
 from fedmocha.tables.device import read_table

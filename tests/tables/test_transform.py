@@ -12,10 +12,10 @@ from sklearn.kernel_approximation import RBFSampler
 from sklearn.preprocessing import StandardScaler
 
 from fedmocha.core.errors import PeerError
-from fedmocha.core.fourier import draw_directions
 from fedmocha.core.metrics import score
-from fedmocha.core.outline import Features
-from fedmocha.core.transform import Transform
+from fedmocha.preprocessing.fourier import draw_directions
+from fedmocha.preprocessing.transform import Transform
+from fedmocha.protocol.outline import Features
 from fedmocha.tables.arrays import table_of
 from support.tables import labelled, schema_of, summary_of
 

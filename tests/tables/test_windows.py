@@ -5,12 +5,12 @@ import pandas as pd
 import pytest
 
 from fedmocha.core.errors import InputError
-from fedmocha.core.messages import PROTOCOL_VERSION, Hello
-from fedmocha.core.outline import Welcome
-from fedmocha.core.windows import parse_window, training_windows
 from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.meter import ClockMeter
 from fedmocha.estimators import MultiTaskClassifier
+from fedmocha.preprocessing.windows import parse_window, training_windows
+from fedmocha.protocol.messages import PROTOCOL_VERSION, Hello
+from fedmocha.protocol.outline import Welcome
 from fedmocha.tables import builder, cells
 from fedmocha.tables.device import read_table
 from fedmocha.tables.pieces import read_lazily

@@ -8,14 +8,14 @@ from scipy import sparse
 
 from fedmocha.coordinator.machine import Coordinator
 from fedmocha.core.errors import PeerError
-from fedmocha.core.forest import HALF, LEAF, MOST_COLUMNS, bins_of
 from fedmocha.core.job import Job
 from fedmocha.core.losses import make_loss, row_losses
-from fedmocha.core.messages import Offer, Order, Reply
-from fedmocha.core.table import Table
+from fedmocha.data.table import Table
 from fedmocha.device_agent.meter import FlopMeter
 from fedmocha.methods.trees import coordinator as learner
 from fedmocha.methods.trees.booster import routed, scores_of
+from fedmocha.models.forest import HALF, LEAF, MOST_COLUMNS, bins_of
+from fedmocha.protocol.messages import Offer, Order, Reply
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.world import World
 from support.chaos import as_stored

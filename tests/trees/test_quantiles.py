@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fedmocha.core.quantiles import group_sizes, quantiles, sketch, thresholds
+from fedmocha.preprocessing.quantiles import group_sizes, quantiles, sketch, thresholds
 
 
 def test_every_row_is_in_one_group_of_five_or_more():

@@ -8,13 +8,13 @@ import pandas as pd
 import pytest
 
 from fedmocha.core.errors import PeerError
-from fedmocha.core.kinds.text import buckets_of, with_prose_declared
-from fedmocha.core.messages import PROTOCOL_VERSION
-from fedmocha.core.outline import Features, Vocabulary, Welcome
-from fedmocha.core.schema import agree
-from fedmocha.core.transform import Transform
-from fedmocha.core.wellformed import check_summary
 from fedmocha.device_agent.dataset import Dataset
+from fedmocha.preprocessing.kinds.text import buckets_of, with_prose_declared
+from fedmocha.preprocessing.schema import agree
+from fedmocha.preprocessing.transform import Transform
+from fedmocha.preprocessing.wellformed import check_summary
+from fedmocha.protocol.messages import PROTOCOL_VERSION
+from fedmocha.protocol.outline import Features, Vocabulary, Welcome
 from fedmocha.protos.codec import encode
 from fedmocha.tables.arrays import table_of
 from support.tables import diary, run_of

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedmocha.core.hints import label_sets
+from fedmocha.preprocessing.hints import label_sets
 from fedmocha.tables.arrays import table_of
 from support.tables import run_of
 

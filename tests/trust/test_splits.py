@@ -8,7 +8,7 @@ import pytest
 from sklearn.linear_model import Ridge
 
 from fedmocha.core.job import Job
-from fedmocha.core.table import Table
+from fedmocha.data.table import Table
 from fedmocha.device_agent.machine import Agent
 from fedmocha.tables.arrays import table_of
 from support.planted import design, random_fleet

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from fedmocha.core.job import Job
-from fedmocha.core.outline import Schema
+from fedmocha.protocol.outline import Schema
 from fedmocha.protos.codec import encode
 from fedmocha.storage.model_file import read_model, write_model
 from fedmocha.tables.arrays import table_of

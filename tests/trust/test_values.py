@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 from fedmocha.coordinator.access.authority import OwnAuthority
-from fedmocha.core.sealing import seal, tag_of, unseal
 from fedmocha.estimators import MultiTaskRegressor
+from fedmocha.preprocessing.sealing import seal, tag_of, unseal
 from fedmocha.protos import channel as wire
 from fedmocha.tables.arrays import table_of
 from support.processes import Fleet, fedmocha

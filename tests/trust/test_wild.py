@@ -7,12 +7,12 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from fedmocha.core.guards import column_limits, never_negative, sampling_steps
 from fedmocha.core.job import Job
-from fedmocha.core.messages import PROTOCOL_VERSION
-from fedmocha.core.outline import Welcome, Wild
-from fedmocha.core.schema import agree
 from fedmocha.device_agent.dataset import Dataset, rows_for
+from fedmocha.preprocessing.guards import column_limits, never_negative, sampling_steps
+from fedmocha.preprocessing.schema import agree
+from fedmocha.protocol.messages import PROTOCOL_VERSION
+from fedmocha.protocol.outline import Welcome, Wild
 from fedmocha.protos.codec import encode
 from fedmocha.storage.model_file import read_model, write_model
 from fedmocha.storage.model_json import to_json

@@ -9,10 +9,10 @@ from fedmocha.coordinator.machine import Coordinator
 from fedmocha.coordinator.watch.views import Views
 from fedmocha.core.errors import InputError
 from fedmocha.core.job import Job
-from fedmocha.core.marks import descent
-from fedmocha.core.messages import News
-from fedmocha.core.outline import Summary
-from fedmocha.core.table import Table, Text
+from fedmocha.data.marks import descent
+from fedmocha.data.table import Table, Text
+from fedmocha.protocol.messages import News
+from fedmocha.protocol.outline import Summary
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.world import World
 from fedmocha.tables.pieces import joined, newest

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fedmocha.core.errors import InputError
-from fedmocha.core.marks import marks_of
+from fedmocha.data.marks import marks_of
 from fedmocha.tables import builder, growing
 from fedmocha.tables.device import read_table
 from fedmocha.tables.growing import GrowingFile

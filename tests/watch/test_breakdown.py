@@ -9,8 +9,8 @@ from sklearn.metrics import confusion_matrix
 
 from fedmocha.coordinator.watch.mistakes import calibration, confusions
 from fedmocha.core.losses import log_probabilities, make_loss
-from fedmocha.core.messages import Receipt
 from fedmocha.core.metrics import FEWEST_ROWS, Scores, evaluate
+from fedmocha.protocol.messages import Receipt
 from fedmocha.protos.codec import decode_uplink, encode
 
 SOFTMAX = make_loss("softmax", 1)

@@ -14,9 +14,9 @@ from fedmocha.coordinator.watch.metrics import MOST_DEVICES, exposition
 from fedmocha.coordinator.watch.relations import MAP_ROWS, relationship_map
 from fedmocha.coordinator.watch.trend import trend
 from fedmocha.core.job import Job
-from fedmocha.core.outline import Features
 from fedmocha.core.relationships import Relationships
-from fedmocha.core.table import Table
+from fedmocha.data.table import Table
+from fedmocha.protocol.outline import Features
 from fedmocha.protos.plain import plain
 from fedmocha.simulation.fleet import simulate
 from support.runs import device, history_of, record, scores, views_of, weightless

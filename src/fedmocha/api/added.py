@@ -11,9 +11,9 @@ import numpy as np
 from fedmocha.core.columns import among, without
 from fedmocha.core.errors import InputError
 from fedmocha.core.limits import FEWEST_ROWS
-from fedmocha.core.marks import descent, marks_of
-from fedmocha.core.table import Table, Text
 from fedmocha.core.words import key, quote
+from fedmocha.data.marks import descent, marks_of
+from fedmocha.data.table import Table, Text
 from fedmocha.storage.journal import Journal
 from fedmocha.tables.arrays import as_rows, assemble, target_name
 from fedmocha.tables.declarations import OTHERS, Columns, read_columns

@@ -23,9 +23,7 @@ from fedmocha.core.arrays import Array
 from fedmocha.core.errors import FedmochaError, InputError
 from fedmocha.core.job import Job, Option
 from fedmocha.core.limits import check_device_name
-from fedmocha.core.model import Model
 from fedmocha.core.privacy import Budget
-from fedmocha.core.windows import parse_window
 from fedmocha.device_agent.link import credential
 from fedmocha.device_agent.link.daemon import Daemon
 from fedmocha.device_agent.link.link import check_parting
@@ -38,6 +36,8 @@ from fedmocha.device_agent.link.state import (
 from fedmocha.device_agent.link.vouching import give_word
 from fedmocha.device_agent.machine import Agent, Machine
 from fedmocha.device_agent.solver import warm_up
+from fedmocha.models.model import Model
+from fedmocha.preprocessing.windows import parse_window
 from fedmocha.protos.address import Address
 from fedmocha.protos.invite import Invite
 from fedmocha.storage.folder import holding, read_or_create

@@ -14,15 +14,15 @@ from numpy.typing import NDArray
 
 from fedmocha.core.arrays import Array
 from fedmocha.core.errors import InputError
-from fedmocha.core.guards import column_limits, never_negative
 from fedmocha.core.limits import MAX_MAGNITUDE
-from fedmocha.core.model import Model
-from fedmocha.core.other_units import FEWEST_CELLS
-from fedmocha.core.outline import Schema
-from fedmocha.core.row_checks import RowChecks, wild_note
-from fedmocha.core.schema import numeric_sources
-from fedmocha.core.table import Table
 from fedmocha.core.words import is_number, key, listing
+from fedmocha.data.table import Table
+from fedmocha.models.model import Model
+from fedmocha.models.other_units import FEWEST_CELLS
+from fedmocha.models.row_checks import RowChecks, wild_note
+from fedmocha.preprocessing.guards import column_limits, never_negative
+from fedmocha.preprocessing.schema import numeric_sources
+from fedmocha.protocol.outline import Schema
 from fedmocha.storage.model_file import model_path, read_model
 from fedmocha.tables.arrays import as_rows, assemble
 from fedmocha.tables.layout import Request

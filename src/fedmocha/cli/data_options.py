@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from fedmocha.core.errors import InputError
 
 if TYPE_CHECKING:
-    from fedmocha.core.table import Table
+    from fedmocha.data.table import Table
 
 _BUILT_IN = "demo"
 

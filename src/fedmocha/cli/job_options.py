@@ -73,7 +73,7 @@ def job_from(args: argparse.Namespace, **defaults: Any) -> Job:
 
             values[name] = read_graph(path) if name == "graph" else read_assignment(path)
     if (window := values.get("window")) is not None:
-        from fedmocha.core.windows import parse_window
+        from fedmocha.preprocessing.windows import parse_window
 
         parse_window(window)
         values["window"] = str(window)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from fedmocha.core.model import Model
+    from fedmocha.models.model import Model
 
 
 def add_model_argument(parser: argparse.ArgumentParser) -> None:

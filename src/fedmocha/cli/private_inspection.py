@@ -5,16 +5,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fedmocha.core.cleaning import clean, level_counts
 from fedmocha.core.figures import count
-from fedmocha.core.kinds.dates import AMBIGUOUS
-from fedmocha.core.kinds.text import prose_columns, with_prose_declared
-from fedmocha.core.kinds.time import read_times, time_columns
-from fedmocha.core.outline import Summary
 from fedmocha.core.privacy import FIRST_GRADIENT, GRADIENTS, STEPS, Budget, sums_of
-from fedmocha.core.summary import as_labels, class_codes
-from fedmocha.core.table import Table, column_names
 from fedmocha.core.words import in_order
+from fedmocha.data.table import Table, column_names
+from fedmocha.preprocessing.cleaning import clean, level_counts
+from fedmocha.preprocessing.kinds.dates import AMBIGUOUS
+from fedmocha.preprocessing.kinds.text import prose_columns, with_prose_declared
+from fedmocha.preprocessing.kinds.time import read_times, time_columns
+from fedmocha.preprocessing.summary import as_labels, class_codes
+from fedmocha.protocol.outline import Summary
 
 _TERMS = {
     "count": "1",

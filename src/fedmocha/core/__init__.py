@@ -1,1 +1,1 @@
-"""The mathematics and the vocabulary that every other package shares. No I/O."""
+"""The options, limits, errors, losses and small tools that every other package shares. No I/O."""

@@ -13,12 +13,12 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from fedmocha.core.arrays import Array
 from fedmocha.core.errors import FedmochaError, InputError
 from fedmocha.core.figures import count
-from fedmocha.core.forest import TreeModel
-from fedmocha.core.kinds.text import with_prose_declared
-from fedmocha.core.model import Model
-from fedmocha.core.row_checks import wild_note
-from fedmocha.core.table import Declaration, Table, Text
+from fedmocha.data.table import Declaration, Table, Text
 from fedmocha.estimators.options import Keywords, job_of
+from fedmocha.models.forest import TreeModel
+from fedmocha.models.model import Model
+from fedmocha.models.row_checks import wild_note
+from fedmocha.preprocessing.kinds.text import with_prose_declared
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.world import World
 from fedmocha.tables.arrays import column_of, table_of

@@ -14,8 +14,8 @@ from fedmocha.core.arrays import Array
 from fedmocha.core.columns import among, positions
 from fedmocha.core.errors import InputError
 from fedmocha.core.job import CLASSIFICATION_LOSSES
-from fedmocha.core.table import Text
 from fedmocha.core.words import listing
+from fedmocha.data.table import Text
 from fedmocha.estimators.base import WANTS_DEVICES, MultiTaskEstimator
 
 

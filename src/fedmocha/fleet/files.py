@@ -14,7 +14,7 @@ from fedmocha.fleet.transfer import get_file
 from fedmocha.storage.atomic import replacing
 
 if TYPE_CHECKING:
-    from fedmocha.core.table import Table
+    from fedmocha.data.table import Table
 
 JOB_ARGUMENTS = (f"--config={layout.JOB}",)
 _RESULTS = ("result.json", "model.npz", "history.json")

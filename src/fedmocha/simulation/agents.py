@@ -7,16 +7,16 @@ from itertools import groupby
 from typing import Any, NamedTuple, Protocol
 
 from fedmocha.core.job import Job
-from fedmocha.core.messages import Downlink, Order, Uplink
-from fedmocha.core.outline import Features, Schema
-from fedmocha.core.table import Table
-from fedmocha.core.transform import Transform
+from fedmocha.data.table import Table
 from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.making import local_agent
 from fedmocha.device_agent.meter import FlopMeter
 from fedmocha.device_agent.solver import Solver
 from fedmocha.device_agent.work import Factories
 from fedmocha.methods.dual.batch import Batches
+from fedmocha.preprocessing.transform import Transform
+from fedmocha.protocol.messages import Downlink, Order, Uplink
+from fedmocha.protocol.outline import Features, Schema
 from fedmocha.simulation.true_theta import MeasuredSolver
 
 _OBJECTS_A_DEVICE = 100

@@ -20,11 +20,11 @@ from distributed import Client, KilledWorker, get_worker
 
 from fedmocha.core.errors import FedmochaError, InputError
 from fedmocha.core.job import Job
-from fedmocha.core.kinds.text import glimpses, prose_among, with_prose_declared
 from fedmocha.core.memory import PERHAPS_MEMORY
-from fedmocha.core.messages import Order, Reply, Uplink
-from fedmocha.core.table import Table
 from fedmocha.core.words import natural
+from fedmocha.data.table import Table
+from fedmocha.preprocessing.kinds.text import glimpses, prose_among, with_prose_declared
+from fedmocha.protocol.messages import Order, Reply, Uplink
 from fedmocha.simulation.agents import Agents, Done, Errand, seldom_collecting
 from fedmocha.tables.fleet import FleetSource
 

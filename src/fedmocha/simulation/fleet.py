@@ -13,8 +13,8 @@ from fedmocha.coordinator.scheduler import Sends
 from fedmocha.coordinator.timing import Timing
 from fedmocha.core.errors import InputError
 from fedmocha.core.job import Job
-from fedmocha.core.messages import Downlink, Goodbye, Order, Reply, Uplink
-from fedmocha.core.table import Table
+from fedmocha.data.table import Table
+from fedmocha.protocol.messages import Downlink, Goodbye, Order, Reply, Uplink
 from fedmocha.simulation.agents import Agents, Devices, Errand, seldom_collecting
 from fedmocha.simulation.sizes import Sizes
 from fedmocha.simulation.world import World

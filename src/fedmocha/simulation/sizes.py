@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import Any
 
-from fedmocha.core.messages import Downlink, Order, Reply, Setup, Uplink
-from fedmocha.core.outline import Schema
+from fedmocha.protocol.messages import Downlink, Order, Reply, Setup, Uplink
+from fedmocha.protocol.outline import Schema
 from fedmocha.protos.codec import encode
 
 _SAMPLED_DEVICES = 100

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedmocha.core.table import Table, Text
+from fedmocha.data.table import Table, Text
 
 _SENSORS = ("accel_x", "accel_y", "accel_z", "gyro_x", "gyro_y", "gyro_z", "pulse", "skin_temp")
 _STATISTICS = ("mean", "spread", "peak", "trend")

@@ -7,9 +7,9 @@ import numpy as np
 
 from fedmocha.core.arrays import Array
 from fedmocha.core.losses import Loss
-from fedmocha.core.rows import Rows
 from fedmocha.device_agent.meter import FlopMeter
 from fedmocha.device_agent.solver import Progress, Solver
+from fedmocha.preprocessing.rows import Rows
 
 _EXACT_THETA = 1e-9
 _EXACT_PASSES = 1e5

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fedmocha.core.errors import FedmochaError, InputError
-from fedmocha.core.table import Table, Text
+from fedmocha.data.table import Table, Text
 
 JOURNAL_FILE = "rows.db"
 _VERSION = 1

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from fedmocha.core.errors import InputError, PeerError
-from fedmocha.core.forest import TreeModel, check_grid, pack_grid, read_trees, unpack_grid
-from fedmocha.core.model import Model
-from fedmocha.core.outline import Features
 from fedmocha.core.relationships import Relationships
-from fedmocha.core.schema import outputs
 from fedmocha.core.snapshot import Snapshot
+from fedmocha.models.forest import TreeModel, check_grid, pack_grid, read_trees, unpack_grid
+from fedmocha.models.model import Model
+from fedmocha.preprocessing.schema import outputs
+from fedmocha.protocol.outline import Features
 from fedmocha.storage.archive import read_archive, write_archive
 from fedmocha.storage.schema_file import pack_schema, unpack_schema, unpack_units
 

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from fedmocha.core.columns import among
-from fedmocha.core.forest import ROOT, TreeModel
-from fedmocha.core.guards import column_limits, never_negative, sampling_steps
-from fedmocha.core.model import Model
-from fedmocha.core.outline import Schema
-from fedmocha.core.schema import numeric_sources
-from fedmocha.core.transform import Transform
-from fedmocha.core.windows import has_slopes, parse_window
+from fedmocha.models.forest import ROOT, TreeModel
+from fedmocha.models.model import Model
+from fedmocha.preprocessing.guards import column_limits, never_negative, sampling_steps
+from fedmocha.preprocessing.schema import numeric_sources
+from fedmocha.preprocessing.transform import Transform
+from fedmocha.preprocessing.windows import has_slopes, parse_window
+from fedmocha.protocol.outline import Schema
 
 _SINCE_VERSION_3 = {"wave", "spread", "buckets", "vector", "window", "trees", "ranks"}
 _WORD_BUCKETS = 2**20  # Those of runs of letters follow.

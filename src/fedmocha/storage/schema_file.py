@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from fedmocha.core.outline import (
+from fedmocha.core.snapshot import Snapshot
+from fedmocha.preprocessing.wellformed import check_schema
+from fedmocha.protocol.outline import (
     LeftOut,
     Levels,
     Range,
@@ -14,8 +16,6 @@ from fedmocha.core.outline import (
     Units,
     Vocabulary,
 )
-from fedmocha.core.snapshot import Snapshot
-from fedmocha.core.wellformed import check_schema
 
 _ARRAYS = ("means", "spreads", "quantiles", "ranges")
 _PARTS = {

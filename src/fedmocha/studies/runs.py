@@ -12,9 +12,9 @@ from fedmocha.core.arrays import Array
 from fedmocha.core.errors import FedmochaError, InputError
 from fedmocha.core.job import Job
 from fedmocha.core.losses import make_loss
-from fedmocha.core.model import Model
 from fedmocha.device_agent.solver import Solver
 from fedmocha.device_agent.weighting import class_weights, row_weights
+from fedmocha.models.model import Model
 from fedmocha.optimize.tasks import Tasks
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.world import World

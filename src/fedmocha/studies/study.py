@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from joblib import Parallel, delayed
 
 from fedmocha.core.job import Job
-from fedmocha.core.table import Table
+from fedmocha.data.table import Table
 from fedmocha.storage.atomic import replacing
 
 if TYPE_CHECKING:

@@ -16,8 +16,8 @@ from numpy.lib import format as npy
 from fedmocha.core.columns import without
 from fedmocha.core.errors import InputError
 from fedmocha.core.limits import MAX_FEATURES
-from fedmocha.core.table import Declaration, Table, Text, column_names
 from fedmocha.core.words import key, listing, quote
+from fedmocha.data.table import Declaration, Table, Text, column_names
 from fedmocha.tables.arrays import assemble, column_of, target_name
 from fedmocha.tables.layout import Request
 from fedmocha.tables.shaping import shape

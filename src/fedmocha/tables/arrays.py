@@ -11,11 +11,11 @@ import numpy as np
 
 from fedmocha.core.columns import among, without
 from fedmocha.core.errors import InputError
-from fedmocha.core.kinds.moments import parse_duration
-from fedmocha.core.kinds.vector import stacked
-from fedmocha.core.outline import Schema
-from fedmocha.core.table import Declaration, Table, Text
 from fedmocha.core.words import GAPS, key
+from fedmocha.data.table import Declaration, Table, Text
+from fedmocha.preprocessing.kinds.moments import parse_duration
+from fedmocha.preprocessing.kinds.vector import stacked
+from fedmocha.protocol.outline import Schema
 from fedmocha.tables.declarations import Columns, read_columns
 from fedmocha.tables.layout import Request
 from fedmocha.tables.meanings import are_truths, number_or_empty, numbers_of

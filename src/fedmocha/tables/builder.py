@@ -13,13 +13,13 @@ import numpy as np
 
 from fedmocha.core.arrays import Array, Indices
 from fedmocha.core.columns import among
-from fedmocha.core.counters import named_clocks
 from fedmocha.core.errors import InputError
-from fedmocha.core.kinds.moments import is_time_of_day
-from fedmocha.core.kinds.vector import element_of, stacked, with_vectors
-from fedmocha.core.summary import as_labels, as_words, could_be_classes
-from fedmocha.core.table import Declaration, Table, Text
 from fedmocha.core.words import GAPS, is_number, key, quote
+from fedmocha.data.table import Declaration, Table, Text
+from fedmocha.preprocessing.counters import named_clocks
+from fedmocha.preprocessing.kinds.moments import is_time_of_day
+from fedmocha.preprocessing.kinds.vector import element_of, stacked, with_vectors
+from fedmocha.preprocessing.summary import as_labels, as_words, could_be_classes
 from fedmocha.tables.clocks import joined_name, named_pairs
 from fedmocha.tables.layout import Request, lay_out
 from fedmocha.tables.meanings import (

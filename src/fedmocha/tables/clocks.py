@@ -11,11 +11,11 @@ import numpy as np
 
 from fedmocha.core.arrays import Array, Mask
 from fedmocha.core.columns import among
-from fedmocha.core.kinds.dates import are_dates, as_written_dates
-from fedmocha.core.kinds.moments import is_time_of_day, parse_duration
-from fedmocha.core.summary import as_words
-from fedmocha.core.table import Declaration, Table, Text
 from fedmocha.core.words import name_parts
+from fedmocha.data.table import Declaration, Table, Text
+from fedmocha.preprocessing.kinds.dates import are_dates, as_written_dates
+from fedmocha.preprocessing.kinds.moments import is_time_of_day, parse_duration
+from fedmocha.preprocessing.summary import as_words
 
 _DATE_WORDS = frozenset({"date", "day", "datum", "fecha", "data", "dato", "日期", "日付"})
 _TIME_WORDS = frozenset(

@@ -16,10 +16,10 @@ import numpy as np
 
 from fedmocha.core.columns import among
 from fedmocha.core.errors import InputError
-from fedmocha.core.kinds.dates import declared_seconds
 from fedmocha.core.limits import MAX_MAGNITUDE, MAX_TEXT_LENGTH
-from fedmocha.core.table import Declaration
 from fedmocha.core.words import listing, quote, tidy
+from fedmocha.data.table import Declaration
+from fedmocha.preprocessing.kinds.dates import declared_seconds
 from fedmocha.tables.streams import open_lines
 from fedmocha.tables.values import check_names
 

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from fedmocha.core.errors import InputError
-from fedmocha.core.outline import Schema
-from fedmocha.core.summary import as_labels
-from fedmocha.core.table import Table
 from fedmocha.core.words import natural, quote
+from fedmocha.data.table import Table
+from fedmocha.preprocessing.summary import as_labels
+from fedmocha.protocol.outline import Schema
 from fedmocha.tables.archives import read_archive
 from fedmocha.tables.cells import WORKBOOKS
 from fedmocha.tables.declarations import Columns, read_columns

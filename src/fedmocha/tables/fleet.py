@@ -12,11 +12,11 @@ import numpy as np
 
 from fedmocha.core.arrays import Indices
 from fedmocha.core.errors import InputError
-from fedmocha.core.kinds.text import with_prose_declared
 from fedmocha.core.limits import MAX_DEVICES, check_device_name
-from fedmocha.core.summary import as_labels
-from fedmocha.core.table import Declaration, Table
 from fedmocha.core.words import is_number, key, listing, natural, quote
+from fedmocha.data.table import Declaration, Table
+from fedmocha.preprocessing.kinds.text import with_prose_declared
+from fedmocha.preprocessing.summary import as_labels
 from fedmocha.tables.arrays import column_of, table_of
 from fedmocha.tables.declarations import Columns, read_columns
 from fedmocha.tables.device import (

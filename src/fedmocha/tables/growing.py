@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from fedmocha.core.errors import InputError
-from fedmocha.core.summary import fingerprint
-from fedmocha.core.table import Table
+from fedmocha.data.table import Table
+from fedmocha.preprocessing.summary import fingerprint
 from fedmocha.tables.declarations import Columns, read_columns
 from fedmocha.tables.device import is_line_by_line, read_device
 from fedmocha.tables.encodings import is_wide

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from fedmocha.core.errors import InputError
-from fedmocha.core.table import Table, Text
 from fedmocha.core.words import tidy
+from fedmocha.data.table import Table, Text
 from fedmocha.tables.builder import Builder, batch_rows
 from fedmocha.tables.declarations import OTHERS
 from fedmocha.tables.layout import Request

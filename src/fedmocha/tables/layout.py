@@ -9,13 +9,13 @@ from pathlib import Path
 
 from fedmocha.core.columns import among, without
 from fedmocha.core.errors import InputError
-from fedmocha.core.kinds.time import gives_inputs
-from fedmocha.core.kinds.vector import element_of
 from fedmocha.core.limits import MAX_FEATURES
-from fedmocha.core.outline import Schema
-from fedmocha.core.schema import numeric_sources, other_names
-from fedmocha.core.table import Declaration, Table
 from fedmocha.core.words import key, listing, quote
+from fedmocha.data.table import Declaration, Table
+from fedmocha.preprocessing.kinds.time import gives_inputs
+from fedmocha.preprocessing.kinds.vector import element_of
+from fedmocha.preprocessing.schema import numeric_sources, other_names
+from fedmocha.protocol.outline import Schema
 from fedmocha.tables.clocks import date_part, joined_name, named_pairs
 from fedmocha.tables.declarations import OTHERS, Declarations
 from fedmocha.tables.streams import Spans, open_lines

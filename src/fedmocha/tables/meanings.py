@@ -7,10 +7,10 @@ from contextlib import suppress
 import numpy as np
 
 from fedmocha.core.arrays import Array
-from fedmocha.core.kinds.dates import declared_seconds
 from fedmocha.core.limits import MAX_NUMBERED_CLASSES
-from fedmocha.core.table import Declaration, Text
 from fedmocha.core.words import GAPS, TRUTH, key
+from fedmocha.data.table import Declaration, Text
+from fedmocha.preprocessing.kinds.dates import declared_seconds
 from fedmocha.tables.numbers import Number, parse_number
 
 TYPED_GAPS = frozenset({"--", "unk"})

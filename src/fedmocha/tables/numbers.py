@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from fedmocha.core.kinds.moments import parse_duration
+from fedmocha.preprocessing.kinds.moments import parse_duration
 
 _DECORATED = re.compile(
     r"(?P<open>\()?(?P<sign>[+-])? ?[$€£¥]? ?(?P<inner>-)?(?P<digits>[0-9.,][0-9.,' ]*?)"

@@ -15,9 +15,9 @@ from arro3.core import DataType, struct_field
 from arro3.io import read_parquet as open_parquet
 
 from fedmocha.core.errors import InputError
-from fedmocha.core.kinds.moments import parse_duration
-from fedmocha.core.table import Table, Text
 from fedmocha.core.words import key, quote, tidy
+from fedmocha.data.table import Table, Text
+from fedmocha.preprocessing.kinds.moments import parse_duration
 from fedmocha.tables.builder import Builder, Cells, Lists, Words
 from fedmocha.tables.layout import Request
 from fedmocha.tables.streams import FREE_ARRAYS, check_growth, unreadable

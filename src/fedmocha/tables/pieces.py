@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from fedmocha.core.arrays import Indices
-from fedmocha.core.kinds.time import read_times, time_columns
-from fedmocha.core.ranges import widest
-from fedmocha.core.summary import as_words, fingerprint
-from fedmocha.core.table import Table, Text
 from fedmocha.core.words import quote
+from fedmocha.data.table import Table, Text
+from fedmocha.preprocessing.kinds.time import read_times, time_columns
+from fedmocha.preprocessing.ranges import widest
+from fedmocha.preprocessing.summary import as_words, fingerprint
 from fedmocha.tables.declarations import Columns, read_columns
 from fedmocha.tables.device import read_device
 from fedmocha.tables.layout import Request

@@ -9,14 +9,14 @@ import numpy as np
 
 from fedmocha.core.arrays import Array, Indices
 from fedmocha.core.columns import among, positions, without
-from fedmocha.core.counters import in_one_direction, named_clocks
 from fedmocha.core.errors import InputError
-from fedmocha.core.kinds.dates import as_written_dates, epoch_seconds, since_1970
-from fedmocha.core.kinds.vector import with_vectors, written_vectors
 from fedmocha.core.limits import MAX_FEATURES, MAX_MAGNITUDE
-from fedmocha.core.outline import Schema
-from fedmocha.core.table import Declaration, Table, Text, column_names
 from fedmocha.core.words import key, listing, quote
+from fedmocha.data.table import Declaration, Table, Text, column_names
+from fedmocha.preprocessing.counters import in_one_direction, named_clocks
+from fedmocha.preprocessing.kinds.dates import as_written_dates, epoch_seconds, since_1970
+from fedmocha.preprocessing.kinds.vector import with_vectors, written_vectors
+from fedmocha.protocol.outline import Schema
 from fedmocha.tables.clocks import with_times_of_day
 from fedmocha.tables.layout import Request
 from fedmocha.tables.meanings import (

@@ -6,10 +6,10 @@ from itertools import chain, islice
 from pathlib import Path
 
 from fedmocha.core.errors import InputError
-from fedmocha.core.kinds.moments import looks_like_date
 from fedmocha.core.limits import MAX_FEATURES
-from fedmocha.core.table import Table, Text
 from fedmocha.core.words import key, listing, quote
+from fedmocha.data.table import Table, Text
+from fedmocha.preprocessing.kinds.moments import looks_like_date
 from fedmocha.tables.builder import Builder, batch_rows
 from fedmocha.tables.cells import Row, Sheet, open_sheets
 from fedmocha.tables.layout import NoTargetError, Request

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from fedmocha.core.columns import among
-from fedmocha.core.summary import as_words
-from fedmocha.core.table import Declaration, Table, Text
 from fedmocha.core.words import is_number, key
+from fedmocha.data.table import Declaration, Table, Text
+from fedmocha.preprocessing.summary import as_words
 from fedmocha.tables.meanings import are_codes, as_codes, is_padded, numbers_of
 
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from fedmocha.core.errors import InputError
 from fedmocha.core.limits import MAX_FEATURES
-from fedmocha.core.table import Table, Text
 from fedmocha.core.words import is_number, quote
+from fedmocha.data.table import Table, Text
 from fedmocha.tables.arrays import assemble, column_of
 from fedmocha.tables.cells import HEAD_ROWS
 from fedmocha.tables.layout import Request

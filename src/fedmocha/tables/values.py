@@ -8,8 +8,8 @@ import numpy as np
 
 from fedmocha.core.errors import InputError
 from fedmocha.core.limits import MAX_TEXT_LENGTH
-from fedmocha.core.table import Text
 from fedmocha.core.words import is_number, key, quote, tidy
+from fedmocha.data.table import Text
 
 _EMPTY = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "?"})
 _FORMULA = re.compile(r"'*[=+\-@].")

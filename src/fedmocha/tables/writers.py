@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fedmocha.core.errors import InputError
-from fedmocha.core.table import Table, Text, column_names
+from fedmocha.data.table import Table, Text, column_names
 from fedmocha.tables.archives import write_npz
 from fedmocha.tables.fleet import CLUTTER
 from fedmocha.tables.values import check_names, guard

@@ -7,7 +7,7 @@ from dataclasses import replace
 from fedmocha.coordinator.learner import Learner
 from fedmocha.coordinator.membership import Member
 from fedmocha.coordinator.scheduler import Sends
-from fedmocha.core.messages import Contest, Receipt
+from fedmocha.protocol.messages import Contest, Receipt
 
 
 def erase_scores(device: Member) -> None:

@@ -12,10 +12,10 @@ import numpy as np
 
 from fedmocha.coordinator.plan.stage import Stage
 from fedmocha.core.arrays import Array, Indices, Mask
-from fedmocha.core.messages import Offer, Order, Reply, Setup
-from fedmocha.core.model import Model
-from fedmocha.core.outline import Schema
+from fedmocha.models.model import Model
 from fedmocha.optimize import Certificate
+from fedmocha.protocol.messages import Offer, Order, Reply, Setup
+from fedmocha.protocol.outline import Schema
 
 
 class Tickets(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import astuple, dataclass, field
 from typing import Any, NamedTuple, Self
 
-from fedmocha.core.messages import Tally
+from fedmocha.protocol.messages import Tally
 
 _BLOCK_ROWS, _MOST_BLOCKS = 25, 20
 _RECENT_ROWS = 50

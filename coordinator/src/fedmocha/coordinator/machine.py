@@ -24,7 +24,11 @@ from fedmocha.core.errors import EXIT_DONE, EXIT_STOPPED_SHORT, FedmochaError, I
 from fedmocha.core.figures import count
 from fedmocha.core.job import Job
 from fedmocha.core.limits import MAX_DEVICES
-from fedmocha.core.messages import (
+from fedmocha.core.snapshot import Snapshot, nest, unnest
+from fedmocha.models.model import Model
+from fedmocha.optimize import Certificate
+from fedmocha.optimize.regularizers import check_names
+from fedmocha.protocol.messages import (
     Contest,
     Goodbye,
     Hello,
@@ -35,11 +39,7 @@ from fedmocha.core.messages import (
     Unfit,
     Uplink,
 )
-from fedmocha.core.model import Model
-from fedmocha.core.outline import Summary
-from fedmocha.core.snapshot import Snapshot, nest, unnest
-from fedmocha.optimize import Certificate
-from fedmocha.optimize.regularizers import check_names
+from fedmocha.protocol.outline import Summary
 from fedmocha.storage.schema_file import pack_schema, unpack_schema
 
 log = logging.getLogger(__name__)

@@ -8,21 +8,20 @@ from typing import Any, Self
 from fedmocha.coordinator.live import LiveScore
 from fedmocha.core.errors import InputError
 from fedmocha.core.figures import count
-from fedmocha.core.fleet_guards import with_own_guards
 from fedmocha.core.job import CLASSIFICATION_LOSSES, Job
 from fedmocha.core.limits import MAX_DEVICES, check_device_name
-from fedmocha.core.messages import PROTOCOL_VERSION, Hello
 from fedmocha.core.metrics import Scores
-from fedmocha.core.notes import device_notes, fleet_notes
-from fedmocha.core.outline import Schema, Summary, Units, Welcome
-from fedmocha.core.rare_labels import (
+from fedmocha.core.words import natural
+from fedmocha.preprocessing.fleet_guards import with_own_guards
+from fedmocha.preprocessing.notes import device_notes, fleet_notes
+from fedmocha.preprocessing.rare_labels import (
     NO_CLASS,
     are_amounts,
     as_amounts,
     has_no_class,
     with_labels_read,
 )
-from fedmocha.core.schema import (
+from fedmocha.preprocessing.schema import (
     Agreement,
     absent,
     agree,
@@ -32,11 +31,12 @@ from fedmocha.core.schema import (
     refresh,
     units_for,
 )
-from fedmocha.core.summary import shortened
-from fedmocha.core.unshared import without_withheld
-from fedmocha.core.wellformed import check_summary
-from fedmocha.core.windows import has_slopes, parse_window
-from fedmocha.core.words import natural
+from fedmocha.preprocessing.summary import shortened
+from fedmocha.preprocessing.unshared import without_withheld
+from fedmocha.preprocessing.wellformed import check_summary
+from fedmocha.preprocessing.windows import has_slopes, parse_window
+from fedmocha.protocol.messages import PROTOCOL_VERSION, Hello
+from fedmocha.protocol.outline import Schema, Summary, Units, Welcome
 from fedmocha.storage.schema_file import unpack_units
 
 # Covers a fold's rows having a greater mean loss than all of the device's.

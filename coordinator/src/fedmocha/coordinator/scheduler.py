@@ -12,7 +12,7 @@ from fedmocha.coordinator.history import Outcome
 from fedmocha.coordinator.learner import Tickets, Told
 from fedmocha.coordinator.membership import Member
 from fedmocha.coordinator.timing import Timing
-from fedmocha.core.messages import Downlink, Order, Reply
+from fedmocha.protocol.messages import Downlink, Order, Reply
 
 Sends = list[tuple[str, Downlink]]
 

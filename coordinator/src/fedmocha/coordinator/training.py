@@ -17,9 +17,9 @@ from fedmocha.coordinator.plan import stopping
 from fedmocha.coordinator.plan.plan import Plan
 from fedmocha.coordinator.scheduler import Scheduler, Sends
 from fedmocha.core.arrays import Array, Indices, Mask
-from fedmocha.core.messages import Contest, Order, Receipt, Reply
 from fedmocha.core.methods import half_of
 from fedmocha.core.snapshot import Snapshot
+from fedmocha.protocol.messages import Contest, Order, Receipt, Reply
 
 log = logging.getLogger(__name__)
 

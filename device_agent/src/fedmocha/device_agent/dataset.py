@@ -6,31 +6,31 @@ from functools import cached_property, partial
 import numpy as np
 
 from fedmocha.core.arrays import Array, Indices
-from fedmocha.core.cleaning import clean, with_targets, without_lone_cells
-from fedmocha.core.cover import NO_COVER
-from fedmocha.core.hints import hints_of
-from fedmocha.core.kinds.dates import zone_of
-from fedmocha.core.kinds.text import outline_prose, prose_columns
-from fedmocha.core.kinds.time import (
+from fedmocha.core.limits import FEWEST_ROWS
+from fedmocha.core.words import key
+from fedmocha.data.marks import Marks, marks_of
+from fedmocha.data.table import Declaration, Table
+from fedmocha.device_agent.guards import outline_guards
+from fedmocha.device_agent.splits import Splits
+from fedmocha.preprocessing.cleaning import clean, with_targets, without_lone_cells
+from fedmocha.preprocessing.cover import NO_COVER
+from fedmocha.preprocessing.hints import hints_of
+from fedmocha.preprocessing.kinds.dates import zone_of
+from fedmocha.preprocessing.kinds.text import outline_prose, prose_columns
+from fedmocha.preprocessing.kinds.time import (
     idle_line,
     outline_times,
     read_times,
     time_columns,
     when_recorded,
 )
-from fedmocha.core.limits import FEWEST_ROWS
-from fedmocha.core.marks import Marks, marks_of
-from fedmocha.core.outline import LeftOut, Summary, TimeColumn, Welcome
-from fedmocha.core.ranges import declared_range
-from fedmocha.core.sound_rows import time_positions, without_wild_times
-from fedmocha.core.summary import class_codes, summarize
-from fedmocha.core.table import Declaration, Table
-from fedmocha.core.transform import Transform
-from fedmocha.core.wild_cells import rows_to_set_aside
-from fedmocha.core.windows import training_windows
-from fedmocha.core.words import key
-from fedmocha.device_agent.guards import outline_guards
-from fedmocha.device_agent.splits import Splits
+from fedmocha.preprocessing.ranges import declared_range
+from fedmocha.preprocessing.sound_rows import time_positions, without_wild_times
+from fedmocha.preprocessing.summary import class_codes, summarize
+from fedmocha.preprocessing.transform import Transform
+from fedmocha.preprocessing.wild_cells import rows_to_set_aside
+from fedmocha.preprocessing.windows import training_windows
+from fedmocha.protocol.outline import LeftOut, Summary, TimeColumn, Welcome
 
 
 def _terms(welcome: Welcome) -> tuple[object, ...]:

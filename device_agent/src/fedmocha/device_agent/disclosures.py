@@ -15,10 +15,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedmocha.core.arrays import Mask
-from fedmocha.core.kinds.text import prose_columns
-from fedmocha.core.marks import Marks, descent, mixed, word_hashes
-from fedmocha.core.table import Table, Text, column_names
 from fedmocha.core.words import key
+from fedmocha.data.marks import Marks, descent, mixed, word_hashes
+from fedmocha.data.table import Table, Text, column_names
+from fedmocha.preprocessing.kinds.text import prose_columns
 
 Tallies = NDArray[np.uint8]
 """For each set: its rows in each bucket, modulo 256, and then their marks' sum in 8 bytes."""

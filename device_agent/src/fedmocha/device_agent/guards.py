@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from fedmocha.core.arrays import Array, Singles
-from fedmocha.core.outline import Wild
-from fedmocha.core.ranges import declared_range, in_singles, ranges_of
-from fedmocha.core.table import Table, column_names
-from fedmocha.core.windows import channels_of
+from fedmocha.data.table import Table, column_names
+from fedmocha.preprocessing.ranges import declared_range, in_singles, ranges_of
+from fedmocha.preprocessing.windows import channels_of
+from fedmocha.protocol.outline import Wild
 
 
 def outline_guards(table: Table, times: Array | None, *, quantity: bool) -> dict[str, Any]:

@@ -11,15 +11,15 @@ from functools import cached_property
 
 import numpy as np
 
-from fedmocha.core.cover import Cover
 from fedmocha.core.limits import FEWEST_ROWS
-from fedmocha.core.marks import Marks, descent, marks_of, pairing
-from fedmocha.core.outline import Welcome
-from fedmocha.core.summary import fingerprint
-from fedmocha.core.table import Table
-from fedmocha.core.windows import training_windows
+from fedmocha.data.marks import Marks, descent, marks_of, pairing
+from fedmocha.data.table import Table
 from fedmocha.device_agent.dataset import Dataset, rows_for
 from fedmocha.device_agent.disclosures import ALL_ROWS, Disclosures, Selection
+from fedmocha.preprocessing.cover import Cover
+from fedmocha.preprocessing.summary import fingerprint
+from fedmocha.preprocessing.windows import training_windows
+from fedmocha.protocol.outline import Welcome
 
 _NO_MARKS = np.empty(0, np.uint64)
 _MOST_WITHHELD = 200

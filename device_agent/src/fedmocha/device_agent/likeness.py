@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from fedmocha.core.arrays import Array, Indices, Mask
-from fedmocha.core.marks import Marks, mixed, number_marks
-from fedmocha.core.table import Table, Text
+from fedmocha.data.marks import Marks, mixed, number_marks
+from fedmocha.data.table import Table, Text
 
 _SAMPLE = 2_000  # Rows that are enough to judge a table by.
 _CHANCE = 0.05

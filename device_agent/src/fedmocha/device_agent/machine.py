@@ -12,8 +12,19 @@ import numpy as np
 
 from fedmocha.core.errors import FedmochaError, InputError, PeerError
 from fedmocha.core.limits import FEWEST_ROWS, check_device_name
-from fedmocha.core.marks import Marks, marks_of
-from fedmocha.core.messages import (
+from fedmocha.core.methods import half_of
+from fedmocha.core.snapshot import Snapshot
+from fedmocha.data.marks import Marks, marks_of
+from fedmocha.data.table import Table
+from fedmocha.device_agent import unseen
+from fedmocha.device_agent.disclosures import Disclosures
+from fedmocha.device_agent.holdings import Holdings
+from fedmocha.device_agent.meter import Meter
+from fedmocha.device_agent.outlet import Outlet
+from fedmocha.device_agent.request_checks import TooLarge, check_setup, check_welcome
+from fedmocha.device_agent.work import Factories, Turn, Work
+from fedmocha.models.model import Model
+from fedmocha.protocol.messages import (
     PROTOCOL_VERSION,
     Downlink,
     Hello,
@@ -28,18 +39,7 @@ from fedmocha.core.messages import (
     Unfit,
     Uplink,
 )
-from fedmocha.core.methods import half_of
-from fedmocha.core.model import Model
-from fedmocha.core.outline import Schema, Welcome
-from fedmocha.core.snapshot import Snapshot
-from fedmocha.core.table import Table
-from fedmocha.device_agent import unseen
-from fedmocha.device_agent.disclosures import Disclosures
-from fedmocha.device_agent.holdings import Holdings
-from fedmocha.device_agent.meter import Meter
-from fedmocha.device_agent.outlet import Outlet
-from fedmocha.device_agent.request_checks import TooLarge, check_setup, check_welcome
-from fedmocha.device_agent.work import Factories, Turn, Work
+from fedmocha.protocol.outline import Schema, Welcome
 
 _USUAL, _NO_NEWS, _NO_TALLY = Factories(), News(), Tally()
 _log = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ from typing import Any
 
 from fedmocha.core.job import Job
 from fedmocha.core.privacy import Budget
-from fedmocha.core.table import Table
+from fedmocha.data.table import Table
 from fedmocha.device_agent.machine import Agent, Machine
 
 

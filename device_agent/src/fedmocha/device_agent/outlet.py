@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from fedmocha.core.messages import Hello, News, Receipt, Uplink
+from fedmocha.protocol.messages import Hello, News, Receipt, Uplink
 
 
 @dataclass(slots=True)

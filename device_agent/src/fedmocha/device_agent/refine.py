@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedmocha.core.cleaning import with_targets
 from fedmocha.core.losses import make_loss
-from fedmocha.core.model import Model
-from fedmocha.core.table import Table
+from fedmocha.data.table import Table
 from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.softmax import SoftmaxSolver
 from fedmocha.device_agent.solver import Solver
 from fedmocha.device_agent.weighting import class_weights, row_weights
+from fedmocha.models.model import Model
+from fedmocha.preprocessing.cleaning import with_targets
 
 _THETA = 1e-6
 _LONGEST = 60.0  # Seconds.

@@ -5,13 +5,13 @@ import math
 from fedmocha.core.errors import PeerError
 from fedmocha.core.job import CLASSIFICATION_LOSSES, REGRESSION_LOSSES, SPLITS
 from fedmocha.core.limits import MAX_FOLDS
-from fedmocha.core.messages import PROTOCOL_VERSION, Setup
 from fedmocha.core.methods import METHODS
-from fedmocha.core.outline import Welcome
-from fedmocha.core.schema import outputs
-from fedmocha.core.table import Table
-from fedmocha.core.transform import Transform
-from fedmocha.core.wellformed import check_window
+from fedmocha.data.table import Table
+from fedmocha.preprocessing.schema import outputs
+from fedmocha.preprocessing.transform import Transform
+from fedmocha.preprocessing.wellformed import check_window
+from fedmocha.protocol.messages import PROTOCOL_VERSION, Setup
+from fedmocha.protocol.outline import Welcome
 
 # Arrays of one number for each problem and row, or weight: targets, weights, scores and states.
 _ARRAYS_A_PROBLEM = 9

@@ -15,10 +15,10 @@ import numpy as np
 
 from fedmocha.core.arrays import Array, Mask
 from fedmocha.core.losses import Loss, log_softmax
-from fedmocha.core.rows import Rows
 from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.solver import Progress, Solver
 from fedmocha.device_agent.solver.design import Design, Task
+from fedmocha.preprocessing.rows import Rows
 
 _MOST_SWEEPS = 200
 _CALLS_BETWEEN_SWEEPS = 7  # Once they have failed.

@@ -12,9 +12,9 @@ from functools import cached_property
 import numpy as np
 
 from fedmocha.core.arrays import Array, Indices, Mask
-from fedmocha.core.cleaning import Cleaned
-from fedmocha.core.counters import in_one_direction
 from fedmocha.device_agent.likeness import near_copies, units_of
+from fedmocha.preprocessing.cleaning import Cleaned
+from fedmocha.preprocessing.counters import in_one_direction
 
 _MANY_TIMES = 9
 

@@ -3,15 +3,15 @@
 import numpy as np
 
 from fedmocha.core.arrays import Array
-from fedmocha.core.cleaning import with_targets
-from fedmocha.core.cover import NO_COVER, Cover
 from fedmocha.core.errors import InputError
-from fedmocha.core.guards import target_limits
 from fedmocha.core.limits import FEWEST_ROWS
-from fedmocha.core.messages import Contest, Tally
 from fedmocha.core.metrics import choices
-from fedmocha.core.model import Model
-from fedmocha.core.table import Table, Text
+from fedmocha.data.table import Table, Text
+from fedmocha.models.model import Model
+from fedmocha.preprocessing.cleaning import with_targets
+from fedmocha.preprocessing.cover import NO_COVER, Cover
+from fedmocha.preprocessing.guards import target_limits
+from fedmocha.protocol.messages import Contest, Tally
 
 
 def errors(model: Model, rows: Table, judge: Model | None = None) -> Array:

@@ -4,7 +4,7 @@ import numpy as np
 
 from fedmocha.core.arrays import Array, Mask
 from fedmocha.core.metrics import choices
-from fedmocha.core.outline import Schema
+from fedmocha.protocol.outline import Schema
 
 
 def class_weights(targets: Array, schema: Schema, balanced: bool) -> Array:

@@ -5,15 +5,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from fedmocha.core.messages import Offer, Order, Receipt, Reply, Setup
-from fedmocha.core.model import Model
-from fedmocha.core.outline import Features, Schema
-from fedmocha.core.rows import Rows
-from fedmocha.core.transform import Transform
-from fedmocha.core.wellformed import check_schema
 from fedmocha.device_agent.dataset import Dataset
 from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.solver import Solver
+from fedmocha.models.model import Model
+from fedmocha.preprocessing.rows import Rows
+from fedmocha.preprocessing.transform import Transform
+from fedmocha.preprocessing.wellformed import check_schema
+from fedmocha.protocol.messages import Offer, Order, Receipt, Reply, Setup
+from fedmocha.protocol.outline import Features, Schema
 
 LONGEST_SOLVE = 600.0
 """Seconds. No order makes a device work for longer."""

@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 from fedmocha.core.arrays import Array, Packed, Singles
 from fedmocha.core.errors import FedmochaError, PeerError
 from fedmocha.core.limits import MAX_FEATURES, MAX_MESSAGE_BYTES
-from fedmocha.core.messages import Downlink, Uplink
+from fedmocha.protocol.messages import Downlink, Uplink
 from fedmocha.protos.packing import pack, unpack
 from fedmocha.protos.v1 import device_pb2
 

@@ -4,7 +4,7 @@ import asyncio
 from typing import Generic, TypeVar
 
 from fedmocha.core.errors import PeerError
-from fedmocha.core.messages import Offer, Order
+from fedmocha.protocol.messages import Offer, Order
 
 _MOST_WAITING = 100
 

@@ -12,8 +12,8 @@ from fedmocha.core.errors import EXIT_DONE, InputError
 from fedmocha.core.limits import check_device_name
 
 if TYPE_CHECKING:
-    from fedmocha.core.model import Model
-    from fedmocha.core.table import Table
+    from fedmocha.data.table import Table
+    from fedmocha.models.model import Model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -61,10 +61,10 @@ def run(args: argparse.Namespace) -> int:
 
 def _sound_rows(fleet: "Model", table: "Table", as_is: bool) -> "Table":
     """The rows or windows to learn from, as a member would have them."""
-    from fedmocha.core.cleaning import with_targets
-    from fedmocha.core.row_checks import wild_note
-    from fedmocha.core.sound_rows import without_wild_rows
-    from fedmocha.core.windows import labelled_windows
+    from fedmocha.models.row_checks import wild_note
+    from fedmocha.preprocessing.cleaning import with_targets
+    from fedmocha.preprocessing.sound_rows import without_wild_rows
+    from fedmocha.preprocessing.windows import labelled_windows
 
     fleet.check_labels(table)
     if wild := fleet.check_rows(table):
@@ -80,9 +80,9 @@ def _sound_rows(fleet: "Model", table: "Table", as_is: bool) -> "Table":
 def _adapted(fleet: "Model", table: "Table", name: str) -> "Model":
     import numpy as np
 
-    from fedmocha.core.forest import TreeModel
     from fedmocha.device_agent.meter import ClockMeter
     from fedmocha.device_agent.refine import refine
+    from fedmocha.models.forest import TreeModel
 
     if isinstance(table.target, np.ndarray) and (table.target < 0).any():
         fleet = replace(fleet, schema=replace(fleet.schema, never_negative=False))

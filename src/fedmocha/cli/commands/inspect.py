@@ -15,8 +15,8 @@ from fedmocha.cli.values import whole_number
 from fedmocha.core.errors import EXIT_DONE
 
 if TYPE_CHECKING:
-    from fedmocha.core.outline import Summary
-    from fedmocha.core.table import Table
+    from fedmocha.data.table import Table
+    from fedmocha.protocol.outline import Summary
 
 _WHY = {
     "counter": "left out if the fleet agrees: it only counts",
@@ -43,11 +43,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from fedmocha.core.messages import PROTOCOL_VERSION, Hello, Uplink
-    from fedmocha.core.outline import Summary, Welcome
-    from fedmocha.core.windows import parse_window
     from fedmocha.device_agent.machine import Agent
     from fedmocha.device_agent.meter import ClockMeter
+    from fedmocha.preprocessing.windows import parse_window
+    from fedmocha.protocol.messages import PROTOCOL_VERSION, Hello, Uplink
+    from fedmocha.protocol.outline import Summary, Welcome
     from fedmocha.tables.device import device_name
     from fedmocha.tables.pieces import read_lazily
 
@@ -123,13 +123,13 @@ def _privately(args: argparse.Namespace) -> int:
 
 
 def _reading(table: "Table", summary: "Summary", args: argparse.Namespace) -> Iterator[str]:
-    from fedmocha.core.kinds.dates import AMBIGUOUS, ASK_ORDER
-    from fedmocha.core.kinds.text import prose_columns, with_prose_declared
-    from fedmocha.core.kinds.time import describe_times
-    from fedmocha.core.kinds.vector import element_of
-    from fedmocha.core.notes import hint_notes, wild_note
-    from fedmocha.core.schema import numeric_sources
-    from fedmocha.core.table import column_names
+    from fedmocha.data.table import column_names
+    from fedmocha.preprocessing.kinds.dates import AMBIGUOUS, ASK_ORDER
+    from fedmocha.preprocessing.kinds.text import prose_columns, with_prose_declared
+    from fedmocha.preprocessing.kinds.time import describe_times
+    from fedmocha.preprocessing.kinds.vector import element_of
+    from fedmocha.preprocessing.notes import hint_notes, wild_note
+    from fedmocha.preprocessing.schema import numeric_sources
     from fedmocha.tables import read_columns
 
     kinds = dict.fromkeys(
@@ -162,9 +162,9 @@ def _reading(table: "Table", summary: "Summary", args: argparse.Namespace) -> It
 
 def _values(table: "Table", summary: "Summary") -> Iterator[str]:
     """Every field of the summary."""
-    from fedmocha.core.outline import UNBOUNDED
-    from fedmocha.core.schema import numeric_sources
-    from fedmocha.core.table import Declaration, column_names
+    from fedmocha.data.table import Declaration, column_names
+    from fedmocha.preprocessing.schema import numeric_sources
+    from fedmocha.protocol.outline import UNBOUNDED
 
     names = column_names(summary.names, len(summary.means))
     empty = summary.empty_cells or (0,) * len(names)

@@ -13,8 +13,8 @@ from fedmocha.core.errors import EXIT_DONE
 
 if TYPE_CHECKING:
     from fedmocha.core.arrays import Array
-    from fedmocha.core.model import Model
-    from fedmocha.core.table import Table
+    from fedmocha.data.table import Table
+    from fedmocha.models.model import Model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,8 +34,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from fedmocha.core.row_checks import wild_note
     from fedmocha.core.words import listing
+    from fedmocha.models.row_checks import wild_note
     from fedmocha.tables import read_columns
     from fedmocha.tables.device import read_rows
     from fedmocha.tables.fleet import rows_by_device

@@ -11,12 +11,12 @@ import grpc
 
 from fedmocha.cli.local.shares import Assignment
 from fedmocha.core.errors import FedmochaError
-from fedmocha.core.messages import Reply, Uplink
 from fedmocha.device_agent.link.conversation import Chore
 from fedmocha.device_agent.link.link import Dialler, check_parting
 from fedmocha.device_agent.making import local_agent
 from fedmocha.device_agent.solver import warm_up
 from fedmocha.device_agent.solver.kernels.jit import do_without_blas
+from fedmocha.protocol.messages import Reply, Uplink
 from fedmocha.protos.channel import open_device_channel
 from fedmocha.storage.folder import new_secret
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fedmocha.core.job import Job
-from fedmocha.core.table import Table
+from fedmocha.data.table import Table
 from fedmocha.protos.invite import Invite
 
 

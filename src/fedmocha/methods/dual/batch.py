@@ -11,11 +11,11 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from fedmocha.core.arrays import Array, Indices, joined
-from fedmocha.core.messages import Reply
 from fedmocha.core.threads import cores, side_by_side
 from fedmocha.device_agent.solver.batch import BatchSolver
 from fedmocha.device_agent.work import Turn, Work, time_for_work
 from fedmocha.methods.dual.device import DualWork, State
+from fedmocha.protocol.messages import Reply
 
 _FEWEST_DEVICES = 4
 _MOST_KEPT = 4

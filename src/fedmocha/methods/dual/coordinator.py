@@ -14,17 +14,17 @@ from fedmocha.coordinator.learner import Learner, Offers, Tickets, Told
 from fedmocha.coordinator.plan.stage import Stage
 from fedmocha.core.arrays import Array, Indices, Mask, Singles, apart, joined
 from fedmocha.core.job import REGRESSION_LOSSES
-from fedmocha.core.messages import Order, Reply
-from fedmocha.core.model import Model, model_terms
-from fedmocha.core.outline import Schema
 from fedmocha.core.relationships import average
-from fedmocha.core.schema import outputs
-from fedmocha.core.transform import Transform
 from fedmocha.methods.dual.economy import UNROUNDED, models_of
 from fedmocha.methods.dual.exchange import Exchange
+from fedmocha.models.model import Model, model_terms
 from fedmocha.optimize import Certificate, Optimizer, Queries, Updates
 from fedmocha.optimize.screening import CONTRADICTION, fault, screen_whole
 from fedmocha.optimize.steps import STEPS, Step, take_rows
+from fedmocha.preprocessing.schema import outputs
+from fedmocha.preprocessing.transform import Transform
+from fedmocha.protocol.messages import Order, Reply
+from fedmocha.protocol.outline import Schema
 
 _NOTHING: Singles = np.empty(0, np.float32)
 _TUNING_THETA = 0.05

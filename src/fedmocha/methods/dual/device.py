@@ -10,13 +10,8 @@ import numpy as np
 from fedmocha.core.arrays import Array, Indices, Singles
 from fedmocha.core.errors import PeerError
 from fedmocha.core.losses import make_loss, row_losses
-from fedmocha.core.marks import descent
-from fedmocha.core.messages import Offer, Order, Receipt, Reply, Setup
 from fedmocha.core.metrics import Scores, evaluate
-from fedmocha.core.model import Model, model_terms
-from fedmocha.core.rows import Rows
-from fedmocha.core.schema import outputs
-from fedmocha.core.transform import Transform
+from fedmocha.data.marks import descent
 from fedmocha.device_agent.dataset import Dataset
 from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.refine import refine
@@ -25,6 +20,11 @@ from fedmocha.device_agent.solver import Solver
 from fedmocha.device_agent.weighting import class_weights, row_weights
 from fedmocha.device_agent.work import Factories, Work, time_for_work
 from fedmocha.methods.dual.economy import UNROUNDED, Support, models_of, rounded
+from fedmocha.models.model import Model, model_terms
+from fedmocha.preprocessing.rows import Rows
+from fedmocha.preprocessing.schema import outputs
+from fedmocha.preprocessing.transform import Transform
+from fedmocha.protocol.messages import Offer, Order, Receipt, Reply, Setup
 
 _STATES_KEPT = 4
 _HARM = 0.05

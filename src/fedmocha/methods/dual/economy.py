@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from fedmocha.core.arrays import Array, Floats, Indices, Singles
-from fedmocha.core.rows import Rows
-from fedmocha.core.transform import Transform
+from fedmocha.preprocessing.rows import Rows
+from fedmocha.preprocessing.transform import Transform
 
 UNROUNDED = 14
 """From this fineness on, a vector is sent as it is."""

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from fedmocha.core.arrays import Array, Indices, Singles, joined
-from fedmocha.core.messages import Order, Reply
-from fedmocha.core.transform import Transform
 from fedmocha.methods.dual.economy import Support, rounded
 from fedmocha.optimize import Queries
 from fedmocha.optimize.steps import take_rows
+from fedmocha.preprocessing.transform import Transform
+from fedmocha.protocol.messages import Order, Reply
 
 _ORDERS_KEPT = 8  # As the scheduler remembers them: the oldest, and the latest.
 

@@ -5,12 +5,12 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from fedmocha.core.arrays import Array, Indices
-from fedmocha.core.messages import Setup
-from fedmocha.core.rows import Rows
 from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.solver import Progress, Solver
 from fedmocha.device_agent.work import Factories
 from fedmocha.methods.dual.device import DualWork
+from fedmocha.preprocessing.rows import Rows
+from fedmocha.protocol.messages import Setup
 
 
 class _MinibatchSolver(Solver, ABC):

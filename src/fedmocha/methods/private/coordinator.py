@@ -11,16 +11,16 @@ from fedmocha.coordinator.learner import Learner, Offers, Tickets, Told
 from fedmocha.coordinator.plan.stage import Stage
 from fedmocha.core.arrays import Array, Indices, Mask
 from fedmocha.core.limits import LEAST_EPSILON, MOST_EPSILON
-from fedmocha.core.messages import Frame, Offer, Order, Query, Release, Reply
-from fedmocha.core.model import Model, model_terms
-from fedmocha.core.outline import Schema
 from fedmocha.core.privacy import CENTRE, FIRST_GRADIENT, SCALE, STEPS, Budget, Sum, sums_of
-from fedmocha.core.schema import outputs
 from fedmocha.core.snapshot import nest, unnest
-from fedmocha.core.transform import Transform
 from fedmocha.methods.private import frames
+from fedmocha.models.model import Model, model_terms
 from fedmocha.optimize import Certificate
 from fedmocha.optimize.steps import take_rows
+from fedmocha.preprocessing.schema import outputs
+from fedmocha.preprocessing.transform import Transform
+from fedmocha.protocol.messages import Frame, Offer, Order, Query, Release, Reply
+from fedmocha.protocol.outline import Schema
 
 _NOTHING = np.empty(0, np.float32)
 _MOMENTUM = 0.4

@@ -7,9 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fedmocha.core.arrays import Array, Floats, Indices, Mask
-from fedmocha.core.cleaning import with_targets
-from fedmocha.core.cover import NO_COVER, Cover
-from fedmocha.core.forest import (
+from fedmocha.core.limits import FEWEST_ROWS
+from fedmocha.data.table import Table
+from fedmocha.device_agent.meter import Meter
+from fedmocha.device_agent.weighting import class_weights
+from fedmocha.methods.trees import kernels
+from fedmocha.methods.trees.terms import LARGEST_STEP, RATE, TREES_A_BATCH, prior
+from fedmocha.models.forest import (
     HALF,
     LEAF,
     MOST_LEAVES,
@@ -20,13 +24,9 @@ from fedmocha.core.forest import (
     as_weights,
     bins_of,
 )
-from fedmocha.core.limits import FEWEST_ROWS
-from fedmocha.core.outline import Schema
-from fedmocha.core.table import Table
-from fedmocha.device_agent.meter import Meter
-from fedmocha.device_agent.weighting import class_weights
-from fedmocha.methods.trees import kernels
-from fedmocha.methods.trees.terms import LARGEST_STEP, RATE, TREES_A_BATCH, prior
+from fedmocha.preprocessing.cleaning import with_targets
+from fedmocha.preprocessing.cover import NO_COVER, Cover
+from fedmocha.protocol.outline import Schema
 
 _MOST_ROWS_GROWN_ON = 8192
 _COLUMN_SHARE, _FEWEST_COLUMNS, _MOST_COLUMNS_TRIED = 0.3, 48, 192

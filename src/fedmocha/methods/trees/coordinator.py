@@ -20,7 +20,18 @@ from fedmocha.coordinator.learner import Learner, Offers, Tickets, Told
 from fedmocha.coordinator.plan.stage import Stage
 from fedmocha.core.arrays import Array, Indices, Mask, Singles
 from fedmocha.core.errors import PeerError
-from fedmocha.core.forest import (
+from fedmocha.core.snapshot import nest, unnest
+from fedmocha.methods.trees.terms import (
+    FULL_SUM,
+    LARGEST_STEP,
+    MOST_BATCHES,
+    RATE,
+    TREES_A_BATCH,
+    largest_gradient,
+    prior,
+    pulls,
+)
+from fedmocha.models.forest import (
     HALF,
     LEAF,
     MOST_COLUMNS,
@@ -34,7 +45,12 @@ from fedmocha.core.forest import (
     read_trees,
     unpack_grid,
 )
-from fedmocha.core.messages import (
+from fedmocha.models.model import model_terms
+from fedmocha.optimize import Certificate
+from fedmocha.preprocessing.quantiles import group_sizes, thresholds
+from fedmocha.preprocessing.schema import outputs
+from fedmocha.preprocessing.transform import Transform
+from fedmocha.protocol.messages import (
     Boosting,
     Forest,
     Grid,
@@ -45,23 +61,7 @@ from fedmocha.core.messages import (
     Sketch,
     TreeBatch,
 )
-from fedmocha.core.model import model_terms
-from fedmocha.core.outline import Features, Schema
-from fedmocha.core.quantiles import group_sizes, thresholds
-from fedmocha.core.schema import outputs
-from fedmocha.core.snapshot import nest, unnest
-from fedmocha.core.transform import Transform
-from fedmocha.methods.trees.terms import (
-    FULL_SUM,
-    LARGEST_STEP,
-    MOST_BATCHES,
-    RATE,
-    TREES_A_BATCH,
-    largest_gradient,
-    prior,
-    pulls,
-)
-from fedmocha.optimize import Certificate
+from fedmocha.protocol.outline import Features, Schema
 
 _MOST_TUNED_TREES, _MOST_TUNED_BATCHES = 1000, 72
 _UNTUNED_TREES = 500

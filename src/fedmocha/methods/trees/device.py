@@ -12,41 +12,9 @@ import numpy as np
 
 from fedmocha.core.arrays import Array, Indices, Singles
 from fedmocha.core.errors import PeerError
-from fedmocha.core.forest import (
-    HALF,
-    LEAF,
-    MOST_COLUMNS,
-    Bins,
-    Leaves,
-    TreeModel,
-    as_weights,
-    bins_of,
-    check_grid,
-    columns_of,
-    read_halves,
-    read_trees,
-)
 from fedmocha.core.limits import FEWEST_ROWS
 from fedmocha.core.losses import make_loss
-from fedmocha.core.messages import (
-    Boosting,
-    Forest,
-    Grid,
-    Growth,
-    Offer,
-    Order,
-    Receipt,
-    Reply,
-    Setup,
-    Sketch,
-    TreeBatch,
-)
 from fedmocha.core.metrics import Scores, evaluate
-from fedmocha.core.model import model_terms
-from fedmocha.core.quantiles import sketch
-from fedmocha.core.rows import Rows
-from fedmocha.core.schema import outputs
-from fedmocha.core.transform import Transform
 from fedmocha.device_agent.dataset import Dataset
 from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.weighting import class_weights
@@ -61,6 +29,38 @@ from fedmocha.methods.trees.terms import (
     largest_gradient,
     prior,
     pulls,
+)
+from fedmocha.models.forest import (
+    HALF,
+    LEAF,
+    MOST_COLUMNS,
+    Bins,
+    Leaves,
+    TreeModel,
+    as_weights,
+    bins_of,
+    check_grid,
+    columns_of,
+    read_halves,
+    read_trees,
+)
+from fedmocha.models.model import model_terms
+from fedmocha.preprocessing.quantiles import sketch
+from fedmocha.preprocessing.rows import Rows
+from fedmocha.preprocessing.schema import outputs
+from fedmocha.preprocessing.transform import Transform
+from fedmocha.protocol.messages import (
+    Boosting,
+    Forest,
+    Grid,
+    Growth,
+    Offer,
+    Order,
+    Receipt,
+    Reply,
+    Setup,
+    Sketch,
+    TreeBatch,
 )
 
 _NO_SINGLES: Singles = np.empty(0, np.float32)

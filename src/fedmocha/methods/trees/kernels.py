@@ -1,6 +1,6 @@
 """The loops over a device's rows. Importing this compiles them, or loads them from numba's cache.
 
-Trees are as in `core/forest.py`, with a leaf's parent, threshold and column in a row of integers.
+Trees are as in `models/forest.py`, with a leaf's parent, threshold and column in a row of integers.
 A guess is rows × outputs: a quantity, the odds of two classes, or the chances of several.
 """
 
@@ -11,7 +11,7 @@ import numpy as np
 from numba import njit
 
 from fedmocha.core.arrays import Array, Indices, Mask
-from fedmocha.core.forest import Bins
+from fedmocha.models.forest import Bins
 
 _BINS = 64
 # With fewer rows the best threshold fits their noise, and one drawn at random does better.

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fedmocha.core.arrays import Array
-from fedmocha.core.outline import Schema
+from fedmocha.protocol.outline import Schema
 
 TREES_A_BATCH = 20
 MOST_BATCHES = 120

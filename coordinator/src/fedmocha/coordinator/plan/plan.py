@@ -22,8 +22,8 @@ from fedmocha.coordinator.plan.stage import Stage
 from fedmocha.core.arrays import Array
 from fedmocha.core.job import Job
 from fedmocha.core.methods import SIMULATED_METHODS
-from fedmocha.core.outline import Schema
 from fedmocha.core.snapshot import Snapshot
+from fedmocha.protocol.outline import Schema
 
 BASELINES = ("local", "global", "intercepts")
 

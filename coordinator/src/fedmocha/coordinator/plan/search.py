@@ -15,10 +15,10 @@ import numpy as np
 from fedmocha.coordinator.plan.stage import Stage, features_of
 from fedmocha.core.arrays import Array
 from fedmocha.core.job import WITH_RIDGE, Job
-from fedmocha.core.kinds.time import has_trend
-from fedmocha.core.outline import Features, Schema
-from fedmocha.core.schema import outputs
-from fedmocha.core.transform import Transform
+from fedmocha.preprocessing.kinds.time import has_trend
+from fedmocha.preprocessing.schema import outputs
+from fedmocha.preprocessing.transform import Transform
+from fedmocha.protocol.outline import Features, Schema
 
 DEFAULT_WIDTH = 0.5
 # Further folds cost time and bytes, and seldom change the choice once this many rows are scored.

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from fedmocha.core.job import Job
-from fedmocha.core.messages import Setup
-from fedmocha.core.outline import Features, Schema
+from fedmocha.protocol.messages import Setup
+from fedmocha.protocol.outline import Features, Schema
 
 # Scores on held-out rows settle long before the objective does.
 _TUNING_TOL = 0.02

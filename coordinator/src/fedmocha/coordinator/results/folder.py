@@ -10,7 +10,7 @@ from typing import Any
 from fedmocha.coordinator.results.erasure import erase
 from fedmocha.coordinator.results.run import Run
 from fedmocha.core.errors import FedmochaError
-from fedmocha.core.model import Model
+from fedmocha.models.model import Model
 from fedmocha.storage.atomic import replacing
 from fedmocha.storage.model_file import write_model
 

@@ -13,8 +13,8 @@ from fedmocha.coordinator.results.comparison import Comparison, compare
 from fedmocha.coordinator.results.run import Run
 from fedmocha.coordinator.training import Training
 from fedmocha.core.metrics import Scores
-from fedmocha.core.outline import Schema
 from fedmocha.core.words import is_number, listing
+from fedmocha.protocol.outline import Schema
 
 FORMAT_VERSION = 2
 _INTERNAL = {

@@ -9,8 +9,8 @@ from fedmocha.coordinator.history import History
 from fedmocha.coordinator.live import Period
 from fedmocha.coordinator.membership import Member
 from fedmocha.core.job import REGRESSION_LOSSES, Job
-from fedmocha.core.model import Model
 from fedmocha.core.words import listing
+from fedmocha.models.model import Model
 
 _MOST_NAMES = 10
 

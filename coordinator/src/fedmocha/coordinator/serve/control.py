@@ -12,7 +12,7 @@ from fedmocha.coordinator.membership import Standing
 from fedmocha.coordinator.serve.calls import Context, Unfinished, abort
 from fedmocha.coordinator.serve.hub import Hub
 from fedmocha.core.errors import FedmochaError, InputError
-from fedmocha.core.messages import Goodbye
+from fedmocha.protocol.messages import Goodbye
 from fedmocha.protos.v1 import control_pb2 as wire
 from fedmocha.protos.v1.control_pb2_grpc import ControlServicer
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from fedmocha.coordinator.machine import Coordinator
 from fedmocha.core.errors import PeerError
-from fedmocha.core.messages import Downlink, Goodbye, Hello
+from fedmocha.protocol.messages import Downlink, Goodbye, Hello
 from fedmocha.protos.channel import KEEPALIVE_MS
 from fedmocha.protos.codec import PING, decode_uplink, encode
 from fedmocha.protos.heartbeat import HEARTBEAT

@@ -10,8 +10,8 @@ from fedmocha.coordinator.machine import Coordinator
 from fedmocha.coordinator.serve.hub import Hub
 from fedmocha.coordinator.serve.server import Server
 from fedmocha.core.errors import FedmochaError
-from fedmocha.core.messages import Goodbye
 from fedmocha.core.signals import on_stop_signal
+from fedmocha.protocol.messages import Goodbye
 from fedmocha.protos.address import Address
 from fedmocha.storage.autosave import Autosave, Write
 

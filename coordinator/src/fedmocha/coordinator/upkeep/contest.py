@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from fedmocha.coordinator.live import error_of
 from fedmocha.core.figures import count, error_text
-from fedmocha.core.messages import Contest, Tally
+from fedmocha.protocol.messages import Contest, Tally
 
 # New models lose if their errors are greater by this many standard errors, and by this share.
 _ERRORS, _SHARE = 2.0, 0.1

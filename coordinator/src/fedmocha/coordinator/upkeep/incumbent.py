@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from fedmocha.core.model import Model
 from fedmocha.core.snapshot import Snapshot, nest, unnest
+from fedmocha.models.model import Model
 from fedmocha.storage.model_file import pack_model, unpack_model
 
 

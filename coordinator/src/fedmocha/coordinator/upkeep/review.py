@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from fedmocha.core.columns import among, positions, without
-from fedmocha.core.outline import Schema, Summary
-from fedmocha.core.schema import absent, numeric_sources, other_names
-from fedmocha.core.table import column_names
 from fedmocha.core.words import key, listing, quote
+from fedmocha.data.table import column_names
+from fedmocha.preprocessing.schema import absent, numeric_sources, other_names
+from fedmocha.protocol.outline import Schema, Summary
 
 # A column is scaled anew once its spread is off by this factor, or its mean by as many spreads.
 _FAR = 3.0

@@ -13,7 +13,7 @@ from fedmocha.coordinator.upkeep.review import changes
 from fedmocha.core.errors import InputError
 from fedmocha.core.job import Job
 from fedmocha.core.limits import MAX_TEXT_LENGTH
-from fedmocha.core.messages import Intake, News
+from fedmocha.protocol.messages import Intake, News
 
 _GROWTH = 2.0
 _QUORUM = 2 / 3

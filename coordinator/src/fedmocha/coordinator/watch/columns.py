@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedmocha.core.arrays import Array, Indices
-from fedmocha.core.model import Model
+from fedmocha.models.model import Model
 from fedmocha.protos.v1.status_pb2 import ColumnEffect
 
 _FOR_THE_FLEET = 12

@@ -14,8 +14,8 @@ from fedmocha.coordinator.results.result import FORMAT_VERSION
 from fedmocha.coordinator.results.run import Run
 from fedmocha.core.errors import InputError
 from fedmocha.core.job import Job
-from fedmocha.core.model import Model
 from fedmocha.core.words import quote
+from fedmocha.models.model import Model
 from fedmocha.storage.model_file import read_model
 
 

@@ -17,9 +17,9 @@ from fedmocha.coordinator.watch.survey import ORDERS, Survey
 from fedmocha.coordinator.watch.trend import Trend, trend
 from fedmocha.core.errors import InputError
 from fedmocha.core.metrics import Scores
-from fedmocha.core.model import Model
 from fedmocha.core.relationships import Relationships
 from fedmocha.core.words import listing, natural, quote
+from fedmocha.models.model import Model
 from fedmocha.protos.v1 import status_pb2 as pb
 
 LARGEST_PAGE = 1_000

@@ -8,9 +8,9 @@ from typing import Any
 
 import grpc
 
-from fedmocha.core.messages import Downlink, Goodbye, Uplink
 from fedmocha.device_agent.machine import Machine
 from fedmocha.device_agent.meter import ClockMeter
+from fedmocha.protocol.messages import Downlink, Goodbye, Uplink
 from fedmocha.protos.codec import PING, decode_downlink, encode
 from fedmocha.protos.heartbeat import HEARTBEAT, Writer
 from fedmocha.protos.mailbox import Mailbox

@@ -13,9 +13,8 @@ from typing import Protocol
 
 from fedmocha.core.errors import InputError
 from fedmocha.core.figures import count
-from fedmocha.core.messages import Goodbye, Uplink
-from fedmocha.core.table import Table
 from fedmocha.core.token_bucket import TokenBucket
+from fedmocha.data.table import Table
 from fedmocha.device_agent.link import credential
 from fedmocha.device_agent.link.conversation import Chore
 from fedmocha.device_agent.link.link import Dialler
@@ -23,6 +22,7 @@ from fedmocha.device_agent.link.state import MODEL_FILE, save_state
 from fedmocha.device_agent.link.vouching import take_word
 from fedmocha.device_agent.machine import Machine
 from fedmocha.device_agent.private.machine import PrivateAgent
+from fedmocha.protocol.messages import Goodbye, Uplink
 from fedmocha.protos.invite import Invite
 from fedmocha.storage.autosave import Autosave, Write
 from fedmocha.storage.model_file import write_model

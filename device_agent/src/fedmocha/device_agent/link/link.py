@@ -11,9 +11,9 @@ from typing import Any
 import grpc
 
 from fedmocha.core.errors import EXIT_BAD_INPUT, EXIT_DONE, FedmochaError, InputError
-from fedmocha.core.messages import Goodbye, Uplink
 from fedmocha.device_agent.link.conversation import Compute, Conversation, write
 from fedmocha.device_agent.machine import Machine
+from fedmocha.protocol.messages import Goodbye, Uplink
 from fedmocha.protos import channel as wire
 from fedmocha.protos.codec import encode
 from fedmocha.protos.heartbeat import HEARTBEAT_HEADER

@@ -6,15 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from fedmocha.core.errors import InputError
-from fedmocha.core.model import Model
 from fedmocha.core.privacy import Budget
 from fedmocha.core.snapshot import Snapshot
-from fedmocha.core.table import Table
+from fedmocha.data.table import Table
 from fedmocha.device_agent.disclosures import Disclosures, Tallies
 from fedmocha.device_agent.link.credential import KEY_FILE
 from fedmocha.device_agent.link.vouching import LEDGER_FILE
 from fedmocha.device_agent.private.ledger import Ledger, is_format_1, migrated
 from fedmocha.device_agent.private.machine import PrivateAgent
+from fedmocha.models.model import Model
 from fedmocha.storage.archive import read_archive, write_archive
 from fedmocha.storage.model_file import read_model, write_model
 

@@ -8,14 +8,14 @@ import numpy as np
 from fedmocha.core.arrays import Array, Indices, Singles
 from fedmocha.core.columns import among, positions, without
 from fedmocha.core.errors import InputError
-from fedmocha.core.kinds.time import CYCLES
-from fedmocha.core.marks import Marks, marks_of_cells, mixed, word_hashes
-from fedmocha.core.outline import Category, Schema, Summary, TimeColumn
 from fedmocha.core.privacy import MOST_FEATURES
-from fedmocha.core.summary import as_words, rest_of
-from fedmocha.core.table import Declaration, Table, Text, column_names
-from fedmocha.core.windows import clock_windows, feature_ranges
 from fedmocha.core.words import is_number, key, listing, quote, tidy
+from fedmocha.data.marks import Marks, marks_of_cells, mixed, word_hashes
+from fedmocha.data.table import Declaration, Table, Text, column_names
+from fedmocha.preprocessing.kinds.time import CYCLES
+from fedmocha.preprocessing.summary import as_words, rest_of
+from fedmocha.preprocessing.windows import clock_windows, feature_ranges
+from fedmocha.protocol.outline import Category, Schema, Summary, TimeColumn
 
 DRAFT = "`fedmocha inspect FILE --epsilon 1` writes a draft to check"
 _EXACT_IN_SINGLES = 2**23

@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 
 from fedmocha.core.arrays import Indices, Singles
-from fedmocha.core.marks import Marks, marks_of, pairing
 from fedmocha.core.privacy import CENTRE, Budget
 from fedmocha.core.snapshot import Snapshot, nest, unnest
-from fedmocha.core.table import Table
+from fedmocha.data.marks import Marks, marks_of, pairing
+from fedmocha.data.table import Table
 from fedmocha.device_agent.private.declared import Declared, Protected
 from fedmocha.device_agent.private.spent import SpentRows
 

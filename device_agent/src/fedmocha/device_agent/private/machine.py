@@ -16,7 +16,23 @@ from fedmocha.core.arrays import Singles
 from fedmocha.core.errors import InputError, PeerError
 from fedmocha.core.figures import count
 from fedmocha.core.limits import LEAST_EPSILON, MOST_EPSILON, check_device_name
-from fedmocha.core.messages import (
+from fedmocha.core.privacy import CENTRE, FIRST_GRADIENT, MOST_FEATURES, STEPS, Budget, sums_of
+from fedmocha.core.snapshot import Snapshot
+from fedmocha.data.table import Table
+from fedmocha.device_agent.meter import Meter
+from fedmocha.device_agent.outlet import Outlet
+from fedmocha.device_agent.private.declared import Declared, Protected, schema_for
+from fedmocha.device_agent.private.finish import Finishing
+from fedmocha.device_agent.private.ledger import Ledger, Record
+from fedmocha.device_agent.private.mechanism import Batch, batch_of, release
+from fedmocha.device_agent.private.noise import Entropy, Noise
+from fedmocha.device_agent.request_checks import check_welcome
+from fedmocha.models.model import Model, model_terms
+from fedmocha.preprocessing.schema import outputs
+from fedmocha.preprocessing.transform import Transform
+from fedmocha.preprocessing.wellformed import check_schema
+from fedmocha.preprocessing.windows import parse_window
+from fedmocha.protocol.messages import (
     PROTOCOL_VERSION,
     Downlink,
     Frame,
@@ -30,23 +46,7 @@ from fedmocha.core.messages import (
     Setup,
     Uplink,
 )
-from fedmocha.core.model import Model, model_terms
-from fedmocha.core.outline import Features, Schema, Summary, Welcome
-from fedmocha.core.privacy import CENTRE, FIRST_GRADIENT, MOST_FEATURES, STEPS, Budget, sums_of
-from fedmocha.core.schema import outputs
-from fedmocha.core.snapshot import Snapshot
-from fedmocha.core.table import Table
-from fedmocha.core.transform import Transform
-from fedmocha.core.wellformed import check_schema
-from fedmocha.core.windows import parse_window
-from fedmocha.device_agent.meter import Meter
-from fedmocha.device_agent.outlet import Outlet
-from fedmocha.device_agent.private.declared import Declared, Protected, schema_for
-from fedmocha.device_agent.private.finish import Finishing
-from fedmocha.device_agent.private.ledger import Ledger, Record
-from fedmocha.device_agent.private.mechanism import Batch, batch_of, release
-from fedmocha.device_agent.private.noise import Entropy, Noise
-from fedmocha.device_agent.request_checks import check_welcome
+from fedmocha.protocol.outline import Features, Schema, Summary, Welcome
 
 _NOTHING: Singles = np.empty(0, np.float32)
 _ROUNDING = 1e-9

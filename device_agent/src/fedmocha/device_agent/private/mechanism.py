@@ -14,11 +14,11 @@ import numpy as np
 
 from fedmocha.core.arrays import Array, Singles
 from fedmocha.core.losses import log_softmax
-from fedmocha.core.messages import Frame
 from fedmocha.core.privacy import Sum
-from fedmocha.core.table import Table
-from fedmocha.core.transform import Transform
+from fedmocha.data.table import Table
 from fedmocha.device_agent.private.noise import Noise
+from fedmocha.preprocessing.transform import Transform
+from fedmocha.protocol.messages import Frame
 
 _GRID = 2**13
 _BLOCK_CELLS = 2**18

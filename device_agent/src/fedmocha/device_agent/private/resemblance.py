@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from fedmocha.core.arrays import Indices, Mask, Singles
-from fedmocha.core.marks import Marks, marks_of_cells, pairing
+from fedmocha.data.marks import Marks, marks_of_cells, pairing
 
 _MOST_DECIMALS = 6
 _RUN_LENGTHS = (8, 64)

@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from fedmocha.core.arrays import Indices, Mask, Singles
-from fedmocha.core.marks import Marks, pairing
+from fedmocha.data.marks import Marks, pairing
 from fedmocha.device_agent.private.declared import Protected
 from fedmocha.device_agent.private.resemblance import look_alikes, repeats
 

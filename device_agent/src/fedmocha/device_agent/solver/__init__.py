@@ -11,7 +11,6 @@ import numpy as np
 
 from fedmocha.core.arrays import Array
 from fedmocha.core.losses import Loss
-from fedmocha.core.rows import Rows
 from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.solver import newton
 from fedmocha.device_agent.solver.attempt import Attempt, make_scratch
@@ -21,6 +20,7 @@ from fedmocha.device_agent.solver.kernels.jit import warm_up
 from fedmocha.device_agent.solver.schedule import Experience, Schedule
 from fedmocha.device_agent.solver.spectral import Spectra
 from fedmocha.device_agent.solver.state import BOOK, GRAM, Subproblem, pass_flops
+from fedmocha.preprocessing.rows import Rows
 
 __all__ = ["Progress", "Solver", "warm_up"]
 

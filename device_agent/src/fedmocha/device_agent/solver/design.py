@@ -7,9 +7,9 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 
 from fedmocha.core.arrays import Array, Floats, Indices
-from fedmocha.core.rows import Rows
 from fedmocha.device_agent.solver.kernels import entries
 from fedmocha.device_agent.solver.state import DOUBLES, GRAM, SINGLES, SPARSE, RowLayout
+from fedmocha.preprocessing.rows import Rows
 
 Result = TypeVar("Result")
 Task: TypeAlias = Generator[float, None, Result]

@@ -1,0 +1,1 @@
+"""A device's table, and knowing a row again in a later version of it."""

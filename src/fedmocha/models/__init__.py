@@ -1,0 +1,1 @@
+"""Trained models, linear and of trees, and the checks on the rows that they are given."""

@@ -1,0 +1,274 @@
+"""A trained fleet's models, and what they say about new rows."""
+
+from collections import Counter
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedmocha.core.arrays import Array, Indices, Singles
+from fedmocha.core.columns import among, without
+from fedmocha.core.errors import InputError
+from fedmocha.core.limits import FEWEST_ROWS
+from fedmocha.core.losses import log_probabilities, make_loss
+from fedmocha.core.metrics import choices
+from fedmocha.core.relationships import Relationships
+from fedmocha.core.words import listing, quote
+from fedmocha.data.table import Table, column_names
+from fedmocha.models.other_units import FEWEST_CELLS
+from fedmocha.models.row_checks import RowChecks, units_without_checks, without_checks
+from fedmocha.preprocessing.cleaning import level_counts
+from fedmocha.preprocessing.guards import never_negative
+from fedmocha.preprocessing.rows import Rows
+from fedmocha.preprocessing.schema import lacking
+from fedmocha.preprocessing.summary import as_labels
+from fedmocha.preprocessing.transform import Transform
+from fedmocha.preprocessing.windows import blended, has_slopes, scoring_windows
+from fedmocha.protocol.messages import Setup
+from fedmocha.protocol.outline import Features, Schema, Units
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    devices: tuple[str, ...]
+    weights: Array
+    """Devices × outputs × weights, for the design matrix."""
+    schema: Schema
+    features: Features
+    loss: str
+    loss_width: float
+    weighting: str
+    balanced: bool
+    adaptation: Array
+    """For each output, the τ with which a newcomer refines the fleet's mean model."""
+    relationships: Relationships | None = None
+    directions: Singles | None = None
+    """Of the random features, where they were stored; otherwise they follow from the seed."""
+    units: Mapping[str, Units] = field(default_factory=dict)
+    """Of the devices whose numbers are read otherwise than the fleet's."""
+    privacy: str = ""
+    """Of private training: `released` if it is made of noisy sums alone, and may be published, or
+    `finished` if it was then fitted to a device's rows, and is not private."""
+    pads: bool = False
+    """As those of 0.2 do, it repeats a stretch that is too short until it fills a window, and gives
+    each row the scores of the nearest window."""
+
+    @cached_property
+    def transform(self) -> Transform:
+        return Transform(self.schema, self.features, self.directions)
+
+    def transform_of(self, device: str | None) -> Transform:
+        if device is None or device not in self.units:
+            return self.transform
+        schema = replace(self.schema, units=self.units[device])
+        return Transform(schema, self.features, self.directions)
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        """What `coef` multiplies: the user's columns, or an rbf model's random features."""
+        count = self.features.components
+        if not count:
+            return self.transform.input_names()
+        pairs = range((count + 1) // 2)
+        return tuple(f"{wave}{i}" for wave in ("cos", "sin") for i in pairs)[:count]
+
+    @property
+    def coef(self) -> Array:
+        """Devices × features, or devices × classes × features for more than two classes."""
+        return _drop_single_output(self._everyones[0])
+
+    @property
+    def intercept(self) -> Array:
+        return _drop_single_output(self._everyones[1])
+
+    @property
+    def target_kind(self) -> str:
+        return "classes" if self.schema.classes else "numbers"
+
+    @property
+    def has_coef(self) -> bool:
+        return self.features.scale != "rank"
+
+    def in_users_units(self, device: str | None) -> tuple[Array, Array]:
+        """A device's coefficients and intercepts, with the scaling folded in."""
+        self._check_coef()
+        return self.of_inputs(device)
+
+    def of_inputs(self, device: str | None) -> tuple[Array, Array]:
+        """The same, of an export's inputs, which may be ranks."""
+        return _unscaled(self.weights_of(device), self.transform_of(device))
+
+    def _check_coef(self) -> None:
+        if not self.has_coef:
+            raise InputError(
+                "a model of trees or ranks has no coefficients: predict with it, or export it"
+            )
+
+    @cached_property
+    def _everyones(self) -> tuple[Array, Array]:
+        self._check_coef()
+        coef, intercept = _unscaled(self.weights, self.transform)
+        for name in self.units.keys() & self.positions.keys():
+            coef[self.positions[name]], intercept[self.positions[name]] = self.in_users_units(name)
+        return coef, intercept
+
+    def weights_of(self, device: str | None) -> Array:
+        """Outputs × weights of one device or, for None, of the fleet's mean model."""
+        if device is None:
+            return self._mean
+        if device not in self.positions:
+            raise InputError(
+                f"the model has no device {quote(device)}: it has {listing(self.devices)}"
+            )
+        return np.asarray(self.weights[self.positions[device]])
+
+    def scores(self, table: Table, device: str | None = None) -> Array:
+        """Outputs × rows. For a regression these are the predictions. They are NaN for the rows of
+        a stream's stretch that is too short for a window."""
+        weights, transform = self.weights_of(device), self.transform_of(device)
+        if self.schema.window and not table.window:
+            return self._stream_scores(table, device)
+        self.check_columns(table)
+        # A column's dates are read as a whole, so such a table is not cut up.
+        if self.schema.times or (
+            (table.sparse or transform.sparse) and not self.features.components
+        ):
+            scores = self.score_rows(transform.rows(table, None), weights)
+        else:
+            scores = np.empty((len(weights), len(table)))
+            for place, piece in table.blocks(None, transform.size):
+                scores[:, place] = self.score_rows(transform.rows(table.take(piece), None), weights)
+        scores = scores / transform.target_gain + transform.target_centre
+        return np.maximum(scores, 0) if never_negative(transform.schema) else scores
+
+    def _stream_scores(self, table: Table, device: str | None) -> Array:
+        # A fleet that began under 0.2 goes on as it did. Private windows never have slopes.
+        pad = self.pads or not (has_slopes(self.schema) or self.privacy)
+        windows, places = scoring_windows(table, self.transform_of(device).schema, pad=pad)
+        if not len(windows):
+            return np.full((self.weights.shape[1], len(table)), np.nan)
+        return blended(self.scores(windows, device), places)
+
+    def score_rows(self, rows: Rows, weights: Array) -> Array:
+        return rows.scores(weights)
+
+    def scores_by_device(self, table: Table, rows: Mapping[str, Indices]) -> Array:
+        """Score each device's rows with its own model, and a stranger's with the fleet's."""
+        scores = np.empty((self.weights.shape[1], len(table)))
+        for name, own in rows.items():
+            scores[:, own] = self.scores(table.take(own), name if name in self.positions else None)
+        return scores
+
+    def check_rows(self, table: Table, device: str | None = None) -> Counter[str]:
+        """Refuse a column in other units, or a stream at another rate. Returns how many of each
+        column's cells are wild, which `scores` takes for empty."""
+        return RowChecks(self.transform_of(device).schema).check(table)
+
+    def check_rows_by_device(self, table: Table, rows: Mapping[str, Indices]) -> Counter[str]:
+        """The same for each device's rows. Those too few to judge alone are judged together."""
+        wild: Counter[str] = Counter()
+        few = []
+        for name, own in rows.items():
+            if len(own) < FEWEST_CELLS and name not in self.units and not self.schema.window:
+                few.append(own)
+            else:
+                source = f"{table.source}: " * bool(table.source) + f"on {quote(name)}"
+                wild += self.check_rows(replace(table.take(own), source=source), name)
+        return wild + self.check_rows(table.take(np.concatenate(few))) if few else wild
+
+    @cached_property
+    def as_is(self) -> Self:
+        """The same model, for which no cell is wild and no column or rate is refused."""
+        units = {name: units_without_checks(each) for name, each in self.units.items()}
+        return replace(self, schema=without_checks(self.schema), units=units)
+
+    def check_columns(self, table: Table) -> None:
+        """Refuse rows without a column that every device had."""
+        schema = self.schema
+        if (table.names or ()) == schema.names and not (
+            schema.text or schema.times or schema.prose
+        ):
+            return
+        present = [*column_names(table.names, table.numbers.shape[1]), *table.text]
+        if missing := without(lacking(schema, present), schema.optional):
+            raise table.error(f"its columns differ from the fleet's: it lacks {listing(missing)}")
+
+    def check_labels(self, table: Table) -> None:
+        """Refuse rows to learn from whose labels the fleet never saw. Among rows of its classes, a
+        label of too few rows for a class is let pass, and they count as unlabelled."""
+        classes = self.schema.classes
+        if not classes or self.schema.positive is not None:
+            return
+        counts = level_counts(as_labels(table.target))
+        unknown = without(list(counts), classes + self.schema.strays)
+        if among(list(counts), classes):
+            unknown = [label for label in unknown if counts[label] >= FEWEST_ROWS]
+        if unknown:
+            raise table.error(
+                f"it has the labels {listing(unknown)}, and the model's are {listing(classes)}"
+            )
+
+    def choices(self, scores: Array) -> Indices:
+        """Each row's class, as a position in `schema.classes`."""
+        return choices(scores)
+
+    def labels(self, scores: Array) -> list[str | None]:
+        return list(self.chosen(np.array(self.schema.classes), scores).tolist())
+
+    def chosen(self, classes: NDArray[Any], scores: Array) -> NDArray[Any]:
+        """Each row's class, out of the caller's spelling of them. A row without scores has None."""
+        chosen: NDArray[Any] = classes[self.choices(scores)]
+        if self.schema.window and (empty := np.isnan(scores[0])).any():
+            chosen = chosen.astype(object)
+            chosen[empty] = None
+        return chosen
+
+    def probabilities(self, scores: Array) -> Array:
+        """Classes × rows, summing to 1, for the logistic and softmax losses."""
+        loss = make_loss(self.loss, self.loss_width)
+        if not self.schema.window:
+            return np.exp(log_probabilities(loss, scores))
+        chances = np.exp(log_probabilities(loss, np.nan_to_num(scores)))
+        return np.where(np.isnan(scores[0]), np.nan, chances)
+
+    def without(self, names: Set[str]) -> Self | None:
+        """With nothing of these devices; None if no other is left."""
+        if not (rows := [row for row, name in enumerate(self.devices) if name not in names]):
+            return None
+        return replace(
+            self,
+            devices=tuple(self.devices[row] for row in rows),
+            weights=self.weights[rows],
+            units={name: each for name, each in self.units.items() if name not in names},
+            relationships=self.relationships and self.relationships.without(names),
+        )
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {name: i for i, name in enumerate(self.devices)}
+
+    @cached_property
+    def _mean(self) -> Array:
+        return np.asarray(self.weights.mean(axis=0))
+
+
+def model_terms(schema: Schema, setup: Setup) -> dict[str, Any]:
+    """The fields of a `Model` that its stage settles."""
+    names = ("features", "loss", "loss_width", "weighting", "balanced")
+    return {"schema": schema} | {name: getattr(setup, name) for name in names}
+
+
+def _unscaled(weights: Array, transform: Transform) -> tuple[Array, Array]:
+    weights = weights / transform.target_gain
+    coef, intercept = weights[..., :-1], weights[..., -1] + transform.target_centre
+    if transform.features.components:
+        return coef, intercept
+    coef = coef * transform.factor
+    return coef, intercept - coef @ transform.shift
+
+
+def _drop_single_output(values: Array) -> Array:
+    return values[:, 0] if values.shape[1] == 1 else values

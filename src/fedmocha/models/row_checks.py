@@ -1,0 +1,151 @@
+"""Whether the rows that a model is given are of the sort that it was trained on."""
+
+from collections import Counter
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from fedmocha.core.arrays import Array, Floats
+from fedmocha.core.columns import positions
+from fedmocha.core.words import listing, quote
+from fedmocha.data.table import Table, column_names
+from fedmocha.models.other_units import Usual, in_other_units
+from fedmocha.preprocessing.guards import Limits, column_limits, sampling_steps
+from fedmocha.preprocessing.schema import numeric_sources
+from fedmocha.preprocessing.windows import spacing_of
+from fedmocha.protocol.outline import UNBOUNDED, Range, Schema, TimeColumn, Units
+
+_OVERRULE = "or give `as_is=` to take the rows as they are"
+_OPEN = np.array([[-UNBOUNDED], [UNBOUNDED]], np.float32)
+_Q5_TO_Q95 = 3.29  # Spreads, in a bell curve.
+
+
+class RowChecks:
+    """For one device: `schema` has its `Units`. Under a model without guards, all rows pass."""
+
+    def __init__(self, schema: Schema) -> None:
+        self._schema = schema
+        self._names = tuple(numeric_sources(schema))
+        self._limits = limits = column_limits(schema)
+        if limits is not None:
+            # Another device's own column has a range of no width. It is unused here, and not wild.
+            unused = limits.low == limits.high
+            self._limits = Limits(
+                np.where(unused, -np.inf, limits.low), np.where(unused, np.inf, limits.high)
+            )
+
+    def check(self, table: Table) -> Counter[str]:
+        """Refuse a stream at another rate, or a column in other units. Returns how many cells of
+        each column are outside its range, and so will count as empty."""
+        if self._schema.window and not table.window:
+            self._check_rate(table)
+        if self._limits is None or table.window or table.sparse:
+            return Counter()
+        cells = self._cells(table)
+        if fault := self.other_units(cells):
+            raise table.error(fault)
+        wild = self._limits.outside(cells).sum(axis=0)
+        return Counter({self._names[i]: int(wild[i]) for i in np.flatnonzero(wild)})
+
+    def other_units(self, cells: Floats) -> str:
+        """What is wrong with these rows × the model's columns, if any is in other units."""
+        if self._usual is None or not (odd := in_other_units(cells, self._usual)):
+            return ""
+        first, *others = odd
+        mean, spread = self._usual.means[first.column], self._usual.spreads[first.column]
+        trained = f"{mean:.4g} ± {spread:.2g}" if spread else f"about {mean:.4g}"
+        likewise = f" (likewise {listing([self._names[each.column] for each in others])})"
+        return (
+            f"{quote(self._names[first.column])} seems to be in other units: it is "
+            f"{first.mean:.4g} ± {first.spread:.2g} here, and was {trained} in training"
+            f"{likewise if others else ''}. Convert it, {_OVERRULE}"
+        )
+
+    def _check_rate(self, table: Table) -> None:
+        if not (steps := sampling_steps(self._schema)):
+            return
+        spacing = spacing_of(table, self._schema)
+        if spacing.step > 0 and not spacing.fits(steps):
+            trained = " to ".join(dict.fromkeys(map(_rate, sorted(steps, reverse=True))))
+            raise table.error(
+                f"its rows come at {_rate(spacing.step)}, and the model was trained at {trained}. "
+                f"Resample the stream or check its clock's units, {_OVERRULE}"
+            )
+
+    def _cells(self, table: Table) -> Floats:
+        """In the model's order. A column that the table lacks is empty, and so is a code."""
+        schema, cells = self._schema, table.numbers
+        own = column_names(table.names, cells.shape[1])
+        if own != self._names:
+            where = positions(self._names, own)
+            cells = np.pad(cells, ((0, 0), (0, 1)), constant_values=np.nan)[:, where]
+        if codes := schema.sentinels + (schema.units.sentinels if schema.units else ()):
+            cells = cells.copy()
+            where = positions(tuple(each.name for each in codes), self._names)
+            for i, code in zip(where.tolist(), codes, strict=True):
+                if i >= 0:
+                    cells[cells[:, i] == code.value, i] = np.nan
+        return np.asarray(cells)
+
+    @cached_property
+    def _usual(self) -> Usual | None:
+        if self._limits is None or not np.isfinite(self._limits).any():
+            return None
+        means, spreads = _moments(self._schema)
+        if self._schema.window:
+            means, spreads = self._of_channels(means, spreads)
+        bounded = np.isfinite(self._limits.low) | np.isfinite(self._limits.high)
+        return Usual(means, np.where(bounded, spreads, 0), self._limits)
+
+    def _of_channels(self, means: Array, spreads: Array) -> tuple[Array, Array]:
+        """A raw channel varies between windows, and within each."""
+        mean, low, high = (
+            positions(tuple(f"{name}:{feature}" for name in self._names), self._schema.names)
+            for feature in ("mean", "q5", "q95")
+        )
+        within = (means[high] - means[low]) / _Q5_TO_Q95
+        total = np.hypot(spreads[mean], within)
+        return means[mean], np.where(spreads[mean] > 0, total, 0)
+
+
+def wild_note(wild: Counter[str]) -> str:
+    return (
+        f"Cells far outside the range of training, and so taken for empty: {wild.total():,}, in "
+        f"{listing([name for name, _ in wild.most_common()])}."
+    )
+
+
+def without_checks(schema: Schema) -> Schema:
+    """With every range open, and no rate. A range of no width stays as it is, since that is how
+    one device's own column is kept from the others."""
+    ranges = schema.ranges.reshape(2, -1)
+    opened = np.where(ranges[0] < ranges[1], _OPEN, ranges)
+    units = schema.units and units_without_checks(schema.units)
+    times = _any_time(schema.times)
+    return replace(schema, ranges=opened.ravel(), steps=(), times=times, units=units)
+
+
+def units_without_checks(units: Units) -> Units:
+    ranges = tuple(Range(each.column, -UNBOUNDED, UNBOUNDED) for each in units.ranges)
+    return replace(units, ranges=ranges, step=0.0, times=_any_time(units.times))
+
+
+def _any_time(lines: tuple[TimeColumn, ...]) -> tuple[TimeColumn, ...]:
+    return tuple(replace(each, range=()) if len(set(each.range)) > 1 else each for each in lines)
+
+
+def _moments(schema: Schema) -> tuple[Array, Array]:
+    """Each numeric column's mean and spread in the device's own units; the spread may be 0."""
+    means, spreads = schema.means.astype(np.float64), np.zeros(len(schema.means))
+    if len(schema.spreads):
+        spreads[:] = schema.spreads
+    if schema.units:
+        own = list(schema.units.columns)
+        means[own] = schema.units.means
+        spreads[own] /= schema.units.gains
+    return means, spreads
+
+
+def _rate(step: float) -> str:
+    return f"{1 / step:.3g} Hz" if step <= 1 else f"one every {step:.4g} s"

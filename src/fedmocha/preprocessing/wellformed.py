@@ -1,0 +1,227 @@
+"""Checks that a peer's Summary or Schema is whole, finite and within the limits."""
+
+import re
+
+import numpy as np
+
+from fedmocha.core.errors import InputError, PeerError
+from fedmocha.core.limits import (
+    MAX_CLASSES,
+    MAX_FEATURES,
+    MAX_LEVELS,
+    MAX_MAGNITUDE,
+    MAX_TEXT_LENGTH,
+    MAX_VOCABULARY,
+    TEXT_BUCKETS,
+)
+from fedmocha.core.words import key
+from fedmocha.preprocessing.kinds.dates import ORDERS
+from fedmocha.preprocessing.kinds.time import CYCLES
+from fedmocha.preprocessing.quantiles import group_sizes
+from fedmocha.preprocessing.sealing import SHORTEST, tag_of
+from fedmocha.preprocessing.windows import channels_of, parse_window
+from fedmocha.protocol.outline import (
+    MOST_SKETCHED_ROWS,
+    RANKS,
+    UNBOUNDED,
+    Schema,
+    Summary,
+    TimeColumn,
+    Units,
+    Vocabulary,
+)
+
+_LARGEST = 2 * MAX_MAGNITUDE  # Leaves room for rounding to single precision.
+_MOST_ROWS = 2**40
+_ZONE = re.compile(r"[+-]\d\d:\d\d(:\d\d)?|[A-Za-z_]{1,40}/[A-Za-z_]{1,40}")
+_REASONS = ("counter", "clock", "identifiers", "nearly empty", "group")
+
+
+def check_summary(summary: Summary) -> None:
+    _check_outline(summary)
+    rows, empty, counts = summary.rows, summary.empty_cells, summary.class_counts
+    _require(0 < rows <= _MOST_ROWS, "the number of rows")
+    _require(
+        not empty or (len(empty) == len(summary.means) and 0 <= min(empty) <= max(empty) <= rows),
+        "the counts of empty cells",
+    )
+    _require(
+        len(counts) == len(summary.classes)
+        and len(summary.sealed_counts) == len(summary.sealed_labels)
+        and _are_sealed(summary.sealed_labels, MAX_CLASSES),
+        "the labels",
+    )
+    counts += summary.sealed_counts
+    _require(not counts or (min(counts) >= 0 and sum(counts) == rows), "the counts of the classes")
+    quantity = summary.target_mean is not None
+    _require(quantity == (summary.target_spread is not None), "the target's statistics")
+    _require(bool(counts) or (quantity and summary.positive is None), "the target")
+    _require(0 <= summary.target_size <= 2 * _LARGEST, "the target's statistics")
+    _require(max(summary.test_rows, summary.unlabelled_rows) <= _MOST_ROWS, "the number of rows")
+    if (points := summary.sketch).size:
+        size = len(group_sizes(min(rows, MOST_SKETCHED_ROWS))) * len(summary.means)
+        _require(points.size == size and not (abs(points) > _LARGEST).any(), "the sketch")
+    _require(all(_are_sealed(each.sealed, MAX_LEVELS) for each in summary.text), "a text column")
+    _require(
+        all(
+            len(each.name) <= MAX_TEXT_LENGTH and each.cells <= _MOST_ROWS for each in summary.wild
+        ),
+        "the counts of wild cells",
+    )
+    _require(
+        all(len(x.name) <= MAX_TEXT_LENGTH and x.kind in ("leak", "long") for x in summary.hints),
+        "the hints",
+    )
+    _require(all(i < summary.ranges.size // 2 for i in summary.declared_ranges), "the ranges")
+    _require(0 <= summary.step <= _LARGEST, "the seconds between rows")
+
+
+def _are_sealed(values: tuple[bytes, ...], most: int) -> bool:
+    return len(set(map(tag_of, values))) == len(values) <= most and all(
+        SHORTEST <= len(each) <= MAX_TEXT_LENGTH for each in values
+    )
+
+
+def check_schema(schema: Schema) -> None:
+    _check_outline(schema)
+    classes, shares = schema.classes, schema.class_shares
+    _require(len(classes) != 1 and (schema.positive is None or len(classes) == 2), "the classes")
+    _require(
+        len(shares) == len(classes) and all(1 / _MOST_ROWS**2 < share <= 1 for share in shares),
+        "the shares of the classes",
+    )
+    _require(_are_names(schema.strays, MAX_FEATURES), "the stray labels")
+    _require(_are_names(schema.optional, MAX_FEATURES), "the columns' names")
+    _require(
+        schema.quantiles.size in (0, RANKS * len(schema.means))
+        and bool((abs(schema.quantiles) <= _LARGEST).all()),
+        "the quantiles",
+    )
+    _require(all(i < len(schema.means) for i in schema.unshared), "the unshared columns")
+    steps = schema.steps
+    _require(
+        not steps or (len(steps) == 2 and 0 < steps[0] <= steps[1] <= _LARGEST),
+        "the seconds between rows",
+    )
+    if schema.units is not None:
+        _check_units(schema.units, schema)
+
+
+def _check_units(units: Units, schema: Schema) -> None:
+    width, ranged = len(schema.means), schema.ranges.size // 2
+    fleets_times = {(each.name, each.harmonics, each.spread > 0) for each in schema.times}
+    _require(
+        all(each.column < ranged and _is_range(each.low, each.high) for each in units.ranges)
+        and all(map(_is_time_column, units.times))
+        and all((x.name, x.harmonics, x.spread > 0) in fleets_times for x in units.times)
+        and len(units.quantiles) in (0, RANKS * len({*units.columns} & {*schema.unshared}))
+        and all(abs(each) <= _LARGEST for each in units.quantiles)
+        and 0 <= units.step <= _LARGEST,
+        "a device's units",
+    )
+    _require(
+        len(units.columns) == len(set(units.columns)) == len(units.means) == len(units.gains)
+        and all(column < width for column in units.columns)
+        and all(abs(mean) <= _LARGEST for mean in (*units.means, units.target_mean))
+        and all(0 < gain < np.inf for gain in (*units.gains, units.target_gain)),
+        "a device's units",
+    )
+
+
+def check_window(window: str) -> None:
+    try:
+        if window:
+            parse_window(window)
+    except InputError as error:
+        raise PeerError("malformed outline of the data: the window") from error
+
+
+def _is_time_column(line: TimeColumn) -> bool:
+    most = [cycle[1] for cycle in CYCLES.values()]
+    return (
+        len(line.harmonics) == len(most)
+        and all(0 <= count <= limit for count, limit in zip(line.harmonics, most, strict=True))
+        and abs(line.centre) <= _LARGEST
+        and (line.spread == 0 or 1 / _LARGEST <= line.spread <= _LARGEST)
+        and line.order in ORDERS
+        and len(line.format) <= MAX_TEXT_LENGTH
+        and len(zones := line.zone.split()) <= 2
+        and all(map(_ZONE.fullmatch, zones))
+        and (not line.range or (len(line.range) == 2 and _is_range(*line.range)))
+    )
+
+
+def _is_range(low: float, high: float) -> bool:
+    return -UNBOUNDED <= low <= high <= UNBOUNDED
+
+
+def _has_sound_ranges(outline: Summary | Schema) -> bool:
+    if not outline.ranges.size:
+        return True
+    columns = len(channels_of(outline.names)) if outline.window else len(outline.means)
+    if outline.ranges.shape != (2 * (columns + 1),):
+        return False
+    low, high = outline.ranges.reshape(2, -1)
+    return bool((low <= high).all() and abs(outline.ranges).max() <= UNBOUNDED)
+
+
+def _is_vocabulary(words: Vocabulary) -> bool:
+    return (
+        len(words.buckets) == len(words.counts) <= 4 * MAX_VOCABULARY
+        and bool((np.diff([-1, *words.buckets, 2 * TEXT_BUCKETS]) > 0).all())
+        and max(words.counts, default=0) <= words.rows <= _MOST_ROWS
+    )
+
+
+def _require(holds: bool | np.bool_, what: str) -> None:
+    if not holds:
+        raise PeerError(f"malformed outline of the data: {what}")
+
+
+def _are_names(words: tuple[str, ...], most: int) -> bool:
+    return not words or (
+        len(words) <= most
+        and max(map(len, words)) <= MAX_TEXT_LENGTH
+        and len(set(map(key, words))) == len(words)
+    )
+
+
+def _check_outline(outline: Summary | Schema) -> None:
+    means, spreads, text = outline.means, outline.spreads, outline.text
+    features = means.size + sum(len(column.values) for column in text)
+    features += sum(len(each.buckets) for each in outline.prose)
+    _require(features <= MAX_FEATURES, f"more than {MAX_FEATURES:,} features")
+    # NaN fails every one of these comparisons.
+    _require(means.ndim == 1 and np.abs(means).max(initial=0) <= _LARGEST, "the columns' means")
+    _require(
+        spreads.size == 0
+        or (spreads.shape == means.shape and spreads.min() >= 0 and spreads.max() <= _LARGEST),
+        "the columns' spreads",
+    )
+    names = outline.names + tuple(column.name for column in text)
+    _require(
+        (len(outline.names) == len(means) or not names) and _are_names(names, MAX_FEATURES),
+        "the columns' names",
+    )
+    _require(all(_are_names(column.values, MAX_LEVELS) for column in text), "a text column")
+    _require(all(map(_is_time_column, outline.times)), "a time column")
+    _require(all(map(_is_vocabulary, outline.prose)), "a column of free text")
+    for columns in (outline.times, outline.prose):
+        _require(_are_names(tuple(each.name for each in columns), MAX_LEVELS), "the columns' names")
+    check_window(outline.window)
+    _require(_has_sound_ranges(outline), "the ranges")
+    _require(_are_names(outline.classes, MAX_CLASSES), "the classes")
+    _require(
+        _are_names(tuple(each.name for each in outline.left_out), MAX_FEATURES)
+        and all(each.reason in _REASONS for each in outline.left_out),
+        "the columns left out",
+    )
+    _require(
+        all(len(x.name) <= MAX_TEXT_LENGTH and abs(x.value) <= _LARGEST for x in outline.sentinels),
+        "the codes for empty cells",
+    )
+    _require(len(outline.positive or "") <= MAX_TEXT_LENGTH, "the positive label")
+    _require(
+        abs(outline.target_mean or 0) <= _LARGEST and 0 <= (outline.target_spread or 0) <= _LARGEST,
+        "the target's statistics",
+    )

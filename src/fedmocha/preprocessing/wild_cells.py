@@ -1,0 +1,86 @@
+"""The rule for wild cells, applied to a table's numeric columns and its target."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from fedmocha.core.arrays import Floats, Indices
+from fedmocha.core.limits import MAX_NUMBERED_CLASSES
+from fedmocha.data.table import Table, column_names
+from fedmocha.preprocessing.ranges import declared_range
+from fedmocha.preprocessing.wild import suspects, wild_rows
+from fedmocha.preprocessing.witnesses import bear_out
+
+_FEWEST_AMOUNTS = 5  # Whole numbers with fewer distinct values than this are taken for classes.
+_MOST_SET_ASIDE = 0.2
+_NO_ROWS = np.empty(0, np.intp)
+
+
+def wild_in_columns(
+    table: Table, classes: Indices | None, spared: Collection[int]
+) -> dict[int, Indices]:
+    """By each numeric column's position, the rows of its wild cells."""
+    if table.window or not ((doubtful := suspects(table.numbers)) or table.declared):
+        return {}
+    names = column_names(table.names, table.numbers.shape[1])
+    ranges = {name: declared_range(said) for name, said in table.declared.items()}
+    declared = [i for i, name in enumerate(names) if ranges.get(name)]
+    amounts = np.empty((len(table), 0))
+    if isinstance(table.target, np.ndarray):
+        amounts = table.target[:, None]
+    witness = partial(bear_out, amounts, [] if classes is None else [classes])
+    by_column = table.numbers.tocsc() if table.sparse else table.numbers
+    found = {}
+    for i in sorted({*doubtful, *declared} - set(spared)):
+        if table.sparse and (limits := ranges.get(names[i])):
+            stored = slice(by_column.indptr[i], by_column.indptr[i + 1])
+            found[i] = by_column.indices[stored][outside(by_column.data[stored], limits)]
+        elif limits := ranges.get(names[i]):
+            found[i] = outside(by_column[:, i], limits)
+        else:
+            cells = by_column[:, [i]].toarray().ravel() if table.sparse else by_column[:, i]
+            found[i] = wild_rows(cells, witness)
+    return {i: rows for i, rows in found.items() if len(rows)}
+
+
+def wild_in_target(table: Table, asked: str) -> Indices:
+    """`asked` is `classes`, `numbers` or `auto`. No class is wild, whatever its number."""
+    target, said = table.target, table.declared_target
+    if asked == "classes" or said.kind == "category" or table.window:
+        return _NO_ROWS
+    if limits := declared_range(said):
+        return outside(target, limits)
+    if not suspects(target[:, None]):
+        return _NO_ROWS
+    distinct = np.unique(target)
+    if asked == "auto" and len(distinct) <= MAX_NUMBERED_CLASSES and not (distinct % 1).any():
+        rows = wild_rows(target)
+        if len(np.unique(np.delete(target, rows))) < _FEWEST_AMOUNTS:
+            # These may be classes, so only what nothing could bear out is wild.
+            return wild_rows(target, lambda *_: True)
+    labels = [column.codes for column in table.text.values()]
+    return wild_rows(target, partial(bear_out, table.numbers, labels))
+
+
+def with_cells_emptied(table: Table, cells: Mapping[int, Indices]) -> Table:
+    """`cells` are rows, by the position of their numeric column."""
+    if not cells:
+        return table
+    numbers = table.numbers.copy()
+    rows = np.concatenate(list(cells.values()))
+    columns = np.repeat(list(cells), [len(each) for each in cells.values()])
+    numbers[rows, columns] = np.nan
+    return replace(table, numbers=numbers)
+
+
+def rows_to_set_aside(spoiled: Iterable[Indices], count: int) -> Indices:
+    """The rows with a wild cell; or none, if they are too many of the `count` to do without."""
+    rows = np.unique(np.concatenate([_NO_ROWS, *spoiled]))
+    return rows if len(rows) <= _MOST_SET_ASIDE * count else _NO_ROWS
+
+
+def outside(cells: Floats, limits: tuple[float, float]) -> Indices:
+    low, high = np.array(limits, cells.dtype)
+    return np.flatnonzero((cells < low) | (cells > high))

@@ -1,0 +1,1 @@
+"""What a device and the coordinator say to each other, as plain dataclasses."""
