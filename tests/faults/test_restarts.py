@@ -124,7 +124,7 @@ def test_sigterm_saves_the_rounds_since_the_last_checkpoint(tmp_path):
 @pytest.mark.parametrize("harm", ["cut short", "newer"])
 def test_a_checkpoint_that_cannot_be_read_is_named_and_left_alone(tmp_path, kind, harm):
     path = tmp_path / "state.npz"
-    write_archive(path, kind, 3 if harm == "newer" else 1, Snapshot({}, {}))
+    write_archive(path, kind, 99 if harm == "newer" else 1, Snapshot({}, {}))
     if harm == "cut short":
         path.write_bytes(path.read_bytes()[:-30])
     before = path.read_bytes()
