@@ -35,7 +35,7 @@ class Disclosures:
         sets: Mapping[str, Tallies] | None = None,
         store: Callable[[Mapping[str, Tallies]], None] = lambda _: None,
     ) -> None:
-        """`store` returns once the sets will outlast a power cut."""
+        """`store` returns once the sets will outlast a power cut, or the disk has refused them."""
         self._sets, self._store = dict(sets or {}), store
 
     def __bool__(self) -> bool:

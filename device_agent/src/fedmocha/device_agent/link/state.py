@@ -1,11 +1,12 @@
 """The files in a device's state folder, besides its credential."""
 
+import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from fedmocha.core.errors import InputError
+from fedmocha.core.errors import FedmochaError, InputError
 from fedmocha.core.privacy import Budget
 from fedmocha.core.snapshot import Snapshot
 from fedmocha.data.table import Table
@@ -21,6 +22,7 @@ from fedmocha.storage.model_file import read_model, write_model
 STATE_FILE, MODEL_FILE, DISCLOSURES_FILE = "state.npz", "model.npz", "disclosed.npz"
 _STATE, _LEDGER = ("device state", 2), ("privacy ledger", 2)
 _DISCLOSURES = ("record of disclosures", 1)
+_log = logging.getLogger(__name__)
 
 
 def saved_state(folder: Path) -> Snapshot | None:
@@ -43,7 +45,12 @@ def stored_disclosures(folder: Path) -> Disclosures:
 
     def store(sets: Mapping[str, Tallies]) -> None:
         arrays = {str(i): each for i, each in enumerate(sets.values())}
-        write_archive(path, *_DISCLOSURES, Snapshot({"parts": list(sets)}, arrays), private=True)
+        record = Snapshot({"parts": list(sets)}, arrays)
+        try:
+            write_archive(path, *_DISCLOSURES, record, private=True)
+        except FedmochaError as error:
+            # They are still known in memory, and are written with the next.
+            _log.error("%s; the last good copy is intact, and work goes on", error)
 
     if not path.exists():
         return Disclosures(store=store)
