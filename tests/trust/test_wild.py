@@ -419,3 +419,52 @@ def test_a_private_fleet_has_no_guards():
     model = run_of(fleet, epsilon=5.0).model()
     assert column_limits(model.schema) is None and not model.units
     assert not (model.schema.never_negative or model.schema.unshared or model.schema.sole)
+
+
+def test_a_failed_loggers_row_does_not_bear_itself_out():
+    x, y = days(np.random.default_rng(0), 100)
+    x.loc[40, "temp"], y[40] = -127, 0
+    assert "temp" in {each.name for each in summary_of(table_of(x, y)).wild}
+    x.loc[40, "temp"], y[40] = 300, 305
+    assert not summary_of(table_of(x, y)).wild
+
+
+def test_a_slipped_decimal_is_wild_among_seasonal_peaks():
+    x, _ = days(np.random.default_rng(0), 110)
+    y = np.random.default_rng(1).normal(1500, 60, 110)
+    y[[47, 51, 99, 103]] = 2000, 2400, 2050, 2300
+    assert not summary_of(table_of(x, y)).wild
+    y[20] *= 10
+    assert summary_of(table_of(x, y)).wild == (Wild("", 1),)
+
+
+def test_a_clock_that_jumps_by_years_at_the_end_is_wild():
+    x, y = days(np.random.default_rng(0), 200)
+    x.loc[197:, "time"] += 5 * 365 * DAY
+    assert summary_of(table_of(x, y)).wild == (Wild("time", 3),)
+
+
+def test_a_rare_flag_has_a_range():
+    x, y = days(np.random.default_rng(0), 200)
+    x["alarm"] = np.isin(np.arange(200), [3, 90, 150]) * 1.0
+    model = run_of({"d": table_of(x, y + 10 * x.alarm.to_numpy())}, lam=1e-3).model()
+    glitch, empty = (table_of(x[:1].assign(alarm=cell), None) for cell in (255.0, np.nan))
+    assert model.scores(glitch) == pytest.approx(model.scores(empty))
+
+
+def test_without_scaling_only_a_cell_that_is_very_far_out_is_wild():
+    x, y = days(np.random.default_rng(0), 200)
+    x.loc[5, "temp"], x.loc[9, "count"] = 100, 65_000
+    welcome = replace(WELCOME, unscaled=True)
+    summary = Dataset(table_of(x, y), welcome, 0, "d").summary(welcome, "d")
+    assert summary.wild == (Wild("count", 1),)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_glitches_of_many_sizes_are_no_heavy_tail(seed):
+    random = np.random.default_rng(seed)
+    x, y = random.normal(size=(2_000, 2)), random.lognormal(4, 0.8, 2_000)
+    assert not summary_of(table_of(x, y)).wild
+    y[random.choice(2_000, 40, replace=False)] = random.integers(65_536, size=40)
+    summary = summary_of(table_of(x, y))
+    assert 36 <= summary.wild[0].cells <= 42 and summary.target_spread < 110

@@ -101,6 +101,8 @@ class Table:
     """The cells that were too far from the rest, and have been emptied or passed over."""
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     """Of the channels of that stream: the lowest and the highest cell that is believed."""
+    leniency: float = 1.0
+    """How many times the usual reach a cell must lie out to be wild."""
     reported: Mapping[str, Indices] = field(default_factory=dict)
     """By the key of a column of free text, the only buckets that may be learned from."""
     whole: "Callable[[Callable[[Table], Table] | None], Table] | None" = None

@@ -16,13 +16,14 @@ from fedmocha.protocol.outline import UNBOUNDED
 
 _SIDES = np.array([[-1.0], [1.0]])
 _TREND_REACH = 32.0  # Times the usual, in the direction that a column is going in.
+_RARE_FLAG = 64.0  # The range of any, so that it tells nothing of its few cells.
 _ROUNDING = 2e-7  # A spread that is this small beside its mean is that of a constant column.
 
 
 def ranges_of(numbers: Any, target: Array | None, times: Array | None) -> Singles:
     """The low ends and the high ends, for each column and then the target. Both are 0 where it
-    does not vary, or has under five cells other than 0. `times` put the rows in order, if the
-    file's order is not theirs."""
+    does not vary, or has under five cells other than 0 and is no flag.
+    `times` put the rows in order, if the file's order is not theirs."""
     rows, width = numbers.shape
     sample = sample_of(rows)
     when = _in_file_order(len(sample)) if times is None else _standardised(times[sample])
@@ -105,7 +106,11 @@ def _ranges(sample: Floats, when: Array, extremes: Floats | None) -> Singles:
     onward = _SIDES * (when @ deviations[:rows]) > _least_trend(rows) * np.sqrt(total)
     np.multiply(reaches, _TREND_REACH, out=reaches, where=onward)
     enough = (abs(sample) > 0).sum(axis=0) >= FEWEST_ROWS
-    return coarse(means, reaches * (enough & (spreads > _ROUNDING * abs(means))))
+    varies = spreads > _ROUNDING * abs(means)
+    ranges = coarse(means, reaches * (enough & varies))
+    if (rare := varies & ~enough).any():
+        ranges[:, rare & (abs(cells).max(axis=0) <= 1)] = _SIDES * _RARE_FLAG
+    return ranges
 
 
 def _sparse_ranges(matrix: Any) -> Singles:

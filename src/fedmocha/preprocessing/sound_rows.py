@@ -20,7 +20,7 @@ from fedmocha.preprocessing.wild_cells import (
 )
 from fedmocha.protocol.outline import Wild
 
-_LONGEST_PAUSE = 3_650 * DAY
+_LONGEST_PAUSE = 730 * DAY
 
 
 def without_wild_rows(table: Table, asked: str) -> Table:
@@ -70,7 +70,9 @@ def _wild_times(table: Table, name: str) -> Indices:
     times = read_times(table, name)[0]
     if limits := table.declared.get(name, Declaration()).range:
         return outside(times, limits)
-    return wild_rows(times, _time_witness(times)) if suspects(times[:, None]) else np.empty(0, int)
+    if not suspects(times[:, None]):
+        return np.empty(0, np.intp)
+    return wild_rows(times, _time_witness(times), clock=True)
 
 
 def _time_witness(times: Array) -> Witness | None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from fedmocha.core.arrays import Array, Floats, Indices, Mask
 from fedmocha.preprocessing.counters import in_one_direction
-from fedmocha.preprocessing.reach import reach, sample_of
+from fedmocha.preprocessing.reach import LEAST_REACH, reach, sample_of
 
 Witness = Callable[[Indices, Floats], bool]
 """Given some rows and their far cells, whether something else in those rows bears them out."""
@@ -19,10 +19,13 @@ Witness = Callable[[Indices, Floats], bool]
 _FEWEST_CELLS = 6
 _LEAST_GAP = 2.0  # Widths of the middle nine tenths.
 _BEYOND_BELIEF = 300.0  # Reaches. No witness bears out a cell this far away.
+_PAST_THE_OUTERMOST = 6.0  # Times its distance. However heavy a tail, it reaches no further.
+_HEAVIEST_TAIL = 1.2  # The power by which cells grow as they get rarer. Cauchy's is 1.
+_FEWEST_FOR_A_CROWD = 5
 _FLAG_REACH = 100.0  # Times the least step away from a value that nearly all cells have.
 _LARGEST_FLAG = 1e5
 _ONWARD = 10.0  # Reaches, by which the last rows of an ordered column may have moved on.
-_PAUSE = 0.2  # Of an ordered column's level. For a clock that counts from 1970, about ten years.
+_PAUSE = 0.04  # Of an ordered column's level. For a clock that counts from 1970, about two years.
 BLOCK_CELLS = 2**18
 _NO_ROWS = np.empty(0, np.intp)
 
@@ -32,13 +35,17 @@ def most_wild(cells: Any) -> Any:
     return 1 + cells // 20
 
 
-def wild_rows(column: Floats, witness: Witness | None = None) -> Indices:
-    """The rows of a column's wild cells."""
+def wild_rows(
+    column: Floats, witness: Witness | None = None, *, leniency: float = 1.0, clock: bool = False
+) -> Indices:
+    """The rows of a column's wild cells. `leniency` multiplies the reach."""
     ordered = np.sort(column)
     ordered = ordered[: ordered.searchsorted(np.nan)]
     if len(ordered) < _FEWEST_CELLS:
         return _NO_ROWS
+    floor, ceiling = _thinning_out(ordered, leniency)
     low, high = _unbroken(ordered)
+    low, high = max(low, floor), min(high, ceiling)
     if low == ordered[0] and high == ordered[-1]:
         return _NO_ROWS
     filled = np.flatnonzero(~np.isnan(column))
@@ -47,10 +54,12 @@ def wild_rows(column: Floats, witness: Witness | None = None) -> Indices:
     while not believed.all():
         mean, below, above = _reach_of(cells[believed])
         distance = np.where(cells > mean, cells - mean, mean - cells)
-        reaches = distance / np.where(cells > mean, above, below)
-        taken = ~believed & (reaches <= 1)
+        reaches = distance / np.where(cells > mean, above, below) / leniency
+        taken = ~believed & (reaches <= 1) & (cells >= floor) & (cells <= ceiling)
         if not taken.any():
-            taken = ~believed & _carry_on(cells, believed, reaches, distance < _PAUSE * abs(mean))
+            near = distance < _PAUSE * abs(mean)
+            onward = near if clock else near | (reaches < _ONWARD)
+            taken = ~believed & _carry_on(cells, believed, near, onward)
         if witness and not taken.any():
             for side in (cells < mean, cells > mean):
                 far = ~believed & side & (reaches < _BEYOND_BELIEF)
@@ -60,6 +69,24 @@ def wild_rows(column: Floats, witness: Witness | None = None) -> Indices:
             break
         believed |= taken
     return np.asarray(filled[~believed])
+
+
+def _thinning_out(ordered: Floats, leniency: float) -> tuple[float, float]:
+    """The last cell on each side that could be part of a tail. Glitches of many sizes leave no gap,
+    but there are more of them far out than even the heaviest tail would have."""
+    outer, middle = most_wild(len(ordered)), float(ordered[len(ordered) // 2])
+    # A column that mostly has one value has its own spread among its few other cells.
+    if outer < _FEWEST_FOR_A_CROWD or 2 * np.count_nonzero(ordered == middle) > len(ordered):
+        return float(ordered[0]), float(ordered[-1])
+    width, ends = float(ordered[-1 - outer] - ordered[outer]), []
+    further_out = np.arange(outer + 1, 0, -1)
+    allowance = 2 * leniency * ((outer + 1) / further_out) ** _HEAVIEST_TAIL
+    for tail in (ordered[outer::-1], ordered[-1 - outer :]):
+        distances = abs(tail.astype(np.float64) - middle)
+        crowded = distances > np.maximum(allowance * distances[0], 3 * leniency * width)
+        first = np.flatnonzero(crowded & (further_out >= _FEWEST_FOR_A_CROWD))
+        ends.append(float(tail[first[0] - 1 if len(first) else -1]))
+    return ends[0], ends[1]
 
 
 def _unbroken(ordered: Floats) -> tuple[float, float]:
@@ -91,14 +118,16 @@ def _reach_of(cells: Array) -> tuple[float, float, float]:
     sides = np.maximum(np.outer([-1, 1], cells - mean), 0)
     squares = sides * sides
     spread = np.sqrt(squares.sum() / len(cells))
-    reaches = reach(spread, np.vecdot(squares, squares) / len(cells), sides.max(axis=1))
+    outermost = sides.max(axis=1)
+    reaches = reach(spread, np.vecdot(squares, squares) / len(cells), outermost)
+    reaches = np.minimum(reaches, np.maximum(_PAST_THE_OUTERMOST * outermost, LEAST_REACH * spread))
     # The spread of a few cells may be far too small: ten have their reach doubled.
     doubt = 1 + 6 / max(len(cells) - 4, 0.5)
     below, above = np.maximum(reaches * doubt, 1e-60).tolist()
     return mean, below, above
 
 
-def _carry_on(cells: Array, believed: Mask, reaches: Array, near: Mask) -> Mask:
+def _carry_on(cells: Array, believed: Mask, near: Mask, onward: Mask) -> Mask:
     """The far cells at the ends of an ordered column that keep its order, as a trend's do, or a
     clock's after a pause."""
     kept, rest = np.zeros(len(cells), bool), cells[believed]
@@ -106,7 +135,7 @@ def _carry_on(cells: Array, believed: Mask, reaches: Array, near: Mask) -> Mask:
         first, last = np.flatnonzero(believed)[[0, -1]]
         ahead = (cells > rest.mean()) == (rest[-1] > rest[0])
         kept[:first] = (~ahead & near)[:first]
-        kept[last:] = (ahead & (near | (reaches < _ONWARD)))[last:]
+        kept[last:] = (ahead & onward)[last:]
     return kept
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -10,11 +11,12 @@ from fedmocha.core.arrays import Floats, Indices
 from fedmocha.core.limits import MAX_NUMBERED_CLASSES
 from fedmocha.data.table import Table, column_names
 from fedmocha.preprocessing.ranges import declared_range
-from fedmocha.preprocessing.wild import suspects, wild_rows
+from fedmocha.preprocessing.wild import Witness, suspects, wild_rows
 from fedmocha.preprocessing.witnesses import bear_out
 
 _FEWEST_AMOUNTS = 5  # Whole numbers with fewer distinct values than this are taken for classes.
 _MOST_SET_ASIDE = 0.2
+_PLAIN_CORRELATION, _OFF_THE_LINE = 0.5, 3.0
 _NO_ROWS = np.empty(0, np.intp)
 
 
@@ -41,8 +43,26 @@ def wild_in_columns(
             found[i] = outside(by_column[:, i], limits)
         else:
             cells = by_column[:, [i]].toarray().ravel() if table.sparse else by_column[:, i]
-            found[i] = wild_rows(cells, witness)
+            own = (
+                partial(_on_the_line, cells, table.target, witness) if classes is None else witness
+            )
+            found[i] = wild_rows(cells, own, leniency=table.leniency)
     return {i: rows for i, rows in found.items() if len(rows)}
+
+
+def _on_the_line(column: Floats, target: Any, witness: Witness, rows: Indices, far: Floats) -> bool:
+    """Where the target plainly follows the column, it bears out only far cells that it follows
+    too. A failed logger writes far cells in both, of any size."""
+    known = ~np.isnan(column)
+    known[rows] = False
+    if isinstance(target, np.ndarray) and known.sum() > 2:
+        x, y = column[known] - column[known].mean(), target[known] - target[known].mean()
+        if (x @ y) ** 2 > _PLAIN_CORRELATION**2 * (x @ x) * (y @ y):
+            expected = (x @ y) / (x @ x) * (far - column[known].mean())
+            ratio = np.median((target[rows] - target[known].mean()) / expected)
+            if not 1 / _OFF_THE_LINE < ratio < _OFF_THE_LINE:
+                return False
+    return witness(rows, far)
 
 
 def wild_in_target(table: Table, asked: str) -> Indices:
@@ -61,7 +81,12 @@ def wild_in_target(table: Table, asked: str) -> Indices:
             # These may be classes, so only what nothing could bear out is wild.
             return wild_rows(target, lambda *_: True)
     labels = [column.codes for column in table.text.values()]
-    return wild_rows(target, partial(bear_out, table.numbers, labels))
+
+    def witness(rows: Indices, far: Floats) -> bool:
+        # One or two glitches may well fall on rows of some rare category.
+        return bear_out(table.numbers, labels if len(rows) > 2 else [], rows, far)
+
+    return wild_rows(target, witness, leniency=table.leniency)
 
 
 def with_cells_emptied(table: Table, cells: Mapping[int, Indices]) -> Table:

@@ -42,6 +42,8 @@ class Welcome:
     """A device of this name has taken part before, so its rows may have been spent."""
     without_slopes: bool = False
     """The fleet agreed on its windows before they had slopes."""
+    unscaled: bool = False
+    """The job takes the columns as they are, so only a cell that is very far out is wild."""
 
 
 @dataclass(frozen=True, slots=True)

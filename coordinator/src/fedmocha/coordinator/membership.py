@@ -231,6 +231,7 @@ class Membership:
             window="" if job.window is None else str(job.window),
             epsilon=job.epsilon or 0.0,
             delta=job.delta if job.epsilon else 0.0,
+            unscaled=job.scale == "none",
             digits=digits if bytes_cost and not job.epsilon else 0,
         )
         if job.window is not None:

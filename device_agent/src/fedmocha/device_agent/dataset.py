@@ -32,15 +32,28 @@ from fedmocha.preprocessing.wild_cells import rows_to_set_aside
 from fedmocha.preprocessing.windows import training_windows
 from fedmocha.protocol.outline import LeftOut, Summary, TimeColumn, Welcome
 
+_UNSCALED_LENIENCY = 10.0
+
 
 def _terms(welcome: Welcome) -> tuple[object, ...]:
     split = welcome.seed, welcome.test_fraction, welcome.split
-    return *split, welcome.target, welcome.positive, welcome.window, welcome.without_slopes
+    return (
+        *split,
+        welcome.target,
+        welcome.positive,
+        welcome.unscaled,
+        welcome.window,
+        welcome.without_slopes,
+    )
 
 
 def _target(welcome: Welcome) -> str:
     # One label against the rest may be asked of any target, a quantity included.
     return welcome.target if welcome.positive is None else "auto"
+
+
+def _judged_for(table: Table, welcome: Welcome) -> Table:
+    return replace(table, leniency=_UNSCALED_LENIENCY) if welcome.unscaled else table
 
 
 def rows_for(table: Table, welcome: Welcome) -> Table:
@@ -52,7 +65,7 @@ def rows_for(table: Table, welcome: Welcome) -> Table:
 
 
 def _windows(stream: Table, welcome: Welcome) -> Table:
-    stream, _ = without_wild_times(stream)
+    stream, _ = without_wild_times(_judged_for(stream, welcome))
     slopes = not welcome.without_slopes
     windows = training_windows(stream, welcome.window, _target(welcome), slopes=slopes)
     ranged = {name: said for name, said in stream.declared.items() if declared_range(said)}
@@ -72,6 +85,7 @@ def _time_line(table: Table, name: str, times: Array, order: str) -> TimeColumn:
 class Dataset:
     def __init__(self, table: Table, welcome: Welcome, min_rows: int, name: str) -> None:
         self.seed, self.cover = welcome.seed, NO_COVER
+        table = _judged_for(table, welcome)
         # The label that is set against the rest may be any number, however far from the others.
         asked = welcome.target if welcome.positive is None else "classes"
         self._given = given = with_targets(table, asked)

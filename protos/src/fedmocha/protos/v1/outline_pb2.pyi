@@ -40,6 +40,7 @@ class Welcome(_message.Message):
     DIGITS_FIELD_NUMBER: _builtins.int
     RETURNING_FIELD_NUMBER: _builtins.int
     WITHOUT_SLOPES_FIELD_NUMBER: _builtins.int
+    UNSCALED_FIELD_NUMBER: _builtins.int
     protocol: _builtins.int
     seed: _builtins.int
     test_fraction: _builtins.float
@@ -65,6 +66,8 @@ class Welcome(_message.Message):
     """A device of this name has taken part before, so its rows may have been spent."""
     without_slopes: _builtins.bool
     """The fleet agreed on its windows before they had slopes."""
+    unscaled: _builtins.bool
+    """The job takes the columns as they are, so only a cell that is very far out is wild."""
     def __init__(
         self,
         *,
@@ -84,10 +87,11 @@ class Welcome(_message.Message):
         digits: _builtins.int = ...,
         returning: _builtins.bool = ...,
         without_slopes: _builtins.bool = ...,
+        unscaled: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "positive", b"positive"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "delta", b"delta", "digits", b"digits", "epsilon", b"epsilon", "positive", b"positive", "protocol", b"protocol", "returning", b"returning", "salt", b"salt", "seed", b"seed", "split", b"split", "target", b"target", "test_fraction", b"test_fraction", "wants_sketch", b"wants_sketch", "wants_spreads", b"wants_spreads", "wants_summary", b"wants_summary", "window", b"window", "without_slopes", b"without_slopes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "delta", b"delta", "digits", b"digits", "epsilon", b"epsilon", "positive", b"positive", "protocol", b"protocol", "returning", b"returning", "salt", b"salt", "seed", b"seed", "split", b"split", "target", b"target", "test_fraction", b"test_fraction", "unscaled", b"unscaled", "wants_sketch", b"wants_sketch", "wants_spreads", b"wants_spreads", "wants_summary", b"wants_summary", "window", b"window", "without_slopes", b"without_slopes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__positive: _TypeAlias = _typing.Literal["positive"]  # noqa: Y015
     _WhichOneofArgType__positive: _TypeAlias = _typing.Literal["_positive", b"_positive"]  # noqa: Y015
