@@ -89,3 +89,17 @@ def test_ascii_and_utf8_do_not_load_chardet(tmp_path):
         "read_fleet(sys.argv[1]); sys.exit('chardet' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program, tmp_path], check=True)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "word", "taken"),
+    [("cp1252", "Genève", "Genève"), ("cp1250", "běh", "bìh"), ("cp1257", "įjungta", "ájungta")],
+)
+def test_a_guess_is_shown_with_the_key_that_overrules_it(tmp_path, caplog, encoding, word, taken):
+    (path := tmp_path / "a.csv").write_bytes(("x,label\n" + rows_of([word])).encode(encoding))
+    assert read_table(path, columns={"encoding": encoding}).target.levels == (word,)
+    assert not caplog.records
+    assert read_table(path).target.levels == (taken,)
+    (record,) = caplog.records
+    assert record.levelname == "WARNING" and "`encoding = " in record.message
+    assert f"read as cp1252, which gives '{taken}'" in record.message

@@ -5,6 +5,8 @@ import logging
 import re
 from functools import lru_cache
 
+from fedmocha.core.words import quote
+
 log = logging.getLogger(__name__)
 
 ASK_ENCODING = 'save it as "CSV UTF-8", or start `columns=` with a line such as `encoding = "gbk"`'
@@ -38,13 +40,25 @@ def encoding_of(sample: bytes, named: str, source: str) -> str | None:
 def _legacy(words: bytes, source: str) -> str | None:
     found, confidence = _detected(words)
     if found and words.decode(found, "replace") == words.decode(_WESTERN, "replace"):
-        return _WESTERN
-    if confidence < _LEAST_CONFIDENCE:
+        found = _WESTERN
+    elif confidence < _LEAST_CONFIDENCE:
         # A lone accent or sign, as in µg/m³, is no language's, and most often Windows-1252.
         found = None if _RUN.search(words) else _WESTERN
     if found:
-        log.info("%s is read as %s; if that is wrong, %s", source, found, ASK_ENCODING)
+        _report(source, found, words.partition(b" ")[0].decode(found, "replace"))
     return found
+
+
+@lru_cache(maxsize=64)  # A growing file is looked at again and again, and named once.
+def _report(source: str, encoding: str, word: str) -> None:
+    """A few words can be sound text in several encodings, and only their reader can tell."""
+    log.warning(
+        "%s is read as %s, which gives %s; if that is wrong, %s",
+        source,
+        encoding,
+        quote(word),
+        ASK_ENCODING,
+    )
 
 
 def _detected(sample: bytes) -> tuple[str | None, float]:
