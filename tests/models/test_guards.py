@@ -219,7 +219,9 @@ def test_the_export_reads_a_time_in_the_zone_and_the_range_of_training():
     export, scorer = json.loads(json.dumps(to_json(estimator.model_))), examples("models.md")
     found = [scorer["predict"](export, row) for row in later.to_dict("records")]
     assert export["version"] == 4 and found[:23] == pytest.approx(warmth[:23], abs=0.1)
-    assert found == pytest.approx(estimator.predict(later), abs=1e-5)
+    for model in (estimator, Predictor(estimator.model_)):
+        with pytest.warns(UserWarning, match="taken for empty: 1, in 'when'"):
+            assert found == pytest.approx(model.predict(later), abs=1e-5)
 
 
 def test_a_newcomers_wild_cells_do_not_move_its_model(fedmocha, tmp_path):

@@ -54,11 +54,12 @@ def test_every_form_of_rows_gets_the_estimators_answer(tmp_path, kind):
         (new[["a", "b"]], "lacks 'c'"),
         (np.ones((2, 4)), "4 columns"),
         ([{"a": "high", "b": 1, "c": 1}], "column 'a': 'high' is not a number"),
-        ([[1, 2, np.inf]], "past the limit"),
         ([[1, 2, 3], [1]], "one length"),
     ):
         with pytest.raises(InputError, match=why):
             model.predict(bad)
+    with pytest.raises(InputError, match="past the limit"):
+        model.predict([[1, 2, np.inf]], as_is=True)
     with pytest.raises(InputError, match="no device 'nobody'"):
         model.predict(new, "nobody")
 

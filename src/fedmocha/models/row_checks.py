@@ -8,10 +8,12 @@ import numpy as np
 
 from fedmocha.core.arrays import Array, Floats
 from fedmocha.core.columns import positions
+from fedmocha.core.limits import MAX_MAGNITUDE
 from fedmocha.core.words import listing, quote
 from fedmocha.data.table import Table, column_names
 from fedmocha.models.other_units import Usual, in_other_units
-from fedmocha.preprocessing.guards import Limits, column_limits, sampling_steps
+from fedmocha.preprocessing.guards import Limits, column_limits, sampling_steps, time_lines
+from fedmocha.preprocessing.kinds.time import read_times
 from fedmocha.preprocessing.schema import numeric_sources
 from fedmocha.preprocessing.windows import spacing_of
 from fedmocha.protocol.outline import UNBOUNDED, Range, Schema, TimeColumn, Units
@@ -40,13 +42,17 @@ class RowChecks:
         each column are outside its range, and so will count as empty."""
         if self._schema.window and not table.window:
             self._check_rate(table)
-        if self._limits is None or table.window or table.sparse:
+        if table.window:
             return Counter()
+        self._check_overflows(table)
+        if self._limits is None or table.sparse:
+            return self._wild_times(table)
         cells = self._cells(table)
         if fault := self.other_units(cells):
             raise table.error(fault)
         wild = self._limits.outside(cells).sum(axis=0)
-        return Counter({self._names[i]: int(wild[i]) for i in np.flatnonzero(wild)})
+        counts = Counter({self._names[i]: int(wild[i]) for i in np.flatnonzero(wild)})
+        return counts + self._wild_times(table)
 
     def other_units(self, cells: Floats) -> str:
         """What is wrong with these rows × the model's columns, if any is in other units."""
@@ -61,6 +67,33 @@ class RowChecks:
             f"{first.mean:.4g} ± {first.spread:.2g} here, and was {trained} in training"
             f"{likewise if others else ''}. Convert it, {_OVERRULE}"
         )
+
+    def _check_overflows(self, table: Table) -> None:
+        """A cell past the limit on a number is let in only where a range will empty it."""
+        past = abs(table.numbers.data if table.sparse else table.numbers) > MAX_MAGNITUDE
+        if not past.any():
+            return
+        names = column_names(table.names, table.numbers.shape[1])
+        columns = table.numbers.indices[past] if table.sparse else past.nonzero()[1]
+        limits, where = column_limits(self._schema), positions(names, self._names)
+        for i in np.unique(columns).tolist():
+            cells, at = np.asarray(table.column(names[i]), np.float64), where[i]
+            cells = cells[abs(cells) > MAX_MAGNITUDE]
+            ranged = limits and at >= 0 and Limits(limits.low[at], limits.high[at])
+            if not (ranged and ranged.outside(cells).all()):
+                raise table.error(
+                    f"a cell of {quote(names[i])} is past the limit of ±{MAX_MAGNITUDE:g}, and no "
+                    "range makes it an empty one"
+                )
+
+    def _wild_times(self, table: Table) -> Counter[str]:
+        wild: Counter[str] = Counter()
+        for line in time_lines(self._schema):
+            # A range of no width is that of another device's own column.
+            if line.range and line.range[0] < line.range[1]:
+                times = read_times(table, line.name, line.order, line.zone)[0]
+                wild[line.name] = int(((times < line.range[0]) | (times > line.range[1])).sum())
+        return +wild
 
     def _check_rate(self, table: Table) -> None:
         if not (steps := sampling_steps(self._schema)):

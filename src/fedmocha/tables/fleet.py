@@ -29,6 +29,7 @@ from fedmocha.tables.device import (
     read_rows,
 )
 from fedmocha.tables.layout import NoTargetError, Request
+from fedmocha.tables.overflows import check_overflows, has_overflows
 from fedmocha.tables.shaping import labelled
 from fedmocha.tables.sheets import check_header
 from fedmocha.tables.sites import of_one_kind
@@ -140,6 +141,10 @@ def split_table(
         # Rows that lie together are shared, not copied.
         together = not copy and rows[-1] - rows[0] < len(rows)
         tables[name] = table.take(slice(rows[0], rows[-1] + 1) if together else rows)
+    if has_overflows(table):
+        for name, part in tables.items():
+            source = f"{table.source}: " * bool(table.source) + f"on {quote(name)}"
+            check_overflows(replace(part, source=source))
     return tables
 
 

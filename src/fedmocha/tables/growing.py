@@ -16,6 +16,7 @@ from fedmocha.tables.declarations import Columns, read_columns
 from fedmocha.tables.device import is_line_by_line, read_device
 from fedmocha.tables.encodings import is_wide
 from fedmocha.tables.layout import Request
+from fedmocha.tables.overflows import check_overflows, has_overflows
 from fedmocha.tables.pieces import check_times, joined, newest, read_long
 from fedmocha.tables.streams import file_encoding, unreadable
 
@@ -166,10 +167,12 @@ class GrowingFile:
             raise InputError("its columns are not of the kinds that they were")
         fresh = check_times(both).take(slice(len(known), None))
         fresh = replace(fresh, unlabelled=both.unlabelled - known.unlabelled)
-        self._mark = self._mark_at(end, mark)
+        if held.whole and has_overflows(fresh):
+            raise InputError("a cell past the limit is judged among rows that are not held")
         if len(fresh):
-            self._table = _Long.extend(held, fresh) if held.whole else joined([held, fresh])
-            self._table = newest(self._table, self._max_rows)
+            table = _Long.extend(held, fresh) if held.whole else joined([held, fresh])
+            self._table = check_overflows(newest(table, self._max_rows))
+        self._mark = self._mark_at(end, mark)
         return self._table
 
 

@@ -17,6 +17,7 @@ from fedmocha.preprocessing.summary import as_words, fingerprint
 from fedmocha.tables.declarations import Columns, read_columns
 from fedmocha.tables.device import read_device
 from fedmocha.tables.layout import Request
+from fedmocha.tables.overflows import check_overflows
 from fedmocha.tables.shaping import groups_of, labelled
 from fedmocha.tables.values import merge_spellings
 
@@ -52,7 +53,7 @@ def read_long(path: Path, request: Request, max_rows: int | None) -> Table:
     if not len(table):
         raise table.error(f"no row has a label in {quote(request.target)}")
     request.check_found(path)
-    return check_times(newest(table, max_rows))
+    return check_times(check_overflows(newest(table, max_rows), request.target))
 
 
 def check_times(table: Table) -> Table:

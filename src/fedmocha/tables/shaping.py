@@ -28,6 +28,7 @@ from fedmocha.tables.meanings import (
     numbers_of,
 )
 from fedmocha.tables.numbers import parse_number
+from fedmocha.tables.overflows import too_large, with_overflows_bounded
 from fedmocha.tables.values import as_name, check_names, merge_spellings, numbers_as_text
 
 _DECADE = 3e8  # Seconds. A clock that has run for longer counts from 1970.
@@ -55,10 +56,10 @@ def shape(table: Table, request: Request, rows: Sequence[int] | None = None) -> 
             table = with_times_of_day(table, request.words if request.schema else None)
             table = _with_written_numbers(table, request)
         table = _with_clocks_in_seconds(table, request)
-        _check_magnitudes(table, request.target)
     except _CellError as error:
         row = error.row + 1 if rows is None else rows[error.row]
         raise table.error(f"row {row}, column {quote(error.column)}: {error.fault}") from None
+    table = with_overflows_bounded(table, request.target, rows, for_model=bool(request.schema))
     if table.numbers.shape[1] == 0 and not table.text:
         raise table.error("there are no columns to learn from")
     check_names([*(table.names or ()), *table.text], table.source)
@@ -112,13 +113,13 @@ def _with_written_numbers(table: Table, request: Request) -> Table:
 
 def _with_clocks_in_seconds(table: Table, request: Request) -> Table:
     """Microseconds and nanoseconds since 1970 are past the limit on a number."""
-    if table.sparse or not table.names or not _too_large(table.numbers):
+    if table.sparse or not table.names or not too_large(table.numbers):
         return table
     numbers, named = table.numbers.copy(), named_clocks(table.names)
     for i, name in enumerate(table.names):
         column, said = numbers[:, i], table.declared.get(name, Declaration())
         known = i in named or said.kind == "time" or among(request.words, [name])
-        if _too_large(column) and (known or in_one_direction(column)):
+        if too_large(column) and (known or in_one_direction(column)):
             seconds = since_1970(name, column)
             column[:] = column if seconds is None else seconds
     return replace(table, numbers=numbers)
@@ -131,7 +132,7 @@ def _declared(table: Table, request: Request) -> Table:
     numbers, position = table.numbers, {name: i for i, name in enumerate(names)}
     if gaps := {position[n]: each for n, each in said.items() if each.missing and n in position}:
         numbers = _without_missing(numbers, gaps)
-    if not table.sparse and any(each.lenient for each in said.values()) and _too_large(numbers):
+    if not table.sparse and any(each.lenient for each in said.values()) and too_large(numbers):
         clocks = np.array([name in said and said[name].kind == "time" for name in names])
         numbers = np.where(
             clocks, _within_limit(numbers), numbers.clip(-MAX_MAGNITUDE, MAX_MAGNITUDE)
@@ -266,22 +267,6 @@ def groups_of(columns: list[Text]) -> Indices:
     ends = np.tile(rows, len(firsts)), np.concatenate(firsts)
     links = coo_array((np.ones(len(ends[0])), ends), (len(rows), len(rows)))
     return np.asarray(csgraph.connected_components(links, directed=False)[1], np.intp)
-
-
-def _check_magnitudes(table: Table, target: str) -> None:
-    limit = f"is past the limit of ±{MAX_MAGNITUDE:g}"
-    if _too_large(table.numbers.data if table.sparse else table.numbers):
-        row, column = (each[0] for each in (abs(table.numbers) > MAX_MAGNITUDE).nonzero())
-        name = column_names(table.names, table.numbers.shape[1])[column]
-        raise _CellError(row, name, f"{table.numbers[row, column]:g} {limit}")
-    if isinstance(table.target, np.ndarray) and _too_large(table.target):
-        row = int(np.nanargmax(np.abs(table.target)))
-        raise _CellError(row, target, f"{table.target[row]:g} {limit}")
-
-
-def _too_large(values: Any) -> bool:
-    highest = np.fmax.reduce(values, axis=None, initial=0)
-    return bool(max(highest, -np.fmin.reduce(values, axis=None, initial=0)) > MAX_MAGNITUDE)
 
 
 def empty_cells(column: Text | Array) -> Any:
