@@ -155,3 +155,14 @@ def test_the_manuals_encoder(capsys):
         pytest.importorskip(package)
     examples("data.md")
     assert capsys.readouterr().out.strip() == "['good' 'bad']"
+
+
+def test_the_export_of_trees_agrees_with_predict_where_a_wave_is_on_a_threshold(tmp_path, fedmocha):
+    times = pd.date_range("2024-03-01", periods=600, freq="h")
+    load = np.random.default_rng(0).normal(size=24)[times.hour]
+    saved(tmp_path / "data" / "d.csv", rows := pd.DataFrame({"when": times, "label": load}))
+    fedmocha("simulate", tmp_path / "data", "--model=trees", "--out", tmp_path)
+    found = predicted(fedmocha, tmp_path, tmp_path / "data" / "d.csv")
+    model, scorer = json.loads(fedmocha("export", tmp_path)), examples("models.md")
+    own = [scorer["predict"](model, row) for row in rows[:200].to_dict("records")]
+    assert own == pytest.approx(found.prediction[:200].tolist(), abs=1e-4)
