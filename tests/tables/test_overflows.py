@@ -12,8 +12,9 @@ from fedmocha.api import load_model
 from fedmocha.api.predictor import Predictor
 from fedmocha.cli.main import main
 from fedmocha.core.errors import InputError
-from fedmocha.estimators import MultiTaskRegressor
+from fedmocha.estimators import MultiTaskClassifier, MultiTaskRegressor
 from fedmocha.preprocessing.cleaning import clean
+from fedmocha.protocol.outline import Wild
 from fedmocha.tables.device import read_table
 from fedmocha.tables.fleet import from_arrays
 from fedmocha.tables.growing import GrowingFile
@@ -109,3 +110,16 @@ def test_it_is_refused_where_the_limit_would_mean_something_else(tmp_path, cells
     draw(100).assign(**cells).to_csv(path := tmp_path / "a.csv", index=False)
     with pytest.raises(InputError, match="past the limit"):
         read_table(path)
+
+
+@pytest.mark.parametrize("route", ["file", "estimator"])
+def test_it_is_let_in_beside_a_counter_and_labels_that_are_words(tmp_path, route):
+    rows = spoiled(draw(200), "a", [5]).assign(tick=np.arange(200))
+    rows["label"] = np.where(rows.b > 0, "up", "down")
+    if route == "file":
+        rows.to_csv(path := tmp_path / "a.csv", index=False)
+        table = read_table(path)
+        assert clean(table, table.target.codes).table.wild == (Wild("a", 1),)
+    else:
+        X = rows.drop(columns="label")
+        assert MultiTaskClassifier(lam=1e-3).fit(X, rows.label).score(X[6:], rows.label[6:]) > 0.95

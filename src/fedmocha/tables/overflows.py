@@ -12,7 +12,7 @@ import numpy as np
 
 from fedmocha.core.limits import MAX_MAGNITUDE
 from fedmocha.core.words import quote
-from fedmocha.data.table import Table, column_names
+from fedmocha.data.table import Table, Text, column_names
 from fedmocha.preprocessing.cleaning import clean, names_people, with_targets
 from fedmocha.preprocessing.kinds.time import time_columns
 
@@ -76,8 +76,9 @@ def _bounded(table: Table) -> Table:
 def _not_wild(table: Table, target: str, *, features: bool) -> str | None:
     """A column in which such a cell would outlast a device's cleaning of these rows."""
     if table.target is not None:
-        codes = getattr(table.target, "codes", None)
-        table = table.take(np.flatnonzero(~np.isnan(table.target) if codes is None else codes >= 0))
+        labels = table.target
+        filled = labels.codes >= 0 if isinstance(labels, Text) else ~np.isnan(labels)
+        table = table.take(np.flatnonzero(filled))
         if _in_target(table := with_targets(table)):
             return target
     if not (features and _in_features(table)):
@@ -87,5 +88,8 @@ def _not_wild(table: Table, target: str, *, features: bool) -> str | None:
     for name in (*time_columns(table), *filter(names_people, names)):
         if name in names and too_large(table.column(name)):
             return name
-    columns = (abs(clean(table, None).table.numbers) > MAX_MAGNITUDE).nonzero()[1]
+    if table.target is None:  # An estimator reads its features first.
+        table = replace(table, target=np.zeros(len(table)))
+    classes = table.target.codes if isinstance(table.target, Text) else None
+    columns = (abs(clean(table, classes).table.numbers) > MAX_MAGNITUDE).nonzero()[1]
     return names[columns[0]] if len(columns) else None
