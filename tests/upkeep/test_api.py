@@ -12,7 +12,10 @@ import pandas as pd
 import pytest
 
 from fedmocha.api import Device, FedmochaError, InputError, load_model
+from fedmocha.api.added import AddedRows
 from fedmocha.estimators import MultiTaskClassifier, MultiTaskRegressor
+from fedmocha.preprocessing.cleaning import clean
+from fedmocha.protocol.outline import Wild
 from fedmocha.storage.model_file import write_model
 from support.processes import Fleet
 
@@ -122,3 +125,14 @@ def test_the_readmes_program_is_typed_and_leaves_its_host_alone(tmp_path):
         [sys.executable, "-m", "mypy", program], cwd=README.parent, capture_output=True
     )
     assert typed.returncode == 0, typed.stdout
+
+
+def test_an_added_row_may_hold_an_overflow_among_enough_sound_ones(tmp_path):
+    frame, y = rows(40)
+    added = AddedRows(tmp_path, None, (), None, None, private=False)
+    added.add(frame, y)
+    added.add({"a": np.inf, "b": 0.0, "c": 0.0}, 1)
+    assert clean(added.poll(), None).table.wild == (Wild("a", 1),)
+    with pytest.raises(InputError, match="past the limit"):
+        added.add(frame.assign(a=np.inf), y)
+    added.close()

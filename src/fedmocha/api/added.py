@@ -18,6 +18,7 @@ from fedmocha.storage.journal import Journal
 from fedmocha.tables.arrays import as_rows, assemble, target_name
 from fedmocha.tables.declarations import OTHERS, Columns, read_columns
 from fedmocha.tables.layout import Request
+from fedmocha.tables.overflows import has_overflows
 from fedmocha.tables.pieces import check_times, joined, newest
 from fedmocha.tables.shaping import empty_cells, labelled, shape
 
@@ -101,7 +102,11 @@ class AddedRows:
         return [{name: row.get(key(name)) for name in names} for row in by_key]
 
     def _check(self, batch: Table) -> None:
-        check_times(shape(batch, self._request))
+        judged = batch
+        if self._batches and not self._private and has_overflows(batch):
+            # Such a cell is wild only beside the earlier rows.
+            judged = newest(joined([*self._batches, batch]), self._max_rows)
+        check_times(shape(judged, self._request))
         if not self._batches:
             self._request.check_found("the rows")
             return
