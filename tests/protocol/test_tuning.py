@@ -59,7 +59,7 @@ def test_the_grid_widens_and_the_choice_does_not_depend_on_units():
     exact = fleet_of(np.random.default_rng(1).normal(size=(4, 4)), 40, "squared", noise=1e-3)
     options = {"regularizer": "local", "scale": "center"}
     noisy_lam = train(fleet, **options).job.lam
-    assert train(exact, **options).job.lam < noisy_lam / 50
+    assert train(exact, **options).job.lam < noisy_lam / 100
     larger = {name: replace(table, numbers=table.numbers * 1000) for name, table in fleet.items()}
     errors = [train(each, test_fraction=0.3).result()["test_error"] for each in (fleet, larger)]
     assert errors[1] == pytest.approx(errors[0], rel=0.05)
@@ -110,7 +110,7 @@ def test_tuning_does_not_wait_for_a_frozen_device():
     top.rounds(2)
     top.frozen.add("d0")
     top.run(lambda: top.coordinator.activity == "training")
-    assert len(top.coordinator.trials) > 8 and top.now < 3 * TIMING.first_deadline
+    assert len(top.coordinator.trials) > 8 and top.now <= 2 * TIMING.first_deadline
 
 
 def test_tuning_on_thirty_phones_stays_within_its_budget(shared):

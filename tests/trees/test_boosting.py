@@ -59,7 +59,7 @@ def test_each_device_has_its_own_level_and_size():
     fleet = {n: table_for("quantity", RANDOM(s), 100, size=s) for n, s in sizes.items()}
     model = train(fleet).model()
     for name, size in sizes.items():
-        assert error_of(model, table_for("quantity", RANDOM(0), 200, size=size), name) < 0.55 * size
+        assert error_of(model, table_for("quantity", RANDOM(0), 200, size=size), name) < 0.45 * size
 
 
 @pytest.mark.parametrize("kind", ["two", "several"])
@@ -168,7 +168,7 @@ def test_a_late_device_replays_the_forest_and_a_small_one_says_nothing():
     assert top.coordinator.converged and np.array_equal(model.leaves, before.leaves)
     assert_own_values(model, fleet["d3"], "d3")
     assert "d4" not in model.devices and not any(isinstance(each, Reply) for each in seen)
-    assert error_of(top.agents["d4"].model, table_for("quantity", RANDOM(9), 200), "d4") < 0.55
+    assert error_of(top.agents["d4"].model, table_for("quantity", RANDOM(9), 200), "d4") < 0.45
 
 
 def test_a_device_that_is_left_out_takes_its_part_of_the_forest_with_it():
@@ -244,7 +244,7 @@ def test_an_absurd_reply_is_rejected_and_harms_nobody(lie):
     top.tamper["d0"] = lambda x: setattr(x, "growth", replace(x.growth, **LIES[lie](x.growth)))
     done = top.run()
     assert done.devices["d0"].last_error and done.phase == "finished"
-    assert error_of(done.model(), table_for("quantity", RANDOM(9), 200), "d1") < 0.55
+    assert error_of(done.model(), table_for("quantity", RANDOM(9), 200), "d1") < 0.45
 
 
 def tampered(asked, name, **changes):
