@@ -122,7 +122,8 @@ class Holdings:
         if self.table is None or self._welcome is None:
             return
         newest = self._newest = self._newest or self._stock(self.table, self.version, self._welcome)
-        self._refused, end, continues = newest, len(newest.rows), False
+        self._refused, self._declined = newest, None
+        end, continues = len(newest.rows), False
         if len(known := self.known):
             continues = 2 * int((descent(known, newest.marks).sources >= 0).sum()) >= len(known)
             if withhold and self._learned and (unseen := _after(self._learned, newest)):
