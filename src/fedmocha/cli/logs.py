@@ -29,7 +29,7 @@ def set_up_logs(args: argparse.Namespace) -> None:
     handler.setFormatter(
         _JsonFormatter()
         if args.log_json
-        else _PlainFormatter("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S")
+        else PlainFormatter("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S")
     )
     # Libraries are heard only when something is wrong: their detail can hold credentials.
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
@@ -48,7 +48,7 @@ class _StandardError(logging.Handler):
             print(self.format(record), file=sys.stderr, flush=True)
 
 
-class _PlainFormatter(logging.Formatter):
+class PlainFormatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
         # A peer's text must not forge a line or drive the terminal.
         return for_terminal(super().formatMessage(record))

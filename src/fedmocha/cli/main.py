@@ -3,11 +3,13 @@
 import argparse
 import importlib
 import io
+import logging
 import os
 import sys
 from concurrent.futures import BrokenExecutor
 from typing import NoReturn
 
+from fedmocha.cli.logs import PlainFormatter
 from fedmocha.cli.out_option import check_out
 from fedmocha.cli.text import for_terminal
 from fedmocha.core.errors import EXIT_FAILED, FedmochaError, InputError
@@ -92,6 +94,9 @@ def main(words: list[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # As standard error does already: a pipe on Windows has no θ, and few of the world's names.
         sys.stdout.reconfigure(errors="backslashreplace")
+    # For the warnings of commands that keep no log.
+    assert logging.lastResort is not None
+    logging.lastResort.setFormatter(PlainFormatter())
     try:
         with memory_explained():
             return _dispatch(sys.argv[1:] if words is None else words)

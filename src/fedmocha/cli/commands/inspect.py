@@ -13,6 +13,7 @@ from fedmocha.cli.job_options import add_budget_arguments
 from fedmocha.cli.text import for_terminal
 from fedmocha.cli.values import whole_number
 from fedmocha.core.errors import EXIT_DONE
+from fedmocha.core.limits import FEWEST_ROWS
 
 if TYPE_CHECKING:
     from fedmocha.data.table import Table
@@ -178,6 +179,10 @@ def _values(table: "Table", summary: "Summary") -> Iterator[str]:
     for words in summary.prose:
         counts = " ".join(f"{b}:{n}" for b, n in zip(words.buckets, words.counts, strict=True))
         yield f"  {words.name!r}: of {words.rows:,} texts, how many have each hash: {counts}"
+    counts = zip(summary.classes, summary.class_counts, strict=True)
+    rare = tuple(label for label, rows in counts if rows < FEWEST_ROWS)
+    if rare and not summary.classes_declared and summary.positive is None:
+        yield f"  of the classes, too rare to be sent in clear: {_shown(rare)}"
     if summary.sketch.size:
         yield "  sketch, only for --scale rank and --model auto, of five rows or more a point:"
         for name, points in zip(names, summary.sketch.reshape(len(names), -1), strict=True):
