@@ -37,3 +37,7 @@ def test_the_quantiles_are_the_fleets_and_pass_over_columns_not_sketched():
     found, levels = quantiles(sketches, [500] * 12, 9)[:, 1:-1], np.arange(1, 8) / 8
     assert found[0] == pytest.approx(np.quantile(np.hstack(cells)[0], levels), abs=0.05)
     assert found[1] == pytest.approx(np.quantile(cells[0][1], levels), abs=0.05)
+
+
+def test_a_table_without_numbers_has_an_empty_sketch():
+    assert sketch(np.empty((0, 40))).size == 0

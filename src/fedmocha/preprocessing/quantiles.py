@@ -29,7 +29,8 @@ def group_sizes(rows: int) -> Indices:
 
 def sketch(values: Floats, cover: Cover = NO_COVER) -> Singles:
     """From columns × rows, with no NaN, to columns × groups."""
-    weights = cover.weights(values.shape[1])
+    if (weights := cover.weights(values.shape[1])) is None:
+        weights = np.ones(values.shape[1])
     ordered, sizes = np.sort(values, axis=1), group_sizes(values.shape[1])
     points = np.empty((len(values), len(sizes)), np.float32)
     for i, (size, end) in enumerate(zip(sizes, sizes.cumsum(), strict=True)):
@@ -37,8 +38,8 @@ def sketch(values: Floats, cover: Cover = NO_COVER) -> Singles:
         median = group[:, size // 2]
         # The mean of four zeros and one other cell would give that cell away.
         tied = 2 * (group == median[:, None]).sum(axis=1) >= size
-        shares = None if weights is None else weights[end - size : end]
-        points[:, i] = np.where(tied, median, np.average(group.astype(np.float64), 1, shares))
+        shares = weights[end - size : end]
+        points[:, i] = np.where(tied, median, group @ shares / shares.sum())
     return points
 
 
