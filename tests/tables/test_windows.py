@@ -52,12 +52,13 @@ def test_a_window_in_time_follows_the_clock_in_any_spelling_or_direction(tmp_pat
         training_windows(read_table(saved(tmp_path, frame.drop(columns="time"))), "1s", "auto")
 
 
-def test_a_slope_is_the_rise_of_the_fitted_line(tmp_path):
+def test_a_slope_is_the_rise_of_the_fitted_line_in_usual_steps(tmp_path):
     frame = stream(200)
     table = read_table(saved(tmp_path, frame))
     lines = [np.polyfit(np.arange(32) / 32, frame.x[i : i + 32], 1) for i in range(0, 169, 16)]
     slopes = training_windows(table, "32", "auto").column("x:slope")
-    assert slopes == pytest.approx([line[0] for line in lines], abs=1e-5)
+    steps = [np.sqrt(np.mean(np.diff(frame.x[i : i + 32]) ** 2)) for i in range(0, 169, 16)]
+    assert np.sinh(slopes) * steps == pytest.approx([line[0] for line in lines], abs=1e-5)
     assert "x:slope" not in training_windows(table, "32", "auto", slopes=False).names
 
 

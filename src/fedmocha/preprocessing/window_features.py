@@ -61,7 +61,8 @@ def features_of(x: Array, bands: Sequence[int], *, slopes: bool) -> Array:
     if channels <= _MOST_CORRELATED:
         parts.append(_relations((x / spread[..., None]).transpose(1, 0, 2)))
     if slopes:
-        parts.append(_slopes(x).T)
+        # Beside the usual step, so that a slow turn counts and the drift of a shaking sensor not.
+        parts.append(np.arcsinh(_slopes(x) / step_spread).T)
     return np.hstack(parts)
 
 
