@@ -21,7 +21,7 @@ PARTS = {
     "simulated_scale": "up to 100,000 simulated devices",
     "watching": "what watching 10,000 devices costs",
     "tall_device": "one device with up to a million rows",
-    "league": "accuracy on four real fleets, beside pooled and local rivals",
+    "league": "accuracy on five real fleets, beside pooled and local rivals",
     "private": "differential privacy on three data sets, beside DP-SGD",
     "unseen": "recall of a class that a device never labelled",
     "windows": "reading and windowing raw streams, beside pandas",

@@ -67,6 +67,8 @@ def installed(request, tmp_path, monkeypatch):
     print(run(python, "--version").stdout, *(f"{name}=={v}" for name, v in versions.items()))
     if request.param == "lowest":
         for need in map(Requirement, lines):
+            if need.marker and not need.marker.evaluate():
+                continue
             (bound,) = (Version(each.version) for each in need.specifier if each.operator == ">=")
             assert versions[need.name].release[:2] == (*bound.release, 0)[:2], f"{need} is not met"
     monkeypatch.delenv("PYTHONPATH", raising=False)
