@@ -9,7 +9,7 @@ demo: .venv/user
 	$(BIN)/fedmocha demo
 
 test: lint
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: .venv/developer
 	$(BIN)/ruff check
