@@ -179,8 +179,8 @@ def _values(table: "Table", summary: "Summary") -> Iterator[str]:
     for words in summary.prose:
         counts = " ".join(f"{b}:{n}" for b, n in zip(words.buckets, words.counts, strict=True))
         yield f"  {words.name!r}: of {words.rows:,} texts, how many have each hash: {counts}"
-    counts = zip(summary.classes, summary.class_counts, strict=True)
-    rare = tuple(label for label, rows in counts if rows < FEWEST_ROWS)
+    class_rows = zip(summary.classes, summary.class_counts, strict=True)
+    rare = tuple(label for label, rows in class_rows if rows < FEWEST_ROWS)
     if rare and not summary.classes_declared and summary.positive is None:
         yield f"  of the classes, too rare to be sent in clear: {_shown(rare)}"
     if summary.sketch.size:
