@@ -20,7 +20,7 @@ from fedmocha.data.table import Table
 from fedmocha.models.model import Model
 from fedmocha.models.other_units import FEWEST_CELLS
 from fedmocha.models.row_checks import RowChecks, wild_note
-from fedmocha.preprocessing.guards import column_limits, never_negative
+from fedmocha.preprocessing.guards import column_limits, never_negative, sentinels_of
 from fedmocha.preprocessing.schema import numeric_sources
 from fedmocha.protocol.outline import Schema
 from fedmocha.storage.model_file import model_path, read_model
@@ -108,7 +108,7 @@ class Predictor:
         """None where there is more to the model than its coefficients and intercepts."""
         model.weights_of(device)
         schema = model.transform_of(device).schema
-        if not self._plain or schema.sentinels or (schema.units and schema.units.sentinels):
+        if not self._plain or sentinels_of(schema):
             return None
         return _Line(schema, *model.in_users_units(device))
 

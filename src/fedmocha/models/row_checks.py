@@ -12,14 +12,20 @@ from fedmocha.core.limits import MAX_MAGNITUDE
 from fedmocha.core.words import listing, quote
 from fedmocha.data.table import Table, column_names
 from fedmocha.models.other_units import Usual, in_other_units
-from fedmocha.preprocessing.guards import Limits, column_limits, sampling_steps, time_lines
+from fedmocha.preprocessing.guards import (
+    Limits,
+    column_limits,
+    sampling_steps,
+    sentinels_of,
+    time_lines,
+)
 from fedmocha.preprocessing.kinds.time import read_times
+from fedmocha.preprocessing.ranges import OPEN_RANGE
 from fedmocha.preprocessing.schema import numeric_sources
 from fedmocha.preprocessing.windows import spacing_of
 from fedmocha.protocol.outline import UNBOUNDED, Range, Schema, TimeColumn, Units
 
 _OVERRULE = "or give `as_is=` to take the rows as they are"
-_OPEN = np.array([[-UNBOUNDED], [UNBOUNDED]], np.float32)
 _Q5_TO_Q95 = 3.29  # Spreads, in a bell curve.
 
 
@@ -113,7 +119,7 @@ class RowChecks:
         if own != self._names:
             where = positions(self._names, own)
             cells = np.pad(cells, ((0, 0), (0, 1)), constant_values=np.nan)[:, where]
-        if codes := schema.sentinels + (schema.units.sentinels if schema.units else ()):
+        if codes := sentinels_of(schema):
             cells = cells.copy()
             where = positions(tuple(each.name for each in codes), self._names)
             for i, code in zip(where.tolist(), codes, strict=True):
@@ -153,7 +159,7 @@ def without_checks(schema: Schema) -> Schema:
     """With every range open, and no rate. A range of no width stays as it is, since that is how
     one device's own column is kept from the others."""
     ranges = schema.ranges.reshape(2, -1)
-    opened = np.where(ranges[0] < ranges[1], _OPEN, ranges)
+    opened = np.where(ranges[0] < ranges[1], OPEN_RANGE, ranges)
     units = schema.units and units_without_checks(schema.units)
     times = _any_time(schema.times)
     return replace(schema, ranges=opened.ravel(), steps=(), times=times, units=units)

@@ -12,11 +12,10 @@ from fedmocha.data.table import column_names
 from fedmocha.preprocessing.guards import guarded_columns
 from fedmocha.preprocessing.kinds.number import unused_columns
 from fedmocha.preprocessing.kinds.time import gives_inputs, own_line
-from fedmocha.preprocessing.ranges import coarse
+from fedmocha.preprocessing.ranges import OPEN_RANGE, coarse
 from fedmocha.preprocessing.reach import LEAST_REACH, PAST_THE_OUTERMOST
-from fedmocha.protocol.outline import UNBOUNDED, Range, Schema, Summary, TimeColumn, Units
+from fedmocha.protocol.outline import Range, Schema, Summary, TimeColumn, Units
 
-_OPEN = np.array([[-UNBOUNDED], [UNBOUNDED]], np.float32)
 _SAME_RATE = 1.1
 _BLOCK_CELLS = 2**20
 
@@ -38,7 +37,7 @@ def pool_guards(
     fleets = coarse(mean, np.maximum(LEAST_REACH * spread, apart) * (spread > 0))
     widened = np.array([np.minimum(ranges[0], fleets[0]), np.maximum(ranges[1], fleets[1])])
     known = (ranges[0] < ranges[1]) & ~np.isin(columns, unused_columns(schema))
-    ranges = np.where(known, np.where(declared | (spread == 0), ranges, widened), _OPEN)
+    ranges = np.where(known, np.where(declared | (spread == 0), ranges, widened), OPEN_RANGE)
     usual = (each for i, each in enumerate(everyone) if target not in odd.get(i, ()))
     steps = [each.step for each in everyone if each.step]
     return replace(
@@ -105,7 +104,7 @@ def _union(
 ) -> tuple[Singles, Array]:
     """The lowest and the highest ends, and whether every range that went into them was declared."""
     columns = guarded_columns(schema)
-    low, high = np.repeat(_OPEN[::-1], len(columns), axis=1)
+    low, high = np.repeat(OPEN_RANGE[::-1], len(columns), axis=1)
     undeclared = np.zeros(len(columns), bool)
     layouts: dict[object, list[int]] = {}
     for i, each in enumerate(everyone):
@@ -131,7 +130,7 @@ def _own_ranges(schema: Schema, summary: Summary, units: Units) -> tuple[Range, 
     fleets, sent = schema.ranges.reshape(2, -1), _aligned(summary.ranges.reshape(2, -1), places)
     varies = sent[0] < sent[1]
     apart = np.isin(columns, [*units.columns, *[len(schema.means)] * units.target_far])
-    ranges = np.where(apart, np.where(varies, sent, _OPEN), fleets)
+    ranges = np.where(apart, np.where(varies, sent, OPEN_RANGE), fleets)
     for each in units.ranges:
         ranges[:, each.column] = each.low, each.high
     # The device's cells lie within a known part of the way from its mean to its range's ends.
@@ -140,7 +139,7 @@ def _own_ranges(schema: Schema, summary: Summary, units: Units) -> tuple[Range, 
     outermost = np.where(varies, means + (sent - means) / PAST_THE_OUTERMOST, means)
     outgrown = ((outermost[0] < ranges[0]) | (outermost[1] > ranges[1])) & (varies | (means != 0))
     wider = np.array([np.minimum(ranges[0], sent[0]), np.maximum(ranges[1], sent[1])])
-    ranges = np.where(outgrown, np.where(varies, wider, _OPEN), ranges)
+    ranges = np.where(outgrown, np.where(varies, wider, OPEN_RANGE), ranges)
     ranges = np.where(np.isin(places, summary.declared_ranges), sent, ranges)
     readable = apart | ~np.isin(columns, [*schema.unshared, *unused_columns(schema)])
     differs = np.flatnonzero((ranges != fleets).any(axis=0) & readable)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedmocha.core.arrays import Array, Floats, Indices, Mask
-from fedmocha.protocol.outline import UNBOUNDED, Schema, Summary, TimeColumn
+from fedmocha.protocol.outline import UNBOUNDED, Schema, Sentinel, Summary, TimeColumn
 
 
 class Limits(NamedTuple):
@@ -34,6 +34,11 @@ def target_limits(schema: Schema) -> Limits | None:
 
 def never_negative(schema: Schema) -> bool:
     return (schema.units or schema).never_negative
+
+
+def sentinels_of(schema: Schema) -> tuple[Sentinel, ...]:
+    """The codes for a missing value: the fleet's, and the device's own."""
+    return schema.sentinels + (schema.units.sentinels if schema.units else ())
 
 
 def sampling_steps(schema: Schema) -> tuple[float, ...]:

@@ -11,9 +11,10 @@ from fedmocha.core.arrays import Array, Floats, Singles
 from fedmocha.core.limits import FEWEST_ROWS
 from fedmocha.data.table import Declaration
 from fedmocha.preprocessing.reach import reach, sample_of
-from fedmocha.preprocessing.wild import BLOCK_CELLS, spans
+from fedmocha.preprocessing.wild import BLOCK_CELLS, extremes_of, spans
 from fedmocha.protocol.outline import UNBOUNDED
 
+OPEN_RANGE = np.array([[-UNBOUNDED], [UNBOUNDED]], np.float32)
 _SIDES = np.array([[-1.0], [1.0]])
 _TREND_REACH = 32.0  # Times the usual, in the direction that a column is going in.
 _RARE_FLAG = 64.0  # The range of any, so that it tells nothing of its few cells.
@@ -29,12 +30,12 @@ def ranges_of(numbers: Any, target: Array | None, times: Array | None) -> Single
     when = _in_file_order(len(sample)) if times is None else _standardised(times[sample])
     last = np.zeros((rows, 1)) if target is None else target[:, None]
     if not isinstance(numbers, np.ndarray):
-        return np.hstack([_sparse_ranges(numbers), _ranges(last[sample], when, _extremes(last))])
+        return np.hstack([_sparse_ranges(numbers), _ranges(last[sample], when, extremes_of(last))])
     if len(sample) == rows and rows * width <= BLOCK_CELLS:
         return _ranges(np.concatenate([numbers, last], axis=1), when, None)
-    extremes = _extremes(numbers)
+    extremes = extremes_of(numbers)
     parts = [_ranges(numbers[sample, span], when, extremes[:, span]) for span in spans(rows, width)]
-    return np.hstack([*parts, _ranges(last[sample], when, _extremes(last))])
+    return np.hstack([*parts, _ranges(last[sample], when, extremes_of(last))])
 
 
 def declared_range(said: Declaration) -> tuple[float, float] | None:
@@ -68,10 +69,6 @@ def coarse(centres: Floats, reaches: Array) -> Singles:
     grain = np.ldexp(0.25, np.frexp(reaches)[1])
     outwards = np.minimum(np.ceil((_SIDES * centres + reaches) / grain) * grain, UNBOUNDED)
     return np.where(reaches > 0, _SIDES * outwards + 0.0, 0.0).astype(np.float32)
-
-
-def _extremes(numbers: Floats) -> Floats:
-    return np.array([np.fmin.reduce(numbers), np.fmax.reduce(numbers)])
 
 
 @lru_cache(maxsize=64)

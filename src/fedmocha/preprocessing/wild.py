@@ -149,9 +149,14 @@ def suspects(numbers: Any) -> list[int]:
     sample = sample_of(rows)
     if len(sample) == rows and numbers.size <= BLOCK_CELLS:
         return list(np.flatnonzero(_have_gaps(numbers, None)).tolist())
-    extremes = np.array([np.fmin.reduce(numbers), np.fmax.reduce(numbers)])
+    extremes = extremes_of(numbers)
     found = [_have_gaps(numbers[sample, span], extremes[:, span]) for span in spans(rows, width)]
     return list(np.flatnonzero(np.concatenate(found)).tolist()) if found else []
+
+
+def extremes_of(numbers: Floats) -> Floats:
+    """Each column's least and greatest cell."""
+    return np.array([np.fmin.reduce(numbers), np.fmax.reduce(numbers)])
 
 
 def spans(rows: int, width: int) -> Iterator[slice]:

@@ -13,7 +13,7 @@ from fedmocha.core.errors import InputError
 from fedmocha.core.words import key, quote
 from fedmocha.data.table import Declaration, Table, column_names
 from fedmocha.preprocessing.cleaning import clean, with_targets
-from fedmocha.preprocessing.guards import column_limits, sampling_steps
+from fedmocha.preprocessing.guards import column_limits, sampling_steps, sentinels_of
 from fedmocha.preprocessing.kinds.time import read_times, time_columns, when_recorded
 from fedmocha.preprocessing.stretches import Spacing, find_stretches
 from fedmocha.preprocessing.summary import as_labels, class_codes
@@ -180,7 +180,7 @@ def _known_steps(schema: Schema) -> tuple[float, ...] | None:
 
 def _believed(table: Table, schema: Schema) -> Table:
     """With the stream's codes for a missing value, and its cells out of range, emptied."""
-    codes = schema.sentinels + (schema.units.sentinels if schema.units else ())
+    codes = sentinels_of(schema)
     limits = column_limits(schema)
     if not codes and limits is None:
         return table

@@ -7,7 +7,12 @@ import numpy as np
 from fedmocha.core.columns import among
 from fedmocha.models.forest import ROOT, TreeModel
 from fedmocha.models.model import Model
-from fedmocha.preprocessing.guards import column_limits, never_negative, sampling_steps
+from fedmocha.preprocessing.guards import (
+    column_limits,
+    never_negative,
+    sampling_steps,
+    sentinels_of,
+)
 from fedmocha.preprocessing.schema import numeric_sources
 from fedmocha.preprocessing.transform import Transform
 from fedmocha.preprocessing.windows import has_slopes, parse_window
@@ -84,7 +89,7 @@ def _window(schema: Schema) -> dict[str, Any]:
     if limits := column_limits(schema):
         for name, *ends in zip(names, limits.low.tolist(), limits.high.tolist(), strict=True):
             channels[name]["range"] = [end if np.isfinite(end) else None for end in ends]
-    for code in schema.sentinels + (schema.units.sentinels if schema.units else ()):
+    for code in sentinels_of(schema):
         for name in among(names, [code.name]):
             channels[name].setdefault("missing", []).append(code.value)
     steps = list(sampling_steps(schema))

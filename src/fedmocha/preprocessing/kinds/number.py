@@ -9,7 +9,7 @@ from fedmocha.core.arrays import Array, Floats, Indices, Singles
 from fedmocha.core.columns import among, mismatch, positions, without
 from fedmocha.core.errors import InputError
 from fedmocha.data.table import Table, column_names
-from fedmocha.preprocessing.guards import Limits, column_limits
+from fedmocha.preprocessing.guards import Limits, column_limits, sentinels_of
 from fedmocha.preprocessing.kinds.part import Part
 from fedmocha.preprocessing.kinds.vector import element_of
 from fedmocha.protocol.outline import RANKS, Features, Schema
@@ -84,7 +84,7 @@ class NumberPart(Part):
     def _sentinels(self) -> list[tuple[int, float]]:
         """Each code for an empty cell, after the position of its column."""
         schema = self._schema
-        codes = schema.sentinels + (schema.units.sentinels if schema.units else ())
+        codes = sentinels_of(schema)
         if not codes:
             return []
         where = positions(tuple(c.name for c in codes), tuple(self.names()))
