@@ -293,7 +293,7 @@ def test_metrics_hold_the_status_and_keep_names_as_text():
 
 
 def test_the_manual_lists_every_metric():
-    manual = (Path(__file__).parents[2] / "docs" / "watching.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[3] / "docs" / "watching.md").read_text(encoding="utf-8")
 
     names = re.findall(r"# TYPE fedmocha_(\w+)", exposition(views_of()).decode())
 

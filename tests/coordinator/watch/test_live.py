@@ -299,7 +299,7 @@ def test_rounds_are_streamed_as_they_close_and_there_is_no_model_before(tmp_path
 
 
 def test_the_manuals_example_runs(done, capsys):
-    manual = (Path(__file__).parents[2] / "docs" / "api.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[3] / "docs" / "api.md").read_text(encoding="utf-8")
     example = re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1]
 
     exec(example.replace('"fleet"', repr(str(done.fleet.state))), {})

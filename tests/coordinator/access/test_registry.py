@@ -95,7 +95,7 @@ def test_revoking_ends_the_invite_that_let_the_device_in_and_no_other(registry):
 
 
 def test_a_version_1_registry_keeps_everything_and_ends_any_invite_that_may_be_the_one(tmp_path):
-    recorded = Path(__file__).parents[1] / "fixtures/version-1/coordinator" / REGISTRY_FILE
+    recorded = Path(__file__).parents[2] / "fixtures/version-1/coordinator" / REGISTRY_FILE
     with closing(sqlite3.connect(shutil.copy(recorded, tmp_path))) as old, old:
         assert old.execute("PRAGMA user_version").fetchone() == (1,)
         for secret, role, name in [

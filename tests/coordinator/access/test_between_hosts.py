@@ -13,7 +13,7 @@ from support.outcomes import JOB, assert_refused
 from support.processes import Fleet, fedmocha, write_devices
 
 pytestmark = pytest.mark.slow
-MANUAL = Path(__file__).parents[2] / "docs" / "security.md"
+MANUAL = Path(__file__).parents[3] / "docs" / "security.md"
 
 
 @pytest.mark.parametrize("advertise", [(), ("--advertise", "fleet.example.test:7447")])

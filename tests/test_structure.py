@@ -22,7 +22,7 @@ from support.planted import random_fleet
 from support.processes import fedmocha
 from support.tabletop import TIMING, Tabletop
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[1]
 SOURCES = {
     path: ast.parse(path.read_text(encoding="utf-8"))
     for pattern in ("src/**/*.py", "*/src/**/*.py")
