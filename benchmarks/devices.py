@@ -13,10 +13,10 @@ import numpy as np
 
 from benchmarks.data import made_up
 from benchmarks.peer.counting import WEIGHTS, counted
+from fedmocha.device_agent.client import Factories
 from fedmocha.device_agent.link.link import Dialler
 from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.solver import Progress, warm_up
-from fedmocha.device_agent.work import Factories
 from fedmocha.protos.invite import Invite
 from fedmocha.storage.folder import new_secret
 from fedmocha.tables.fleet import from_arrays

@@ -162,13 +162,13 @@ def report():
         errors, choices, seconds = [], set(), np.zeros(3)
         by_row = name in BY_ROW
         for train, test in splits:
-            marks = [time.process_time()]
+            hashes = [time.process_time()]
             default, model = ours(train, test, by_row, **options)
-            marks.append(time.process_time())
+            hashes.append(time.process_time())
             auto, chosen = ours(train, test, by_row, model="auto", **options)
-            marks.append(time.process_time())
+            hashes.append(time.process_time())
             errors.append([default, auto, *rivals(train, test, model.schema, by_row)])
-            seconds += np.diff([*marks, time.process_time()]) / len(splits)
+            seconds += np.diff([*hashes, time.process_time()]) / len(splits)
             ranked = chosen.features.scale == "rank"
             choices.add(
                 "trees" if type(chosen) is not type(model) else "ranks" if ranked else "linear"

@@ -11,7 +11,7 @@ from itertools import product
 import numpy as np
 
 from benchmarks import flower, har
-from benchmarks.peer.personalised import Learner, Recipe, signed_rows
+from benchmarks.peer.personalised import Recipe, Strategy, signed_rows
 from benchmarks.processes import Processes, free_port
 from benchmarks.proxy import Proxy
 from benchmarks.table import header, row
@@ -49,11 +49,11 @@ def fedmocha_rounds(phones):
 
 def _errors(phones, recipe):
     centre = np.mean([phone.x.mean(axis=0) for phone in phones.values()], axis=0)
-    learners = [Learner(signed_rows(p.x, p.y, centre), recipe) for p in phones.values()]
-    average = learners[0].model
+    strategies = [Strategy(signed_rows(p.x, p.y, centre), recipe) for p in phones.values()]
+    average = strategies[0].model
     while True:
-        average = np.mean([learner.fit(average) for learner in learners], axis=0)
-        models = (learner.linear(centre) for learner in learners)
+        average = np.mean([strategy.fit(average) for strategy in strategies], axis=0)
+        models = (strategy.linear(centre) for strategy in strategies)
         yield har.error(phones, dict(zip(phones, models, strict=True)))
 
 

@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 
 from fedmocha.coordinator.machine import Coordinator
-from fedmocha.coordinator.membership import Member, Pace, Scorecard
+from fedmocha.coordinator.membership import DeviceTiming, Member, Scorecard
 from fedmocha.coordinator.plan import search
 from fedmocha.core.job import Job
 from fedmocha.device_agent.meter import FlopMeter
 from fedmocha.estimators import MultiTaskRegressor
 from fedmocha.optimize import Optimizer, Penalty, Updates
-from fedmocha.protocol.messages import Hello, Offer, Receipt
+from fedmocha.protocol.messages import EvaluateRequest, EvaluateResult, Hello
 from fedmocha.protocol.outline import Welcome
 from support.planted import random_fleet
 from support.processes import fedmocha
@@ -68,7 +68,8 @@ def test_a_codec_that_rounds_the_queries_leaves_the_proof_true(example):
 
 
 @pytest.mark.parametrize(
-    ("state", "owner"), [(Member, "membership"), (Pace, "scheduler"), (Scorecard, "delivery")]
+    ("state", "owner"),
+    [(Member, "membership"), (DeviceTiming, "scheduler"), (Scorecard, "delivery")],
 )
 def test_each_state_has_one_writer(state, owner):
     names = {each.name for each in fields(state)}
@@ -113,8 +114,8 @@ def test_a_small_device_lets_nothing_out_and_refines_on_its_meter():
         if isinstance(message, Welcome):
             message = replace(message, wants_summary=True)
         top.agents["d2"].receive(message, meter)
-    assert [type(each) for each in seen] == [Hello, Receipt] and seen[1].train is None
-    assert isinstance(message, Offer) and meter.elapsed() > 0
+    assert [type(each) for each in seen] == [Hello, EvaluateResult] and seen[1].train is None
+    assert isinstance(message, EvaluateRequest) and meter.elapsed() > 0
 
 
 def test_a_released_agent_is_told_to_upgrade():

@@ -12,7 +12,7 @@ from flwr.client import Client, start_client
 from flwr.common import Code, FitRes, Parameters, Status
 
 from benchmarks.peer.counting import WEIGHTS, counted
-from benchmarks.peer.personalised import Learner, Recipe, signed_rows
+from benchmarks.peer.personalised import Recipe, Strategy, signed_rows
 
 
 def _result(upload):
@@ -35,20 +35,20 @@ class Learning(Client):
         with np.load(file) as data:
             self._x, self._y = data["X"], data["y"]
         self._recipe, self._fits, self._out = recipe, fits, out
-        self._learner = None
+        self._strategy = None
 
     def fit(self, ins):
         if not ins.parameters.tensors:
             return _result(self._x.mean(axis=0).tobytes())
         average = np.frombuffer(ins.parameters.tensors[0], np.float32)
-        if self._learner is None:
+        if self._strategy is None:
             self._centre = average
-            self._learner = Learner(signed_rows(self._x, self._y, average), self._recipe)
-            average = self._learner.model
-        upload = self._learner.fit(average)
+            self._strategy = Strategy(signed_rows(self._x, self._y, average), self._recipe)
+            average = self._strategy.model
+        upload = self._strategy.fit(average)
         self._fits -= 1
         if self._fits == 0:
-            coef, intercept = self._learner.linear(self._centre)
+            coef, intercept = self._strategy.linear(self._centre)
             np.savez(self._out, coef=[coef], intercept=[intercept])
             print("written", flush=True)
         return _result(upload.tobytes())

@@ -31,7 +31,7 @@ def signed_rows(x, y, centre):
     return np.column_stack([x - centre, np.ones(len(x), x.dtype)]) * y[:, None]
 
 
-class Learner:
+class Strategy:
     def __init__(self, rows, recipe):
         self.model = np.zeros(rows.shape[1], np.float32)
         self._rows, self._recipe = rows, recipe

@@ -8,7 +8,7 @@ import pytest
 from fedmocha.core import limits
 from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.meter import ClockMeter
-from fedmocha.protocol.messages import Reply
+from fedmocha.protocol.messages import FitResult
 from fedmocha.storage.folder import new_secret
 from fedmocha.tables.device import read_table
 from support.outcomes import JOB, assert_refused, models_in, settle
@@ -40,7 +40,7 @@ def test_a_bad_update_is_rejected_with_its_reason_in_status(trained, name, spoil
     agent = Agent(name, read_table(trained.files[1], label=None, ignore=()), 1)
     with HandDevice(trained.invite(), name, new_secret()) as device:
         messages = [agent.hello()]
-        while not (messages and isinstance(messages[0], Reply)):
+        while not (messages and isinstance(messages[0], FitResult)):
             for message in messages:
                 device.send(message)
             messages = agent.receive(device.receive(), ClockMeter())

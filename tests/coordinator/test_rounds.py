@@ -56,7 +56,7 @@ def test_a_round_that_nobody_answers_closes_at_its_deadline(fleet):
     top.frozen.update(fleet)
     top.rounds(101)
     assert top.now == 200
-    assert {device.standing for device in top.coordinator.devices.values()} == {"enrolled"}
+    assert {device.status for device in top.coordinator.devices.values()} == {"enrolled"}
 
 
 def test_the_others_are_certified_without_a_device_that_never_returns(fleet):
@@ -94,7 +94,7 @@ def test_changed_rows_void_the_gap_until_the_new_optimum_is_proven(fleet):
 def test_leaving_a_device_out_erases_its_vectors(fleet):
     top = Tabletop(fleet, JOB)
     coordinator = top.run()
-    own = coordinator.training.learner.optimizer.problems[0].v[2, 0]
+    own = coordinator.training.strategy.optimizer.problems[0].v[2, 0]
     top.post(coordinator.leave_out("d2", top.now))
     assert not any((array == own).any() for array in coordinator.snapshot().arrays.values())
     assert_optimal(top.run(), without(fleet, "d2"))
@@ -149,7 +149,7 @@ def test_the_deadline_follows_the_typical_device_and_the_slowest_still_counts():
     world = World(link=NETWORKS["lte"], links={"d0": replace(NETWORKS["3g"], round_trip=3.0)})
     coordinator = simulate(fleet, JOB, world)
     assert_optimal(coordinator, fleet)
-    assert 0.07 < coordinator.deadline < 0.3 and not coordinator.devices["d0"].pace.punctual
+    assert 0.07 < coordinator.deadline < 0.3 and not coordinator.devices["d0"].timing.punctual
 
 
 @pytest.mark.parametrize(("at_work", "waits"), [(2, False), (3, True)])
@@ -160,7 +160,7 @@ def test_tuning_goes_on_without_a_few_devices_but_waits_for_most(at_work, waits)
     table.frozen = {f"d{t}" for t in range(at_work)}
     table.rounds(1)
     for name in table.frozen:
-        table.coordinator.devices[name].pace.work_seconds = 10.0
+        table.coordinator.devices[name].timing.work_seconds = 10.0
     table.rounds(1)
     began = table.now
     assert table.rounds(2).activity == "tuning" and (table.now > began + 1) == waits

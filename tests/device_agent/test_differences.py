@@ -12,7 +12,7 @@ import pytest
 from fedmocha.core.job import Job
 from fedmocha.data.table import Declaration, Table, Text
 from fedmocha.device_agent.link.state import stored_disclosures
-from fedmocha.protocol.messages import News, Reply
+from fedmocha.protocol.messages import DataChanged, FitResult
 from fedmocha.protocol.outline import Summary
 from support.chaos import as_stored
 from support.tabletop import Tabletop
@@ -39,7 +39,7 @@ class Clinic(Tabletop):
         self.rows, other = ([person(self.chance) for _ in range(n)] for n in (rows, 60))
         self.ever, self.checkpoints = list(self.rows), []
         fleet = {"other": table_of(other), "d": table_of(self.rows)}
-        super().__init__(fleet, job or Job(lam=0.1), lasting=True, min_rows=10)
+        super().__init__(fleet, job or Job(lam=0.1), continual=True, min_rows=10)
         self.run()
 
     def join(self, name, table, **options):
@@ -116,7 +116,7 @@ def test_no_two_summaries_isolate_a_few_rows(tmp_path, seed):
     assert len(summaries) > 2
     for one, other in combinations(summaries, 2):
         assert not isolated(one, other, np.array(clinic.ever))
-    assert all(each.live.rows >= 5 for each in clinic.sent(News) if each.live)
+    assert all(each.live.rows >= 5 for each in clinic.sent(DataChanged) if each.live)
 
 
 @pytest.mark.parametrize("seed", range(16))
@@ -125,8 +125,8 @@ def test_no_two_sets_of_rows_in_use_are_a_few_rows_apart_in_any_column(tmp_path,
     clinic, used = Clinic(tmp_path, seed), []
     for _ in range(14):
         clinic.disturb()
-        if clinic.coordinator.devices["d"].standing == "enrolled":
-            numbers = clinic.agents["d"]._holdings.edition.dataset.table.numbers
+        if clinic.coordinator.devices["d"].status == "enrolled":
+            numbers = clinic.agents["d"]._local_dataset.data_version.dataset.table.numbers
             # The first three cells are always filled, and name a row.
             rows = [tuple(row[:3]) for row in numbers]
             used.append([set(compress(rows, ~np.isnan(column))) for column in numbers.T])
@@ -140,7 +140,7 @@ def test_no_two_sets_of_rows_in_use_are_a_few_rows_apart_in_any_column(tmp_path,
 def test_the_property_test_finds_the_rows_of_a_device_that_does_not_hide_them():
     chance = random.Random(0)
     rows = [person(chance) for _ in range(41)]
-    top = Tabletop({"d": table_of(rows[1:])}, Job(lam=0.1), lasting=True, min_rows=1)
+    top = Tabletop({"d": table_of(rows[1:])}, Job(lam=0.1), continual=True, min_rows=1)
     top.run()
     top.give({"d": table_of(rows)})
     one, other = (each for _, each in top.said if isinstance(each, Summary))
@@ -220,7 +220,7 @@ def test_rows_that_arrive_twice_are_not_scored_a_row_apart(tmp_path):
     old, new = clinic.rows, [complete(clinic) for _ in range(7)]
     for rows in (old + new[:6], old, old + new):
         clinic.say("d", clinic.agents["d"].replace_table(table_of(rows)))
-    assert [each.live.rows for each in clinic.sent(News) if each.live] == [6]
+    assert [each.live.rows for each in clinic.sent(DataChanged) if each.live] == [6]
 
 
 def test_a_row_that_comes_and_goes_is_not_scored_five_times(tmp_path):
@@ -229,7 +229,7 @@ def test_a_row_that_comes_and_goes_is_not_scored_five_times(tmp_path):
     for _ in range(6):
         clinic.change([*old, new])
         clinic.change(old)
-    assert not any(each.live for each in clinic.sent(News))
+    assert not any(each.live for each in clinic.sent(DataChanged))
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -253,22 +253,22 @@ def test_one_note_among_copies_of_another_waits():
 
     words = ["fever", "cough", "pregnant", "overdose", "anxiety", "dizzy"]
     old = [" ".join(each) for each in combinations(words, 2)] + ["nothing to report"] * 30
-    top = Tabletop({"d": notes(old), "e": notes(old)}, Job(lam=0.1), lasting=True, min_rows=10)
+    top = Tabletop({"d": notes(old), "e": notes(old)}, Job(lam=0.1), continual=True, min_rows=10)
     top.run()
     top.give({"d": notes([*old, "pregnant overdose anxiety", *["nothing to report"] * 4])})
     first, last = (each for name, each in top.said if name == "d" and isinstance(each, Summary))
-    assert (first.rows, last.rows) == (45, 50) and first.prose == last.prose
+    assert (first.rows, last.rows) == (45, 50) and first.free_text == last.free_text
 
 
 def test_a_trees_level_is_no_exact_mean_once_rows_have_changed():
     random = np.random.default_rng(0)
     x, y = random.normal(size=(70, 2)), random.normal(size=70)
     fleet = {name: Table(x[:60], ("a", "b"), y[:60]) for name in "de"}
-    top = Tabletop(fleet, Job(model="trees"), lasting=True, min_rows=10)
+    top = Tabletop(fleet, Job(model="trees"), continual=True, min_rows=10)
     top.run()
     top.said.clear()
     top.give({"d": Table(x, ("a", "b"), y)})
-    replies = [each for name, each in top.said if name == "d" and isinstance(each, Reply)]
+    replies = [each for name, each in top.said if name == "d" and isinstance(each, FitResult)]
     scales = [scale for each in replies if each.growth for scale in each.growth.scales]
     grid = top.coordinator.model().grid
     exact = y.std() * (grid.scale / y.std()) ** (2 / 72)

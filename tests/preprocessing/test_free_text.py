@@ -9,7 +9,7 @@ import pytest
 
 from fedmocha.core.errors import PeerError
 from fedmocha.device_agent.dataset import Dataset
-from fedmocha.preprocessing.kinds.text import buckets_of, with_prose_declared
+from fedmocha.preprocessing.kinds.text import buckets_of, with_free_text_declared
 from fedmocha.preprocessing.schema import agree
 from fedmocha.preprocessing.transform import Transform
 from fedmocha.preprocessing.wellformed import check_summary
@@ -36,15 +36,15 @@ def device(name, *notes, columns=TEXT):
 
 def test_an_agent_sends_nothing_of_text_unless_it_is_declared():
     _, summary = device("a", "gout", columns=None)
-    assert not summary.prose and not summary.text[0].sealed
+    assert not summary.free_text and not summary.text[0].sealed
 
 
 def test_what_one_row_or_one_device_holds_stays_there():
     rows, summary = device("a", "gout today", "gout today", "mumps now", "bad mumps")
     others = {name: device(name, "gout again", "more gout")[1] for name in "bc"}
-    assert bucket("gout") not in summary.prose[0].buckets and b"mumps" not in encode(summary)
+    assert bucket("gout") not in summary.free_text[0].buckets and b"mumps" not in encode(summary)
     schema = agree({"a": summary} | others, "auto").schema
-    assert bucket("mumps") in set(summary.prose[0].buckets) - set(schema.prose[0].buckets)
+    assert bucket("mumps") in set(summary.free_text[0].buckets) - set(schema.free_text[0].buckets)
     transform = Transform(schema, Features("standard"))
     gout = transform.input_names().index(f"note#{bucket('gout')}")
     v = transform.rows(rows.table, None).combine(np.ones((1, 60)))[0]
@@ -56,7 +56,7 @@ def test_names_and_identifiers_are_not_taken_for_text():
     frame["who"] = [f"Anna Maria De {chr(65 + i % 26)}{'a' * (i // 26 + 1)}" for i in range(60)]
     frame["code"] = [f"{i}a-{i}b-{i}c-{i}d" for i in range(60)]
     frame["home_address"] = frame.note
-    (table,) = with_prose_declared({"a": table_of(frame, None)}).values()
+    (table,) = with_free_text_declared({"a": table_of(frame, None)}).values()
     assert list(table.declared) == ["note"]
 
 
@@ -65,7 +65,7 @@ def test_names_and_identifiers_are_not_taken_for_text():
 )
 def test_a_malformed_vocabulary_is_refused(lists):
     with pytest.raises(PeerError, match="free text"):
-        check_summary(replace(device("a", "gout")[1], prose=(Vocabulary("note", 60, *lists),)))
+        check_summary(replace(device("a", "gout")[1], free_text=(Vocabulary("note", 60, *lists),)))
 
 
 def test_a_script_without_spaces_is_learned_from_and_older_buckets_are_as_they_were():
@@ -80,7 +80,7 @@ def test_a_script_without_spaces_is_learned_from_and_older_buckets_are_as_they_w
             pd.DataFrame({"note": ["".join(random.permutation(w)) for w in words]}), good
         )
 
-    fleet = with_prose_declared({"a": reviews(0), "b": reviews(1)})
+    fleet = with_free_text_declared({"a": reviews(0), "b": reviews(1)})
     model, new = run_of(fleet, lam=1e-3).model(), reviews(2)
     assert np.mean(model.choices(model.scores(new, "a")) == new.target) > 0.97
     assert [each for each in buckets_of("ชอบ") if each < 2**20] == [bucket("ชอบ")]

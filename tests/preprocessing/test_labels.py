@@ -42,7 +42,7 @@ def test_the_classes_are_printed_with_the_way_to_a_quantity():
 
 
 @pytest.mark.parametrize(
-    ("counts", "strays"),
+    ("counts", "rare_labels"),
     [
         ({"walk": 100, "sit": 90, "wlak": 4}, ("wlak",)),
         ({"yes": 40, "no": 40, "y": 1}, ("y",)),
@@ -54,9 +54,11 @@ def test_the_classes_are_printed_with_the_way_to_a_quantity():
         ({"stage II": 200, "stage I": 200, "stage III": 5}, ()),
     ],
 )
-def test_a_stray_label_is_no_class(counts, strays):
+def test_a_stray_label_is_no_class(counts, rare_labels):
     schema = schema_of(labelled(np.repeat(list(counts), list(counts.values()))))
-    assert schema.strays == strays and len(schema.classes) == len(counts) - len(strays)
+    assert schema.rare_labels == rare_labels and len(schema.classes) == len(counts) - len(
+        rare_labels
+    )
 
 
 def test_a_stray_labels_rows_are_neither_learned_from_nor_scored():

@@ -25,7 +25,7 @@ class Recording(Tabletop):
     def __init__(self, labels, job=None, **options):
         self.down = []
         fleet = {f"d{t}": site(each, t) for t, each in enumerate(labels)}
-        super().__init__(fleet, job or Job(lam=0.1), lasting=True, **{"min_rows": 10} | options)
+        super().__init__(fleet, job or Job(lam=0.1), continual=True, **{"min_rows": 10} | options)
         self.run()
 
     def post(self, sends):

@@ -71,7 +71,7 @@ def test_what_the_others_get_is_the_same_whatever_one_sites_own_figures(tmp_path
         assert encode(top.schemas[name]) == encode(other.schemas[name])
         write_model(tmp_path / "model.npz", top.agents[name].model)
         model = read_model(tmp_path / "model.npz")
-        assert encode(model.schema) == encode(top.schemas[name]) and not model.units
+        assert encode(model.schema) == encode(top.schemas[name]) and not model.scaling
         rows, trained = table_of(site(9)[0], None), name if name in fleets.devices else None
         if name in fleets.devices and others:
             assert model.scores(rows, name) == pytest.approx(fleets.scores(rows, trained), abs=1e-4)
@@ -92,12 +92,14 @@ def test_others_read_the_column_as_empty_and_a_late_joiner_with_it_learns_from_i
     for name in ("b", None):
         assert model.scores(second, name) == pytest.approx(model.scores(without, name))
     assert np.std(model.scores(second, "second")[0] - second.target) < 0.3
-    assert top.schemas["second"].units.means == pytest.approx([second.column("salary")[6:].mean()])
+    assert top.schemas["second"].scaling.means == pytest.approx(
+        [second.column("salary")[6:].mean()]
+    )
 
 
 def test_the_column_is_pooled_once_a_second_device_has_it():
     own = with_own_columns(48.25, 7.5, "2019-03-04", -9999)
-    top = Tabletop({"owner": own, "b": table_of(*site(1))}, Job(lam=1e-3), lasting=True)
+    top = Tabletop({"owner": own, "b": table_of(*site(1))}, Job(lam=1e-3), continual=True)
     assert top.run().model().schema.unshared == (2,)
     schema = top.give({"b": with_own_columns(50, 7, "2019-03-04", -9999, seed=1)}).model().schema
     assert not schema.unshared and schema.means[2] == pytest.approx(49, abs=2)

@@ -306,7 +306,7 @@ def test_wild_cells_that_arrive_later_are_named_and_cost_nothing():
     pairs = [days(random, 150) for _ in columns]
     later = fleet_of([days(random, 150, 50) for _ in columns])
     clean = errors(run_of(fleet_of(pairs), lam=1e-3, trend=True).model(), later)
-    top = Tabletop(fleet_of((x[:100], y[:100]) for x, y in pairs), job, lasting=True)
+    top = Tabletop(fleet_of((x[:100], y[:100]) for x, y in pairs), job, continual=True)
     top.run()
     for (x, y), column in zip(pairs, columns, strict=True):
         if column:
@@ -326,7 +326,7 @@ def test_a_device_whose_honest_cells_outgrow_the_range_gets_its_own(late):
     x.loc[[250, 270, 290], "temp"] += 70
     y[[250, 270, 290]] += 70
     first = fleet_of((x[:200], y[:200]) for x, y in pairs[: 4 - late])
-    top = Tabletop(first, Job(lam=1e-3, trend=True, fixed_columns=True), lasting=True)
+    top = Tabletop(first, Job(lam=1e-3, trend=True, fixed_columns=True), continual=True)
     top.run()
     if late:
         top.join("d3", table_of(x, y))
@@ -350,7 +350,7 @@ def test_a_stream_is_cleaned_before_its_windows_are_cut():
     schema = agree({"a": summary, "b": replace(clean, step=0.04)}, "auto")
     assert column_limits(schema.schema).high.max() < 20
     assert sampling_steps(schema.schema) == (0.02, 0.04)
-    assert sampling_steps(replace(schema.schema, units=schema.units["b"])) == (0.04, 0.04)
+    assert sampling_steps(replace(schema.schema, scaling=schema.scaling["b"])) == (0.04, 0.04)
 
 
 def test_a_device_in_other_units_has_ranges_and_a_sign_of_its_own():
@@ -370,8 +370,8 @@ def test_a_slope_is_in_other_units_only_with_its_channel():
     def rescaled(*features):
         spreads = usual.spreads * np.where(np.isin(usual.names, features), np.float32(20), 1)
         fleet = {"a": usual, "b": usual, "odd": replace(usual, spreads=spreads)}
-        units = agree(fleet, "auto").units.get("odd")
-        return [usual.names[i] for i in units.columns] if units else []
+        scaling = agree(fleet, "auto").scaling.get("odd")
+        return [usual.names[i] for i in scaling.columns] if scaling else []
 
     assert rescaled("x:slope") == []
     assert rescaled("x:mean", "x:slope", "y:slope") == ["x:mean", "x:slope"]
@@ -417,7 +417,7 @@ def test_a_wide_tables_ranges_take_under_a_byte_an_end():
 def test_a_private_fleet_has_no_guards():
     fleet = {f"d{t}": declared("quantity", *draw("quantity", 200, t)) for t in range(2)}
     model = run_of(fleet, epsilon=5.0).model()
-    assert column_limits(model.schema) is None and not model.units
+    assert column_limits(model.schema) is None and not model.scaling
     assert not (model.schema.never_negative or model.schema.unshared or model.schema.sole)
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from fedmocha.core.errors import FedmochaError, PeerError
 from fedmocha.core.limits import MAX_FEATURES, MAX_MESSAGE_BYTES
 from fedmocha.protocol import messages
-from fedmocha.protocol.messages import Downlink, Offer, Order, Reply, Uplink
+from fedmocha.protocol.messages import Downlink, EvaluateRequest, FitRequest, FitResult, Uplink
 from fedmocha.protos.codec import PING, decode_downlink, decode_uplink, encode
 from fedmocha.protos.v1 import device_pb2
 from support.messages import anything, damaged, seeded
@@ -59,7 +59,7 @@ def test_damaged_bytes_are_a_message_or_the_peers_error(kinds, decode, data):
 def test_vectors_are_raw_little_endian_rows():
     weights = np.asfortranarray([[1.0, 2.0], [3.0, 4.0]])
     sent = device_pb2.Downlink.FromString(
-        encode(Offer(1, 1, weights, True, singles(0), singles(0)))
+        encode(EvaluateRequest(1, 1, weights, True, singles(0), singles(0)))
     )
     assert sent.offer.weights == bytes.fromhex("0000803f 00000040 00004040 00008040")
 
@@ -67,8 +67,12 @@ def test_vectors_are_raw_little_endian_rows():
 @pytest.mark.parametrize("weights", [1, 562, 1_000_000])
 def test_a_round_costs_at_most_8_bytes_a_weight_and_300(weights):
     largest, one, vector = 2**64 - 1, singles(1), singles(weights)
-    order = Order(largest, largest, largest, (0,), vector, one, one, one, 0.1, 0.1, 0, singles(0))
-    reply = Reply(largest, largest, False, vector, one, one, one, one, True, 0.1, one[:0], one[:0])
+    order = FitRequest(
+        largest, largest, largest, (0,), vector, one, one, one, 0.1, 0.1, 0, singles(0)
+    )
+    reply = FitResult(
+        largest, largest, False, vector, one, one, one, one, True, 0.1, one[:0], one[:0]
+    )
     framing = 2 * (5 + 9 + 22)  # gRPC, HTTP/2 and TLS, each way.
     assert len(encode(order)) + len(encode(reply)) + framing <= 8 * weights + 300
 
@@ -76,7 +80,7 @@ def test_a_round_costs_at_most_8_bytes_a_weight_and_300(weights):
 def test_a_message_past_the_limit_is_not_sent():
     weights = np.zeros(MAX_MESSAGE_BYTES // 4, np.float32)
     with pytest.raises(FedmochaError, match="limit for a message is 256 MiB"):
-        encode(Offer(1, 1, weights, True, singles(0), singles(0)))
+        encode(EvaluateRequest(1, 1, weights, True, singles(0), singles(0)))
 
 
 def test_a_list_past_the_limit_is_not_unpacked():

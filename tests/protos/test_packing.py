@@ -3,20 +3,20 @@
 import numpy as np
 import pytest
 
-from fedmocha.methods.dual.economy import UNROUNDED, rounded
+from fedmocha.methods.dual.compression import UNQUANTISED, rounded
 from fedmocha.protos.packing import pack, unpack
 
 
-@pytest.mark.parametrize("fineness", [0, 3, 5, 9, 11, UNROUNDED])
+@pytest.mark.parametrize("bits", [0, 3, 5, 9, 11, UNQUANTISED])
 @pytest.mark.parametrize("rows", [1, 7])
-def test_rounded_vectors_come_back_exactly_in_about_the_bits_promised(rows, fineness):
-    random = np.random.default_rng(fineness)
+def test_rounded_vectors_come_back_exactly_in_about_the_bits_promised(rows, bits):
+    random = np.random.default_rng(bits)
     vectors = random.normal(size=(rows, 600)) * 10.0 ** random.integers(-20, 20, (rows, 1))
     vectors[1:2] = 0
-    sent = rounded(vectors, fineness)
-    assert (abs(sent - vectors) <= vectors.std(axis=1)[:, None] * 2.0**-fineness).all()
+    sent = rounded(vectors, bits)
+    assert (abs(sent - vectors) <= vectors.std(axis=1)[:, None] * 2.0**-bits).all()
     assert np.array_equal(unpack(pack(sent)), sent.ravel())
-    assert 8 * len(pack(sent)) / sent.size <= (32 if fineness == UNROUNDED else fineness + 4)
+    assert 8 * len(pack(sent)) / sent.size <= (32 if bits == UNQUANTISED else bits + 4)
 
 
 @pytest.mark.parametrize("odd", [np.nan, np.inf, 3e38, 1e-45, 2.0**99, -(2.0**15), 32767])

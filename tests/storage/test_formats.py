@@ -13,7 +13,7 @@ from fedmocha.core.job import Job
 from fedmocha.device_agent.link.state import saved_state
 from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.meter import ClockMeter
-from fedmocha.protocol.messages import Reply
+from fedmocha.protocol.messages import FitResult
 from fedmocha.storage.archive import read_archive
 from fedmocha.storage.model_file import read_model
 from fedmocha.tables.device import read_table
@@ -51,7 +51,7 @@ def test_a_recording_opens_whole(folder):
     sends += coordinator.tick(0.0)
     answers = [each for name, sent in sends for each in agents[name].receive(sent, ClockMeter())]
     # A device that had lost its dual variables would have to resynchronise.
-    assert [each.resync for each in answers if isinstance(each, Reply)] == [False, False]
+    assert [each.resync for each in answers if isinstance(each, FitResult)] == [False, False]
 
 
 def test_a_recording_resumes_to_the_optimum(folder):

@@ -14,7 +14,7 @@ from fedmocha.api import load_model
 from fedmocha.api.device import Device
 from fedmocha.cli.main import main
 from fedmocha.coordinator.access.registry import REGISTRY_FILE, Refusal, Registry
-from fedmocha.protocol.messages import Hello, Reply
+from fedmocha.protocol.messages import FitResult, Hello
 from fedmocha.storage.journal import Journal
 from fedmocha.storage.model_file import read_model
 from fixtures.fleets import NAMES
@@ -108,7 +108,7 @@ def test_a_fleet_goes_on_from_where_it_was(folder, end):
     # A device that had lost its dual variables would have to resynchronise. Under trees it keeps
     # nothing, and is sent the forest again.
     if before["job"]["model"] != "trees":
-        assert not any(reply.resync for reply in fleet.sent(Reply))
+        assert not any(reply.resync for reply in fleet.sent(FitResult))
     assert result["converged"] and result["rounds"] > before["rounds"]
     for key in ("loss", "method", "model", "test_fraction"):
         assert result["job"][key] == finished["job"][key]
@@ -143,11 +143,11 @@ def test_a_finished_fleet_stays_so_until_rows_arrive(folder):
 
 @at("agreeing-anew")
 def test_the_incumbent_serves_until_the_new_agreement_ends(folder):
-    incumbent, fleet = read_model(folder / "coordinator" / "model.npz"), Resumed(folder)
+    champion, fleet = read_model(folder / "coordinator" / "model.npz"), Resumed(folder)
     assert "incumbent" in stored(folder / "coordinator" / "state.npz")[0]
     coordinator = fleet.rounds(2)
     assert coordinator.activity == "tuning"
-    np.testing.assert_equal(coordinator.model().weights, incumbent.weights)
+    np.testing.assert_equal(coordinator.model().weights, champion.weights)
     assert fleet.run().converged and coordinator.result()["agreements"] == 1
     assert "incumbent" not in coordinator.snapshot().values
     for name in NAMES:

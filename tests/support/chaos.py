@@ -24,26 +24,33 @@ from fedmocha.core.snapshot import Snapshot
 from fedmocha.data.table import Table
 from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.meter import FlopMeter
-from fedmocha.methods.dual import coordinator as dual
-from fedmocha.protocol.messages import Goodbye, Hello, Offer, Order, Receipt, Reply
+from fedmocha.methods.dual import strategy as dual
+from fedmocha.protocol.messages import (
+    EvaluateRequest,
+    EvaluateResult,
+    FitRequest,
+    FitResult,
+    Goodbye,
+    Hello,
+)
 from fedmocha.protos.codec import decode_downlink, decode_uplink, encode
 from fedmocha.tables.pieces import joined
 from support.objectives import given_omega, optimum
 
 FEATURES = 3
 NEW_CLASS = 7
-STORM = 6.0  # Seconds of faults.
-CALM = 3_000.0  # Seconds allowed afterwards.
+FAULT_SECONDS = 6.0  # Seconds of faults.
+RECOVERY_SECONDS = 3_000.0  # Seconds allowed afterwards.
 TIMING = Timing(
     first_deadline=0.3,
     shortest_deadline=0.05,
     resend_after=0,
     forget_after=2.0,
     offer_every=0.5,
-    rest_after_intake=0.1,
+    rest_after_pull=0.1,
 )
 # The others are sent in order and arrive unless their stream breaks, as on any TCP connection.
-UNRELIABLE = (Order, Reply, Offer, Receipt)
+UNRELIABLE = (FitRequest, FitResult, EvaluateRequest, EvaluateResult)
 
 
 def as_stored(snapshot):
@@ -118,10 +125,10 @@ class Host:
         self.agent, self.backups = None, [None]
         self.stream = None
         self.cut_until = self.busy_until = 0.0
-        self.in_order = {"up": 0.0, "down": 0.0}
+        self.in_request = {"up": 0.0, "down": 0.0}
 
 
-class Storm:
+class FaultPlan:
     def __init__(self, seed):
         self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
         self.job = self.draw_job()
@@ -138,7 +145,7 @@ class Storm:
         for _ in range(self.expected):
             self.join()
         for _ in range(self.random.randint(5, 40)):
-            self.at(self.random.uniform(0, STORM), self.strike)
+            self.at(self.random.uniform(0, FAULT_SECONDS), self.strike)
 
     def draw_job(self):
         pick = self.random.choices
@@ -185,7 +192,7 @@ class Storm:
             TIMING,
             next(self.ids),
             saved and as_stored(saved),
-            lasting=True,
+            continual=True,
         )
 
     def at(self, time, action, *arguments):
@@ -250,7 +257,7 @@ class Storm:
             self.at(self.now + self.random.expovariate(3), self.connect, host)
 
     def partition(self, host):
-        host.cut_until = min(self.now + self.random.expovariate(0.7), STORM)
+        host.cut_until = min(self.now + self.random.expovariate(0.7), FAULT_SECONDS)
 
     def change_rows(self, host):
         host.table = self.draw_table()
@@ -267,8 +274,8 @@ class Storm:
         self.tell_of_rows(host)
 
     def tell_of_rows(self, host):
-        for news in host.agent.replace_table(host.table):
-            self.send(host, "up", news, self.now)
+        for change in host.agent.replace_table(host.table):
+            self.send(host, "up", change, self.now)
 
     def retrain(self):
         with suppress(InputError):  # It has not started yet.
@@ -280,26 +287,26 @@ class Storm:
 
     def readmit_everyone(self):
         for name, device in self.coordinator.devices.items():
-            if device.standing == "left-out":
+            if device.status == "left-out":
                 self.send_down(self.coordinator.readmit(name, self.now))
 
-    def falsify(self, reply, order, v, state):
+    def falsify(self, result, request, v, state):
         """Overstate a share of the dual, or understate a loss, by more than the local gap."""
-        if reply.resync:
-            reply.dual = reply.dual + 0.2
+        if result.resync:
+            result.dual = result.dual + 0.2
             return
-        tau = order.sigma_prime.astype(float) * order.metric
-        w = order.w.reshape(len(tau), -1) if order.w.size else 0
-        u, chosen = w + tau[:, None] * reply.delta_v, list(order.problems)
-        if order.fineness:
+        tau = request.sigma_prime.astype(float) * request.metric
+        w = request.w.reshape(len(tau), -1) if request.w.size else 0
+        u, chosen = w + tau[:, None] * result.delta_v, list(request.problems)
+        if request.bits:
             u = state.centre[chosen] + tau[:, None] * state.v[chosen]
-        gap = reply.loss + np.vecdot(u, v[chosen]) - reply.dual
-        gap += 2 * np.linalg.norm(u, axis=1) * (reply.remainder if order.fineness else 0)
+        gap = result.loss + np.vecdot(u, v[chosen]) - result.dual
+        gap += 2 * np.linalg.norm(u, axis=1) * (result.residual if request.bits else 0)
         lie = gap + self.luck.choice([0.003, 0.03, 0.3])
         if self.luck.random() < 0.7:
-            reply.dual = reply.dual + lie
+            result.dual = result.dual + lie
         else:
-            reply.loss = reply.loss - lie
+            result.loss = result.loss - lie
 
     # The network
 
@@ -315,22 +322,24 @@ class Storm:
 
     def send(self, host, way, message, time):
         if isinstance(message, Hello):
-            edition = host.agent._holdings.edition
-            self.tables[message.data_version] = edition.stock.rows if edition else host.table
+            data_version = host.agent._local_dataset.data_version
+            self.tables[message.data_version] = (
+                data_version.stock.rows if data_version else host.table
+            )
         if host.stream is None:
             return
         arrive = self.arrive_up if way == "up" else self.arrive_down
-        time = max(time + self.random.expovariate(200), host.in_order[way] + 1e-9)
+        time = max(time + self.random.expovariate(200), host.in_request[way] + 1e-9)
         if not isinstance(message, UNRELIABLE):
-            host.in_order[way] = time = max(time, host.cut_until)
+            host.in_request[way] = time = max(time, host.cut_until)
             self.at(time, arrive, host, host.stream, encode(message))
-        elif self.now >= STORM:
+        elif self.now >= FAULT_SECONDS:
             self.at(time, arrive, host, host.stream, encode(message))
         elif self.now >= host.cut_until:
             copies = self.random.choices([0, 1, 2, 3], [self.loss, 0.7, 0.15, 0.05])[0]
             for _ in range(copies):
                 # Copies of orders and replies may even turn up on a later stream.
-                stream = host.stream if isinstance(message, Offer) else None
+                stream = host.stream if isinstance(message, EvaluateRequest) else None
                 delay = self.random.expovariate(3) * (self.random.random() < 0.15)
                 self.at(time + delay, arrive, host, stream, encode(message))
 
@@ -344,11 +353,11 @@ class Storm:
         meter = FlopMeter(host.speed)
         answers = host.agent.receive(message := decode_downlink(data), meter)
         for answer in answers:
-            if isinstance(answer, Reply):
-                work = host.agent._work
+            if isinstance(answer, FitResult):
+                work = host.agent._client
                 rows = among_classes(work.dataset.table, work.transform.schema.classes)
                 self.true_v[answer.state] = work.states[answer.state].alpha @ design(rows)
-                if self.now < STORM and self.luck.random() < self.lies:
+                if self.now < FAULT_SECONDS and self.luck.random() < self.lies:
                     self.falsify(
                         answer, message, self.true_v[answer.state], work.states[answer.state]
                     )
@@ -360,19 +369,19 @@ class Storm:
         coordinator = self.coordinator
         if coordinator.training is None:
             return
-        learner = coordinator.training.learner
-        for row, base in enumerate(learner.bases):
-            for number, problem in enumerate(learner.optimizer.problems):
+        strategy = coordinator.training.strategy
+        for row, base in enumerate(strategy.bases):
+            for number, problem in enumerate(strategy.optimizer.problems):
                 held = problem.v[row]
                 if base and (held.any() or not np.isnan(problem.share[row])):
                     wanted = self.true_v[base][number]
-                    apart = np.linalg.norm(held - wanted) - problem.remainder[row]
+                    apart = np.linalg.norm(held - wanted) - problem.residual[row]
                     assert apart <= 1e-5, "v is not the device's X'α"
                 else:
                     assert not held.any(), "v is not zero before the device's first reply"
         primal, dual, gap = coordinator.bounds()
-        if learner.stage.final and gap is not None:
-            value, least = self.judge(learner.model())
+        if strategy.stage.final and gap is not None:
+            value, least = self.judge(strategy.model())
             assert math.isclose(primal, value, rel_tol=1e-6), "the primal is not the model's"
             assert dual <= least * (1 + 1e-5) + 1e-7, "the dual exceeds the optimum"
             self.checks += 1
@@ -397,7 +406,7 @@ class Storm:
             trained = self.tables[coordinator.devices[name].data_version]
             assert np.array_equal(trained.numbers, host.table.numbers), f"{name} has rows waiting"
         new = sum((host.table.target == NEW_CLASS).sum() for host in self.hosts.values())
-        declined = "earlier settings stay" in coordinator.upkeep.outcome
+        declined = "earlier settings stay" in coordinator.monitor.outcome
         assert new < 3 or declined or str(NEW_CLASS) in model.schema.classes, "a class is left out"
         reached, least = self.judge(model)
         assert reached <= least * (1 + 1.2e-4) + 1e-7, "it ended above the optimum"
@@ -406,11 +415,11 @@ class Storm:
             assert np.allclose(own, model.weights_of(name), atol=1e-5), f"{name} has a stale model"
 
     def run(self):
-        self.at(STORM, self.readmit_everyone)
+        self.at(FAULT_SECONDS, self.readmit_everyone)
         while True:
             wake_at = max(self.coordinator.wake_at, self.now)
             next_event = self.events[0][0] if self.events else math.inf
-            if min(wake_at, next_event) > STORM + CALM:
+            if min(wake_at, next_event) > FAULT_SECONDS + RECOVERY_SECONDS:
                 return self.check_outcome()
             if next_event <= wake_at:
                 self.now, _, action, arguments = heapq.heappop(self.events)
@@ -423,20 +432,22 @@ class Storm:
                 self.check_safety()
 
 
-def weather(seed):
+def run_fault_plan(seed):
     """Run one storm, and return how many proven gaps were checked on the way."""
-    storm = Storm(seed)
+    plan = FaultPlan(seed)
     try:
         # Half of the storms have their short vectors rounded, as long ones are.
-        with patch.object(dual, "_FEWEST_ROUNDED", seed % 2 * 64):
-            storm.run()
+        with patch.object(dual, "_FEWEST_QUANTISED", seed % 2 * 64):
+            plan.run()
     except Exception as error:
-        error.add_note(f"seed {seed}, at {storm.now:.3f} s, round {storm.coordinator.round}")
+        error.add_note(f"seed {seed}, at {plan.now:.3f} s, round {plan.coordinator.round}")
         raise
-    return storm.checks
+    return plan.checks
 
 
 if __name__ == "__main__":
     logging.disable()
     seeds = range(int(sys.argv[1]), int(sys.argv[2]) + 1)
-    print(f"{len(seeds)} seeds passed, with {sum(map(weather, seeds)):,} proven gaps checked")
+    print(
+        f"{len(seeds)} seeds passed, with {sum(map(run_fault_plan, seeds)):,} proven gaps checked"
+    )

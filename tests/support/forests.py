@@ -14,11 +14,11 @@ from fedmocha.core.errors import PeerError
 from fedmocha.core.job import Job
 from fedmocha.data.table import Table
 from fedmocha.device_agent.meter import FlopMeter
-from fedmocha.methods.trees import coordinator as learner
+from fedmocha.methods.trees import strategy as strategy
 from fedmocha.methods.trees.booster import adapt
-from fedmocha.protocol.messages import Offer, Reply
+from fedmocha.protocol.messages import EvaluateRequest, FitResult
 from fedmocha.protos.codec import decode_downlink
-from support.chaos import STORM, Storm
+from support.chaos import FAULT_SECONDS, FaultPlan
 
 KINDS = ("two", "several", "quantity")
 
@@ -50,7 +50,7 @@ def assert_own_values(model, table, name):
     np.testing.assert_allclose(model.weights_of(name), replayed.weights[0], rtol=1e-5, atol=1e-7)
 
 
-class Gale(Storm):
+class TreesFaultPlan(FaultPlan):
     def draw_job(self):
         self.kind = self.random.choice(KINDS)
         return Job(model="trees", folds=3, test_fraction=self.random.choice([0, 0.25]))
@@ -61,11 +61,11 @@ class Gale(Storm):
     def draw_more(self, table):
         return table_for(self.kind, self.numbers, 12)
 
-    def falsify(self, reply):
-        growth, junk = reply.growth, self.luck.choice([b"\x00\x7e", b"\xff\x7b", b"\x01"])
+    def falsify(self, result):
+        growth, junk = result.growth, self.luck.choice([b"\x00\x7e", b"\xff\x7b", b"\x01"])
         name = self.luck.choice(["sums", "trees", "values"])
         parts = tuple(junk * max(len(each) // 2, 1) for each in getattr(growth, name))
-        reply.growth = replace(growth, **{name: parts})
+        result.growth = replace(growth, **{name: parts})
 
     def arrive_down(self, host, stream, data):
         if host.stream is None or stream not in (None, host.stream):
@@ -75,11 +75,11 @@ class Gale(Storm):
             answers = host.agent.receive(message, meter)
         except PeerError:
             # Only here can a short offer be overtaken by the orders for another forest.
-            assert isinstance(message, Offer) and not message.forest.grid
+            assert isinstance(message, EvaluateRequest) and not message.forest.bin_edges
             return
         for answer in answers:
-            lies = self.now < STORM and self.luck.random() < self.lies
-            if lies and isinstance(answer, Reply) and answer.growth:
+            lies = self.now < FAULT_SECONDS and self.luck.random() < self.lies
+            if lies and isinstance(answer, FitResult) and answer.growth:
                 self.falsify(answer)
             self.send(host, "up", answer, self.now + meter.elapsed())
 
@@ -87,10 +87,10 @@ class Gale(Storm):
         coordinator = self.coordinator
         if self.luck.random() < 0.05 and (model := coordinator.model()):
             assert np.isfinite(model.weights).all()
-            standings = {coordinator.devices[name].standing for name in model.devices}
+            statuses = {coordinator.devices[name].status for name in model.devices}
             # The models that stand during a new agreement lose only those who are left out.
-            assert "left-out" not in standings
-            assert standings == {"enrolled"} or coordinator._incumbent
+            assert "left-out" not in statuses
+            assert statuses == {"enrolled"} or coordinator._champion
             self.checks += 1
 
     def check_outcome(self):
@@ -102,7 +102,7 @@ class Gale(Storm):
             own = host.agent.model
             assert np.array_equal(own.weights[0], model.weights_of(name)), f"{name}'s is stale"
             assert np.array_equal(own.leaves, model.leaves)
-            dataset = host.agent._work.dataset
+            dataset = host.agent._client.dataset
             rows = dataset.with_test_rows(*dataset.labelled(own.transform))[0]
             assert_own_values(model, host.table if rows is None else host.table.take(rows), name)
         fresh = table_for(self.kind, self.numbers, 200)
@@ -111,12 +111,12 @@ class Gale(Storm):
 
 
 def blow(seed):
-    gale = Gale(seed)
+    plan = TreesFaultPlan(seed)
     try:
-        with patch.object(learner, "_MOST_TUNED_TREES", 120):
-            gale.run()
+        with patch.object(strategy, "_MOST_TUNED_TREES", 120):
+            plan.run()
     except Exception as error:
-        error.add_note(f"seed {seed}, at {gale.now:.3f} s, round {gale.coordinator.round}")
+        error.add_note(f"seed {seed}, at {plan.now:.3f} s, round {plan.coordinator.round}")
         raise
 
 

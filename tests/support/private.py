@@ -11,7 +11,7 @@ from fedmocha.core.privacy import FIRST_GRADIENT, Budget
 from fedmocha.device_agent.private.machine import PrivateAgent
 from fedmocha.methods.private.frames import first_frame
 from fedmocha.preprocessing.schema import agree, outputs
-from fedmocha.protocol.messages import PROTOCOL_VERSION, Order, Query, Setup
+from fedmocha.protocol.messages import PROTOCOL_VERSION, FitRequest, Query, Setup
 from fedmocha.protocol.outline import Features, Welcome
 from fedmocha.tables.arrays import table_of
 from fedmocha.tables.declarations import private_columns
@@ -81,7 +81,7 @@ class Interrogation:
         query = Query(
             batch, step, frame or first_frame(inputs, 1.0), np.resize(np.float32(w), size)
         )
-        return self.say(Order.carrying(1, 1, 1.0, query=query))[0].release
+        return self.say(FitRequest.carrying(1, 1, 1.0, query=query))[0].release
 
     def count(self, batch):
         """The rows of the batch, where the noise is switched off."""

@@ -4,7 +4,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 from fedmocha.coordinator.history import History, RoundRecord
-from fedmocha.coordinator.membership import Member, Pace, Scorecard, Standing
+from fedmocha.coordinator.membership import DeviceTiming, Member, MemberStatus, Scorecard
 from fedmocha.coordinator.results.run import Run
 from fedmocha.coordinator.watch.views import Views
 from fedmocha.core.job import Job
@@ -37,11 +37,13 @@ def history_of(records):
 
 def device(name, number, **facts):
     facts = {"standing": "enrolled", "connected": True, "rows": 50, "last_round": 1} | facts
-    pace, card = (
+    timing, card = (
         kind(**{key: facts.pop(key) for key in kind.__slots__ if key in facts})
-        for kind in (Pace, Scorecard)
+        for kind in (DeviceTiming, Scorecard)
     )
-    return Member(name, number, Standing(facts.pop("standing")), pace=pace, scores=card, **facts)
+    return Member(
+        name, number, MemberStatus(facts.pop("standing")), timing=timing, scores=card, **facts
+    )
 
 
 def scores(error):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fedmocha.core.errors import InputError
-from fedmocha.data.marks import marks_of
+from fedmocha.data.row_hashes import row_hashes
 from fedmocha.tables import builder, growing
 from fedmocha.tables.device import read_table
 from fedmocha.tables.growing import GrowingFile
@@ -55,7 +55,7 @@ def test_only_what_was_appended_is_read(tmp_path, monkeypatch, name, start):
         range(start + 2, start + 40),
     ):
         log(path, rows)
-        assert np.array_equal(marks_of(source.poll()), marks_of(read_table(path)))
+        assert np.array_equal(row_hashes(source.poll()), row_hashes(read_table(path)))
 
 
 def test_half_a_row_waits_for_its_end(tmp_path):
@@ -89,7 +89,7 @@ def test_a_typo_is_named_by_its_row_and_mending_it_is_noticed(tmp_path):
     assert source.poll() is None
     path.write_bytes(path.read_bytes().replace(b"1..5", b"1.25").replace(b"\n100.0,", b"\n777.0,"))
     source._check_at = 0
-    assert np.array_equal(marks_of(settled(source)), marks_of(read_table(path)))
+    assert np.array_equal(row_hashes(settled(source)), row_hashes(read_table(path)))
     path.unlink()
     with pytest.raises(InputError, match="cannot read"):
         settled(source)
@@ -105,4 +105,4 @@ def test_a_long_file_grows_too(tmp_path, monkeypatch, cap):
         log(path, range(start, start + 10))
         table = source.poll()
         rows = table.whole(None) if table.whole else table
-        assert np.array_equal(marks_of(rows), marks_of(read_table(path))[-(cap or 10**6) :])
+        assert np.array_equal(row_hashes(rows), row_hashes(read_table(path))[-(cap or 10**6) :])

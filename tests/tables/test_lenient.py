@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedmocha.data.marks import marks_of
+from fedmocha.data.row_hashes import row_hashes
 from fedmocha.data.table import Text
 from fedmocha.preprocessing.kinds.dates import seconds_of
 from fedmocha.tables.arrays import as_rows, table_of
@@ -74,7 +74,7 @@ def meaning(table, row):
             cells[name] = seconds_of(name, cells[name], said=said)[0]
     levels = [each.levels for each in (*cells.values(), table.target) if isinstance(each, Text)]
     read = [(name, str(np.asarray(column)[row])) for name, column in cells.items()]
-    return table.names, levels, read, np.asarray(table.target)[row], marks_of(table)[row]
+    return table.names, levels, read, np.asarray(table.target)[row], row_hashes(table)[row]
 
 
 @pytest.mark.parametrize(

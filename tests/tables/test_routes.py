@@ -131,7 +131,7 @@ def test_every_route_trains_the_same_model_and_gets_the_same_answers(tmp_path, n
     model = model_by([write_csv] * 3)
     schema = model.schema
     assert set(schema.names) == {"x", "smoker", "member", "lap", "v[0]", "v[1]"}
-    assert [c.name for c in (*schema.text, *schema.times, *schema.prose)] == [
+    assert [c.name for c in (*schema.text, *schema.times, *schema.free_text)] == [
         "zip",
         "ward",
         "at",

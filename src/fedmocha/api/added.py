@@ -12,7 +12,7 @@ from fedmocha.core.columns import among, without
 from fedmocha.core.errors import InputError
 from fedmocha.core.limits import FEWEST_ROWS
 from fedmocha.core.words import key, quote
-from fedmocha.data.marks import descent, marks_of
+from fedmocha.data.row_hashes import diff, row_hashes
 from fedmocha.data.table import Table, Text
 from fedmocha.storage.journal import Journal
 from fedmocha.tables.arrays import as_rows, assemble, target_name
@@ -139,11 +139,11 @@ class AddedRows:
             return batch
         expected = held.take(slice(done, done + len(batch)))
         # Marked together, since a few rows may have other kinds of column than the whole.
-        old, given = np.split(marks_of(joined([expected, batch])), [len(expected)])
+        old, given = np.split(row_hashes(joined([expected, batch])), [len(expected)])
         if np.array_equal(old, given[: len(old)]):
             self._replayed = [*self._replayed, batch] if done + len(old) < stored else None
             return batch.take(slice(len(old), None))
-        found = descent(old, given)
+        found = diff(old, given)
         if (found.sources >= 0).sum() == stored - done:
             self._replayed = None
             return batch.take(slice(found.known, None))

@@ -58,7 +58,7 @@ class Predictor:
         self.privacy: str = model.privacy
         """`released` for a private model, which may be published; `finished` for one that was then
         fitted to a device's rows, and is not private; empty where training was not private."""
-        others = schema.text or schema.times or schema.prose or schema.window
+        others = schema.text or schema.times or schema.free_text or schema.window
         self._plain = model.has_coef and not (others or model.features.components)
         self._cells = itemgetter(*self.columns) if self.columns else None
         self._lines: dict[bool, dict[str | None, _Line | None]] = {False: {}, True: {}}

@@ -47,7 +47,7 @@ def add_column_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def fleet_from(
-    args: argparse.Namespace, *, prose: bool = True, private: bool = False
+    args: argparse.Namespace, *, free_text: bool = True, private: bool = False
 ) -> "dict[str, Table]":
     if str(args.data) == _BUILT_IN and not args.data.exists():
         from fedmocha.simulation.synthetic import demo_fleet
@@ -64,5 +64,5 @@ def fleet_from(
         ignore=args.ignore,
         device_column=args.device_column,
         columns=private_columns(args.columns) if private else args.columns,
-        prose=prose and not private,
+        free_text=free_text and not private,
     )

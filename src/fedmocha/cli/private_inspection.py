@@ -11,7 +11,7 @@ from fedmocha.core.words import in_order
 from fedmocha.data.table import Table, column_names
 from fedmocha.preprocessing.cleaning import clean, level_counts
 from fedmocha.preprocessing.kinds.dates import AMBIGUOUS
-from fedmocha.preprocessing.kinds.text import prose_columns, with_prose_declared
+from fedmocha.preprocessing.kinds.text import free_text_columns, with_free_text_declared
 from fedmocha.preprocessing.kinds.time import read_times, time_columns
 from fedmocha.preprocessing.summary import as_labels, class_codes
 from fedmocha.protocol.outline import Summary
@@ -43,14 +43,14 @@ def messages(name: str, summary: Summary, budget: Budget) -> Iterator[str]:
     outputs = len(summary.classes) if len(summary.classes) > 2 else 1
     for step in range(FIRST_GRADIENT + 1):
         last = step == FIRST_GRADIENT
-        for each in sums_of(step, weights, outputs, quantity=not summary.classes):
+        for each in sums_of(step, weights, outputs, regression=not summary.classes):
             rounds = f"{step + 1} to {STEPS}" if last else step + 1
             noise, share = (2 * budget.rho * each.share) ** -0.5, each.share * GRADIENTS**last
             yield (
                 f"    {rounds}: of {_TERMS[each.kind]}; {count(each.size, 'number')} with noise of "
                 f"deviation {noise:.3g}; {share:.0%} of the budget"
             )
-    yield "  Receipt: that it has the fleet's model"
+    yield "  EvaluateResult: that it has the fleet's model"
     yield "No count, loss, score or working time is sent, and the device's own model stays here."
 
 
@@ -58,13 +58,13 @@ def draft(table: Table, label: str, ignored: list[str], *, stream: bool) -> Iter
     yield "# This is drafted from the rows, so it tells of them, and it would be sent as it is."
     yield "# Set each range and list to what the column could hold, from what anyone may know."
     yield "# Rows of a class that is not listed go unused, so list those of other devices too."
-    table = with_prose_declared({"": table})[""]
+    table = with_free_text_declared({"": table})[""]
     classes = class_codes(table, "auto")
     cleaned = clean(table, classes, stream=stream)
     names = [*column_names(table.names, table.numbers.shape[1]), *table.text]
     ticking = [i for i, kind in cleaned.counters.items() if kind == "clock"]
     clocks = [*time_columns(table, ticking), *(names[i] for i in ticking if stream)]
-    unused = {*ignored, *prose_columns(table), *(each.name for each in cleaned.left_out)}
+    unused = {*ignored, *free_text_columns(table), *(each.name for each in cleaned.left_out)}
     for name in dict.fromkeys([label, *names, *ignored, *table.grouped_by]):
         yield f"\n[{_string(name)}]"
         column = cleaned.table.column(name) if name != label else table.target

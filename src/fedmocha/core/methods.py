@@ -22,7 +22,7 @@ from `epsilon=`; the device's half of that is a machine of its own, which knows 
 
 @cache
 def half_of(method: str, side: Literal["coordinator", "device"]) -> Any:
-    """A subclass of `coordinator.learner.Learner`, or of `device_agent.work.Work`."""
+    """A subclass of `coordinator.learner.Strategy`, or of `device_agent.work.Work`."""
     folder, name = METHODS[method]
     module = importlib.import_module(f"fedmocha.methods.{folder}.{side}")
-    return getattr(module, name + ("Learner" if side == "coordinator" else "Work"))
+    return getattr(module, name + ("Learner" if side == "coordinator" else "Client"))

@@ -59,7 +59,7 @@ class Sum(NamedTuple):
     """Of ρ."""
 
 
-def sums_of(step: int, weights: int, outputs: int, *, quantity: bool) -> list[Sum]:
+def sums_of(step: int, weights: int, outputs: int, *, regression: bool) -> list[Sum]:
     """What a step's message holds, end to end. `weights` counts the constant too."""
 
     def fixed(**sizes: int) -> list[Sum]:
@@ -67,8 +67,8 @@ def sums_of(step: int, weights: int, outputs: int, *, quantity: bool) -> list[Su
 
     triangle = weights * (weights + 1) // 2 if weights <= MOST_MOMENT_FEATURES + 1 else 0
     first = [
-        fixed(count=1, centre=weights, target=2 * quantity),
-        fixed(scale=2 * weights, target=2 * quantity),
+        fixed(count=1, centre=weights, target=2 * regression),
+        fixed(scale=2 * weights, target=2 * regression),
         fixed(moment=triangle),
     ]
     if step < FIRST_GRADIENT:

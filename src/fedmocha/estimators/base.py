@@ -18,7 +18,7 @@ from fedmocha.estimators.options import Keywords, job_of
 from fedmocha.models.forest import TreeModel
 from fedmocha.models.model import Model
 from fedmocha.models.row_checks import wild_note
-from fedmocha.preprocessing.kinds.text import with_prose_declared
+from fedmocha.preprocessing.kinds.text import with_free_text_declared
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.world import World
 from fedmocha.tables.arrays import column_of, table_of
@@ -71,7 +71,7 @@ class MultiTaskEstimator(Keywords, BaseEstimator):  # type: ignore[misc]
             fixed["window"] = str(self.window)
         job = job_of(self, list(groups), **fixed)
         tables = split_table(table, groups)
-        tables = tables if self.epsilon else with_prose_declared(tables)
+        tables = tables if self.epsilon else with_free_text_declared(tables)
         coordinator = simulate(tables, job, World.instant())
         self.result_, self._names = coordinator.result(), table.names
         if (model := coordinator.model()) is None:

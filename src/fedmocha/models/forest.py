@@ -16,7 +16,7 @@ from fedmocha.core.arrays import Array, Floats, Indices, Singles
 from fedmocha.core.errors import PeerError
 from fedmocha.models.model import Model
 from fedmocha.preprocessing.rows import Rows
-from fedmocha.protocol.messages import Grid
+from fedmocha.protocol.messages import BinEdges
 
 MOST_LEAVES = 16
 MOST_THRESHOLDS = 63
@@ -33,30 +33,30 @@ Bins = NDArray[np.uint8]
 """Columns of the grid × rows: how many of the column's thresholds lie below the cell."""
 
 
-def check_grid(grid: Grid, width: int) -> None:
-    counts, thresholds = np.frombuffer(grid.counts, np.uint8), grid.thresholds
+def check_bin_edges(bin_edges: BinEdges, width: int) -> None:
+    counts, thresholds = np.frombuffer(bin_edges.counts, np.uint8), bin_edges.thresholds
     if not (
-        len(grid.columns) == len(counts) <= MOST_COLUMNS
-        and all(0 <= column < width for column in grid.columns)
+        len(bin_edges.columns) == len(counts) <= MOST_COLUMNS
+        and all(0 <= column < width for column in bin_edges.columns)
         and ((counts > 0) & (counts <= MOST_THRESHOLDS)).all()
         and thresholds.shape == (counts.sum(),)
         and np.isfinite(thresholds).all()
-        and 0 < grid.scale < 1e30
+        and 0 < bin_edges.scale < 1e30
     ):
         raise PeerError("the grid of thresholds is malformed")
 
 
-def pack_grid(grid: Grid) -> dict[str, Any]:
+def pack_bin_edges(bin_edges: BinEdges) -> dict[str, Any]:
     return {
-        "grid_columns": np.array(grid.columns, np.int64),
-        "grid_counts": np.frombuffer(grid.counts, np.uint8),
-        "grid_thresholds": grid.thresholds,
-        "grid_scale": np.array(grid.scale),
+        "grid_columns": np.array(bin_edges.columns, np.int64),
+        "grid_counts": np.frombuffer(bin_edges.counts, np.uint8),
+        "grid_thresholds": bin_edges.thresholds,
+        "grid_scale": np.array(bin_edges.scale),
     }
 
 
-def unpack_grid(arrays: Mapping[str, Any]) -> Grid:
-    return Grid(
+def unpack_bin_edges(arrays: Mapping[str, Any]) -> BinEdges:
+    return BinEdges(
         columns=tuple(arrays["grid_columns"].tolist()),
         counts=arrays["grid_counts"].tobytes(),
         thresholds=arrays["grid_thresholds"],
@@ -64,10 +64,10 @@ def unpack_grid(arrays: Mapping[str, Any]) -> Grid:
     )
 
 
-def read_trees(data: bytes, grid: Grid, most: int) -> Leaves:
+def read_trees(data: bytes, bin_edges: BinEdges, most: int) -> Leaves:
     """At most `most` trees."""
     if len(data) % LEAF.itemsize == 0:
-        leaves, counts = np.frombuffer(data, LEAF), np.frombuffer(grid.counts, np.uint8)
+        leaves, counts = np.frombuffer(data, LEAF), np.frombuffer(bin_edges.counts, np.uint8)
         roots, index = leaves["parent"] == ROOT, np.arange(len(leaves))
         place = index - np.maximum.accumulate(np.where(roots, index, -MOST_LEAVES))
         splits = leaves[~roots]
@@ -102,10 +102,10 @@ def columns_of(rows: Rows, columns: Indices) -> Iterator[tuple[slice, Floats]]:
         yield span, np.ascontiguousarray(block.T)
 
 
-def bins_of(rows: Rows, grid: Grid) -> Bins:
-    bins = np.empty((len(grid.columns), rows.matrix.shape[0]), np.uint8)
-    thresholds = np.split(grid.thresholds, np.frombuffer(grid.counts, np.uint8).cumsum())
-    for span, block in columns_of(rows, np.array(grid.columns, np.intp)):
+def bins_of(rows: Rows, bin_edges: BinEdges) -> Bins:
+    bins = np.empty((len(bin_edges.columns), rows.matrix.shape[0]), np.uint8)
+    thresholds = np.split(bin_edges.thresholds, np.frombuffer(bin_edges.counts, np.uint8).cumsum())
+    for span, block in columns_of(rows, np.array(bin_edges.columns, np.intp)):
         for own, edges, cells in zip(bins[span], thresholds[span], block, strict=False):
             own[:] = edges.searchsorted(cells)
     return bins
@@ -121,12 +121,12 @@ class TreeModel(Model):
     """Its `weights` are for the leaves and then a constant: a row's score is the sum of those that
     it falls in."""
 
-    grid: Grid
+    bin_edges: BinEdges
     leaves: Leaves
     shared: Singles
     """Leaves × outputs: the fleet's values, which a newcomer's are drawn to. A device's own copy
     of its model has none."""
-    pull: float
+    shrinkage: float
 
     @property
     def feature_names(self) -> tuple[str, ...]:
@@ -149,7 +149,7 @@ class TreeModel(Model):
         return [(trees, self.leaves[self.roots[trees] + i]) for i, trees in enumerate(having, 1)]
 
     def score_rows(self, rows: Rows, weights: Array) -> Array:
-        bins, roots = bins_of(rows, self.grid), self.roots
+        bins, roots = bins_of(rows, self.bin_edges), self.roots
         scores = np.empty((len(weights), bins.shape[1]))
         step = _BLOCK_CELLS // 4 // max(len(roots), 1)
         for start in range(0, bins.shape[1], step):

@@ -28,7 +28,7 @@ from fedmocha.preprocessing.summary import as_labels
 from fedmocha.preprocessing.transform import Transform
 from fedmocha.preprocessing.windows import blended, has_slopes, scoring_windows
 from fedmocha.protocol.messages import Setup
-from fedmocha.protocol.outline import Features, Schema, Units
+from fedmocha.protocol.outline import DeviceScaling, Features, Schema
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +47,7 @@ class Model:
     relationships: Relationships | None = None
     directions: Singles | None = None
     """Of the random features, where they were stored; otherwise they follow from the seed."""
-    units: Mapping[str, Units] = field(default_factory=dict)
+    scaling: Mapping[str, DeviceScaling] = field(default_factory=dict)
     """Of the devices whose numbers are read otherwise than the fleet's."""
     privacy: str = ""
     """Of private training: `released` if it is made of noisy sums alone, and may be published, or
@@ -61,9 +61,9 @@ class Model:
         return Transform(self.schema, self.features, self.directions)
 
     def transform_of(self, device: str | None) -> Transform:
-        if device is None or device not in self.units:
+        if device is None or device not in self.scaling:
             return self.transform
-        schema = replace(self.schema, units=self.units[device])
+        schema = replace(self.schema, scaling=self.scaling[device])
         return Transform(schema, self.features, self.directions)
 
     @property
@@ -111,7 +111,7 @@ class Model:
     def _everyones(self) -> tuple[Array, Array]:
         self._check_coef()
         coef, intercept = _unscaled(self.weights, self.transform)
-        for name in self.units.keys() & self.positions.keys():
+        for name in self.scaling.keys() & self.positions.keys():
             coef[self.positions[name]], intercept[self.positions[name]] = self.in_users_units(name)
         return coef, intercept
 
@@ -172,7 +172,7 @@ class Model:
         wild: Counter[str] = Counter()
         few = []
         for name, own in rows.items():
-            if len(own) < FEWEST_CELLS and name not in self.units and not self.schema.window:
+            if len(own) < FEWEST_CELLS and name not in self.scaling and not self.schema.window:
                 few.append(own)
             else:
                 source = f"{table.source}: " * bool(table.source) + f"on {quote(name)}"
@@ -182,14 +182,14 @@ class Model:
     @cached_property
     def as_is(self) -> Self:
         """The same model, for which no cell is wild and no column or rate is refused."""
-        units = {name: units_without_checks(each) for name, each in self.units.items()}
-        return replace(self, schema=without_checks(self.schema), units=units)
+        scaling = {name: units_without_checks(each) for name, each in self.scaling.items()}
+        return replace(self, schema=without_checks(self.schema), scaling=scaling)
 
     def check_columns(self, table: Table) -> None:
         """Refuse rows without a column that every device had."""
         schema = self.schema
         if (table.names or ()) == schema.names and not (
-            schema.text or schema.times or schema.prose
+            schema.text or schema.times or schema.free_text
         ):
             return
         present = [*column_names(table.names, table.numbers.shape[1]), *table.text]
@@ -203,7 +203,7 @@ class Model:
         if not classes or self.schema.positive is not None:
             return
         counts = level_counts(as_labels(table.target))
-        unknown = without(list(counts), classes + self.schema.strays)
+        unknown = without(list(counts), classes + self.schema.rare_labels)
         if among(list(counts), classes):
             unknown = [label for label in unknown if counts[label] >= FEWEST_ROWS]
         if unknown:
@@ -242,7 +242,7 @@ class Model:
             self,
             devices=tuple(self.devices[row] for row in rows),
             weights=self.weights[rows],
-            units={name: each for name, each in self.units.items() if name not in names},
+            scaling={name: each for name, each in self.scaling.items() if name not in names},
             relationships=self.relationships and self.relationships.without(names),
         )
 

@@ -23,14 +23,14 @@ from fedmocha.preprocessing.kinds.time import read_times
 from fedmocha.preprocessing.ranges import OPEN_RANGE
 from fedmocha.preprocessing.schema import numeric_sources
 from fedmocha.preprocessing.windows import spacing_of
-from fedmocha.protocol.outline import UNBOUNDED, Range, Schema, TimeColumn, Units
+from fedmocha.protocol.outline import UNBOUNDED, DeviceScaling, Range, Schema, TimeColumn
 
 _OVERRULE = "or give `as_is=` to take the rows as they are"
 _Q5_TO_Q95 = 3.29  # Spreads, in a bell curve.
 
 
 class RowChecks:
-    """For one device: `schema` has its `Units`. Under a model without guards, all rows pass."""
+    """For one device: `schema` has its `scaling`. Under a model without guards, all rows pass."""
 
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
@@ -160,14 +160,14 @@ def without_checks(schema: Schema) -> Schema:
     one device's own column is kept from the others."""
     ranges = schema.ranges.reshape(2, -1)
     opened = np.where(ranges[0] < ranges[1], OPEN_RANGE, ranges)
-    units = schema.units and units_without_checks(schema.units)
+    scaling = schema.scaling and units_without_checks(schema.scaling)
     times = _any_time(schema.times)
-    return replace(schema, ranges=opened.ravel(), steps=(), times=times, units=units)
+    return replace(schema, ranges=opened.ravel(), steps=(), times=times, scaling=scaling)
 
 
-def units_without_checks(units: Units) -> Units:
-    ranges = tuple(Range(each.column, -UNBOUNDED, UNBOUNDED) for each in units.ranges)
-    return replace(units, ranges=ranges, step=0.0, times=_any_time(units.times))
+def units_without_checks(scaling: DeviceScaling) -> DeviceScaling:
+    ranges = tuple(Range(each.column, -UNBOUNDED, UNBOUNDED) for each in scaling.ranges)
+    return replace(scaling, ranges=ranges, step=0.0, times=_any_time(scaling.times))
 
 
 def _any_time(lines: tuple[TimeColumn, ...]) -> tuple[TimeColumn, ...]:
@@ -179,10 +179,10 @@ def _moments(schema: Schema) -> tuple[Array, Array]:
     means, spreads = schema.means.astype(np.float64), np.zeros(len(schema.means))
     if len(schema.spreads):
         spreads[:] = schema.spreads
-    if schema.units:
-        own = list(schema.units.columns)
-        means[own] = schema.units.means
-        spreads[own] /= schema.units.gains
+    if schema.scaling:
+        own = list(schema.scaling.columns)
+        means[own] = schema.scaling.means
+        spreads[own] /= schema.scaling.gains
     return means, spreads
 
 

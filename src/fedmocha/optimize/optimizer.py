@@ -127,17 +127,17 @@ class Optimizer:
         if rejections.reasons:
             good = np.setdiff1d(np.arange(len(asked.rows)), list(rejections.reasons))
         rows, share, loss = asked.rows[good], updates.share[good], updates.loss[good]
-        passes, theta, remainder = (
+        passes, theta, residual = (
             np.broadcast_to(each, tau.shape)[good]
-            for each in (updates.passes, updates.theta, updates.remainder)
+            for each in (updates.passes, updates.theta, updates.residual)
         )
         # A row with nothing to gain has a θ of 1, and is as good as exact.
-        local_gap = loss - share + of.uv[good] + np.sqrt(of.uu[good]) * remainder
+        local_gap = loss - share + of.uv[good] + np.sqrt(of.uu[good]) * residual
         theta = np.where(local_gap <= 2 * asked.gap_tolerance[good], 0.0, theta)
         taken = self._place(rows)
         for j, (problem, move) in enumerate(zip(problems, moves, strict=True)):
             u, v = move.u[good], move.v[good]
-            problem.share[taken], problem.remainder[taken] = share[:, j], remainder[:, j]
+            problem.share[taken], problem.residual[taken] = share[:, j], residual[:, j]
             problem.v = _with_rows(problem.v, taken, v)
             problem.step.absorb(taken, u, v, passes[:, j], theta[:, j])
             if not problem.tied:
@@ -160,7 +160,7 @@ class Optimizer:
     def tell_whole(self, row: int, v: Array) -> None:
         """Take a row's whole v, for every problem. Its share comes with its next update."""
         for problem, own in zip(self.problems, v, strict=True):
-            problem.v[row], problem.share[row], problem.remainder[row] = own, np.nan, 0
+            problem.v[row], problem.share[row], problem.residual[row] = own, np.nan, 0
         self._newcomers.append(np.array([row]))
 
     def step(self) -> None:
@@ -204,7 +204,7 @@ class Optimizer:
         assert problem.penalty.lam is not None
         return 1 / (2 * problem.penalty.lam) if alone else float(spread / pull)
 
-    def rearrange(self, names: Sequence[str], source: Indices) -> None:
+    def regroup(self, names: Sequence[str], source: Indices) -> None:
         """Row i was row `source[i]`, or is new where that is -1. Any other row is erased."""
         self.names, self.entered = list(names), take_rows(self.entered, source, 0) > 0
         self._regroup(source)

@@ -17,7 +17,7 @@ from fedmocha.optimize.tasks import Tasks
 log = logging.getLogger(__name__)
 
 _ROUNDING = 1e-6
-_ARRAYS = ("v", "u", "loss", "share", "best", "remainder")
+_ARRAYS = ("v", "u", "loss", "share", "best")
 _NUMBERS = ("best_loss", "primal", "dual", "since_refit")
 
 
@@ -49,7 +49,7 @@ class Problem:
         """Each device's loss at its row of `u`; NaN until it is known."""
         self.share = np.zeros(len(names))
         """Each device's share of the dual value; NaN where it starts from a point of its own."""
-        self.remainder = np.zeros(len(names))
+        self.residual = np.zeros(len(names))
         """How far each row of `v` is from the one that its share is of."""
         self.best_loss = self.primal = math.inf
         self.dual = -math.inf
@@ -99,7 +99,7 @@ class Problem:
     def reset_row(self, row: int) -> None:
         """The device's rows have changed, and it starts again from a point of its own."""
         self.v[row], self.share[row], self.loss[row] = 0, np.nan, np.nan
-        self.remainder[row] = 0
+        self.residual[row] = 0
         self.forget_bounds()
 
     def regroup(self, names: Sequence[str], members: Mask, source: Indices) -> None:
@@ -108,7 +108,7 @@ class Problem:
             take_rows(self.loss, source, np.nan),
             take_rows(self.share, source, 0),
         )
-        self.remainder = take_rows(self.remainder, source, 0)
+        self.residual = take_rows(self.residual, source, 0)
         self.step.regroup(
             Tasks(self.penalty, names, members, self.v.shape[1], self._classes), source
         )
@@ -140,7 +140,7 @@ class Problem:
         """At least R* of the unrounded V: the root of R* obeys the triangle inequality."""
         tasks, self.allowance = self.step.tasks, 0.0
         value = tasks.regularizer.conjugate(tasks.total(self.v))
-        if (lengths := tasks.total(self.remainder)).any():
+        if (lengths := tasks.total(self.residual)).any():
             modulus = tasks.regularizer.modulus
             rest = math.sqrt(lengths @ lengths / (4 * modulus)) if modulus else math.inf
             self.allowance = rest * (2 * math.sqrt(max(value, 0)) + rest) if modulus else rest
@@ -160,11 +160,12 @@ class Problem:
 
     def state(self) -> dict[str, Array]:
         state = {name: np.array(getattr(self, name)) for name in _ARRAYS + _NUMBERS}
+        state["remainder"] = self.residual.copy()
         state |= nest("step", self.step.state())
         return state | nest("omega", self.step.tasks.regularizer.state())
 
     def restore(self, state: Mapping[str, Array]) -> None:
-        state = {"remainder": self.remainder, **state}
+        self.residual = state.get("remainder", self.residual).copy()
         for name in _ARRAYS + _NUMBERS:
             setattr(self, name, state[name].copy() if name in _ARRAYS else float(state[name]))
         self.step.tasks.regularizer.restore(unnest("omega", state))

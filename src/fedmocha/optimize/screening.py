@@ -49,7 +49,7 @@ class Updates:
     """For each row, a bound on its loss at w = 0. With it, updates out of range are rejected."""
     consensus_loss: Array | None = None
     """At the optimiser's present consensus model; NaN for rows that scored another, or none."""
-    remainder: Array | float = 0.0
+    residual: Array | float = 0.0
     """The length of what a codec has left out of each row's v, for now."""
 
 
@@ -66,7 +66,7 @@ class Known(NamedTuple):
 
     share: Array
     loss: Array
-    remainder: Array
+    residual: Array
 
 
 class Products(NamedTuple):
@@ -103,7 +103,7 @@ class Move(NamedTuple):
 def screen(
     updates: Updates, known: Known, of: Products, *, ascends: bool, has_dual: bool
 ) -> Rejections:
-    tau, share, loss, remainder = updates.asked.tau, updates.share, updates.loss, updates.remainder
+    tau, share, loss, residual = updates.asked.tau, updates.share, updates.loss, updates.residual
     ceiling = np.zeros((1, 1)) if updates.ceiling is None else updates.ceiling[:, None]
 
     def exceeds(share: Array, loss: Array, uu: Array, uv: Array, vv: Array, rest: Any) -> Any:
@@ -112,16 +112,16 @@ def screen(
         return share - loss - uv > slack + np.sqrt(uu) * rest
 
     with np.errstate(all="ignore"):
-        finite: Any = np.isfinite(of.dd + of.uu + share + loss + remainder).all(axis=1)
-        plausible: Any = ((loss >= 0) & (remainder >= 0)).all(axis=1)
+        finite: Any = np.isfinite(of.dd + of.uu + share + loss + residual).all(axis=1)
+        plausible: Any = ((loss >= 0) & (residual >= 0)).all(axis=1)
         worsened, false, doubted = np.zeros((3, *tau.shape), bool)
         if ascends and updates.ceiling is not None:
             quadratic = tau * of.dd
             worse_by = of.wd + quadratic / 2 - (share - known.share)
             slack = _SLACK * (ceiling + abs(known.share) + abs(of.wd) + quadratic)
             # It is the unrounded v that improved, from the unrounded one before.
-            slack += np.sqrt(of.uu) * remainder + np.sqrt(of.ww) * known.remainder
-            slack += tau * known.remainder**2
+            slack += np.sqrt(of.uu) * residual + np.sqrt(of.ww) * known.residual
+            slack += tau * known.residual**2
             # A share that was overstated before explains up to the ceiling, and no more.
             bounded = np.where(
                 np.isnan(known.share),
@@ -132,9 +132,9 @@ def screen(
             worsened = worse_by > slack
         if has_dual:
             # A v that has fallen to zero is still off by the rounding of the Δv that took it there.
-            false = exceeds(share, loss, of.uu, of.uv, of.vv + of.dd, remainder)
-            doubted = exceeds(share, known.loss, of.pp, of.pv, of.vv + of.dd, remainder)
-            before = exceeds(known.share, loss, of.uu, of.uq, of.qq, known.remainder)
+            false = exceeds(share, loss, of.uu, of.uv, of.vv + of.dd, residual)
+            doubted = exceeds(share, known.loss, of.pp, of.pv, of.vv + of.dd, residual)
+            before = exceeds(known.share, loss, of.uu, of.uq, of.qq, known.residual)
             doubted |= before & (known.share != 0)
     sound = finite & plausible & ~false.any(axis=1)
     reasons = {

@@ -1,4 +1,4 @@
-"""From the devices' summaries to the guards in the fleet's Schema, and in one device's Units."""
+"""From the devices' summaries to the guards in the fleet's Schema, and in one device's scaling."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -14,7 +14,7 @@ from fedmocha.preprocessing.kinds.number import unused_columns
 from fedmocha.preprocessing.kinds.time import gives_inputs, own_line
 from fedmocha.preprocessing.ranges import OPEN_RANGE, coarse
 from fedmocha.preprocessing.reach import LEAST_REACH, PAST_THE_OUTERMOST
-from fedmocha.protocol.outline import Range, Schema, Summary, TimeColumn, Units
+from fedmocha.protocol.outline import DeviceScaling, Range, Schema, Summary, TimeColumn
 
 _SAME_RATE = 1.1
 _BLOCK_CELLS = 2**20
@@ -64,13 +64,17 @@ def may_need_own_guards(schema: Schema, summary: Summary) -> bool:
     return own_times or bool(summary.declared_ranges or _own_step(schema, summary))
 
 
-def with_own_guards(schema: Schema, summary: Summary, units: Units | None) -> Units | None:
-    """A device's `units`, with whatever guards it needs in place of the fleet's. A device whose
+def with_own_guards(
+    schema: Schema, summary: Summary, scaling: DeviceScaling | None
+) -> DeviceScaling | None:
+    """A device's `scaling`, with whatever guards it needs in place of the fleet's. A device whose
     rows have grown keeps the ranges that it had, unless it has outgrown them."""
     if not (schema.ranges.size and summary.ranges.size):
-        return units
-    plain = Units((), (), (), schema.target_mean, 1.0, (), never_negative=schema.never_negative)
-    own = units or plain
+        return scaling
+    plain = DeviceScaling(
+        (), (), (), schema.target_mean, 1.0, (), never_negative=schema.never_negative
+    )
+    own = scaling or plain
     own = replace(
         own,
         ranges=_own_ranges(schema, summary, own),
@@ -78,7 +82,7 @@ def with_own_guards(schema: Schema, summary: Summary, units: Units | None) -> Un
         never_negative=summary.never_negative and (schema.never_negative or own.target_far),
         step=_own_step(schema, summary),
     )
-    return None if units is None and own == plain else own
+    return None if scaling is None and own == plain else own
 
 
 def _places(schema: Schema, summary: Summary) -> Indices:
@@ -125,13 +129,13 @@ def _union(
     return np.array([low, high]), ~undeclared
 
 
-def _own_ranges(schema: Schema, summary: Summary, units: Units) -> tuple[Range, ...]:
+def _own_ranges(schema: Schema, summary: Summary, scaling: DeviceScaling) -> tuple[Range, ...]:
     columns, places = guarded_columns(schema), _places(schema, summary)
     fleets, sent = schema.ranges.reshape(2, -1), _aligned(summary.ranges.reshape(2, -1), places)
     varies = sent[0] < sent[1]
-    apart = np.isin(columns, [*units.columns, *[len(schema.means)] * units.target_far])
+    apart = np.isin(columns, [*scaling.columns, *[len(schema.means)] * scaling.target_far])
     ranges = np.where(apart, np.where(varies, sent, OPEN_RANGE), fleets)
-    for each in units.ranges:
+    for each in scaling.ranges:
         ranges[:, each.column] = each.low, each.high
     # The device's cells lie within a known part of the way from its mean to its range's ends.
     all_means = np.append(summary.means, summary.target_mean or 0.0)

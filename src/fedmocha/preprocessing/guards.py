@@ -1,6 +1,6 @@
 """What a model knows of the rows that it was trained on, and holds later rows to.
 
-Each function takes the schema as one device has it, with its `Units`, which is
+Each function takes the schema as one device has it, with its `DeviceScaling`, which is
 `Model.transform_of(device).schema`. A model that was stored without guards has none.
 """
 
@@ -33,23 +33,23 @@ def target_limits(schema: Schema) -> Limits | None:
 
 
 def never_negative(schema: Schema) -> bool:
-    return (schema.units or schema).never_negative
+    return (schema.scaling or schema).never_negative
 
 
 def sentinels_of(schema: Schema) -> tuple[Sentinel, ...]:
     """The codes for a missing value: the fleet's, and the device's own."""
-    return schema.sentinels + (schema.units.sentinels if schema.units else ())
+    return schema.sentinels + (schema.scaling.sentinels if schema.scaling else ())
 
 
 def sampling_steps(schema: Schema) -> tuple[float, ...]:
     """The least and the most seconds between the rows of a stream; empty where that is unknown."""
-    own = schema.units.step if schema.units else 0.0
+    own = schema.scaling.step if schema.scaling else 0.0
     return (own, own) if own else schema.steps
 
 
 def time_lines(schema: Schema) -> tuple[TimeColumn, ...]:
     """The time columns, in the device's own zone."""
-    own = {each.name: each for each in schema.units.times} if schema.units else {}
+    own = {each.name: each for each in schema.scaling.times} if schema.scaling else {}
     return tuple(own.get(each.name, each) for each in schema.times)
 
 
@@ -64,6 +64,6 @@ def guarded_columns(outline: Summary | Schema) -> Indices:
 
 def _ranges(schema: Schema) -> Array:
     ranges = schema.ranges.astype(np.float64).reshape(2, -1)
-    for own in schema.units.ranges if schema.units else ():
+    for own in schema.scaling.ranges if schema.scaling else ():
         ranges[:, own.column] = own.low, own.high
     return np.where(abs(ranges) >= UNBOUNDED, np.copysign(np.inf, ranges), ranges)

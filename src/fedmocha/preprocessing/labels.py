@@ -33,15 +33,15 @@ def pool_labels(
         for label, count in zip(each.classes, each.class_counts, strict=True):
             totals[key(label)] += count
     labels = in_order(label for each in everyone for label in each.classes)
-    counts, strays = {label: totals[key(label)] for label in labels}, []
+    counts, rare_labels = {label: totals[key(label)] for label in labels}, []
     if positive is not None:
         counts = _against_the_rest(counts, positive)
     elif not any(each.classes_declared for each in everyone):
         numeric = target == "auto" and all(each.target_mean is not None for each in everyone)
         if numeric and _is_quantity(counts):
             return {}, ()
-        strays = _strays(counts)
-        counts = {label: count for label, count in counts.items() if label not in strays}
+        rare_labels = _rare_labels(counts)
+        counts = {label: count for label, count in counts.items() if label not in rare_labels}
         _check_spellings({name: each.classes for name, each in summaries.items()}, list(counts))
     if len(counts) < 2:
         raise InputError(
@@ -49,12 +49,12 @@ def pool_labels(
         )
     if len(counts) > MAX_CLASSES:
         raise InputError(f"there are {len(counts):,} classes, and the limit is {MAX_CLASSES:,}")
-    return counts, tuple(strays)
+    return counts, tuple(rare_labels)
 
 
 def check_new_labels(schema: Schema, labels: Sequence[str]) -> None:
     """Beside some of the fleet's classes, a device may have others, which wait to be taken in."""
-    if not (new := without(labels, schema.classes + schema.strays)):
+    if not (new := without(labels, schema.classes + schema.rare_labels)):
         return
     if not among(labels, schema.classes):
         raise InputError(
@@ -97,7 +97,7 @@ def _is_quantity(counts: Mapping[str, int]) -> bool:
     )
 
 
-def _strays(counts: Mapping[str, int]) -> list[str]:
+def _rare_labels(counts: Mapping[str, int]) -> list[str]:
     """Labels that are all but absent beside the usual class, or a rare slip from a common one."""
     common = [count for count in counts.values() if count >= _FEWEST_ROWS]
     if len(common) < 2:

@@ -12,7 +12,7 @@ from fedmocha.preprocessing.kinds.time import describe_times
 from fedmocha.preprocessing.kinds.vector import element_of
 from fedmocha.preprocessing.labels import OVERRULE
 from fedmocha.preprocessing.schema import absent, numeric_sources, other_names
-from fedmocha.protocol.outline import Schema, Summary, Units
+from fedmocha.protocol.outline import DeviceScaling, Schema, Summary
 
 _MOST_NAMED = 6
 _WHY = {
@@ -36,7 +36,7 @@ def kinds_note(schema: Schema) -> str:
         "number": [quote(name) for name in numbers if not element_of(name)],
         "category": [quote(each.name) for each in schema.text],
         "time": [f"{quote(each.name)} ({describe_times(each)})" for each in schema.times],
-        "text": [f"{quote(each.name)} ({len(each.buckets):,} hashes)" for each in schema.prose],
+        "text": [f"{quote(each.name)} ({len(each.buckets):,} hashes)" for each in schema.free_text],
         "vector": [f"{quote(name)} ({size:,})" for name, size in vectors.items()],
         "group": [quote(each.name) for each in schema.left_out if each.reason == "group"],
     }
@@ -65,10 +65,10 @@ def fleet_notes(schema: Schema, partly_read: Sequence[str]) -> list[str]:
         notes.append(
             "The target's size differs by device, so each learns it in a scale of its own."
         )
-    if schema.strays:
+    if schema.rare_labels:
         notes.append(
-            f"Rows labelled {listing(schema.strays)} are too few for a class, or look like slips, "
-            f"and count as unlabelled: correct them or, {OVERRULE}."
+            f"Rows labelled {listing(schema.rare_labels)} are too few for a class, or look like "
+            f"slips, and count as unlabelled: correct them or, {OVERRULE}."
         )
     if sets := label_sets(schema.classes):
         notes.append(
@@ -102,7 +102,7 @@ def hint_notes(summary: Summary) -> list[str]:
     ]
 
 
-def device_notes(schema: Schema, summary: Summary, units: Units | None) -> list[str]:
+def device_notes(schema: Schema, summary: Summary, scaling: DeviceScaling | None) -> list[str]:
     notes = []
     if missing := absent(schema, summary):
         notes.append(f"absent, so read as empty: {listing(missing)}")
@@ -111,11 +111,11 @@ def device_notes(schema: Schema, summary: Summary, units: Units | None) -> list[
         known += (each.name for each in schema.left_out)
         if extra := without(numeric_sources(summary), known):
             notes.append(f"not among the fleet's columns, so unused: {listing(extra)}")
-    if units:
+    if scaling:
         names = column_names(schema.names, len(schema.means))
-        columns = [names[i] for i in units.columns if i not in schema.unshared]
+        columns = [names[i] for i in scaling.columns if i not in schema.unshared]
         odd = [listing(columns)] * bool(columns)
-        odd += ["the target"] * units.target_far
+        odd += ["the target"] * scaling.target_far
         if odd:
             where = " and ".join(odd)
             notes.append(f"far from the fleet, as if in other units, and rescaled: {where}")
@@ -128,7 +128,7 @@ def device_notes(schema: Schema, summary: Summary, units: Units | None) -> list[
     lone = [each.name for each in summary.left_out if each.reason == "nearly empty"]
     if lone := without(lone, [each.name for each in schema.left_out]):
         notes.append(f"too few filled cells to send, so read as empty: {listing(lone)}")
-    new = without(summary.classes, schema.classes + schema.strays)
+    new = without(summary.classes, schema.classes + schema.rare_labels)
     if new and schema.classes and schema.positive is None:
         notes.append(f"not among the fleet's classes, so read as unlabelled: {listing(new)}")
     if summary.unlabelled_rows:

@@ -13,20 +13,7 @@ from fedmocha.core.errors import InputError
 from fedmocha.core.limits import MAX_FEATURES
 from fedmocha.core.words import is_number, key, listing, quote
 from fedmocha.data.table import column_names
-from fedmocha.preprocessing.fleet_guards import (
-    may_need_own_guards,
-    pool_guards,
-    range_widths,
-    with_own_guards,
-)
-from fedmocha.preprocessing.kinds.category import pool_categories
-from fedmocha.preprocessing.kinds.number import unused_columns
-from fedmocha.preprocessing.kinds.text import pool_prose
-from fedmocha.preprocessing.kinds.time import gives_inputs, pool_times
-from fedmocha.preprocessing.kinds.vector import element_of
-from fedmocha.preprocessing.labels import check_new_labels, pool_labels
-from fedmocha.preprocessing.quantiles import quantiles
-from fedmocha.preprocessing.units import (
+from fedmocha.preprocessing.device_scaling import (
     Moments,
     gains_among,
     gains_beside,
@@ -36,6 +23,19 @@ from fedmocha.preprocessing.units import (
     target_sizes,
     without_lone_slopes,
 )
+from fedmocha.preprocessing.fleet_guards import (
+    may_need_own_guards,
+    pool_guards,
+    range_widths,
+    with_own_guards,
+)
+from fedmocha.preprocessing.kinds.category import pool_categories
+from fedmocha.preprocessing.kinds.number import unused_columns
+from fedmocha.preprocessing.kinds.text import pool_free_text
+from fedmocha.preprocessing.kinds.time import gives_inputs, pool_times
+from fedmocha.preprocessing.kinds.vector import element_of
+from fedmocha.preprocessing.labels import check_new_labels, pool_labels
+from fedmocha.preprocessing.quantiles import quantiles
 from fedmocha.preprocessing.unshared import (
     own_quantiles,
     unshared_gains,
@@ -43,7 +43,14 @@ from fedmocha.preprocessing.unshared import (
     withheld_from,
 )
 from fedmocha.preprocessing.windows import channels_of
-from fedmocha.protocol.outline import MOST_SKETCHED_ROWS, RANKS, LeftOut, Schema, Summary, Units
+from fedmocha.protocol.outline import (
+    MOST_SKETCHED_ROWS,
+    RANKS,
+    DeviceScaling,
+    LeftOut,
+    Schema,
+    Summary,
+)
 
 _BLOCK_CELLS = 2**21
 _MOST_SKETCHES = 500
@@ -52,7 +59,7 @@ _MOST_REFERENCES = 12
 
 class Agreement(NamedTuple):
     schema: Schema
-    units: dict[str, Units]
+    scaling: dict[str, DeviceScaling]
     """Of the devices that need their own."""
     partly_read: list[str]
     """Text columns with values that only one device holds."""
@@ -85,7 +92,7 @@ def check_match(reference: Summary | Schema, summary: Summary, target: str) -> N
         )
 
 
-def misfits(summaries: Mapping[str, Summary], target: str) -> dict[str, str]:
+def mismatches(summaries: Mapping[str, Summary], target: str) -> dict[str, str]:
     """Why each device that does not fit the majority does not. In a tie, the earliest count."""
     kinds: dict[object, list[str]] = defaultdict(list)
     for name, each in summaries.items():
@@ -128,8 +135,8 @@ def agree(
     summaries = {name: summaries[name] for name in sorted(summaries)}
     everyone = list(summaries.values())
     categories, partly_read = pool_categories(summaries)
-    times, prose = pool_times(summaries), pool_prose(summaries)
-    words = [each.name for each in categories] + [each.name for each in prose]
+    times, free_text = pool_times(summaries), pool_free_text(summaries)
+    words = [each.name for each in categories] + [each.name for each in free_text]
     for summary in everyone if words else ():
         if both := without(among(summary.names, words), _blank(summary)):
             raise InputError(
@@ -139,12 +146,12 @@ def agree(
     if both := among([each.name for each in times], words):
         raise InputError(f"{listing(both)} has dates on some devices and other text on others")
     left_out = _vote(everyone) | {c.name: "identifiers" for c in categories if not c.values}
-    left_out |= {each.name: "identifiers" for each in prose if not each.buckets}
+    left_out |= {each.name: "identifiers" for each in free_text if not each.buckets}
     left_out |= {each.name: "clock" for each in times}
     window = everyone[0].window
     times = [each for each in times if window or gives_inputs(each)]
-    prose = [each for each in prose if each.buckets]
-    used = [each.name for each in times] + [each.name for each in prose]
+    free_text = [each for each in free_text if each.buckets]
+    used = [each.name for each in times] + [each.name for each in free_text]
     left_out = {name: left_out[name] for name in without(list(left_out), used)}
     width = max(len(each.means) for each in everyone)
     names = _union(each.names for each in everyone)
@@ -159,7 +166,7 @@ def agree(
         names = tuple(without(names, [*words, *used, *left_out]))
         width = len(names)
     features = width + sum(len(column.values) for column in text)
-    features += sum(len(each.buckets) for each in prose)
+    features += sum(len(each.buckets) for each in free_text)
     features += sum(2 * sum(each.harmonics) + (each.spread > 0) for each in times)
     if not features and left_out:
         raise InputError(
@@ -168,7 +175,7 @@ def agree(
         )
     if not 0 < features <= MAX_FEATURES:
         raise InputError(f"the fleet has {features:,} features, and needs 1 to {MAX_FEATURES:,}")
-    classes, strays = pool_labels(summaries, target)
+    classes, rare_labels = pool_labels(summaries, target)
     if not classes and any(each.target_mean is None for each in everyone):
         raise InputError("the target is words on some devices and a quantity on others")
     schema = Schema(
@@ -183,9 +190,9 @@ def agree(
         target_spread=1.0,
         left_out=tuple(LeftOut(*each) for each in left_out.items()),
         sentinels=tuple(dict.fromkeys(code for each in everyone for code in each.sentinels)),
-        strays=strays,
+        rare_labels=rare_labels,
         times=tuple(times),
-        prose=tuple(prose),
+        free_text=tuple(free_text),
         window=window,
         sparse=any(each.sparse for each in everyone),
     )
@@ -196,7 +203,7 @@ def agree(
     )
 
 
-def units_for(schema: Schema, summary: Summary, *, rescale: bool = True) -> Units | None:
+def scaling_for(schema: Schema, summary: Summary, *, rescale: bool = True) -> DeviceScaling | None:
     """For a device that comes once the schema is fixed."""
     own, gains = _moments(schema, summary), np.full(len(schema.means) + 1, np.nan)
     if rescale and len(schema.spreads) == len(schema.means):
@@ -206,7 +213,7 @@ def units_for(schema: Schema, summary: Summary, *, rescale: bool = True) -> Unit
         gains = (without_lone_slopes(found, schema.names) if schema.window else found)[0]
     odd = {i: float(gains[i]) for i in np.flatnonzero(~np.isnan(gains)).tolist()}
     odd |= unshared_gains(schema, own, rescale=rescale)
-    return _units(schema, summary, odd, withheld_from(schema, summary, own[0]))
+    return _scaling(schema, summary, odd, withheld_from(schema, summary, own[0]))
 
 
 def numeric_sources(outline: Summary | Schema) -> list[str]:
@@ -303,7 +310,7 @@ def _check_columns(reference: Summary | Schema, summary: Summary) -> None:
 
 
 def _text_names(outline: Summary | Schema) -> tuple[str, ...]:
-    return (*(each.name for each in outline.text), *(each.name for each in outline.prose))
+    return (*(each.name for each in outline.text), *(each.name for each in outline.free_text))
 
 
 def other_names(outline: Summary | Schema) -> tuple[str, ...]:
@@ -351,7 +358,7 @@ def _target_moments(summary: Summary) -> tuple[float, float]:
 
 def _pool_numbers(
     schema: Schema, summaries: Mapping[str, Summary], rescale: bool, own_scale: bool
-) -> tuple[Schema, dict[str, Units]]:
+) -> tuple[Schema, dict[str, DeviceScaling]]:
     everyone = list(summaries.values())
     with_spreads = all(len(each.spreads) == len(each.means) for each in everyone)
     own = [_moments(schema, each) for each in everyone]
@@ -398,13 +405,13 @@ def _pool_numbers(
             replace(schema, unshared=(), sole=len(own) == 1), everyone, odd, pooled
         )
         schema = schema if schema.sole else with_stand_ins(schema, holders[:-1] == 1)
-    units = {}
+    scaling = {}
     for i, (name, summary) in enumerate(summaries.items()):
         own_gains = odd.get(i, {}) | unshared_gains(schema, own[i], rescale=rescale)
         special = own_gains or schema.target_sizes or summary.sentinels
         if special or may_need_own_guards(schema, summary):
-            units[name] = _units(schema, summary, own_gains)
-    return schema, {name: each for name, each in units.items() if each}
+            scaling[name] = _scaling(schema, summary, own_gains)
+    return schema, {name: each for name, each in scaling.items() if each}
 
 
 def _pool_sketches(
@@ -422,9 +429,9 @@ def _pool_sketches(
     return quantiles(sketches, rows, RANKS).astype(np.float32).ravel() if rows else schema.quantiles
 
 
-def _units(
+def _scaling(
     schema: Schema, summary: Summary, gains: Mapping[int, float], withheld: tuple[str, ...] = ()
-) -> Units | None:
+) -> DeviceScaling | None:
     """`gains` are by column, and the one past the last is the target's."""
     sentinels = tuple(each for each in summary.sentinels if each not in schema.sentinels)
     if not (gains or sentinels or withheld or schema.target_sizes):
@@ -436,7 +443,7 @@ def _units(
         centre = _target_moments(summary)[0]
     elif schema.target_sizes:
         centre, gain = own_scale_of(schema, summary.rows, *_target_moments(summary))
-    units = Units(
+    scaling = DeviceScaling(
         columns=columns,
         means=tuple(float(means[column]) for column in columns),
         gains=tuple(gains[column] for column in columns),
@@ -447,4 +454,4 @@ def _units(
         quantiles=own_quantiles(schema, summary, columns),
         withheld=withheld,
     )
-    return with_own_guards(schema, summary, units)
+    return with_own_guards(schema, summary, scaling)

@@ -47,7 +47,7 @@ def find_stretches(
             order = np.argsort(times, kind="stable")
             steps = np.diff(times[order])
         elif known_steps:
-            steps = np.diff(_without_strays(times, max(known_steps)))
+            steps = np.diff(_without_rare_labels(times, max(known_steps)))
         if (steps > 0).any():
             breaks = _gaps(steps, window, known_steps)
             spacing = _spacing(steps, breaks)
@@ -58,12 +58,12 @@ def find_stretches(
     return Stretches(order, breaks, spacing)
 
 
-def _without_strays(times: Array, step: float) -> Array:
+def _without_rare_labels(times: Array, step: float) -> Array:
     """A time far from both of its neighbours, which are close to each other, is an empty cell."""
     into, out_of = times[1:-1] - times[:-2], times[2:] - times[1:-1]
-    strays = np.minimum(abs(into), abs(out_of)) > _GAP * np.maximum(abs(into + out_of), step)
+    rare_labels = np.minimum(abs(into), abs(out_of)) > _GAP * np.maximum(abs(into + out_of), step)
     times = times.copy()
-    times[1:-1][strays] = np.nan
+    times[1:-1][rare_labels] = np.nan
     return times
 
 

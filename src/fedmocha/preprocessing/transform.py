@@ -38,7 +38,7 @@ class Transform:
         self._numbers = NumberPart(schema, features)
         parts: list[Part] = [self._numbers, *map(CategoryPart, schema.text)]
         parts += (TimePart(each, trend=features.trend) for each in time_lines(schema))
-        parts += map(TextPart, schema.prose)
+        parts += map(TextPart, schema.free_text)
         self.parts = [part for part in parts if part.size]
         self.inputs = sum(part.size for part in parts)
         self.size = (features.components or self.inputs) + 1
@@ -52,9 +52,9 @@ class Transform:
         if needs_spreads and len(schema.spreads) != len(schema.means):
             raise PeerError("the features asked for need the columns' spreads")
         fourier.check_size(self.inputs, features.components)
-        units = schema.units
-        self.target_centre = 0.0 if features.scale == "none" else (units or schema).target_mean
-        self.target_gain = units.target_gain if units else 1.0
+        scaling = schema.scaling
+        self.target_centre = 0.0 if features.scale == "none" else (scaling or schema).target_mean
+        self.target_gain = scaling.target_gain if scaling else 1.0
         self.floor = -self.target_centre * self.target_gain if never_negative(schema) else -np.inf
         """The least that is predicted, in the scale of `targets`."""
 

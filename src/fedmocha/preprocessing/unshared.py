@@ -1,7 +1,7 @@
 """Numeric columns that one device alone has, whose pooled figures would be that device's own.
 
 The Schema, which every device gets, holds stand-ins for them: a mean of 0 and the other columns'
-usual spread. The device's `Units` bring its cells to those, as they do a column in other units.
+usual spread. The device's own scaling brings its cells to those, as it does a column in other units.
 """
 
 from dataclasses import replace
@@ -57,9 +57,9 @@ def withheld_from(schema: Schema, summary: Summary, counts: Floats) -> tuple[str
 
 
 def without_withheld(schema: Schema) -> Schema:
-    """A device's copy of the schema, with stand-ins for what its `units` say that it is not to
+    """A device's copy of the schema, with stand-ins for what its `scaling` say that it is not to
     know. The coordinator's model of that device is made from the same, so the two agree."""
-    if not (schema.sole and schema.units and (withheld := schema.units.withheld)):
+    if not (schema.sole and schema.scaling and (withheld := schema.scaling.withheld)):
         return schema
     hidden = np.isin(column_names(schema.names, len(schema.means)), withheld)
     times = tuple(stand_in_line(each) if each.name in withheld else each for each in schema.times)

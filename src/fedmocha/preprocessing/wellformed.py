@@ -24,10 +24,10 @@ from fedmocha.protocol.outline import (
     MOST_SKETCHED_ROWS,
     RANKS,
     UNBOUNDED,
+    DeviceScaling,
     Schema,
     Summary,
     TimeColumn,
-    Units,
     Vocabulary,
 )
 
@@ -53,9 +53,9 @@ def check_summary(summary: Summary) -> None:
     )
     counts += summary.sealed_counts
     _require(not counts or (min(counts) >= 0 and sum(counts) == rows), "the counts of the classes")
-    quantity = summary.target_mean is not None
-    _require(quantity == (summary.target_spread is not None), "the target's statistics")
-    _require(bool(counts) or (quantity and summary.positive is None), "the target")
+    regression = summary.target_mean is not None
+    _require(regression == (summary.target_spread is not None), "the target's statistics")
+    _require(bool(counts) or (regression and summary.positive is None), "the target")
     _require(0 <= summary.target_size <= 2 * _LARGEST, "the target's statistics")
     _require(max(summary.test_rows, summary.unlabelled_rows) <= _MOST_ROWS, "the number of rows")
     if (points := summary.sketch).size:
@@ -90,7 +90,7 @@ def check_schema(schema: Schema) -> None:
         len(shares) == len(classes) and all(1 / _MOST_ROWS**2 < share <= 1 for share in shares),
         "the shares of the classes",
     )
-    _require(_are_names(schema.strays, MAX_FEATURES), "the stray labels")
+    _require(_are_names(schema.rare_labels, MAX_FEATURES), "the stray labels")
     _require(_are_names(schema.optional, MAX_FEATURES), "the columns' names")
     _require(
         schema.quantiles.size in (0, RANKS * len(schema.means))
@@ -103,27 +103,30 @@ def check_schema(schema: Schema) -> None:
         not steps or (len(steps) == 2 and 0 < steps[0] <= steps[1] <= _LARGEST),
         "the seconds between rows",
     )
-    if schema.units is not None:
-        _check_units(schema.units, schema)
+    if schema.scaling is not None:
+        _check_scaling(schema.scaling, schema)
 
 
-def _check_units(units: Units, schema: Schema) -> None:
+def _check_scaling(scaling: DeviceScaling, schema: Schema) -> None:
     width, ranged = len(schema.means), schema.ranges.size // 2
     fleets_times = {(each.name, each.harmonics, each.spread > 0) for each in schema.times}
     _require(
-        all(each.column < ranged and _is_range(each.low, each.high) for each in units.ranges)
-        and all(map(_is_time_column, units.times))
-        and all((x.name, x.harmonics, x.spread > 0) in fleets_times for x in units.times)
-        and len(units.quantiles) in (0, RANKS * len({*units.columns} & {*schema.unshared}))
-        and all(abs(each) <= _LARGEST for each in units.quantiles)
-        and 0 <= units.step <= _LARGEST,
+        all(each.column < ranged and _is_range(each.low, each.high) for each in scaling.ranges)
+        and all(map(_is_time_column, scaling.times))
+        and all((x.name, x.harmonics, x.spread > 0) in fleets_times for x in scaling.times)
+        and len(scaling.quantiles) in (0, RANKS * len({*scaling.columns} & {*schema.unshared}))
+        and all(abs(each) <= _LARGEST for each in scaling.quantiles)
+        and 0 <= scaling.step <= _LARGEST,
         "a device's units",
     )
     _require(
-        len(units.columns) == len(set(units.columns)) == len(units.means) == len(units.gains)
-        and all(column < width for column in units.columns)
-        and all(abs(mean) <= _LARGEST for mean in (*units.means, units.target_mean))
-        and all(0 < gain < np.inf for gain in (*units.gains, units.target_gain)),
+        len(scaling.columns)
+        == len(set(scaling.columns))
+        == len(scaling.means)
+        == len(scaling.gains)
+        and all(column < width for column in scaling.columns)
+        and all(abs(mean) <= _LARGEST for mean in (*scaling.means, scaling.target_mean))
+        and all(0 < gain < np.inf for gain in (*scaling.gains, scaling.target_gain)),
         "a device's units",
     )
 
@@ -189,7 +192,7 @@ def _are_names(words: tuple[str, ...], most: int) -> bool:
 def _check_outline(outline: Summary | Schema) -> None:
     means, spreads, text = outline.means, outline.spreads, outline.text
     features = means.size + sum(len(column.values) for column in text)
-    features += sum(len(each.buckets) for each in outline.prose)
+    features += sum(len(each.buckets) for each in outline.free_text)
     _require(features <= MAX_FEATURES, f"more than {MAX_FEATURES:,} features")
     # NaN fails every one of these comparisons.
     _require(means.ndim == 1 and np.abs(means).max(initial=0) <= _LARGEST, "the columns' means")
@@ -205,8 +208,8 @@ def _check_outline(outline: Summary | Schema) -> None:
     )
     _require(all(_are_names(column.values, MAX_LEVELS) for column in text), "a text column")
     _require(all(map(_is_time_column, outline.times)), "a time column")
-    _require(all(map(_is_vocabulary, outline.prose)), "a column of free text")
-    for columns in (outline.times, outline.prose):
+    _require(all(map(_is_vocabulary, outline.free_text)), "a column of free text")
+    for columns in (outline.times, outline.free_text):
         _require(_are_names(tuple(each.name for each in columns), MAX_LEVELS), "the columns' names")
     check_window(outline.window)
     _require(_has_sound_ranges(outline), "the ranges")

@@ -1,11 +1,11 @@
 """What a device and the coordinator say to each other. `device.proto` mirrors it field by field.
 
 A stream opens with Hello, Welcome and, if asked for, Summary. Once training starts, the device is
-sent the Schema and a Setup, and from then on Orders and Offers, which it answers with Replies and
-Receipts. Those last four may be lost, repeated or reordered without harm.
+sent the Schema and a Setup. From then on it answers FitRequests and EvaluateRequests, which may be
+lost, repeated or reordered without harm, as may their results.
 
-A device with new rows says so in its News. When the coordinator is ready for them it sends an
-Intake, which the device answers with a Hello, as if the stream had just opened.
+A device with new rows sends DataChanged. When the coordinator is ready for them it sends PullData,
+which the device answers with a Hello, as if the stream had just opened.
 
 A problem is one column of a stage: one trial, for one class. Problems are numbered trial by trial.
 Matrices arrive flat, so whoever receives one reshapes it, and thereby checks its size.
@@ -41,15 +41,17 @@ class Hello:
 
 
 @dataclass(frozen=True, slots=True)
-class Tally:
+class ErrorSums:
     """Of some rows' errors: 1 for each mistake, or each squared error."""
 
     rows: int = 0
     total: float = 0.0
     squares: float = 0.0
 
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(self.rows + other.rows, self.total + other.total, self.squares + other.squares)
+    def __add__(self, other: "ErrorSums") -> "ErrorSums":
+        return ErrorSums(
+            self.rows + other.rows, self.total + other.total, self.squares + other.squares
+        )
 
     @property
     def mean(self) -> float:
@@ -66,7 +68,7 @@ class Tally:
 
 
 @dataclass(frozen=True, slots=True)
-class News:
+class DataChanged:
     """What has become of a device's rows since its Hello."""
 
     ready: bool = False
@@ -76,20 +78,20 @@ class News:
     waiting: int = 0
     """Rows that have come since."""
     trouble: str = ""
-    live: Tally | None = None
+    live: ErrorSums | None = None
     """Of its model on rows that have come since it last said, before any training on them."""
 
 
 @dataclass(frozen=True, slots=True)
-class Intake:
+class PullData:
     """Asks for the device's newest rows."""
 
     withhold: bool = False
-    """But for some that its model has not seen: a Contest is to come."""
+    """But for some that its model has not seen: a Challenge is to come."""
 
 
 @dataclass(frozen=True, slots=True)
-class Unfit:
+class SchemaMismatch:
     """The fleet cannot use this edition. The device goes back to its last good one."""
 
     reason: str
@@ -122,7 +124,7 @@ class Setup:
 
 
 @dataclass(frozen=True, slots=True)
-class Grid:
+class BinEdges:
     """Of trees: where the design matrix may be split."""
 
     columns: tuple[int, ...]
@@ -149,7 +151,7 @@ class TreeBatch:
 class Boosting:
     """A round of trees. The forest is a grid and then batches, each named by an id."""
 
-    grid: Grid | None
+    bin_edges: BinEdges | None
     """For a device that holds nothing."""
     held: int
     """The batches that the device is taken to hold."""
@@ -162,7 +164,7 @@ class Boosting:
     measure: TreeBatch | None
     grow: int
     """Trees for each trial."""
-    pull: float
+    shrinkage: float
     """Of the device's values towards the fleet's."""
 
 
@@ -199,12 +201,12 @@ class Growth:
 
 @dataclass(frozen=True, slots=True)
 class Forest:
-    """What an Offer of trees holds in place of weights."""
+    """What an EvaluateRequest of trees holds in place of weights."""
 
     last: int
-    """The id of the last batch. With no `grid`, the device has its model already."""
-    pull: float
-    grid: Grid | None = None
+    """The id of the last batch. With no `bin_edges`, the device has its model already."""
+    shrinkage: float
+    bin_edges: BinEdges | None = None
     trees: tuple[bytes, ...] = ()
     """For each trial; for a device that took no part, of the first alone."""
     values: tuple[bytes, ...] = ()
@@ -257,7 +259,7 @@ class Release:
 
 
 @dataclass(slots=True)
-class Order:
+class FitRequest:
     """One round's subproblems for one device, with τ = σ′ · M_tt for each."""
 
     id: int
@@ -266,7 +268,7 @@ class Order:
     """The device's state that the coordinator holds; 0 is v = 0."""
     problems: tuple[int, ...]
     w: Packed
-    """Problems × weights; empty where it is all zero. With a `fineness`, it is not w but the change
+    """Problems × weights; empty where it is all zero. With a `bits`, it is not w but the change
     in w − τ·v from the base state's."""
     sigma_prime: Singles
     metric: Singles
@@ -281,8 +283,8 @@ class Order:
     """Where devices share a model: one to score for each problem. Otherwise empty."""
     boosting: Boosting | None = None
     query: Query | None = None
-    fineness: int = 0
-    """How coarsely the update may be rounded, as `methods/dual/economy.py` has it; 0 for not."""
+    bits: int = 0
+    """The update's quantisation, as `methods/dual/compression.py` has it; 0 for none."""
     support: int = 0
     """Of sparse rows: the id of the columns that the vectors are kept to; 0 asks for them."""
 
@@ -299,10 +301,10 @@ class Order:
 
 
 @dataclass(slots=True)
-class Reply:
-    """The work done on one Order. The device's model is now u = w + τ · Δv."""
+class FitResult:
+    """The work done on one FitRequest. The device's model is now u = w + τ · Δv."""
 
-    order: int
+    request: int
     state: int
     """Names the state that this reply leads to."""
     resync: bool
@@ -323,22 +325,22 @@ class Reply:
     Of trees: the sum of those, for each batch newly reported and each pull."""
     growth: Growth | None = None
     release: Release | None = None
-    remainder: Singles = field(default_factory=lambda: _NO_SINGLES)
+    residual: Singles = field(default_factory=lambda: _NO_SINGLES)
     """With a fineness: for each problem, the length of what rounding has left out of v."""
     columns: bytes = b""
     """In a resynchronisation of sparse rows: a bit for each column, set if the device has it."""
 
     @classmethod
-    def carrying(cls, order: int, **load: Any) -> Self:
+    def carrying(cls, request: int, **load: Any) -> Self:
         """With every other field blank."""
         blank: dict[str, Any] = {"state": 0, "resync": False, "solved": True, "seconds": 0.0}
         blank |= dict.fromkeys(("delta_v", "passes", "theta", "validation"), _NO_SINGLES)
         blank |= dict.fromkeys(("dual", "loss", "consensus_loss"), _NO_DOUBLES)
-        return cls(order=order, **blank | load)
+        return cls(request=request, **blank | load)
 
 
 @dataclass(frozen=True, slots=True)
-class Offer:
+class EvaluateRequest:
     """A model for the device to score and, unless it is a baseline, to keep."""
 
     id: int
@@ -351,7 +353,7 @@ class Offer:
     unrefitted: Packed
     """Where `weights` were fitted on the test rows too: the model to score on those."""
     forest: Forest | None = None
-    contest: bool = False
+    challenge: bool = False
     """It is to be compared with the model that the device has."""
     state: int = 0
     """If not 0, the models are left out, being those that the device reached in this state."""
@@ -360,23 +362,23 @@ class Offer:
 
 
 @dataclass(frozen=True, slots=True)
-class Contest:
+class Challenge:
     """On rows that neither the device's model nor the one on offer has seen."""
 
     before: float
     """The total of its own model's errors."""
-    excess: Tally
+    excess: ErrorSums
     """Of the other's errors over those, row by row."""
 
 
 @dataclass(frozen=True, slots=True)
-class Receipt:
-    """Acknowledges an Offer. A device that is held back sends no scores."""
+class EvaluateResult:
+    """Acknowledges an EvaluateRequest. A device that is held back sends no scores."""
 
     offer: int
     train: Scores | None
     test: Scores | None
-    contest: Contest | None = None
+    challenge: Challenge | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -387,5 +389,7 @@ class Goodbye:
     exit_status: int
 
 
-Uplink = Hello | Summary | Reply | Receipt | News
-Downlink = Welcome | Schema | Setup | Order | Offer | Goodbye | Intake | Unfit
+Uplink = Hello | Summary | FitResult | EvaluateResult | DataChanged
+Downlink = (
+    Welcome | Schema | Setup | FitRequest | EvaluateRequest | Goodbye | PullData | SchemaMismatch
+)

@@ -175,7 +175,7 @@ class Summary:
     left_out: tuple[LeftOut, ...] = ()
     sentinels: tuple[Sentinel, ...] = ()
     times: tuple[TimeColumn, ...] = ()
-    prose: tuple[Vocabulary, ...] = ()
+    free_text: tuple[Vocabulary, ...] = ()
     window: str = ""
     sketch: Singles = field(default_factory=_nothing)
     """Numeric columns × groups of rows, for the fleet's quantiles. Empty unless asked for."""
@@ -195,7 +195,7 @@ class Summary:
 
 
 @dataclass(frozen=True, slots=True)
-class Units:
+class DeviceScaling:
     """Where one device's numbers are read otherwise than the fleet's."""
 
     columns: tuple[int, ...]
@@ -239,12 +239,12 @@ class Schema:
     left_out: tuple[LeftOut, ...] = ()
     """Columns without names keep their place, and get no weight."""
     sentinels: tuple[Sentinel, ...] = ()
-    strays: tuple[str, ...] = ()
+    rare_labels: tuple[str, ...] = ()
     """Labels that are no class. Their rows count as unlabelled."""
-    units: Units | None = None
+    scaling: DeviceScaling | None = None
     """Only in the copy of a device that needs them."""
     times: tuple[TimeColumn, ...] = ()
-    prose: tuple[Vocabulary, ...] = ()
+    free_text: tuple[Vocabulary, ...] = ()
     window: str = ""
     optional: tuple[str, ...] = ()
     """Columns that some device lacks, and so rows to be scored may too."""
@@ -263,7 +263,7 @@ class Schema:
     """The least and the most seconds between the rows of a device's stream, if any has a clock."""
     unshared: tuple[int, ...] = ()
     """Numeric columns that one device alone has. Their figures here are stand-ins, and they are
-    read only by a device whose `Units` have its own."""
+    read only by a device whose `scaling` has its own."""
     sole: bool = False
     """It was agreed by a single device, and so all of its figures are that device's."""
 

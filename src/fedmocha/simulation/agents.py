@@ -8,20 +8,20 @@ from typing import Any, NamedTuple, Protocol
 
 from fedmocha.core.job import Job
 from fedmocha.data.table import Table
+from fedmocha.device_agent.client import Factories
 from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.making import local_agent
 from fedmocha.device_agent.meter import FlopMeter
 from fedmocha.device_agent.solver import Solver
-from fedmocha.device_agent.work import Factories
 from fedmocha.methods.dual.batch import Batches
 from fedmocha.preprocessing.transform import Transform
-from fedmocha.protocol.messages import Downlink, Order, Uplink
+from fedmocha.protocol.messages import Downlink, FitRequest, Uplink
 from fedmocha.protocol.outline import Features, Schema
 from fedmocha.simulation.true_theta import MeasuredSolver
 
 _OBJECTS_A_DEVICE = 100
 
-Errand = tuple[str, Downlink, float]
+Event = tuple[str, Downlink, float]
 """A device, a message for it, and its speed meanwhile."""
 
 
@@ -39,7 +39,7 @@ class Devices(Protocol):
 
     def hellos(self) -> Mapping[str, Uplink]: ...
 
-    def carry_out(self, errands: Sequence[Errand]) -> Done:
+    def carry_out(self, events: Sequence[Event]) -> Done:
         """In turn. No device has more than one order among them."""
 
 
@@ -58,7 +58,7 @@ def _factories(true_theta: bool) -> Factories:
     last: list[Transform] = []
 
     def shared_transform(schema: Schema, features: Features) -> Transform:
-        if schema.units:
+        if schema.scaling:
             return Transform(schema, features)
         if not last or last[0].features != features or last[0].schema is not schema:
             last[:] = [Transform(schema, features)]
@@ -88,11 +88,11 @@ class Agents:
     def hellos(self) -> dict[str, Uplink]:
         return {name: agent.hello() for name, agent in self._agents.items()}
 
-    def carry_out(self, errands: Sequence[Errand]) -> Done:
+    def carry_out(self, events: Sequence[Event]) -> Done:
         done, agents = Done([], [], {}), self._agents
-        for orders, run in groupby(errands, lambda errand: type(errand[1]) is Order):
+        for requests, run in groupby(events, lambda event: type(event[1]) is FitRequest):
             own: Any = [(agents[name], message, FlopMeter(speed)) for name, message, speed in run]
-            if orders and not self._private:
+            if requests and not self._private:
                 done.answers.extend(Agent.receive_together(own, self._batches.answer_all))
             else:
                 done.answers.extend(agent.receive(message, meter) for agent, message, meter in own)

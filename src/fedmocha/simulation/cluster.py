@@ -23,9 +23,9 @@ from fedmocha.core.job import Job
 from fedmocha.core.memory import PERHAPS_MEMORY
 from fedmocha.core.words import natural
 from fedmocha.data.table import Table
-from fedmocha.preprocessing.kinds.text import glimpses, prose_among, with_prose_declared
-from fedmocha.protocol.messages import Order, Reply, Uplink
-from fedmocha.simulation.agents import Agents, Done, Errand, seldom_collecting
+from fedmocha.preprocessing.kinds.text import free_text_among, glimpses, with_free_text_declared
+from fedmocha.protocol.messages import FitRequest, FitResult, Uplink
+from fedmocha.simulation.agents import Agents, Done, Event, seldom_collecting
 from fedmocha.tables.fleet import FleetSource
 
 _log = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ class _Share:
     source: FleetSource
     job: Job
     true_theta: bool
-    prose: Set[str] = frozenset()
+    free_text: Set[str] = frozenset()
     alone: bool = False
 
 
@@ -62,14 +62,14 @@ def _read(share: _Share) -> tuple[str, Any]:
     return get_worker().address, (list(tables), seen, glimpses(tables), warnings)
 
 
-def _carry_out(share: _Share, wave: int, data: bytes) -> tuple[str, bytes]:
+def _carry_out(share: _Share, event_batch: int, data: bytes) -> tuple[str, bytes]:
     key = share.run, share.index
     agents, expected = _agents.pop(key, (None, None))
-    if agents is None or expected != wave:
+    if agents is None or expected != event_batch:
         tables = _tables.pop(key, None) or share.source.read(share.index, share.count)[0]
-        tables = with_prose_declared(tables, share.prose)
+        tables = with_free_text_declared(tables, share.free_text)
         options = {"alone": share.alone, "true_theta": share.true_theta}
-        agents = Agents(tables, share.job, nonce=wave + 1, **options)
+        agents = Agents(tables, share.job, nonce=event_batch + 1, **options)
         outcome: Any = agents.hellos()
     else:
         with seldom_collecting(len(agents.names)):
@@ -77,7 +77,7 @@ def _carry_out(share: _Share, wave: int, data: bytes) -> tuple[str, bytes]:
             done = agents.carry_out(list(zip(names, _unpacked(messages), speeds, strict=True)))
             answers = _packed(list(chain.from_iterable(done.answers)))
             outcome = list(map(len, done.answers)), answers, done.seconds
-    _agents[key] = agents, wave + 1
+    _agents[key] = agents, event_batch + 1
     return get_worker().address, pickle.dumps(outcome)
 
 
@@ -88,7 +88,7 @@ def _forget(run: str) -> None:
 
 
 def _packed(messages: Sequence[Any]) -> list[Any]:
-    """Orders and replies go field by field: pickling each small array would cost more than the
+    """FitRequests and replies go field by field: pickling each small array would cost more than the
     work that it asks for."""
 
     def column(values: list[Any]) -> Any:
@@ -99,7 +99,7 @@ def _packed(messages: Sequence[Any]) -> list[Any]:
     runs = ((kind, list(run)) for kind, run in groupby(messages, type))
     return [
         (kind, [column([getattr(each, field.name) for each in run]) for field in fields(kind)])
-        if kind in (Order, Reply)
+        if kind in (FitRequest, FitResult)
         else (None, run)
         for kind, run in runs
     ]
@@ -116,7 +116,7 @@ class Cluster:
         self._client, self._homes = client, list(client.nthreads())
         count = len(self._homes)
         self._shares = [replace(first, index=index, count=count) for index in range(count)]
-        self._waves = [0] * count
+        self._event_batches = [0] * count
         found = self._each(_read, dict.fromkeys(range(count), ()))
         names, seen, glimpsed, warnings = zip(*found.values(), strict=True)
         for warning in dict.fromkeys(chain(*warnings)):
@@ -124,24 +124,24 @@ class Cluster:
         self._owner = {name: index for index, own in enumerate(names) for name in own}
         self.names = sorted(self._owner, key=natural)
         first.source.check(self.names, set().union(*seen))
-        prose, alone = prose_among(glimpsed), len(self.names) == 1
-        self._shares = [replace(each, prose=prose, alone=alone) for each in self._shares]
+        free_text, alone = free_text_among(glimpsed), len(self.names) == 1
+        self._shares = [replace(each, free_text=free_text, alone=alone) for each in self._shares]
 
     def hellos(self) -> dict[str, Uplink]:
-        found = self._wave(dict.fromkeys(self._owner.values(), b""))
+        found = self._event_batch(dict.fromkeys(self._owner.values(), b""))
         return {name: found[self._owner[name]][name] for name in self.names}
 
-    def carry_out(self, errands: Sequence[Errand]) -> Done:
+    def carry_out(self, events: Sequence[Event]) -> Done:
         places: dict[int, list[int]] = {}
-        for place, errand in enumerate(errands):
-            places.setdefault(self._owner[errand[0]], []).append(place)
+        for place, event in enumerate(events):
+            places.setdefault(self._owner[event[0]], []).append(place)
         loads = {}
         for index, own in places.items():
-            names, messages, speeds = zip(*(errands[place] for place in own), strict=True)
+            names, messages, speeds = zip(*(events[place] for place in own), strict=True)
             loads[index] = pickle.dumps((names, _packed(messages), speeds))
         restarted: dict[str, Uplink] = {}
-        done = Done([[]] * len(errands), [0.0] * len(errands), restarted)
-        for index, outcome in self._wave(loads).items():
+        done = Done([[]] * len(events), [0.0] * len(events), restarted)
+        for index, outcome in self._event_batch(loads).items():
             if isinstance(outcome, dict):
                 _log.warning("a worker was lost, and its %d devices start again", len(outcome))
                 restarted |= outcome
@@ -151,10 +151,12 @@ class Cluster:
                 done.answers[place], done.seconds[place] = list(islice(answers, count)), seconds
         return done
 
-    def _wave(self, loads: Mapping[int, bytes]) -> dict[int, Any]:
-        found = self._each(_carry_out, {i: (self._waves[i], data) for i, data in loads.items()})
+    def _event_batch(self, loads: Mapping[int, bytes]) -> dict[int, Any]:
+        found = self._each(
+            _carry_out, {i: (self._event_batches[i], data) for i, data in loads.items()}
+        )
         for index in loads:
-            self._waves[index] += 1
+            self._event_batches[index] += 1
         return {index: pickle.loads(data) for index, data in found.items()}
 
     def _each(self, task: Callable[..., Any], arguments: Mapping[int, Any]) -> dict[int, Any]:

@@ -14,8 +14,8 @@ from fedmocha.coordinator.timing import Timing
 from fedmocha.core.errors import InputError
 from fedmocha.core.job import Job
 from fedmocha.data.table import Table
-from fedmocha.protocol.messages import Downlink, Goodbye, Order, Reply, Uplink
-from fedmocha.simulation.agents import Agents, Devices, Errand, seldom_collecting
+from fedmocha.protocol.messages import Downlink, FitRequest, FitResult, Goodbye, Uplink
+from fedmocha.simulation.agents import Agents, Devices, Event, seldom_collecting
 from fedmocha.simulation.sizes import Sizes
 from fedmocha.simulation.world import World
 
@@ -65,10 +65,10 @@ class _Simulation:
         self._events: list[tuple[float, int, _Node, Uplink | None]] = []
         """A message reaches the coordinator or, with None, a device looks at its inbox."""
         self._count = itertools.count()
-        self._held: list[tuple[int, _Node, Reply]] = []
-        self._wave: list[Errand] = []
+        self._held: list[tuple[int, _Node, FitResult]] = []
+        self._event_batch: list[Event] = []
         self._arrivals: list[tuple[_Node, float]] = []
-        self._now, self._wave_due = 0.0, math.inf
+        self._now, self._event_batch_due = 0.0, math.inf
 
     def run(self, watch: Watch | None) -> Coordinator:
         coordinator, events, watched = self.coordinator, self._events, 0
@@ -77,14 +77,14 @@ class _Simulation:
             until = self._now
             if not (events and events[0][0] <= until):
                 until = max(coordinator.wake_at, until)
-            if events and events[0][0] <= min(until, self._wave_due):
+            if events and events[0][0] <= min(until, self._event_batch_due):
                 self._now, _, node, message = heapq.heappop(events)
                 if message is None:
                     self._open_inbox(node)
                 elif sends := coordinator.receive(node.name, message, self._now):
                     self._send_down(sends)
                 continue
-            if self._wave and self._wave_due <= until:
+            if self._event_batch and self._event_batch_due <= until:
                 self._work()
                 continue
             self._now = until
@@ -121,7 +121,7 @@ class _Simulation:
             traffic.down += size
             node.down_free = max(node.down_free, now) + 8 * size / node.link.down
             arrival = node.down_free + node.link.round_trip / 2
-            busy = node.ordered or (node.work_ends > arrival and type(message) is Order)
+            busy = node.ordered or (node.work_ends > arrival and type(message) is FitRequest)
             if busy or node.inbox:
                 node.inbox += ((arrival, message),)
                 self._look_at(arrival, node)
@@ -136,32 +136,32 @@ class _Simulation:
             return
         come = [message for arrival, message in node.inbox if arrival <= self._now]
         node.inbox = node.inbox[len(come) :]
-        overtaken = [id(each) for each in come if type(each) is Order][:-1]
+        overtaken = [id(each) for each in come if type(each) is FitRequest][:-1]
         for message in come:
             if id(message) not in overtaken:
                 self._hand(node, message, self._now)
 
     def _hand(self, node: _Node, message: Downlink, time: float) -> None:
         speed = node.speed
-        if type(message) is Order:
+        if type(message) is FitRequest:
             node.ordered = True
             speed *= 1 - self._world.variability * self._random.random()
-        self._wave.append((node.name, message, speed))
+        self._event_batch.append((node.name, message, speed))
         self._arrivals.append((node, time))
-        if (due := time + node.link.round_trip / 2) < self._wave_due:
-            self._wave_due = due
+        if (due := time + node.link.round_trip / 2) < self._event_batch_due:
+            self._event_batch_due = due
 
     def _work(self) -> None:
-        wave, arrivals = self._wave, self._arrivals
-        self._wave, self._arrivals, self._wave_due = [], [], math.inf
-        done = self._devices.carry_out(wave)
-        del wave
+        event_batch, arrivals = self._event_batch, self._arrivals
+        self._event_batch, self._arrivals, self._event_batch_due = [], [], math.inf
+        done = self._devices.carry_out(event_batch)
+        del event_batch
         for (node, time), answers, seconds in zip(
             arrivals, done.answers, done.seconds, strict=True
         ):
             node.ordered, node.work_ends = False, max(node.work_ends, time) + seconds
             for answer in answers:
-                if type(answer) is not Reply:
+                if type(answer) is not FitResult:
                     self._send_up(node, answer, node.work_ends)
                 elif self._world.drop and self._lost(node):
                     continue
@@ -178,9 +178,9 @@ class _Simulation:
         return chance > 0 and self._random.random() < chance
 
     def _release(self, closed: int) -> None:
-        for due, node, reply in self._held:
+        for due, node, result in self._held:
             if due <= closed:
-                self._send_up(node, reply, max(node.work_ends, self._now))
+                self._send_up(node, result, max(node.work_ends, self._now))
         self._held = [each for each in self._held if each[0] > closed]
 
     def _send_up(self, node: _Node, message: Uplink, time: float) -> None:

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from fedmocha.protocol.messages import Downlink, Order, Reply, Setup, Uplink
+from fedmocha.protocol.messages import Downlink, FitRequest, FitResult, Setup, Uplink
 from fedmocha.protocol.outline import Schema
 from fedmocha.protos.codec import encode
 
@@ -21,12 +21,12 @@ class Sizes:
     def of(self, message: Uplink | Downlink) -> int:
         shape: tuple[Any, ...]
         varies = False
-        if type(message) is Order and not (message.boosting or message.query):
-            shape = (Order, len(message.problems), message.w.size, message.consensus.size)
-            varies = message.fineness > 0
-        elif type(message) is Reply and not (message.growth or message.release):
+        if type(message) is FitRequest and not (message.boosting or message.query):
+            shape = (FitRequest, len(message.problems), message.w.size, message.consensus.size)
+            varies = message.bits > 0
+        elif type(message) is FitResult and not (message.growth or message.release):
             sizes = message.delta_v.size, message.consensus_loss.size, message.validation.size
-            shape, varies = (Reply, *sizes), message.remainder.size > 0
+            shape, varies = (FitResult, *sizes), message.residual.size > 0
         elif isinstance(message, Schema | Setup):
             shape = (type(message), getattr(message, "key", 0))
         else:

@@ -9,12 +9,18 @@ import numpy as np
 from fedmocha.core.errors import InputError, PeerError
 from fedmocha.core.relationships import Relationships
 from fedmocha.core.snapshot import Snapshot
-from fedmocha.models.forest import TreeModel, check_grid, pack_grid, read_trees, unpack_grid
+from fedmocha.models.forest import (
+    TreeModel,
+    check_bin_edges,
+    pack_bin_edges,
+    read_trees,
+    unpack_bin_edges,
+)
 from fedmocha.models.model import Model
 from fedmocha.preprocessing.schema import outputs
 from fedmocha.protocol.outline import Features
 from fedmocha.storage.archive import read_archive, write_archive
-from fedmocha.storage.schema_file import pack_schema, unpack_schema, unpack_units
+from fedmocha.storage.schema_file import pack_schema, unpack_scaling, unpack_schema
 
 _KIND = "model"
 _VERSION = 3
@@ -36,8 +42,8 @@ def pack_model(model: Model) -> Snapshot:
         **schema.arrays,
     }
     if isinstance(model, TreeModel):
-        arrays |= pack_grid(model.grid) | {"leaves": model.leaves, "shared": model.shared}
-        arrays["pull"] = np.array(model.pull)
+        arrays |= pack_bin_edges(model.bin_edges) | {"leaves": model.leaves, "shared": model.shared}
+        arrays["pull"] = np.array(model.shrinkage)
     if model.privacy:
         arrays["privacy"] = np.array(model.privacy)
     if model.has_coef:
@@ -49,7 +55,7 @@ def pack_model(model: Model) -> Snapshot:
     values = {name: getattr(model, name) for name in _SETTINGS}
     values |= {"schema": schema.values, "features": asdict(model.features)}
     values["pads"] = model.pads
-    values["units"] = {name: asdict(units) for name, units in model.units.items()}
+    values["units"] = {name: asdict(scaling) for name, scaling in model.scaling.items()}
     return Snapshot(values, arrays)
 
 
@@ -80,7 +86,9 @@ def unpack_model(packed: Snapshot) -> Model:
         directions=arrays.get("directions"),
         privacy=str(arrays.get("privacy", "")),
         pads=bool(schema.window) and values.get("pads", True),
-        units={k: units for k, v in values.get("units", {}).items() if (units := unpack_units(v))},
+        scaling={
+            k: scaling for k, v in values.get("units", {}).items() if (scaling := unpack_scaling(v))
+        },
         **{name: values[name] for name in _SETTINGS},
     )
     size = model.transform.size
@@ -93,10 +101,12 @@ def unpack_model(packed: Snapshot) -> Model:
 
 
 def _with_trees(model: Model, arrays: dict[str, Any]) -> TreeModel:
-    grid, shared = unpack_grid(arrays), arrays["shared"]
-    check_grid(grid, model.transform.size - 1)
-    leaves = read_trees(arrays["leaves"].tobytes(), grid, len(arrays["leaves"]))
+    bin_edges, shared = unpack_bin_edges(arrays), arrays["shared"]
+    check_bin_edges(bin_edges, model.transform.size - 1)
+    leaves = read_trees(arrays["leaves"].tobytes(), bin_edges, len(arrays["leaves"]))
     if shared.shape not in ((count, outputs(model.schema)) for count in (0, len(leaves))):
         raise ValueError("the fleet's values do not fit the trees")
     common = {each.name: getattr(model, each.name) for each in fields(model)}
-    return TreeModel(**common, grid=grid, leaves=leaves, shared=shared, pull=float(arrays["pull"]))
+    return TreeModel(
+        **common, bin_edges=bin_edges, leaves=leaves, shared=shared, shrinkage=float(arrays["pull"])
+    )

@@ -26,8 +26,8 @@ def to_json(model: Model, device: str | None = None) -> dict[str, Any]:
     """With `device`, nothing of any other device's model is included."""
     features = _features(model, model.transform_of(device))
     devices = {name: _own_part(model, name) for name in ((device,) if device else model.devices)}
-    for name in () if device else model.units.keys() & devices.keys():
-        own = model.units[name]
+    for name in () if device else model.scaling.keys() & devices.keys():
+        own = model.scaling[name]
         if own.columns or own.sentinels or own.ranges or own.times or own.step:
             devices[name] |= _features(model, model.transform_of(name))
     return {
@@ -52,8 +52,8 @@ def _version(model: Model, features: dict[str, Any], devices: dict[str, dict[str
         return 4
     if keys & _SINCE_VERSION_3:
         return 3
-    own = (model.units[name] for name, each in devices.items() if "inputs" in each)
-    return 2 if "missing" in keys or any(units.columns for units in own) else 1
+    own = (model.scaling[name] for name, each in devices.items() if "inputs" in each)
+    return 2 if "missing" in keys or any(scaling.columns for scaling in own) else 1
 
 
 def _own_part(model: Model, device: str | None) -> dict[str, Any]:
@@ -97,14 +97,19 @@ def _window(schema: Schema) -> dict[str, Any]:
 
 
 def _trees(model: TreeModel, transform: Transform) -> list[list[list[float]]]:
-    grid, counts = model.grid, np.frombuffer(model.grid.counts, np.uint8).astype(np.intp)
-    columns = np.repeat(np.array(grid.columns, np.intp), counts)
-    thresholds = grid.thresholds / transform.factor[columns] + transform.shift[columns]
+    bin_edges, counts = (
+        model.bin_edges,
+        np.frombuffer(model.bin_edges.counts, np.uint8).astype(np.intp),
+    )
+    columns = np.repeat(np.array(bin_edges.columns, np.intp), counts)
+    thresholds = bin_edges.thresholds / transform.factor[columns] + transform.shift[columns]
     firsts = (counts.cumsum() - counts).tolist()
     trees: list[list[list[float]]] = []
     for parent, threshold, column in model.leaves.tolist():
         if parent == ROOT:
             trees.append([])
         else:
-            trees[-1].append([parent, grid.columns[column], thresholds[firsts[column] + threshold]])
+            trees[-1].append(
+                [parent, bin_edges.columns[column], thresholds[firsts[column] + threshold]]
+            )
     return trees

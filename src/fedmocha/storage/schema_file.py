@@ -7,43 +7,45 @@ from typing import Any
 from fedmocha.core.snapshot import Snapshot
 from fedmocha.preprocessing.wellformed import check_schema
 from fedmocha.protocol.outline import (
+    DeviceScaling,
     LeftOut,
     Levels,
     Range,
     Schema,
     Sentinel,
     TimeColumn,
-    Units,
     Vocabulary,
 )
 
 _ARRAYS = ("means", "spreads", "quantiles", "ranges")
+_STORED_AS = {"free_text": "prose", "rare_labels": "strays", "scaling": "units"}
 _PARTS = {
     "text": Levels,
     "left_out": LeftOut,
     "sentinels": Sentinel,
     "times": TimeColumn,
-    "prose": Vocabulary,
+    "free_text": Vocabulary,
     "ranges": Range,
 }
 
 
 def pack_schema(schema: Schema) -> Snapshot:
-    values = asdict(schema)
+    values = {_STORED_AS.get(name, name): value for name, value in asdict(schema).items()}
     return Snapshot(values, {name: values.pop(name) for name in _ARRAYS})
 
 
 def unpack_schema(packed: Snapshot) -> Schema:
-    fields = _thawed(packed.values)
+    names = {stored: name for name, stored in _STORED_AS.items()}
+    fields = _thawed({names.get(key, key): value for key, value in packed.values.items()})
     fields |= {name: packed.arrays[name] for name in _ARRAYS if name in packed.arrays}
-    fields["units"] = unpack_units(fields.get("units"))
+    fields["scaling"] = unpack_scaling(fields.get("scaling"))
     schema = Schema(**fields)
     check_schema(schema)
     return schema
 
 
-def unpack_units(values: Mapping[str, Any] | None) -> Units | None:
-    return Units(**_thawed(values)) if values else None
+def unpack_scaling(values: Mapping[str, Any] | None) -> DeviceScaling | None:
+    return DeviceScaling(**_thawed(values)) if values else None
 
 
 def _thawed(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -85,7 +85,7 @@ def trace(tables: Fleet, reference: Reference, job: Job, world: World, setting: 
     def watch(coordinator: Coordinator) -> None:
         nonlocal objective
         assert coordinator.training is not None
-        if coordinator.training.learner.entered.all():
+        if coordinator.training.strategy.entered.all():
             primal = coordinator.primal
         elif points and coordinator.round < _SPACING * points[-1][0]:
             return

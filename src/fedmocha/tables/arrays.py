@@ -305,7 +305,7 @@ def _expected(name: str, request: Request, beside_date: bool) -> Declaration:
     for each in schema.text if schema else ():
         if key(each.name) == key(name):
             return Declaration("category", each.values)
-    if schema and among([name], [each.name for each in schema.prose]):
+    if schema and among([name], [each.name for each in schema.free_text]):
         return Declaration("text")
     return Declaration("time") if beside_date else said
 

@@ -213,7 +213,7 @@ class Builder:
         if schema := request.schema:
             trained = {key(header[i]): None for i in layout.features if i not in layout.groups}
             trained |= {key(each.name): each.values for each in schema.text}
-            trained |= {key(each.name): () for each in schema.prose}
+            trained |= {key(each.name): () for each in schema.free_text}
             vectors = {element[0] for element in map(element_of, request.numbers) if element}
             times = [each.name for each in schema.times]
             pairs = (

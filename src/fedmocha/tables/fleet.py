@@ -15,7 +15,7 @@ from fedmocha.core.errors import InputError
 from fedmocha.core.limits import MAX_DEVICES, check_device_name
 from fedmocha.core.words import is_number, key, listing, natural, quote
 from fedmocha.data.table import Declaration, Table
-from fedmocha.preprocessing.kinds.text import with_prose_declared
+from fedmocha.preprocessing.kinds.text import with_free_text_declared
 from fedmocha.preprocessing.summary import as_labels
 from fedmocha.tables.arrays import column_of, table_of
 from fedmocha.tables.declarations import Columns, read_columns
@@ -97,13 +97,13 @@ def read_fleet(
     ignore: Sequence[str] = (),
     device_column: str | None = None,
     columns: Columns = None,
-    prose: bool = True,
+    free_text: bool = True,
 ) -> dict[str, Table]:
-    """Each device's table by its name, in natural order. With `prose`, free text is recognised."""
+    """Each device's table by its name, in natural order. `free_text` is whether to look for any."""
     source = FleetSource(Path(path), label, ignore, device_column, read_columns(columns))
     tables, seen = source.read()
     source.check(list(tables), seen)
-    return with_prose_declared(tables) if prose else tables
+    return with_free_text_declared(tables) if free_text else tables
 
 
 def from_arrays(X: Any, y: Any, devices: Any, *, columns: Columns = None) -> dict[str, Table]:
@@ -113,7 +113,7 @@ def from_arrays(X: Any, y: Any, devices: Any, *, columns: Columns = None) -> dic
     tables = {
         name: labelled(part) for name, part in split_table(table, rows_by_device(owners)).items()
     }
-    return with_prose_declared({name: part for name, part in tables.items() if len(part)})
+    return with_free_text_declared({name: part for name, part in tables.items() if len(part)})
 
 
 def rows_by_device(owners: Any) -> dict[str, Indices]:

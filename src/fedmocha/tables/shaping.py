@@ -189,19 +189,19 @@ def _without_missing(numbers: Any, gaps: dict[int, Declaration]) -> Any:
     """A copy with NaN wherever a column holds one of its `missing` numbers."""
     numbers = numbers.copy()
     for missing in {each.missing for each in gaps.values()}:
-        marks = [value for cell in missing if (value := parse_number(cell, ".")) is not None]
-        marks += [float(cell) for cell in missing if key(cell).lstrip("+-") in ("inf", "infinity")]
+        hashes = [value for cell in missing if (value := parse_number(cell, ".")) is not None]
+        hashes += [float(cell) for cell in missing if key(cell).lstrip("+-") in ("inf", "infinity")]
         with np.errstate(over="ignore"):
             # The source may have kept them in single precision.
-            marks += [each for each in np.array(marks, np.float32).tolist() if np.isfinite(each)]
+            hashes += [each for each in np.array(hashes, np.float32).tolist() if np.isfinite(each)]
         chosen = np.zeros(numbers.shape[1], bool)
         chosen[[i for i, each in gaps.items() if each.missing == missing]] = True
         if isinstance(numbers, np.ndarray):
-            numbers[np.isin(numbers, marks) & chosen] = np.nan
-        elif 0 in marks:
+            numbers[np.isin(numbers, hashes) & chosen] = np.nan
+        elif 0 in hashes:
             raise InputError("0 cannot be `missing` in sparse rows, which do not store it")
         else:
-            numbers.data[np.isin(numbers.data, marks) & chosen[numbers.indices]] = np.nan
+            numbers.data[np.isin(numbers.data, hashes) & chosen[numbers.indices]] = np.nan
     return numbers
 
 

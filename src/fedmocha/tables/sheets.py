@@ -152,14 +152,14 @@ def _header(cells: Sequence[str], source: str) -> list[str]:
 
 def _fitting(rows: Iterator[Row], header: Sequence[str], source: str) -> Iterator[Row]:
     """Pass on rows that fit the header, and pass over any other."""
-    width, misfits = len(header), []
+    width, mismatches = len(header), []
     for number, cells in rows:
         if len(cells) < width or any(map(str.strip, cells[width:])):
-            misfits.append(str(number))
+            mismatches.append(str(number))
         else:
             yield number, cells
-    if misfits:
-        log.warning("%s: left out for not fitting the header: rows %s", source, listing(misfits))
+    if mismatches:
+        log.warning("%s: left out for not fitting the header: rows %s", source, listing(mismatches))
 
 
 def _regular(rows: Iterator[Row], header: Sequence[str], source: str) -> Iterator[Row]:

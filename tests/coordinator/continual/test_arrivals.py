@@ -9,9 +9,9 @@ from fedmocha.coordinator.machine import Coordinator
 from fedmocha.coordinator.watch.views import Views
 from fedmocha.core.errors import InputError
 from fedmocha.core.job import Job
-from fedmocha.data.marks import descent
+from fedmocha.data.row_hashes import diff
 from fedmocha.data.table import Table, Text
-from fedmocha.protocol.messages import News
+from fedmocha.protocol.messages import DataChanged
 from fedmocha.protocol.outline import Summary
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.world import World
@@ -65,7 +65,9 @@ def status(top):
 
 
 def work(top):
-    return top.coordinator.round, sum(d.pace.total_passes for d in top.coordinator.devices.values())
+    return top.coordinator.round, sum(
+        d.timing.total_passes for d in top.coordinator.devices.values()
+    )
 
 
 @pytest.mark.parametrize("classes", [False, True])
@@ -73,7 +75,7 @@ def test_a_hundredth_more_rows_take_a_third_of_the_rounds_and_the_work(classes):
     fleet = quantities(1010, width=30)
     if classes:
         fleet = {name: replace(t, target=np.sign(t.target)) for name, t in fleet.items()}
-    top = Tabletop(first(fleet, 1000), Job(), lasting=True)
+    top = Tabletop(first(fleet, 1000), Job(), continual=True)
     top.run()
     before, anew = work(top), Tabletop(fleet, Job())
     assert top.give(fleet).converged and anew.run().converged
@@ -82,7 +84,7 @@ def test_a_hundredth_more_rows_take_a_third_of_the_rounds_and_the_work(classes):
 
 
 def test_a_fleet_that_grows_ends_where_a_fresh_one_would():
-    fleet, top = quantities(2000), Tabletop(first(quantities(2000), 12), Job(), lasting=True)
+    fleet, top = quantities(2000), Tabletop(first(quantities(2000), 12), Job(), continual=True)
     early = top.run().job.lam
     for rows in (20, 35, 60, 110, 200, 380, 700, 1100, 1500, 2000):
         assert top.give(first(fleet, rows)).converged
@@ -92,7 +94,7 @@ def test_a_fleet_that_grows_ends_where_a_fresh_one_would():
 
 
 def test_a_class_on_two_devices_is_predicted_on_a_third_and_a_slip_is_not():
-    top = Tabletop(fleet := walkers(), Job(), lasting=True)
+    top = Tabletop(fleet := walkers(), Job(), continual=True)
     top.run()
     slip = more(fleet, d0=activities(["wlak", *["sit"] * 9]))
     assert top.give(slip).model().schema.classes == ("sit", "walk")
@@ -105,7 +107,7 @@ def test_a_class_on_two_devices_is_predicted_on_a_third_and_a_slip_is_not():
 
 @pytest.mark.parametrize("fixed", [False, True])
 def test_a_category_is_taken_in_once_two_devices_have_it_unless_that_is_forbidden(fixed):
-    top = Tabletop(fleet := walkers(), Job(fixed_columns=fixed), lasting=True)
+    top = Tabletop(fleet := walkers(), Job(fixed_columns=fixed), continual=True)
     top.run()
     gym = activities(["sit", "walk", "cycle"] * 8, places=("gym",))
     assert "place=gym" not in top.give(more(fleet, d0=gym)).model().feature_names
@@ -118,7 +120,7 @@ def test_a_category_is_taken_in_once_two_devices_have_it_unless_that_is_forbidde
 def test_the_majority_settles_the_columns_at_first_and_later():
     fleet = quantities(40, 4)
     renamed = {name: replace(table, names=NAMES) for name, table in fleet.items()}
-    top = Tabletop({"odd": renamed["d0"]} | first(fleet, 40), Job(), lasting=True)
+    top = Tabletop({"odd": renamed["d0"]} | first(fleet, 40), Job(), continual=True)
     top.coordinator.expected = 4
     assert top.run().converged and list(top.goodbyes) == ["odd"]
     top.post(top.coordinator.disconnected("odd", top.now))
@@ -136,14 +138,14 @@ def test_a_spoiled_scaling_goes_once_the_files_are_mended():
     spoiled = {name: replace(t, numbers=t.numbers.copy()) for name, t in fleet.items()}
     for table in spoiled.values():
         table.numbers[::5, 2] *= 1e4
-    top = Tabletop(spoiled, Job(lam=0.01), lasting=True)
+    top = Tabletop(spoiled, Job(lam=0.01), continual=True)
     assert top.run().model().schema.spreads[2] > 1000
     assert top.give(fleet).model().schema.spreads[2] == pytest.approx(1, abs=0.2)
 
 
 def test_a_fleet_that_cannot_agree_yet_waits_for_other_rows():
     top = Tabletop(
-        {"d0": activities(["sit"] * 20), "d1": activities(["sit"] * 20)}, Job(), lasting=True
+        {"d0": activities(["sit"] * 20), "d1": activities(["sit"] * 20)}, Job(), continual=True
     )
     assert top.run().phase == "waiting" and "nothing to learn" in status(top).progress.detail
     assert top.give({"d0": activities(["sit", "walk"] * 20)}).converged
@@ -151,7 +153,7 @@ def test_a_fleet_that_cannot_agree_yet_waits_for_other_rows():
 
 def test_the_live_score_is_of_the_model_before_it_saw_the_rows_and_shows_drift():
     fleet = quantities(700)
-    top = Tabletop(first(fleet, 500), Job(), lasting=True)
+    top = Tabletop(first(fleet, 500), Job(), continual=True)
     model, later = top.run().model(), fleet["d1"].take(slice(500, 600))
     top.give(first(fleet, 600))
     by_name = {each.name: each for each in status(top).devices}
@@ -168,20 +170,20 @@ def test_the_live_score_is_of_the_model_before_it_saw_the_rows_and_shows_drift()
 
 def test_fewer_than_five_new_rows_stay_on_the_device_even_through_a_restart():
     fleet = quantities(60, 2)
-    top = Tabletop(first(fleet, 50), Job(lam=0.01), lasting=True, min_rows=10)
+    top = Tabletop(first(fleet, 50), Job(lam=0.01), continual=True, min_rows=10)
     top.run()
     top.give(first(fleet, 54))
     assert [each.waiting_rows for each in status(top).devices] == [4, 4]
     top.join("d0", fleet["d0"].take(slice(54)), min_rows=10, saved=top.agents["d0"].snapshot())
     top.run()
     assert {m.rows for _, m in top.said if isinstance(m, Summary)} == {50}
-    assert not any(m.live for _, m in top.said if isinstance(m, News))
+    assert not any(m.live for _, m in top.said if isinstance(m, DataChanged))
     assert top.give(first(fleet, 55)).devices["d0"].rows == 55
 
 
 def test_a_new_model_that_does_clearly_worse_does_not_replace_the_old(monkeypatch):
     fleet = quantities(500)
-    top = Tabletop(first(fleet, 200), Job(), lasting=True)
+    top = Tabletop(first(fleet, 200), Job(), continual=True)
     lam, later, errors = top.run().job.lam, quantities(300, seed=1), []
     monkeypatch.setattr("fedmocha.coordinator.plan.search.Search._first_strength", lambda *_: 1e12)
     for name, table in fleet.items():
@@ -198,15 +200,15 @@ def test_a_new_model_that_does_clearly_worse_does_not_replace_the_old(monkeypatc
 
 @pytest.mark.parametrize("rounds", [0, 3, 12])
 def test_a_restart_in_the_middle_of_a_change_loses_nothing(rounds):
-    top = Tabletop(fleet := walkers(), Job(), lasting=True)
+    top = Tabletop(fleet := walkers(), Job(), continual=True)
     old = top.run().model()
     for name, table in more(
         fleet, d0=activities(["cycle"] * 60), d1=activities(["cycle"] * 60)
     ).items():
         top.say(name, top.agents[name].replace_table(table))
-    top.run(lambda: top.coordinator.upkeep.agreements)
+    top.run(lambda: top.coordinator.monitor.agreements)
     saved = as_stored(top.rounds(rounds).snapshot())
-    top.coordinator = Coordinator(Job(), 3, TIMING, 2, saved, lasting=True)
+    top.coordinator = Coordinator(Job(), 3, TIMING, 2, saved, continual=True)
     assert top.coordinator.model().schema.classes == old.schema.classes
     for name, agent in top.agents.items():
         top.unread[name].clear()
@@ -215,7 +217,7 @@ def test_a_restart_in_the_middle_of_a_change_loses_nothing(rounds):
 
 
 def test_leaving_out_during_a_change_erases_the_standing_model_too():
-    top = Tabletop(quantities(40), Job(), lasting=True)
+    top = Tabletop(quantities(40), Job(), continual=True)
     top.post(top.run().retrain(top.now))
     top.post(top.rounds(2).leave_out("d3", top.now))
     assert "d3" not in top.coordinator.model().devices
@@ -224,31 +226,31 @@ def test_leaving_out_during_a_change_erases_the_standing_model_too():
 
 def test_the_limit_on_rounds_holds_for_each_spell():
     fleet = quantities(60)
-    top = Tabletop(first(fleet, 40), Job(lam=1e-4, tol=1e-9, max_rounds=4), lasting=True)
+    top = Tabletop(first(fleet, 40), Job(lam=1e-4, tol=1e-9, max_rounds=4), continual=True)
     assert (top.run().round, top.give(fleet).round) == (4, 8)
 
 
 def test_retraining_needs_a_fleet_that_lasts_and_has_started():
     with pytest.raises(InputError, match="not started"):
-        Coordinator(Job(), 2, TIMING, 1, lasting=True).retrain(0.0)
+        Coordinator(Job(), 2, TIMING, 1, continual=True).retrain(0.0)
     with pytest.raises(InputError, match="ends with its training"):
         Tabletop(quantities(20, 2), Job(lam=0.1)).run().retrain(0.0)
 
 
 def test_a_cap_keeps_the_newest_rows_and_scores_every_arrival():
     fleet = {name: replace(t, numbers=t.numbers.round()) for name, t in quantities(400, 2).items()}
-    top = Tabletop(first(fleet, 100), Job(lam=0.01), lasting=True)
+    top = Tabletop(first(fleet, 100), Job(lam=0.01), continual=True)
     top.run()
     for rows in range(120, 401, 20):
         top.give({name: newest(table, 100) for name, table in first(fleet, rows).items()})
     assert top.coordinator.devices["d0"].rows == 100
-    assert sum(each.tally.rows for each in top.coordinator.upkeep.curve.points) == 600
+    assert sum(each.tally.rows for each in top.coordinator.monitor.curve.points) == 600
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_rows_are_paired_with_equal_ones_and_none_twice(seed):
     random = np.random.default_rng(seed)
     before, after = (random.integers(6, size=random.integers(12)).astype(np.uint64) for _ in "ab")
-    sources = descent(before, after).sources
+    sources = diff(before, after).sources
     paired = sources[sources >= 0]
     assert (before[paired] == after[sources >= 0]).all() and len(set(paired)) == len(paired)

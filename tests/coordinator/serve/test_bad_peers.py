@@ -18,7 +18,15 @@ from fedmocha.core.limits import MAX_MESSAGE_BYTES
 from fedmocha.device_agent.link.link import Dialler
 from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.meter import ClockMeter
-from fedmocha.protocol.messages import Downlink, Goodbye, Hello, Offer, Receipt, Reply, Uplink
+from fedmocha.protocol.messages import (
+    Downlink,
+    EvaluateRequest,
+    EvaluateResult,
+    FitResult,
+    Goodbye,
+    Hello,
+    Uplink,
+)
 from fedmocha.protocol.outline import Summary
 from fedmocha.protos.channel import ADMITTED_HEADER, open_channel
 from fedmocha.protos.codec import decode_downlink, encode
@@ -74,7 +82,7 @@ def test_no_device_can_disturb_the_others_training(tmp_path, files, table):
         invite, numbers = fleet.invite(uses=1000), count()
 
         @seeded(60)
-        @given(st.sampled_from([Reply, Reply, Receipt, Summary, Hello]), st.data())
+        @given(st.sampled_from([FitResult, FitResult, EvaluateResult, Summary, Hello]), st.data())
         def attack(kind, data):
             name = f"bad{next(numbers)}"
             try:
@@ -112,7 +120,7 @@ def transcript(table):
     coordinator = Coordinator(Job(lam=0.1, max_rounds=2), 1, Timing(), 1)
     agent = Agent("d", table, 1)
     sent, waiting, now = [], [agent.hello()], 0.0
-    while not (sent and isinstance(sent[-1], Offer)):
+    while not (sent and isinstance(sent[-1], EvaluateRequest)):
         if waiting:
             sends = coordinator.receive("d", waiting.pop(0), now)
         else:

@@ -77,7 +77,7 @@ def test_commands_on_a_full_disk_say_what_they_did(tmp_path, small_disk):
             with HandDevice(fleet.invite(), name, new_secret()) as device:
                 device.greet()
 
-        def standings():
+        def statuses():
             return [device["standing"] for device in result_in(fleet.state).get("devices", ())]
 
         def on_a_full_disk(*words, says):
@@ -86,11 +86,11 @@ def test_commands_on_a_full_disk_say_what_they_did(tmp_path, small_disk):
             assert_refused(done, 1, *says)
             assert "cannot reach" not in done.stderr and not done.stdout
 
-        wait_until(lambda: standings() == ["held-back"] * 2)
+        wait_until(lambda: statuses() == ["held-back"] * 2)
         on_a_full_disk("leave-out", "a", says=("out of training", "not erased yet", "No space"))
         assert fleet.status()["devices"]["a"]["state"] == "left-out"
         (small_disk / "filler").unlink()
-        wait_until(lambda: standings() == ["left-out", "held-back"])
+        wait_until(lambda: statuses() == ["left-out", "held-back"])
 
         on_a_full_disk("revoke", "b", says=("nothing was revoked", "disk is full"))
         assert fleet.status()["devices"]["b"]["state"] != "left-out"

@@ -168,9 +168,9 @@ def test_what_was_put_right_on_a_device_goes_with_it(tmp_path):
     cells = np.loadtxt(odd, delimiter=",", skiprows=1) * [1e4, 1, 1, 1, 1]
     np.savetxt(odd, cells, "%.6g", ",", header="f0,f1,f2,f3,label", comments="")
     assert command("simulate", odd.parent, "--out", tmp_path, "--lam", 0.1) == 0
-    assert "d1" in read_model(tmp_path / "model.npz").units and result_in(tmp_path)["notes"]
+    assert "d1" in read_model(tmp_path / "model.npz").scaling and result_in(tmp_path)["notes"]
     erase(tmp_path, {"d1"})
-    assert not read_model(tmp_path / "model.npz").units
+    assert not read_model(tmp_path / "model.npz").scaling
     assert "other units" not in (tmp_path / "result.json").read_text()
 
 

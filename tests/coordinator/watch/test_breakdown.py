@@ -10,7 +10,7 @@ from sklearn.metrics import confusion_matrix
 from fedmocha.coordinator.watch.mistakes import calibration, confusions
 from fedmocha.core.losses import log_probabilities, make_loss
 from fedmocha.core.metrics import FEWEST_ROWS, Scores, evaluate
-from fedmocha.protocol.messages import Receipt
+from fedmocha.protocol.messages import EvaluateResult
 from fedmocha.protos.codec import decode_uplink, encode
 
 SOFTMAX = make_loss("softmax", 1)
@@ -80,7 +80,7 @@ def test_no_sum_is_of_a_single_row(classes):
 def test_a_thousand_classes_take_little_room_and_survive_the_wire_and_the_file():
     found = scored(*draw(1000, 5000))
 
-    wire, text = encode(Receipt(1, None, found)), json.dumps(found.to_json())
+    wire, text = encode(EvaluateResult(1, None, found)), json.dumps(found.to_json())
 
     assert len(wire) < 300 and len(text) < 800 and found.confusions
     assert decode_uplink(wire).test == Scores.from_json(json.loads(text)) == found

@@ -6,7 +6,7 @@ import pytest
 
 from fedmocha.core.errors import FedmochaError, PeerError
 from fedmocha.core.token_bucket import TokenBucket
-from fedmocha.protocol.messages import Offer, Order, Setup
+from fedmocha.protocol.messages import EvaluateRequest, FitRequest, Setup
 from fedmocha.protos.mailbox import Mailbox
 from fedmocha.storage.autosave import Autosave
 
@@ -22,10 +22,10 @@ def test_a_device_that_never_reads_is_owed_only_the_newest_order_and_offer():
         mailbox = Mailbox()
         mailbox.put(Setup, "stage 1")
         for number in range(1000):
-            mailbox.put(Order, f"order {number}")
-            mailbox.put(Offer, f"offer {number}")
+            mailbox.put(FitRequest, f"order {number}")
+            mailbox.put(EvaluateRequest, f"offer {number}")
         mailbox.put(Setup, "stage 2")
-        mailbox.put(Order, "last order")
+        mailbox.put(FitRequest, "last order")
         return [await mailbox.take() for _ in range(4)]
 
     assert asyncio.run(drain()) == ["stage 1", "offer 999", "stage 2", "last order"]

@@ -3,15 +3,15 @@
 import pytest
 
 from fedmocha.coordinator.scheduler import Scheduler
-from fedmocha.methods.dual.device import DualWork
+from fedmocha.methods.dual.client import DualClient
 from fedmocha.optimize import screening
 from fedmocha.optimize.problem import Problem
-from support.chaos import weather
+from support.chaos import run_fault_plan
 
 
 @pytest.mark.parametrize("first", range(0, 100, 10))
 def test_storms(first):
-    assert sum(weather(seed) for seed in range(first, first + 10)) > 0
+    assert sum(run_fault_plan(seed) for seed in range(first, first + 10)) > 0
 
 
 @pytest.mark.parametrize(
@@ -23,7 +23,7 @@ def test_storms(first):
     ],
 )
 def test_rare_storms(seed):
-    assert weather(seed) > 0
+    assert run_fault_plan(seed) > 0
 
 
 def count_repeats(monkeypatch):
@@ -47,14 +47,14 @@ def believe_everything(monkeypatch):
 
 
 def guess_the_base(monkeypatch):
-    answer = DualWork.answer
+    answer = DualClient.answer
 
     def careless(self, order, *rest):
         if order.base and order.base not in self.states:
             self.states[order.base] = next(reversed(self.states.values()), self._origin())
         return answer(self, order, *rest)
 
-    monkeypatch.setattr(DualWork, "answer", careless)
+    monkeypatch.setattr(DualClient, "answer", careless)
 
 
 @pytest.mark.parametrize(
@@ -70,5 +70,5 @@ def test_a_planted_bug_is_caught_and_its_seed_named(monkeypatch, plant, symptom)
     plant(monkeypatch)
     with pytest.raises(AssertionError, match=symptom) as caught:
         for seed in range(20):
-            weather(seed)
+            run_fault_plan(seed)
     assert caught.value.__notes__[0].startswith("seed ")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fedmocha.core.job import Job
-from fedmocha.protocol.messages import Offer
+from fedmocha.protocol.messages import EvaluateRequest
 from fedmocha.protocol.outline import Summary
 from fedmocha.protos.codec import encode
 from fedmocha.tables.fleet import from_arrays
@@ -23,7 +23,7 @@ class Watched(Tabletop):
 
     def post(self, sends):
         for name, message in sends:
-            if isinstance(message, Offer):
+            if isinstance(message, EvaluateRequest):
                 self.offers.append((name, message))
                 self.on_offer(name)
         super().post(sends)

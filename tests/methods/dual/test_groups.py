@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fedmocha.core.job import Job
-from fedmocha.methods.dual import batch, coordinator
+from fedmocha.methods.dual import batch
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.world import World
 from support.objectives import optimum
@@ -27,10 +27,10 @@ def apart(fleet, job, world):
 @pytest.mark.parametrize("rounded", [False, True])
 @pytest.mark.parametrize("regularizer", ["covariance", "global"])
 @pytest.mark.parametrize("loss", ["hinge", "logistic", "squared", "huber"])
-def test_a_batch_reaches_cvxpys_optimum(loss, regularizer, rounded):
+def test_a_batch_reaches_cvxpys_optimum(loss, regularizer, quantised):
     fleet = random_fleet(7, 4, loss, rows=70)
     job = Job(loss=loss, regularizer=regularizer, lam=0.02, ridge=0.01, scale="none", tol=1e-4)
-    with patch.object(coordinator, "_FEWEST_ROUNDED", 0 if rounded else 64):
+    with patch.object(strategy, "_FEWEST_QUANTISED", 0 if quantised else 64):
         ended, batches = batches_in(lambda: simulate(fleet, job))
     assert ended.converged and batches
     least = optimum(fleet, ended.job)
@@ -50,5 +50,7 @@ def test_a_device_with_little_time_is_cut_short_and_the_others_are_not():
     world = World(slowdown={"d0": 1e4})
     job = Job(loss="logistic", lam=1e-4, deadline=0.1, max_rounds=1, regularizer="mean")
     ended = simulate(fleet, job, world)
-    solved = {name: each.pace.solved for name, each in ended.devices.items() if each.pace.passes}
+    solved = {
+        name: each.timing.solved for name, each in ended.devices.items() if each.timing.passes
+    }
     assert not solved.pop("d0", False) and len(solved) == 7 and all(solved.values())

@@ -27,14 +27,14 @@ def test_clustered_recovers_planted_clusters(seed):
 
 
 @pytest.mark.parametrize(("seed", "units"), [(0, 1.0), (1, 1.0), (2, 100.0)])
-def test_graphical_recovers_a_planted_precision_with_its_default_penalty(seed, units):
+def test_graphical_recovers_a_planted_precision_with_its_default_penalty(seed, scaling):
     rng = np.random.default_rng(seed)
     devices, weights = 12, 100
     precision = np.eye(devices)
     for one, other in pairwise(rng.permutation(devices)):
         precision[one, other] = precision[other, one] = rng.choice([-0.4, 0.4])
-    models = units * rng.multivariate_normal([0] * devices, np.linalg.inv(precision), weights).T
-    fleet = fleet_of(models, 150, "squared", seed, noise=units)
+    models = scaling * rng.multivariate_normal([0] * devices, np.linalg.inv(precision), weights).T
+    fleet = fleet_of(models, 150, "squared", seed, noise=scaling)
     job = Job(loss="squared", regularizer="graphical", lam=0.003, ridge=0, scale="none")
     done = simulate(fleet, job)
     assert done.converged

@@ -25,7 +25,7 @@ PAPER = Job(regularizer="mean", lam=4.0, ridge=2.0, weighting="row", scale="none
 
 
 def problem_of(coordinator):
-    return coordinator.training.learner.optimizer.problems[0]
+    return coordinator.training.strategy.optimizer.problems[0]
 
 
 def duals(fleet, job, world):

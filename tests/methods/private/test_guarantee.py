@@ -15,7 +15,13 @@ from fedmocha.device_agent.private import mechanism
 from fedmocha.device_agent.private.ledger import Ledger
 from fedmocha.device_agent.private.noise import Noise
 from fedmocha.methods.private.frames import first_frame
-from fedmocha.protocol.messages import PROTOCOL_VERSION, Intake, Offer, Order, Reply
+from fedmocha.protocol.messages import (
+    PROTOCOL_VERSION,
+    EvaluateRequest,
+    FitRequest,
+    FitResult,
+    PullData,
+)
 from fedmocha.protocol.outline import Welcome
 from fedmocha.protos.codec import encode
 from fedmocha.tables.arrays import table_of
@@ -183,11 +189,11 @@ def test_no_other_field_depends_on_the_rows(kind):
             for step in (*range(STEPS), 5, -1):
                 device.ask(step, batch)
             assert device.agent.replace_table(table.take(np.zeros(len(table) + 3, int))) == []
-            assert device.agent.cannot_read(InputError("row 3")) == device.say(Intake()) == []
+            assert device.agent.cannot_read(InputError("row 3")) == device.say(PullData()) == []
         weights, none = np.ones(12 if kind == "three" else 4, np.float32), np.empty(0, np.float32)
-        device.say(Offer(1, 1, weights, True, none, none, contest=True))
+        device.say(EvaluateRequest(1, 1, weights, True, none, none, challenge=True))
         for message in device.sent:
-            if isinstance(message, Reply):
+            if isinstance(message, FitResult):
                 message.release = replace(
                     message.release, values=np.zeros_like(message.release.values)
                 )
@@ -227,7 +233,7 @@ def test_nothing_is_sent_that_could_not_be_recorded(no_noise):
     for _ in range(2):
         with pytest.raises(FedmochaError, match="no space"):
             device.ask(0)
-    assert not any(isinstance(each, Reply) for each in device.sent)
+    assert not any(isinstance(each, FitResult) for each in device.sent)
 
 
 def test_a_budget_that_is_lowered_or_spent_on_another_job_is_not_spent_again(caplog):
@@ -244,7 +250,7 @@ def test_a_budget_that_is_lowered_or_spent_on_another_job_is_not_spent_again(cap
 def test_a_job_that_is_not_private_is_refused():
     device = Interrogation(declared("two", *draw("two", 20)))
     with pytest.raises(PeerError, match="not a private one"):
-        device.say(Order.carrying(1, 1, 1.0))
+        device.say(FitRequest.carrying(1, 1, 1.0))
     with pytest.raises(PeerError, match="not a private one"):
         device.say(replace(SETUP, method="splitting"))
     with pytest.raises(InputError, match="not private"):

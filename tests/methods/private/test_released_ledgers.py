@@ -7,7 +7,7 @@ import pytest
 
 from fedmocha.core.privacy import CENTRE, FIRST_GRADIENT, STEPS
 from fedmocha.methods.private.frames import first_frame
-from fedmocha.protocol.messages import Order, Query, Reply, Setup
+from fedmocha.protocol.messages import FitRequest, FitResult, Query, Setup
 from fixtures.fleets import NAMES
 from fixtures.resumed import Resumed, append_later_rows, label_of, recorded, stored, unpack
 
@@ -28,7 +28,7 @@ def ledger_in(folder, name):
 
 
 def releases(fleet, name):
-    found = [reply.release for reply in fleet.sent(Reply, name)]
+    found = [reply.release for reply in fleet.sent(FitResult, name)]
     return [each for each in found if each.step >= 0]
 
 
@@ -44,7 +44,7 @@ def next_batch(fleet, number):
     return counts
 
 
-def briefed(folder):
+def configured(folder):
     """The fleet, before any order has been given, and the key of its stage."""
     fleet = Resumed(folder)
     fleet.deliver()
@@ -53,14 +53,14 @@ def briefed(folder):
 
 def ask(fleet, name, stage, query):
     [reply] = fleet.agents[name].receive(
-        Order.carrying(query.step + 1, stage, 1.0, query=query), None
+        FitRequest.carrying(query.step + 1, stage, 1.0, query=query), None
     )
     return reply.release
 
 
 def test_a_step_that_is_asked_for_again_gets_the_recorded_bytes(folder):
     ledgers = {name: ledger_in(folder, name) for name in NAMES}
-    fleet, stage = briefed(folder)
+    fleet, stage = configured(folder)
     for name, (batch, sent) in ledgers.items():
         assert CENTRE in sent
         for step, values in sent.items():
@@ -89,7 +89,7 @@ def test_an_open_batch_keeps_its_rows_and_takes_no_later_ones(archive, tmp_path)
     folder = unpack(archive, tmp_path / "fleet")
     values, arrays = stored(folder / "d0" / "ledger.npz")
     append_later_rows(folder)
-    fleet, stage = briefed(folder)
+    fleet, stage = configured(folder)
     # The frame shrinks the inputs to nothing, so a row pulls on the intercept alone, by at most 1.
     # Under a large intercept only one class pulls, and so the two sums count all of the rows.
     size, pulls = arrays[f"sent.{FIRST_GRADIENT}"].size, []

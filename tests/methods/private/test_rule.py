@@ -15,8 +15,16 @@ from fedmocha.core.privacy import FIRST_GRADIENT
 from fedmocha.device_agent.private import finish
 from fedmocha.methods.private.frames import first_frame
 from fedmocha.preprocessing.schema import agree, outputs
-from fedmocha.protocol.messages import Intake, Offer, Order, Query, Receipt, Reply, Unfit
-from fedmocha.protocol.outline import Features, LeftOut, Levels, Sentinel, TimeColumn, Units
+from fedmocha.protocol.messages import (
+    EvaluateRequest,
+    EvaluateResult,
+    FitRequest,
+    FitResult,
+    PullData,
+    Query,
+    SchemaMismatch,
+)
+from fedmocha.protocol.outline import DeviceScaling, Features, LeftOut, Levels, Sentinel, TimeColumn
 from fedmocha.protos.channel import ADMITTED_HEADER
 from fedmocha.protos.codec import decode_uplink, encode
 from fedmocha.protos.invite import Invite
@@ -84,9 +92,9 @@ def ill_meant_schema(chance, honest):
         {"text": (Levels("ward", ("7", "a word")),)},
         {"means": np.float32([1e15, -1e15]), "spreads": np.float32([1e-19, 0])},
         {"target_mean": 1e15, "target_spread": 0.0},
-        {"sentinels": (Sentinel("age", 52.0),), "strays": ("dead",)},
+        {"sentinels": (Sentinel("age", 52.0),), "rare_labels": ("dead",)},
         {"left_out": (LeftOut("age", "counter"),), "optional": ("age",)},
-        {"units": Units((0,), (0.0,), (1e300,), 0.0, 1e300, ())},
+        {"scaling": DeviceScaling((0,), (0.0,), (1e300,), 0.0, 1e300, ())},
         {"times": (TimeColumn(chance.choice(list(FEATURES)), (1, 0, 0, 0), 0.0, 0.0),)},
         {"window": "2s"},
     ]
@@ -117,8 +125,12 @@ def ill_meant_stream(chance, summary):
         w = weights if step >= FIRST_GRADIENT else NOTHING
         query = Query(chance.choice([0] * 5 + [1]), step, frame, w)
         yield chance.choice(
-            [Order.carrying(1, 1, 1.0, query=query)] * 4
-            + [Offer(1, 1, weights, True, NOTHING, NOTHING, contest=True), Intake(), Unfit("no")]
+            [FitRequest.carrying(1, 1, 1.0, query=query)] * 4
+            + [
+                EvaluateRequest(1, 1, weights, True, NOTHING, NOTHING, challenge=True),
+                PullData(),
+                SchemaMismatch("no"),
+            ]
         )
 
 
@@ -131,13 +143,13 @@ def interrogate(device, seed):
         try:
             for message in list(ill_meant_stream(chance, device.summary)):
                 for answer in device.say(message):
-                    if isinstance(answer, Reply):
+                    if isinstance(answer, FitResult):
                         found = answer.release
                         counts += [(found.batch, found.values[0])] if found.step == 0 else []
                         assert np.isfinite(found.values).all()
                         answer.release = replace(found, values=np.zeros_like(found.values))
                     seen.append(encode(answer))
-                if isinstance(message, Offer):
+                if isinstance(message, EvaluateRequest):
                     seen.append(device.agent.model is None)
         except FedmochaError as error:
             seen.append((type(error), str(error)))
@@ -265,11 +277,13 @@ def test_no_reply_waits_for_the_model_to_be_finished(tmp_path, monkeypatch):
         yield encode(welcome())
         yield encode(agree({"d": decode_uplink(next(frames))}, "auto").schema)
         yield encode(SETUP)
-        yield encode(Offer(1, 1, np.ones(4, np.float32), True, NOTHING, NOTHING))
-        receipt = decode_uplink(next(frames))
+        yield encode(EvaluateRequest(1, 1, np.ones(4, np.float32), True, NOTHING, NOTHING))
+        result = decode_uplink(next(frames))
         query = Query(0, FIRST_GRADIENT, first_frame(3, 1.0), np.ones(4, np.float32))
-        yield encode(Order.carrying(2, 1, 1.0, query=query))
-        if isinstance(receipt, Receipt) and isinstance(decode_uplink(next(frames)), Reply):
+        yield encode(FitRequest.carrying(2, 1, 1.0, query=query))
+        if isinstance(result, EvaluateResult) and isinstance(
+            decode_uplink(next(frames)), FitResult
+        ):
             answered.set()
         for _ in frames:
             pass

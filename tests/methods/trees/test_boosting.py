@@ -12,10 +12,10 @@ from fedmocha.core.job import Job
 from fedmocha.core.losses import make_loss, row_losses
 from fedmocha.data.table import Table
 from fedmocha.device_agent.meter import FlopMeter
-from fedmocha.methods.trees import coordinator as learner
+from fedmocha.methods.trees import strategy as strategy
 from fedmocha.methods.trees.booster import routed, scores_of
 from fedmocha.models.forest import HALF, LEAF, MOST_COLUMNS, bins_of
-from fedmocha.protocol.messages import Offer, Order, Reply
+from fedmocha.protocol.messages import EvaluateRequest, FitRequest, FitResult
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.world import World
 from support.chaos import as_stored
@@ -28,7 +28,7 @@ RANDOM = np.random.default_rng
 
 @pytest.fixture(autouse=True)
 def small_forests(monkeypatch):
-    monkeypatch.setattr(learner, "_MOST_TUNED_TREES", 240)
+    monkeypatch.setattr(strategy, "_MOST_TUNED_TREES", 240)
 
 
 def train(fleet, world=None, **options):
@@ -90,7 +90,7 @@ def test_of_a_wide_sparse_table_only_columns_worth_splitting_are_used():
         return Table(sparse.csr_array(x), None, x[:, 2500].astype(float))
 
     model = train({f"d{t}": table(t) for t in range(3)}).model()
-    assert len(model.grid.columns) <= MOST_COLUMNS and error_of(model, table(9), "d0") == 0
+    assert len(model.bin_edges.columns) <= MOST_COLUMNS and error_of(model, table(9), "d0") == 0
 
 
 @pytest.mark.parametrize("rounds", [12, 20])
@@ -108,14 +108,16 @@ def test_the_test_rows_play_no_part_in_their_own_score():
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_validation_score_is_the_linear_models_measure(kind):
     top = Tabletop(fleet_for(kind), replace(JOB, class_weight="balanced"))
-    tuner = top.rounds(1).training.learner
+    tuner = top.rounds(1).training.strategy
     top.rounds(6)
-    (length, pull), work = tuner._choice(), top.agents["d0"]._work
+    (length, shrinkage), work = tuner._choice(), top.agents["d0"]._work
     booster, held = work._boosters[0], ~work._used[0]
     guess, scores = booster.first_guess(), np.tile(booster.start, (len(held), 1)).T
     for batch in work._batches[:length]:
         trees = routed(work._bins, batch.leaves[0])
-        values = booster.apply(trees, batch.shared[0], guess, tuner._pulls[pull], FlopMeter(1))
+        values = booster.apply(
+            trees, batch.shared[0], guess, tuner._shrinkages[shrinkage], FlopMeter(1)
+        )
         scores += booster.scale * values[trees.found + trees.edges[:-1, None]].sum(axis=0).T
     losses = row_losses(make_loss(work.setup.loss, 1), scores, work._targets) * work._by_class
     mean = losses[held].sum() / len(held) * JOB.folds
@@ -153,7 +155,7 @@ def test_nothing_is_reported_of_fewer_than_five_rows():
 def test_numpy_alone_scores_as_the_kernels_do():
     fleet = fleet_for("several")
     model, table = train(fleet).model(), fleet["d1"]
-    bins = bins_of(model.transform.rows(table, None), model.grid)
+    bins = bins_of(model.transform.rows(table, None), model.bin_edges)
     wanted = scores_of(bins, model.leaves, model.weights_of("d1"))
     np.testing.assert_allclose(model.scores(table, "d1"), wanted, atol=1e-9)
 
@@ -167,7 +169,7 @@ def test_a_late_device_replays_the_forest_and_a_small_one_says_nothing():
     model = top.run().model()
     assert top.coordinator.converged and np.array_equal(model.leaves, before.leaves)
     assert_own_values(model, fleet["d3"], "d3")
-    assert "d4" not in model.devices and not any(isinstance(each, Reply) for each in seen)
+    assert "d4" not in model.devices and not any(isinstance(each, FitResult) for each in seen)
     assert error_of(top.agents["d4"].model, table_for("quantity", RANDOM(9), 200), "d4") < 0.45
 
 
@@ -178,7 +180,7 @@ def test_a_device_that_is_left_out_takes_its_part_of_the_forest_with_it():
 
     def highest():
         model = top.run().model()
-        return model.grid.thresholds[-1] / model.transform.factor[3] + model.transform.shift[3]
+        return model.bin_edges.thresholds[-1] / model.transform.factor[3] + model.transform.shift[3]
 
     assert highest() > 2
     top.post(top.coordinator.leave_out("odd", top.now))
@@ -195,7 +197,7 @@ def test_a_restarted_coordinator_goes_on_from_its_checkpoint(rounds):
     top = Tabletop(fleet, JOB)
     before = top.rounds(rounds)
     top.coordinator = Coordinator(JOB, len(fleet), TIMING, 2, as_stored(before.snapshot()))
-    assert top.coordinator.training.learner._batches == before.training.learner._batches
+    assert top.coordinator.training.strategy._batches == before.training.strategy._batches
     for name, agent in top.agents.items():
         top.unread[name].clear()
         top.say(name, [agent.hello()])
@@ -208,7 +210,7 @@ def test_a_restarted_coordinator_goes_on_from_its_checkpoint(rounds):
 def test_a_very_slow_device_gets_there_on_its_meter():
     fleet = fleet_for("two")
     done = train(fleet, World(slowdown={"d0": 3000}), deadline=0.05)
-    assert done.converged and done.devices["d0"].pace.missed_rounds > 5
+    assert done.converged and done.devices["d0"].timing.missed_rounds > 5
     assert_own_values(done.model(), fleet["d0"], "d0")
 
 
@@ -252,7 +254,7 @@ def tampered(asked, name, **changes):
 
 
 BAD_ORDERS = {
-    "pull": lambda b: {"pull": -1.0},
+    "pull": lambda b: {"shrinkage": -1.0},
     "grow": lambda b: {"grow": 10**6},
     "reported": lambda b: {"reported": 99},
     "column": lambda b: tampered(b, "measure", trees=leaves((255, 0, 0), (0, 0, 900))),
@@ -269,17 +271,17 @@ def test_a_malformed_order_is_refused(fault):
     top.rounds(3)
     top.frozen.add("d0")
     top.rounds(1)
-    order, grid = top.unread["d0"][0], top.coordinator.training.learner._grid
-    assert isinstance(order, Order)
+    order, bin_edges = top.unread["d0"][0], top.coordinator.training.strategy._bin_edges
+    assert isinstance(order, FitRequest)
     if fault in BAD_ORDERS:
         bad = replace(order, boosting=replace(order.boosting, **BAD_ORDERS[fault](order.boosting)))
     elif fault == "grid":
-        grid = replace(grid, columns=(99, *grid.columns[1:]))
-        bad = replace(order, boosting=replace(order.boosting, grid=grid, after=7))
+        bin_edges = replace(bin_edges, columns=(99, *bin_edges.columns[1:]))
+        bad = replace(order, boosting=replace(order.boosting, bin_edges=bin_edges, after=7))
     elif fault == "linear":
         bad = replace(order, boosting=None)
     else:
-        bad = Offer(1, order.stage, order.w, True, order.w, order.w)
+        bad = EvaluateRequest(1, order.stage, order.w, True, order.w, order.w)
     with pytest.raises(PeerError):
         top.agents["d0"].receive(bad, FlopMeter(1e9))
 

@@ -1,6 +1,6 @@
 """What a checkpoint says of its job, and checkpoints of earlier formats.
 
-Orders in flight are not kept. Devices that have moved on since resynchronise, which makes any
+FitRequests in flight are not kept. Devices that have moved on since resynchronise, which makes any
 earlier checkpoint a correct place to resume from.
 """
 

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterable, Set
 from dataclasses import replace
 
-from fedmocha.coordinator.learner import Learner
 from fedmocha.coordinator.membership import Member
 from fedmocha.coordinator.scheduler import Sends
-from fedmocha.protocol.messages import Contest, Receipt
+from fedmocha.coordinator.strategy import Strategy
+from fedmocha.protocol.messages import Challenge, EvaluateResult
 
 
 def erase_scores(device: Member) -> None:
@@ -20,24 +20,24 @@ class Delivery:
 
     def __init__(
         self,
-        learner: Learner,
+        strategy: Strategy,
         id: int,
         *,
         scored: bool = False,
         informed: Set[str] = frozenset(),
-        contest: bool = False,
+        challenge: bool = False,
     ) -> None:
         """`scored` says that these are the models that the devices scored before a restart. The
-        `informed` have replied on their present streams. In a `contest` nobody keeps them."""
+        `informed` have replied on their present streams. In a `challenge` nobody keeps them."""
         self.unacknowledged: set[str] = set()
-        self.unscored = set() if scored else set(learner.row)
+        self.unscored = set() if scored else set(strategy.row)
         self.offered_at = math.inf
         """When the longest wait for a receipt began, or the offers were last repeated."""
-        self._id, self._baseline = id, learner.stage.baseline
-        self._own, self._fleet, short = learner.offers(id)
+        self._id, self._baseline = id, strategy.stage.baseline
+        self._own, self._fleet, short = strategy.offers(id)
         self._short = {name: offer for name, offer in short.items() if name in informed}
-        self.contests: dict[str, Contest] = {}
-        self._contest = contest
+        self.challenges: dict[str, Challenge] = {}
+        self._challenge = challenge
 
     def offer(self, devices: Iterable[Member], now: float, *, again: bool = False) -> Sends:
         """A member is offered its own model, and any other device the fleet's to refine."""
@@ -46,30 +46,30 @@ class Delivery:
         sends: Sends = []
         for device in devices:
             name = device.name
-            if device.briefed and (name in self._own or not (self._baseline or self._contest)):
+            if device.configured and (name in self._own or not (self._baseline or self._challenge)):
                 offer = self._short.pop(name, None) or self._own.get(name, self._fleet)
-                offer = replace(offer, keep=False, contest=True) if self._contest else offer
+                offer = replace(offer, keep=False, challenge=True) if self._challenge else offer
                 sends.append((name, offer))
                 self.unacknowledged.add(name)
         return sends
 
-    def acknowledge(self, device: Member, receipt: Receipt) -> str | None:
+    def acknowledge(self, device: Member, result: EvaluateResult) -> str | None:
         """Returns what is wrong with the receipt, if anything is."""
-        if receipt.offer != self._id:
+        if result.offer != self._id:
             return None
         self.unacknowledged.discard(device.name)
-        if not all(each.sound for each in (receipt.train, receipt.test) if each):
+        if not all(each.sound for each in (result.train, result.test) if each):
             return "its scores were negative or not finite"
-        if self._contest:
-            found = receipt.contest
+        if self._challenge:
+            found = result.challenge
             if found and found.excess.sound and 0 <= found.before < math.inf:
-                self.contests[device.name] = found
+                self.challenges[device.name] = found
         elif device.name in self._own:
             self.unscored.discard(device.name)
             if not self._baseline:
-                device.scores.train, device.scores.test = receipt.train, receipt.test
-            elif receipt.test:
-                device.scores.baselines[self._baseline] = receipt.test
+                device.scores.train, device.scores.test = result.train, result.test
+            elif result.test:
+                device.scores.baselines[self._baseline] = result.test
         return None
 
     def release(self, name: str) -> None:

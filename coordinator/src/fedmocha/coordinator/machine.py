@@ -6,9 +6,12 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from fedmocha.coordinator import checkpoint
+from fedmocha.coordinator.continual.challenge import judge
+from fedmocha.coordinator.continual.champion import Champion
+from fedmocha.coordinator.continual.monitor import Monitor
 from fedmocha.coordinator.delivery import erase_scores
 from fedmocha.coordinator.history import History
-from fedmocha.coordinator.membership import Member, Membership, Standing
+from fedmocha.coordinator.membership import Member, Membership, MemberStatus
 from fedmocha.coordinator.plan.plan import Plan
 from fedmocha.coordinator.plan.search import Size
 from fedmocha.coordinator.results.folder import Outputs
@@ -17,9 +20,6 @@ from fedmocha.coordinator.results.run import Run
 from fedmocha.coordinator.scheduler import Scheduler, Sends
 from fedmocha.coordinator.timing import Timing
 from fedmocha.coordinator.training import Phase, Training
-from fedmocha.coordinator.upkeep.contest import judge
-from fedmocha.coordinator.upkeep.incumbent import Incumbent
-from fedmocha.coordinator.upkeep.upkeep import Upkeep
 from fedmocha.core.errors import EXIT_DONE, EXIT_STOPPED_SHORT, FedmochaError, InputError
 from fedmocha.core.figures import count
 from fedmocha.core.job import Job
@@ -29,14 +29,14 @@ from fedmocha.models.model import Model
 from fedmocha.optimize import Certificate
 from fedmocha.optimize.regularizers import check_names
 from fedmocha.protocol.messages import (
-    Contest,
+    Challenge,
+    DataChanged,
+    EvaluateResult,
+    FitResult,
     Goodbye,
     Hello,
-    Intake,
-    News,
-    Receipt,
-    Reply,
-    Unfit,
+    PullData,
+    SchemaMismatch,
     Uplink,
 )
 from fedmocha.protocol.outline import Summary
@@ -64,20 +64,20 @@ class Coordinator:
         nonce: int,
         saved: Snapshot | None = None,
         *,
-        lasting: bool = False,
+        continual: bool = False,
     ) -> None:
-        """`nonce` is 31 random bits, new at each start. A `lasting` fleet agrees anew as its rows
+        """`nonce` is 31 random bits, new at each start. A `continual` fleet agrees anew as its rows
         change, and waits for better ones where it cannot agree."""
         if not 0 < expected <= MAX_DEVICES:
             raise InputError(f"a fleet has 1 to {MAX_DEVICES:,} devices, not {expected:,}")
         self._given, self.expected, self._nonce = job, expected, nonce
         values = checkpoint.migrated(saved.values) if saved else {"devices": []}
         resumes = saved is not None and "plan" in values and checkpoint.same_problem(saved, job)
-        lasting &= not job.epsilon
-        self.members = Membership(job, nonce + 1, lasting=lasting, bytes_cost=timing.bytes_cost)
+        continual &= not job.epsilon
+        self.members = Membership(job, nonce + 1, continual=continual, bytes_cost=timing.bytes_cost)
         self.history, self.traffic = History(), Traffic()
-        self.upkeep = Upkeep(self.members, timing, values.get("upkeep", {}) if resumes else {})
-        self._incumbent: Incumbent | None = None
+        self.monitor = Monitor(self.members, timing, values.get("upkeep", {}) if resumes else {})
+        self._champion: Champion | None = None
         self._past_revisions = 0
         self.devices = self.members.devices
         self._scheduler = Scheduler(timing, job.deadline, nonce, values["round"] if resumes else 0)
@@ -94,14 +94,14 @@ class Coordinator:
         plan = Plan.resume(job, schema, Snapshot(values["plan"], unnest("plan", saved.arrays)))
         progress = Snapshot(values["training"], unnest("fit", saved.arrays))
         if "upkeep" not in values:
-            self.upkeep.agreed(plan.size.rows)
+            self.monitor.agreed(plan.size.rows)
         if "incumbent" in values:
             packed = Snapshot(values["incumbent"], unnest("incumbent", saved.arrays))
-            self._incumbent = Incumbent.restore(packed)
+            self._champion = Champion.restore(packed)
         self._train(plan, progress)
 
     def _train(self, plan: Plan, progress: Snapshot | None = None) -> Training:
-        incumbent = self._incumbent
+        champion = self._champion
         if self.training:
             self._past_revisions += self.training.revision
             begun = {"seconds": self.seconds, "first_round": self.round}
@@ -112,8 +112,8 @@ class Coordinator:
             self._scheduler,
             self.history,
             progress,
-            succeeds=incumbent is not None,
-            contested=incumbent is not None and incumbent.challenged,
+            succeeds=champion is not None,
+            challenged=champion is not None and champion.challenged,
         )
         return self.training
 
@@ -128,9 +128,9 @@ class Coordinator:
         values |= {"notes": list(self.members.notes), "history": self.history.to_json()}
         values |= {"round": self.round, "traffic": asdict(self.traffic)}
         arrays = nest("schema", schema.arrays) | nest("plan", plan.arrays)
-        values["upkeep"] = self.upkeep.to_json()
-        if self._incumbent:
-            packed = self._incumbent.snapshot()
+        values["upkeep"] = self.monitor.to_json()
+        if self._champion:
+            packed = self._champion.snapshot()
             values["incumbent"], arrays = packed.values, arrays | nest("incumbent", packed.arrays)
         return Snapshot(values, arrays | nest("fit", progress.arrays))
 
@@ -142,22 +142,22 @@ class Coordinator:
             return []
         if isinstance(message, Summary):
             return self._survey(device, message, now)
-        if isinstance(message, News):
-            return self.upkeep.hear(device, message, now, training=training is not None)
-        if training is None or not device.briefed:
+        if isinstance(message, DataChanged):
+            return self.monitor.hear(device, message, now, training=training is not None)
+        if training is None or not device.configured:
             return []
-        if device.standing is Standing.FORGOTTEN and not device.misbehaved:
+        if device.status is MemberStatus.FORGOTTEN and not device.misbehaved:
             return self._enrol(device, now)
-        if isinstance(message, Receipt):
-            training.take_receipt(device, message)
-        elif isinstance(message, Reply):
-            training.take_reply(device, message, now)
+        if isinstance(message, EvaluateResult):
+            training.take_evaluate_result(device, message)
+        elif isinstance(message, FitResult):
+            training.take_fit_result(device, message, now)
         return []
 
     def disconnected(self, name: str, now: float) -> Sends:
         if (device := self.devices.get(name)) is not None:
             self.members.disconnect(device)
-            self.upkeep.release(device)
+            self.monitor.release(device)
             if self.training:
                 self.training.lose(device, now)
         return []
@@ -165,18 +165,18 @@ class Coordinator:
     def tick(self, now: float) -> Sends:
         if (training := self.training) is None:
             return []
-        if now >= self._review_at and (reasons := self.upkeep.review(self._given, now)):
-            return self._agree_anew(reasons, now)
+        if now >= self._review_at and (reasons := self.monitor.review(self._given, now)):
+            return self._start_retraining(reasons, now)
         deliveries, sends = training.deliveries, training.tick(now)
-        if (contests := training.contests) is not None:
-            sends += self._judge(training, contests, now)
+        if (challenges := training.challenges) is not None:
+            sends += self._judge(training, challenges, now)
         if training.deliveries > deliveries:
-            self._incumbent = None
-            self.upkeep.rest(now)
-        elif now >= self._intake_at:
-            intake = self.upkeep.take_in()
-            training.expect((name for name, _ in intake), now)
-            sends += intake
+            self._champion = None
+            self.monitor.rest(now)
+        elif now >= self._pull_data_at:
+            pull_data = self.monitor.take_in()
+            training.expect((name for name, _ in pull_data), now)
+            sends += pull_data
         return sends
 
     @property
@@ -184,11 +184,13 @@ class Coordinator:
         training = self.training
         if training is None or training.succeeds or training.is_expecting:
             return math.inf
-        return self.upkeep.review_at if training.plan.stage.final else math.inf
+        return self.monitor.review_at if training.plan.stage.final else math.inf
 
     @property
-    def _intake_at(self) -> float:
-        return self.upkeep.intake_at if self.training and self.training.may_take_rows else math.inf
+    def _pull_data_at(self) -> float:
+        return (
+            self.monitor.pull_data_at if self.training and self.training.may_take_rows else math.inf
+        )
 
     def retrain(self, now: float) -> Sends:
         """Agree on the columns and classes again, tune again and train."""
@@ -196,34 +198,34 @@ class Coordinator:
             raise InputError("training has not started yet: the fleet is waiting for devices")
         if self.training.next_batch():
             return []
-        if not self.members.lasting:
+        if not self.members.continual:
             raise InputError("this coordinator ends with its training, so it does not retrain")
         if not self.members.summaries:
             raise InputError("no device has been connected since the coordinator started")
-        return self._agree_anew(["the operator asked"], now)
+        return self._start_retraining(["the operator asked"], now)
 
-    def _agree_anew(self, reasons: list[str], now: float) -> Sends:
+    def _start_retraining(self, reasons: list[str], now: float) -> Sends:
         assert self.training is not None
-        before, incumbent = self.training.plan, self._incumbent
-        if incumbent is None and (model := self.model()):
-            incumbent = Incumbent(model, before.snapshot().values, self.members.notes)
+        before, champion = self.training.plan, self._champion
+        if champion is None and (model := self.model()):
+            champion = Champion(model, before.snapshot().values, self.members.notes)
         schema = self.members.fix_schema()
-        self._incumbent = incumbent and replace(incumbent, challenged=True)
+        self._champion = champion and replace(champion, challenged=True)
         size, run = self._size(), self._scheduler.take_ids(1)[0]
-        self.upkeep.agreed(size.rows, reasons)
+        self.monitor.agreed(size.rows, reasons)
         job = before.succeeding(self._given, schema)
-        return self._change_over(Plan(job, schema, size, run), now, withhold=incumbent is not None)
+        return self._change_over(Plan(job, schema, size, run), now, withhold=champion is not None)
 
-    def _judge(self, training: Training, contests: list[Contest], now: float) -> Sends:
-        incumbent = self._incumbent
-        verdict = judge(contests, classes=bool(training.learner.schema.classes))
-        if verdict.accepted or incumbent is None:
-            self.upkeep.accepted(verdict.text)
-            return training.prevail(now)
-        self.upkeep.report(verdict.text)
-        self._incumbent, model = replace(incumbent, challenged=False), incumbent.model
-        self.members.reopen(model.schema, model.units, incumbent.notes)
-        values = incumbent.plan | {"run": self._scheduler.take_ids(1)[0]}
+    def _judge(self, training: Training, challenges: list[Challenge], now: float) -> Sends:
+        champion = self._champion
+        verdict = judge(challenges, classes=bool(training.strategy.schema.classes))
+        if verdict.accepted or champion is None:
+            self.monitor.accepted(verdict.text)
+            return training.promote(now)
+        self.monitor.report(verdict.text)
+        self._champion, model = replace(champion, challenged=False), champion.model
+        self.members.reopen(model.schema, model.scaling, champion.notes)
+        values = champion.plan | {"run": self._scheduler.take_ids(1)[0]}
         plan = Plan.resume(self._given, model.schema, Snapshot(values, {}))
         return self._change_over(plan, now, withhold=False)
 
@@ -231,7 +233,7 @@ class Coordinator:
         """Each device answers with a Hello, and is then briefed as any that arrives."""
         present = [name for name, device in self.devices.items() if device.connected]
         self._train(plan).expect(present, now)
-        return [(name, Intake(withhold)) for name in present]
+        return [(name, PullData(withhold)) for name in present]
 
     def _size(self) -> Size:
         enrolled = self.members.enrolled()
@@ -240,23 +242,23 @@ class Coordinator:
     def refuse(self, name: str, reason: str) -> None:
         """Note a message that the driver could not read."""
         if name in self.devices:
-            self.members.blame(self.devices[name], reason)
+            self.members.record_error(self.devices[name], reason)
 
     def leave_out(self, name: str, now: float) -> Sends:
         """Erase the device's vectors and statistics. It is still offered the fleet's model."""
         device = self.members.named(name)
-        self._withdraw(device, Standing.LEFT_OUT)
+        self._withdraw(device, MemberStatus.LEFT_OUT)
         self.history.forget(device.number)
-        self._incumbent = self._incumbent and self._incumbent.without(name)
+        self._champion = self._champion and self._champion.without(name)
         if self.training:
             self.training.plan.forget(device.number)
-        return self._brief(device, now) if device.connected and not device.briefed else []
+        return self._configure(device, now) if device.connected and not device.configured else []
 
     def readmit(self, name: str, now: float) -> Sends:
         device = self.members.named(name)
-        if device.standing is not Standing.LEFT_OUT:
+        if device.status is not MemberStatus.LEFT_OUT:
             raise InputError(f"the device {name!r} has not been left out")
-        self.members.move(device, Standing.JOINING)
+        self.members.move(device, MemberStatus.JOINING)
         return self._welcome(device, now) if device.connected else []
 
     def _greet(self, hello: Hello, now: float) -> Sends:
@@ -264,20 +266,20 @@ class Coordinator:
             device = self.members.admit(hello)
         except InputError as error:
             return [(hello.name, Goodbye(str(error), error.exit_status))]
-        self.upkeep.release(device, greeted=True)
+        self.monitor.release(device, greeted=True)
         return self._welcome(device, now)
 
     def _welcome(self, device: Member, now: float) -> Sends:
         if self.training:
             self.training.release(device)
-        if device.standing is not Standing.LEFT_OUT and device.held_back:
-            self._withdraw(device, Standing.HELD_BACK)
-        elif device.standing is Standing.HELD_BACK:
-            self.members.move(device, Standing.JOINING)
+        if device.status is not MemberStatus.LEFT_OUT and device.held_back:
+            self._withdraw(device, MemberStatus.HELD_BACK)
+        elif device.status is MemberStatus.HELD_BACK:
+            self.members.move(device, MemberStatus.JOINING)
         sends: Sends = [(device.name, self.members.welcome(device))]
         if self.members.owes_summary(device):
             return sends
-        return sends + (self._enrol if device.surveyed else self._brief)(device, now)
+        return sends + (self._enrol if device.surveyed else self._configure)(device, now)
 
     def _survey(self, device: Member, summary: Summary, now: float) -> Sends:
         if not self.members.owes_summary(device):
@@ -288,7 +290,7 @@ class Coordinator:
         except FedmochaError as error:
             return self._turn_down(device, error)
         continues = device.hello is not None and device.hello.continues
-        self.upkeep.surveyed(device, replaced=known and changed and not continues)
+        self.monitor.surveyed(device, replaced=known and changed and not continues)
         if changed and self.training:
             self.training.restart(device, continues=continues)
         return self._enrol(device, now)
@@ -297,33 +299,33 @@ class Coordinator:
         if self.training:
             self.training.do_without(device)
         if device.settled and isinstance(error, InputError):
-            self.upkeep.surveyed(device)
+            self.monitor.surveyed(device)
             if self.training is None:
-                self._withdraw(device, Standing.JOINING)
-            return [(device.name, Unfit(f"its new rows do not fit the fleet: {error}"))]
-        self.members.blame(device, str(error))
-        self._withdraw(device, Standing.JOINING)
+                self._withdraw(device, MemberStatus.JOINING)
+            return [(device.name, SchemaMismatch(f"its new rows do not fit the fleet: {error}"))]
+        self.members.record_error(device, str(error))
+        self._withdraw(device, MemberStatus.JOINING)
         reason = f"{device.name} does not fit the fleet: {error}"
         return [(device.name, Goodbye(reason, error.exit_status))]
 
     def _enrol(self, device: Member, now: float) -> Sends:
-        if device.standing is not Standing.ENROLLED:
-            self.members.move(device, Standing.ENROLLED)
+        if device.status is not MemberStatus.ENROLLED:
+            self.members.move(device, MemberStatus.ENROLLED)
             self._scheduler.expect(device, afresh=True)
-        return self._brief(device, now)
+        return self._configure(device, now)
 
-    def _withdraw(self, device: Member, standing: Standing) -> None:
-        self.members.move(device, standing)
+    def _withdraw(self, device: Member, status: MemberStatus) -> None:
+        self.members.move(device, status)
         erase_scores(device)
         if self.training:
             self.training.remove([device])
 
-    def _brief(self, device: Member, now: float) -> Sends:
+    def _configure(self, device: Member, now: float) -> Sends:
         if self.training:
-            return self.training.brief(device, now)
+            return self.training.configure(device, now)
         if self.members.joined < self.expected:
             return []
-        odd = self.members.misfits().items()
+        odd = self.members.mismatches().items()
         sends = [
             s for name, why in odd for s in self._turn_down(self.devices[name], InputError(why))
         ]
@@ -332,41 +334,41 @@ class Coordinator:
         return sends + self._start(now)
 
     def _start(self, now: float) -> Sends:
-        joined = [each for each in self.devices.values() if each.standing is not Standing.JOINING]
+        joined = [each for each in self.devices.values() if each.status is not MemberStatus.JOINING]
         check_names(self._given, [each.name for each in joined])
         try:
             schema = self.members.fix_schema()
         except InputError as error:
-            if not self.members.lasting:
+            if not self.members.continual:
                 raise
             if (
                 obstacle := f"Training cannot start on these rows: {error}."
-            ) != self.upkeep.obstacle:
+            ) != self.monitor.obstacle:
                 log.warning("%s", obstacle)
-            self.upkeep.obstacle = obstacle
+            self.monitor.obstacle = obstacle
             return []
         size = self._size()
-        self.upkeep.agreed(size.rows)
+        self.monitor.agreed(size.rows)
         training = self._train(Plan(self._given, schema, size, self._nonce))
         log.info("Training %s. %s", count(size.devices, "device"), loss_reason(run := self.run()))
         for note in run.notes():
             log.info("%s", note)
         ready = (each for each in joined if each.connected and not self.members.owes_summary(each))
-        return [send for each in ready for send in training.brief(each, now)]
+        return [send for each in ready for send in training.configure(each, now)]
 
     @property
     def wake_at(self) -> float:
         if self.training is None:
             return math.inf
-        if not self.members.lasting and self.upkeep.intake_at == math.inf:
+        if not self.members.continual and self.monitor.pull_data_at == math.inf:
             return self.training.wake_at
-        return min(self.training.wake_at, self._review_at, self._intake_at)
+        return min(self.training.wake_at, self._review_at, self._pull_data_at)
 
     @property
     def revision(self) -> int:
         """Grows whenever the snapshot, the result or the model is worth writing again."""
         training = self._past_revisions + (self.training.revision if self.training else 0)
-        return self.members.revision + self.upkeep.revision + training
+        return self.members.revision + self.monitor.revision + training
 
     @property
     def job(self) -> Job:
@@ -390,7 +392,7 @@ class Coordinator:
 
     @property
     def exit_status(self) -> int:
-        whole = all(each.standing is not Standing.FORGOTTEN for each in self.devices.values())
+        whole = all(each.status is not MemberStatus.FORGOTTEN for each in self.devices.values())
         whole &= not self.run().missed
         return EXIT_DONE if self.converged and whole else EXIT_STOPPED_SHORT
 
@@ -410,7 +412,7 @@ class Coordinator:
     def bounds(self) -> Certificate:
         """Of the stage under way, over the devices that have entered it."""
         return (
-            self.training.learner.certificate() if self.training else Certificate(None, None, None)
+            self.training.strategy.certificate() if self.training else Certificate(None, None, None)
         )
 
     @property
@@ -433,16 +435,16 @@ class Coordinator:
     def model(self) -> Model | None:
         """The best so far; None until the job's own fit has had a reply."""
         training = self.training
-        if self._incumbent:
-            return self._incumbent.model
-        if not (training and training.plan.stage.final and training.learner.entered.any()):
+        if self._champion:
+            return self._champion.model
+        if not (training and training.plan.stage.final and training.strategy.entered.any()):
             return None
-        units = {name: each.units for name, each in self.devices.items() if each.units}
-        return replace(training.learner.model(), units=units)
+        scaling = {name: each.scaling for name, each in self.devices.items() if each.scaling}
+        return replace(training.strategy.model(), scaling=scaling)
 
     def run(self) -> Run:
         """Copies nothing, so it costs the same for any fleet."""
-        training, schema, upkeep = self.training, self.members.schema, self.upkeep
+        training, schema, monitor = self.training, self.members.schema, self.monitor
         return Run(
             job=self.job,
             phase=self.phase,
@@ -450,7 +452,7 @@ class Coordinator:
             converged=self.converged,
             round=self.round,
             **self.bounds()._asdict(),
-            sigma_prime=training.learner.sigma_prime if training else 1.0,
+            sigma_prime=training.strategy.sigma_prime if training else 1.0,
             deadline=self.deadline,
             bytes_up=self.traffic.up,
             bytes_down=self.traffic.down,
@@ -462,10 +464,10 @@ class Coordinator:
             live=True,
             classes=schema.classes if schema else (),
             loss_given=self._given.loss is not None,
-            fleet_notes=[*filter(None, (upkeep.obstacle, upkeep.outcome)), *self.members.notes],
-            live_curve=upkeep.curve.points,
-            agreements=upkeep.agreements,
-            privacy=lambda: training.learner.facts().get("privacy") if training else None,
+            fleet_notes=[*filter(None, (monitor.obstacle, monitor.outcome)), *self.members.notes],
+            live_curve=monitor.curve.points,
+            agreements=monitor.agreements,
+            privacy=lambda: training.strategy.facts().get("privacy") if training else None,
             cut_short=training.plan.cut_short if training else (),
             refitted=training is not None and training.plan.stage.refit,
             has_model=training.has_scored if training else lambda _: False,

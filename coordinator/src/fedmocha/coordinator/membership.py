@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from enum import StrEnum
 from typing import Any, Self
 
-from fedmocha.coordinator.live import LiveScore
+from fedmocha.coordinator.online_metrics import LiveScore
 from fedmocha.core.errors import InputError
 from fedmocha.core.figures import count
 from fedmocha.core.job import CLASSIFICATION_LOSSES, Job
@@ -27,23 +27,23 @@ from fedmocha.preprocessing.schema import (
     agree,
     check_match,
     filled_cells,
-    misfits,
+    mismatches,
     refresh,
-    units_for,
+    scaling_for,
 )
 from fedmocha.preprocessing.summary import shortened
 from fedmocha.preprocessing.unshared import without_withheld
 from fedmocha.preprocessing.wellformed import check_summary
 from fedmocha.preprocessing.windows import has_slopes, parse_window
 from fedmocha.protocol.messages import PROTOCOL_VERSION, Hello
-from fedmocha.protocol.outline import Schema, Summary, Units, Welcome
-from fedmocha.storage.schema_file import unpack_units
+from fedmocha.protocol.outline import DeviceScaling, Schema, Summary, Welcome
+from fedmocha.storage.schema_file import unpack_scaling
 
 # Covers a fold's rows having a greater mean loss than all of the device's.
 _CEILING_MARGIN = 4.0
 
 
-class Standing(StrEnum):
+class MemberStatus(StrEnum):
     JOINING = "joining"  # It has sent no summary yet.
     ENROLLED = "enrolled"
     HELD_BACK = "held-back"  # It has too few rows.
@@ -52,27 +52,27 @@ class Standing(StrEnum):
 
 
 _MOVES = {
-    Standing.JOINING: {Standing.ENROLLED, Standing.HELD_BACK, Standing.LEFT_OUT},
-    Standing.ENROLLED: {
-        Standing.JOINING,
-        Standing.HELD_BACK,
-        Standing.FORGOTTEN,
-        Standing.LEFT_OUT,
+    MemberStatus.JOINING: {MemberStatus.ENROLLED, MemberStatus.HELD_BACK, MemberStatus.LEFT_OUT},
+    MemberStatus.ENROLLED: {
+        MemberStatus.JOINING,
+        MemberStatus.HELD_BACK,
+        MemberStatus.FORGOTTEN,
+        MemberStatus.LEFT_OUT,
     },
-    Standing.HELD_BACK: {Standing.JOINING, Standing.LEFT_OUT},
-    Standing.FORGOTTEN: {
-        Standing.JOINING,
-        Standing.ENROLLED,
-        Standing.HELD_BACK,
-        Standing.LEFT_OUT,
+    MemberStatus.HELD_BACK: {MemberStatus.JOINING, MemberStatus.LEFT_OUT},
+    MemberStatus.FORGOTTEN: {
+        MemberStatus.JOINING,
+        MemberStatus.ENROLLED,
+        MemberStatus.HELD_BACK,
+        MemberStatus.LEFT_OUT,
     },
-    Standing.LEFT_OUT: {Standing.JOINING},
+    MemberStatus.LEFT_OUT: {MemberStatus.JOINING},
 }
-_JOINED = (Standing.ENROLLED, Standing.HELD_BACK)
+_JOINED = (MemberStatus.ENROLLED, MemberStatus.HELD_BACK)
 
 
 @dataclass(slots=True)
-class Pace:
+class DeviceTiming:
     """How a device keeps up. It is the scheduler's to write."""
 
     last_round: int | None = None
@@ -112,7 +112,7 @@ class Scorecard:
 
 
 @dataclass(slots=True)
-class Lately:
+class OnlineMetrics:
     """What a device has said of its newest rows. It is the upkeep's to write."""
 
     waiting: int = 0
@@ -128,9 +128,9 @@ class Member:
     name: str
     number: int
     """Its place in every `RoundRecord.outcomes`. Numbers are never reused."""
-    standing: Standing = Standing.JOINING
+    status: MemberStatus = MemberStatus.JOINING
     connected: bool = False
-    briefed: bool = False
+    configured: bool = False
     """It has been sent the schema and the setup on its present stream."""
     held_back: bool = False
     """It says that it has too few rows to take part."""
@@ -148,7 +148,7 @@ class Member:
     rows: int = 0
     test_rows: int = 0
     empty_cells: int = 0
-    units: Units | None = None
+    scaling: DeviceScaling | None = None
     absent: tuple[str, ...] = ()
     """The fleet's columns that it lacks."""
     notes: tuple[str, ...] = ()
@@ -156,40 +156,40 @@ class Member:
     ceiling: float = 0.0
     """Bounds its mean loss at w = 0, and thereby what an honest update can be."""
     last_error: str | None = None
-    pace: Pace = field(default_factory=Pace)
+    timing: DeviceTiming = field(default_factory=DeviceTiming)
     scores: Scorecard = field(default_factory=Scorecard)
-    lately: Lately | None = None
+    online: OnlineMetrics | None = None
 
     def to_json(self) -> dict[str, Any]:
         values = {name: getattr(self, name) for name in _STORED}
-        values |= {name: getattr(self.pace, name) for name in _PACE}
-        values["standing"], values["units"] = self.standing.value, self.units and asdict(self.units)
+        values |= {name: getattr(self.timing, name) for name in _TIMING}
+        values["standing"] = self.status.value
+        values["units"] = self.scaling and asdict(self.scaling)
         values["train"], values["test"] = _plain(self.scores.train), _plain(self.scores.test)
         values["baselines"] = {name: _plain(each) for name, each in self.scores.baselines.items()}
-        if lately := self.lately:
-            values["lately"] = {"waiting": lately.waiting, "trouble": lately.trouble} | {
-                "live": lately.live.to_json()
-            }
+        if online := self.online:
+            live = online.live.to_json()
+            values["lately"] = {"waiting": online.waiting, "trouble": online.trouble, "live": live}
         return values
 
     @classmethod
     def from_json(cls, values: Mapping[str, Any]) -> Self:
         own = {name: values[name] for name in _STORED if values.get(name) is not None}
-        own |= {"standing": Standing(own["standing"]), "notes": tuple(own.get("notes", ()))}
-        own["absent"] = tuple(own.get("absent", ()))
-        own["units"] = unpack_units(own.get("units"))
+        own["notes"], own["absent"] = tuple(own.get("notes", ())), tuple(own.get("absent", ()))
+        own["status"] = MemberStatus(values["standing"])
+        own["scaling"] = unpack_scaling(values.get("units"))
         train, test = (
             values[name] and Scores.from_json(values[name]) for name in ("train", "test")
         )
         baselines = {name: Scores.from_json(each) for name, each in values["baselines"].items()}
-        scores = Scorecard(train, test, baselines)
-        if lately := values.get("lately"):
-            own["lately"] = Lately(**lately | {"live": LiveScore.from_json(lately["live"])})
-        return cls(**own, pace=Pace(**{k: values[k] for k in _PACE if k in values}), scores=scores)
+        if online := values.get("lately"):
+            own["online"] = OnlineMetrics(**online | {"live": LiveScore.from_json(online["live"])})
+        timing = DeviceTiming(**{name: values[name] for name in _TIMING if name in values})
+        return cls(**own, timing=timing, scores=Scorecard(train, test, baselines))
 
 
-_PACE = [each.name for each in fields(Pace) if each.name != "silence"]
-_APART = ("connected", "briefed", "hello", "pace", "scores", "lately")
+_TIMING = [each.name for each in fields(DeviceTiming) if each.name != "silence"]
+_APART = ("status", "scaling", "connected", "configured", "hello", "timing", "scores", "online")
 _STORED = [each.name for each in fields(Member) if each.name not in _APART]
 
 
@@ -198,8 +198,8 @@ def _plain(scores: Scores | None) -> dict[str, Any] | None:
 
 
 class Membership:
-    def __init__(self, job: Job, salt: int, *, lasting: bool, bytes_cost: bool) -> None:
-        self.lasting = lasting
+    def __init__(self, job: Job, salt: int, *, continual: bool, bytes_cost: bool) -> None:
+        self.continual = continual
         """The fleet may agree anew."""
         self.devices: dict[str, Member] = {}
         self.schema: Schema | None = None
@@ -239,7 +239,7 @@ class Membership:
 
     def enrolled(self) -> list[Member]:
         """By name, so that the order in which devices happened to join changes nothing."""
-        enrolled = (each for each in self.devices.values() if each.standing is Standing.ENROLLED)
+        enrolled = (each for each in self.devices.values() if each.status is MemberStatus.ENROLLED)
         return sorted(enrolled, key=lambda device: natural(device.name))
 
     def named(self, name: str) -> Member:
@@ -248,10 +248,10 @@ class Membership:
         return self.devices[name]
 
     def owes_summary(self, device: Member) -> bool:
-        if device.standing in (Standing.HELD_BACK, Standing.LEFT_OUT):
+        if device.status in (MemberStatus.HELD_BACK, MemberStatus.LEFT_OUT):
             return False
         changed = device.hello is not None and device.hello.data_version != device.data_version
-        lost = self.lasting and device.name not in self.summaries
+        lost = self.continual and device.name not in self.summaries
         return changed or lost or not device.surveyed
 
     def welcome(self, device: Member) -> Welcome:
@@ -283,46 +283,48 @@ class Membership:
                 raise InputError(f"the fleet is at its limit of {MAX_DEVICES:,} devices")
             self.devices[hello.name] = Member(hello.name, len(self.devices))
         device = self.devices[hello.name]
-        device.connected, device.briefed, device.held_back = True, False, hello.held_back
+        device.connected, device.configured, device.held_back = True, False, hello.held_back
         device.hello = hello
         return device
 
     def disconnect(self, device: Member) -> None:
-        device.connected = device.briefed = False
+        device.connected = device.configured = False
 
-    def brief(self, device: Member) -> Schema:
+    def configure(self, device: Member) -> Schema:
         """The schema as this device is to have it."""
         assert self.schema is not None
-        device.briefed = True
+        device.configured = True
         # A stray label may be anything that somebody typed on another device.
-        schema = replace(self.schema, strays=()) if self.schema.strays else self.schema
+        schema = replace(self.schema, rare_labels=()) if self.schema.rare_labels else self.schema
         if late := tuple(name for name in device.absent if name not in schema.optional):
             schema = replace(schema, optional=schema.optional + late)
-        return without_withheld(replace(schema, units=device.units)) if device.units else schema
+        return (
+            without_withheld(replace(schema, scaling=device.scaling)) if device.scaling else schema
+        )
 
-    def lately(self, device: Member) -> Lately:
+    def online(self, device: Member) -> OnlineMetrics:
         """Made only for a device that has had news, which most in a simulation never do."""
-        device.lately = device.lately or Lately()
-        return device.lately
+        device.online = device.online or OnlineMetrics()
+        return device.online
 
-    def blame(self, device: Member, fault: str | None) -> None:
+    def record_error(self, device: Member, fault: str | None) -> None:
         device.last_error = fault or device.last_error
 
-    def move(self, device: Member, standing: Standing) -> None:
-        assert standing is device.standing or standing in _MOVES[device.standing]
-        self.joined += (standing in _JOINED) - (device.standing in _JOINED)
-        device.standing = standing
+    def move(self, device: Member, status: MemberStatus) -> None:
+        assert status is device.status or status in _MOVES[device.status]
+        self.joined += (status in _JOINED) - (device.status in _JOINED)
+        device.status = status
         self.revision += 1
-        if standing is Standing.FORGOTTEN:
-            device.misbehaved = device.pace.punctual and device.last_error is not None
-        elif standing is not Standing.ENROLLED:
+        if status is MemberStatus.FORGOTTEN:
+            device.misbehaved = device.timing.punctual and device.last_error is not None
+        elif status is not MemberStatus.ENROLLED:
             self.summaries.pop(device.name, None)
-            device.surveyed, device.units, device.notes = False, None, ()
-        if standing is Standing.LEFT_OUT:
+            device.surveyed, device.scaling, device.notes = False, None, ()
+        if status is MemberStatus.LEFT_OUT:
             device.rows = device.test_rows = device.empty_cells = 0
-            device.lately = None
-        elif standing is Standing.JOINING:
-            device.briefed = False
+            device.online = None
+        elif status is MemberStatus.JOINING:
+            device.configured = False
 
     def survey(self, device: Member, summary: Summary) -> bool:
         """Accept the device's summary, and say whether its rows have changed; or raise the reason
@@ -332,7 +334,7 @@ class Membership:
         assert hello is not None
         changed = hello.data_version != device.data_version
         device.settled |= device.surveyed
-        if schema is None or self.lasting:
+        if schema is None or self.continual:
             self.summaries[device.name] = summary
         if schema is not None and summary.sealed_labels:
             summary = with_labels_read({"": summary}, self._salt, schema.classes)[""]
@@ -342,20 +344,20 @@ class Membership:
             check_match(schema or summary, summary, self._welcome.target)
         device.introduced |= hello.private
         # Rows that only grow are read as they were, until the fleet next agrees.
-        alike = device.standing is not Standing.JOINING and (hello.continues or not changed)
+        alike = device.status is not MemberStatus.JOINING and (hello.continues or not changed)
         device.data_version, device.surveyed, device.last_error = hello.data_version, True, None
         device.rows, device.test_rows = 0 if hello.private else summary.rows, summary.test_rows
         self.revision += 1
         if schema is not None:
-            own = units_for(schema, summary, rescale=self._rescales)
-            alike &= bool(device.units or not schema.target_sizes)
-            kept = with_own_guards(schema, summary, device.units)
-            self._settle(device, summary, kept if alike else own)
+            own = scaling_for(schema, summary, rescale=self._rescales)
+            alike &= bool(device.scaling or not schema.target_sizes)
+            kept = with_own_guards(schema, summary, device.scaling)
+            self._keep_outline(device, summary, kept if alike else own)
         return changed
 
-    def misfits(self) -> dict[str, str]:
+    def mismatches(self) -> dict[str, str]:
         summaries, unlabelled = self._readable()
-        return misfits(summaries, self._welcome.target) | dict.fromkeys(unlabelled, NO_CLASS)
+        return mismatches(summaries, self._welcome.target) | dict.fromkeys(unlabelled, NO_CLASS)
 
     def _readable(self) -> tuple[dict[str, Summary], list[str]]:
         """The summaries with their rare labels read, but for those that then have no label."""
@@ -380,35 +382,39 @@ class Membership:
                 raise InputError("no device's rows fit the columns, and `fixed_columns=` is set")
             agreed = refresh(self.schema, fit, rescale=rescale, own_scale=own_scale)
         else:
-            odd = misfits(summaries, target)
+            odd = mismatches(summaries, target)
             fit = {name: each for name, each in summaries.items() if name not in odd}
             agreed = agree(fit, target, rescale=rescale, own_scale=own_scale)
         return agreed._replace(schema=shortened(agreed.schema, self._welcome.digits)), fit
 
     def fix_schema(self) -> Schema:
-        (schema, units, partly_read), summaries = self.propose()
+        (schema, scaling, partly_read), summaries = self.propose()
         if self.schema is not None:
             self.reopen(schema, {}, [])
         self.schema, self.notes = schema, fleet_notes(schema, partly_read)
         for name, summary in summaries.items():
-            self._settle(self.devices[name], summary, units.get(name))
-        self._close_books()
+            self._keep_outline(self.devices[name], summary, scaling.get(name))
+        self._drop_summaries()
         return schema
 
-    def reopen(self, schema: Schema, units: Mapping[str, Units], notes: list[str]) -> None:
+    def reopen(
+        self, schema: Schema, scaling: Mapping[str, DeviceScaling], notes: list[str]
+    ) -> None:
         """Under another schema, every device is to be surveyed and briefed again."""
         self.schema, self.notes = schema, notes
         for name, device in self.devices.items():
-            device.surveyed, device.briefed, device.units = False, False, units.get(name)
+            device.surveyed, device.configured, device.scaling = False, False, scaling.get(name)
         self.revision += 1
 
-    def _close_books(self) -> None:
-        if not self.lasting:
+    def _drop_summaries(self) -> None:
+        if not self.continual:
             self.summaries, self._welcome = {}, replace(self._welcome, wants_sketch=False)
-        if not self.lasting or self._job.fixed_columns:
+        if not self.continual or self._job.fixed_columns:
             self._welcome = replace(self._welcome, salt=0)
 
-    def _settle(self, device: Member, summary: Summary, units: Units | None) -> None:
+    def _keep_outline(
+        self, device: Member, summary: Summary, scaling: DeviceScaling | None
+    ) -> None:
         """Keep only the little of a summary that is still needed once the schema is fixed."""
         schema = self.schema
         assert schema is not None
@@ -416,12 +422,12 @@ class Membership:
             balanced = self._job.class_weight == "balanced"
             loss = 1 / min(share for share in schema.class_shares if share > 0) if balanced else 1.0
         else:
-            size = summary.target_size + abs((units or schema).target_mean)
-            loss = (size * (units.target_gain if units else 1)) ** 2 / 2
-        notes = device_notes(schema, summary, units)
+            size = summary.target_size + abs((scaling or schema).target_mean)
+            loss = (size * (scaling.target_gain if scaling else 1)) ** 2 / 2
+        notes = device_notes(schema, summary, scaling)
         if schema.classes and (unread := sum(summary.sealed_counts)):
             notes.append(f"{count(unread, 'row')} with labels too rare to send, read as unlabelled")
-        device.units, device.notes = units, tuple(notes)
+        device.scaling, device.notes = scaling, tuple(notes)
         device.absent, device.settled = absent(schema, summary), True
         device.empty_cells, device.ceiling = filled_cells(schema, summary), _CEILING_MARGIN * loss
 
@@ -429,11 +435,13 @@ class Membership:
         """Without a schema the devices are to train anew, and keep only their places."""
         for device in map(Member.from_json, values["devices"]):
             device.settled |= device.surveyed
-            standing = (
-                Standing.LEFT_OUT if device.standing is Standing.LEFT_OUT else Standing.JOINING
+            status = (
+                MemberStatus.LEFT_OUT
+                if device.status is MemberStatus.LEFT_OUT
+                else MemberStatus.JOINING
             )
             device.introduced |= device.settled and bool(values["job"].get("epsilon"))
-            anew = Member(device.name, device.number, standing, introduced=device.introduced)
+            anew = Member(device.name, device.number, status, introduced=device.introduced)
             self.devices[device.name] = device if schema else anew
         if schema:
             self.schema, self.notes = schema, values["notes"]
@@ -442,7 +450,7 @@ class Membership:
                 split=values["plan"]["defaults"]["split"],
                 without_slopes=bool(schema.window) and not has_slopes(schema),
             )
-            self._close_books()
+            self._drop_summaries()
 
 
 def _matches(schema: Schema, summary: Summary, target: str) -> bool:

@@ -1,6 +1,6 @@
 """When rounds open and close, who is sent an order, and which replies count.
 
-Nothing else writes a device's `Pace`.
+Nothing else writes a device's `DeviceTiming`.
 """
 
 import math
@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from statistics import median_low
 
 from fedmocha.coordinator.history import Outcome
-from fedmocha.coordinator.learner import Tickets, Told
 from fedmocha.coordinator.membership import Member
+from fedmocha.coordinator.strategy import Aggregation, Tickets
 from fedmocha.coordinator.timing import Timing
-from fedmocha.protocol.messages import Downlink, Order, Reply
+from fedmocha.protocol.messages import Downlink, FitRequest, FitResult
 
 Sends = list[tuple[str, Downlink]]
 
@@ -21,7 +21,7 @@ _HEADROOM = 2.0
 # How much of an earlier, greater need is remembered: work varies from round to round.
 _MEMORY = 0.7
 _LONGEST_DEADLINE = 600.0
-_ORDERS_REMEMBERED = 8
+_REQUESTS_REMEMBERED = 8
 # A device whose time runs out at a θ above this did too little to be worth its transfers.
 _USELESS_THETA = 0.5
 _MOST_STRETCH = 1_000.0
@@ -35,7 +35,7 @@ _LONGEST_PAUSE = 5.0
 
 @dataclass(slots=True)
 class Sent:
-    order: Order
+    request: FitRequest
     time: float
     round: int
     deadline: float
@@ -45,8 +45,8 @@ class Sent:
 @dataclass(slots=True)
 class Answer:
     device: Member
-    order: Order
-    reply: Reply
+    request: FitRequest
+    result: FitResult
     late: bool
 
 
@@ -108,7 +108,7 @@ class Scheduler:
         self,
         devices: Sequence[Member],
         now: float,
-        ask: Callable[[list[Member], Tickets], Sequence[Order]],
+        ask: Callable[[list[Member], Tickets], Sequence[FitRequest]],
         *,
         waits_for_all: bool,
         workload: float = 1.0,
@@ -116,27 +116,27 @@ class Scheduler:
         if waits_for_all and not self._fixed:
             self.deadline = math.inf
         elif not self._fixed and (
-            needs := [n for d in devices if d.briefed and (n := d.pace.need)]
+            needs := [n for d in devices if d.configured and (n := d.timing.need)]
         ):
             wanted = min(_HEADROOM * median_low(needs) * workload, _LONGEST_DEADLINE)
             self.deadline = max(wanted, self.timing.shortest_deadline)
         self._opened_at, self._newcomer, self._rests_until = now, False, -math.inf
-        idle = [device for device in devices if device.briefed and self._is_idle(device, now)]
-        guesses = not (self._fixed or waits_for_all or any(d.pace.need for d in idle))
+        idle = [device for device in devices if device.configured and self._is_idle(device, now)]
+        guesses = not (self._fixed or waits_for_all or any(d.timing.need for d in idle))
         self._guessing = (len(idle) + 1) // 2 if guesses else 0
         tickets = Tickets(
             ids=self.take_ids(len(idle)),
-            deadlines=[self.deadline * device.pace.stretch for device in idle],
-            round_trips=[device.pace.round_trip or 0.0 for device in idle],
+            deadlines=[self.deadline * device.timing.stretch for device in idle],
+            round_trips=[device.timing.round_trip or 0.0 for device in idle],
         )
         sends: Sends = []
-        for order, device in zip(ask(idle, tickets), idle, strict=True):
+        for request, device in zip(ask(idle, tickets), idle, strict=True):
             unanswered = self._unanswered.setdefault(device.name, [])
-            if len(unanswered) == _ORDERS_REMEMBERED:
+            if len(unanswered) == _REQUESTS_REMEMBERED:
                 del unanswered[1]  # The oldest is the likeliest to be answered late.
-            unanswered.append(Sent(order, now, self.number, self.deadline))
-            sends.append((device.name, order))
-        self._awaited = {d.name for d in idle if d.pace.punctual or math.isinf(self.deadline)}
+            unanswered.append(Sent(request, now, self.number, self.deadline))
+            sends.append((device.name, request))
+        self._awaited = {d.name for d in idle if d.timing.punctual or math.isinf(self.deadline)}
         return sends
 
     def _is_idle(self, device: Member, now: float) -> bool:
@@ -146,33 +146,33 @@ class Scheduler:
         unanswered = self._unanswered.get(device.name)
         if not unanswered:
             return True
-        last, usual = unanswered[-1], device.pace.turnaround
-        allowed = last.deadline * device.pace.stretch
+        last, usual = unanswered[-1], device.timing.turnaround
+        allowed = last.deadline * device.timing.stretch
         patience = allowed if usual <= allowed else 1.5 * usual
         return now >= last.time + max(patience, self.timing.resend_after)
 
-    def claim(self, name: str, reply: Reply) -> Sent | None:
+    def claim(self, name: str, result: FitResult) -> Sent | None:
         """The order that this answers, which no other reply then can. None if it is stale."""
         for sent in self._unanswered.get(name, ()):
-            if sent.order.id == reply.order:
+            if sent.request.id == result.request:
                 self.withdraw(name)
                 return sent
         return None
 
-    def count(self, device: Member, sent: Sent, reply: Reply, now: float) -> None:
+    def count(self, device: Member, sent: Sent, result: FitResult, now: float) -> None:
         """Keep a reply for the round's close."""
-        pace, turnaround = device.pace, now - sent.time
-        pace.punctual = turnaround <= sent.deadline
-        pace.work_seconds = min(reply.seconds, turnaround) if reply.seconds > 0 else 0.0
-        pace.round_trip = turnaround - pace.work_seconds
-        if not reply.resync:
-            need = turnaround if reply.solved else turnaround + pace.work_seconds
-            pace.need = max(need, _MEMORY * (pace.need or 0.0))
-            if not self._fixed and (pace.stretch > 1 or not reply.solved):
-                useless = not reply.solved and reply.theta.max(initial=0) > _USELESS_THETA
-                stretch = pace.stretch * (4.0 if useless else 0.7)
-                pace.stretch = min(max(stretch, 1.0), _MOST_STRETCH)
-        self.answers[device.name] = Answer(device, sent.order, reply, sent.round < self.number)
+        timing, turnaround = device.timing, now - sent.time
+        timing.punctual = turnaround <= sent.deadline
+        timing.work_seconds = min(result.seconds, turnaround) if result.seconds > 0 else 0.0
+        timing.round_trip = turnaround - timing.work_seconds
+        if not result.resync:
+            need = turnaround if result.solved else turnaround + timing.work_seconds
+            timing.need = max(need, _MEMORY * (timing.need or 0.0))
+            if not self._fixed and (timing.stretch > 1 or not result.solved):
+                useless = not result.solved and result.theta.max(initial=0) > _USELESS_THETA
+                stretch = timing.stretch * (4.0 if useless else 0.7)
+                timing.stretch = min(max(stretch, 1.0), _MOST_STRETCH)
+        self.answers[device.name] = Answer(device, sent.request, result, sent.round < self.number)
         if self._opened_at is None:
             self.stop_resting()
         elif len(self.answers) == self._guessing:
@@ -181,28 +181,34 @@ class Scheduler:
             for name in self._awaited:
                 self._unanswered[name][-1].deadline = self.deadline
 
-    def close(self, told: Told | None, devices: Sequence[Member], now: float) -> dict[int, Outcome]:
+    def close(
+        self, aggregation: Aggregation | None, devices: Sequence[Member], now: float
+    ) -> dict[int, Outcome]:
         """Returns the outcome for each device that a reply was counted for, by its number."""
         self.number += 1
         outcomes: dict[int, Outcome] = {}
-        work = zip(told.passes.tolist(), told.theta.tolist(), strict=True) if told else ()
+        work = (
+            zip(aggregation.passes.tolist(), aggregation.theta.tolist(), strict=True)
+            if aggregation
+            else ()
+        )
         for i, (answer, (passes, theta)) in enumerate(
             zip(self.answers.values(), work, strict=True)
         ):
-            if told and i not in told.rejected:
-                pace, solved = answer.device.pace, answer.reply.solved
-                pace.last_round = self.number
+            if aggregation and i not in aggregation.rejected:
+                timing, solved = answer.device.timing, answer.result.solved
+                timing.last_round = self.number
                 if not math.isnan(passes):
-                    pace.passes, pace.theta, pace.solved = passes, theta, solved
-                    pace.total_passes += passes
+                    timing.passes, timing.theta, timing.solved = passes, theta, solved
+                    timing.total_passes += passes
                 on_time = Outcome.REPLIED if solved else Outcome.PARTIAL
                 outcomes[answer.device.number] = Outcome.LATE if answer.late else on_time
         for device in devices:
             if device.number not in outcomes:
-                device.pace.missed_rounds += 1
+                device.timing.missed_rounds += 1
                 unanswered = self._unanswered.get(device.name)
                 if unanswered and now >= unanswered[0].time + unanswered[0].deadline:
-                    device.pace.punctual = False
+                    device.timing.punctual = False
         self.answers.clear()
         self._opened_at = None
         return outcomes
@@ -211,9 +217,9 @@ class Scheduler:
         """Those that have been for too long. Only rounds that somebody answered are to be told
         here, since an outage is no device's fault."""
         for device in devices:
-            pace = device.pace
-            pace.silence = 0.0 if pace.last_round == self.number else pace.silence + elapsed
-        return [device for device in devices if device.pace.silence > self.timing.forget_after]
+            timing = device.timing
+            timing.silence = 0.0 if timing.last_round == self.number else timing.silence + elapsed
+        return [device for device in devices if device.timing.silence > self.timing.forget_after]
 
     def stragglers_due(
         self, devices: Sequence[Member], movement: float, late: bool, now: float, *, final: bool
@@ -225,7 +231,7 @@ class Scheduler:
         for device in devices:
             if unanswered := self._unanswered.get(device.name):
                 oldest = unanswered[0]
-                due = oldest.time + max(oldest.order.deadline, 1.5 * device.pace.turnaround)
+                due = oldest.time + max(oldest.request.deadline, 1.5 * device.timing.turnaround)
                 if now < due:
                     dues.append(due)
                     rounds_ahead = max(rounds_ahead, self.number - oldest.round)
@@ -245,7 +251,7 @@ class Scheduler:
         """The device can be asked now. `afresh`, its silence so far is not held against it."""
         self._newcomer, self._rests_until = True, -math.inf
         if afresh:
-            device.pace.silence, device.pace.punctual = 0.0, True
+            device.timing.silence, device.timing.punctual = 0.0, True
 
     def withdraw(self, name: str) -> None:
         """No reply to an earlier order of this device's will count, and no round waits for one."""

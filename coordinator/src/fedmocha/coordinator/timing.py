@@ -18,7 +18,7 @@ class Timing:
     """How long a silent device may keep the others from their certificate."""
     offer_every: float = 30.0
     """Between models sent to the devices while training goes on."""
-    rest_after_intake: float = 2.0
+    rest_after_pull: float = 2.0
     """Between sending out models and taking in the next new rows, which spares batteries."""
     bytes_cost: bool = True
     """False where there is no link, and so rounding vectors would save nothing."""

@@ -11,15 +11,15 @@ import numpy as np
 
 from fedmocha.coordinator.delivery import Delivery
 from fedmocha.coordinator.history import History, Outcome, RoundRecord
-from fedmocha.coordinator.learner import Learner, Tickets, Told
-from fedmocha.coordinator.membership import Member, Membership, Standing
+from fedmocha.coordinator.membership import Member, Membership, MemberStatus
 from fedmocha.coordinator.plan import stopping
 from fedmocha.coordinator.plan.plan import Plan
 from fedmocha.coordinator.scheduler import Scheduler, Sends
+from fedmocha.coordinator.strategy import Aggregation, Strategy, Tickets
 from fedmocha.core.arrays import Array, Indices, Mask
 from fedmocha.core.methods import half_of
 from fedmocha.core.snapshot import Snapshot
-from fedmocha.protocol.messages import Contest, Order, Receipt, Reply
+from fedmocha.protocol.messages import Challenge, EvaluateResult, FitRequest, FitResult
 
 log = logging.getLogger(__name__)
 
@@ -51,11 +51,11 @@ class Training:
         saved: Snapshot | None = None,
         *,
         succeeds: bool = False,
-        contested: bool = False,
+        challenged: bool = False,
     ) -> None:
         self.succeeds = succeeds
         """The devices have an earlier training's models, and keep them until these are ready."""
-        self.contested = contested
+        self.challenged = challenged
         """And until these have been compared with those."""
         self.deliveries = 0
         self._first_round: int = saved.values.get("first_round", 0) if saved else scheduler.number
@@ -73,7 +73,7 @@ class Training:
         self._delivery: Delivery | None = None
         self._delivered = False
         """The models on offer are the best that there are."""
-        self._regroup = False
+        self._needs_regroup = False
         """Some device that is enrolled has no row yet."""
         self._informed: set[str] = set()
         """Those that have replied on their present streams."""
@@ -90,9 +90,9 @@ class Training:
 
     @property
     def converged(self) -> bool:
-        over = self.phase is not Phase.ROUNDS and not self.contested
-        over &= self.plan.stage.final and self.learner.finished
-        return over and bool(self.learner.entered.any())
+        over = self.phase is not Phase.ROUNDS and not self.challenged
+        over &= self.plan.stage.final and self.strategy.finished
+        return over and bool(self.strategy.entered.any())
 
     @property
     def is_expecting(self) -> bool:
@@ -107,10 +107,10 @@ class Training:
         return self.phase is Phase.DONE or self._stalled or long
 
     @property
-    def contests(self) -> list[Contest] | None:
+    def challenges(self) -> list[Challenge] | None:
         """What the devices have found, once it is time for the verdict."""
-        if self.contested and self.phase is Phase.DONE:
-            return list(self._delivery.contests.values()) if self._delivery else []
+        if self.challenged and self.phase is Phase.DONE:
+            return list(self._delivery.challenges.values()) if self._delivery else []
         return None
 
     @property
@@ -118,7 +118,7 @@ class Training:
         if self.phase is Phase.ROUNDS and self._expected and not self._scheduler.is_busy:
             return self._expected_by
         if self.phase is Phase.ROUNDS:
-            return self._scheduler.wake_at if self._devices or self._regroup else math.inf
+            return self._scheduler.wake_at if self._devices or self._needs_regroup else math.inf
         if self.phase is Phase.DONE:
             return self._remind_at
         return min(self._remind_at, self._patience_ends) if self._awaited else -math.inf
@@ -139,20 +139,23 @@ class Training:
         self.phase = phase
         self.revision += 1
 
-    def brief(self, device: Member, now: float) -> Sends:
+    def configure(self, device: Member, now: float) -> Sends:
         """Bring a device that has just connected up to date."""
-        learner = self.learner
-        sends: Sends = [(device.name, self._members.brief(device)), (device.name, learner.setup)]
-        if device.standing is Standing.ENROLLED and device.name not in learner.row:
-            self._regroup = True
+        strategy = self.strategy
+        sends: Sends = [
+            (device.name, self._members.configure(device)),
+            (device.name, strategy.setup),
+        ]
+        if device.status is MemberStatus.ENROLLED and device.name not in strategy.row:
+            self._needs_regroup = True
             self._resume()
         self._expected.discard(device.name)
         self._scheduler.expect(device)
         if self.succeeds or device.name in self._outdated:
             return sends
-        if self._delivery is None and self.plan.stage.final and learner.entered.any():
+        if self._delivery is None and self.plan.stage.final and strategy.entered.any():
             self._delivery = Delivery(
-                learner, self._scheduler.take_ids(1)[0], scored=self._delivered
+                strategy, self._scheduler.take_ids(1)[0], scored=self._delivered
             )
             self._delivered = self.phase is Phase.DONE
         return sends + (self._delivery.offer([device], now) if self._delivery else [])
@@ -160,7 +163,7 @@ class Training:
     def expect(self, names: Iterable[str], now: float) -> None:
         """These have been asked for their newest rows, or have only just left."""
         self._expected.update(names)
-        patience = self.learner.patience or self._timing.first_deadline
+        patience = self.strategy.patience or self._timing.first_deadline
         self._expected_by, self._stalled = now + patience, False
         self._changed_in = self._scheduler.number
 
@@ -171,11 +174,15 @@ class Training:
         """Its stream has ended."""
         self.release(device)
         self.do_without(device)
-        if self.learner.patience and self.phase is Phase.ROUNDS and device.name in self.learner.row:
+        if (
+            self.strategy.patience
+            and self.phase is Phase.ROUNDS
+            and device.name in self.strategy.row
+        ):
             self.expect([device.name], now)
 
     def next_batch(self) -> bool:
-        if going_on := self.learner.next_batch():
+        if going_on := self.strategy.next_batch():
             self._resume()
         return going_on
 
@@ -188,26 +195,26 @@ class Training:
 
     def restart(self, device: Member, *, continues: bool) -> None:
         """The device's rows have changed."""
-        if device.name in self.learner.row:
+        if device.name in self.strategy.row:
             self._scheduler.discard(device.name)
-            self.learner.reset_row(self.learner.row[device.name], continues=continues)
+            self.strategy.reset_row(self.strategy.row[device.name], continues=continues)
             self._outdated.add(device.name)
             self._resume()
 
     def remove(self, devices: Iterable[Member]) -> None:
         """Erase the vectors of devices that are no longer enrolled."""
-        gone = [device for device in devices if device.name in self.learner.row]
+        gone = [device for device in devices if device.name in self.strategy.row]
         for device in gone:
             self._scheduler.discard(device.name)
             if self._delivery:
                 self._delivery.withdraw(device.name)
         if gone:
-            self._rearrange()
+            self._regroup()
             self._resume()
 
-    def _rearrange(self) -> None:
-        self._regroup, self._devices = False, self._members.enrolled()
-        self.learner.rearrange([device.name for device in self._devices])
+    def _regroup(self) -> None:
+        self._needs_regroup, self._devices = False, self._members.enrolled()
+        self.strategy.regroup([device.name for device in self._devices])
 
     def _resume(self) -> None:
         if self.phase is not Phase.ROUNDS:
@@ -216,17 +223,19 @@ class Training:
         self._delivered = self._stalled = False
         self._scheduler.stop_resting()
 
-    def take_reply(self, device: Member, reply: Reply, now: float) -> None:
-        if sent := self._scheduler.claim(device.name, reply):
-            if fault := self.learner.misfit(self.learner.row[device.name], sent.order, reply):
-                self._members.blame(device, fault)
+    def take_fit_result(self, device: Member, result: FitResult, now: float) -> None:
+        if sent := self._scheduler.claim(device.name, result):
+            if fault := self.strategy.validate(
+                self.strategy.row[device.name], sent.request, result
+            ):
+                self._members.record_error(device, fault)
             else:
-                self._scheduler.count(device, sent, reply, now)
+                self._scheduler.count(device, sent, result, now)
                 self._informed.add(device.name)
 
-    def take_receipt(self, device: Member, receipt: Receipt) -> None:
+    def take_evaluate_result(self, device: Member, result: EvaluateResult) -> None:
         if self._delivery:
-            self._members.blame(device, self._delivery.acknowledge(device, receipt))
+            self._members.record_error(device, self._delivery.acknowledge(device, result))
             self.revision += self.phase is Phase.DONE
 
     def tick(self, now: float) -> Sends:
@@ -238,46 +247,46 @@ class Training:
             return self._deliver(now)
         if self._clock is None:
             self._clock = now
-            if self.learner.patience:
-                self.expect((each.name for each in self._devices if not each.briefed), now)
+            if self.strategy.patience:
+                self.expect((each.name for each in self._devices if not each.configured), now)
         return self._close(now) if self._scheduler.has_round_to_close(now) else self._open(now)
 
     def _open(self, now: float) -> Sends:
-        if self._regroup:
-            self._rearrange()
+        if self._needs_regroup:
+            self._regroup()
         scheduler, limit, sends = self._scheduler, self.plan.job.max_rounds or math.inf, []
         if self._expected:
             return []
         spent = scheduler.number - self._first_round
         if not self.plan.stage.final and spent >= limit / 2 - 1:
             self.plan.hurry()  # Half of the rounds allowed are kept for the job's own fit.
-            sends = self._begin_stage(self.learner if self.learner.stops_itself else None)
+            sends = self._begin_stage(self.strategy if self.strategy.stops_itself else None)
         if spent >= limit:
             return self._conclude(now)
         if not self._devices:
             return []
-        patient, workload = self.learner.waits_for_all, self.learner.workload
+        patient, workload = self.strategy.waits_for_all, self.strategy.workload
         return sends + scheduler.open(
             self._devices, now, self._ask, waits_for_all=patient, workload=workload
         )
 
     def _rows(self, devices: Sequence[Member]) -> Indices:
-        row = self.learner.row
+        row = self.strategy.row
         return np.array([row[device.name] for device in devices], np.intp)
 
-    def _ask(self, devices: Sequence[Member], tickets: Tickets) -> Sequence[Order]:
-        return self.learner.ask(self._rows(devices), tickets)
+    def _ask(self, devices: Sequence[Member], tickets: Tickets) -> Sequence[FitRequest]:
+        return self.strategy.configure(self._rows(devices), tickets)
 
-    def _tell(self) -> Told | None:
+    def _tell(self) -> Aggregation | None:
         if not (answers := self._scheduler.answers.values()):
             return None
         devices, by_row = [each.device for each in answers], self.plan.job.weighting == "row"
         ceilings = np.array([d.ceiling * (d.rows + d.test_rows if by_row else 1) for d in devices])
-        orders, replies = [each.order for each in answers], [each.reply for each in answers]
-        told = self.learner.tell(self._rows(devices), orders, replies, ceilings)
-        for position, fault in (told.suspected | told.rejected).items():
-            self._members.blame(devices[position], fault)
-        return told
+        requests, results = [each.request for each in answers], [each.result for each in answers]
+        aggregation = self.strategy.aggregate(self._rows(devices), requests, results, ceilings)
+        for position, fault in (aggregation.suspected | aggregation.rejected).items():
+            self._members.record_error(devices[position], fault)
+        return aggregation
 
     def _close(self, now: float) -> Sends:
         assert self._clock is not None
@@ -290,50 +299,50 @@ class Training:
         self.revision += 1
         self._delivered = False
         # A device that is about to join changes the problem.
-        if not (self._regroup or self._too_few_present()) and self._is_over(len(outcomes)):
+        if not (self._needs_regroup or self._too_few_present()) and self._is_over(len(outcomes)):
             return self._conclude(now)
         for device in (silent := self._scheduler.silent(self._devices, elapsed)):
             log.warning("%s has stopped replying, and is left out until it is back", device.name)
-            self._members.move(device, Standing.FORGOTTEN)
+            self._members.move(device, MemberStatus.FORGOTTEN)
         self.remove(silent)
         return self._go_on(outcomes, now)
 
     def _too_few_present(self) -> bool:
-        away = [device.pace.silence for device in self._devices if not device.briefed]
+        away = [device.timing.silence for device in self._devices if not device.configured]
         just_left = sum(silence < stopping.SECONDS_TO_RETURN for silence in away)
         return stopping.too_few_present(self.plan.stage, len(self._devices) - len(away), just_left)
 
     def _is_over(self, replied: int) -> bool:
-        stage, learner = self.plan.stage, self.learner
-        present = sum(device.briefed for device in self._devices)
+        stage, strategy = self.plan.stage, self.strategy
+        present = sum(device.configured for device in self._devices)
         self._sweeps += replied / max(present, replied)
-        if not learner.stops_itself and stopping.out_of_rounds(stage, self._sweeps):
+        if not strategy.stops_itself and stopping.out_of_rounds(stage, self._sweeps):
             return True
-        if stopping.may_be_judged(stage, learner.entered, present):
-            learner.narrow(self._needless() if stage.tuning and not learner.stops_itself else ())
-        return learner.finished
+        if stopping.may_be_judged(stage, strategy.entered, present):
+            strategy.prune(self._needless() if stage.tuning and not strategy.stops_itself else ())
+        return strategy.finished
 
     def _needless(self) -> list[bool]:
         """The candidates that more rounds would tell nothing about."""
-        scores = self.learner.scores()
+        scores = self.strategy.scores()
         known = scores[:, ~np.isnan(scores).any(axis=0)]
         if known.size and self._sweeps >= len(self._means) + 1:
             self._means.append(known.mean(axis=1))
         if self._sweeps < stopping.SWEEPS_BEFORE_DROPPING or not self._means:
             return []
-        classes = bool(self.learner.schema.classes)
-        settled = stopping.settled(self._means, self.plan.best_score, classes=classes)
-        return list((settled | stopping.hopeless(scores)).tolist())
+        classes = bool(self.strategy.schema.classes)
+        levelled = stopping.levelled_off(self._means, self.plan.best_score, classes=classes)
+        return list((levelled | stopping.hopeless(scores)).tolist())
 
     def _go_on(self, outcomes: Mapping[int, Outcome], now: float) -> Sends:
         """Open the next round, now or after a rest."""
-        learner, scheduler, stage = self.learner, self._scheduler, self.plan.stage
+        strategy, scheduler, stage = self.strategy, self._scheduler, self.plan.stage
         late, incomplete = Outcome.LATE in outcomes.values(), len(outcomes) < len(self._devices)
         due = scheduler.stragglers_due(
-            self._devices, learner.movement, late, now, final=stage.final
+            self._devices, strategy.movement, late, now, final=stage.final
         )
-        still = learner.movement <= max(stage.tolerance / 100, _STILL)
-        stalled = incomplete and stage.final and (still or learner.proven())
+        still = strategy.movement <= max(stage.tolerance / 100, _STILL)
+        stalled = incomplete and stage.final and (still or strategy.converged())
         sends = self._offer_progress(now, just_stalled=stalled and scheduler.pause == 0)
         self._stalled = stalled
         if self.phase is not Phase.ROUNDS:
@@ -352,9 +361,9 @@ class Training:
             round=self._scheduler.number,
             seconds=self.seconds,
             activity=self.plan.stage.activity,
-            **self.learner.certificate()._asdict(),
+            **self.strategy.certificate()._asdict(),
             deadline=self._scheduler.deadline,
-            sigma_prime=self.learner.sigma_prime,
+            sigma_prime=self.strategy.sigma_prime,
             replied=len(outcomes),
             enrolled=len(self._devices),
             outcomes=bytes(row),
@@ -368,35 +377,37 @@ class Training:
         due |= just_stalled and math.isfinite(self._timing.offer_every)
         if not (due and self.plan.stage.final):
             return []
-        return self._conclude(now) if self.contested else self._offer(now)
+        return self._conclude(now) if self.challenged else self._offer(now)
 
     def _offer(self, now: float) -> Sends:
-        if not self.learner.entered.any():
+        if not self.strategy.entered.any():
             return []
         self._offered = (self.seconds, self._scheduler.number)
         id, final = self._scheduler.take_ids(1)[0], self.plan.stage.final
-        contest = self.contested and final
-        self._delivery = Delivery(self.learner, id, informed=self._informed, contest=contest)
-        self._delivered, self._outdated = not contest, set()
-        if final and not contest:
+        challenge = self.challenged and final
+        self._delivery = Delivery(self.strategy, id, informed=self._informed, challenge=challenge)
+        self._delivered, self._outdated = not challenge, set()
+        if final and not challenge:
             self.succeeds, self.deliveries = False, self.deliveries + 1
         return self._delivery.offer(self._members.devices.values(), now)
 
-    def prevail(self, now: float) -> Sends:
+    def promote(self, now: float) -> Sends:
         """The contest is won, so the devices are to have these models."""
-        self.contested, self._clock = False, None
+        self.challenged, self._clock = False, None
         self._enter(Phase.ROUNDS)
-        return self._conclude(now) if self.learner.finished else self._offer(now)
+        return self._conclude(now) if self.strategy.finished else self._offer(now)
 
     def _conclude(self, now: float) -> Sends:
         """The stage needs no more rounds, or may have none."""
         self._scheduler.clear()
         if self.plan.stage.tuning:
             scores = np.full((len(self.plan.stage.candidates), len(self._members.devices)), np.nan)
-            scores[:, [device.number for device in self._devices]] = self.learner.scores()
+            scores[:, [device.number for device in self._devices]] = self.strategy.scores()
             self.plan.scored(scores)
-            return self._begin_stage(self.learner) + self._open(now)
-        slowest = max((d.pace.round_trip or 0.0 for d in self._devices if d.briefed), default=0.0)
+            return self._begin_stage(self.strategy) + self._open(now)
+        slowest = max(
+            (d.timing.round_trip or 0.0 for d in self._devices if d.configured), default=0.0
+        )
         self._patience_ends = now + self._timing.first_deadline + 2 * slowest
         self._enter(Phase.DELIVERY)
         return self._offer(now)
@@ -405,7 +416,7 @@ class Training:
         """Repeat the offers that stay unacknowledged, and move on once none is or time is up."""
         if self.phase is Phase.DELIVERY and (not self._awaited or now >= self._patience_ends):
             if not self.plan.stage.final:
-                self.plan.fitted(proven=self.learner.proven())
+                self.plan.fitted(converged=self.strategy.converged())
                 return self._begin_stage(None) + self._open(now)
             self._enter(Phase.DONE)
         if self._delivery is None or now < self._remind_at:
@@ -414,53 +425,55 @@ class Training:
             map(self._members.named, sorted(self._awaited)), now, again=True
         )
 
-    def _begin_stage(self, before: Learner | None) -> Sends:
+    def _begin_stage(self, before: Strategy | None) -> Sends:
         entered = np.zeros(len(self._devices), bool)
         stage = self.plan.stage
         related = issubclass(half_of(stage.method, "coordinator"), type(before))
         before = before if related and max(stage.parents) >= 0 else None
         if before:
             # Those who kept up stay in the regularizer, so that it need not be learned again.
-            entered = before.entered & [d.briefed and d.pace.punctual for d in self._devices]
+            entered = before.entered & [d.configured and d.timing.punctual for d in self._devices]
             entered = entered if entered.any() else before.entered
-        self._make_learner([device.name for device in self._devices], entered)
+        self._make_strategy([device.name for device in self._devices], entered)
         if before:
-            self.learner.inherit(before)
+            self.strategy.inherit(before)
         self._scheduler.clear()
         self._enter(Phase.ROUNDS)
         self._delivery, self._sweeps, self._means = None, 0.0, []
-        return [(d.name, self.learner.setup) for d in self._members.devices.values() if d.briefed]
+        return [
+            (d.name, self.strategy.setup) for d in self._members.devices.values() if d.configured
+        ]
 
-    def _make_learner(self, names: list[str], entered: Mask) -> None:
-        stage = replace(self.plan.stage, rounded=self._timing.bytes_cost)
+    def _make_strategy(self, names: list[str], entered: Mask) -> None:
+        stage = replace(self.plan.stage, quantised=self._timing.bytes_cost)
         assert self._members.schema is not None
         # Models are handed on, and stray labels are not to go with them.
-        schema = replace(self._members.schema, strays=())
+        schema = replace(self._members.schema, rare_labels=())
         kind = half_of(stage.method, "coordinator")
-        self.learner: Learner = kind(stage, schema, self.plan.key, names, entered)
+        self.strategy: Strategy = kind(stage, schema, self.plan.key, names, entered)
 
     def has_scored(self, device: Member) -> bool:
         """Whether the device's scores are of the best model, and not of an earlier one."""
-        current = self.plan.stage.final and self._delivered and device.name in self.learner.row
+        current = self.plan.stage.final and self._delivered and device.name in self.strategy.row
         return current and not (self._delivery and device.name in self._delivery.unscored)
 
     def snapshot(self) -> Snapshot:
         values = {
-            "names": list(self.learner.row),
-            "done": self.phase is Phase.DONE and not self.contested,
+            "names": list(self.strategy.row),
+            "done": self.phase is Phase.DONE and not self.challenged,
             "first_round": self._first_round,
             "delivered": self._delivered and not (self._delivery and self._delivery.unscored),
             "seconds": self.seconds,
             "sweeps": self._sweeps,
         }
-        return Snapshot(values, self.learner.state())
+        return Snapshot(values, self.strategy.state())
 
     def _restore(self, values: Mapping[str, Any], state: Mapping[str, Any]) -> None:
-        self._make_learner(values["names"], state["entered"].copy())
+        self._make_strategy(values["names"], state["entered"].copy())
         same = values["names"] == [device.name for device in self._devices]
-        self.learner.restore(state, finished=same and values["done"])
+        self.strategy.restore(state, finished=same and values["done"])
         self._sweeps = values["sweeps"]
         if not same:
-            self._rearrange()
-        elif values["done"] and self.learner.proven():
+            self._regroup()
+        elif values["done"] and self.strategy.converged():
             self.phase, self._delivered = Phase.DONE, values["delivered"]

@@ -8,7 +8,7 @@ import numpy as np
 from fedmocha.core.arrays import Array, Indices
 from fedmocha.core.limits import FEWEST_ROWS
 from fedmocha.core.words import key
-from fedmocha.data.marks import Marks, marks_of
+from fedmocha.data.row_hashes import RowHashes, row_hashes
 from fedmocha.data.table import Declaration, Table
 from fedmocha.device_agent.guards import outline_guards
 from fedmocha.device_agent.splits import Splits
@@ -16,7 +16,7 @@ from fedmocha.preprocessing.cleaning import clean, with_targets, without_lone_ce
 from fedmocha.preprocessing.cover import NO_COVER
 from fedmocha.preprocessing.hints import hints_of
 from fedmocha.preprocessing.kinds.dates import zone_of
-from fedmocha.preprocessing.kinds.text import outline_prose, prose_columns
+from fedmocha.preprocessing.kinds.text import free_text_columns, outline_free_text
 from fedmocha.preprocessing.kinds.time import (
     idle_line,
     outline_times,
@@ -94,19 +94,19 @@ class Dataset:
         table, spoiled = without_wild_times(given)
         classes = class_codes(table, _target(welcome))
         dates = [name for name in time_columns(table) if name in table.text] if table.text else []
-        prose = {name: table.text[name] for name in prose_columns(table)}
-        self._apart = {name: table.text[name] for name in dates} | prose
+        free_text = {name: table.text[name] for name in free_text_columns(table)}
+        self._apart = {name: table.text[name] for name in dates} | free_text
         cleaned = clean(self._plain(table), classes, times=time_positions(table))
         clocks = [i for i, kind in cleaned.counters.items() if kind == "clock"]
         if cleaned.table.wild or cleaned.sentinels:
             table = replace(table, numbers=cleaned.table.numbers)
         read = {name: read_times(table, name) for name in time_columns(table, clocks)}
         self._times = tuple(_time_line(table, name, *each) for name, each in read.items())
-        self._prose = tuple(outline_prose(*each) for each in prose.items())
+        self._free_text = tuple(outline_free_text(*each) for each in free_text.items())
         self._cleaned, self._classes, self._when = cleaned, classes, None
-        if read or prose:
+        if read or free_text:
             self._when = times = when_recorded({name: each[0] for name, each in read.items()})
-            whole = replace(cleaned.table, text=cleaned.table.text | prose)
+            whole = replace(cleaned.table, text=cleaned.table.text | free_text)
             cleaned = replace(cleaned, table=whole, times=None if table.window else times)
         self.splits = Splits(cleaned, classes, welcome.split, welcome.seed, name)
         self.train, self.test = self.splits.hold_out(welcome.test_fraction, min_rows)
@@ -115,7 +115,9 @@ class Dataset:
         self.table, self._lone = without_lone_cells(self._cleaned.table, self.train)
         if self._apart:
             # What a single row holds stays out of v, as it does out of the summary.
-            reported = {key(each.name): np.array(each.buckets, np.int32) for each in self._prose}
+            reported = {
+                key(each.name): np.array(each.buckets, np.int32) for each in self._free_text
+            }
             self.table = replace(self.table, text=self.table.text | self._apart, reported=reported)
 
     def _set_aside(self, rows: Indices, min_rows: int) -> None:
@@ -141,8 +143,8 @@ class Dataset:
         return _terms(one) == _terms(other)
 
     @cached_property
-    def marks(self) -> Marks:
-        return marks_of(self._given)
+    def hashes(self) -> RowHashes:
+        return row_hashes(self._given)
 
     def summary(self, welcome: Welcome, name: str | None) -> Summary:
         summary, cleaned = (
@@ -154,13 +156,13 @@ class Dataset:
         return replace(
             summary,
             times=self._times,
-            prose=self._prose,
+            free_text=self._free_text,
             left_out=tuple({each.name: each for each in left_out}.values()),
             sentinels=cleaned.sentinels + self.table.sentinels,
             test_rows=0 if self.test is None else len(self.test),
             unlabelled_rows=self._unlabelled,
             hints=hints_of(self._plain(self.table), self._classes, self._when, self._not_read()),
-            **outline_guards(self.table, self._when, quantity=summary.target_mean is not None),
+            **outline_guards(self.table, self._when, regression=summary.target_mean is not None),
         )
 
     def _not_read(self) -> set[int]:

@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 
 from fedmocha.core.arrays import Mask
 from fedmocha.core.words import key
-from fedmocha.data.marks import Marks, descent, mixed, word_hashes
+from fedmocha.data.row_hashes import RowHashes, diff, mixed, word_hashes
 from fedmocha.data.table import Table, Text, column_names
-from fedmocha.preprocessing.kinds.text import prose_columns
+from fedmocha.preprocessing.kinds.text import free_text_columns
 
 Tallies = NDArray[np.uint8]
 """For each set: its rows in each bucket, modulo 256, and then their marks' sum in 8 bytes."""
@@ -41,40 +41,40 @@ class Disclosures:
     def __bool__(self) -> bool:
         return bool(self._sets)
 
-    def note(self, sets: Mapping[str, Marks], *, lasting: bool = True) -> None:
+    def note(self, sets: Mapping[str, RowHashes], *, continual: bool = True) -> None:
         """Before anything is sent of them. Each is named for its part: all rows, or a column's."""
         changed = {}
-        for part, marks in sets.items():
-            earlier, tally = self._earlier(part), _tally(marks)
+        for part, hashes in sets.items():
+            earlier, tally = self._earlier(part), _tally(hashes)
             if part not in self._sets or not (earlier == tally).all(axis=1).any():
                 # The first stays, since a device's first summary is its only exact one.
                 latest = np.vstack([earlier[1:], tally])[1 - _SETS_KEPT :]
                 changed[part] = np.vstack([earlier[:1], latest])
-        if changed and lasting:
+        if changed and continual:
             self._store(self._sets | changed)
         self._sets |= changed
 
-    def adopt(self, table: Table, marks: Marks, known: Marks) -> None:
+    def adopt(self, table: Table, hashes: RowHashes, known: RowHashes) -> None:
         """Begin with rows that were disclosed before any record was kept."""
-        old = np.flatnonzero(_found(known, marks))
-        columns = _columns(table.take(old), marks[old], self).items()
+        old = np.flatnonzero(_found(known, hashes))
+        columns = _columns(table.take(old), hashes[old], self).items()
         self.note({ALL_ROWS: known} | {_part(name): own[cells] for name, (own, cells) in columns})
 
-    def is_first(self, part: str, marks: Marks) -> bool:
+    def is_first(self, part: str, hashes: RowHashes) -> bool:
         earlier = self._sets.get(part)
-        return earlier is None or bool((earlier[0] == _tally(marks)).all())
+        return earlier is None or bool((earlier[0] == _tally(hashes)).all())
 
     def follows(self, part: str) -> bool:
         return part in self._sets
 
-    def allows(self, part: str, marks: Marks, fewest: int) -> bool:
-        return self._allows(part, _tally(marks), fewest)
+    def allows(self, part: str, hashes: RowHashes, fewest: int) -> bool:
+        return self._allows(part, _tally(hashes), fewest)
 
-    def excess(self, part: str, marks: Marks, fewest: int) -> int:
+    def excess(self, part: str, hashes: RowHashes, fewest: int) -> int:
         """How many of the first rows must go for the others to be allowed."""
-        tally, gone = _tally(marks), 0
-        while gone < len(marks) and not self._allows(part, tally, fewest):
-            tally, gone = _without(tally, marks[gone : gone + 1]), gone + 1
+        tally, gone = _tally(hashes), 0
+        while gone < len(hashes) and not self._allows(part, tally, fewest):
+            tally, gone = _without(tally, hashes[gone : gone + 1]), gone + 1
         return gone
 
     def _earlier(self, part: str) -> Tallies:
@@ -101,70 +101,72 @@ class Selection:
         self,
         disclosures: Disclosures,
         table: Table,
-        marks: Marks,
-        last: Mapping[str, Marks],
+        hashes: RowHashes,
+        last: Mapping[str, RowHashes],
         fewest: int,
         secret: int,
     ) -> None:
         """`last` has the sets of the last edition, as far as they are known."""
-        self._disclosures, self._table, self._marks = disclosures, table, marks
+        self._disclosures, self._table, self._hashes = disclosures, table, hashes
         self._last, self._fewest, self._secret = last, fewest, secret
 
     def rows(self, end: int) -> Mask:
         """As many as can stay of the rows up to `end`."""
-        marks, known = self._marks, self._last.get(ALL_ROWS, self._marks[:0])
-        change = len(marks) - len(known)
-        if 0 < abs(change) < self._fewest and 2 * _found(known, marks).sum() < len(known):
+        hashes, known = self._hashes, self._last.get(ALL_ROWS, self._hashes[:0])
+        change = len(hashes) - len(known)
+        if 0 < abs(change) < self._fewest and 2 * _found(known, hashes).sum() < len(known):
             # These may be the same rows in another form, but for the few that have come or gone.
             end = min(end, len(known) if change > 0 else len(known) - self._fewest)
-        return self._allowed(ALL_ROWS, marks, np.arange(len(marks)) < end)
+        return self._allowed(ALL_ROWS, hashes, np.arange(len(hashes)) < end)
 
-    def cells(self, keep: Mask) -> tuple[Table, dict[str, Marks]]:
+    def cells(self, keep: Mask) -> tuple[Table, dict[str, RowHashes]]:
         """Those rows without the cells that must wait, and the sets that they make."""
         table = self._table if keep.all() else self._table.take(np.flatnonzero(keep))
-        sets, hidden = {ALL_ROWS: self._marks[keep]}, {}
-        for name, (marks, members) in _columns(table, sets[ALL_ROWS], self._disclosures).items():
-            stay = self._allowed(_part(name), marks, members)
-            sets[_part(name)] = marks[stay]
+        sets, hidden = {ALL_ROWS: self._hashes[keep]}, {}
+        for name, (hashes, members) in _columns(table, sets[ALL_ROWS], self._disclosures).items():
+            stay = self._allowed(_part(name), hashes, members)
+            sets[_part(name)] = hashes[stay]
             if (waiting := members & ~stay).any():
                 # The copies of a text go with it.
-                prose = name in prose_columns(table)
-                hidden[name] = np.isin(marks, marks[waiting]) if prose else waiting
+                free_text = name in free_text_columns(table)
+                hidden[name] = np.isin(hashes, hashes[waiting]) if free_text else waiting
         return _emptied(table, hidden), sets
 
-    def split(self, marks: Marks, train: Mask, test: Mask) -> tuple[Mask, Mask, dict[str, Marks]]:
+    def split(
+        self, hashes: RowHashes, train: Mask, test: Mask
+    ) -> tuple[Mask, Mask, dict[str, RowHashes]]:
         """As many as can stay of the training and the test rows, and the sets that they make. The
         summary is of the first, scores are of the second, and the last fit is of both."""
         while True:
             if test.sum() >= self._fewest:
                 # A row that may not be tested on can still be trained on.
-                either, test = train | test, self._allowed(_TEST, marks, test)
+                either, test = train | test, self._allowed(_TEST, hashes, test)
                 train = either & ~test
-            train = self._allowed(_TRAINING, marks, train)
-            used = self._allowed(_USED, marks, train | test)
+            train = self._allowed(_TRAINING, hashes, train)
+            used = self._allowed(_USED, hashes, train | test)
             if np.array_equal(used, train | test):
-                scored = {_TEST: marks[test]} if test.sum() >= self._fewest else {}
-                return train, test, {_TRAINING: marks[train], _USED: marks[used]} | scored
+                scored = {_TEST: hashes[test]} if test.sum() >= self._fewest else {}
+                return train, test, {_TRAINING: hashes[train], _USED: hashes[used]} | scored
             train, test = train & used, test & used
 
-    def _allowed(self, part: str, marks: Marks, members: Mask) -> Mask:
+    def _allowed(self, part: str, hashes: RowHashes, members: Mask) -> Mask:
         """Where nothing has gone from the last set, it is enough for the newest to wait. Otherwise
         some leave at random. After a restart the last is not known, and all count as new."""
-        rows, last = np.flatnonzero(members), self._last.get(part, marks[:0])
-        if self._disclosures.allows(part, marks[rows], self._fewest):
+        rows, last = np.flatnonzero(members), self._last.get(part, hashes[:0])
+        if self._disclosures.allows(part, hashes[rows], self._fewest):
             return members
-        old = _found(last, marks[rows])
+        old = _found(last, hashes[rows])
         order = np.random.default_rng(self._secret).permutation(len(rows))
         if old.sum() == len(last):
             order = np.concatenate([np.flatnonzero(~old)[::-1], order[old[order]]])
-        leaving = rows[order[: self._disclosures.excess(part, marks[rows[order]], self._fewest)]]
+        leaving = rows[order[: self._disclosures.excess(part, hashes[rows[order]], self._fewest)]]
         members = members.copy()
         members[leaving] = False
         return members
 
 
-def _found(earlier: Marks, marks: Marks) -> Mask:
-    return descent(earlier, marks).sources >= 0
+def _found(earlier: RowHashes, hashes: RowHashes) -> Mask:
+    return diff(earlier, hashes).sources >= 0
 
 
 def _emptied(table: Table, cells: Mapping[str, Mask]) -> Table:
@@ -180,7 +182,9 @@ def _emptied(table: Table, cells: Mapping[str, Mask]) -> Table:
     return replace(table, numbers=numbers, text=text)
 
 
-def _columns(table: Table, marks: Marks, disclosures: Disclosures) -> dict[str, tuple[Marks, Mask]]:
+def _columns(
+    table: Table, hashes: RowHashes, disclosures: Disclosures
+) -> dict[str, tuple[RowHashes, Mask]]:
     """For each column that has empty cells, or has had: a mark for each cell, and those that are
     filled. What a sparse row leaves out is 0, and not empty."""
     filled = {name: column.codes >= 0 for name, column in table.text.items()}
@@ -190,12 +194,12 @@ def _columns(table: Table, marks: Marks, disclosures: Disclosures) -> dict[str, 
             if gappy[i] or disclosures.follows(_part(name)):
                 filled[name] = ~np.isnan(table.numbers[:, i])
     columns = {
-        name: (marks, cells)
+        name: (hashes, cells)
         for name, cells in filled.items()
         if disclosures.follows(_part(name)) or not cells.all()
     }
     # Copies of a free text count once in the summary, so they do here.
-    for name in prose_columns(table):
+    for name in free_text_columns(table):
         texts = mixed(word_hashes(table.text[name]))
         first = np.zeros(len(texts), bool)
         first[np.unique(texts, return_index=True)[1]] = True
@@ -207,13 +211,13 @@ def _part(column: str) -> str:
     return f"column {key(column)}"
 
 
-def _tally(marks: Marks) -> Tallies:
-    buckets = np.bincount((marks >> np.uint64(58)).view(np.int64), minlength=_BUCKETS)
-    total = marks.sum(keepdims=True).astype("<u8")
+def _tally(hashes: RowHashes) -> Tallies:
+    buckets = np.bincount((hashes >> np.uint64(58)).view(np.int64), minlength=_BUCKETS)
+    total = hashes.sum(keepdims=True).astype("<u8")
     return np.concatenate([buckets.astype(np.uint8), total.view(np.uint8)])
 
 
-def _without(tally: Tallies, marks: Marks) -> Tallies:
-    part = _tally(marks)
+def _without(tally: Tallies, hashes: RowHashes) -> Tallies:
+    part = _tally(hashes)
     total = tally[_BUCKETS:].view("<u8") - part[_BUCKETS:].view("<u8")
     return np.concatenate([tally[:_BUCKETS] - part[:_BUCKETS], total.view(np.uint8)])

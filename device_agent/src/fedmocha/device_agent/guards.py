@@ -12,10 +12,10 @@ from fedmocha.preprocessing.windows import channels_of
 from fedmocha.protocol.outline import Wild
 
 
-def outline_guards(table: Table, times: Array | None, *, quantity: bool) -> dict[str, Any]:
+def outline_guards(table: Table, times: Array | None, *, regression: bool) -> dict[str, Any]:
     """Those fields of the Summary, for a cleaned table. `times` are when its rows were recorded,
-    and `quantity` is whether its target may be one."""
-    ranges = _found_ranges(table, times, quantity=quantity)
+    and `regression` is whether its target may be one."""
+    ranges = _found_ranges(table, times, regression=regression)
     if declared := _declared_ranges(table):
         ranges[:, list(declared)] = in_singles(np.array(list(declared.values())).T)
     wild: Counter[str] = Counter()
@@ -26,14 +26,14 @@ def outline_guards(table: Table, times: Array | None, *, quantity: bool) -> dict
         "wild": tuple(Wild(*each) for each in wild.items()),
         "ranges": ranges.ravel(),
         "declared_ranges": tuple(declared),
-        "never_negative": quantity and lowest_declared >= 0 and bool(table.target.min() >= 0),
+        "never_negative": regression and lowest_declared >= 0 and bool(table.target.min() >= 0),
         "step": float(f"{table.step:.3g}"),
     }
 
 
-def _found_ranges(table: Table, times: Array | None, *, quantity: bool) -> Singles:
+def _found_ranges(table: Table, times: Array | None, *, regression: bool) -> Singles:
     """Of the columns, or of a stream's channels, and then of the target."""
-    target = table.target if quantity else None
+    target = table.target if regression else None
     if not table.window:
         return ranges_of(table.numbers, target, times)
     channels = [table.ranges.get(name, (0.0, 0.0)) for name in channels_of(table.names or ())]

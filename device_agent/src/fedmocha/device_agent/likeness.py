@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fedmocha.core.arrays import Array, Indices, Mask
-from fedmocha.data.marks import Marks, mixed, number_marks
+from fedmocha.data.row_hashes import RowHashes, mixed, number_hashes
 from fedmocha.data.table import Table, Text
 
 _SAMPLE = 2_000  # Rows that are enough to judge a table by.
@@ -16,8 +16,8 @@ _CHANCE = 0.05
 def units_of(table: Table, unused: Sequence[int], *, copies: bool) -> Indices:
     """For each row, the first of those that must stay with it."""
     keys = [] if table.groups is None else [table.groups]
-    if copies and (marks := _copies(table, unused)) is not None:
-        keys.append(marks)
+    if copies and (hashes := _copies(table, unused)) is not None:
+        keys.append(hashes)
     units = np.arange(len(table))
     codes = [np.unique(each, return_inverse=True)[1] for each in keys]
     while codes:
@@ -52,28 +52,28 @@ def near_copies(table: Table, unused: Sequence[int]) -> Mask:
 
 def _copies(table: Table, unused: Sequence[int]) -> Any:
     """A mark that rows share if they are copies; None if there are none."""
-    features = _marks(table, unused)
+    features = _hashes(table, unused)
     _, firsts = np.unique(features, return_index=True)
     if len(firsts) == len(table):
         return None
     target = table.target.codes if isinstance(table.target, Text) else table.target
-    _, marks, sizes = np.unique(features + mixed(target), return_inverse=True, return_counts=True)
+    _, hashes, sizes = np.unique(features + mixed(target), return_inverse=True, return_counts=True)
     # Rows of a few coarse columns are often equal by chance, and will be so in later use too.
     if len(sizes) > 1.2 * len(firsts) or len(firsts) * _chance(table, firsts, unused) > _CHANCE:
         return None
     # So will a row that makes up much of the table, such as a sensor's at rest.
-    return np.where(5 * sizes[marks] > len(table), -1 - np.arange(len(table)), marks)
+    return np.where(5 * sizes[hashes] > len(table), -1 - np.arange(len(table)), hashes)
 
 
-def _marks(table: Table, unused: Sequence[int]) -> Marks:
+def _hashes(table: Table, unused: Sequence[int]) -> RowHashes:
     """Of each row's features."""
     width = table.numbers.shape[1]
     salts = np.random.default_rng(0).integers(0, 2**63, width + len(table.text), np.uint64) * 2 + 1
     salts[list(unused)] = 0
-    marks = number_marks(table, salts[:width])
+    hashes = number_hashes(table, salts[:width])
     for column, salt in zip(table.text.values(), salts[width:], strict=True):
-        marks += mixed(column.codes) * salt
-    return marks
+        hashes += mixed(column.codes) * salt
+    return hashes
 
 
 def _chance(table: Table, distinct: Indices, unused: Sequence[int]) -> float:

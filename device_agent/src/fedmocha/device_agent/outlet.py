@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from fedmocha.protocol.messages import Hello, News, Receipt, Uplink
+from fedmocha.protocol.messages import DataChanged, EvaluateResult, Hello, Uplink
 
 
 @dataclass(slots=True)
@@ -14,10 +14,14 @@ class Outlet:
     """Is shown each message that leaves."""
 
     def release(self, message: Uplink | None) -> list[Uplink]:
-        if self.held_back and isinstance(message, News):
-            message = News(ready=message.ready)
+        if self.held_back and isinstance(message, DataChanged):
+            message = DataChanged(ready=message.ready)
         elif self.held_back and not isinstance(message, Hello):
-            message = Receipt(message.offer, None, None) if isinstance(message, Receipt) else None
+            message = (
+                EvaluateResult(message.offer, None, None)
+                if isinstance(message, EvaluateResult)
+                else None
+            )
         if message is None:
             return []
         if self.observe:

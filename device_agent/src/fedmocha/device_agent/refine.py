@@ -52,4 +52,4 @@ def refine(model: Model, table: Table, name: str, meter: Meter) -> Model:
         by_problem[chosen] += tau[:, None] * progress.v
         if model.privacy:
             model = replace(model, privacy="finished")
-    return replace(model, devices=(name,), weights=weights[None], relationships=None, units={})
+    return replace(model, devices=(name,), weights=weights[None], relationships=None, scaling={})

@@ -11,7 +11,7 @@ from fedmocha.models.model import Model
 from fedmocha.preprocessing.cleaning import with_targets
 from fedmocha.preprocessing.cover import NO_COVER, Cover
 from fedmocha.preprocessing.guards import target_limits
-from fedmocha.protocol.messages import Contest, Tally
+from fedmocha.protocol.messages import Challenge, ErrorSums
 
 
 def errors(model: Model, rows: Table, judge: Model | None = None) -> Array:
@@ -41,19 +41,19 @@ def _squares(predicted: Array, rows: Table, judge: Model) -> Array:
     return squares if wild.mean() > 0.5 else squares[~wild]
 
 
-def tally(each: Array) -> Tally:
-    return Tally(len(each), float(each.sum()), float(each @ each))
+def tally(each: Array) -> ErrorSums:
+    return ErrorSums(len(each), float(each.sum()), float(each @ each))
 
 
-def contest(
-    incumbent: Model, challenger: Model, rows: Table, cover: Cover = NO_COVER
-) -> Contest | None:
-    if bool(incumbent.schema.classes) != bool(challenger.schema.classes):
+def challenge(
+    champion: Model, challenger: Model, rows: Table, cover: Cover = NO_COVER
+) -> Challenge | None:
+    if bool(champion.schema.classes) != bool(challenger.schema.classes):
         return None
-    old, new = errors(incumbent, rows, challenger), errors(challenger, rows)
+    old, new = errors(champion, rows, challenger), errors(challenger, rows)
     if len(old) != len(new) or len(old) < FEWEST_ROWS:
         return None
     # The old model's errors on most of these rows have been sent already, in other groups.
     weights = cover.milder_weights(len(old))
     old, new = old * weights, new * weights
-    return Contest(float(old.sum()), tally(new - old))
+    return Challenge(float(old.sum()), tally(new - old))

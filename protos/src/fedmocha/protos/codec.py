@@ -3,6 +3,7 @@
 A decoded array may be a read-only view of the bytes that arrived.
 """
 
+import re
 from collections.abc import Callable
 from functools import cache
 from types import UnionType
@@ -86,9 +87,13 @@ class _Fields:
         return self._kind(*values)
 
 
+def _field_name(kind: type) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", kind.__name__).lower()
+
+
 _layout = cache(_Fields)
 _ENVELOPES: dict[type, tuple[Any, str, _Fields]] = {
-    kind: (envelope, kind.__name__.lower(), _layout(kind))
+    kind: (envelope, _field_name(kind), _layout(kind))
     for envelope, kinds in ((device_pb2.Uplink, Uplink), (device_pb2.Downlink, Downlink))
     for kind in get_args(kinds)
 }

@@ -4,7 +4,7 @@ import asyncio
 from typing import Generic, TypeVar
 
 from fedmocha.core.errors import PeerError
-from fedmocha.protocol.messages import Offer, Order
+from fedmocha.protocol.messages import EvaluateRequest, FitRequest
 
 _MOST_WAITING = 100
 
@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 class Mailbox(Generic[T]):
-    """A queue for one reader, in which an Order or an Offer supersedes the one still waiting."""
+    """A queue for one reader, in which a request replaces the one of its kind that still waits."""
 
     __slots__ = ("_items", "_reader")
 
@@ -21,7 +21,7 @@ class Mailbox(Generic[T]):
         self._reader: asyncio.Future[None] | None = None
 
     def put(self, kind: type, item: T) -> None:
-        key = kind if kind is Order or kind is Offer else object()
+        key = kind if kind is FitRequest or kind is EvaluateRequest else object()
         # The newcomer goes last, since it may depend on a Setup that came in between.
         self._items.pop(key, None)
         if len(self._items) >= _MOST_WAITING:

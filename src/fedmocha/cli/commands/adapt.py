@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(f"--out would replace the fleet's model, {path}: give another")
     if args.file is None:
         mean = fleet.weights_of(None)[None]
-        model = replace(fleet, devices=(name,), weights=mean, relationships=None, units={})
+        model = replace(fleet, devices=(name,), weights=mean, relationships=None, scaling={})
     else:
         table = read_table(
             args.file,

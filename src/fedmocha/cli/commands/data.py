@@ -54,7 +54,9 @@ def _split(args: argparse.Namespace) -> None:
     from fedmocha.tables.writers import write_fleet
 
     # The files are for agents, which learn from free text only where they are told to.
-    paths = write_fleet(args.out, fleet_from(args, prose=False), args.format, args.label or "label")
+    paths = write_fleet(
+        args.out, fleet_from(args, free_text=False), args.format, args.label or "label"
+    )
     for name, path in paths.items():
         if path.stem != name:
             print(f"The device {name!r} is written as {path.name!r}", file=sys.stderr)

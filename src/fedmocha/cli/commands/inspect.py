@@ -126,7 +126,7 @@ def _privately(args: argparse.Namespace) -> int:
 def _reading(table: "Table", summary: "Summary", args: argparse.Namespace) -> Iterator[str]:
     from fedmocha.data.table import column_names
     from fedmocha.preprocessing.kinds.dates import AMBIGUOUS, ASK_ORDER
-    from fedmocha.preprocessing.kinds.text import prose_columns, with_prose_declared
+    from fedmocha.preprocessing.kinds.text import free_text_columns, with_free_text_declared
     from fedmocha.preprocessing.kinds.time import describe_times
     from fedmocha.preprocessing.kinds.vector import element_of
     from fedmocha.preprocessing.notes import hint_notes, wild_note
@@ -143,9 +143,9 @@ def _reading(table: "Table", summary: "Summary", args: argparse.Namespace) -> It
             kinds[element[0]] = f"vector of {element[1] + 1:,}"
     kinds |= {each.name: "category" for each in summary.text}
     kinds |= {each.name: _WHY[each.reason] for each in summary.left_out}
-    for name in prose_columns(with_prose_declared({"": table})[""]):
+    for name in free_text_columns(with_free_text_declared({"": table})[""]):
         kinds[name] = 'left out, and no value is sent: free text, unless its kind is "text"'
-    kinds |= {each.name: "text: hashed" for each in summary.prose}
+    kinds |= {each.name: "text: hashed" for each in summary.free_text}
     for line in summary.times:
         doubt = f"; ambiguous, unless other devices' dates settle it: {ASK_ORDER}"
         kinds[line.name] = f"time: {describe_times(line)}{doubt * (line.order == AMBIGUOUS)}"
@@ -176,7 +176,7 @@ def _values(table: "Table", summary: "Summary") -> Iterator[str]:
         how = "in clear" if listed else "sealed, and readable where another device has it too"
         values = f"{how}: {', '.join(map(repr, column.values))}" if column.values else "no value"
         yield f"  {column.name!r}: {values}"
-    for words in summary.prose:
+    for words in summary.free_text:
         counts = " ".join(f"{b}:{n}" for b, n in zip(words.buckets, words.counts, strict=True))
         yield f"  {words.name!r}: of {words.rows:,} texts, how many have each hash: {counts}"
     class_rows = zip(summary.classes, summary.class_counts, strict=True)
@@ -192,7 +192,7 @@ def _values(table: "Table", summary: "Summary") -> Iterator[str]:
     for name, low, high in zip(ranged, *summary.ranges.reshape(2, -1).tolist(), strict=True):
         bounded = low < high and high - low < 2 * UNBOUNDED
         yield f"    {name}: {f'{low:.8g} to {high:.8g}' if bounded else 'none'}"
-    shown = ("names", "means", "spreads", "empty_cells", "text", "prose", "sketch", "ranges")
+    shown = ("names", "means", "spreads", "empty_cells", "text", "free_text", "sketch", "ranges")
     for field in fields(summary):
         if field.name not in shown:
             value: Any = getattr(summary, field.name)

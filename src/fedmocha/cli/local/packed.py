@@ -16,7 +16,7 @@ from fedmocha.device_agent.link.link import Dialler, check_parting
 from fedmocha.device_agent.making import local_agent
 from fedmocha.device_agent.solver import warm_up
 from fedmocha.device_agent.solver.kernels.jit import do_without_blas
-from fedmocha.protocol.messages import Reply, Uplink
+from fedmocha.protocol.messages import FitResult, Uplink
 from fedmocha.protos.channel import open_device_channel
 from fedmocha.storage.folder import new_secret
 
@@ -43,7 +43,7 @@ async def _run(channel: grpc.aio.Channel, assignment: Assignment, name: str) -> 
     async def compute(work: Chore) -> list[Uplink]:
         # On the loop itself: the worker has one core to share out, and a thread would only cost.
         messages = work()
-        if (faults.drop or faults.delay) and any(type(each) is Reply for each in messages):
+        if (faults.drop or faults.delay) and any(type(each) is FitResult for each in messages):
             await asyncio.sleep(faults.delay)
             if luck.random() < faults.drop:
                 return []

@@ -12,10 +12,10 @@ from threadpoolctl import ThreadpoolController
 
 from fedmocha.core.arrays import Array, Indices, joined
 from fedmocha.core.threads import cores, side_by_side
+from fedmocha.device_agent.client import Client, Turn, time_for_work
 from fedmocha.device_agent.solver.batch import BatchSolver
-from fedmocha.device_agent.work import Turn, Work, time_for_work
-from fedmocha.methods.dual.device import DualWork, State
-from fedmocha.protocol.messages import Reply
+from fedmocha.methods.dual.client import DualClient, State
+from fedmocha.protocol.messages import FitResult
 
 _FEWEST_DEVICES = 4
 _MOST_KEPT = 4
@@ -28,30 +28,30 @@ class Batches:
     """Keeps a few batches from one wave to the next, which is mostly of the same devices."""
 
     def __init__(self) -> None:
-        self._kept: dict[tuple[Work, ...], BatchWork] = {}
+        self._kept: dict[tuple[Client, ...], BatchWork] = {}
 
-    def answer_all(self, turns: Sequence[Turn]) -> list[Reply]:
-        """As each device would by itself. Orders are taken to fit, as a simulator's own do."""
-        replies: dict[int, Reply] = {}
+    def answer_all(self, turns: Sequence[Turn]) -> list[FitResult]:
+        """As each device would by itself. FitRequests are taken to fit, as a simulator's own do."""
+        results: dict[int, FitResult] = {}
         alike: defaultdict[object, list[int]] = defaultdict(list)
         for i, turn in enumerate(turns):
             alike[BatchWork.kind(turn)].append(i)
         kept, self._kept = self._kept, {}
         for kind, group in alike.items():
             if kind is None or len(group) < _FEWEST_DEVICES:
-                replies.update(zip(group, _one_by_one([turns[i] for i in group]), strict=True))
+                results.update(zip(group, _one_by_one([turns[i] for i in group]), strict=True))
                 continue
             for portion in BatchWork.portions(turns, group):
                 own = [turns[i] for i in portion]
                 works = tuple(turn.work for turn in own)
                 batch = kept.pop(works, None) or BatchWork(works)
-                replies.update(zip(portion, batch.replies(own), strict=True))
+                results.update(zip(portion, batch.results(own), strict=True))
                 if len(self._kept) < _MOST_KEPT:
                     self._kept[works] = batch
-        return [replies[i] for i in range(len(turns))]
+        return [results[i] for i in range(len(turns))]
 
 
-def _one_by_one(turns: list[Turn]) -> list[Reply]:
+def _one_by_one(turns: list[Turn]) -> list[FitResult]:
     work = turns[0].work
     cells = work.transform.size * sum(len(turn.work.dataset.table) for turn in turns) / len(turns)
     if cells < _CELLS_FOR_THREADS or work.transform.narrows or len(turns) < cores():
@@ -72,7 +72,7 @@ def _apart(stacked: Any) -> Any:
     return np.ascontiguousarray(stacked.swapaxes(0, 1)) if stacked.size else repeat(stacked)
 
 
-class BatchWork(DualWork):
+class BatchWork(DualClient):
     """Several devices' work on their orders: it joins their arrays, solves, and parts them."""
 
     __slots__ = ("_owners", "_works")
@@ -91,14 +91,14 @@ class BatchWork(DualWork):
     @staticmethod
     def kind(turn: Turn) -> object:
         """Equal for turns that can be taken together; None for one that goes alone."""
-        work, order = turn.work, turn.order
-        if type(work) is not DualWork or work._support or not BatchSolver.suits(work._solver):
+        work, request = turn.work, turn.request
+        if type(work) is not DualClient or work._support or not BatchSolver.suits(work._solver):
             return None
-        base = work.states.get(order.base)
-        if base is None and order.base:
+        base = work.states.get(request.base)
+        if base is None and request.base:
             return None
-        sizes = order.w.size, order.consensus.size, base.centre.size if base else 0
-        return order.stage, order.problems, order.fineness, sizes
+        sizes = request.w.size, request.consensus.size, base.centre.size if base else 0
+        return request.stage, request.problems, request.bits, sizes
 
     @staticmethod
     def portions(turns: Sequence[Any], group: list[int]) -> Iterator[list[int]]:
@@ -108,34 +108,34 @@ class BatchWork(DualWork):
         edges = [0, *(np.flatnonzero(np.diff(portion)) + 1).tolist(), len(group)]
         return (group[start:end] for start, end in pairwise(edges))
 
-    def replies(self, turns: Sequence[Turn]) -> Iterator[Reply]:
+    def results(self, turns: Sequence[Turn]) -> Iterator[FitResult]:
         works, every = self._works, len(self._everything)
-        _, orders, _, meters, seeds = zip(*turns, strict=True)
+        _, requests, _, meters, seeds = zip(*turns, strict=True)
         self._solver.take_up(meters, seeds)
-        for turn, order in zip(turns, orders, strict=True):
-            turn.meter.limit(time_for_work(order.deadline, order.round_trip))
-        bases = [work._base(order) for work, order in zip(works, orders, strict=True)]
+        for turn, request in zip(turns, requests, strict=True):
+            turn.meter.limit(time_for_work(request.deadline, request.round_trip))
+        bases = [work._base(request) for work, request in zip(works, requests, strict=True)]
         alpha, v, centre = map(list, zip(*bases, strict=True))
-        count = len(orders[0].problems)
-        order = replace(
-            orders[0],
-            w=_stack([each.w for each in orders], count),
-            consensus=_stack([each.consensus for each in orders], count),
-            sigma_prime=_stack([each.sigma_prime for each in orders], count)[..., 0],
-            metric=_stack([each.metric for each in orders], count)[..., 0],
-            gap_tolerance=_stack([each.gap_tolerance for each in orders], count)[..., 0],
+        count = len(requests[0].problems)
+        request = replace(
+            requests[0],
+            w=_stack([each.w for each in requests], count),
+            consensus=_stack([each.consensus for each in requests], count),
+            sigma_prime=_stack([each.sigma_prime for each in requests], count)[..., 0],
+            metric=_stack([each.metric for each in requests], count)[..., 0],
+            gap_tolerance=_stack([each.gap_tolerance for each in requests], count)[..., 0],
         )
         base = State(np.concatenate(alpha, axis=1), _stack(v, every), _stack(centre, every))
-        reached, all_told = self._solve(order, base, 0, turns[0].meter, 0)
+        reached, all_told = self._solve(request, base, 0, turns[0].meter, 0)
         spans = pairwise(self._solver.starts.tolist())
         states = zip(spans, _apart(reached.v), _apart(reached.centre), strict=False)
         for turn, work, ((start, end), own, aim) in zip(turns, works, states, strict=True):
             work._remember(
-                turn.order.base, turn.state, State(reached.alpha[:, start:end], own, aim)
+                turn.request.base, turn.state, State(reached.alpha[:, start:end], own, aim)
             )
         return map(
-            Reply,
-            (each.id for each in orders),
+            FitResult,
+            (each.id for each in requests),
             (each.state for each in turns),
             repeat(False),
             *map(_apart, (all_told.delta_v, all_told.dual, all_told.loss)),
@@ -145,7 +145,7 @@ class BatchWork(DualWork):
             *map(_apart, (all_told.consensus_loss, all_told.validation)),
             repeat(None),
             repeat(None),
-            _apart(all_told.remainder),
+            _apart(all_told.residual),
         )
 
     def _held_out(self, scores: Array, rows: Indices) -> Array:

@@ -1,4 +1,4 @@
-"""The coordinator's end of `economy.py`: what is sent for each query, and what that stands for."""
+"""The coordinator's end of `compression.py`: what each request holds, and what it stands for."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from fedmocha.core.arrays import Array, Indices, Singles, joined
-from fedmocha.methods.dual.economy import Support, rounded
+from fedmocha.methods.dual.compression import Support, quantised
 from fedmocha.optimize import Queries
 from fedmocha.optimize.steps import take_rows
 from fedmocha.preprocessing.transform import Transform
-from fedmocha.protocol.messages import Order, Reply
+from fedmocha.protocol.messages import FitRequest, FitResult
 
-_ORDERS_KEPT = 8  # As the scheduler remembers them: the oldest, and the latest.
+_REQUESTS_KEPT = 8  # As the scheduler remembers them: the oldest, and the latest.
 
 
 class Exchange:
@@ -34,36 +34,36 @@ class Exchange:
         """The whole w of their unanswered orders, and what rounding has added to it."""
         self._shape = shape[1:]
 
-    def size(self, row: int, order: Order, reply: Reply) -> int | None:
+    def size(self, row: int, request: FitRequest, result: FitResult) -> int | None:
         """Of one problem's vector in this reply; None if its columns are not known."""
         if not self.narrows:
             return self._shape[1]
-        support = self._support(row, reply)
-        known = reply.resync or order.id in self._meant.get(row, ())
+        support = self._support(row, result)
+        known = result.resync or request.id in self._meant.get(row, ())
         return support.size * self._classes if support and known else None
 
-    def _support(self, row: int, reply: Reply) -> Support | None:
-        if not reply.resync:
+    def _support(self, row: int, result: FitResult) -> Support | None:
+        if not result.resync:
             return self.supports[row]
-        fits = len(reply.columns) == (len(self._transform.used) + 7) // 8
-        return Support(self._transform, reply.columns) if fits else None
+        fits = len(result.columns) == (len(self._transform.used) + 7) // 8
+        return Support(self._transform, result.columns) if fits else None
 
-    def send(self, asked: Queries, v: Array, ids: range, fineness: int) -> Sequence[Singles]:
+    def send(self, asked: Queries, v: Array, ids: range, bits: int) -> Sequence[Singles]:
         """It overwrites `v`."""
         v *= asked.tau[:, :, None]
         centres, problems = np.subtract(asked.w, v, out=v), np.array(asked.problems)
         if not self.narrows:
             centres -= self.centres[np.ix_(asked.rows, problems)]
-            return [each.copy() for each in rounded(centres, fineness)]
+            return [each.copy() for each in quantised(centres, bits)]
         sent = []
         for row, id, centre, w in zip(asked.rows.tolist(), ids, centres, asked.w, strict=True):
             if (support := self.supports[row]) is None:
                 sent.append(np.empty(0, np.float32))
                 continue
             change = support.reduce(centre) - self._own[row][problems]
-            sent.append(rounded(change, fineness))
+            sent.append(quantised(change, bits))
             meant = self._meant.setdefault(row, {})
-            if len(meant) == _ORDERS_KEPT:
+            if len(meant) == _REQUESTS_KEPT:
                 del meant[list(meant)[1]]
             meant[id] = w.copy(), sent[-1] - change
         return sent
@@ -78,46 +78,46 @@ class Exchange:
         self,
         asked: Queries,
         v: Callable[[], Array],
-        orders: Sequence[Order],
-        replies: Sequence[Reply],
+        requests: Sequence[FitRequest],
+        results: Sequence[FitResult],
     ) -> tuple[Queries, Array]:
         """The queries as the devices had them, and their updates, both over all of the weights."""
         if not self.narrows:
             w = self.centres[np.ix_(asked.rows, np.array(asked.problems))]
             w += asked.w
             w += asked.tau[:, :, None] * v()
-            updates = joined([each.delta_v for each in replies]).astype(np.float64)
+            updates = joined([each.delta_v for each in results]).astype(np.float64)
             return replace(asked, w=w), updates.reshape(w.shape)
         w, updates = np.empty((2, *asked.w.shape))
-        for i, (row, order) in enumerate(zip(asked.rows.tolist(), orders, strict=True)):
-            support, (meant, error) = self.supports[row], self._meant[row][order.id]
+        for i, (row, request) in enumerate(zip(asked.rows.tolist(), requests, strict=True)):
+            support, (meant, error) = self.supports[row], self._meant[row][request.id]
             assert support is not None
             support.lift(error, w[i])
             w[i] += meant
-            support.lift(replies[i].delta_v, updates[i])
+            support.lift(results[i].delta_v, updates[i])
         return replace(asked, w=w), updates
 
-    def settle(self, rows: Indices, orders: Sequence[Order], taus: Array) -> None:
+    def commit(self, rows: Indices, requests: Sequence[FitRequest], taus: Array) -> None:
         """The replies to these orders, all for the same problems, have been taken."""
-        problems = np.array(orders[0].problems if len(rows) else (), np.intp)
+        problems = np.array(requests[0].problems if len(rows) else (), np.intp)
         if not self.narrows and len(rows):
-            self.centres[np.ix_(rows, problems)] += np.array([each.w for each in orders])
+            self.centres[np.ix_(rows, problems)] += np.array([each.w for each in requests])
             self.taus[np.ix_(rows, problems)] = taus
-        for row, order in zip(rows.tolist(), orders, strict=True) if self.narrows else ():
-            self._own[row][problems] += order.w
+        for row, request in zip(rows.tolist(), requests, strict=True) if self.narrows else ():
+            self._own[row][problems] += request.w
             del self._meant[row]
 
-    def whole(self, row: int, reply: Reply) -> Array:
+    def whole(self, row: int, result: FitResult) -> Array:
         """The v of a device that resynchronises."""
-        v = reply.delta_v.astype(np.float64).reshape(self._shape[0], -1)
-        support = self._support(row, reply) if self.narrows else None
+        v = result.delta_v.astype(np.float64).reshape(self._shape[0], -1)
+        support = self._support(row, result) if self.narrows else None
         size = len(self._transform.used) * self._classes
         return support.lift(v, np.empty((len(v), size))) if support else v
 
-    def reset(self, row: int, reply: Reply | None = None) -> None:
+    def reset(self, row: int, result: FitResult | None = None) -> None:
         """The device's centre is zero again."""
         self.centres[row] = 0
-        self._adopt(row, self._support(row, reply) if reply and self.narrows else None)
+        self._adopt(row, self._support(row, result) if result and self.narrows else None)
 
     def _adopt(self, row: int, support: Support | None) -> None:
         self.supports[row] = support
@@ -130,7 +130,7 @@ class Exchange:
         for row, support in enumerate(before.supports):
             self._adopt(row, support)
 
-    def rearrange(self, source: Indices) -> None:
+    def regroup(self, source: Indices) -> None:
         kept = {new: old for new, old in enumerate(source.tolist()) if old >= 0}
         self.centres, self.taus = (take_rows(each, source, 0) for each in (self.centres, self.taus))
         self.supports = [self.supports[old] if old >= 0 else None for old in source.tolist()]

@@ -100,12 +100,12 @@ class Booster:
         return np.tile(guess / guess.sum() if len(guess) > 1 else guess, (len(self._target), 1))
 
     def apply(
-        self, trees: Routed, shared: Floats, guess: Array, pull: float, meter: Meter
+        self, trees: Routed, shared: Floats, guess: Array, shrinkage: float, meter: Meter
     ) -> Array:
         """Add the trees to the guess, and return the device's values in them."""
         values = shared.astype(np.float64)
-        personal = np.logical_and(self._labelled, pull < math.inf)
-        self._boost(trees, guess, personal, pull, values, meter)
+        personal = np.logical_and(self._labelled, shrinkage < math.inf)
+        self._boost(trees, guess, personal, shrinkage, values, meter)
         return values
 
     def measure(self, trees: Routed, guess: Array, meter: Meter) -> Array:
@@ -115,11 +115,17 @@ class Booster:
         return self._boost(trees, guess, self._all, 1.0, values, meter)
 
     def _boost(
-        self, trees: Routed, guess: Array, personal: Mask, pull: float, values: Array, meter: Meter
+        self,
+        trees: Routed,
+        guess: Array,
+        personal: Mask,
+        shrinkage: float,
+        values: Array,
+        meter: Meter,
     ) -> Array:
         sums, counts = np.zeros((len(values), 2, values.shape[1])), np.zeros(len(values), np.int64)
         rows = self._target, self._weight, guess, self._classes
-        terms = pull, RATE, LARGEST_STEP, FEWEST_ROWS
+        terms = shrinkage, RATE, LARGEST_STEP, FEWEST_ROWS
         kernels.boost(*trees, *rows, personal, *terms, values, sums, counts)
         meter.spend(_CELL_FLOPS * guess.size * len(trees.found))
         return sums
@@ -149,8 +155,8 @@ class Booster:
     ) -> bytes:
         """Up to `count` trees: one at least is tried, and the others while there is time."""
         chances = self._chances(guess)
-        curvature = (chances * (1 - chances)).mean(axis=1) if self._classes else np.ones(len(guess))
-        slopes = np.column_stack([self._target - chances, curvature]) * self._weight[:, None]
+        hessian = (chances * (1 - chances)).mean(axis=1) if self._classes else np.ones(len(guess))
+        slopes = np.column_stack([self._target - chances, hessian]) * self._weight[:, None]
         tried = min(max(round(_COLUMN_SHARE * len(bins)), _FEWEST_COLUMNS), _MOST_COLUMNS_TRIED)
         table, trees = np.zeros((MOST_LEAVES, 3), np.int32), b""
         table[0, 0] = ROOT
@@ -193,13 +199,15 @@ def adapt(model: TreeModel, table: Table, name: str, meter: Meter) -> TreeModel:
         table = with_targets(table)
         targets, known = transform.targets(table, None), transform.labelled(table)
         used = np.ones(len(table), bool) if known is None else known
-        booster = Booster(targets, used, model.schema, model.balanced, model.grid.scale)
-        bins, guess = bins_of(transform.rows(table, None), model.grid), booster.first_guess()
+        booster = Booster(targets, used, model.schema, model.balanced, model.bin_edges.scale)
+        bins, guess = bins_of(transform.rows(table, None), model.bin_edges), booster.first_guess()
         values = RATE * model.shared.astype(np.float64)
         meter.limit(_LONGEST)
         for piece in _pieces(model.leaves):
             if meter.grant():
                 trees = routed(bins, model.leaves[piece])
-                values[piece] = booster.apply(trees, model.shared[piece], guess, model.pull, meter)
+                values[piece] = booster.apply(
+                    trees, model.shared[piece], guess, model.shrinkage, meter
+                )
         weights = as_weights(values.astype(HALF), booster.start, booster.scale)
-    return replace(model, devices=(name,), weights=weights[None], units={})
+    return replace(model, devices=(name,), weights=weights[None], scaling={})

@@ -103,7 +103,7 @@ def boost(
     guess: Array,
     classes: bool,
     personal: Mask,
-    pull: float,
+    shrinkage: float,
     rate: float,
     largest: float,
     least: int,
@@ -124,20 +124,20 @@ def boost(
             _total(found[tree], target, weight, guess, classes, sums[first:end], counts[first:end])
         steps = np.empty((end - first, outputs))
         for k in range(outputs):
-            gradient, curvature, rows = 0.0, 0.0, 0
+            gradient, hessian, rows = 0.0, 0.0, 0
             for leaf in range(first, end):
                 if counts[leaf] < least:
                     gradient += sums[leaf, 0, k] - sums[leaf, 1, k] * values[leaf, k]
-                    curvature, rows = curvature + sums[leaf, 1, k], rows + counts[leaf]
+                    hessian, rows = hessian + sums[leaf, 1, k], rows + counts[leaf]
                     sums[leaf, 0, k] = sums[leaf, 1, k] = 0
             for leaf in range(first, end):
                 value = values[leaf, k]
                 if personal[k] and counts[leaf] >= least:
                     value += (sums[leaf, 0, k] - sums[leaf, 1, k] * value) / (
-                        sums[leaf, 1, k] + pull
+                        sums[leaf, 1, k] + shrinkage
                     )
                 elif personal[k] and counts[leaf] > 0 and rows >= least:
-                    value += gradient / (curvature + pull)
+                    value += gradient / (hessian + shrinkage)
                 value = values[leaf, k] = rate * min(max(value, -largest), largest)
                 steps[leaf - first, k] = np.exp(value) if classes else value
         _move(found[tree], steps, guess, classes)
@@ -161,10 +161,10 @@ def _best_split(
     histogram.fill(0)
     if last == 1:
         for j in range(len(rows)):
-            cell, gradient, curvature = cells[rows[j]], slopes[rows[j], 0], slopes[rows[j], 1]
+            cell, gradient, hessian = cells[rows[j]], slopes[rows[j], 0], slopes[rows[j], 1]
             counts[cell] += 1
             histogram[cell, 0] += gradient
-            histogram[cell, 1] += curvature
+            histogram[cell, 1] += hessian
     else:
         for j in range(len(rows)):
             i, cell = rows[j], cells[rows[j]]
@@ -185,8 +185,8 @@ def _best_split(
             for k in range(last):
                 low += histogram[_BINS, k] ** 2
                 high += (total[k] - histogram[_BINS, k]) ** 2
-            curvature = histogram[_BINS, last]
-            score = low / (curvature + 1) + high / (total[last] - curvature + 1)
+            hessian = histogram[_BINS, last]
+            score = low / (hessian + 1) + high / (total[last] - hessian + 1)
             if score > best:
                 best, threshold = score, (before + b - 1) // 2
             if not searches:

@@ -16,7 +16,7 @@ FULL_SUM = 4096.0
 """What a sum over all of a device's rows can reach on the wire. It keeps float16 in its range."""
 
 
-def pulls(schema: Schema) -> tuple[float, ...]:
+def shrinkages(schema: Schema) -> tuple[float, ...]:
     """How much curvature a device needs in a leaf to count as much as the fleet. A row has 1 for
     a quantity, and at most 1/4 for a class."""
     return (2.0, 8.0, 32.0, math.inf) if schema.classes else (8.0, 32.0, 128.0, math.inf)

@@ -38,22 +38,22 @@ class NumberPart(Part):
             raise InputError("ranks need dense columns, and a device with five rows or more")
         # The kernel ignores a shift, and single precision needs one.
         self.centred = not self._ranked and (features.scale != "none" or features.components > 0)
-        self.scaled = features.scale == "standard" or bool(schema.units or unused_columns(schema))
+        self.scaled = features.scale == "standard" or bool(schema.scaling or unused_columns(schema))
 
     @cached_property
     def means(self) -> Singles:
         """What stands in for each column's empty cells."""
-        if (units := self._schema.units) is None:
+        if (scaling := self._schema.scaling) is None:
             return self._schema.means
         means = self._schema.means.copy()
-        means[list(units.columns)] = units.means
+        means[list(scaling.columns)] = scaling.means
         return means
 
     @cached_property
     def factor(self) -> Array:
         factor = self._fleets_factor.copy()
-        if (units := self._schema.units) and not self._ranked:
-            factor[list(units.columns)] *= units.gains
+        if (scaling := self._schema.scaling) and not self._ranked:
+            factor[list(scaling.columns)] *= scaling.gains
         return factor
 
     @cached_property
@@ -100,13 +100,13 @@ class NumberPart(Part):
         """For each column, the points of a line from its values to their ranks in the fleet. Ranks
         have a mean of 0 and a variance of 1, and equal quantiles share one."""
         knots = self._schema.quantiles.reshape(-1, RANKS).astype(np.float64)
-        if units := self._schema.units:
-            own = list(units.columns)
+        if scaling := self._schema.scaling:
+            own = list(scaling.columns)
             knots[own] -= self._schema.means[own, None]
-            knots[own] = knots[own] / np.array(units.gains)[:, None] + self.means[own, None]
-            if units.quantiles:
+            knots[own] = knots[own] / np.array(scaling.gains)[:, None] + self.means[own, None]
+            if scaling.quantiles:
                 unshared = [i for i in own if i in self._schema.unshared]
-                knots[unshared] = np.reshape(units.quantiles, (-1, RANKS))
+                knots[unshared] = np.reshape(scaling.quantiles, (-1, RANKS))
         levels, lines = np.linspace(-(3**0.5), 3**0.5, RANKS), []
         for row in knots:
             values, which = np.unique(row, return_inverse=True)

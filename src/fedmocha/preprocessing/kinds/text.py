@@ -47,7 +47,7 @@ def glimpses(tables: Mapping[str, Table]) -> Glimpses:
     return found
 
 
-def prose_among(shares: Iterable[Glimpses]) -> set[str]:
+def free_text_among(shares: Iterable[Glimpses]) -> set[str]:
     """The keys of the columns that are free text, however the fleet is shared out."""
     columns: defaultdict[str, dict[str, list[str]]] = defaultdict(dict)
     for share in shares:
@@ -56,30 +56,32 @@ def prose_among(shares: Iterable[Glimpses]) -> set[str]:
     return {
         name
         for name, own in columns.items()
-        if _is_prose([cell for each in sorted(own, key=natural)[:_GLANCE] for cell in own[each]])
+        if _is_free_text(
+            [cell for each in sorted(own, key=natural)[:_GLANCE] for cell in own[each]]
+        )
     }
 
 
-def with_prose_declared(
+def with_free_text_declared(
     tables: Mapping[str, Table], known: Set[str] | None = None
 ) -> dict[str, Table]:
     """For whoever holds every device's rows. An agent needs to be told, since a word can be guessed
     from its hash."""
-    prose = prose_among([glimpses(tables)]) if known is None else known
+    free_text = free_text_among([glimpses(tables)]) if known is None else known
 
     def declared(table: Table) -> Table:
-        own = [n for n in table.text if key(n) in prose and not identifies(n)]
+        own = [n for n in table.text if key(n) in free_text and not identifies(n)]
         said = {n: replace(table.declared.get(n, Declaration()), kind="text") for n in own}
         return replace(table, declared={**table.declared, **said})
 
-    return {name: declared(table) if prose else table for name, table in tables.items()}
+    return {name: declared(table) if free_text else table for name, table in tables.items()}
 
 
 def identifies(name: str) -> bool:
     return names_people(name) or _IDENTIFYING.fullmatch(name_parts(name)) is not None
 
 
-def _is_prose(cells: Sequence[str]) -> bool:
+def _is_free_text(cells: Sequence[str]) -> bool:
     """Cells that seldom recur, of several words that are neither codes nor all capitalised."""
     if len(distinct := set(cells)) < max(_FEWEST_CELLS, len(cells) / 5):
         return False
@@ -87,7 +89,7 @@ def _is_prose(cells: Sequence[str]) -> bool:
     return bool(np.median(list(plain)) >= _LEAST_WORDS)
 
 
-def prose_columns(table: Table) -> list[str]:
+def free_text_columns(table: Table) -> list[str]:
     return [n for n in table.text if table.declared.get(n, Declaration()).kind == "text"]
 
 
@@ -104,7 +106,7 @@ def _bucket(term: str) -> int:
     return crc32(term.encode()) % TEXT_BUCKETS
 
 
-def outline_prose(name: str, column: Text) -> Vocabulary:
+def outline_free_text(name: str, column: Text) -> Vocabulary:
     """The buckets that two rows or more fill. Copies of a row count once."""
     cells = (column.levels[code] for code in np.unique(column.codes[column.codes >= 0]))
     bags = {each.tobytes(): each for each in map(buckets_of, cells)}
@@ -113,11 +115,11 @@ def outline_prose(name: str, column: Text) -> Vocabulary:
     return Vocabulary(name, len(bags), tuple(buckets[kept].tolist()), tuple(counts[kept].tolist()))
 
 
-def pool_prose(summaries: Mapping[str, Summary]) -> list[Vocabulary]:
+def pool_free_text(summaries: Mapping[str, Summary]) -> list[Vocabulary]:
     """The buckets that two devices report. Every weight costs bytes in every round."""
     columns: dict[str, list[Vocabulary]] = defaultdict(list)
     for summary in summaries.values():
-        for each in summary.prose:
+        for each in summary.free_text:
             columns[key(each.name)].append(each)
     pooled = []
     for sent in columns.values():

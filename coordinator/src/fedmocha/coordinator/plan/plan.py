@@ -26,6 +26,7 @@ from fedmocha.core.snapshot import Snapshot
 from fedmocha.protocol.outline import Schema
 
 BASELINES = ("local", "global", "intercepts")
+_STORED_OF_STAGE = ("candidates", "held_out", "parents", "baseline", "refit")
 
 
 def _fill_in(job: Job, schema: Schema) -> Job:
@@ -103,12 +104,12 @@ class Plan:
         self._scores.update(zip(choices, scores, strict=True))
         self._advance(self._search(self.stage.baseline, choices))
 
-    def fitted(self, *, proven: bool) -> None:
+    def fitted(self, *, converged: bool) -> None:
         """End a baseline's own fit."""
         name = self.stage.baseline
         assert name is not None
         self.baselines[name] = choice_of(self.stage.candidates[0])
-        self.cut_short += [name] * (not proven)
+        self.cut_short += [name] * (not converged)
         self._scores = {}
         self._advance(self._search((*BASELINES, None)[BASELINES.index(name) + 1]))
 
@@ -155,7 +156,8 @@ class Plan:
         return stage
 
     def snapshot(self) -> Snapshot:
-        stage = vars(self.stage) | {"candidates": list(map(choice_of, self.stage.candidates))}
+        stage = {name: getattr(self.stage, name) for name in _STORED_OF_STAGE}
+        stage["candidates"] = list(map(choice_of, self.stage.candidates))
         values = {
             "size": asdict(self.size),
             "run": self._run,
@@ -187,7 +189,9 @@ class Plan:
         plan.baselines = {name: Choice(*each) for name, each in values["baselines"].items()}
         plan.cut_short = list(values["cut_short"])
         fields: dict[str, Any] = {
-            k: tuple(v) if isinstance(v, list) else v for k, v in values["stage"].items()
+            name: tuple(value) if isinstance(value, list) else value
+            for name, value in values["stage"].items()
+            if name in _STORED_OF_STAGE
         }
         stage = Stage(**fields)
         subject = plan._subject(stage.baseline)

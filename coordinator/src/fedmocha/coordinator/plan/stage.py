@@ -24,7 +24,7 @@ class Stage:
     """The one that it serves, if not the job's own model."""
     refit: bool = False
     """The model is fitted twice in the same rounds: on every row, and without the test rows."""
-    rounded: bool = False
+    quantised: bool = False
     """Its vectors may be, to save bytes."""
 
     @property

@@ -36,13 +36,13 @@ def may_be_judged(stage: Stage, entered: Mask, present: int) -> bool:
     return bool(entered.sum() >= (_QUORUM if stage.tuning else 1) * present)
 
 
-def settled(means: Sequence[Array], best: float, *, classes: bool) -> Mask:
+def levelled_off(means: Sequence[Array], best: float, *, classes: bool) -> Mask:
     """From each sweep's mean scores: the candidates whose score has stopped moving, or moves by
     little beside how far it trails the `best` of any stage."""
-    lately = np.array(means[-_SWEEPS_TO_SETTLE:])
-    behind = lately.min(axis=0) - min(best, np.nanmin(lately[-1], initial=np.inf))
-    still = (_STILL_LOSS if classes else _STILL_RMSE) * lately[-1]
-    little = np.ptp(lately, axis=0) <= np.maximum(still, _SHARE_OF_LAG * behind)
+    online = np.array(means[-_SWEEPS_TO_SETTLE:])
+    behind = online.min(axis=0) - min(best, np.nanmin(online[-1], initial=np.inf))
+    still = (_STILL_LOSS if classes else _STILL_RMSE) * online[-1]
+    little = np.ptp(online, axis=0) <= np.maximum(still, _SHARE_OF_LAG * behind)
     return np.asarray(little & (len(means) >= _SWEEPS_TO_SETTLE))
 
 

@@ -39,7 +39,7 @@ def _from_model(path: Path, names: Set[str]) -> None:
     model = read_model(path)
     if (rest := model.without(names)) is None:
         path.unlink()
-    elif names & {*model.devices, *model.units}:
+    elif names & {*model.devices, *model.scaling}:
         write_model(path, rest)
 
 

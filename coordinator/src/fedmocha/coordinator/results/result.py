@@ -6,8 +6,8 @@ from dataclasses import asdict
 from statistics import fmean
 from typing import Any
 
-from fedmocha.coordinator.live import plain_points
-from fedmocha.coordinator.membership import Member, Standing
+from fedmocha.coordinator.membership import Member, MemberStatus
+from fedmocha.coordinator.online_metrics import plain_points
 from fedmocha.coordinator.plan.search import choice_of
 from fedmocha.coordinator.results.comparison import Comparison, compare
 from fedmocha.coordinator.results.run import Run
@@ -90,7 +90,7 @@ def result(run: Run, training: Training | None, schema: Schema | None) -> dict[s
         "empty_cells": sum(device.empty_cells for device in devices),
         "missing": [each.name for each in devices if _missing(run, each) or each.name in missed],
         "tuning": {"trials": run.trials},
-        **(training.learner.facts() if training and final else {}),
+        **(training.strategy.facts() if training and final else {}),
         "agreements": run.agreements,
         "live": plain_points(run.live_curve),
         "cut_short": list(run.cut_short),
@@ -102,9 +102,9 @@ def result(run: Run, training: Training | None, schema: Schema | None) -> dict[s
 
 def _missing(run: Run, device: Member) -> bool:
     """It was meant to take part, and the result does not speak for it or is waiting for it."""
-    if device.standing is not Standing.ENROLLED or run.converged:
-        return device.standing is Standing.FORGOTTEN
-    return not device.connected or device.pace.last_round is None or not device.pace.punctual
+    if device.status is not MemberStatus.ENROLLED or run.converged:
+        return device.status is MemberStatus.FORGOTTEN
+    return not device.connected or device.timing.last_round is None or not device.timing.punctual
 
 
 def _describe(device: Member, run: Run) -> dict[str, Any]:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from fedmocha.coordinator.history import History
-from fedmocha.coordinator.live import Period
 from fedmocha.coordinator.membership import Member
+from fedmocha.coordinator.online_metrics import Period
 from fedmocha.core.job import REGRESSION_LOSSES, Job
 from fedmocha.core.words import listing
 from fedmocha.models.model import Model

@@ -8,7 +8,7 @@ from fedmocha.coordinator.access.gate import Gate, host_of
 from fedmocha.coordinator.access.invites import not_erased, revoke
 from fedmocha.coordinator.access.registry import Refusal
 from fedmocha.coordinator.machine import Coordinator
-from fedmocha.coordinator.membership import Standing
+from fedmocha.coordinator.membership import MemberStatus
 from fedmocha.coordinator.serve.calls import Context, Unfinished, abort
 from fedmocha.coordinator.serve.hub import Hub
 from fedmocha.core.errors import FedmochaError, InputError
@@ -70,7 +70,7 @@ class ControlService(ControlServicer):
                 raise InputError(f"the fleet has no device called {name[:200]!r}")
             if request.undo and name in self._gate.registry.revoked():
                 raise InputError(f"{name!r} is revoked: only an invite with its --name undoes that")
-            if request.undo and hub.machine.devices[name].standing is not Standing.LEFT_OUT:
+            if request.undo and hub.machine.devices[name].status is not MemberStatus.LEFT_OUT:
                 raise InputError(f"{name!r} has not been left out")
             (hub.readmit if request.undo else hub.leave_out)(name)
             if hub.ended.done():
@@ -114,7 +114,7 @@ class ControlService(ControlServicer):
 
 
 def takes_part(machine: Coordinator, name: str) -> bool:
-    return name in machine.devices and machine.devices[name].standing is not Standing.LEFT_OUT
+    return name in machine.devices and machine.devices[name].status is not MemberStatus.LEFT_OUT
 
 
 def cut_off(hub: Hub, name: str) -> None:

@@ -16,7 +16,7 @@ from fedmocha.coordinator.access.own_certificate import OwnCertificate
 from fedmocha.coordinator.access.registry import Registry
 from fedmocha.coordinator.checkpoint import job_changes
 from fedmocha.coordinator.machine import Coordinator
-from fedmocha.coordinator.membership import Standing
+from fedmocha.coordinator.membership import MemberStatus
 from fedmocha.coordinator.results.erasure import erase
 from fedmocha.coordinator.results.folder import EARLIER_RUN, ResultFolder
 from fedmocha.coordinator.serve.addresses import from_elsewhere, from_this_machine
@@ -60,8 +60,8 @@ async def serve(settings: Settings, job: Job, timing: Timing, display: Display) 
     with holding(state), closing(Registry(state)) as registry:
         saved = _saved(settings, job)
         timing = replace(timing, calendar=time.time() - asyncio.get_running_loop().time())
-        nonce, lasting = secrets.randbits(31), not settings.exit_when_done
-        machine = Coordinator(job, settings.devices, timing, nonce, saved, lasting=lasting)
+        nonce, continual = secrets.randbits(31), not settings.exit_when_done
+        machine = Coordinator(job, settings.devices, timing, nonce, saved, continual=continual)
         server = _listen(settings, Gate(registry, kept_secret(state / TOKEN_FILE), state))
         results = ResultFolder(state, machine.run())
         session = Session(machine, server, lambda: _prepare(machine, state, results), display)
@@ -189,8 +189,8 @@ def _bind(settings: Settings, identity: Identity | None, gate: Gate) -> Server:
 
 async def _end_when_done(session: Session) -> None:
     """After a restart, agents may still be waiting for their model, and to be told to end."""
-    expected = (Standing.ENROLLED, Standing.HELD_BACK)
-    away = [each for each in session.hub.machine.devices.values() if each.standing in expected]
+    expected = (MemberStatus.ENROLLED, MemberStatus.HELD_BACK)
+    away = [each for each in session.hub.machine.devices.values() if each.status in expected]
     with suppress(TimeoutError):
         async with asyncio.timeout(_RETURN_SECONDS):
             while away:

@@ -9,7 +9,7 @@ import grpc
 
 from fedmocha.coordinator.access.gate import Gate, host_of
 from fedmocha.coordinator.access.registry import Refusal
-from fedmocha.coordinator.membership import Standing
+from fedmocha.coordinator.membership import MemberStatus
 from fedmocha.coordinator.serve.calls import Context, NameInUse, abort, bearer
 from fedmocha.coordinator.serve.hub import Hub, Stream
 from fedmocha.core.errors import FedmochaError, PeerError
@@ -92,7 +92,10 @@ class TrainingService:
         hub = self._hub
         if (holder := hub.streams.get(name)) is not None:
             hub.detach(holder, Refusal(f"the credential of {name!r} has been replaced"))
-        if name in hub.machine.devices and hub.machine.devices[name].standing is Standing.LEFT_OUT:
+        if (
+            name in hub.machine.devices
+            and hub.machine.devices[name].status is MemberStatus.LEFT_OUT
+        ):
             hub.readmit(name)
 
     async def _read(self, stream: Stream, context: Context) -> None:

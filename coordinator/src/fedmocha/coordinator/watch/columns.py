@@ -29,12 +29,12 @@ class Effects:
     def __init__(self, model: Model) -> None:
         self._model, self._names = model, model.feature_names
         weights, spreads = model.weights[..., :-1], model.schema.spreads
-        self._units = np.ones(weights.shape[-1])
+        self._scaling = np.ones(weights.shape[-1])
         self._as_they_came = model.features.scale in ("none", "center")
         if self._as_they_came:
-            self._units[: len(spreads)] = spreads
-        self._mean = weights.mean(axis=0) * self._units
-        self._squares = np.einsum("dof,dof->of", weights, weights) / len(weights) * self._units**2
+            self._scaling[: len(spreads)] = spreads
+        self._mean = weights.mean(axis=0) * self._scaling
+        self._squares = np.einsum("dof,dof->of", weights, weights) / len(weights) * self._scaling**2
         self._least = _SAME * np.sqrt(self._squares.max(initial=0))
 
     @property
@@ -57,7 +57,7 @@ class Effects:
     def departures(self, device: str) -> list[ColumnEffect]:
         if device not in self._model.positions:
             return []
-        own = self._model.weights_of(device)[:, :-1] * self._units
+        own = self._model.weights_of(device)[:, :-1] * self._scaling
         distances = np.abs(own - self._mean)
         places = _greatest(distances, _FOR_A_DEVICE)
         return [self._effect(*at, own[at]) for at in places if distances[at] > self._least]

@@ -93,10 +93,10 @@ def health(run: Run, survey: Survey) -> Finding:
         )
         return _finding("warning", f"{count(len(missed), 'device')} missed every round", detail)
     worst = survey.describe(survey.ranked[0])
-    blame = f"{worst.name}: {worst.last_error or worst.reason}."
+    record_error = f"{worst.name}: {worst.last_error or worst.reason}."
     troubled = sum(states[state] for state in TROUBLED)
     if run.converged and troubled == states["late"] > 0 and not survey.faults:
-        detail = f"{troubled:,} replied late, which still counted. {blame}"
+        detail = f"{troubled:,} replied late, which still counted. {record_error}"
         return _finding("good", "None was left behind", detail)
     if run.converged and troubled == states["late"] + states["offline"] > 0 and not survey.faults:
         detail = (
@@ -107,9 +107,9 @@ def health(run: Run, survey: Survey) -> Finding:
         kinds = ", ".join(f"{states[state]:,} {state}" for state in TROUBLED if states[state])
         serious = run.phase != "finished" and troubled > _SERIOUS_SHARE * total
         headline = f"{kinds}, of {count(total, 'device')}"
-        return _finding("bad" if serious else "warning", headline, blame)
+        return _finding("bad" if serious else "warning", headline, record_error)
     if survey.faults:
-        return _finding("warning", f"{count(survey.faults, 'device')} had an error", blame)
+        return _finding("warning", f"{count(survey.faults, 'device')} had an error", record_error)
     if not states["ok"] + states["partial"]:
         return _finding(
             "neutral", f"{count(states['ready'], 'device')} ready", "None has trained yet."

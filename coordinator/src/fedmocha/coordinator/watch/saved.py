@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from fedmocha.coordinator.history import History
-from fedmocha.coordinator.live import LiveCurve
 from fedmocha.coordinator.membership import Member
+from fedmocha.coordinator.online_metrics import LiveCurve
 from fedmocha.coordinator.results.result import FORMAT_VERSION
 from fedmocha.coordinator.results.run import Run
 from fedmocha.core.errors import InputError

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedmocha.coordinator.history import Outcome, RoundRecord
-from fedmocha.coordinator.live import error_of
-from fedmocha.coordinator.membership import Lately, Member, Standing
+from fedmocha.coordinator.membership import Member, MemberStatus, OnlineMetrics
+from fedmocha.coordinator.online_metrics import error_of
 from fedmocha.coordinator.results.comparison import RIVALS, Comparison, compare
 from fedmocha.coordinator.results.run import Run
 from fedmocha.core.figures import count, duration, error_text
@@ -58,7 +58,7 @@ class Survey:
     def __init__(self, run: Run) -> None:
         self._run = run
         devices = list(run.devices.values())
-        members = [device for device in devices if device.standing is Standing.ENROLLED]
+        members = [device for device in devices if device.status is MemberStatus.ENROLLED]
         self.tests = [device.scores.test for device in members if device.scores.test]
         self.test = _mean(self.tests)
         # Results of format 1 have their test rows only in the scores.
@@ -110,7 +110,7 @@ class Survey:
             self.outliers.get(device.name),
             self.drifted.get(device.name),
         )
-        lately = device.lately or Lately()
+        online = device.online or OnlineMetrics()
         return DeviceStatus(
             name=device.name,
             state=state,
@@ -118,19 +118,19 @@ class Survey:
             connected=device.connected,
             rows=device.rows,
             empty_cells=device.empty_cells,
-            last_round=device.pace.last_round,
-            missed_rounds=device.pace.missed_rounds,
-            passes=device.pace.passes,
-            total_passes=device.pace.total_passes,
-            theta=device.pace.theta,
-            work_seconds=device.pace.work_seconds,
-            round_trip=None if self._run.job.epsilon else device.pace.round_trip,
+            last_round=device.timing.last_round,
+            missed_rounds=device.timing.missed_rounds,
+            passes=device.timing.passes,
+            total_passes=device.timing.total_passes,
+            theta=device.timing.theta,
+            work_seconds=device.timing.work_seconds,
+            round_trip=None if self._run.job.epsilon else device.timing.round_trip,
             **self.budgets.get(device.name, {}),
             last_error=_fault(device),
             live_error=self.live.get(device.name),
-            live_rows=lately.live.recent.rows,
+            live_rows=online.live.recent.rows,
             drifted=device.name in self.drifted,
-            waiting_rows=lately.waiting,
+            waiting_rows=online.waiting,
             notes=device.notes,
             train_error=device.scores.train.error if device.scores.train else None,
             test_error=test.error if test else None,
@@ -149,7 +149,7 @@ class Survey:
         """For each device that has, that in words."""
         classes, measure = bool(self._run.classes), self._run.error_measure
         for device in members:
-            if device.lately and (score := device.lately.live).blocks:
+            if device.online and (score := device.online.live).blocks:
                 self.live[device.name] = error = error_of(score.recent, classes=classes)
                 if score.drifted:
                     now, usual = error, error_of(score.usual, classes=classes)
@@ -192,8 +192,8 @@ class Survey:
                 self.outliers[device.name] = f"its error is far above the median of {usual}"
 
     def _state(self, device: Member) -> str:
-        if device.standing is not Standing.ENROLLED:
-            return device.standing.value
+        if device.status is not MemberStatus.ENROLLED:
+            return device.status.value
         if self._run.live and not device.connected:
             return "offline"
         number = device.number
@@ -215,18 +215,19 @@ class Survey:
         """Gone, or silent for longer than a lost reply or two would explain."""
         if state != "missing":
             return state == "offline"
-        return device.pace.silence > _DEADLINES_OF_SILENCE * (self._run.deadline or 0)
+        return device.timing.silence > _DEADLINES_OF_SILENCE * (self._run.deadline or 0)
 
     def _is_slow(self, device: Member) -> bool:
         """Its replies take longer than a round, but the next one is not overdue."""
         if self._late[device.number] < 2 and not self._overran(device):
             return False
         return (
-            not self._absent_now[device.number] or device.pace.silence <= 2 * device.pace.turnaround
+            not self._absent_now[device.number]
+            or device.timing.silence <= 2 * device.timing.turnaround
         )
 
     def _overran(self, device: Member) -> bool:
-        return device.pace.turnaround > (self._run.deadline or math.inf)
+        return device.timing.turnaround > (self._run.deadline or math.inf)
 
     def _rank(self, device: Member, state: str) -> tuple[float, ...]:
         severity: float = _SEVERITY[state]
@@ -234,7 +235,7 @@ class Survey:
             severity = min(severity, len(TROUBLED) - 1)
         if device.name in self.outliers or device.name in self.drifted:
             severity = min(severity, len(TROUBLED) - 0.5)
-        missed, error = device.pace.missed_rounds, self.error(device) or 0
+        missed, error = device.timing.missed_rounds, self.error(device) or 0
         return (severity, -missed, -error) if state in TROUBLED else (severity, -error, -missed)
 
     def _reason(self, device: Member, state: str) -> str:
@@ -242,15 +243,19 @@ class Survey:
             return _FIXED_REASONS[state]
         if state in ("ready", "ok"):
             return ""
-        last = f"last replied in round {device.pace.last_round:,}" if device.pace.last_round else ""
+        last = (
+            f"last replied in round {device.timing.last_round:,}"
+            if device.timing.last_round
+            else ""
+        )
         if state == "offline":
             return f"disconnected; {last}" if last else "disconnected before its first reply"
         if state == "missing" and self._run.converged:
             return "has not confirmed the final model"
         if state == "partial":
-            return f"runs out of time after {device.pace.passes:.2g} passes over its rows"
+            return f"runs out of time after {device.timing.passes:.2g} passes over its rows"
         if state == "late" and self._overran(device):
-            transit, work = device.pace.round_trip or 0.0, device.pace.work_seconds
+            transit, work = device.timing.round_trip or 0.0, device.timing.work_seconds
             if transit > work:
                 return f"slow link, with {duration(transit)} in transit"
             return f"slow to compute, at {duration(work)} a reply"
@@ -264,7 +269,7 @@ class Survey:
 
 
 def _fault(device: Member) -> str | None:
-    return (device.lately and device.lately.trouble) or device.last_error
+    return (device.online and device.online.trouble) or device.last_error
 
 
 def _distance(name: str, wanted: str) -> int:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from fedmocha.coordinator.history import Outcome, RoundRecord
-from fedmocha.coordinator.live import error_of
 from fedmocha.coordinator.membership import Member
+from fedmocha.coordinator.online_metrics import error_of
 from fedmocha.coordinator.results.run import Run
 from fedmocha.coordinator.watch import columns, findings, mistakes, wording
 from fedmocha.coordinator.watch.cache import Rationed

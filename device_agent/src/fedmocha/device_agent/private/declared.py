@@ -10,7 +10,7 @@ from fedmocha.core.columns import among, positions, without
 from fedmocha.core.errors import InputError
 from fedmocha.core.privacy import MOST_FEATURES
 from fedmocha.core.words import is_number, key, listing, quote, tidy
-from fedmocha.data.marks import Marks, marks_of_cells, mixed, word_hashes
+from fedmocha.data.row_hashes import RowHashes, cell_hashes, mixed, word_hashes
 from fedmocha.data.table import Declaration, Table, Text, column_names
 from fedmocha.preprocessing.kinds.time import CYCLES
 from fedmocha.preprocessing.summary import as_words, rest_of
@@ -40,11 +40,11 @@ class Protected:
         return np.stack([_as_numbers(each) for each in ordered], axis=1, dtype=np.float32)
 
     @cached_property
-    def marks(self) -> Marks:
-        return marks_of_cells(self.cells)
+    def hashes(self) -> RowHashes:
+        return cell_hashes(self.cells)
 
     @cached_property
-    def slots(self) -> Marks:
+    def slots(self) -> RowHashes:
         """Empty, but for windows."""
         return mixed(self.origins if self.rows.window else self.origins[:0])
 
@@ -105,7 +105,7 @@ class Declared:
             positive = _as_label(asked)
         classes = self._target.values if positive is None else (rest_of(positive), positive)
         low, high = np.array(list(self._features.values())).reshape(-1, 2).T
-        quantity = None if classes else self._target.range
+        regression = None if classes else self._target.range
         clocks = self._clocks if self.window else []
         return Summary(
             rows=len(classes) or 1,
@@ -118,8 +118,8 @@ class Declared:
             classes=classes,
             class_counts=(1,) * len(classes),
             positive=positive,
-            target_mean=(quantity[0] + quantity[1]) / 2 if quantity else None,
-            target_spread=(quantity[1] - quantity[0]) / 2 if quantity else None,
+            target_mean=(regression[0] + regression[1]) / 2 if regression else None,
+            target_spread=(regression[1] - regression[0]) / 2 if regression else None,
             classes_declared=bool(classes),
             times=tuple(TimeColumn(name, (0,) * len(CYCLES), 0.0, 0.0) for name in clocks),
             window=self.window,

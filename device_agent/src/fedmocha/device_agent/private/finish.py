@@ -47,21 +47,21 @@ class Finishing:
 
 def finish(batch: Batch, fleets: Array | None) -> Array:
     """Outputs × weights, the last for the constant. With no `fleets` it is trained alone."""
-    x, quantity = batch.inputs, batch.quantity
+    x, regression = batch.inputs, batch.regression
     centre, spread = x.mean(axis=0), x.std(axis=0)
     unit = (spread + (spread.mean() or 1.0)) * np.sqrt(x.shape[1]) / 4
     z = np.column_stack([(x - centre) / unit, np.ones(len(x))])
     # A far row is not let outweigh the others at a margin.
-    weight = np.ones(len(x)) if quantity else 2 / np.linalg.norm(z, axis=1)
+    weight = np.ones(len(x)) if regression else 2 / np.linalg.norm(z, axis=1)
     ridge, finished = _Ridge(z * weight[:, None]), []
     for output, y in enumerate(batch.targets.T):
-        priors = [np.append(np.zeros(x.shape[1]), y.mean() * quantity)]
+        priors = [np.append(np.zeros(x.shape[1]), y.mean() * regression)]
         if fleets is not None:
             theirs = fleets[output].clip(-_LARGEST_WEIGHT, _LARGEST_WEIGHT)
-            priors += (trust * theirs for trust in _TRUST[quantity])
+            priors += (trust * theirs for trust in _TRUST[regression])
         losses, models = [], []
         for prior in priors:
-            for loss, step in ridge.path(y, (x @ prior[:-1] + prior[-1]) * weight, quantity):
+            for loss, step in ridge.path(y, (x @ prior[:-1] + prior[-1]) * weight, regression):
                 slope = step[:-1] / unit
                 models.append(prior + np.append(slope, step[-1] - slope @ centre))
                 losses.append(loss)
@@ -74,20 +74,20 @@ class _Ridge:
     def __init__(self, z: Array) -> None:
         self._z, self._gram = z, z @ z.T if len(z) < z.shape[1] else None
 
-    def path(self, y: Array, start: Array, quantity: bool) -> Iterator[tuple[float, Array]]:
+    def path(self, y: Array, start: Array, regression: bool) -> Iterator[tuple[float, Array]]:
         """For each ridge, the leave-one-out loss and the step from the prior: under the squared
         loss or, by Newton's method, the squared hinge."""
         used = np.ones(len(y), bool)
-        for ridge in _RIDGES[quantity]:
+        for ridge in _RIDGES[regression]:
             for turn in range(_MOST_NEWTON_STEPS):
                 inverse, step = self._fit(used, (y - start)[used], ridge)
                 miss = y - start - self._z @ step
                 short = y * miss > 0
-                if quantity or (short == used).all() or turn == _MOST_NEWTON_STEPS - 1:
+                if regression or (short == used).all() or turn == _MOST_NEWTON_STEPS - 1:
                     break
                 used = short
             left_out = miss[used] / self._freedom(used, inverse, ridge)
-            if quantity:
+            if regression:
                 yield float(left_out @ left_out / (y.var() or 1.0)), step
             else:
                 yield float(np.square((y[used] * left_out).clip(0, 2)).sum()), step

@@ -9,7 +9,7 @@ import numpy as np
 from fedmocha.core.arrays import Indices, Singles
 from fedmocha.core.privacy import CENTRE, Budget
 from fedmocha.core.snapshot import Snapshot, nest, unnest
-from fedmocha.data.marks import Marks, marks_of, pairing
+from fedmocha.data.row_hashes import RowHashes, pairing, row_hashes
 from fedmocha.data.table import Table
 from fedmocha.device_agent.private.declared import Declared, Protected
 from fedmocha.device_agent.private.spent import SpentRows
@@ -31,7 +31,7 @@ class Ledger:
     budget: Budget = field(default=Budget(0.0, 0.0))
     spent: float = 0.0
     """The share of it."""
-    batch: Marks = field(default_factory=lambda: np.empty(0, np.uint64))
+    batch: RowHashes = field(default_factory=lambda: np.empty(0, np.uint64))
     carried: int = 0
     """So many of those, at the start, have had the first step in an earlier batch."""
     sent: dict[int, Singles] = field(default_factory=dict)
@@ -53,7 +53,7 @@ class Ledger:
             terms=terms,
             budget=budget,
             spent=0.0,
-            batch=np.concatenate([carried, rows.marks[new]]),
+            batch=np.concatenate([carried, rows.hashes[new]]),
             carried=len(carried),
             sent={},
             rows=spent,
@@ -62,7 +62,7 @@ class Ledger:
     def members(self, rows: Protected, step: int) -> Indices:
         """Where the rows are now that this step of the open batch is over."""
         batch = self.batch[self.carried :] if step == CENTRE else self.batch
-        return np.flatnonzero(pairing(batch, rows.marks) >= 0)
+        return np.flatnonzero(pairing(batch, rows.hashes) >= 0)
 
     def after(self, step: int, values: Singles, share: float) -> Self:
         return replace(self, sent=self.sent | {step: values}, spent=self.spent + share)
@@ -104,19 +104,19 @@ def migrated(saved: Snapshot, table: Table | None, positive: str | None) -> Snap
     if table is not None:
         table = table.whole(None) if table.whole else table
         rows = Declared(table, window, positive).protect(table)
-        marks = (
-            rows.slots if window else marks_of(table, spelling=str)[rows.origins.astype(np.intp)]
+        hashes = (
+            rows.slots if window else row_hashes(table, spelling=str)[rows.origins.astype(np.intp)]
         )
-        known = pairing(earlier, marks) >= 0
+        known = pairing(earlier, hashes) >= 0
         old = known if window else known | (rows.origins < saved.values["seen"])
-        gone = earlier[pairing(marks, earlier) < 0]
+        gone = earlier[pairing(hashes, earlier) < 0]
         unlike_any = np.full((len(gone), rows.cells.shape[1]), np.inf, np.float32)
-        batch = rows.marks[pairing(batch, marks) >= 0]
+        batch = rows.hashes[pairing(batch, hashes) >= 0]
         spent = SpentRows(
-            spent=rows.marks[known],
+            spent=rows.hashes[known],
             slots=earlier if window else earlier[:0],
-            withheld=rows.marks[old & ~known],
-            watched=np.concatenate([rows.marks[old], gone]),
+            withheld=rows.hashes[old & ~known],
+            watched=np.concatenate([rows.hashes[old], gone]),
             cells=np.concatenate([rows.cells[old], unlike_any]),
         )
     present = Ledger(batch=batch, rows=spent, introduced=True).snapshot()

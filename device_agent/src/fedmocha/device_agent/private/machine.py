@@ -35,14 +35,14 @@ from fedmocha.preprocessing.windows import parse_window
 from fedmocha.protocol.messages import (
     PROTOCOL_VERSION,
     Downlink,
+    EvaluateRequest,
+    EvaluateResult,
+    FitRequest,
+    FitResult,
     Frame,
     Hello,
-    Offer,
-    Order,
     Query,
-    Receipt,
     Release,
-    Reply,
     Setup,
     Uplink,
 )
@@ -179,22 +179,24 @@ class PrivateAgent:
 
     def _answer(self, message: Downlink) -> Uplink | None:
         if isinstance(message, Welcome):
-            return self._settle_in(message)
+            return self._accept_welcome(message)
         if isinstance(message, Schema) and self._asked:
             self._schema = message
         elif isinstance(message, Setup) and self._schema:
             self._begin(message, self._schema)
-        elif isinstance(message, Order | Offer) and self._setup and self._transform:
+        elif isinstance(message, FitRequest | EvaluateRequest) and self._setup and self._transform:
             if message.stage != self._setup.key:
                 return None
-            if isinstance(message, Offer):
+            if isinstance(message, EvaluateRequest):
                 return self._accept(message, self._setup, self._transform)
             if message.query is None:
                 raise PeerError("an order is not a private one")
-            return Reply.carrying(message.id, release=self._spend(message.query, self._transform))
+            return FitResult.carrying(
+                message.id, release=self._spend(message.query, self._transform)
+            )
         return None
 
-    def _settle_in(self, welcome: Welcome) -> Summary | None:
+    def _accept_welcome(self, welcome: Welcome) -> Summary | None:
         check_welcome(welcome)
         if not (LEAST_EPSILON <= welcome.epsilon <= MOST_EPSILON and 1e-30 <= welcome.delta < 1):
             raise InputError(
@@ -252,7 +254,7 @@ class PrivateAgent:
             if query.batch > ledger.number:
                 ledger = ledger.opened(query.batch, terms, self._asked, rows, query.carry)
             self._batch = batch_of(rows.rows.take(ledger.members(rows, query.step)), transform)
-        sums = sums_of(query.step, transform.size, scores, quantity=not schema.classes)
+        sums = sums_of(query.step, transform.size, scores, regression=not schema.classes)
         share, rho = sum(each.share for each in sums), ledger.budget.rho
         # The budget may have been lowered since the batch was opened.
         if (ledger.spent + share) * rho > min(rho, self._budget.rho) * (1 + _ROUNDING):
@@ -283,7 +285,7 @@ class PrivateAgent:
             ledger.number, step, _NOTHING if values is None else values, *ledger.budget, spent
         )
 
-    def _accept(self, offer: Offer, setup: Setup, transform: Transform) -> Receipt:
+    def _accept(self, offer: EvaluateRequest, setup: Setup, transform: Transform) -> EvaluateResult:
         weights, scores = offer.weights.astype(np.float64), outputs(transform.schema)
         if weights.size != scores * transform.size or not np.isfinite(weights).all():
             raise PeerError("a model does not fit the stage that it names")
@@ -297,7 +299,7 @@ class PrivateAgent:
         assert self._rows is not None
         self._finishing = Finishing(released, self._rows.rows)
         self.model_revision += 1
-        return Receipt(offer.id, None, None)
+        return EvaluateResult(offer.id, None, None)
 
 
 def _digest(transform: Transform) -> str:

@@ -34,7 +34,7 @@ class Batch(NamedTuple):
     """Rows × features, without the constant."""
     targets: Array
     """Rows × outputs."""
-    quantity: bool
+    regression: bool
 
 
 def batch_of(rows: Table, transform: Transform) -> Batch:
@@ -80,16 +80,16 @@ def _factors(batch: Batch, kind: str, frame: Frame, w: Array) -> Iterator[tuple[
     for start in range(0, max(len(batch.inputs), 1), height):
         span = slice(start, start + height)
         with np.errstate(all="ignore"):
-            pair = _terms(batch.inputs[span], batch.targets[span], batch.quantity, kind, frame, w)
+            pair = _terms(batch.inputs[span], batch.targets[span], batch.regression, kind, frame, w)
         yield pair
 
 
 def _terms(
-    inputs: Array, targets: Array, quantity: bool, kind: str, frame: Frame, w: Array
+    inputs: Array, targets: Array, regression: bool, kind: str, frame: Frame, w: Array
 ) -> tuple[Array, Array]:
     """`einsum`, since a matrix product may round a row otherwise for having other neighbours."""
     ones = np.ones((len(inputs), 1))
-    offsets = (targets - frame.target_mean) / frame.target_spread if quantity else targets
+    offsets = (targets - frame.target_mean) / frame.target_spread if regression else targets
     if kind == "count":
         return ones, ones
     if kind == "target":
@@ -103,7 +103,7 @@ def _terms(
     if kind != "gradient":
         return {"centre": (ones, u), "scale": (ones, _parted(u)), "moment": (u, u)}[kind]
     scores = np.einsum("nd,kd->nk", u, w)
-    if quantity:
+    if regression:
         return (offsets - scores * length) / PULL_WIDTH, u
     if len(w) == 1:
         return targets * np.maximum(1 - targets * scores, 0) / PULL_WIDTH, u

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from fedmocha.core.arrays import Indices, Mask, Singles
-from fedmocha.data.marks import Marks, marks_of_cells, pairing
+from fedmocha.data.row_hashes import RowHashes, cell_hashes, pairing
 
 _MOST_DECIMALS = 6
 _RUN_LENGTHS = (8, 64)
@@ -37,13 +37,13 @@ def repeats(old: Singles, rows: Singles) -> Mask:
     found = np.zeros(len(rows), bool)
     if len(old) and len(rows):
         for decimals in range(_MOST_DECIMALS + 1):
-            earlier, later = (marks_of_cells(_rounded(each, decimals)) for each in (old, rows))
+            earlier, later = (cell_hashes(_rounded(each, decimals)) for each in (old, rows))
             found |= _too_many_copies(earlier, later)
-        found |= _in_runs(marks_of_cells(old), marks_of_cells(rows))
+        found |= _in_runs(cell_hashes(old), cell_hashes(rows))
     return found
 
 
-def _too_many_copies(old: Marks, rows: Marks) -> Mask:
+def _too_many_copies(old: RowHashes, rows: RowHashes) -> Mask:
     """A new row equals an old one about as often as the old ones equal each other."""
     alone = np.count_nonzero(np.unique(old, return_counts=True)[1] == 1)
     expected = len(rows) * (1 - alone / (len(old) + 1))
@@ -51,14 +51,14 @@ def _too_many_copies(old: Marks, rows: Marks) -> Mask:
     return copies & (int(copies.sum()) > 2 * expected + 4 * math.sqrt(expected + 1))
 
 
-def _in_runs(old: Marks, rows: Marks) -> Mask:
+def _in_runs(old: RowHashes, rows: RowHashes) -> Mask:
     """Where rows take few values, a repeat shows only as many of them in the same order."""
     _, kinds, counts = np.unique(np.append(old, rows), return_inverse=True, return_counts=True)
     bits = -np.log2(counts / len(kinds))[kinds[len(old) :]]
     found = np.zeros(len(rows), bool)
     for length in _RUN_LENGTHS:
         if length <= min(len(old), len(rows)):
-            salts = marks_of_cells(np.arange(length)[:, None]) | np.uint64(1)
+            salts = cell_hashes(np.arange(length)[:, None]) | np.uint64(1)
             earlier, later = (sliding_window_view(each, length) @ salts for each in (old, rows))
             # Neighbours are often alike, so a row tells nothing that the one before it has told.
             telling = bits * np.append(True, rows[1:] != rows[:-1])

@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from fedmocha.core.arrays import Indices, Mask, Singles
-from fedmocha.data.marks import Marks, pairing
+from fedmocha.data.row_hashes import RowHashes, pairing
 from fedmocha.device_agent.private.declared import Protected
 from fedmocha.device_agent.private.resemblance import look_alikes, repeats
 
@@ -20,23 +20,23 @@ from fedmocha.device_agent.private.resemblance import look_alikes, repeats
 _FEW_MISSING, _FEW_MISSING_SHARE = 5, 0.1
 
 
-def _no_marks() -> Marks:
+def _no_marks() -> RowHashes:
     return np.empty(0, np.uint64)
 
 
 @dataclass(frozen=True, eq=False)
 class SpentRows:
-    spent: Marks = field(default_factory=_no_marks)
+    spent: RowHashes = field(default_factory=_no_marks)
     """Of every batch, the open one included."""
-    slots: Marks = field(default_factory=_no_marks)
+    slots: RowHashes = field(default_factory=_no_marks)
     """Of the spent windows. A row that comes late changes its window, and not its slot."""
-    withheld: Marks = field(default_factory=_no_marks)
+    withheld: RowHashes = field(default_factory=_no_marks)
     """Rows that may be spent ones in another form."""
-    watched: Marks = field(default_factory=_no_marks)
+    watched: RowHashes = field(default_factory=_no_marks)
     """The rows of either kind that the table is expected to have, in its order."""
     cells: Singles = field(default_factory=lambda: np.empty((0, 0), np.float32))
     """Of the watched rows."""
-    vouched_for: Marks = field(default_factory=_no_marks)
+    vouched_for: RowHashes = field(default_factory=_no_marks)
     """Rows that are new on the owner's word, whatever they look like, until the next batch."""
     inherited: bool = False
     """The device has taken over a name, without the ledger that went with it."""
@@ -58,20 +58,20 @@ class SpentRows:
         if self.doubt(rows):
             new[:] = False
             # A file that is only half rewritten has yet to bring the rest of them.
-            awaited = missing[np.count_nonzero(pairing(self.watched, rows.marks) < 0) :]
+            awaited = missing[np.count_nonzero(pairing(self.watched, rows.hashes) < 0) :]
         elif len(self.watched):
             new[self._stand_ins(rows, missing, unknown)] = False
             new[new] = ~repeats(self.cells[np.isfinite(self.cells[:, -1])], rows.cells[new])
-        new[unknown] |= pairing(self.vouched_for, rows.marks[unknown]) >= 0
+        new[unknown] |= pairing(self.vouched_for, rows.hashes[unknown]) >= 0
         if len(rows.slots):
             new &= ~np.isin(rows.slots, self.slots)
         cells = np.full((len(awaited), rows.cells.shape[1]), np.inf, np.float32)
         after = replace(
             self,
-            spent=np.concatenate([self.spent, rows.marks[new]]),
+            spent=np.concatenate([self.spent, rows.hashes[new]]),
             slots=np.concatenate([self.slots, rows.slots[new[: len(rows.slots)]]]),
-            withheld=np.concatenate([self.withheld, rows.marks[unknown & ~new]]),
-            watched=np.concatenate([rows.marks, self.watched[awaited]]),
+            withheld=np.concatenate([self.withheld, rows.hashes[unknown & ~new]]),
+            watched=np.concatenate([rows.hashes, self.watched[awaited]]),
             cells=np.concatenate([rows.cells, cells]),
             vouched_for=_no_marks(),
         )
@@ -80,33 +80,33 @@ class SpentRows:
     def vouched(self, rows: Protected, last: int | None) -> tuple[Self, int]:
         """So many of the last rows are new, even if they equal spent ones, and no other is. With
         None, those are new that are not known to be spent. Also returns how many that makes."""
-        count = len(rows.marks)
+        count = len(rows.hashes)
         if last is None:
-            new = pairing(self.spent, rows.marks) < 0
+            new = pairing(self.spent, rows.hashes) < 0
         else:
             new = np.arange(count) >= count - last
-        old = rows.marks[~new]
+        old = rows.hashes[~new]
 
-        spent = self.spent[(pairing(old, self.spent) >= 0) | ~np.isin(self.spent, rows.marks[new])]
+        spent = self.spent[(pairing(old, self.spent) >= 0) | ~np.isin(self.spent, rows.hashes[new])]
         unspent = old[pairing(spent, old) < 0]
-        withheld = self.withheld[~np.isin(self.withheld, rows.marks)]
+        withheld = self.withheld[~np.isin(self.withheld, rows.hashes)]
         after = replace(
             self,
             spent=spent,
             withheld=np.concatenate([withheld, unspent]),
             watched=old,
             cells=rows.cells[~new],
-            vouched_for=rows.marks[new],
+            vouched_for=rows.hashes[new],
             inherited=False,
         )
         return after, int(new.sum())
 
     def _unknown(self, rows: Protected) -> Mask:
-        return pairing(np.concatenate([self.spent, self.withheld]), rows.marks) < 0
+        return pairing(np.concatenate([self.spent, self.withheld]), rows.hashes) < 0
 
     def _missing(self, rows: Protected) -> Indices:
         """As positions among the watched rows."""
-        return np.flatnonzero(pairing(rows.marks, self.watched) < 0)
+        return np.flatnonzero(pairing(rows.hashes, self.watched) < 0)
 
     def _stand_ins(self, rows: Protected, missing: Indices, unknown: Mask) -> Indices:
         """For each missing row, the unknown one that it may have become, if there is any."""
@@ -115,7 +115,7 @@ class SpentRows:
         found, missing = candidates[likes[likes >= 0]], missing[likes < 0]
         # A row's place is that of the last row before it which is still there. What follows the
         # last of those has been appended.
-        sources = pairing(self.watched, rows.marks)
+        sources = pairing(self.watched, rows.hashes)
         kept = np.flatnonzero(sources >= 0)
         candidates = np.setdiff1d(candidates[candidates < kept.max(initial=-1)], found)
         places = np.append(-1, sources[kept])[kept.searchsorted(candidates)]

@@ -19,7 +19,7 @@ from fedmocha.device_agent.solver.kernels import entries
 from fedmocha.device_agent.solver.kernels.jit import warm_up
 from fedmocha.device_agent.solver.schedule import Experience, Schedule
 from fedmocha.device_agent.solver.spectral import Spectra
-from fedmocha.device_agent.solver.state import BOOK, GRAM, Subproblem, pass_flops
+from fedmocha.device_agent.solver.state import GRAM, SOLVER_STATE, Subproblem, pass_flops
 from fedmocha.preprocessing.rows import Rows
 
 __all__ = ["Progress", "Solver", "warm_up"]
@@ -105,15 +105,15 @@ class Solver:
             models = centre + tau[:, None] * self.combine(alpha[chosen])
             held, scores = self._by_class(design.held, models), self.scores(models)
         scratch = make_scratch(design, loss, self._classes)
-        books, attempts = np.zeros(count, BOOK), []
+        states, attempts = np.zeros(count, SOLVER_STATE), []
         experience.calls += 1
         for j, p in enumerate(problems):
-            book = books[j : j + 1]
-            entries.open_book(
-                book, tau[j], theta, gap_tolerance[j], hash((seed, p, experience.calls))
+            state = states[j : j + 1]
+            entries.open_state(
+                state, tau[j], theta, gap_tolerance[j], hash((seed, p, experience.calls))
             )
             problem = Subproblem(self._targets[p], self._weights[p], alpha[p], scores[j], held[j])
-            attempts.append(Attempt(design, loss, p, centre[j], problem, book, scratch))
+            attempts.append(Attempt(design, loss, p, centre[j], problem, state, scratch))
         spectra = [self._spectra.of_problem[p] for p in problems] if self._spectra else []
         solved = not attempts or schedule.run(attempts, spectra)
 

@@ -38,12 +38,12 @@ class Attempt:
         number: int,
         centre: Array,
         problem: Subproblem,
-        books: NDArray[np.void],
+        states: NDArray[np.void],
         scratch: Scratch,
     ) -> None:
         self.design, self.loss, self.problem = design, loss, problem
-        self.number, self.centre, self.books, self.scratch = number, centre, books, scratch
-        self.book: Any = books[0]
+        self.number, self.centre, self.states, self.scratch = number, centre, states, scratch
+        self.state: Any = states[0]
         self.work = 0.0
         self.theta = 1.0
         self.done = False
@@ -53,7 +53,7 @@ class Attempt:
     def stiffness(self) -> float:
         """How far a typical row can move its own score. Sweeps need about as many passes."""
         design = self.design
-        return float(self.book["tau"] * (self.problem.weights @ design.norms)) / design.count
+        return float(self.state["tau"] * (self.problem.weights @ design.norms)) / design.count
 
     def losses(self, scores: Array) -> float:
         return entries.total(tuple(self.loss), *self.problem[:2], scores, False)
@@ -87,7 +87,7 @@ class Attempt:
             scores += shift
             if self.design.layout.kind != GRAM:
                 model += move
-            self.book["gain"] += max(gain, 0.0)
+            self.state["gain"] += max(gain, 0.0)
             self._advance(0.0, 0.0)
         return better
 
@@ -95,7 +95,7 @@ class Attempt:
         layout, norms = tuple(self.design.layout), self.design.norms
         loss, problem, scratch = tuple(self.loss), tuple(self.problem), tuple(self.scratch)
         spent, stage, self.theta = entries.advance(
-            layout, norms, loss, problem, self.books, scratch, turn, flops
+            layout, norms, loss, problem, self.states, scratch, turn, flops
         )
         self.work += spent
         self.done = stage == DONE

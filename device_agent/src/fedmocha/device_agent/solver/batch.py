@@ -21,7 +21,7 @@ from fedmocha.device_agent.solver.kernels import batches
 from fedmocha.device_agent.solver.kernels.jit import load_rest
 from fedmocha.device_agent.solver.schedule import FIRST_FLOPS
 from fedmocha.device_agent.solver.spectral import move
-from fedmocha.device_agent.solver.state import BOOK, DONE, DOUBLES, RowLayout, pass_flops
+from fedmocha.device_agent.solver.state import DONE, DOUBLES, SOLVER_STATE, RowLayout, pass_flops
 
 _MOST_FLOPS = 4e4  # Of a product with a device's rows. Past it, Python is not what takes the time.
 _CELLS_A_THREAD = 2**22
@@ -73,27 +73,33 @@ class BatchSolver(Solver):
         count, chosen, width = len(problems), np.array(problems, np.int64), self._design.width
         rows, meters = np.diff(self.starts), self._meters
         models = np.ascontiguousarray(centre + tau[..., None] * self.combine(alpha[chosen]))
-        scores, bounds, books = self.scores(models), np.empty(tau.shape), np.zeros(tau.shape, BOOK)
-        books["tau"], books["theta"], books["gap_tolerance"] = tau, theta, gap_tolerance
-        books["least_gap"] = math.inf
+        scores, bounds, states = (
+            self.scores(models),
+            np.empty(tau.shape),
+            np.zeros(tau.shape, SOLVER_STATE),
+        )
+        states["tau"], states["theta"], states["gap_tolerance"] = tau, theta, gap_tolerance
+        states["least_gap"] = math.inf
         if self._loss.quadratic and max_passes == math.inf:
-            self._solve_directly(alpha, problems, tau, models, scores, books)
-        books["random"] = np.array([each % 2**48 for each in self._seeds]) * 1009 + chosen[:, None]
+            self._solve_directly(alpha, problems, tau, models, scores, states)
+        states["random"] = np.array([each % 2**48 for each in self._seeds]) * 1009 + chosen[:, None]
         fixed, one_pass = 4 * width * rows, pass_flops(self._loss, width, rows)
         shares = np.array([each.grant() for each in meters]) / count - fixed
         turns = np.maximum(np.minimum(shares, np.minimum(FIRST_FLOPS, max_passes * one_pass)), 0)
         layout, loss = tuple(RowLayout(DOUBLES, width, width, self._matrix)), tuple(self._loss)
         posed = layout, self._norms, loss, chosen, self._targets, self._weights
 
-        def lap(span: tuple[int, int], starts: Indices) -> None:
+        def run_pass(span: tuple[int, int], starts: Indices) -> None:
             room = tuple(make_scratch(self._design, self._loss))
-            batches.advance(span, starts, *posed, alpha, scores, models, books, room, turns, bounds)
+            batches.advance(
+                span, starts, *posed, alpha, scores, models, states, room, turns, bounds
+            )
 
-        self._share_out(lap, work=8 * count)
-        spent, passes = count * fixed + books["work"].sum(axis=0), books["work"] / one_pass
+        self._share_out(run_pass, work=8 * count)
+        spent, passes = count * fixed + states["work"].sum(axis=0), states["work"] / one_pass
         for own, flops in zip(meters, spent.tolist(), strict=True):
             own.spend(flops)
-        unfinished = (books["stage"] != DONE) & (passes < max_passes)
+        unfinished = (states["stage"] != DONE) & (passes < max_passes)
         for d in np.flatnonzero(unfinished.any(axis=0)).tolist():
             left, span = unfinished[:, d], slice(*self.starts[d : d + 2])
             rest = self._solvers[d].improve(
@@ -119,7 +125,7 @@ class BatchSolver(Solver):
         tau: Array,
         models: Array,
         scores: Array,
-        books: Any,
+        states: Any,
     ) -> None:
         """The squared loss's closed form, on each device that has more rows than weights."""
         curvature, rows, size = self._loss.curvature, np.diff(self.starts), self._design.size
@@ -144,8 +150,8 @@ class BatchSolver(Solver):
             better = (gain > 0).repeat(rows, axis=1)
             alpha[chosen], scores[group] = old + step * better, before + shifts * better
             models[group] += moves * (gain > 0)[..., None]
-            books["gain"][group] = np.maximum(gain, 0)
-            books["work"][group] = ready * (4 * self._design.width * rows + 4.0 * size**2)
+            states["gain"][group] = np.maximum(gain, 0)
+            states["work"][group] = ready * (4 * self._design.width * rows + 4.0 * size**2)
 
     @cached_property
     def _firsts(self) -> list[int]:

@@ -63,11 +63,11 @@ def newton_steps(attempt: Attempt, guesses: dict[int, Array]) -> Task[None]:
 
     `guesses` holds the model that each problem last reached, the newest last.
     """
-    design, loss, book = attempt.design, attempt.loss, attempt.book
-    tau = float(book["tau"])
+    design, loss, state = attempt.design, attempt.loss, attempt.state
+    tau = float(state["tau"])
     targets, weights, alpha, _, _ = attempt.problem
     model, scores, lead = _best_start(attempt, guesses)
-    wanted = max(book["gap_tolerance"], book["theta"] * (book["gain"] + book["gap"] - lead))
+    wanted = max(state["gap_tolerance"], state["theta"] * (state["gain"] + state["gap"] - lead))
     guesses.pop(attempt.number, None)
     guesses[attempt.number] = model
     rounding = 0.0
@@ -77,37 +77,37 @@ def newton_steps(attempt: Attempt, guesses: dict[int, Array]) -> Task[None]:
     anchor = alpha.copy()
     respond_at = partial(respond, loss, targets, weights, anchor, stiffness)
     implied, rates = respond_at(scores)
-    summed, v, descent = np.zeros(design.count), np.zeros(design.size), math.inf
+    summed, v, diff = np.zeros(design.count), np.zeros(design.size), math.inf
     for _ in range(_MOST_STEPS):
         # Under the hinge few rows change, and the others cost nothing.
         summed, v = implied, v + design.combine((implied - summed)[None])[0]
         pull = v - (model - attempt.centre) / tau
         imbalance = tau / 2 * float(pull @ pull)
         negligible = 1e-24 * float(np.abs(implied) @ np.abs(targets))
-        settled = not min(descent, imbalance) > negligible
+        settled = not min(diff, imbalance) > negligible
         # The dual point's own model is off by tau·pull, which the losses' curvature magnifies.
         magnified = 1 + tau * float(rates @ design.norms) / min(design.count, design.size)
-        if settled or imbalance * magnified < book["gap"]:
+        if settled or imbalance * magnified < state["gap"]:
             moves, shifts = design.effect(tau * (implied - alpha)[None])
             attempt.offer(implied, moves[0], shifts[0])
 
         tension = float(stiffness @ (implied - anchor) ** 2)
         if attempt.done or (settled and not tension > negligible):
             return
-        if settled or (descent < 0.2 * tension and attempt.gap_at(implied, scores) > wanted):
+        if settled or (diff < 0.2 * tension and attempt.gap_at(implied, scores) > wanted):
             anchor[:] = implied
             if rounding > _LAST_ROUNDING:
                 rounding /= 4
                 stiffness /= 4
-            (implied, rates), descent = respond_at(scores), math.inf
+            (implied, rates), diff = respond_at(scores), math.inf
             continue
 
         step = yield from _direction(design, tau, pull, rates)
         if step is None:
             return
-        if (descent := float(step @ pull)) > 0:
+        if (diff := float(step @ pull)) > 0:
             shift, bend = design.scores(step[None])[0], float(step @ step) / tau
-            length, implied, rates = _search(respond_at, scores, shift, implied, descent, bend)
+            length, implied, rates = _search(respond_at, scores, shift, implied, diff, bend)
             model += length * step
             scores += length * shift
         yield _fixed_flops(design, loss)
@@ -119,7 +119,7 @@ def _best_start(attempt: Attempt, guesses: dict[int, Array]) -> tuple[Array, Arr
     With many rows the optimum hardly depends on tau or the centre, while the model that alpha
     implies swings with both. So an earlier answer, even to another problem, may be far nearer.
     """
-    design, centre, tau = attempt.design, attempt.centre, attempt.book["tau"]
+    design, centre, tau = attempt.design, attempt.centre, attempt.state["tau"]
     own = centre + tau * design.combine(attempt.problem.alpha[None])[0]
     earlier = sorted({attempt.number, *list(guesses)[-1:]} & guesses.keys())
     models = np.array([own, np.zeros(design.size), *(guesses[number] for number in earlier)])
@@ -163,16 +163,16 @@ def _search(
     scores: Array,
     shift: Array,
     implied: Array,
-    descent: float,
+    diff: float,
     bend: float,
 ) -> tuple[float, Array, Array]:
     """A length at which the primal has nearly stopped falling, and the rows' response there."""
-    level = float(shift @ implied) - descent
+    level = float(shift @ implied) - diff
     low, high, length = 0.0, math.inf, 1.0
     for tries_left in reversed(range(40)):
         implied, rates = respond_at(scores + length * shift)
         slope = level + length * bend - float(shift @ implied)
-        if abs(slope) <= 0.1 * descent or not tries_left:
+        if abs(slope) <= 0.1 * diff or not tries_left:
             break
         low, high = (low, length) if slope > 0 else (length, high)
         length -= slope / max(bend + float(np.einsum("i,i,i", shift, shift, rates)), 1e-300)

@@ -100,7 +100,7 @@ class Schedule:
         experience, began = self._experience, attempt.work
         least = min(_LEAST_PASSES * self._pass, self._allowance)
         long = began > _HOPELESS_PASSES * self._pass and turn > began / 2
-        gain = attempt.book["gain"] if long else 0.0
+        gain = attempt.state["gain"] if long else 0.0
         if began == 0 and turn <= least:
             attempt.descend(least, self._meter, regardless=True)
         elif turn > 0:
@@ -108,10 +108,10 @@ class Schedule:
                 self._try_newton(attempt, turn, share)
             if not attempt.done and attempt.work - began < turn:
                 attempt.descend(turn - (attempt.work - began), self._meter)
-            if not attempt.done and attempt.book["gain"] == 0:
+            if not attempt.done and attempt.state["gain"] == 0:
                 attempt.descend(least, self._meter, regardless=True)
         experience.work += attempt.work - began
-        return not long or attempt.book["gain"] - gain > 1e-3 * attempt.book["gap"]
+        return not long or attempt.state["gain"] - gain > 1e-3 * attempt.state["gap"]
 
     def _try_newton(self, attempt: Attempt, turn: float, share: float) -> None:
         """Run Newton's method, if it is due and the time allowed looks enough."""
@@ -120,7 +120,7 @@ class Schedule:
             return
         allowed = min(self._allowance - attempt.work, share)
         if attempt.newton is None:
-            free = attempt.book["free"] if attempt.work > 0 else self._design.count
+            free = attempt.state["free"] if attempt.work > 0 else self._design.count
             cost = expected_flops(self._design, attempt.loss, int(free))
             # Where the free rows fit in the kernels' factor, pivoting is usually quicker.
             few = free < attempt.scratch.factor.shape[1] and not self._design.tall

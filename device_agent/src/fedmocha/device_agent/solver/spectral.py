@@ -51,7 +51,7 @@ class Spectrum:
         """Offer each problem its optimum. Returns the flops spent on each."""
         design, which, vectors = self._design, self._which, self.vectors
         curvature = attempts[0].loss.curvature
-        tau = np.array([[each.book["tau"]] for each in attempts])
+        tau = np.array([[each.state["tau"]] for each in attempts])
         alpha = np.array([each.problem.alpha for each in attempts])
         errors = np.array([each.problem.targets - each.problem.scores for each in attempts])
         # The step solves (curvature·I + tau·C·XX') step = residual.

@@ -64,7 +64,7 @@ class Scratch(NamedTuple):
     rows' gaps and the classes' chances in it."""
 
 
-BOOK = np.dtype(
+SOLVER_STATE = np.dtype(
     [
         ("tau", float),
         ("theta", float),  # Wanted.

@@ -32,20 +32,20 @@ class Uplink(_message.Message):
 
     HELLO_FIELD_NUMBER: _builtins.int
     SUMMARY_FIELD_NUMBER: _builtins.int
-    REPLY_FIELD_NUMBER: _builtins.int
-    RECEIPT_FIELD_NUMBER: _builtins.int
-    NEWS_FIELD_NUMBER: _builtins.int
+    FIT_RESULT_FIELD_NUMBER: _builtins.int
+    EVALUATE_RESULT_FIELD_NUMBER: _builtins.int
+    DATA_CHANGED_FIELD_NUMBER: _builtins.int
     PING_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def hello(self) -> Global___Hello: ...
     @_builtins.property
     def summary(self) -> _outline_pb2.Summary: ...
     @_builtins.property
-    def reply(self) -> Global___Reply: ...
+    def fit_result(self) -> Global___FitResult: ...
     @_builtins.property
-    def receipt(self) -> Global___Receipt: ...
+    def evaluate_result(self) -> Global___EvaluateResult: ...
     @_builtins.property
-    def news(self) -> Global___News: ...
+    def data_changed(self) -> Global___DataChanged: ...
     @_builtins.property
     def ping(self) -> Global___Ping: ...
     def __init__(
@@ -53,16 +53,16 @@ class Uplink(_message.Message):
         *,
         hello: Global___Hello | None = ...,
         summary: _outline_pb2.Summary | None = ...,
-        reply: Global___Reply | None = ...,
-        receipt: Global___Receipt | None = ...,
-        news: Global___News | None = ...,
+        fit_result: Global___FitResult | None = ...,
+        evaluate_result: Global___EvaluateResult | None = ...,
+        data_changed: Global___DataChanged | None = ...,
         ping: Global___Ping | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["hello", b"hello", "kind", b"kind", "news", b"news", "ping", b"ping", "receipt", b"receipt", "reply", b"reply", "summary", b"summary"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["data_changed", b"data_changed", "evaluate_result", b"evaluate_result", "fit_result", b"fit_result", "hello", b"hello", "kind", b"kind", "ping", b"ping", "summary", b"summary"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hello", b"hello", "kind", b"kind", "news", b"news", "ping", b"ping", "receipt", b"receipt", "reply", b"reply", "summary", b"summary"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data_changed", b"data_changed", "evaluate_result", b"evaluate_result", "fit_result", b"fit_result", "hello", b"hello", "kind", b"kind", "ping", b"ping", "summary", b"summary"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["hello", "summary", "reply", "receipt", "news", "ping"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["hello", "summary", "fit_result", "evaluate_result", "data_changed", "ping"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -75,11 +75,11 @@ class Downlink(_message.Message):
     WELCOME_FIELD_NUMBER: _builtins.int
     SCHEMA_FIELD_NUMBER: _builtins.int
     SETUP_FIELD_NUMBER: _builtins.int
-    ORDER_FIELD_NUMBER: _builtins.int
-    OFFER_FIELD_NUMBER: _builtins.int
+    FIT_REQUEST_FIELD_NUMBER: _builtins.int
+    EVALUATE_REQUEST_FIELD_NUMBER: _builtins.int
     GOODBYE_FIELD_NUMBER: _builtins.int
-    INTAKE_FIELD_NUMBER: _builtins.int
-    UNFIT_FIELD_NUMBER: _builtins.int
+    PULL_DATA_FIELD_NUMBER: _builtins.int
+    SCHEMA_MISMATCH_FIELD_NUMBER: _builtins.int
     PING_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def welcome(self) -> _outline_pb2.Welcome: ...
@@ -88,15 +88,15 @@ class Downlink(_message.Message):
     @_builtins.property
     def setup(self) -> Global___Setup: ...
     @_builtins.property
-    def order(self) -> Global___Order: ...
+    def fit_request(self) -> Global___FitRequest: ...
     @_builtins.property
-    def offer(self) -> Global___Offer: ...
+    def evaluate_request(self) -> Global___EvaluateRequest: ...
     @_builtins.property
     def goodbye(self) -> Global___Goodbye: ...
     @_builtins.property
-    def intake(self) -> Global___Intake: ...
+    def pull_data(self) -> Global___PullData: ...
     @_builtins.property
-    def unfit(self) -> Global___Unfit: ...
+    def schema_mismatch(self) -> Global___SchemaMismatch: ...
     @_builtins.property
     def ping(self) -> Global___Ping: ...
     def __init__(
@@ -105,18 +105,18 @@ class Downlink(_message.Message):
         welcome: _outline_pb2.Welcome | None = ...,
         schema: _outline_pb2.Schema | None = ...,
         setup: Global___Setup | None = ...,
-        order: Global___Order | None = ...,
-        offer: Global___Offer | None = ...,
+        fit_request: Global___FitRequest | None = ...,
+        evaluate_request: Global___EvaluateRequest | None = ...,
         goodbye: Global___Goodbye | None = ...,
-        intake: Global___Intake | None = ...,
-        unfit: Global___Unfit | None = ...,
+        pull_data: Global___PullData | None = ...,
+        schema_mismatch: Global___SchemaMismatch | None = ...,
         ping: Global___Ping | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["goodbye", b"goodbye", "intake", b"intake", "kind", b"kind", "offer", b"offer", "order", b"order", "ping", b"ping", "schema", b"schema", "setup", b"setup", "unfit", b"unfit", "welcome", b"welcome"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["evaluate_request", b"evaluate_request", "fit_request", b"fit_request", "goodbye", b"goodbye", "kind", b"kind", "ping", b"ping", "pull_data", b"pull_data", "schema", b"schema", "schema_mismatch", b"schema_mismatch", "setup", b"setup", "welcome", b"welcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["goodbye", b"goodbye", "intake", b"intake", "kind", b"kind", "offer", b"offer", "order", b"order", "ping", b"ping", "schema", b"schema", "setup", b"setup", "unfit", b"unfit", "welcome", b"welcome"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["evaluate_request", b"evaluate_request", "fit_request", b"fit_request", "goodbye", b"goodbye", "kind", b"kind", "ping", b"ping", "pull_data", b"pull_data", "schema", b"schema", "schema_mismatch", b"schema_mismatch", "setup", b"setup", "welcome", b"welcome"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["welcome", "schema", "setup", "order", "offer", "goodbye", "intake", "unfit", "ping"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["welcome", "schema", "setup", "fit_request", "evaluate_request", "goodbye", "pull_data", "schema_mismatch", "ping"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -180,7 +180,7 @@ class Hello(_message.Message):
 Global___Hello: _TypeAlias = Hello  # noqa: Y015
 
 @_typing.final
-class Tally(_message.Message):
+class ErrorSums(_message.Message):
     """Of some rows' errors: 1 for each mistake, or each squared error."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -204,10 +204,10 @@ class Tally(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Tally: _TypeAlias = Tally  # noqa: Y015
+Global___ErrorSums: _TypeAlias = ErrorSums  # noqa: Y015
 
 @_typing.final
-class News(_message.Message):
+class DataChanged(_message.Message):
     """What has become of a device's rows since its Hello."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -225,7 +225,7 @@ class News(_message.Message):
     """Rows that have come since."""
     trouble: _builtins.str
     @_builtins.property
-    def live(self) -> Global___Tally:
+    def live(self) -> Global___ErrorSums:
         """Of its model on rows that have come since it last said, before any training on them."""
 
     def __init__(
@@ -235,7 +235,7 @@ class News(_message.Message):
         idle: _builtins.bool = ...,
         waiting: _builtins.int = ...,
         trouble: _builtins.str = ...,
-        live: Global___Tally | None = ...,
+        live: Global___ErrorSums | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["live", b"live"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
@@ -243,17 +243,17 @@ class News(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___News: _TypeAlias = News  # noqa: Y015
+Global___DataChanged: _TypeAlias = DataChanged  # noqa: Y015
 
 @_typing.final
-class Intake(_message.Message):
+class PullData(_message.Message):
     """Asks for the device's newest rows. It is answered with a Hello."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     WITHHOLD_FIELD_NUMBER: _builtins.int
     withhold: _builtins.bool
-    """But for some that its model has not seen: a Contest is to come."""
+    """But for some that its model has not seen: a Challenge is to come."""
     def __init__(
         self,
         *,
@@ -265,10 +265,10 @@ class Intake(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Intake: _TypeAlias = Intake  # noqa: Y015
+Global___PullData: _TypeAlias = PullData  # noqa: Y015
 
 @_typing.final
-class Unfit(_message.Message):
+class SchemaMismatch(_message.Message):
     """The fleet cannot use this edition. The device goes back to its last good one."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -286,7 +286,7 @@ class Unfit(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Unfit: _TypeAlias = Unfit  # noqa: Y015
+Global___SchemaMismatch: _TypeAlias = SchemaMismatch  # noqa: Y015
 
 @_typing.final
 class Setup(_message.Message):
@@ -366,7 +366,7 @@ class Setup(_message.Message):
 Global___Setup: _TypeAlias = Setup  # noqa: Y015
 
 @_typing.final
-class Grid(_message.Message):
+class BinEdges(_message.Message):
     """Of trees: where the design matrix may be split."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -397,7 +397,7 @@ class Grid(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Grid: _TypeAlias = Grid  # noqa: Y015
+Global___BinEdges: _TypeAlias = BinEdges  # noqa: Y015
 
 @_typing.final
 class TreeBatch(_message.Message):
@@ -440,14 +440,14 @@ class Boosting(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    GRID_FIELD_NUMBER: _builtins.int
+    BIN_EDGES_FIELD_NUMBER: _builtins.int
     HELD_FIELD_NUMBER: _builtins.int
     AFTER_FIELD_NUMBER: _builtins.int
     SETTLED_FIELD_NUMBER: _builtins.int
     REPORTED_FIELD_NUMBER: _builtins.int
     MEASURE_FIELD_NUMBER: _builtins.int
     GROW_FIELD_NUMBER: _builtins.int
-    PULL_FIELD_NUMBER: _builtins.int
+    SHRINKAGE_FIELD_NUMBER: _builtins.int
     held: _builtins.int
     """The batches that the device is taken to hold."""
     after: _builtins.int
@@ -456,10 +456,10 @@ class Boosting(_message.Message):
     """The batches whose outcome the coordinator has had from the device."""
     grow: _builtins.int
     """Trees for each trial."""
-    pull: _builtins.float
+    shrinkage: _builtins.float
     """Of the device's values towards the fleet's."""
     @_builtins.property
-    def grid(self) -> Global___Grid:
+    def bin_edges(self) -> Global___BinEdges:
         """For a device that holds nothing."""
 
     @_builtins.property
@@ -471,18 +471,18 @@ class Boosting(_message.Message):
     def __init__(
         self,
         *,
-        grid: Global___Grid | None = ...,
+        bin_edges: Global___BinEdges | None = ...,
         held: _builtins.int = ...,
         after: _builtins.int = ...,
         settled: _abc.Iterable[Global___TreeBatch] | None = ...,
         reported: _builtins.int = ...,
         measure: Global___TreeBatch | None = ...,
         grow: _builtins.int = ...,
-        pull: _builtins.float = ...,
+        shrinkage: _builtins.float = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["grid", b"grid", "measure", b"measure"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["bin_edges", b"bin_edges", "measure", b"measure"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "grid", b"grid", "grow", b"grow", "held", b"held", "measure", b"measure", "pull", b"pull", "reported", b"reported", "settled", b"settled"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "bin_edges", b"bin_edges", "grow", b"grow", "held", b"held", "measure", b"measure", "reported", b"reported", "settled", b"settled", "shrinkage", b"shrinkage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -579,20 +579,20 @@ Global___Growth: _TypeAlias = Growth  # noqa: Y015
 
 @_typing.final
 class Forest(_message.Message):
-    """What an Offer of trees holds in place of weights."""
+    """What an EvaluateRequest of trees holds in place of weights."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     LAST_FIELD_NUMBER: _builtins.int
-    PULL_FIELD_NUMBER: _builtins.int
-    GRID_FIELD_NUMBER: _builtins.int
+    SHRINKAGE_FIELD_NUMBER: _builtins.int
+    BIN_EDGES_FIELD_NUMBER: _builtins.int
     TREES_FIELD_NUMBER: _builtins.int
     VALUES_FIELD_NUMBER: _builtins.int
     last: _builtins.int
     """The id of the last batch. With no grid, the device has its model already."""
-    pull: _builtins.float
+    shrinkage: _builtins.float
     @_builtins.property
-    def grid(self) -> Global___Grid: ...
+    def bin_edges(self) -> Global___BinEdges: ...
     @_builtins.property
     def trees(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """For each trial; for a device that took no part, of the first alone."""
@@ -605,14 +605,14 @@ class Forest(_message.Message):
         self,
         *,
         last: _builtins.int = ...,
-        pull: _builtins.float = ...,
-        grid: Global___Grid | None = ...,
+        shrinkage: _builtins.float = ...,
+        bin_edges: Global___BinEdges | None = ...,
         trees: _abc.Iterable[_builtins.bytes] | None = ...,
         values: _abc.Iterable[_builtins.bytes] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["grid", b"grid"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["bin_edges", b"bin_edges"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["grid", b"grid", "last", b"last", "pull", b"pull", "trees", b"trees", "values", b"values"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bin_edges", b"bin_edges", "last", b"last", "shrinkage", b"shrinkage", "trees", b"trees", "values", b"values"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -744,7 +744,7 @@ class Release(_message.Message):
 Global___Release: _TypeAlias = Release  # noqa: Y015
 
 @_typing.final
-class Order(_message.Message):
+class FitRequest(_message.Message):
     """One round's subproblems for one device, with tau = sigma_prime * metric for each."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -763,7 +763,7 @@ class Order(_message.Message):
     CONSENSUS_FIELD_NUMBER: _builtins.int
     BOOSTING_FIELD_NUMBER: _builtins.int
     QUERY_FIELD_NUMBER: _builtins.int
-    FINENESS_FIELD_NUMBER: _builtins.int
+    BITS_FIELD_NUMBER: _builtins.int
     SUPPORT_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     stage: _builtins.int
@@ -785,7 +785,7 @@ class Order(_message.Message):
     consensus_id: _builtins.int
     consensus: _builtins.bytes
     """float32. Where devices share a model: one to score for each problem. Otherwise empty."""
-    fineness: _builtins.int
+    bits: _builtins.int
     """The update may be rounded to 2^-fineness of its typical entry; 0 for not at all."""
     support: _builtins.int
     """Of sparse rows: the id of the columns that the vectors are kept to; 0 asks for them."""
@@ -812,24 +812,24 @@ class Order(_message.Message):
         consensus: _builtins.bytes = ...,
         boosting: Global___Boosting | None = ...,
         query: Global___Query | None = ...,
-        fineness: _builtins.int = ...,
+        bits: _builtins.int = ...,
         support: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["boosting", b"boosting", "query", b"query"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "boosting", b"boosting", "consensus", b"consensus", "consensus_id", b"consensus_id", "deadline", b"deadline", "fineness", b"fineness", "gap_tolerance", b"gap_tolerance", "id", b"id", "metric", b"metric", "problems", b"problems", "query", b"query", "round_trip", b"round_trip", "sigma_prime", b"sigma_prime", "stage", b"stage", "support", b"support", "w", b"w"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "bits", b"bits", "boosting", b"boosting", "consensus", b"consensus", "consensus_id", b"consensus_id", "deadline", b"deadline", "gap_tolerance", b"gap_tolerance", "id", b"id", "metric", b"metric", "problems", b"problems", "query", b"query", "round_trip", b"round_trip", "sigma_prime", b"sigma_prime", "stage", b"stage", "support", b"support", "w", b"w"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Order: _TypeAlias = Order  # noqa: Y015
+Global___FitRequest: _TypeAlias = FitRequest  # noqa: Y015
 
 @_typing.final
-class Reply(_message.Message):
-    """The work done on one Order. The device's model is now u = w + tau * delta_v."""
+class FitResult(_message.Message):
+    """The work done on one FitRequest. The device's model is now u = w + tau * delta_v."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    ORDER_FIELD_NUMBER: _builtins.int
+    REQUEST_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
     RESYNC_FIELD_NUMBER: _builtins.int
     DELTA_V_FIELD_NUMBER: _builtins.int
@@ -843,9 +843,9 @@ class Reply(_message.Message):
     VALIDATION_FIELD_NUMBER: _builtins.int
     GROWTH_FIELD_NUMBER: _builtins.int
     RELEASE_FIELD_NUMBER: _builtins.int
-    REMAINDER_FIELD_NUMBER: _builtins.int
+    RESIDUAL_FIELD_NUMBER: _builtins.int
     COLUMNS_FIELD_NUMBER: _builtins.int
-    order: _builtins.int
+    request: _builtins.int
     state: _builtins.int
     """Names the state that this reply leads to."""
     resync: _builtins.bool
@@ -864,12 +864,12 @@ class Reply(_message.Message):
     """The device stopped because it was done, not because its time was up."""
     seconds: _builtins.float
     consensus_loss: _builtins.bytes
-    """float64: the loss of each of the Order's consensus models."""
+    """float64: the loss of each of the FitRequest's consensus models."""
     validation: _builtins.bytes
     """float32. The score on the fold left out, for each trial; empty if none is left out.
     Of trees: the sum of those, for each batch newly reported and each pull.
     """
-    remainder: _builtins.bytes
+    residual: _builtins.bytes
     """float32. With a fineness: for each problem, the length of what rounding has left out of v."""
     columns: _builtins.bytes
     """In a resynchronisation of sparse rows: a bit for each column, set if the device has it."""
@@ -880,7 +880,7 @@ class Reply(_message.Message):
     def __init__(
         self,
         *,
-        order: _builtins.int = ...,
+        request: _builtins.int = ...,
         state: _builtins.int = ...,
         resync: _builtins.bool = ...,
         delta_v: _builtins.bytes = ...,
@@ -894,19 +894,19 @@ class Reply(_message.Message):
         validation: _builtins.bytes = ...,
         growth: Global___Growth | None = ...,
         release: Global___Release | None = ...,
-        remainder: _builtins.bytes = ...,
+        residual: _builtins.bytes = ...,
         columns: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["growth", b"growth", "release", b"release"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "consensus_loss", b"consensus_loss", "delta_v", b"delta_v", "dual", b"dual", "growth", b"growth", "loss", b"loss", "order", b"order", "passes", b"passes", "release", b"release", "remainder", b"remainder", "resync", b"resync", "seconds", b"seconds", "solved", b"solved", "state", b"state", "theta", b"theta", "validation", b"validation"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "consensus_loss", b"consensus_loss", "delta_v", b"delta_v", "dual", b"dual", "growth", b"growth", "loss", b"loss", "passes", b"passes", "release", b"release", "request", b"request", "residual", b"residual", "resync", b"resync", "seconds", b"seconds", "solved", b"solved", "state", b"state", "theta", b"theta", "validation", b"validation"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Reply: _TypeAlias = Reply  # noqa: Y015
+Global___FitResult: _TypeAlias = FitResult  # noqa: Y015
 
 @_typing.final
-class Offer(_message.Message):
+class EvaluateRequest(_message.Message):
     """A model for the device to score and, unless it is a baseline, to keep."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -918,7 +918,7 @@ class Offer(_message.Message):
     ADAPTATION_FIELD_NUMBER: _builtins.int
     UNREFITTED_FIELD_NUMBER: _builtins.int
     FOREST_FIELD_NUMBER: _builtins.int
-    CONTEST_FIELD_NUMBER: _builtins.int
+    CHALLENGE_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
     TAU_FIELD_NUMBER: _builtins.int
     id: _builtins.int
@@ -930,7 +930,7 @@ class Offer(_message.Message):
     """float32. Where the model is the fleet's, not the device's own: the tau to refine each row with."""
     unrefitted: _builtins.bytes
     """Packed. Where `weights` were fitted on the test rows too: the model to score on those."""
-    contest: _builtins.bool
+    challenge: _builtins.bool
     """It is to be compared with the model that the device has."""
     state: _builtins.int
     """If not 0, the models are left out, being those that the device reached in this state."""
@@ -948,20 +948,20 @@ class Offer(_message.Message):
         adaptation: _builtins.bytes = ...,
         unrefitted: _builtins.bytes = ...,
         forest: Global___Forest | None = ...,
-        contest: _builtins.bool = ...,
+        challenge: _builtins.bool = ...,
         state: _builtins.int = ...,
         tau: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["forest", b"forest"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adaptation", b"adaptation", "contest", b"contest", "forest", b"forest", "id", b"id", "keep", b"keep", "stage", b"stage", "state", b"state", "tau", b"tau", "unrefitted", b"unrefitted", "weights", b"weights"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adaptation", b"adaptation", "challenge", b"challenge", "forest", b"forest", "id", b"id", "keep", b"keep", "stage", b"stage", "state", b"state", "tau", b"tau", "unrefitted", b"unrefitted", "weights", b"weights"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Offer: _TypeAlias = Offer  # noqa: Y015
+Global___EvaluateRequest: _TypeAlias = EvaluateRequest  # noqa: Y015
 
 @_typing.final
-class Contest(_message.Message):
+class Challenge(_message.Message):
     """On rows that neither the device's model nor the one on offer has seen."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -971,14 +971,14 @@ class Contest(_message.Message):
     before: _builtins.float
     """The total of its own model's errors."""
     @_builtins.property
-    def excess(self) -> Global___Tally:
+    def excess(self) -> Global___ErrorSums:
         """Of the other's errors over those, row by row."""
 
     def __init__(
         self,
         *,
         before: _builtins.float = ...,
-        excess: Global___Tally | None = ...,
+        excess: Global___ErrorSums | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["excess", b"excess"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
@@ -986,40 +986,40 @@ class Contest(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Contest: _TypeAlias = Contest  # noqa: Y015
+Global___Challenge: _TypeAlias = Challenge  # noqa: Y015
 
 @_typing.final
-class Receipt(_message.Message):
-    """Acknowledges an Offer. A device that is held back sends no scores."""
+class EvaluateResult(_message.Message):
+    """Acknowledges an EvaluateRequest. A device that is held back sends no scores."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     OFFER_FIELD_NUMBER: _builtins.int
     TRAIN_FIELD_NUMBER: _builtins.int
     TEST_FIELD_NUMBER: _builtins.int
-    CONTEST_FIELD_NUMBER: _builtins.int
+    CHALLENGE_FIELD_NUMBER: _builtins.int
     offer: _builtins.int
     @_builtins.property
     def train(self) -> _scores_pb2.Scores: ...
     @_builtins.property
     def test(self) -> _scores_pb2.Scores: ...
     @_builtins.property
-    def contest(self) -> Global___Contest: ...
+    def challenge(self) -> Global___Challenge: ...
     def __init__(
         self,
         *,
         offer: _builtins.int = ...,
         train: _scores_pb2.Scores | None = ...,
         test: _scores_pb2.Scores | None = ...,
-        contest: Global___Contest | None = ...,
+        challenge: Global___Challenge | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["contest", b"contest", "test", b"test", "train", b"train"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["challenge", b"challenge", "test", b"test", "train", b"train"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["contest", b"contest", "offer", b"offer", "test", b"test", "train", b"train"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["challenge", b"challenge", "offer", b"offer", "test", b"test", "train", b"train"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Receipt: _TypeAlias = Receipt  # noqa: Y015
+Global___EvaluateResult: _TypeAlias = EvaluateResult  # noqa: Y015
 
 @_typing.final
 class Goodbye(_message.Message):

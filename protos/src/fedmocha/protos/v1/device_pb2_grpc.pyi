@@ -39,8 +39,8 @@ class TrainingStub:
     def __new__(cls, channel: _aio.Channel) -> TrainingAsyncStub: ...
     Train: _grpc.StreamStreamMultiCallable[_device_pb2.Uplink, _device_pb2.Downlink]
     """One long-lived stream a device. It opens with Hello, Welcome and, if asked for, Summary. Once
-    training starts, the device is sent the Schema and a Setup, and from then on Orders and
-    Offers, which it answers with Replies and Receipts.
+    training starts, the device is sent the Schema and a Setup, and from then on FitRequests and
+    Offers, which it answers with FitResults and EvaluateResults.
 
     Metadata, unless the coordinator is insecure:
       authorization     "Bearer ", then a secret that the device made up and keeps
@@ -57,8 +57,8 @@ class TrainingAsyncStub(TrainingStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Train: _aio.StreamStreamMultiCallable[_device_pb2.Uplink, _device_pb2.Downlink]  # type: ignore[assignment]
     """One long-lived stream a device. It opens with Hello, Welcome and, if asked for, Summary. Once
-    training starts, the device is sent the Schema and a Setup, and from then on Orders and
-    Offers, which it answers with Replies and Receipts.
+    training starts, the device is sent the Schema and a Setup, and from then on FitRequests and
+    Offers, which it answers with FitResults and EvaluateResults.
 
     Metadata, unless the coordinator is insecure:
       authorization     "Bearer ", then a secret that the device made up and keeps
@@ -78,8 +78,8 @@ class TrainingServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_device_pb2.Downlink], _abc.AsyncIterator[_device_pb2.Downlink]]:
         """One long-lived stream a device. It opens with Hello, Welcome and, if asked for, Summary. Once
-        training starts, the device is sent the Schema and a Setup, and from then on Orders and
-        Offers, which it answers with Replies and Receipts.
+        training starts, the device is sent the Schema and a Setup, and from then on FitRequests and
+        Offers, which it answers with FitResults and EvaluateResults.
 
         Metadata, unless the coordinator is insecure:
           authorization     "Bearer ", then a secret that the device made up and keeps

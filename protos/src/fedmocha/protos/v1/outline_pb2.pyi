@@ -401,7 +401,7 @@ class Summary(_message.Message):
     LEFT_OUT_FIELD_NUMBER: _builtins.int
     SENTINELS_FIELD_NUMBER: _builtins.int
     TIMES_FIELD_NUMBER: _builtins.int
-    PROSE_FIELD_NUMBER: _builtins.int
+    FREE_TEXT_FIELD_NUMBER: _builtins.int
     WINDOW_FIELD_NUMBER: _builtins.int
     SKETCH_FIELD_NUMBER: _builtins.int
     SEALED_LABELS_FIELD_NUMBER: _builtins.int
@@ -461,7 +461,7 @@ class Summary(_message.Message):
     @_builtins.property
     def times(self) -> _containers.RepeatedCompositeFieldContainer[Global___TimeColumn]: ...
     @_builtins.property
-    def prose(self) -> _containers.RepeatedCompositeFieldContainer[Global___Vocabulary]: ...
+    def free_text(self) -> _containers.RepeatedCompositeFieldContainer[Global___Vocabulary]: ...
     @_builtins.property
     def sealed_labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """Those of too few rows to be among `classes`. Each can be read once a second device has it."""
@@ -498,7 +498,7 @@ class Summary(_message.Message):
         left_out: _abc.Iterable[Global___LeftOut] | None = ...,
         sentinels: _abc.Iterable[Global___Sentinel] | None = ...,
         times: _abc.Iterable[Global___TimeColumn] | None = ...,
-        prose: _abc.Iterable[Global___Vocabulary] | None = ...,
+        free_text: _abc.Iterable[Global___Vocabulary] | None = ...,
         window: _builtins.str = ...,
         sketch: _builtins.bytes = ...,
         sealed_labels: _abc.Iterable[_builtins.bytes] | None = ...,
@@ -512,7 +512,7 @@ class Summary(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "_target_mean", b"_target_mean", "_target_spread", b"_target_spread", "positive", b"positive", "target_mean", b"target_mean", "target_spread", b"target_spread"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "_target_mean", b"_target_mean", "_target_spread", b"_target_spread", "class_counts", b"class_counts", "classes", b"classes", "classes_declared", b"classes_declared", "declared_ranges", b"declared_ranges", "empty_cells", b"empty_cells", "hints", b"hints", "left_out", b"left_out", "means", b"means", "names", b"names", "never_negative", b"never_negative", "positive", b"positive", "prose", b"prose", "ranges", b"ranges", "rows", b"rows", "sealed_counts", b"sealed_counts", "sealed_labels", b"sealed_labels", "sentinels", b"sentinels", "sketch", b"sketch", "sparse", b"sparse", "spreads", b"spreads", "step", b"step", "target_mean", b"target_mean", "target_size", b"target_size", "target_spread", b"target_spread", "test_rows", b"test_rows", "text", b"text", "times", b"times", "unlabelled_rows", b"unlabelled_rows", "wild", b"wild", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "_target_mean", b"_target_mean", "_target_spread", b"_target_spread", "class_counts", b"class_counts", "classes", b"classes", "classes_declared", b"classes_declared", "declared_ranges", b"declared_ranges", "empty_cells", b"empty_cells", "free_text", b"free_text", "hints", b"hints", "left_out", b"left_out", "means", b"means", "names", b"names", "never_negative", b"never_negative", "positive", b"positive", "ranges", b"ranges", "rows", b"rows", "sealed_counts", b"sealed_counts", "sealed_labels", b"sealed_labels", "sentinels", b"sentinels", "sketch", b"sketch", "sparse", b"sparse", "spreads", b"spreads", "step", b"step", "target_mean", b"target_mean", "target_size", b"target_size", "target_spread", b"target_spread", "test_rows", b"test_rows", "text", b"text", "times", b"times", "unlabelled_rows", b"unlabelled_rows", "wild", b"wild", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__positive: _TypeAlias = _typing.Literal["positive"]  # noqa: Y015
     _WhichOneofArgType__positive: _TypeAlias = _typing.Literal["_positive", b"_positive"]  # noqa: Y015
@@ -530,7 +530,7 @@ class Summary(_message.Message):
 Global___Summary: _TypeAlias = Summary  # noqa: Y015
 
 @_typing.final
-class Units(_message.Message):
+class DeviceScaling(_message.Message):
     """Where one device's numbers are read otherwise than the fleet's."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -607,7 +607,7 @@ class Units(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Units: _TypeAlias = Units  # noqa: Y015
+Global___DeviceScaling: _TypeAlias = DeviceScaling  # noqa: Y015
 
 @_typing.final
 class Schema(_message.Message):
@@ -626,10 +626,10 @@ class Schema(_message.Message):
     TARGET_SPREAD_FIELD_NUMBER: _builtins.int
     LEFT_OUT_FIELD_NUMBER: _builtins.int
     SENTINELS_FIELD_NUMBER: _builtins.int
-    STRAYS_FIELD_NUMBER: _builtins.int
-    UNITS_FIELD_NUMBER: _builtins.int
+    RARE_LABELS_FIELD_NUMBER: _builtins.int
+    SCALING_FIELD_NUMBER: _builtins.int
     TIMES_FIELD_NUMBER: _builtins.int
-    PROSE_FIELD_NUMBER: _builtins.int
+    FREE_TEXT_FIELD_NUMBER: _builtins.int
     WINDOW_FIELD_NUMBER: _builtins.int
     OPTIONAL_FIELD_NUMBER: _builtins.int
     QUANTILES_FIELD_NUMBER: _builtins.int
@@ -677,17 +677,17 @@ class Schema(_message.Message):
     @_builtins.property
     def sentinels(self) -> _containers.RepeatedCompositeFieldContainer[Global___Sentinel]: ...
     @_builtins.property
-    def strays(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+    def rare_labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Labels that are no class. Their rows count as unlabelled."""
 
     @_builtins.property
-    def units(self) -> Global___Units:
+    def scaling(self) -> Global___DeviceScaling:
         """Only in the copy of a device that needs them."""
 
     @_builtins.property
     def times(self) -> _containers.RepeatedCompositeFieldContainer[Global___TimeColumn]: ...
     @_builtins.property
-    def prose(self) -> _containers.RepeatedCompositeFieldContainer[Global___Vocabulary]: ...
+    def free_text(self) -> _containers.RepeatedCompositeFieldContainer[Global___Vocabulary]: ...
     @_builtins.property
     def optional(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Columns that some device lacks, and so rows to be scored may too."""
@@ -703,7 +703,7 @@ class Schema(_message.Message):
     @_builtins.property
     def unshared(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Numeric columns that one device alone has. Their figures here are stand-ins, and they are read
-        only by a device whose Units have its own.
+        only by a device whose DeviceScaling has its own.
         """
 
     def __init__(
@@ -720,10 +720,10 @@ class Schema(_message.Message):
         target_spread: _builtins.float = ...,
         left_out: _abc.Iterable[Global___LeftOut] | None = ...,
         sentinels: _abc.Iterable[Global___Sentinel] | None = ...,
-        strays: _abc.Iterable[_builtins.str] | None = ...,
-        units: Global___Units | None = ...,
+        rare_labels: _abc.Iterable[_builtins.str] | None = ...,
+        scaling: Global___DeviceScaling | None = ...,
         times: _abc.Iterable[Global___TimeColumn] | None = ...,
-        prose: _abc.Iterable[Global___Vocabulary] | None = ...,
+        free_text: _abc.Iterable[Global___Vocabulary] | None = ...,
         window: _builtins.str = ...,
         optional: _abc.Iterable[_builtins.str] | None = ...,
         quantiles: _builtins.bytes = ...,
@@ -735,9 +735,9 @@ class Schema(_message.Message):
         unshared: _abc.Iterable[_builtins.int] | None = ...,
         sole: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "positive", b"positive", "units", b"units"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "positive", b"positive", "scaling", b"scaling"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "class_shares", b"class_shares", "classes", b"classes", "left_out", b"left_out", "means", b"means", "names", b"names", "never_negative", b"never_negative", "optional", b"optional", "positive", b"positive", "prose", b"prose", "quantiles", b"quantiles", "ranges", b"ranges", "sentinels", b"sentinels", "sole", b"sole", "sparse", b"sparse", "spreads", b"spreads", "steps", b"steps", "strays", b"strays", "target_mean", b"target_mean", "target_sizes", b"target_sizes", "target_spread", b"target_spread", "text", b"text", "times", b"times", "units", b"units", "unshared", b"unshared", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "class_shares", b"class_shares", "classes", b"classes", "free_text", b"free_text", "left_out", b"left_out", "means", b"means", "names", b"names", "never_negative", b"never_negative", "optional", b"optional", "positive", b"positive", "quantiles", b"quantiles", "ranges", b"ranges", "rare_labels", b"rare_labels", "scaling", b"scaling", "sentinels", b"sentinels", "sole", b"sole", "sparse", b"sparse", "spreads", b"spreads", "steps", b"steps", "target_mean", b"target_mean", "target_sizes", b"target_sizes", "target_spread", b"target_spread", "text", b"text", "times", b"times", "unshared", b"unshared", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__positive: _TypeAlias = _typing.Literal["positive"]  # noqa: Y015
     _WhichOneofArgType__positive: _TypeAlias = _typing.Literal["_positive", b"_positive"]  # noqa: Y015

@@ -13,7 +13,7 @@ from fedmocha.device_agent.solver.kernels import entries
 from fedmocha.device_agent.solver.kernels.access import combine_four, score_four
 from fedmocha.device_agent.solver.kernels.entries import LAYOUT, LOSS, SCRATCH, Plain, given
 from fedmocha.device_agent.solver.kernels.jit import borrow, entry
-from fedmocha.device_agent.solver.state import BOOK
+from fedmocha.device_agent.solver.state import SOLVER_STATE
 
 _REAL, _WHOLE = types.float64, types.int64
 _MATRIX, _CUBE, _PLACES = _REAL[:, ::1], _REAL[:, :, ::1], given(_WHOLE)
@@ -60,7 +60,15 @@ def totals(
 @entry(
     (
         *(_SPAN, _PLACES, LAYOUT, given(_REAL), LOSS, _PLACES, given(_REAL, 2), given(_REAL, 2)),
-        *(_MATRIX, _MATRIX, _CUBE, from_dtype(BOOK)[:, ::1], SCRATCH, given(_REAL), _MATRIX),
+        *(
+            _MATRIX,
+            _MATRIX,
+            _CUBE,
+            from_dtype(SOLVER_STATE)[:, ::1],
+            SCRATCH,
+            given(_REAL),
+            _MATRIX,
+        ),
     )
 )
 def advance(
@@ -75,7 +83,7 @@ def advance(
     alpha: Array,
     scores: Array,
     models: Array,
-    books: Any,
+    states: Any,
     room: Plain,
     turns: Array,
     thetas: Array,
@@ -87,7 +95,7 @@ def advance(
         rows = kind, dot_flops, add_flops, matrix[a:b], singles, values, columns, offsets, leans
         for j, p in enumerate(problems):
             own = targets[p, a:b], weights[p, a:b], alpha[p, a:b], scores[j, a:b], models[j, d]
-            book = books[j, d : d + 1]
+            state = states[j, d : d + 1]
             thetas[j, d] = entries.advance(
-                rows, norms[a:b], loss, own, book, room, turns[d], np.inf
+                rows, norms[a:b], loss, own, state, room, turns[d], np.inf
             )[2]

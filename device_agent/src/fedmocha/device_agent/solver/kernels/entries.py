@@ -11,11 +11,11 @@ from fedmocha.device_agent.solver.kernels import pivots, sweeps, terms
 from fedmocha.device_agent.solver.kernels.access import combine_four, dot, score_four
 from fedmocha.device_agent.solver.kernels.jit import borrow, entry, inlined
 from fedmocha.device_agent.solver.state import (
-    BOOK,
     DONE,
     FACTOR,
     PIVOT,
     SETTLE,
+    SOLVER_STATE,
     SURVEY,
     SWEEP,
     RowLayout,
@@ -36,7 +36,9 @@ _REAL, _WHOLE = types.float64, types.int64
 _VECTOR, _MATRIX, _GIVEN = _REAL[::1], _REAL[:, ::1], given(_REAL)
 _DENSE = given(_REAL, 2), given(types.float32, 2)
 _PRODUCTS = [(matrix, given(_REAL, 2), _MATRIX) for matrix in _DENSE]
-_BOOKS = from_dtype(BOOK)[::1]  # Of one book: a bare record takes far longer to pass.
+_SOLVER_STATES = from_dtype(SOLVER_STATE)[
+    ::1
+]  # Of one book: a bare record takes far longer to pass.
 LOSS = typeof(tuple(Loss(0.0, 1.0)))
 LAYOUT = types.Tuple(
     (_WHOLE, _REAL, _REAL, *_DENSE, _GIVEN, given(types.int32), given(_WHOLE), _GIVEN)
@@ -106,25 +108,25 @@ def respond(
 
 
 @inlined
-def _plan(rows: RowLayout, loss: Loss, problem: Subproblem, book: Any, scratch: Scratch) -> None:
+def _plan(rows: RowLayout, loss: Loss, problem: Subproblem, state: Any, scratch: Scratch) -> None:
     """Choose between sweeping and pivoting, and for how long before the next survey."""
     survey = len(problem.alpha) * sweeps.visit_flops(rows, loss)
     room = scratch.factor.shape[1]
-    size = book.free if book.free < room else room
+    size = state.free if state.free < room else room
     pivot = size * (rows.dot_flops + rows.add_flops + 3 * size)
-    factor = book.free * size * (0.5 * rows.dot_flops + 0.4 * size)
-    fits = book.free < (2 * room if loss.curvature == 0 else room)
-    in_time = book.work + 2 * factor < book.turn_ends
+    factor = state.free * size * (0.5 * rows.dot_flops + 0.4 * size)
+    fits = state.free < (2 * room if loss.curvature == 0 else room)
+    in_time = state.work + 2 * factor < state.turn_ends
     # Sweeps go on until they have cost a fifth of what pivots would: few rows need a pivot.
-    due = book.work > 0.2 * (factor + (book.active - size) * pivot)
-    if book.factored < room and (book.factored > 0 or (fits and in_time and due)):
-        pivots.resume(loss, problem, book, scratch)
-        book.stage, book.stage_ends = FACTOR, book.work + factor + 4 * survey + 8 * pivot
+    due = state.work > 0.2 * (factor + (state.active - size) * pivot)
+    if state.factored < room and (state.factored > 0 or (fits and in_time and due)):
+        pivots.resume(loss, problem, state, scratch)
+        state.stage, state.stage_ends = FACTOR, state.work + factor + 4 * survey + 8 * pivot
     else:
-        book.factored = 0
+        state.factored = 0
         # With an entropy, it is the survey that picks the few rows worth a step.
-        ends = 1.125 * book.work if loss.entropy else 1.25 * book.work + survey
-        book.stage, book.stage_ends = SWEEP, ends
+        ends = 1.125 * state.work if loss.entropy else 1.25 * state.work + survey
+        state.stage, state.stage_ends = SWEEP, ends
 
 
 @inlined
@@ -136,20 +138,20 @@ def _rescore(rows: RowLayout, problem: Subproblem, count: int) -> None:
             problem.scores[k * count + i] = dot(rows, i, problem.model[k * width : (k + 1) * width])
 
 
-@entry((_BOOKS, _REAL, _REAL, _REAL, _WHOLE))
-def open_book(books: Any, tau: float, theta: float, gap_tolerance: float, seed: int) -> None:
-    book = books[0]
-    book.tau, book.theta, book.gap_tolerance, book.random = tau, theta, gap_tolerance, seed
-    book.least_gap = math.inf
+@entry((_SOLVER_STATES, _REAL, _REAL, _REAL, _WHOLE))
+def open_state(states: Any, tau: float, theta: float, gap_tolerance: float, seed: int) -> None:
+    state = states[0]
+    state.tau, state.theta, state.gap_tolerance, state.random = tau, theta, gap_tolerance, seed
+    state.least_gap = math.inf
 
 
-@entry((LAYOUT, _GIVEN, LOSS, _PROBLEM, _BOOKS, SCRATCH, _REAL, _REAL))
+@entry((LAYOUT, _GIVEN, LOSS, _PROBLEM, _SOLVER_STATES, SCRATCH, _REAL, _REAL))
 def advance(
     layout: Plain,
     norms: Array,
     shape: Plain,
     arrays: Plain,
-    books: Any,
+    states: Any,
     room: Plain,
     turn: float,
     flops: float,
@@ -165,31 +167,33 @@ def advance(
     y, c, alpha, scores, model = arrays
     problem = Subproblem(borrow(y), borrow(c), borrow(alpha), borrow(scores), borrow(model))
     scratch = Scratch(borrow(room[0]), borrow(room[1]), borrow(room[2]))
-    loss, norms, book = Loss(*shape), borrow(norms), books[0]
-    began = book.work
-    book.turn_ends = began + turn
+    loss, norms, state = Loss(*shape), borrow(norms), states[0]
+    began = state.work
+    state.turn_ends = began + turn
     until = began + (flops if flops < turn else turn)
-    if book.stage == SURVEY:
-        book.factored = book.stalls = 0
-        sweeps.survey(loss, problem, book, scratch, len(norms))
-    while book.stage != DONE and (book.stage != SURVEY or book.work < book.turn_ends):
-        if book.stage == SURVEY:
-            _plan(rows, loss, problem, book, scratch)
-        if book.work >= until and book.work > began:
+    if state.stage == SURVEY:
+        state.factored = state.stalls = 0
+        sweeps.survey(loss, problem, state, scratch, len(norms))
+    while state.stage != DONE and (state.stage != SURVEY or state.work < state.turn_ends):
+        if state.stage == SURVEY:
+            _plan(rows, loss, problem, state, scratch)
+        if state.work >= until and state.work > began:
             break
-        if book.stage == SWEEP:
-            sweeps.sweep(rows, norms, loss, problem, book, scratch, until)
-        elif book.stage == FACTOR:
-            pivots.factorise(rows, loss, problem, book, scratch, until)
-        elif book.stage == PIVOT:
-            pivots.pivot(rows, norms, loss, problem, book, scratch)
-        if book.stage == SETTLE:
-            pivots.settle(rows, loss, problem, book, scratch, until)
-        if book.stage == SURVEY or book.work >= book.turn_ends:
+        if state.stage == SWEEP:
+            sweeps.sweep(rows, norms, loss, problem, state, scratch, until)
+        elif state.stage == FACTOR:
+            pivots.factorise(rows, loss, problem, state, scratch, until)
+        elif state.stage == PIVOT:
+            pivots.pivot(rows, norms, loss, problem, state, scratch)
+        if state.stage == SETTLE:
+            pivots.settle(rows, loss, problem, state, scratch, until)
+        if state.stage == SURVEY or state.work >= state.turn_ends:
             _rescore(rows, problem, len(norms))
-            sweeps.survey(loss, problem, book, scratch, len(norms))
-            if book.stage == SURVEY and book.work < book.turn_ends:
+            sweeps.survey(loss, problem, state, scratch, len(norms))
+            if state.stage == SURVEY and state.work < state.turn_ends:
                 cost = len(problem.alpha) * sweeps.visit_flops(rows, loss)
-                book.work = terms.clip(book.work + cost, 0.0, book.turn_ends)
-    theta = book.gap / (book.gap + (book.gain if book.gain > 0 else 0.0)) if book.gap > 0 else 0.0
-    return book.work - began, book.stage, theta
+                state.work = terms.clip(state.work + cost, 0.0, state.turn_ends)
+    theta = (
+        state.gap / (state.gap + (state.gain if state.gain > 0 else 0.0)) if state.gap > 0 else 0.0
+    )
+    return state.work - began, state.stage, theta

@@ -23,7 +23,7 @@ _PULL, _STEP, _APPLIED = -1, -2, -3
 
 
 @inlined
-def _descent(loss: Loss, problem: Subproblem, i: int, score: float) -> float:
+def _diff(loss: Loss, problem: Subproblem, i: int, score: float) -> float:
     slack: float = problem.targets[i] - loss.curvature * problem.alpha[i] / problem.weights[i]
     return slack - score
 
@@ -33,23 +33,23 @@ def _append(
     rows: RowLayout,
     loss: Loss,
     problem: Subproblem,
-    book: Any,
+    state: Any,
     scratch: Scratch,
     i: int,
     least: float,
 ) -> bool:
     """Add row i to the factor, unless its pivot falls below `least` times its diagonal."""
-    factor, size = scratch.factor, book.factored
+    factor, size = scratch.factor, state.factored
     members, column = scratch.rows[len(problem.alpha) :], factor[_STEP]
     members[size] = i
     add(rows, i, 1.0, scratch.probe)
     for at in range(size + 1):
-        column[at] = book.tau * dot(rows, members[at], scratch.probe)
+        column[at] = state.tau * dot(rows, members[at], scratch.probe)
     add(rows, i, -1.0, scratch.probe)
-    book.work += size * (rows.dot_flops + size) + 2 * rows.add_flops
+    state.work += size * (rows.dot_flops + size) + 2 * rows.add_flops
 
     diagonal = column[size] + loss.curvature / problem.weights[i]
-    pivot, pull = diagonal, _descent(loss, problem, i, dot(rows, i, problem.model))
+    pivot, pull = diagonal, _diff(loss, problem, i, dot(rows, i, problem.model))
     for at in range(size):
         entry = column[at] / factor[at, at]
         accumulate(-entry, factor[at][at + 1 : size], column[at + 1 :])
@@ -63,7 +63,7 @@ def _append(
     factor[size, size] = root
     factor[_PULL, size] = pull / root
     factor[_APPLIED, size] = problem.alpha[i]
-    book.factored += 1
+    state.factored += 1
     return True
 
 
@@ -98,13 +98,13 @@ def _remove(factor: Array, size: int, gone: int) -> None:
 
 @inlined
 def settle(
-    rows: RowLayout, loss: Loss, problem: Subproblem, book: Any, scratch: Scratch, until: float
+    rows: RowLayout, loss: Loss, problem: Subproblem, state: Any, scratch: Scratch, until: float
 ) -> None:
     """Step towards the best values of the factored rows, shedding each that meets a bound."""
     factor, members = scratch.factor, scratch.rows[len(problem.alpha) :]
     pull, step, applied = factor[_PULL], factor[_STEP], factor[_APPLIED]
     while True:
-        size, length, blocked, edge, promise = book.factored, 1.0, -1, 0.0, 0.0
+        size, length, blocked, edge, promise = state.factored, 1.0, -1, 0.0, 0.0
         for back in range(size):
             at = size - 1 - back
             known = inner(factor[at][at + 1 : size], step[at + 1 :])
@@ -121,37 +121,37 @@ def settle(
             moved = clip(problem.alpha[i] + length * step[at], low, high)
             problem.alpha[i] = edge if at == blocked else moved
             pull[at] *= 1 - length
-        book.gain += promise * length * (1 - 0.5 * length)
-        book.work += size * (size + 16) + 3 * (size - blocked) ** 2 * (blocked >= 0)
+        state.gain += promise * length * (1 - 0.5 * length)
+        state.work += size * (size + 16) + 3 * (size - blocked) ** 2 * (blocked >= 0)
 
         # The model hears of a row's move only when the row leaves or the steps end.
-        last = blocked < 0 or book.work >= until
+        last = blocked < 0 or state.work >= until
         for at in range(0 if last else blocked, size if last else blocked + 1):
             member = members[at]
-            add(rows, member, book.tau * (problem.alpha[member] - applied[at]), problem.model)
+            add(rows, member, state.tau * (problem.alpha[member] - applied[at]), problem.model)
             applied[at] = problem.alpha[member]
-            book.work += rows.add_flops
+            state.work += rows.add_flops
         if blocked < 0:
-            book.stage = PIVOT
+            state.stage = PIVOT
         else:
             _remove(factor, size, blocked)
             for at in range(blocked, size - 1):
                 members[at] = members[at + 1]
-            book.factored -= 1
+            state.factored -= 1
         if last:
             return
 
 
 @inlined
-def resume(loss: Loss, problem: Subproblem, book: Any, scratch: Scratch) -> None:
+def resume(loss: Loss, problem: Subproblem, state: Any, scratch: Scratch) -> None:
     """After a survey: renew `pull`, and strike the factored rows off the working list."""
-    factor, size, working = scratch.factor, book.factored, scratch.rows
+    factor, size, working = scratch.factor, state.factored, scratch.rows
     members, pull = working[len(problem.alpha) :], factor[_PULL]
     for at in range(size):
         i = members[at]
-        pull[at] = _descent(loss, problem, i, problem.scores[i])
+        pull[at] = _diff(loss, problem, i, problem.scores[i])
         # The survey's list is sorted, and a row is struck by negating it.
-        low, high = 0, book.active
+        low, high = 0, state.active
         while low < high:
             middle = (low + high) >> 1
             listed = working[middle]
@@ -159,68 +159,72 @@ def resume(loss: Loss, problem: Subproblem, book: Any, scratch: Scratch) -> None
                 low = middle + 1
             else:
                 high = middle
-        if low < book.active and working[low] == i:
+        if low < state.active and working[low] == i:
             working[low] = -1 - i
     for at in range(size):
         pull[at] /= factor[at, at]
         accumulate(-pull[at], factor[at][at + 1 : size], pull[at + 1 :])
     kept = 0
-    for at in range(book.active):
+    for at in range(state.active):
         working[kept] = working[at]
         kept += working[at] >= 0
-    book.active = kept
-    book.work += size * size
+    state.active = kept
+    state.work += size * size
 
 
 @inlined
 def factorise(
-    rows: RowLayout, loss: Loss, problem: Subproblem, book: Any, scratch: Scratch, until: float
+    rows: RowLayout, loss: Loss, problem: Subproblem, state: Any, scratch: Scratch, until: float
 ) -> None:
     """Move the free rows from the working list into the factor, as far as they are independent."""
     working, room = scratch.rows, scratch.factor.shape[1]
-    while book.cursor < book.active and book.factored < room:
-        i = working[book.cursor]
+    while state.cursor < state.active and state.factored < room:
+        i = working[state.cursor]
         low, high = bounds(loss, problem.targets[i], problem.weights[i])
         if low < problem.alpha[i] < high and _append(
-            rows, loss, problem, book, scratch, i, _DEPENDENT
+            rows, loss, problem, state, scratch, i, _DEPENDENT
         ):
-            book.active -= 1
-            working[book.cursor] = working[book.active]
+            state.active -= 1
+            working[state.cursor] = working[state.active]
         else:
-            book.cursor += 1
-        if book.work >= until:
+            state.cursor += 1
+        if state.work >= until:
             return
-    book.cursor, book.stage = 0, SETTLE
+    state.cursor, state.stage = 0, SETTLE
 
 
 @inlined
 def pivot(
-    rows: RowLayout, norms: Array, loss: Loss, problem: Subproblem, book: Any, scratch: Scratch
+    rows: RowLayout, norms: Array, loss: Loss, problem: Subproblem, state: Any, scratch: Scratch
 ) -> None:
     """Free the most wrongly placed of the next few working rows."""
     working = scratch.rows
     chosen, most = -1, 0.0
     # Spend about as much on choosing a row as on moving it.
-    looks = 4 + book.factored * (rows.add_flops + book.factored) / (rows.dot_flops + 16)
-    at = book.cursor if book.cursor < book.active else 0
-    while at < book.active and (looks > 0 or chosen < 0):
+    looks = 4 + state.factored * (rows.add_flops + state.factored) / (rows.dot_flops + 16)
+    at = state.cursor if state.cursor < state.active else 0
+    while at < state.active and (looks > 0 or chosen < 0):
         i = working[at]
-        descent = _descent(loss, problem, i, dot(rows, i, problem.model))
+        diff = _diff(loss, problem, i, dot(rows, i, problem.model))
         low, high = bounds(loss, problem.targets[i], problem.weights[i])
-        book.work += rows.dot_flops + 16
+        state.work += rows.dot_flops + 16
         looks -= 1
-        if descent == 0 or problem.alpha[i] == (high if descent > 0 else low):
-            book.active -= 1
-            working[at] = working[book.active]
+        if diff == 0 or problem.alpha[i] == (high if diff > 0 else low):
+            state.active -= 1
+            working[at] = working[state.active]
             continue
-        if chosen < 0 or abs(descent) > most:
-            chosen, most = at, abs(descent)
+        if chosen < 0 or abs(diff) > most:
+            chosen, most = at, abs(diff)
         at += 1
-    book.cursor = at
-    if book.active == 0 or book.work >= book.stage_ends or book.factored == len(scratch.factor[0]):
-        book.stage = SURVEY
+    state.cursor = at
+    if (
+        state.active == 0
+        or state.work >= state.stage_ends
+        or state.factored == len(scratch.factor[0])
+    ):
+        state.stage = SURVEY
     elif chosen >= 0:
-        _append(rows, loss, problem, book, scratch, working[chosen], -math.inf)
-        book.active -= 1
-        working[chosen] = working[book.active]
-        book.stage = SETTLE
+        _append(rows, loss, problem, state, scratch, working[chosen], -math.inf)
+        state.active -= 1
+        working[chosen] = working[state.active]
+        state.stage = SETTLE

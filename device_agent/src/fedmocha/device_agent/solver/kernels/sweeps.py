@@ -31,7 +31,7 @@ def visit_flops(rows: RowLayout, loss: Loss) -> float:
 
 
 @inlined
-def survey(loss: Loss, problem: Subproblem, book: Any, scratch: Scratch, count: int) -> None:
+def survey(loss: Loss, problem: Subproblem, state: Any, scratch: Scratch, count: int) -> None:
     """Prove a duality gap from fresh scores, and list the rows that may have to move."""
     working, gap, scale = scratch.rows, 0.0, 0.0
     active = free = 0
@@ -54,29 +54,29 @@ def survey(loss: Loss, problem: Subproblem, book: Any, scratch: Scratch, count: 
             scratch.probe[active] = own
         active += inside or own > _ROUNDING * size
 
-    enough = max(book.gap_tolerance, book.theta * (gap + book.gain))
+    enough = max(state.gap_tolerance, state.theta * (gap + state.gain))
     if loss.entropy:
         # No row ever rests on a bound, but most are so near their best that they can wait.
         listed, active = active, 0
         for at in range(listed):
             working[active] = working[at]
             active += scratch.probe[at] * listed > _WAITING_SHARE * enough
-    idle = book.gain - book.surveyed_gain <= _ROUNDING * scale
-    book.stalls = book.stalls + 1 if idle and gap >= book.least_gap else 0
-    if gap < book.least_gap:
-        book.least_gap = gap
-    book.gap = gap if gap > 0 else 0.0
-    book.surveyed_gain = book.gain
-    book.active, book.free, book.cursor = active, free, 0
-    possible = active > 0 and gap > _ROUNDING * scale and book.stalls < _PATIENCE
-    book.stage = SURVEY if gap > enough and possible else DONE
+    idle = state.gain - state.surveyed_gain <= _ROUNDING * scale
+    state.stalls = state.stalls + 1 if idle and gap >= state.least_gap else 0
+    if gap < state.least_gap:
+        state.least_gap = gap
+    state.gap = gap if gap > 0 else 0.0
+    state.surveyed_gain = state.gain
+    state.active, state.free, state.cursor = active, free, 0
+    possible = active > 0 and gap > _ROUNDING * scale and state.stalls < _PATIENCE
+    state.stage = SURVEY if gap > enough and possible else DONE
 
 
 @inlined
-def _draw(book: Any, count: int) -> int:
+def _draw(state: Any, count: int) -> int:
     """A number below `count`, from Knuth's 64-bit linear congruential generator."""
-    book.random = book.random * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-    return int(np.int64(((book.random >> np.uint64(32)) * np.uint64(count)) >> np.uint64(32)))
+    state.random = state.random * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+    return int(np.int64(((state.random >> np.uint64(32)) * np.uint64(count)) >> np.uint64(32)))
 
 
 @inlined
@@ -85,43 +85,43 @@ def sweep(
     norms: Array,
     loss: Loss,
     problem: Subproblem,
-    book: Any,
+    state: Any,
     scratch: Scratch,
     until: float,
 ) -> None:
     """Step on the working rows in random order, dropping those that rest on a bound."""
     working, classes = scratch.rows, len(problem.alpha) // len(norms)
     while True:
-        at = book.cursor
-        other = at + _draw(book, book.active - at)
+        at = state.cursor
+        other = at + _draw(state, state.active - at)
         i = working[other]
         working[other] = working[at]
         working[at] = i
 
         if loss.joint:
-            gain = simplex.step(rows, norms, problem, i, book.tau, scratch.probe)
+            gain = simplex.step(rows, norms, problem, i, state.tau, scratch.probe)
             moved = gain > 0
         else:
             y, c, old = problem.targets[i], problem.weights[i], problem.alpha[i]
-            score, stiffness = dot(rows, i, problem.model), book.tau * norms[i]
+            score, stiffness = dot(rows, i, problem.model), state.tau * norms[i]
             new = best(loss, y, c, old, score, stiffness)
             gain, moved = -0.5 * stiffness * (new - old) ** 2, new != old
             if moved:
                 problem.alpha[i] = new
-                add(rows, i, book.tau * (new - old), problem.model)
+                add(rows, i, state.tau * (new - old), problem.model)
                 gain += decrease(loss, y, c, old, new, score)
-        book.work += classes * (visit_flops(rows, loss) + moved * rows.add_flops)
+        state.work += classes * (visit_flops(rows, loss) + moved * rows.add_flops)
         if moved:
-            book.gain += gain
-            book.cursor += 1
+            state.gain += gain
+            state.cursor += 1
         else:
-            book.active -= 1
-            working[at] = working[book.active]
+            state.active -= 1
+            working[at] = working[state.active]
 
-        if book.cursor >= book.active:
-            book.cursor = 0
-            if book.active == 0 or book.work >= book.stage_ends:
-                book.stage = SURVEY
+        if state.cursor >= state.active:
+            state.cursor = 0
+            if state.active == 0 or state.work >= state.stage_ends:
+                state.stage = SURVEY
                 return
-        if book.work >= until:
+        if state.work >= until:
             return

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from fedmocha.coordinator.learner import Learner, Offers, Tickets, Told
 from fedmocha.coordinator.plan.stage import Stage
+from fedmocha.coordinator.strategy import Aggregation, ModelUpdates, Strategy, Tickets
 from fedmocha.core.arrays import Array, Indices, Mask
 from fedmocha.core.limits import LEAST_EPSILON, MOST_EPSILON
 from fedmocha.core.privacy import CENTRE, FIRST_GRADIENT, SCALE, STEPS, Budget, Sum, sums_of
@@ -19,7 +19,7 @@ from fedmocha.optimize import Certificate
 from fedmocha.optimize.steps import take_rows
 from fedmocha.preprocessing.schema import outputs
 from fedmocha.preprocessing.transform import Transform
-from fedmocha.protocol.messages import Frame, Offer, Order, Query, Release, Reply
+from fedmocha.protocol.messages import EvaluateRequest, FitRequest, FitResult, Frame, Query, Release
 from fedmocha.protocol.outline import Schema
 
 _NOTHING = np.empty(0, np.float32)
@@ -39,14 +39,14 @@ _LAST_NUMBER = 2**30
 _NUMBERS = ("batch", "step", "curvature", "empty", "carries")
 
 
-class PrivateLearner(Learner):
+class PrivateStrategy(Strategy):
     patience = 15.0
 
     def __init__(
         self, stage: Stage, schema: Schema, key: int, names: list[str], entered: Mask
     ) -> None:
         super().__init__(stage, schema, key, names, entered)
-        self.setup, self._quantity = stage.setup(schema, key, 0.5), not schema.classes
+        self.setup, self._regression = stage.setup(schema, key, 0.5), not schema.classes
         self._shape = (outputs(schema), Transform(schema, stage.features).size)
         self._epsilon, self._delta, self._earlier_rows = np.zeros((3, len(names)))
         self._earlier = np.zeros((len(names), *self._shape))
@@ -114,7 +114,7 @@ class PrivateLearner(Learner):
         return 200.0 if self._step == FIRST_GRADIENT - 1 else 5.0
 
     def _sums(self, step: int) -> list[Sum]:
-        return sums_of(step, self._shape[1], self._shape[0], quantity=self._quantity)
+        return sums_of(step, self._shape[1], self._shape[0], regression=self._regression)
 
     def _rho(self, rows: Indices) -> Array:
         return np.array([Budget(self._epsilon[row], self._delta[row]).rho for row in rows])
@@ -123,9 +123,9 @@ class PrivateLearner(Learner):
         draws = 1 + self._carries * (each.kind in ("count", "centre"))
         return np.asarray(np.sqrt(draws / (2 * self._rho(rows) * each.share)))
 
-    def ask(self, rows: Indices, tickets: Tickets) -> list[Order]:
+    def configure(self, rows: Indices, tickets: Tickets) -> list[FitRequest]:
         return [
-            Order.carrying(id, self.setup.key, deadline, query=self._query(row))
+            FitRequest.carrying(id, self.setup.key, deadline, query=self._query(row))
             for row, id, deadline in zip(rows.tolist(), tickets.ids, tickets.deadlines, strict=True)
         ]
 
@@ -142,8 +142,8 @@ class PrivateLearner(Learner):
         w = (self._w[row] + _MOMENTUM * self._speed[row]).astype(np.float32)
         return Query(batch, FIRST_GRADIENT + int(self._next[row]), frame, w)
 
-    def misfit(self, row: int, order: Order, reply: Reply) -> str | None:
-        found, asked = reply.release, order.query
+    def validate(self, row: int, request: FitRequest, result: FitResult) -> str | None:
+        found, asked = result.release, request.query
         if found is None or asked is None or found.step not in (-1, asked.step):
             return "its reply was not to the query"
         if found.batch > _LAST_NUMBER or (found.step >= 0 and found.batch != asked.batch):
@@ -156,19 +156,23 @@ class PrivateLearner(Learner):
         wanted = sum(each.size for each in self._sums(found.step)) if found.step >= 0 else 0
         return None if found.values.size == wanted else "its update had the wrong number of values"
 
-    def tell(
-        self, rows: Indices, orders: Sequence[Order], replies: Sequence[Reply], ceilings: Array
-    ) -> Told:
-        told = Told({}, {}, *np.full((2, len(rows)), np.nan))
-        releases = [reply.release for reply in replies if reply.release]
+    def aggregate(
+        self,
+        rows: Indices,
+        requests: Sequence[FitRequest],
+        results: Sequence[FitResult],
+        ceilings: Array,
+    ) -> Aggregation:
+        aggregation = Aggregation({}, {}, *np.full((2, len(rows)), np.nan))
+        releases = [result.release for result in results if result.release]
         gradients: dict[int, Array] = {}
-        for row, order, found in zip(rows.tolist(), orders, releases, strict=True):
-            if order.query and order.query.batch == self._numbers[row] and not self.finished:
-                self._take(row, order.query, found, gradients)
+        for row, request, found in zip(rows.tolist(), requests, releases, strict=True):
+            if request.query and request.query.batch == self._numbers[row] and not self.finished:
+                self._take(row, request.query, found, gradients)
         # Where most devices are further on, it is the coordinator that has lost its state.
         if (usual := median_low(self._numbers.tolist())) > self._batch and not self.finished:
             self._open(int(usual))
-            return told
+            return aggregation
         self._pass_over_strangers()
         gradients = {row: each for row, each in gradients.items() if not self._exhausted[row]}
         if gradients:
@@ -177,7 +181,7 @@ class PrivateLearner(Learner):
             self._prepare()
         if self._exhausted.all():
             self._step, self._empty = STEPS, self._step <= FIRST_GRADIENT
-        return told
+        return aggregation
 
     def _take(self, row: int, query: Query, found: Release, gradients: dict[int, Array]) -> None:
         if found.batch > query.batch:
@@ -238,7 +242,7 @@ class PrivateLearner(Learner):
 
     def _descend(self, rows: Indices, gradients: Array) -> None:
         """Each step is as long as the curvature allows, or as the noise does if that is less."""
-        (cap, prior), (own_cap, own_prior) = _STEPS[self._quantity]
+        (cap, prior), (own_cap, own_prior) = _STEPS[self._regression]
         trust, sizes, inputs = self._trust(rows), self._sizes()[rows], self._shape[1] - 1
         variance = inputs * self._noise(rows, self._sums(FIRST_GRADIENT)[0]) ** 2
         common = np.tensordot(trust, gradients, 1) / (trust @ sizes)
@@ -254,10 +258,10 @@ class PrivateLearner(Learner):
         averaged = max(self._step - (STEPS + FIRST_GRADIENT) // 2, 1)
         self._late = self._late + (self._w - self._late) / averaged
 
-    def narrow(self, hopeless: Sequence[bool] = ()) -> None:
+    def prune(self, hopeless: Sequence[bool] = ()) -> None:
         pass
 
-    def proven(self) -> bool:
+    def converged(self) -> bool:
         return self.finished
 
     def certificate(self) -> Certificate:
@@ -280,10 +284,12 @@ class PrivateLearner(Learner):
         rows = self._rows()
         return np.asarray(np.tensordot(rows, self.weights(), 1) / rows.sum())
 
-    def offers(self, id: int) -> Offers:
+    def offers(self, id: int) -> ModelUpdates:
         """Every device finishes the fleet's model on its own rows, and needs no other."""
-        offer = Offer(id, self.setup.key, self._mean().astype(np.float32), True, _NOTHING, _NOTHING)
-        return Offers(dict.fromkeys(self.row, offer), offer, {})
+        offer = EvaluateRequest(
+            id, self.setup.key, self._mean().astype(np.float32), True, _NOTHING, _NOTHING
+        )
+        return ModelUpdates(dict.fromkeys(self.row, offer), offer, {})
 
     def model(self) -> Model:
         """A device that has given nothing has the fleet's model."""
@@ -313,7 +319,7 @@ class PrivateLearner(Learner):
     def inherit(self, before: Self) -> None:
         pass
 
-    def rearrange(self, names: list[str]) -> None:
+    def regroup(self, names: list[str]) -> None:
         source = np.array([self.row.get(name, -1) for name in names], np.intp)
         self.row, self._pending, self._framed = {n: row for row, n in enumerate(names)}, {}, set()
         for name in _BATCH_ARRAYS + _KEPT_ARRAYS:

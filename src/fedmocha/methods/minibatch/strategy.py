@@ -9,7 +9,7 @@ import numpy as np
 
 from fedmocha.core.arrays import Array, Indices
 from fedmocha.core.job import Stepping
-from fedmocha.methods.dual.coordinator import DualLearner
+from fedmocha.methods.dual.strategy import DualStrategy
 from fedmocha.optimize.steps import Step, take_rows
 from fedmocha.optimize.steps.mocha import Mocha
 from fedmocha.optimize.tasks import Tasks
@@ -40,7 +40,7 @@ class SgdStep(Step):
         self.w, self.descent = np.zeros(shape), np.zeros(shape)
         self.steps = 0
 
-    def orders(self, v: Array) -> tuple[Array, Array, Array]:
+    def requests(self, v: Array) -> tuple[Array, Array, Array]:
         return self.w, np.ones(len(v)), np.full(len(v), _NO_TAU)
 
     def shared_model(self, v: Array) -> Array:
@@ -74,5 +74,5 @@ class SgdStep(Step):
         self.w, self.steps = state["w"].copy(), int(state["steps"])
 
 
-class MinibatchLearner(DualLearner):
+class MinibatchStrategy(DualStrategy):
     steps: ClassVar = {"minibatch-sdca": SdcaStep, "minibatch-sgd": SgdStep}

@@ -11,44 +11,46 @@ from fedmocha.core.arrays import Array, Indices
 from fedmocha.core.words import key
 from fedmocha.data.table import Table, Text
 
-Marks = NDArray[np.uint64]
+RowHashes = NDArray[np.uint64]
 _MOST_SHIFTS_TRIED = 64
 
 
-def mixed(values: Any) -> Marks:
+def mixed(values: Any) -> RowHashes:
     """64 well-stirred bits of each number."""
     bits = np.nan_to_num(values.astype(np.float64) + 0.0, nan=-np.pi).view(np.uint64)
     bits = (bits ^ (bits >> 32)) * np.uint64(0x9E3779B97F4A7C15)
     return np.asarray(bits ^ (bits >> 29))
 
 
-def marks_of_cells(cells: Any) -> Marks:
+def cell_hashes(cells: Any) -> RowHashes:
     """Of each row of a matrix."""
     return np.asarray(mixed(cells) @ (mixed(np.arange(1, cells.shape[1] + 1)) | np.uint64(1)))
 
 
-def number_marks(table: Table, salts: Marks) -> Marks:
+def number_hashes(table: Table, salts: RowHashes) -> RowHashes:
     """Of each row's numbers, with a salt a column. Whole numbers sum the same in any order."""
     numbers = table.numbers
     if table.sparse:
         sums = np.cumsum(mixed(numbers.data) * salts[numbers.indices], dtype=np.uint64)
         return np.asarray(np.diff(np.insert(sums, 0, 0)[numbers.indptr]))
-    marks = np.zeros(len(table), np.uint64)
+    hashes = np.zeros(len(table), np.uint64)
     for place, _ in table.blocks(None, len(salts)):
-        marks[place] = mixed(numbers[place]) @ salts
-    return marks
+        hashes[place] = mixed(numbers[place]) @ salts
+    return hashes
 
 
-def marks_of(table: Table, spelling: Callable[[str], str] = key) -> Marks:
+def row_hashes(table: Table, spelling: Callable[[str], str] = key) -> RowHashes:
     """64 bits of each row, its target included, that no other row has any bearing on. That takes
     one `spelling` of each word, since a table has whichever is commonest."""
     others = [table.target, *table.text.values()]
     places = np.arange(1, 1 + len(others) + table.numbers.shape[1])
     salts = mixed(places + _crc("\0".join([*(table.names or ()), *table.text]))) | np.uint64(1)
-    marks = number_marks(table, salts[len(others) :])
+    hashes = number_hashes(table, salts[len(others) :])
     for column, salt in zip(others, salts, strict=False):
-        marks += mixed(word_hashes(column, spelling) if isinstance(column, Text) else column) * salt
-    return marks
+        hashes += (
+            mixed(word_hashes(column, spelling) if isinstance(column, Text) else column) * salt
+        )
+    return hashes
 
 
 def word_hashes(column: Text, spelling: Callable[[str], str] = key) -> Array:
@@ -61,7 +63,7 @@ def _crc(text: str) -> int:
     return zlib.crc32(text.encode(errors="replace"))
 
 
-class Descent(NamedTuple):
+class RowDiff(NamedTuple):
     """How a table's rows relate to those of an earlier one."""
 
     sources: Indices
@@ -72,19 +74,19 @@ class Descent(NamedTuple):
     """Nothing else has changed, but that the oldest rows may have gone."""
 
 
-def descent(before: Marks, after: Marks) -> Descent:
+def diff(before: RowHashes, after: RowHashes) -> RowDiff:
     sources = np.full(len(after), -1)
     # Tried first, since equal rows could be paired in other ways too.
     for shift in np.flatnonzero(before == after[:1])[:_MOST_SHIFTS_TRIED] if len(after) else ():
         kept = len(before) - int(shift)
         if 2 * kept >= len(before) and np.array_equal(before[shift:], after[:kept]):
             sources[:kept] = np.arange(shift, len(before))
-            return Descent(sources, kept, True)
+            return RowDiff(sources, kept, True)
     sources = pairing(before, after)
-    return Descent(sources, int(np.flatnonzero(sources >= 0).max(initial=-1)) + 1, False)
+    return RowDiff(sources, int(np.flatnonzero(sources >= 0).max(initial=-1)) + 1, False)
 
 
-def pairing(before: Marks, after: Marks) -> Indices:
+def pairing(before: RowHashes, after: RowHashes) -> Indices:
     """For each row, its place in the earlier table, or -1. Equal rows are paired in order."""
     old, new = np.argsort(before, kind="stable"), np.argsort(after, kind="stable")
     earlier, later, sources = before[old], after[new], np.full(len(after), -1)

@@ -1,19 +1,19 @@
-"""When new rows are taken in, and when the fleet is to agree anew. Nothing else writes `Lately`."""
+"""When to pull new rows, and when to retrain. Nothing else writes `OnlineMetrics`."""
 
 import logging
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from fedmocha.coordinator.live import LiveCurve, plain_points
-from fedmocha.coordinator.membership import Member, Membership, Standing
+from fedmocha.coordinator.continual.review import changes
+from fedmocha.coordinator.membership import Member, Membership, MemberStatus
+from fedmocha.coordinator.online_metrics import LiveCurve, plain_points
 from fedmocha.coordinator.scheduler import Sends
 from fedmocha.coordinator.timing import Timing
-from fedmocha.coordinator.upkeep.review import changes
 from fedmocha.core.errors import InputError
 from fedmocha.core.job import Job
 from fedmocha.core.limits import MAX_TEXT_LENGTH
-from fedmocha.protocol.messages import Intake, News
+from fedmocha.protocol.messages import DataChanged, PullData
 
 _GROWTH = 2.0
 _QUORUM = 2 / 3
@@ -24,7 +24,7 @@ _REVIEW_SECONDS = 1e-3  # A device: a large fleet is reviewed more rarely.
 log = logging.getLogger(__name__)
 
 
-class Upkeep:
+class Monitor:
     def __init__(self, members: Membership, timing: Timing, saved: Mapping[str, Any]) -> None:
         self._members, self._timing = members, timing
         self.curve = LiveCurve(saved.get("curve", ()))
@@ -41,7 +41,7 @@ class Upkeep:
         self._replaced: set[int] = set(saved.get("replaced", ()))
         """The devices whose rows are not those of the last agreement, or more of the same."""
         self._ready: set[str] = set()
-        self._intake_at = self._review_at = -math.inf
+        self._pull_data_at = self._review_at = -math.inf
         self._unreviewed = False
 
     def to_json(self) -> dict[str, Any]:
@@ -55,41 +55,41 @@ class Upkeep:
             "replaced": sorted(self._replaced),
         }
 
-    def hear(self, device: Member, news: News, now: float, *, training: bool) -> Sends:
-        lately = self._members.lately(device)
-        trouble = news.trouble[:MAX_TEXT_LENGTH]
-        if trouble and trouble != lately.trouble:
+    def hear(self, device: Member, change: DataChanged, now: float, *, training: bool) -> Sends:
+        online = self._members.online(device)
+        trouble = change.trouble[:MAX_TEXT_LENGTH]
+        if trouble and trouble != online.trouble:
             log.warning("%s: %s", device.name, trouble)
-        self.revision += trouble != lately.trouble
-        lately.trouble, lately.waiting = trouble, news.waiting
-        enrolled = device.standing is Standing.ENROLLED
-        if news.live and not news.live.sound:
-            self._members.blame(device, "its live score was not finite")
-        elif news.live and enrolled:
-            lately.live.add(news.live)
-            self.curve.add(now + self._timing.calendar, news.live)
-            self._arrived += news.live.rows
+        self.revision += trouble != online.trouble
+        online.trouble, online.waiting = trouble, change.waiting
+        enrolled = device.status is MemberStatus.ENROLLED
+        if change.live and not change.live.sound:
+            self._members.record_error(device, "its live score was not finite")
+        elif change.live and enrolled:
+            online.live.add(change.live)
+            self.curve.add(now + self._timing.calendar, change.live)
+            self._arrived += change.live.rows
         self._ready.discard(device.name)
-        if news.ready and training and enrolled and not news.idle:
+        if change.ready and training and enrolled and not change.idle:
             self._ready.add(device.name)
-        elif news.ready:
-            return [(device.name, Intake())]
+        elif change.ready:
+            return [(device.name, PullData())]
         return []
 
     def release(self, device: Member, *, greeted: bool = False) -> None:
         """Its stream has ended or, if `greeted`, starts afresh, and it will say all anew."""
         self._ready.discard(device.name)
-        if greeted and device.lately:
-            device.lately.trouble, device.lately.waiting = "", 0
+        if greeted and device.online:
+            device.online.trouble, device.online.waiting = "", 0
 
     def surveyed(self, device: Member, *, replaced: bool = False) -> None:
-        self._unreviewed = self._members.lasting
+        self._unreviewed = self._members.continual
         if replaced:
             self._replaced.add(device.number)
 
     @property
-    def intake_at(self) -> float:
-        return self._intake_at if self._ready else math.inf
+    def pull_data_at(self) -> float:
+        return self._pull_data_at if self._ready else math.inf
 
     @property
     def review_at(self) -> float:
@@ -97,11 +97,11 @@ class Upkeep:
 
     def rest(self, now: float) -> None:
         """The devices have just been sent their models, and are let alone for a while."""
-        self._intake_at = now + self._timing.rest_after_intake
+        self._pull_data_at = now + self._timing.rest_after_pull
 
     def take_in(self) -> Sends:
         names, self._ready = sorted(self._ready), set()
-        return [(name, Intake()) for name in names]
+        return [(name, PullData()) for name in names]
 
     def review(self, job: Job, now: float) -> list[str]:
         """The reasons for a new agreement, if there are any."""
@@ -125,7 +125,7 @@ class Upkeep:
 
     def _outgrown(self, enrolled: list[Member], rows: int) -> Iterator[str]:
         before = self._agreed_rows
-        drifted = sum(bool(each.lately and each.lately.live.drifted) for each in enrolled)
+        drifted = sum(bool(each.online and each.online.live.drifted) for each in enrolled)
         if not before / _GROWTH < rows < before * _GROWTH:
             yield f"the rows have gone from {before:,} to {rows:,}"
         elif 2 * sum(each.rows for each in enrolled if each.number in self._replaced) > rows:

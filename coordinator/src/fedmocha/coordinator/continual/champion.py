@@ -9,7 +9,7 @@ from fedmocha.storage.model_file import pack_model, unpack_model
 
 
 @dataclass(frozen=True)
-class Incumbent:
+class Champion:
     model: Model
     """It has the schema, and the devices' units."""
     plan: dict[str, Any]

@@ -14,7 +14,7 @@ from fedmocha.coordinator.plan.stage import Stage
 from fedmocha.core.arrays import Array, Indices, Mask
 from fedmocha.models.model import Model
 from fedmocha.optimize import Certificate
-from fedmocha.protocol.messages import Offer, Order, Reply, Setup
+from fedmocha.protocol.messages import EvaluateRequest, FitRequest, FitResult, Setup
 from fedmocha.protocol.outline import Schema
 
 
@@ -26,7 +26,7 @@ class Tickets(NamedTuple):
     round_trips: list[float]
 
 
-class Told(NamedTuple):
+class Aggregation(NamedTuple):
     """What came of a round's replies, by their position."""
 
     rejected: dict[int, str]
@@ -37,18 +37,18 @@ class Told(NamedTuple):
     """Both NaN for a reply that holds no work."""
 
 
-class Offers(NamedTuple):
+class ModelUpdates(NamedTuple):
     """One version of the fleet's models."""
 
-    own: dict[str, Offer]
+    own: dict[str, EvaluateRequest]
     """For each device that has entered."""
-    fleet: Offer
+    fleet: EvaluateRequest
     """For any other."""
-    short: dict[str, Offer]
+    short: dict[str, EvaluateRequest]
     """What does in place of `own` while the device holds all that it has replied to."""
 
 
-class Learner(ABC):
+class Strategy(ABC):
     """Each enrolled device has a row, and has `entered` once a reply of its has counted."""
 
     setup: Setup
@@ -79,7 +79,7 @@ class Learner(ABC):
     @property
     @abstractmethod
     def finished(self) -> bool:
-        """`narrow` has left nothing to work on."""
+        """`prune` has left nothing to work on."""
 
     @property
     def workload(self) -> float:
@@ -87,24 +87,28 @@ class Learner(ABC):
         return 1.0
 
     @abstractmethod
-    def ask(self, rows: Indices, tickets: Tickets) -> Sequence[Order]: ...
+    def configure(self, rows: Indices, tickets: Tickets) -> Sequence[FitRequest]: ...
 
     @abstractmethod
-    def misfit(self, row: int, order: Order, reply: Reply) -> str | None:
+    def validate(self, row: int, request: FitRequest, result: FitResult) -> str | None:
         """Why the reply cannot be an answer to the order, if it cannot."""
 
     @abstractmethod
-    def tell(
-        self, rows: Indices, orders: Sequence[Order], replies: Sequence[Reply], ceilings: Array
-    ) -> Told:
+    def aggregate(
+        self,
+        rows: Indices,
+        requests: Sequence[FitRequest],
+        results: Sequence[FitResult],
+        ceilings: Array,
+    ) -> Aggregation:
         """Take a round's replies. `ceilings` bound the devices' losses under a model of zeros."""
 
     @abstractmethod
-    def narrow(self, hopeless: Sequence[bool] = ()) -> None:
+    def prune(self, hopeless: Sequence[bool] = ()) -> None:
         """Stop work on what has reached the stage's tolerance, and on hopeless candidates."""
 
     @abstractmethod
-    def proven(self) -> bool:
+    def converged(self) -> bool:
         """Whether the stage's tolerance is met for the devices that have entered."""
 
     @abstractmethod
@@ -122,12 +126,12 @@ class Learner(ABC):
     def adaptation(self) -> Array:
         """What a device that took no part needs in order to refine the fleet's mean model."""
 
-    def offers(self, id: int) -> Offers:
+    def offers(self, id: int) -> ModelUpdates:
         """Of the models as they are now."""
         weights, adaptation = self.weights(), self.adaptation().astype(np.float32)
         unrefitted = self.weights(1) if self.stage.refit else weights[:, :0]
         entered, nothing = self.entered, adaptation[:0]
-        offer = partial(Offer, id=id, stage=self.setup.key, keep=not self.stage.baseline)
+        offer = partial(EvaluateRequest, id=id, stage=self.setup.key, keep=not self.stage.baseline)
         own = {
             name: offer(
                 weights=weights[row].astype(np.float32),
@@ -138,7 +142,7 @@ class Learner(ABC):
             if entered[row]
         }
         mean = weights[entered].mean(axis=0).astype(np.float32)
-        return Offers(own, offer(weights=mean, adaptation=adaptation, unrefitted=nothing), {})
+        return ModelUpdates(own, offer(weights=mean, adaptation=adaptation, unrefitted=nothing), {})
 
     @abstractmethod
     def model(self) -> Model:
@@ -157,7 +161,7 @@ class Learner(ABC):
         """Start from where the stage before ended, as `stage.parents` says."""
 
     @abstractmethod
-    def rearrange(self, names: list[str]) -> None:
+    def regroup(self, names: list[str]) -> None:
         """Give exactly these devices a row, erasing what is known of any other."""
 
     @abstractmethod
@@ -170,4 +174,4 @@ class Learner(ABC):
 
     @abstractmethod
     def restore(self, state: Mapping[str, Any], *, finished: bool) -> None:
-        """`finished` says that no rounds are to follow, if what is restored is still `proven`."""
+        """`finished` says that no rounds are to follow, if the restored state is still `converged`."""

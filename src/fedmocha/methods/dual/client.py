@@ -11,20 +11,20 @@ from fedmocha.core.arrays import Array, Indices, Singles
 from fedmocha.core.errors import PeerError
 from fedmocha.core.losses import make_loss, row_losses
 from fedmocha.core.metrics import Scores, evaluate
-from fedmocha.data.marks import descent
+from fedmocha.data.row_hashes import diff
+from fedmocha.device_agent.client import Client, Factories, time_for_work
 from fedmocha.device_agent.dataset import Dataset
 from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.refine import refine
 from fedmocha.device_agent.softmax import SoftmaxSolver
 from fedmocha.device_agent.solver import Solver
 from fedmocha.device_agent.weighting import class_weights, row_weights
-from fedmocha.device_agent.work import Factories, Work, time_for_work
-from fedmocha.methods.dual.economy import UNROUNDED, Support, models_of, rounded
+from fedmocha.methods.dual.compression import UNQUANTISED, Support, models_of, quantised
 from fedmocha.models.model import Model, model_terms
 from fedmocha.preprocessing.rows import Rows
 from fedmocha.preprocessing.schema import outputs
 from fedmocha.preprocessing.transform import Transform
-from fedmocha.protocol.messages import Offer, Order, Receipt, Reply, Setup
+from fedmocha.protocol.messages import EvaluateRequest, EvaluateResult, FitRequest, FitResult, Setup
 
 _STATES_KEPT = 4
 _HARM = 0.05
@@ -50,7 +50,7 @@ def _weights(offered: Singles, transform: Transform) -> Array:
     return weights
 
 
-class DualWork(Work):
+class DualClient(Client):
     """Keeps the state that the coordinator last named and those that its own replies led to."""
 
     __slots__ = (
@@ -73,13 +73,13 @@ class DualWork(Work):
         transform: Transform,
         dataset: Dataset,
         factories: Factories,
-        before: Work | None,
+        before: Client | None,
     ) -> None:
         super().__init__(setup, transform, dataset, factories, before)
         train, self._test = dataset.labelled(transform)
         rows, fold = dataset.with_test_rows(train, self._test) if setup.refit else (train, None)
         self._rows = slice(None) if rows is None else rows
-        warm, solver = before._leave_to(self) if isinstance(before, DualWork) else (None, None)
+        warm, solver = before._leave_to(self) if isinstance(before, DualClient) else (None, None)
         loss = make_loss(setup.loss, setup.loss_width)
         if solver is None:
             design = transform.rows(dataset.table, rows)
@@ -90,7 +90,7 @@ class DualWork(Work):
         width = self._support.size if self._support else transform.size
         self._targets = targets = transform.targets(dataset.table, rows)
         if fold is None and max(setup.held_out) >= 0:
-            known = before._folds_for(self) if isinstance(before, DualWork) else None
+            known = before._folds_for(self) if isinstance(before, DualClient) else None
             fold = dataset.splits.folds(rows, targets, setup.folds) if known is None else known
         self._fold, self._by_class = fold, class_weights(targets, transform.schema, setup.balanced)
         classes, trials = len(targets), len(setup.held_out)
@@ -114,7 +114,7 @@ class DualWork(Work):
     def _new_solver(self, rows: Rows, factories: Factories) -> Solver:
         return factories.solver(rows)
 
-    def _leave_to(self, heir: "DualWork") -> tuple[Array | None, Solver | None]:
+    def _leave_to(self, heir: "DualClient") -> tuple[Array | None, Solver | None]:
         """Its α and its solver, as far as the next stage has the same design matrix. What is not
         taken is freed before the new matrix is made."""
         ours, theirs = self.setup, heir.setup
@@ -131,7 +131,7 @@ class DualWork(Work):
         del self._solver, self.states
         return warm, solver
 
-    def _folds_for(self, heir: "DualWork") -> Indices | None:
+    def _folds_for(self, heir: "DualClient") -> Indices | None:
         same = heir.transform.schema is self.transform.schema
         return (
             self._fold
@@ -163,38 +163,38 @@ class DualWork(Work):
         count = len(self._everything)
         return count, self._targets.size * len(self.setup.held_out) // count
 
-    def answer(self, order: Order, state: int, meter: Meter, seed: int) -> Reply:
-        if self._support and order.support != self._support.id:
-            return self._resync(order, state)
-        self._check(order)
-        if order.base and order.base not in self.states:
-            return self._resync(order, state)
-        meter.limit(time_for_work(order.deadline, order.round_trip))
-        reached, reply = self._solve(order, self._base(order), state, meter, seed)
-        self._remember(order.base, state, reached)
-        return reply
+    def answer(self, request: FitRequest, state: int, meter: Meter, seed: int) -> FitResult:
+        if self._support and request.support != self._support.id:
+            return self._resync(request, state)
+        self._check(request)
+        if request.base and request.base not in self.states:
+            return self._resync(request, state)
+        meter.limit(time_for_work(request.deadline, request.round_trip))
+        reached, result = self._solve(request, self._base(request), state, meter, seed)
+        self._remember(request.base, state, reached)
+        return result
 
-    def _base(self, order: Order) -> State:
-        if not order.base:
+    def _base(self, request: FitRequest) -> State:
+        if not request.base:
             return self._origin()
         self._start = None
-        return self.states[order.base]
+        return self.states[request.base]
 
     @property
     def _validates(self) -> bool:
         return self._fold is not None and not self.setup.refit
 
     def _solve(
-        self, order: Order, base: State, state: int, meter: Meter, seed: int
-    ) -> tuple[State, Reply]:
+        self, request: FitRequest, base: State, state: int, meter: Meter, seed: int
+    ) -> tuple[State, FitResult]:
         """In a batch, each array that is one a problem has a second axis, of devices."""
-        setup, solver, problems = self.setup, self._solver, order.problems
+        setup, solver, problems = self.setup, self._solver, request.problems
         chosen = slice(None) if len(problems) == len(self._everything) else list(problems)
-        tau = order.sigma_prime.astype(np.float64) * order.metric
-        w: Any = order.w.reshape(*tau.shape, -1) if order.w.size else np.float32(0)
+        tau = request.sigma_prime.astype(np.float64) * request.metric
+        w: Any = request.w.reshape(*tau.shape, -1) if request.w.size else np.float32(0)
         taus, known, alpha = tau[..., None], base.v[chosen], base.alpha.copy()
         centres = base.centre
-        if order.fineness:
+        if request.bits:
             centres = centres.copy() if centres.size else np.zeros(base.v.shape)
             centres[chosen] += w
             w = centres[chosen] + taus * known
@@ -204,7 +204,7 @@ class DualWork(Work):
             w - taus * known,
             tau,
             theta=setup.theta,
-            gap_tolerance=order.gap_tolerance,  # type: ignore[arg-type]
+            gap_tolerance=request.gap_tolerance,  # type: ignore[arg-type]
             max_passes=setup.max_passes or math.inf,
             meter=meter,
             seed=seed,
@@ -213,18 +213,18 @@ class DualWork(Work):
         if setup.gamma < 1:
             alpha = base.alpha + setup.gamma * (alpha - base.alpha)
             v = solver.combine(alpha[chosen])
-        delta_v, scores, losses = self._update(order, w, taus, v, v - known, progress.scores)
-        consensus_loss, remainder = _NO_DOUBLES, _NO_SINGLES
-        if order.fineness:
+        delta_v, scores, losses = self._update(request, w, taus, v, v - known, progress.scores)
+        consensus_loss, residual = _NO_DOUBLES, _NO_SINGLES
+        if request.bits:
             left = v - known - delta_v
-            remainder = (np.sqrt(np.vecdot(left, left)) * (1 + 1e-6)).astype(np.float32)
-        if order.consensus.size:
-            scores = solver.scores(order.consensus.reshape(*tau.shape, -1).astype(np.float64))
+            residual = (np.sqrt(np.vecdot(left, left)) * (1 + 1e-6)).astype(np.float32)
+        if request.consensus.size:
+            scores = solver.scores(request.consensus.reshape(*tau.shape, -1).astype(np.float64))
             consensus_loss = solver.losses(problems, scores)
         acknowledged = base.v.copy()
         acknowledged[chosen] += delta_v
-        return State(alpha, acknowledged, centres), Reply(
-            order=order.id,
+        return State(alpha, acknowledged, centres), FitResult(
+            request=request.id,
             state=state,
             resync=False,
             delta_v=delta_v,
@@ -235,35 +235,35 @@ class DualWork(Work):
             solved=progress.solved,
             seconds=meter.elapsed(),
             consensus_loss=consensus_loss,
-            remainder=remainder,
+            residual=residual,
             validation=self._validate(problems, scores, tau.shape[1:])
             if self._validates
             else _NO_SINGLES,
         )
 
     def _update(
-        self, order: Order, w: Any, taus: Array, v: Array, change: Array, unrounded: Array
+        self, request: FitRequest, w: Any, taus: Array, v: Array, change: Array, unquantised: Array
     ) -> tuple[Singles, Array, Array]:
         """Δv, with the scores and losses of the very u that the coordinator forms from it. Where
         the loss is so steep that rounding would undo much of the work, it is rounded less."""
         solver, exact = self._solver, None
-        fineness: Any = order.fineness or UNROUNDED
+        bits: Any = request.bits or UNQUANTISED
         while True:
-            delta_v = rounded(change, fineness)
+            delta_v = quantised(change, bits)
             scores = solver.scores(w + taus * delta_v)
-            losses = solver.losses(order.problems, scores)
-            if not 0 < order.fineness < UNROUNDED:
+            losses = solver.losses(request.problems, scores)
+            if not 0 < request.bits < UNQUANTISED:
                 return delta_v, scores, losses
             if exact is None:
-                exact = solver.losses(order.problems, unrounded)
+                exact = solver.losses(request.problems, unquantised)
             room = _HARM * np.vecdot(change, change) - np.vecdot(v, delta_v - change)
-            harmless = losses - exact <= taus[..., 0] * room + order.gap_tolerance
-            if (harmless | (fineness >= UNROUNDED)).all():
+            harmless = losses - exact <= taus[..., 0] * room + request.gap_tolerance
+            if (harmless | (bits >= UNQUANTISED)).all():
                 return delta_v, scores, losses
-            fineness = fineness + 3 * ~harmless
+            bits = bits + 3 * ~harmless
 
-    def _check(self, order: Order) -> None:
-        problems, count = order.problems, len(order.problems)
+    def _check(self, request: FitRequest) -> None:
+        problems, count = request.problems, len(request.problems)
         known = problems == self._everything or (
             count > 0
             and list(problems) == sorted(set(problems))
@@ -271,16 +271,21 @@ class DualWork(Work):
         )
         if not (
             known
-            and order.sigma_prime.size == order.metric.size == order.gap_tolerance.size == count
-            and order.w.size in (0, count * self._size)
-            and order.consensus.size in (0, count * self._size)
+            and request.sigma_prime.size
+            == request.metric.size
+            == request.gap_tolerance.size
+            == count
+            and request.w.size in (0, count * self._size)
+            and request.consensus.size in (0, count * self._size)
         ):
             raise PeerError("an order does not fit the stage that it names")
-        factors = order.sigma_prime.tolist() + order.metric.tolist()
-        sizes = float(np.add.reduce(order.w, None, np.float64)) + sum(factors) + order.round_trip
-        if order.consensus.size:
-            sizes += float(order.consensus.sum(dtype=np.float64))
-        if not (math.isfinite(sizes) and min(factors) > 0 and order.deadline > 0):
+        factors = request.sigma_prime.tolist() + request.metric.tolist()
+        sizes = (
+            float(np.add.reduce(request.w, None, np.float64)) + sum(factors) + request.round_trip
+        )
+        if request.consensus.size:
+            sizes += float(request.consensus.sum(dtype=np.float64))
+        if not (math.isfinite(sizes) and min(factors) > 0 and request.deadline > 0):
             raise PeerError(
                 "an order holds NaN, infinity, or a step or deadline that is not positive"
             )
@@ -294,14 +299,14 @@ class DualWork(Work):
             del states[list(states)[2]]  # The oldest reply is the likeliest to arrive late.
         states[name] = state
 
-    def _resync(self, order: Order, state: int) -> Reply:
+    def _resync(self, request: FitRequest, state: int) -> FitResult:
         alpha = self._latest()
         if alpha is None:
             alpha = self._origin().alpha
         v = self._solver.combine(alpha).astype(np.float32)
-        self._remember(order.base, state, State(alpha, v.astype(np.float64), _NO_DOUBLES))
+        self._remember(request.base, state, State(alpha, v.astype(np.float64), _NO_DOUBLES))
         columns = self._support.bitmap if self._support else b""
-        return Reply.carrying(order.id, state=state, resync=True, delta_v=v, columns=columns)
+        return FitResult.carrying(request.id, state=state, resync=True, delta_v=v, columns=columns)
 
     def _validate(self, problems: tuple[int, ...], scores: Array, devices: Any) -> Singles:
         held_out = self.setup.held_out
@@ -324,7 +329,7 @@ class DualWork(Work):
         losses = row_losses(loss, scores, self._targets[:, rows], soft=True, owners=owners)
         return np.asarray(losses * self._by_class[rows])
 
-    def recall(self, offer: Offer) -> Offer | None:
+    def recall(self, offer: EvaluateRequest) -> EvaluateRequest | None:
         state = self.states.get(offer.state)
         if state is None or not state.centre.size or offer.tau.size != len(state.v):
             return None
@@ -332,7 +337,7 @@ class DualWork(Work):
         return replace(offer, weights=models[0], unrefitted=models[1:])
 
     @classmethod
-    def fleets(cls, setup: Setup, transform: Transform, offer: Offer, name: str) -> Model:
+    def fleets(cls, setup: Setup, transform: Transform, offer: EvaluateRequest, name: str) -> Model:
         weights = _weights(offer.weights, transform)
         adaptation = offer.adaptation.astype(np.float64)
         if adaptation.size not in (0, len(weights)) or not math.isfinite(adaptation.sum()):
@@ -344,14 +349,14 @@ class DualWork(Work):
             **model_terms(transform.schema, setup),
         )
 
-    def model(self, offer: Offer, name: str, meter: Meter) -> Model:
+    def model(self, offer: EvaluateRequest, name: str, meter: Meter) -> Model:
         model = self.fleets(self.setup, self.transform, offer, name)
         return refine(model, self.dataset.table, name, meter) if offer.adaptation.size else model
 
-    def score(self, offer: Offer) -> Receipt:
+    def score(self, offer: EvaluateRequest) -> EvaluateResult:
         weights, transform, test = _weights(offer.weights, self.transform), self.transform, None
         if offer.adaptation.size:
-            return Receipt(offer.id, None, None)
+            return EvaluateResult(offer.id, None, None)
         if self._test is not None:
             table = self.dataset.table
             tested = _weights(offer.unrefitted, transform) if self.setup.refit else weights
@@ -360,7 +365,7 @@ class DualWork(Work):
         if self._support:
             weights = self._support.reduce(weights[:, transform.used])
         own = self._solver.scores(weights.reshape(-1, self._size)).reshape(self._targets.shape)
-        return Receipt(offer.id, self._scores(own, self._targets), test)
+        return EvaluateResult(offer.id, self._scores(own, self._targets), test)
 
     def _scores(self, scores: Array, targets: Array, breakdown: bool = False) -> Scores:
         schema, loss = self.transform.schema, make_loss(self.setup.loss, self.setup.loss_width)
@@ -387,14 +392,14 @@ class DualWork(Work):
         }
         if self._start is not None and not self.states:
             arrays["start"] = self._start
-        return arrays | {"marks": self.dataset.marks[self._rows]}
+        return arrays | {"marks": self.dataset.hashes[self._rows]}
 
     def carry_over(self, arrays: Mapping[str, Any]) -> None:
         """Each row that is still there keeps its α."""
         earlier = [each for key, each in arrays.items() if key.startswith(("start", "alpha."))]
         if not earlier or "marks" not in arrays:
             return
-        sources = descent(arrays["marks"], self.dataset.marks[self._rows]).sources
+        sources = diff(arrays["marks"], self.dataset.hashes[self._rows]).sources
         alpha = earlier[-1].reshape(-1, len(arrays["marks"]))[:, sources] * (sources >= 0)
         if self.setup.weighting == "device":
             alpha *= len(arrays["marks"]) / len(sources)

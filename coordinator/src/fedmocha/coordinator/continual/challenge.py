@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from fedmocha.coordinator.live import error_of
+from fedmocha.coordinator.online_metrics import error_of
 from fedmocha.core.figures import count, error_text
-from fedmocha.protocol.messages import Contest, Tally
+from fedmocha.protocol.messages import Challenge, ErrorSums
 
 # New models lose if their errors are greater by this many standard errors, and by this share.
 _ERRORS, _SHARE = 2.0, 0.1
@@ -17,15 +17,15 @@ class Verdict(NamedTuple):
     text: str
 
 
-def judge(contests: Iterable[Contest], *, classes: bool) -> Verdict:
-    before, excess = 0.0, Tally()
-    for each in contests:
+def judge(challenges: Iterable[Challenge], *, classes: bool) -> Verdict:
+    before, excess = 0.0, ErrorSums()
+    for each in challenges:
         before, excess = before + each.before, excess + each.excess
     if not excess.rows:
         return Verdict(True, "There were no unseen rows to check the new models on.")
     old, new = (
         error_text(
-            error_of(Tally(excess.rows, total), classes=classes), "error" if classes else "RMSE"
+            error_of(ErrorSums(excess.rows, total), classes=classes), "error" if classes else "RMSE"
         )
         for total in (before, before + excess.total)
     )

@@ -15,10 +15,10 @@ from fedmocha.core.errors import PeerError
 from fedmocha.core.limits import FEWEST_ROWS
 from fedmocha.core.losses import make_loss
 from fedmocha.core.metrics import Scores, evaluate
+from fedmocha.device_agent.client import Client, Factories, time_for_work
 from fedmocha.device_agent.dataset import Dataset
 from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.weighting import class_weights
-from fedmocha.device_agent.work import Factories, Work, time_for_work
 from fedmocha.methods.trees.booster import Booster, adapt, routed, scores_of
 from fedmocha.methods.trees.terms import (
     FULL_SUM,
@@ -28,7 +28,7 @@ from fedmocha.methods.trees.terms import (
     TREES_A_BATCH,
     largest_gradient,
     prior,
-    pulls,
+    shrinkages,
 )
 from fedmocha.models.forest import (
     HALF,
@@ -39,7 +39,7 @@ from fedmocha.models.forest import (
     TreeModel,
     as_weights,
     bins_of,
-    check_grid,
+    check_bin_edges,
     columns_of,
     read_halves,
     read_trees,
@@ -50,14 +50,14 @@ from fedmocha.preprocessing.rows import Rows
 from fedmocha.preprocessing.schema import outputs
 from fedmocha.preprocessing.transform import Transform
 from fedmocha.protocol.messages import (
+    BinEdges,
     Boosting,
+    EvaluateRequest,
+    EvaluateResult,
+    FitRequest,
+    FitResult,
     Forest,
-    Grid,
     Growth,
-    Offer,
-    Order,
-    Receipt,
-    Reply,
     Setup,
     Sketch,
     TreeBatch,
@@ -81,23 +81,23 @@ class _Replay:
     """The forest's first batches applied to the device's rows, under several pulls at once. The
     last pull is infinite, and gives the fleet's own model."""
 
-    def __init__(self, boosters: list[Booster], pulls: tuple[float, ...]) -> None:
-        self.pulls = pulls
-        self.guesses = [np.stack([each.first_guess()] * len(pulls)) for each in boosters]
+    def __init__(self, boosters: list[Booster], shrinkages: tuple[float, ...]) -> None:
+        self.shrinkages = shrinkages
+        self.guesses = [np.stack([each.first_guess()] * len(shrinkages)) for each in boosters]
         self.values: list[list[bytes]] = []
         """For each batch and trial, under the first pull."""
         self.losses: list[Array] = []
         """For each pull: before any batch, and after each."""
 
 
-class TreesWork(Work):
+class TreesClient(Client):
     def __init__(
         self,
         setup: Setup,
         transform: Transform,
         dataset: Dataset,
         factories: Factories,
-        before: Work | None,
+        before: Client | None,
     ) -> None:
         super().__init__(setup, transform, dataset, factories, before)
         schema = transform.schema
@@ -116,15 +116,15 @@ class TreesWork(Work):
         few = any(0 < (~used).sum() < dataset.cover.fewest_rows for used in self._used)
         self._cover = dataset.cover._replace(exact=dataset.cover.exact and not few)
         self._by_class = class_weights(targets, schema, setup.balanced)
-        self._grid: Grid | None = None
-        self._grid_id = 0
+        self._bin_edges: BinEdges | None = None
+        self._bin_edges_id = 0
         self._batches: list[_Held] = []
         self._measured: _Held | None = None
         self._replay: _Replay | None = None
-        if isinstance(before, TreesWork) and before._tuning and before._grid:
+        if isinstance(before, TreesClient) and before._tuning and before._bin_edges:
             same = (before.transform.schema is schema, before.setup.features == setup.features)
             if all(same) and 0 <= min(setup.parents) <= max(setup.parents) < len(before._used):
-                self._take_grid(before._grid, before._grid_id)
+                self._take_bin_edges(before._bin_edges, before._bin_edges_id)
                 self._batches = [
                     _Held(id, [x[p] for p in setup.parents], [y[p] for p in setup.parents])
                     for id, x, y in before._batches
@@ -133,23 +133,27 @@ class TreesWork(Work):
     def _design(self) -> Rows:
         return self.transform.rows(self.dataset.table, self._which)
 
-    def _boosters_for(self, grid: Grid) -> list[Booster]:
-        terms = self.transform.schema, self.setup.balanced, grid.scale, self._cover
+    def _boosters_for(self, bin_edges: BinEdges) -> list[Booster]:
+        terms = self.transform.schema, self.setup.balanced, bin_edges.scale, self._cover
         return [Booster(self._targets, used, *terms) for used in self._used]
 
-    def _take_grid(self, grid: Grid, id: int) -> None:
-        check_grid(grid, self.transform.size - 1)
-        self._bins: Bins = bins_of(self._design(), grid)
-        self._grid, self._grid_id, self._boosters = grid, id, self._boosters_for(grid)
+    def _take_bin_edges(self, bin_edges: BinEdges, id: int) -> None:
+        check_bin_edges(bin_edges, self.transform.size - 1)
+        self._bins: Bins = bins_of(self._design(), bin_edges)
+        self._bin_edges, self._bin_edges_id, self._boosters = (
+            bin_edges,
+            id,
+            self._boosters_for(bin_edges),
+        )
         self._batches, self._measured, self._replay = [], None, None
 
-    def answer(self, order: Order, state: int, meter: Meter, seed: int) -> Reply:
-        asked = order.boosting
+    def answer(self, request: FitRequest, state: int, meter: Meter, seed: int) -> FitResult:
+        asked = request.boosting
         if not (
             asked
-            and order.deadline > 0
-            and math.isfinite(order.round_trip)
-            and asked.pull in pulls(self.transform.schema)
+            and request.deadline > 0
+            and math.isfinite(request.round_trip)
+            and asked.shrinkage in shrinkages(self.transform.schema)
             and asked.grow <= TREES_A_BATCH
             and asked.reported <= asked.held + len(asked.settled) <= MOST_BATCHES
         ):
@@ -158,19 +162,19 @@ class TreesWork(Work):
         if not asked.after:
             growth = self._sketch(meter)
         elif self._follow(asked):
-            replay = self._replay_under(asked.pull)
+            replay = self._replay_under(asked.shrinkage)
             before = len(replay.values)
             # A deadline is meant for one batch, and a device may have many to make up.
             rounds = max(len(self._batches) - before, 1)
-            meter.limit(time_for_work(rounds * order.deadline, order.round_trip))
+            meter.limit(time_for_work(rounds * request.deadline, request.round_trip))
             solved = self._catch_up(replay, meter)
             growth, passes = self._report(asked, replay), len(replay.values) - before
             if self._tuning:
                 losses = np.ravel(replay.losses[asked.reported :])
             if solved:
                 growth = self._go_on(asked, replay, growth, meter, seed)
-        return Reply.carrying(
-            order=order.id,
+        return FitResult.carrying(
+            request=request.id,
             state=state,
             resync=growth is None,
             passes=np.array([passes * TREES_A_BATCH], np.float32),
@@ -198,12 +202,12 @@ class TreesWork(Work):
         return Growth(rows, Sketch(tuple(columns.tolist()), flat, spread))
 
     def _id_at(self, count: int) -> int:
-        return self._batches[count - 1].id if count else self._grid_id
+        return self._batches[count - 1].id if count else self._bin_edges_id
 
     def _follow(self, asked: Boosting) -> bool:
         """Make the forest here the one that the order speaks of. False if too little is known."""
-        if asked.grid and asked.after != self._grid_id:
-            self._take_grid(asked.grid, asked.after)
+        if asked.bin_edges and asked.after != self._bin_edges_id:
+            self._take_bin_edges(asked.bin_edges, asked.after)
         if asked.held > len(self._batches) or self._id_at(asked.held) != asked.after:
             return False
         for place, batch in enumerate(asked.settled, asked.held):
@@ -225,8 +229,10 @@ class TreesWork(Work):
             return self._measured
         if len(batch.trees) != len(self._used):
             raise PeerError(_MISFIT)
-        assert self._grid
-        return _Held(batch.id, [read_trees(x, self._grid, TREES_A_BATCH) for x in batch.trees], [])
+        assert self._bin_edges
+        return _Held(
+            batch.id, [read_trees(x, self._bin_edges, TREES_A_BATCH) for x in batch.trees], []
+        )
 
     def _values(self, data: bytes, leaves: Leaves, rate: float) -> Singles:
         return read_halves(data, (len(leaves), len(self._targets)), rate * LARGEST_STEP)
@@ -236,9 +242,13 @@ class TreesWork(Work):
         if self._replay and len(self._replay.values) > count:
             self._replay = None
 
-    def _replay_under(self, pull: float) -> _Replay:
-        wanted = pulls(self.transform.schema) if self._tuning else tuple(sorted({pull, math.inf}))
-        if self._replay is None or self._replay.pulls != wanted:
+    def _replay_under(self, shrinkage: float) -> _Replay:
+        wanted = (
+            shrinkages(self.transform.schema)
+            if self._tuning
+            else tuple(sorted({shrinkage, math.inf}))
+        )
+        if self._replay is None or self._replay.shrinkages != wanted:
             self._replay = _Replay(self._boosters, wanted)
             self._validate(self._replay)
         return self._replay
@@ -251,7 +261,7 @@ class TreesWork(Work):
             values = []
             for trial, booster in enumerate(self._boosters):
                 trees = routed(self._bins, leaves[trial])
-                tracks = zip(replay.guesses[trial], replay.pulls, strict=True)
+                tracks = zip(replay.guesses[trial], replay.shrinkages, strict=True)
                 own = [booster.apply(trees, shared[trial], *track, meter) for track in tracks]
                 values.append(b"" if self._tuning else own[0].astype(HALF).tobytes())
             replay.values.append(values)
@@ -260,7 +270,7 @@ class TreesWork(Work):
 
     def _validate(self, replay: _Replay) -> None:
         if self._tuning:
-            total = np.zeros(len(replay.pulls))
+            total = np.zeros(len(replay.shrinkages))
             for booster, used, guess in zip(
                 self._boosters, self._used, replay.guesses, strict=True
             ):
@@ -283,7 +293,7 @@ class TreesWork(Work):
         self, asked: Boosting, replay: _Replay, growth: Growth, meter: Meter, seed: int
     ) -> Growth:
         """Measure the open batch against the fleet's model, and grow trees on the device's own."""
-        own, random = replay.pulls.index(asked.pull), np.random.default_rng(seed)
+        own, random = replay.shrinkages.index(asked.shrinkage), np.random.default_rng(seed)
         heaviest = largest_gradient(self.transform.schema, self.setup.balanced)
         # A quantity's own model soon fits its noise, which hides what the fleet's still lacks.
         grown_on = own if self.transform.schema.classes or random.random() < 0.5 else -1
@@ -304,16 +314,20 @@ class TreesWork(Work):
         need = min(self._boosters[0].need(replay.guesses[0][own]) / heaviest, 1.0)
         return replace(growth, sums=tuple(sums), trees=tuple(grown), need=need)
 
-    def _offered(self, offer: Offer) -> tuple[Forest, Grid, list[tuple[Leaves, Any]]]:
+    def _offered(self, offer: EvaluateRequest) -> tuple[Forest, BinEdges, list[tuple[Leaves, Any]]]:
         """Each trial's leaves and weights."""
         forest, replay, trials = offer.forest, self._replay, range(len(self._used))
-        if not (forest and forest.pull in pulls(self.transform.schema)) or self._tuning:
+        if not (forest and forest.shrinkage in shrinkages(self.transform.schema)) or self._tuning:
             raise PeerError(_MISFIT_MODEL)
-        if grid := forest.grid:
-            check_grid(grid, self.transform.size - 1)
-            leaves = [read_trees(x, grid, MOST_BATCHES * TREES_A_BATCH) for x in forest.trees]
+        if bin_edges := forest.bin_edges:
+            check_bin_edges(bin_edges, self.transform.size - 1)
+            leaves = [read_trees(x, bin_edges, MOST_BATCHES * TREES_A_BATCH) for x in forest.trees]
             values = list(forest.values)
-        elif (grid := self._grid) and replay and self._id_at(len(replay.values)) == forest.last:
+        elif (
+            (bin_edges := self._bin_edges)
+            and replay
+            and self._id_at(len(replay.values)) == forest.last
+        ):
             batches = self._batches[: len(replay.values)]
             joined = (b"".join(each.leaves[t].tobytes() for each in batches) for t in trials)
             leaves = [np.frombuffer(each, LEAF) for each in joined]
@@ -322,57 +336,59 @@ class TreesWork(Work):
             raise PeerError(_MISFIT_MODEL)
         if not len(leaves) == len(values) == len(trials):
             raise PeerError(_MISFIT_MODEL)
-        parts = zip(leaves, values, self._boosters_for(grid), strict=True)
+        parts = zip(leaves, values, self._boosters_for(bin_edges), strict=True)
         own = [(x, as_weights(self._values(v, x, RATE), b.start, b.scale)) for x, v, b in parts]
-        return forest, grid, own
+        return forest, bin_edges, own
 
     @classmethod
-    def fleets(cls, setup: Setup, transform: Transform, offer: Offer, name: str) -> TreeModel:
+    def fleets(
+        cls, setup: Setup, transform: Transform, offer: EvaluateRequest, name: str
+    ) -> TreeModel:
         forest, schema = offer.forest, transform.schema
         whole = forest and len(forest.trees) == len(forest.values) == 1
-        if not (forest and forest.grid and whole and forest.pull in pulls(schema)):
+        if not (forest and forest.bin_edges and whole and forest.shrinkage in shrinkages(schema)):
             raise PeerError(_MISFIT_MODEL)
-        check_grid(forest.grid, transform.size - 1)
-        leaves = read_trees(forest.trees[0], forest.grid, MOST_BATCHES * TREES_A_BATCH)
+        check_bin_edges(forest.bin_edges, transform.size - 1)
+        leaves = read_trees(forest.trees[0], forest.bin_edges, MOST_BATCHES * TREES_A_BATCH)
         shared = read_halves(forest.values[0], (len(leaves), outputs(schema)), LARGEST_STEP)
         start = prior(schema, setup.balanced) if schema.classes else np.zeros(1)
-        scale = 1.0 if schema.classes else forest.grid.scale
+        scale = 1.0 if schema.classes else forest.bin_edges.scale
         return TreeModel(
             devices=(name,),
             weights=as_weights((RATE * shared).astype(HALF), start, scale)[None],
             adaptation=_NO_DOUBLES,
-            grid=forest.grid,
+            bin_edges=forest.bin_edges,
             leaves=leaves,
             shared=shared,
-            pull=forest.pull,
+            shrinkage=forest.shrinkage,
             **model_terms(schema, setup),
         )
 
-    def model(self, offer: Offer, name: str, meter: Meter) -> TreeModel:
+    def model(self, offer: EvaluateRequest, name: str, meter: Meter) -> TreeModel:
         if offer.adaptation.size:
             fleets = self.fleets(self.setup, self.transform, offer, name)
             return adapt(fleets, self.dataset.table, name, meter)
-        forest, grid, ((leaves, weights), *_) = self._offered(offer)
+        forest, bin_edges, ((leaves, weights), *_) = self._offered(offer)
         return TreeModel(
             devices=(name,),
             weights=weights[None],
             adaptation=_NO_DOUBLES,
-            grid=grid,
+            bin_edges=bin_edges,
             leaves=leaves,
             shared=np.empty((0, len(self._targets)), np.float32),
-            pull=forest.pull,
+            shrinkage=forest.shrinkage,
             **model_terms(self.transform.schema, self.setup),
         )
 
-    def score(self, offer: Offer) -> Receipt:
+    def score(self, offer: EvaluateRequest) -> EvaluateResult:
         if offer.adaptation.size:
-            return Receipt(offer.id, None, None)
-        _, grid, trials = self._offered(offer)
-        bins = self._bins if grid is self._grid else bins_of(self._design(), grid)
+            return EvaluateResult(offer.id, None, None)
+        _, bin_edges, trials = self._offered(offer)
+        bins = self._bins if bin_edges is self._bin_edges else bins_of(self._design(), bin_edges)
         train, test = self._scores(bins, np.arange(bins.shape[1]), *trials[0]), None
         if self.setup.refit and not self._used[1].all():
             test = self._scores(bins, np.flatnonzero(~self._used[1]), *trials[1], breakdown=True)
-        return Receipt(offer.id, train, test)
+        return EvaluateResult(offer.id, train, test)
 
     def _scores(
         self, bins: Bins, rows: Indices, leaves: Leaves, weights: Array, breakdown: bool = False

@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from fedmocha.core.limits import FEWEST_ROWS
-from fedmocha.data.marks import Marks, descent, marks_of, pairing
+from fedmocha.data.row_hashes import RowHashes, diff, pairing, row_hashes
 from fedmocha.data.table import Table
 from fedmocha.device_agent.dataset import Dataset, rows_for
 from fedmocha.device_agent.disclosures import ALL_ROWS, Disclosures, Selection
@@ -21,13 +21,13 @@ from fedmocha.preprocessing.summary import fingerprint
 from fedmocha.preprocessing.windows import training_windows
 from fedmocha.protocol.outline import Welcome
 
-_NO_MARKS = np.empty(0, np.uint64)
+_NO_HASHES = np.empty(0, np.uint64)
 _MOST_WITHHELD = 200
 _SCORED = "scored rows"
 
 
 @dataclass(frozen=True, eq=False)
-class Stock:
+class HashedRows:
     """Rows as a job counts them, which may be windows."""
 
     rows: Table
@@ -36,31 +36,31 @@ class Stock:
     """They are not even one whole window."""
 
     @cached_property
-    def marks(self) -> Marks:
-        return marks_of(self.rows)
+    def hashes(self) -> RowHashes:
+        return row_hashes(self.rows)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Edition:
-    stock: Stock
+class DataVersion:
+    stock: HashedRows
     dataset: Dataset
     held_back: bool
     continues: bool
     """Most of the edition before it is still there."""
-    sets: Mapping[str, Marks] = field(default_factory=dict)
+    sets: Mapping[str, RowHashes] = field(default_factory=dict)
     """Its rows, and those that fill each column, as `Disclosures` has them."""
-    splits: Mapping[str, Marks] = field(default_factory=dict)
+    splits: Mapping[str, RowHashes] = field(default_factory=dict)
     """Likewise its training and its test rows."""
 
 
-class Holdings:
+class LocalDataset:
     def __init__(
         self,
         name: str,
         salt: bytes,
         min_rows: int,
         disclosures: Disclosures,
-        known: Marks = _NO_MARKS,
+        known: RowHashes = _NO_HASHES,
     ) -> None:
         """`known` are the rows that the fleet had before a restart."""
         self._name, self._salt, self._min_rows, self._known = name, salt, min_rows, known
@@ -68,32 +68,32 @@ class Holdings:
         self.table: Table | None = None
         self.version = 0
         """Of that table."""
-        self.edition: Edition | None = None
-        self._sound: Edition | None = None
+        self.data_version: DataVersion | None = None
+        self._sound: DataVersion | None = None
         """The last that the fleet has taken."""
         self._welcome: Welcome | None = None
-        self._newest: Stock | None = None
-        self._learned: Stock | None = None
+        self._newest: HashedRows | None = None
+        self._learned: HashedRows | None = None
         """What the device's model may have seen."""
-        self._refused: Stock | None = None
-        self._declined: Stock | None = None
+        self._refused: HashedRows | None = None
+        self._declined: HashedRows | None = None
         """It has too little that is new to make an edition."""
-        self._offered: tuple[Stock, Edition] | None = None
+        self._offered: tuple[HashedRows, DataVersion] | None = None
         """The last that `ready` was worked out for."""
 
     @property
-    def known(self) -> Marks:
-        return self._sound.stock.marks if self._sound else self._known
+    def known(self) -> RowHashes:
+        return self._sound.stock.hashes if self._sound else self._known
 
     @property
     def has_fallback(self) -> bool:
-        return self._sound is not None and self.edition is not self._sound
+        return self._sound is not None and self.data_version is not self._sound
 
     @property
     def learned(self) -> bool:
         """Whether the model has had every row that is free to go to the fleet."""
-        edition = self.edition
-        return edition is not None and edition.stock is self._learned and not self.ready
+        data_version = self.data_version
+        return data_version is not None and data_version.stock is self._learned and not self.ready
 
     def replace(self, table: Table) -> Table | None:
         """Returns the rows that have arrived, if any have. After an error, nothing has changed."""
@@ -105,15 +105,15 @@ class Holdings:
         self.table, self.version, self._newest = table, version, after
         return _after(before, after) if before and after else None
 
-    def settle(self, welcome: Welcome) -> None:
+    def prepare_for(self, welcome: Welcome) -> None:
         """Have an edition that suits the job, if there are any rows."""
         if not (self._welcome and Dataset.alike(self._welcome, welcome)):
-            self.edition = self._sound = self._newest = None
+            self.data_version = self._sound = self._newest = None
         self._welcome = welcome
         if welcome.returning and self._fewest > 1 and not (self._disclosures or len(self._known)):
             # Its first summary was sent from a state folder that is lost.
-            self._disclosures.note({ALL_ROWS: _NO_MARKS})
-        if self.edition is None and not self._is_refused:
+            self._disclosures.note({ALL_ROWS: _NO_HASHES})
+        if self.data_version is None and not self._is_refused:
             self.take_in(withhold=False)
 
     def take_in(self, *, withhold: bool) -> None:
@@ -125,25 +125,27 @@ class Holdings:
         self._refused, self._declined = newest, None
         end, continues = len(newest.rows), False
         if len(known := self.known):
-            continues = 2 * int((descent(known, newest.marks).sources >= 0).sum()) >= len(known)
+            continues = 2 * int((diff(known, newest.hashes).sources >= 0).sum()) >= len(known)
             if withhold and self._learned and (unseen := _after(self._learned, newest)):
                 spare = min(len(unseen) // 4, _MOST_WITHHELD, end - self._min_rows)
                 end -= spare if spare >= FEWEST_ROWS else 0
         if self._fewest > 1 and not newest.short:
-            self.edition = self._covered_edition(newest, end, continues)
+            self.data_version = self._covered_data_version(newest, end, continues)
         else:
             rows = newest.rows if end == len(newest.rows) else newest.rows.take(slice(end))
-            self.edition = self._edition(newest, rows, rows, continues)
+            self.data_version = self._data_version(newest, rows, rows, continues)
         self._refused = None
 
-    def _edition(self, newest: Stock, rows: Table, shown: Table, continues: bool) -> Edition:
+    def _data_version(
+        self, newest: HashedRows, rows: Table, shown: Table, continues: bool
+    ) -> DataVersion:
         """`shown` are the same rows, without any cells that are to wait."""
         assert self._welcome is not None
-        stock = newest if shown is newest.rows else Stock(rows, fingerprint(shown, self._salt))
+        stock = newest if shown is newest.rows else HashedRows(rows, fingerprint(shown, self._salt))
         dataset = Dataset(shown, self._welcome, self._min_rows, self._name)
-        return Edition(stock, dataset, stock.short or len(rows) < self._min_rows, continues)
+        return DataVersion(stock, dataset, stock.short or len(rows) < self._min_rows, continues)
 
-    def _covered_edition(self, newest: Stock, end: int, continues: bool) -> Edition:
+    def _covered_data_version(self, newest: HashedRows, end: int, continues: bool) -> DataVersion:
         """Of as much as can be used without being nearly the same as an earlier edition."""
         selection, last = self._selection(newest), self._last
         keep = selection.rows(end)
@@ -154,26 +156,32 @@ class Holdings:
                 self._declined = newest if end == len(newest.rows) else None
                 return last
             rows = newest.rows if keep.all() else newest.rows.take(np.flatnonzero(keep))
-            edition = self._edition(newest, rows, shown, continues)
-            if splits := _split(edition, selection, self._fewest):
+            data_version = self._data_version(newest, rows, shown, continues)
+            if splits := _split(data_version, selection, self._fewest):
                 first = all(self._disclosures.is_first(*each) for each in (sets | splits).items())
-                secret = self._secret(edition.stock.version)
-                edition.dataset.cover = Cover(self._fewest, secret, exact=first)
+                secret = self._secret(data_version.stock.version)
+                data_version.dataset.cover = Cover(self._fewest, secret, exact=first)
                 self._disclosures.note(sets | splits)
-                return replace(edition, sets=sets, splits=splits)
-        return replace(self._edition(newest, newest.rows, newest.rows, continues), held_back=True)
+                return replace(data_version, sets=sets, splits=splits)
+        return replace(
+            self._data_version(newest, newest.rows, newest.rows, continues), held_back=True
+        )
 
-    def _selection(self, newest: Stock) -> Selection:
+    def _selection(self, newest: HashedRows) -> Selection:
         if len(self._known) and not self._disclosures:
-            self._disclosures.adopt(newest.rows, newest.marks, self._known)
+            self._disclosures.adopt(newest.rows, newest.hashes, self._known)
         last = {**self._last.sets, **self._last.splits} if self._last else {ALL_ROWS: self._known}
         secret = self._secret(newest.version)
-        return Selection(self._disclosures, newest.rows, newest.marks, last, self._fewest, secret)
+        return Selection(self._disclosures, newest.rows, newest.hashes, last, self._fewest, secret)
 
     @property
-    def _last(self) -> Edition | None:
+    def _last(self) -> DataVersion | None:
         """The last that anything may have been sent of."""
-        return self.edition if self.edition and not self.edition.held_back else self._sound
+        return (
+            self.data_version
+            if self.data_version and not self.data_version.held_back
+            else self._sound
+        )
 
     @property
     def newest_cover(self) -> Cover:
@@ -183,26 +191,26 @@ class Holdings:
     def _secret(self, version: int) -> int:
         return int.from_bytes(hmac.digest(self._salt, version.to_bytes(8), "sha256"))
 
-    def has(self, rows: Marks) -> bool:
-        return self._newest is not None and bool((pairing(self._newest.marks, rows) >= 0).all())
+    def has(self, rows: RowHashes) -> bool:
+        return self._newest is not None and bool((pairing(self._newest.hashes, rows) >= 0).all())
 
-    def may_score(self, rows: Marks) -> bool:
+    def may_score(self, rows: RowHashes) -> bool:
         """Whether their errors may be sent. Rows can arrive twice, as a file is written again."""
         allowed = self._fewest == 1 or self._disclosures.allows(_SCORED, rows, self._fewest)
         if allowed and self._fewest > 1:
-            self._disclosures.note({_SCORED: rows}, lasting=False)
+            self._disclosures.note({_SCORED: rows}, continual=False)
         return allowed
 
     def confirm(self) -> None:
         """The fleet has taken the edition."""
-        self._sound, self._known = self.edition, _NO_MARKS
+        self._sound, self._known = self.data_version, _NO_HASHES
 
     def fall_back(self) -> None:
         """The newest rows are of no use, until they change again."""
-        self.edition, self._refused = self._sound, self._newest
+        self.data_version, self._refused = self._sound, self._newest
 
     def note_model(self) -> None:
-        self._learned = self.edition.stock if self.edition else None
+        self._learned = self.data_version.stock if self.data_version else None
 
     @property
     def _is_refused(self) -> bool:
@@ -211,37 +219,43 @@ class Holdings:
     @property
     def ready(self) -> bool:
         """Whether there is a next edition to be made."""
-        newest, edition = self._newest, self.edition
+        newest, data_version = self._newest, self.data_version
         if newest is None or self._is_refused:
             return False
-        if edition is None or edition.held_back or edition.stock is newest:
-            return edition is None or edition.stock is not newest
+        if data_version is None or data_version.held_back or data_version.stock is newest:
+            return data_version is None or data_version.stock is not newest
         if self._fewest == 1:
             return True
-        if newest is not self._declined and self._offered != (newest, edition):
+        if newest is not self._declined and self._offered != (newest, data_version):
             selection = self._selection(newest)
             _, sets = selection.cells(selection.rows(len(newest.rows)))
-            if _same_sets(sets, edition.sets):
+            if _same_sets(sets, data_version.sets):
                 self._declined = newest
-            self._offered = newest, edition
+            self._offered = newest, data_version
         return newest is not self._declined
 
     def waiting(self) -> Table | None:
         """The rows that have come since the edition was made."""
-        return _after(self.edition.stock, self._newest) if self.edition and self._newest else None
+        return (
+            _after(self.data_version.stock, self._newest)
+            if self.data_version and self._newest
+            else None
+        )
 
-    def _stock(self, table: Table, version: int, welcome: Welcome) -> Stock:
+    def _stock(self, table: Table, version: int, welcome: Welcome) -> HashedRows:
         if len(rows := rows_for(table, welcome)):
-            return Stock(rows, version)
+            return HashedRows(rows, version)
         if not self._min_rows:
             raise rows.error(
                 f"no stretch of rows with one label and no gap fills a window of "
                 f"{welcome.window}: give a shorter `window=`"
             )
-        return Stock(training_windows(table, welcome.window, "auto", short=True), version, True)
+        return HashedRows(
+            training_windows(table, welcome.window, "auto", short=True), version, True
+        )
 
 
-def _same_sets(one: Mapping[str, Marks], other: Mapping[str, Marks]) -> bool:
+def _same_sets(one: Mapping[str, RowHashes], other: Mapping[str, RowHashes]) -> bool:
     """A column that one of them does not name is filled by all of its rows."""
     sums = [
         [each.get(part, each[ALL_ROWS]).sum() for part in {**one, **other}] for each in (one, other)
@@ -249,15 +263,17 @@ def _same_sets(one: Mapping[str, Marks], other: Mapping[str, Marks]) -> bool:
     return sums[0] == sums[1]
 
 
-def _split(edition: Edition, selection: Selection, fewest: int) -> dict[str, Marks]:
+def _split(data_version: DataVersion, selection: Selection, fewest: int) -> dict[str, RowHashes]:
     """Narrows the dataset's training and test rows to those that may be disclosed, and returns
     their sets; nothing if too few are left."""
-    dataset, rows = edition.dataset, np.arange(len(edition.dataset.table))
+    dataset, rows = data_version.dataset, np.arange(len(data_version.dataset.table))
     # The dataset's own marks change with the cells that wait.
-    marks = edition.stock.marks if len(rows) == len(edition.stock.rows) else dataset.marks
+    hashes = (
+        data_version.stock.hashes if len(rows) == len(data_version.stock.rows) else dataset.hashes
+    )
     train = np.ones(len(rows), bool) if dataset.train is None else np.isin(rows, dataset.train)
     test = np.isin(rows, () if dataset.test is None else dataset.test)
-    train, test, sets = selection.split(marks, train, test)
+    train, test, sets = selection.split(hashes, train, test)
     if train.sum() < fewest:
         return {}
     dataset.train = None if train.all() else rows[train]
@@ -265,11 +281,11 @@ def _split(edition: Edition, selection: Selection, fewest: int) -> dict[str, Mar
     return sets
 
 
-def _after(before: Stock, after: Stock) -> Table | None:
+def _after(before: HashedRows, after: HashedRows) -> Table | None:
     """The rows that follow all of those before."""
     if before is after:
         return None
-    known = descent(before.marks, after.marks).known
+    known = diff(before.hashes, after.hashes).known
     # Windows with no match may only be cut at other places.
     if known == len(after.rows) or (not known and after.rows.window):
         return None

@@ -10,12 +10,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from fedmocha.coordinator.learner import Learner, Offers, Tickets, Told
 from fedmocha.coordinator.plan.stage import Stage
+from fedmocha.coordinator.strategy import Aggregation, ModelUpdates, Strategy, Tickets
 from fedmocha.core.arrays import Array, Indices, Mask, Singles, apart, joined
 from fedmocha.core.job import REGRESSION_LOSSES
 from fedmocha.core.relationships import average
-from fedmocha.methods.dual.economy import UNROUNDED, models_of
+from fedmocha.methods.dual.compression import UNQUANTISED, models_of
 from fedmocha.methods.dual.exchange import Exchange
 from fedmocha.models.model import Model, model_terms
 from fedmocha.optimize import Certificate, Optimizer, Queries, Updates
@@ -23,15 +23,15 @@ from fedmocha.optimize.screening import CONTRADICTION, fault, screen_whole
 from fedmocha.optimize.steps import STEPS, Step, take_rows
 from fedmocha.preprocessing.schema import outputs
 from fedmocha.preprocessing.transform import Transform
-from fedmocha.protocol.messages import Order, Reply
+from fedmocha.protocol.messages import FitRequest, FitResult
 from fedmocha.protocol.outline import Schema
 
 _NOTHING: Singles = np.empty(0, np.float32)
 _TUNING_THETA = 0.05
 _COARSEST = {False: 5, True: 3}  # By whether it is tuning.
 # With fewer weights, the rounds that rounding adds cost more bytes than it saves.
-_FEWEST_ROUNDED = 64
-_FIRST_FINENESS = 4  # The first order and reply hold whole vectors, and not changes.
+_FEWEST_QUANTISED = 64
+_FIRST_BITS = 4  # The first order and reply hold whole vectors, and not changes.
 # Updates get finer once their remainders are this share of the gap.
 _ALLOWED_SHARE = 0.25
 
@@ -40,7 +40,7 @@ def _stack(parts: Sequence[Any]) -> Array:
     return np.array(joined(parts), np.float64).reshape(len(parts), -1)
 
 
-class DualLearner(Learner):
+class DualStrategy(Strategy):
     """A problem is one trial for one class, or under the softmax for all, trial by trial."""
 
     steps: ClassVar[Mapping[str, type[Step]]] = STEPS
@@ -73,10 +73,10 @@ class DualLearner(Learner):
         )
         regularizer = self.optimizer.problems[0].step.tasks.regularizer
         # The paper's step is kept as the paper has it.
-        self._rounds = stage.rounded and job.method == "splitting" and regularizer.modulus > 0
-        self._rounds &= self._size >= _FEWEST_ROUNDED
-        self._fineness = _COARSEST[stage.tuning] if self._rounds else UNROUNDED * transform.narrows
-        shape = len(names), len(self.optimizer.problems), self._size * bool(self._fineness)
+        self._rounds = stage.quantised and job.method == "splitting" and regularizer.modulus > 0
+        self._rounds &= self._size >= _FEWEST_QUANTISED
+        self._bits = _COARSEST[stage.tuning] if self._rounds else UNQUANTISED * transform.narrows
+        shape = len(names), len(self.optimizer.problems), self._size * bool(self._bits)
         self._exchange = Exchange(transform, self._classes, shape)
         self.bases = [0] * len(names)
         """For each row, the state of its device that the optimiser's v is of."""
@@ -94,21 +94,21 @@ class DualLearner(Learner):
     def finished(self) -> bool:
         return not self.optimizer.active
 
-    def ask(self, rows: Indices, tickets: Tickets) -> list[Order]:
+    def configure(self, rows: Indices, tickets: Tickets) -> list[FitRequest]:
         optimizer = self.optimizer
         asked, consensus = optimizer.ask(rows), optimizer.consensus()
         if len(rows):
             self.sigma_prime = float(asked.sigma_prime.mean())
-        exchange, fineness, sent = self._exchange, self._fineness, [_NOTHING] * len(rows)
-        if fineness and len(rows):
-            fineness = max(fineness, _FIRST_FINENESS * (not any(self.bases)))
+        exchange, bits, sent = self._exchange, self._bits, [_NOTHING] * len(rows)
+        if bits and len(rows):
+            bits = max(bits, _FIRST_BITS * (not any(self.bases)))
             v = optimizer.v(rows, asked.problems)
             sent = list(
                 exchange.send(
                     asked,
                     v,
                     tickets.ids,
-                    min(fineness, _COARSEST[False]) if self._rounds else fineness,
+                    min(bits, _COARSEST[False]) if self._rounds else bits,
                 )
             )
         elif asked.w.any():
@@ -116,7 +116,7 @@ class DualLearner(Learner):
             sent = [each.copy() for each in asked.w]
         steps = map(apart, (asked.sigma_prime, asked.metric, asked.gap_tolerance))
         return [
-            Order(
+            FitRequest(
                 id=id,
                 stage=self.setup.key,
                 base=self.bases[row],
@@ -131,7 +131,7 @@ class DualLearner(Learner):
                 consensus=exchange.narrowed(row, consensus[0][row])
                 if consensus and consensus[1][row]
                 else _NOTHING,
-                fineness=fineness,
+                bits=bits,
                 support=support.id if (support := exchange.supports[row]) else 0,
             )
             for row, w, id, deadline, round_trip, sigma_prime, metric, gap_tolerance in zip(
@@ -139,70 +139,79 @@ class DualLearner(Learner):
             )
         ]
 
-    def misfit(self, row: int, order: Order, reply: Reply) -> str | None:
-        count = len(self.optimizer.problems if reply.resync else order.problems)
-        size = self._exchange.size(row, order, reply) if order.fineness else self._size
+    def validate(self, row: int, request: FitRequest, result: FitResult) -> str | None:
+        count = len(self.optimizer.problems if result.resync else request.problems)
+        size = self._exchange.size(row, request, result) if request.bits else self._size
         if size is None:
             return "its update was not over the columns that it was asked about"
-        if reply.delta_v.size != count * size:
-            return f"its update had {reply.delta_v.size} values, not {count * size}"
-        worked = 0 if reply.resync else count
+        if result.delta_v.size != count * size:
+            return f"its update had {result.delta_v.size} values, not {count * size}"
+        worked = 0 if result.resync else count
         if (
-            not reply.dual.size
-            == reply.loss.size
-            == reply.passes.size
-            == reply.theta.size
+            not result.dual.size
+            == result.loss.size
+            == result.passes.size
+            == result.theta.size
             == worked
-            or reply.remainder.size != (worked if order.fineness else 0)
-            or reply.consensus_loss.size != (worked if order.consensus.size else 0)
-            or reply.validation.size != (self._validation.shape[1] if worked else 0)
+            or result.residual.size != (worked if request.bits else 0)
+            or result.consensus_loss.size != (worked if request.consensus.size else 0)
+            or result.validation.size != (self._validation.shape[1] if worked else 0)
         ):
             return "its update had the wrong number of scores"
         return None
 
-    def tell(
-        self, rows: Indices, orders: Sequence[Order], replies: Sequence[Reply], ceilings: Array
-    ) -> Told:
+    def aggregate(
+        self,
+        rows: Indices,
+        requests: Sequence[FitRequest],
+        results: Sequence[FitResult],
+        ceilings: Array,
+    ) -> Aggregation:
         ceilings = ceilings * max(math.log(self._classes), 1)
-        told = Told({}, {}, *np.full((2, len(rows)), np.nan))
+        aggregation = Aggregation({}, {}, *np.full((2, len(rows)), np.nan))
         alike: defaultdict[tuple[Any, ...], list[int]] = defaultdict(list)
-        for i, (order, reply) in enumerate(zip(orders, replies, strict=True)):
-            if not reply.resync:
-                alike[order.problems, reply.consensus_loss.size].append(i)
+        for i, (request, result) in enumerate(zip(requests, results, strict=True)):
+            if not result.resync:
+                alike[request.problems, result.consensus_loss.size].append(i)
                 continue
-            v, asked = self._exchange.whole(rows[i], reply), self._as_sent(rows[i : i + 1], [order])
-            if order.fineness:  # Its w is a change, and the model says what size to expect.
-                asked = replace(asked, w=self.optimizer.models(order.problems)[asked.rows])
+            v, asked = (
+                self._exchange.whole(rows[i], result),
+                self._as_sent(rows[i : i + 1], [request]),
+            )
+            if request.bits:  # Its w is a change, and the model says what size to expect.
+                asked = replace(asked, w=self.optimizer.models(request.problems)[asked.rows])
             if reason := screen_whole(v, asked, ceilings[i]):
-                told.rejected[i] = reason
+                aggregation.rejected[i] = reason
             else:
                 self.optimizer.tell_whole(rows[i], v)
-                self._exchange.reset(rows[i], reply)
+                self._exchange.reset(rows[i], result)
         for group in map(np.array, alike.values()):
-            self._tell_alike(group[rows[group].argsort()], rows, orders, replies, ceilings, told)
-        for i, (row, reply) in enumerate(zip(rows.tolist(), replies, strict=True)):
-            if i not in told.rejected:
-                self.bases[row] = reply.state
+            self._aggregate_alike(
+                group[rows[group].argsort()], rows, requests, results, ceilings, aggregation
+            )
+        for i, (row, result) in enumerate(zip(rows.tolist(), results, strict=True)):
+            if i not in aggregation.rejected:
+                self.bases[row] = result.state
         entered = self.entered
         self.optimizer.step()
         active = (self.optimizer.problems[number] for number in self.optimizer.active)
         if any(p.allowance > _ALLOWED_SHARE * max(p.primal - p.dual, 0) for p in active):
-            self._fineness = min(self._fineness + 2, UNROUNDED)
+            self._bits = min(self._bits + 2, UNQUANTISED)
         if (entered != self.entered).any():
             self._reopen()
-        return told
+        return aggregation
 
-    def _tell_alike(
+    def _aggregate_alike(
         self,
         group: Indices,
         rows: Indices,
-        orders: Sequence[Order],
-        replies: Sequence[Reply],
+        requests: Sequence[FitRequest],
+        results: Sequence[FitResult],
         ceilings: Array,
-        told: Told,
+        aggregation: Aggregation,
     ) -> None:
         """The replies at these positions are to the same problems, and of the same shape."""
-        own = [replies[i] for i in group.tolist()]
+        own = [results[i] for i in group.tolist()]
         passes, theta, validation, consensus_loss = parts = [
             _stack(list(map(attrgetter(name), own)))
             for name in ("passes", "theta", "validation", "consensus_loss")
@@ -210,79 +219,81 @@ class DualLearner(Learner):
         figures = np.hstack(parts)
         if not (sound := ((figures >= 0) & (figures < np.inf)).all(axis=1)).all():
             for i in np.flatnonzero(~sound):
-                told.rejected[int(group[i])] = fault(bool(np.isfinite(figures[i]).all()))
+                aggregation.rejected[int(group[i])] = fault(bool(np.isfinite(figures[i]).all()))
             if sound.any():
-                self._tell_alike(group[sound], rows, orders, replies, ceilings, told)
+                self._aggregate_alike(group[sound], rows, requests, results, ceilings, aggregation)
             return
-        sent = [orders[i] for i in group.tolist()]
+        sent = [requests[i] for i in group.tolist()]
         asked, usable = self._as_sent(rows[group], sent), np.ones(len(group), bool)
-        remainder: Array | float = 0.0
-        if self._fineness:
+        residual: Array | float = 0.0
+        if self._bits:
             v = partial(self.optimizer.v, asked.rows, asked.problems)
             asked, delta_v = self._exchange.receive(asked, v, sent, own)
-            remainder = _stack([reply.remainder for reply in own])
+            residual = _stack([result.residual for result in own])
         else:
-            delta_v = _stack([reply.delta_v for reply in own]).reshape(asked.w.shape)
+            delta_v = _stack([result.delta_v for result in own]).reshape(asked.w.shape)
         if self.optimizer.problems[0].tied:
-            current = [order.consensus_id == self.optimizer.consensus_id for order in sent]
+            current = [request.consensus_id == self.optimizer.consensus_id for request in sent]
             usable = np.array(current) & bool(consensus_loss.size)
             consensus_loss[~usable] = np.nan
         rejections = self.optimizer.tell(
             Updates(
                 asked=asked,
                 delta_v=delta_v,
-                remainder=remainder,
-                share=_stack([reply.dual for reply in own]),
-                loss=_stack([reply.loss for reply in own]),
+                residual=residual,
+                share=_stack([result.dual for result in own]),
+                loss=_stack([result.loss for result in own]),
                 passes=passes,
                 theta=theta,
                 ceiling=ceilings[group],
                 consensus_loss=consensus_loss if consensus_loss.size else None,
             )
         )
-        if self._fineness:
+        if self._bits:
             taken = [i for i in range(len(group)) if i not in rejections.reasons]
-            self._exchange.settle(asked.rows[taken], [sent[i] for i in taken], asked.tau[taken])
-        told.rejected.update((int(group[i]), reason) for i, reason in rejections.reasons.items())
-        told.suspected.update(
+            self._exchange.commit(asked.rows[taken], [sent[i] for i in taken], asked.tau[taken])
+        aggregation.rejected.update(
+            (int(group[i]), reason) for i, reason in rejections.reasons.items()
+        )
+        aggregation.suspected.update(
             dict.fromkeys(group[rejections.doubted.any(axis=1)].tolist(), CONTRADICTION)
         )
-        told.passes[group], told.theta[group] = passes.mean(axis=1), theta.max(axis=1)
+        aggregation.passes[group], aggregation.theta[group] = passes.mean(axis=1), theta.max(axis=1)
         if validation.size:
             usable[list(rejections.reasons)] = False
             trials = np.unique(np.array(asked.problems) // self._outputs)
             self._validation[np.ix_(asked.rows[usable], trials)] = validation[usable][:, trials]
 
-    def _as_sent(self, rows: Indices, orders: Sequence[Order]) -> Queries:
-        problems = orders[0].problems
+    def _as_sent(self, rows: Indices, requests: Sequence[FitRequest]) -> Queries:
+        problems = requests[0].problems
         zero = np.zeros(len(problems) * self._size, np.float32)
         if self._exchange.narrows:  # Then it is the exchange that knows w.
             w: Any = np.broadcast_to(zero, (len(rows), len(zero)))
         else:
-            w = _stack([order.w if order.w.size else zero for order in orders])
+            w = _stack([request.w if request.w.size else zero for request in requests])
         return Queries(
             rows=rows,
             problems=problems,
             w=w.reshape(len(rows), -1, self._size),
-            sigma_prime=_stack([order.sigma_prime for order in orders]),
-            metric=_stack([order.metric for order in orders]),
-            gap_tolerance=_stack([order.gap_tolerance for order in orders]),
+            sigma_prime=_stack([request.sigma_prime for request in requests]),
+            metric=_stack([request.metric for request in requests]),
+            gap_tolerance=_stack([request.gap_tolerance for request in requests]),
         )
 
-    def narrow(self, hopeless: Sequence[bool] = ()) -> None:
+    def prune(self, hopeless: Sequence[bool] = ()) -> None:
         optimizer, each = self.optimizer, self._outputs
         # A problem that had finished has not, if its bounds have been voided since.
         judged = optimizer.active if self.stage.tuning else range(len(optimizer.problems))
         unfinished = [number for number in judged if not optimizer.problems[number].proven]
         if not self.stage.tuning:
-            optimizer.keep_to(() if self.proven() else unfinished)
+            optimizer.keep_to(() if self.converged() else unfinished)
             return
         # A trial's classes are scored together, so they stop together.
         trials = {number // each for number in unfinished}
         trials = {t for t in trials if not (hopeless and hopeless[t // len(self.stage.held_out)])}
         optimizer.keep_to(number for number in judged if number // each in trials)
 
-    def proven(self) -> bool:
+    def converged(self) -> bool:
         optimizer, trials = self.optimizer, range(len(self.setup.held_out))
         gaps = (optimizer.certificate(self._trial(number)).gap for number in trials)
         settled = all(problem.step.tasks.regularizer.settled for problem in optimizer.problems)
@@ -309,7 +320,7 @@ class DualLearner(Learner):
         weights[:, :, self._transform.used] = used
         return weights
 
-    def offers(self, id: int) -> Offers:
+    def offers(self, id: int) -> ModelUpdates:
         """Where a device's best model is the last that it reached, it need not be sent."""
         offers, exchange, optimizer = super().offers(id), self._exchange, self.optimizer
         if not exchange.centres.size:
@@ -346,13 +357,13 @@ class DualLearner(Learner):
             if (parent := self.stage.parents[trial]) >= 0:
                 problem.inherit(before.optimizer.problems[parent * self._outputs + output])
 
-    def rearrange(self, names: list[str]) -> None:
+    def regroup(self, names: list[str]) -> None:
         source = np.array([self.row.get(name, -1) for name in names], np.intp)
         self.row = {name: row for row, name in enumerate(names)}
         self.bases = [self.bases[row] if row >= 0 else 0 for row in source]
         self._validation = take_rows(self._validation, source, np.nan)
-        self.optimizer.rearrange(names, source)
-        self._exchange.rearrange(source)
+        self.optimizer.regroup(names, source)
+        self._exchange.regroup(source)
         for problem in self.optimizer.problems if names else ():
             problem.distrust(source < 0)  # One that returns may still start warm.
         self._reopen()
@@ -362,7 +373,7 @@ class DualLearner(Learner):
         self.optimizer.reset_row(row)
         self._exchange.reset(row)
         if self._rounds:
-            self._fineness = max(_COARSEST[self.stage.tuning], self._fineness - 2)
+            self._bits = max(_COARSEST[self.stage.tuning], self._bits - 2)
         self._reopen()
 
     def _reopen(self) -> None:
@@ -378,5 +389,5 @@ class DualLearner(Learner):
         self.optimizer.restore(state)
         if (centres := state.get("centres")) is not None and centres.size:
             self._exchange.centres = centres.copy()
-        if not (finished and self.proven()):
+        if not (finished and self.converged()):
             self._reopen()

@@ -12,7 +12,7 @@ from fedmocha.models.model import Model
 from fedmocha.preprocessing.rows import Rows
 from fedmocha.preprocessing.transform import Transform
 from fedmocha.preprocessing.wellformed import check_schema
-from fedmocha.protocol.messages import Offer, Order, Receipt, Reply, Setup
+from fedmocha.protocol.messages import EvaluateRequest, EvaluateResult, FitRequest, FitResult, Setup
 from fedmocha.protocol.outline import Features, Schema
 
 LONGEST_SOLVE = 600.0
@@ -42,17 +42,17 @@ class Factories:
 class Turn(NamedTuple):
     """An order that a device has taken up."""
 
-    work: "Work"
-    order: Order
+    work: "Client"
+    request: FitRequest
     state: int
     meter: Meter
     seed: int
 
-    def take(self) -> Reply:
-        return self.work.answer(self.order, self.state, self.meter, self.seed)
+    def take(self) -> FitResult:
+        return self.work.answer(self.request, self.state, self.meter, self.seed)
 
 
-class Work(ABC):
+class Client(ABC):
     __slots__ = ("dataset", "setup", "transform")
 
     def __init__(
@@ -61,29 +61,29 @@ class Work(ABC):
         transform: Transform,
         dataset: Dataset,
         factories: Factories,
-        before: "Work | None",
+        before: "Client | None",
     ) -> None:
         """`before` is the last stage's, which is of no more use, and may be taken apart."""
         self.setup, self.transform, self.dataset = setup, transform, dataset
 
     @abstractmethod
-    def answer(self, order: Order, state: int, meter: Meter, seed: int) -> Reply:
+    def answer(self, request: FitRequest, state: int, meter: Meter, seed: int) -> FitResult:
         """Work on the order, and remember the outcome as `state`."""
 
     @classmethod
     @abstractmethod
-    def fleets(cls, setup: Setup, transform: Transform, offer: Offer, name: str) -> Model:
+    def fleets(cls, setup: Setup, transform: Transform, offer: EvaluateRequest, name: str) -> Model:
         """The fleet's model as it is on offer, for a device that has no rows to refine it on."""
 
     @abstractmethod
-    def model(self, offer: Offer, name: str, meter: Meter) -> Model:
+    def model(self, offer: EvaluateRequest, name: str, meter: Meter) -> Model:
         """The device's model, from the one on offer."""
 
     @abstractmethod
-    def score(self, offer: Offer) -> Receipt:
+    def score(self, offer: EvaluateRequest) -> EvaluateResult:
         """No model is to be scored on test rows that it was fitted on."""
 
-    def recall(self, offer: Offer) -> Offer | None:
+    def recall(self, offer: EvaluateRequest) -> EvaluateRequest | None:
         """The whole of an offer that names a state; None if the device has it no more."""
         return None
 

@@ -16,8 +16,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from fedmocha.coordinator.learner import Learner, Offers, Tickets, Told
 from fedmocha.coordinator.plan.stage import Stage
+from fedmocha.coordinator.strategy import Aggregation, ModelUpdates, Strategy, Tickets
 from fedmocha.core.arrays import Array, Indices, Mask, Singles
 from fedmocha.core.errors import PeerError
 from fedmocha.core.snapshot import nest, unnest
@@ -29,7 +29,7 @@ from fedmocha.methods.trees.terms import (
     TREES_A_BATCH,
     largest_gradient,
     prior,
-    pulls,
+    shrinkages,
 )
 from fedmocha.models.forest import (
     HALF,
@@ -40,10 +40,10 @@ from fedmocha.models.forest import (
     ROOT,
     TreeModel,
     as_weights,
-    pack_grid,
+    pack_bin_edges,
     read_halves,
     read_trees,
-    unpack_grid,
+    unpack_bin_edges,
 )
 from fedmocha.models.model import model_terms
 from fedmocha.optimize import Certificate
@@ -51,13 +51,13 @@ from fedmocha.preprocessing.quantiles import group_sizes, thresholds
 from fedmocha.preprocessing.schema import outputs
 from fedmocha.preprocessing.transform import Transform
 from fedmocha.protocol.messages import (
+    BinEdges,
     Boosting,
+    EvaluateRequest,
+    FitRequest,
+    FitResult,
     Forest,
-    Grid,
     Growth,
-    Offer,
-    Order,
-    Reply,
     Sketch,
     TreeBatch,
 )
@@ -113,14 +113,18 @@ def _count(trees: bytes) -> int:
     return trees[:: LEAF.itemsize].count(ROOT)
 
 
-class TreesLearner(Learner):
+class TreesStrategy(Strategy):
     stops_itself = True
 
     def __init__(
         self, stage: Stage, schema: Schema, key: int, names: list[str], entered: Mask
     ) -> None:
         super().__init__(stage, schema, key, names, entered)
-        self._outputs, self._pulls, job = outputs(schema), pulls(schema), stage.candidates[0]
+        self._outputs, self._shrinkages, job = (
+            outputs(schema),
+            shrinkages(schema),
+            stage.candidates[0],
+        )
         setup, self._trials = stage.setup(schema, key, 0.5), range(len(stage.held_out))
         self.setup = replace(
             setup,
@@ -129,14 +133,14 @@ class TreesLearner(Learner):
             parents=(-1,) * len(self._trials) if stage.tuning else setup.parents,
         )
         self._width = Transform(schema, self.setup.features).size - 1
-        self._pull, self._wanted = self._pulls[1], _MOST_TUNED_TREES
+        self._shrinkage, self._wanted = self._shrinkages[1], _MOST_TUNED_TREES
         if not stage.tuning:
             self._wanted = min(_UNTUNED_TREES, self._within_rounds(job.max_rounds))
         self._age = 0.0
         """In rounds. One with few replies counts for less, or a quick device would soon be taken
         for the whole fleet."""
         self._moved = True
-        self._former: TreesLearner | None = None
+        self._former: TreesStrategy | None = None
         """A finished forest, which stays in use while another is grown in its place."""
         self._members = [_Grower(0.0) for _ in names]
         self._start_afresh()
@@ -147,8 +151,8 @@ class TreesLearner(Learner):
         return TREES_A_BATCH * max((max_rounds or 4 * MOST_BATCHES) // 2 - 4, 2)
 
     def _start_afresh(self) -> None:
-        self._grid: Grid | None = None
-        self._grid_id, self._barren, self._stopped = 0, 0, False
+        self._bin_edges: BinEdges | None = None
+        self._bin_edges_id, self._barren, self._stopped = 0, 0, False
         self._sketches: dict[int, tuple[Sketch, int]] = {}
         self._batches: list[TreeBatch] = []
         self._open: TreeBatch | None = None
@@ -180,25 +184,25 @@ class TreesLearner(Learner):
     @property
     def finished(self) -> bool:
         if not self.stage.tuning:
-            return self.proven() and bool(self._have_values().all())
+            return self.converged() and bool(self._have_values().all())
         best = self._choice()[0] if self._stopped else math.inf
         return self._stopped and all(each.reported >= best for each in self._recent())
 
-    def proven(self) -> bool:
+    def converged(self) -> bool:
         behind = (each.size and each.reported < len(self._batches) for each in self._members)
         return self._stopped and not any(behind)
 
     def certificate(self) -> Certificate:
         return Certificate(None, None, None)
 
-    def narrow(self, hopeless: Sequence[bool] = ()) -> None:
-        """There is one candidate, and `tell` has judged it."""
+    def prune(self, hopeless: Sequence[bool] = ()) -> None:
+        """There is one candidate, and `aggregate` has judged it."""
 
     def _recent(self) -> list[_Grower]:
         return [each for each in self._members if each.heard > self._age - _RECENT]
 
     def _id_at(self, count: int) -> int:
-        return self._batches[count - 1].id if count else self._grid_id
+        return self._batches[count - 1].id if count else self._bin_edges_id
 
     def _room(self) -> int:
         """How many more trees are wanted, beyond those that are settled or being measured."""
@@ -210,16 +214,16 @@ class TreesLearner(Learner):
         wanted = min(self._wanted, max(values // (MOST_LEAVES * self._outputs), TREES_A_BATCH))
         return max(wanted - sum(max(map(_count, each.trees)) for each in batches if each), 0)
 
-    def ask(self, rows: Indices, tickets: Tickets) -> list[Order]:
+    def configure(self, rows: Indices, tickets: Tickets) -> list[FitRequest]:
         members = [self._members[row] for row in rows.tolist()]
         growers = self._growers(members, tickets.ids.start % 2**32)
         return [
-            Order.carrying(
+            FitRequest.carrying(
                 tickets.ids[i],
                 self.setup.key,
                 tickets.deadlines[i],
                 tickets.round_trips[i],
-                base=self._grid_id,
+                base=self._bin_edges_id,
                 boosting=self._boosting(member, grow),
             )
             for i, (member, grow) in enumerate(zip(members, growers, strict=True))
@@ -228,7 +232,7 @@ class TreesLearner(Learner):
     def _growers(self, members: list[_Grower], seed: int) -> list[int]:
         """How many trees each is to grow. They are drawn by the size of their remaining error."""
         count = min(self._room(), TREES_A_BATCH) - max(map(len, self._grown), default=0)
-        if not (members and self._grid and count > 0) or self._stopped:
+        if not (members and self._bin_edges and count > 0) or self._stopped:
             return [0] * len(members)
         rows = np.array([max(member.size, 1) for member in members], np.float64)
         needs = np.minimum(rows, 10 * np.median(rows)) * [each.error for each in members] + 1e-9
@@ -239,23 +243,23 @@ class TreesLearner(Learner):
         held, unmeasured = max(member.held, 0), self._open and self._open.id != member.measured
         settled = self._batches[held:]
         return Boosting(
-            grid=self._grid if member.held < 0 else None,
+            bin_edges=self._bin_edges if member.held < 0 else None,
             held=held,
             after=self._id_at(held),
             settled=tuple(replace(x, trees=()) if x.id == member.measured else x for x in settled),
             reported=member.reported,
             measure=self._open if unmeasured else None,
             grow=grow,
-            pull=self._pull,
+            shrinkage=self._shrinkage,
         )
 
-    def misfit(self, row: int, order: Order, reply: Reply) -> str | None:
-        asked, growth = order.boosting, reply.growth
+    def validate(self, row: int, request: FitRequest, result: FitResult) -> str | None:
+        asked, growth = request.boosting, result.growth
         assert asked is not None
-        if not (reply.theta.size == reply.passes.size == 1 and 0 <= reply.passes[0] < np.inf):
+        if not (result.theta.size == result.passes.size == 1 and 0 <= result.passes[0] < np.inf):
             return "its update had the wrong number of scores"
-        if reply.resync:
-            return "it did not know a forest that it was sent whole" if asked.grid else None
+        if result.resync:
+            return "it did not know a forest that it was sent whole" if asked.bin_edges else None
         if not (
             growth
             and (growth.sketch is None) == bool(asked.after)
@@ -268,37 +272,43 @@ class TreesLearner(Learner):
             return "its update was not the work that was asked for"
         return None
 
-    def tell(
-        self, rows: Indices, orders: Sequence[Order], replies: Sequence[Reply], ceilings: Array
-    ) -> Told:
-        told = Told({}, {}, *np.full((2, len(rows)), np.nan))
+    def aggregate(
+        self,
+        rows: Indices,
+        requests: Sequence[FitRequest],
+        results: Sequence[FitResult],
+        ceilings: Array,
+    ) -> Aggregation:
+        aggregation = Aggregation({}, {}, *np.full((2, len(rows)), np.nan))
         self._age += math.sqrt(len(rows) / len(self._members))
         self._moved, tried = False, False
-        for i, (row, order, reply) in enumerate(zip(rows.tolist(), orders, replies, strict=True)):
-            member, asked, growth = self._members[row], order.boosting, reply.growth
-            if order.base != self._grid_id:
+        for i, (row, request, result) in enumerate(
+            zip(rows.tolist(), requests, results, strict=True)
+        ):
+            member, asked, growth = self._members[row], request.boosting, result.growth
+            if request.base != self._bin_edges_id:
                 continue  # It is about a forest that is no more.
-            if reply.resync or not (asked and growth):
+            if result.resync or not (asked and growth):
                 member.held, member.applied, member.measured = -1, -1, 0
                 continue
             try:
                 if growth.sketch:
                     self._take_sketch(row, growth.sketch, growth.rows, ceilings[i])
                 else:
-                    self._take(member, asked, growth, reply.validation, ceilings[i])
+                    self._take(member, asked, growth, result.validation, ceilings[i])
             except PeerError as error:
-                told.rejected[i] = str(error)
+                aggregation.rejected[i] = str(error)
             else:
-                told.passes[i], told.theta[i] = reply.passes[0], not reply.solved
+                aggregation.passes[i], aggregation.theta[i] = result.passes[0], not result.solved
                 tried |= bool(growth.trees)
         if tried:
             self._barren = 0 if any(self._grown) else self._barren + 1
-        self._advance(orders[0].id)
+        self._advance(requests[0].id)
         self._retire_former()
-        return told
+        return aggregation
 
     def _retire_former(self) -> None:
-        if self._former and self.proven() and (self._have_values() >= self.entered).all():
+        if self._former and self.converged() and (self._have_values() >= self.entered).all():
             self._former = None
 
     def _take_sketch(self, row: int, sketch: Sketch, rows: int, ceiling: float) -> None:
@@ -320,9 +330,9 @@ class TreesLearner(Learner):
         self, member: _Grower, asked: Boosting, growth: Growth, losses: Singles, ceiling: float
     ) -> None:
         """Nothing changes unless all of the reply is sound."""
-        assert self._grid
+        assert self._bin_edges
         outcome = self._outcome(asked, growth, losses, ceiling)
-        trees = [read_trees(each, self._grid, asked.grow) for each in growth.trees]
+        trees = [read_trees(each, self._bin_edges, asked.grow) for each in growth.trees]
         measured = zip(growth.sums, asked.measure.trees if asked.measure else (), strict=False)
         sums = [self._read_sums(*each) for each in measured]
         end = asked.held + len(asked.settled)
@@ -332,7 +342,9 @@ class TreesLearner(Learner):
         before = member.outcome or [b""] * len(outcome)
         if self.stage.tuning:
             # The loss at `reported` comes again, since it is the only one before any batch.
-            before = [before[0][: 4 * len(self._pulls) * asked.reported]] if outcome[0] else before
+            before = (
+                [before[0][: 4 * len(self._shrinkages) * asked.reported]] if outcome[0] else before
+            )
         member.outcome = [old + new for old, new in zip(before, outcome, strict=True)]
         member.size, member.held, member.error = growth.rows, end, growth.need
         member.applied, member.reported = growth.reached, max(member.reported, growth.reached)
@@ -364,15 +376,15 @@ class TreesLearner(Learner):
     def _outcome(
         self, asked: Boosting, growth: Growth, losses: Singles, ceiling: float
     ) -> list[bytes]:
-        assert self._grid
+        assert self._bin_edges
         if self.stage.tuning:
-            count = max(growth.reached + 1 - asked.reported, 0) * len(self._pulls)
+            count = max(growth.reached + 1 - asked.reported, 0) * len(self._shrinkages)
             if losses.size != count or not ((losses >= 0) & (losses < np.inf)).all():
                 raise PeerError("its scores were too few, too many, negative or not finite")
             # So that no one device can decide for the fleet.
             most = min(2 * ceiling * max(math.log(self._outputs), 1), 1e38)
             return [np.minimum(losses, most).astype(np.float32).tobytes()]
-        largest = 10 * (math.sqrt(ceiling) + self._grid.scale)
+        largest = 10 * (math.sqrt(ceiling) + self._bin_edges.scale)
         if not (
             len(growth.values) == len(self._trials)
             and len(growth.starts) == len(growth.scales)
@@ -390,14 +402,14 @@ class TreesLearner(Learner):
         """Take the next step, if most of the devices that are about have done their part. `id` has
         named nothing yet."""
         recent = self._recent()
-        if self._grid is None:
+        if self._bin_edges is None:
             if 3 * sum(each.current for each in recent) >= 2 * len(recent) > 0:
-                self._grid, self._grid_id, self._moved = self._agree_grid(), id, True
+                self._bin_edges, self._bin_edges_id, self._moved = self._agree_bin_edges(), id, True
             return
         if self._open:
             if 2 * sum(each.measured == self._open.id for each in recent) <= len(recent):
                 return
-            self._settle(self._open)
+            self._fix_leaf_values(self._open)
         room = 0 if self._stopped or self._has_levelled_off() else self._room()
         if room and any(self._grown):
             count = min(room, TREES_A_BATCH)
@@ -406,12 +418,12 @@ class TreesLearner(Learner):
             self._sums, self._moved = list(map(np.zeros, shapes)), True
         self._grown, self._stopped = [], not room
 
-    def _agree_grid(self) -> Grid:
+    def _agree_bin_edges(self) -> BinEdges:
         found, self._sketches = [self._sketches[row] for row in sorted(self._sketches)], {}
         spreads = [sketch.spread for sketch, _ in found if sketch.spread > 0]
         scale = median_low(spreads) if spreads else self.schema.target_spread or 1.0
         if not found:
-            return Grid((), b"", _NOTHING, scale)
+            return BinEdges((), b"", _NOTHING, scale)
         votes = Counter(column for sketch, _ in found for column in sketch.columns)
         columns = np.array(sorted(column for column, _ in votes.most_common(MOST_COLUMNS)), np.intp)
         aligned = []
@@ -423,9 +435,9 @@ class TreesLearner(Learner):
         edges = thresholds(aligned, [rows for _, rows in found], MOST_THRESHOLDS)
         counts = (edges < np.inf).sum(axis=1, dtype=np.uint8)
         kept = tuple(columns[counts > 0].tolist())
-        return Grid(kept, counts[counts > 0].tobytes(), edges[edges < np.inf], scale)
+        return BinEdges(kept, counts[counts > 0].tobytes(), edges[edges < np.inf], scale)
 
-    def _settle(self, batch: TreeBatch) -> None:
+    def _fix_leaf_values(self, batch: TreeBatch) -> None:
         unit = largest_gradient(self.schema, self.setup.balanced) / FULL_SUM
         if self.setup.weighting != "row":
             unit *= median_low([each.size for each in self._members if each.size] or [1])
@@ -441,9 +453,9 @@ class TreesLearner(Learner):
         members = [self._members[row] for row in rows]
         reached = [each.reported for each in self._recent() if each.outcome]
         length = 1 + median_low(reached or [each.reported for each in members] or [0])
-        curves = np.empty((len(rows), length, len(self._pulls)))
+        curves = np.empty((len(rows), length, len(self._shrinkages)))
         for curve, member in zip(curves, members, strict=True):
-            own = np.frombuffer(member.outcome[0], np.float32).reshape(-1, len(self._pulls))[
+            own = np.frombuffer(member.outcome[0], np.float32).reshape(-1, len(self._shrinkages))[
                 :length
             ]
             curve[: len(own)], curve[len(own) :] = own, own[-1]
@@ -461,33 +473,35 @@ class TreesLearner(Learner):
         scores = curves[:, lengths, np.arange(len(lengths))]
         behind = scores - scores[:, [scores.mean(axis=0).argmin()]]
         noise = behind.std(axis=0) / math.sqrt(max(len(behind) - 1, 1))
-        pull = int(np.flatnonzero(behind.mean(axis=0) <= noise)[-1])
-        return int(lengths[pull]), pull
+        shrinkage = int(np.flatnonzero(behind.mean(axis=0) <= noise)[-1])
+        return int(lengths[shrinkage]), shrinkage
 
     def _has_levelled_off(self) -> bool:
         if not self.stage.tuning or not len(curves := self._curves()[1]):
             return False
         means = curves.mean(axis=0)
-        self._pull = self._pulls[means[-1, :-1].argmin()] if len(means) > _PATIENCE else self._pull
+        self._shrinkage = (
+            self._shrinkages[means[-1, :-1].argmin()] if len(means) > _PATIENCE else self._shrinkage
+        )
         best = np.minimum.accumulate(means.min(axis=1))
         # A loss that is next to nothing may go on falling by any share.
         enough = _WORTHWHILE * max(best[-1], best[0] / 50)
         return len(best) > _PATIENCE and bool(best[-1 - _PATIENCE] - best[-1] <= enough)
 
     def scores(self) -> Array:
-        (rows, curves), (length, pull) = self._curves(), self._choice()
+        (rows, curves), (length, shrinkage) = self._curves(), self._choice()
         scores = np.full((1, len(self._members)), np.nan)
         come = np.array([self._members[row].reported >= length for row in rows], bool)
-        scores[0, rows[come]] = curves[come, length, pull]
+        scores[0, rows[come]] = curves[come, length, shrinkage]
         return scores
 
     def inherit(self, before: Self) -> None:
         """The forest as far as it helped. Each device finds its values in it anew, on all of its
         rows, and then some more trees are grown."""
-        if not (before.stage.tuning and before._grid):
+        if not (before.stage.tuning and before._bin_edges):
             return
-        (length, pull), parents = before._choice(), self.stage.parents
-        self._grid, self._grid_id = before._grid, before._grid_id
+        (length, shrinkage), parents = before._choice(), self.stage.parents
+        self._bin_edges, self._bin_edges_id = before._bin_edges, before._bin_edges_id
         self._batches = [
             TreeBatch(x.id, *(tuple(part[p] for p in parents) for part in (x.trees, x.shared)))
             for x in before._batches[:length]
@@ -497,18 +511,18 @@ class TreesLearner(Learner):
         wanted = _FEWEST_TREES if before._stopped else self._wanted
         most = self._within_rounds(self.stage.candidates[0].max_rounds)
         self._wanted = kept + min(max(wanted - kept, min(kept // 2, _MOST_FURTHER)), most)
-        self._pull = self._pulls[pull] if length else self._pulls[-2]
+        self._shrinkage = self._shrinkages[shrinkage] if length else self._shrinkages[-2]
         for name, member in zip(self.row, self._members, strict=True):
             if name in before.row:
                 old = before._members[before.row[name]]
                 member.held, member.error = min(old.held, length), old.error
                 member.contributed, member.current = old.contributed, old.current
 
-    def rearrange(self, names: list[str]) -> None:
+    def regroup(self, names: list[str]) -> None:
         """A forest that a device helped to shape goes with it, and is grown again."""
         if self._former:
             self._former._keep(names)
-        if any(each.contributed for each in self._keep(names)) or self._grid is None:
+        if any(each.contributed for each in self._keep(names)) or self._bin_edges is None:
             self._renew()
         self._renew_if_outgrown()
         self._retire_former()
@@ -530,7 +544,9 @@ class TreesLearner(Learner):
 
     def _renew_if_outgrown(self) -> None:
         """Once half of the devices have had no say in the forest."""
-        if self._grid and 2 * sum(each.current for each in self._members) <= len(self._members):
+        if self._bin_edges and 2 * sum(each.current for each in self._members) <= len(
+            self._members
+        ):
             # Nor does the length that the others validated speak for them.
             self._wanted = max(self._wanted, _UNTUNED_TREES // 2)
             self._renew()
@@ -559,16 +575,16 @@ class TreesLearner(Learner):
         return np.array(weights)
 
     def adaptation(self) -> Array:
-        return np.array([1 / self._pull])
+        return np.array([1 / self._shrinkage])
 
-    def offers(self, id: int) -> Offers:
+    def offers(self, id: int) -> ModelUpdates:
         if self._former:
             return self._former.offers(id)._replace(short={})
         trees, shared = zip(*map(self._joined, self._trials), strict=True)
-        short = Forest(self._id_at(len(self._batches)), self._pull)
-        whole = replace(short, grid=self._grid, trees=trees)
-        offer = partial(Offer, id, self.setup.key, _NOTHING, True, unrefitted=_NOTHING)
-        offers = Offers(
+        short = Forest(self._id_at(len(self._batches)), self._shrinkage)
+        whole = replace(short, bin_edges=self._bin_edges, trees=trees)
+        offer = partial(EvaluateRequest, id, self.setup.key, _NOTHING, True, unrefitted=_NOTHING)
+        offers = ModelUpdates(
             own={},
             fleet=offer(
                 adaptation=self.adaptation().astype(np.float32),
@@ -588,40 +604,45 @@ class TreesLearner(Learner):
         if self._former:
             return self._former.model()
         setup, entered, (trees, shared) = self.setup, self.entered, self._joined(0)
-        assert self._grid
+        assert self._bin_edges
         return TreeModel(
             devices=tuple(name for name, row in self.row.items() if entered[row]),
             weights=self.weights()[entered],
             **model_terms(self.schema, setup),
             adaptation=self.adaptation(),
-            grid=self._grid,
+            bin_edges=self._bin_edges,
             leaves=np.frombuffer(trees, LEAF),
             shared=np.frombuffer(shared, HALF).astype(np.float32).reshape(-1, self._outputs),
-            pull=self._pull,
+            shrinkage=self._shrinkage,
         )
 
     def facts(self) -> dict[str, Any]:
         count = sum(_count(each.trees[0]) for each in (self._former or self)._batches)
-        return {"trees": {"count": count, "pull": None if self._pull == math.inf else self._pull}}
+        return {
+            "trees": {
+                "count": count,
+                "pull": None if self._shrinkage == math.inf else self._shrinkage,
+            }
+        }
 
     def state(self) -> dict[str, Any]:
         """Without the sketches, and the trees that are not settled: those are asked for again."""
         members, batches = self._members, self._batches
         state: dict[str, Any] = {
             "entered": self.entered,
-            "pull": np.array(self._pull),
+            "pull": np.array(self._shrinkage),
             "progress": np.array([self._wanted, self._stopped]),
             **nest("former", self._former.state() if self._former else {}),
         }
-        if self._grid is None:
+        if self._bin_edges is None:
             return state
         parts = [part for each in batches for part in (*each.trees, *each.shared)]
         parts += [part for each in members for part in each.outcome]
         levels = [x for each in members for x in (*each.starts, *each.scales)]
         facts = [[getattr(each, name) for name in _STORED] for each in members]
         return state | {
-            **pack_grid(self._grid),
-            "ids": np.array([self._grid_id, *(each.id for each in batches)], np.uint64),
+            **pack_bin_edges(self._bin_edges),
+            "ids": np.array([self._bin_edges_id, *(each.id for each in batches)], np.uint64),
             "members": np.array(facts, np.int64).reshape(-1, len(_STORED)),
             "levels": np.array(levels),
             "sizes": np.array(list(map(len, parts)), np.int64),
@@ -632,19 +653,19 @@ class TreesLearner(Learner):
         if former := unnest("former", state):
             self._former = copy(self)
             self._former.restore(former, finished=True)
-        self._pull = float(state["pull"])
+        self._shrinkage = float(state["pull"])
         self._wanted, stopped = state["progress"].tolist()
         self._start_afresh()
         if "ids" not in state:
             return
-        self._grid, self._stopped = unpack_grid(state), bool(stopped)
+        self._bin_edges, self._stopped = unpack_bin_edges(state), bool(stopped)
         data, edges = state["parts"].tobytes(), accumulate(state["sizes"].tolist(), initial=0)
         parts, levels = (data[a:b] for a, b in pairwise(edges)), iter(state["levels"].tolist())
 
         def take(items: Any) -> tuple[Any, ...]:
             return tuple(next(items) for _ in self._trials)
 
-        self._grid_id, *ids = state["ids"].tolist()
+        self._bin_edges_id, *ids = state["ids"].tolist()
         self._batches = [TreeBatch(id, take(parts), take(parts)) for id in ids]
         for member, facts in zip(self._members, state["members"].tolist(), strict=True):
             for name, value in zip(_STORED, facts, strict=True):

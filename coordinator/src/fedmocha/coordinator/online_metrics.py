@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import astuple, dataclass, field
 from typing import Any, NamedTuple, Self
 
-from fedmocha.protocol.messages import Tally
+from fedmocha.protocol.messages import ErrorSums
 
 _BLOCK_ROWS, _MOST_BLOCKS = 25, 20
 _RECENT_ROWS = 50
@@ -14,7 +14,7 @@ _DRIFT_ERRORS, _DRIFT_RATIO = 3.0, 1.5
 _POINT_SECONDS, _MOST_POINTS = 5.0, 240
 
 
-def error_of(tally: Tally, *, classes: bool) -> float:
+def error_of(tally: ErrorSums, *, classes: bool) -> float:
     """The share wrong, or the RMSE."""
     return tally.mean if classes else math.sqrt(max(tally.mean, 0.0))
 
@@ -23,9 +23,9 @@ def error_of(tally: Tally, *, classes: bool) -> float:
 class LiveScore:
     """One device's latest rows, in blocks, oldest first."""
 
-    blocks: list[Tally] = field(default_factory=list)
+    blocks: list[ErrorSums] = field(default_factory=list)
 
-    def add(self, tally: Tally) -> None:
+    def add(self, tally: ErrorSums) -> None:
         if self.blocks and self.blocks[-1].rows < _BLOCK_ROWS:
             tally += self.blocks.pop()
         self.blocks = [*self.blocks[1 - _MOST_BLOCKS :], tally]
@@ -39,13 +39,13 @@ class LiveScore:
         return first
 
     @property
-    def recent(self) -> Tally:
-        return sum(self.blocks[self._first_recent :], Tally())
+    def recent(self) -> ErrorSums:
+        return sum(self.blocks[self._first_recent :], ErrorSums())
 
     @property
-    def usual(self) -> Tally:
+    def usual(self) -> ErrorSums:
         """Of the rows before the recent ones."""
-        return sum(self.blocks[: self._first_recent], Tally())
+        return sum(self.blocks[: self._first_recent], ErrorSums())
 
     @property
     def drifted(self) -> bool:
@@ -60,22 +60,22 @@ class LiveScore:
 
     @classmethod
     def from_json(cls, values: list[Any]) -> Self:
-        return cls([Tally(*each) for each in values])
+        return cls([ErrorSums(*each) for each in values])
 
 
 class Period(NamedTuple):
     time: float
     """When it began, in seconds since 1970."""
-    tally: Tally
+    tally: ErrorSums
 
 
 class LiveCurve:
     """The whole fleet's score over its life, in bounded space: the older, the coarser."""
 
     def __init__(self, saved: Any = ()) -> None:
-        self.points = [Period(time, Tally(*tally)) for time, *tally in saved]
+        self.points = [Period(time, ErrorSums(*tally)) for time, *tally in saved]
 
-    def add(self, time: float, tally: Tally) -> None:
+    def add(self, time: float, tally: ErrorSums) -> None:
         points = self.points
         young = points and time - points[-1].time < _POINT_SECONDS
         if points and (young or points[-1].tally.rows < _BLOCK_ROWS):

@@ -9,22 +9,22 @@ from fedmocha.core.arrays import Array, Floats, Indices, Singles
 from fedmocha.preprocessing.rows import Rows
 from fedmocha.preprocessing.transform import Transform
 
-UNROUNDED = 14
+UNQUANTISED = 14
 """From this fineness on, a vector is sent as it is."""
 
 
-def rounded(vectors: Array, fineness: Any) -> Singles:
+def quantised(vectors: Array, bits: Any) -> Singles:
     """To multiples of a power of two that is 2^-fineness of each vector's typical entry, or less.
-    That takes about `fineness` + 2.5 bits an entry, once `protos/packing.py` has coded them.
-    The `fineness` is one for all, or one a vector."""
-    if isinstance(fineness, int) and fineness >= UNROUNDED:
+    That takes about `bits` + 2.5 bits an entry, once `protos/packing.py` has coded them.
+    The `bits` is one for all, or one a vector."""
+    if isinstance(bits, int) and bits >= UNQUANTISED:
         return vectors.astype(np.float32)
-    wanted = np.sqrt(np.vecdot(vectors, vectors) * (4.0**-fineness / vectors.shape[-1]))
+    wanted = np.sqrt(np.vecdot(vectors, vectors) * (4.0**-bits / vectors.shape[-1]))
     coarsest = np.maximum(wanted, abs(vectors).max(axis=-1) / 2**13)
     step = np.ldexp(0.5, np.frexp(coarsest)[1])[..., None]
     multiples = np.rint(vectors / step) * step
-    if not isinstance(fineness, int):
-        multiples = np.where((fineness >= UNROUNDED)[..., None], vectors, multiples)
+    if not isinstance(bits, int):
+        multiples = np.where((bits >= UNQUANTISED)[..., None], vectors, multiples)
     return np.asarray(multiples, np.float32)
 
 
@@ -55,8 +55,8 @@ class Support:
         own = np.full(transform.size, not rows.sparse)
         if rows.sparse:
             own[rows.matrix.indices] = True
-        if units := transform.schema.units:  # There its centring is not the fleet's.
-            own[list(units.columns)] = True
+        if scaling := transform.schema.scaling:  # There its centring is not the fleet's.
+            own[list(scaling.columns)] = True
         return cls(transform, np.packbits(own[transform.used]).tobytes())
 
     def narrowed(self, rows: Rows) -> Rows:

@@ -5,10 +5,10 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from fedmocha.core.arrays import Array, Indices
+from fedmocha.device_agent.client import Factories
 from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.solver import Progress, Solver
-from fedmocha.device_agent.work import Factories
-from fedmocha.methods.dual.device import DualWork
+from fedmocha.methods.dual.client import DualClient
 from fedmocha.preprocessing.rows import Rows
 from fedmocha.protocol.messages import Setup
 
@@ -72,6 +72,6 @@ class SgdSolver(_MinibatchSolver):
         return np.zeros(len(problems))
 
 
-class MinibatchWork(DualWork):
+class MinibatchClient(DualClient):
     def _new_solver(self, rows: Rows, factories: Factories) -> Solver:
         return (SgdSolver if self.setup.method == "minibatch-sgd" else SdcaSolver)(rows, self.setup)
