@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fedmocha.methods.dual.compression import UNQUANTISED, rounded
+from fedmocha.methods.dual.compression import UNQUANTISED, quantised
 from fedmocha.protos.packing import pack, unpack
 
 
@@ -13,7 +13,7 @@ def test_rounded_vectors_come_back_exactly_in_about_the_bits_promised(rows, bits
     random = np.random.default_rng(bits)
     vectors = random.normal(size=(rows, 600)) * 10.0 ** random.integers(-20, 20, (rows, 1))
     vectors[1:2] = 0
-    sent = rounded(vectors, bits)
+    sent = quantised(vectors, bits)
     assert (abs(sent - vectors) <= vectors.std(axis=1)[:, None] * 2.0**-bits).all()
     assert np.array_equal(unpack(pack(sent)), sent.ravel())
     assert 8 * len(pack(sent)) / sent.size <= (32 if bits == UNQUANTISED else bits + 4)
@@ -38,7 +38,7 @@ def test_floats_of_few_digits_and_any_size_come_back_exactly_in_half_the_bytes()
 @pytest.mark.parametrize("sizes", [1, 2.0 ** np.arange(40)], ids=["multiples", "floats"])
 def test_damaged_bytes_give_finite_values_or_an_error(sizes):
     random, refused = np.random.default_rng(0), 0
-    data = pack(rounded(random.normal(size=(3, 40)), 9) * sizes)
+    data = pack(quantised(random.normal(size=(3, 40)), 9) * sizes)
     for _ in range(3000):
         damaged = bytearray(data[: random.choice([len(data), random.integers(1, len(data))])])
         damaged[random.integers(min(len(damaged), 12))] = random.integers(256)

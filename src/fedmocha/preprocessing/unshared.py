@@ -1,7 +1,7 @@
 """Numeric columns that one device alone has, whose pooled figures would be that device's own.
 
 The Schema, which every device gets, holds stand-ins for them: a mean of 0 and the other columns'
-usual spread. The device's own scaling brings its cells to those, as it does a column in other units.
+usual spread. The device's scaling brings its cells to those, as it does a column in other units.
 """
 
 from dataclasses import replace

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fedmocha.core.job import Job
-from fedmocha.methods.dual import batch
+from fedmocha.methods.dual import batch, strategy
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.world import World
 from support.objectives import optimum
@@ -24,7 +24,7 @@ def apart(fleet, job, world):
         return simulate(fleet, job, world)
 
 
-@pytest.mark.parametrize("rounded", [False, True])
+@pytest.mark.parametrize("quantised", [False, True])
 @pytest.mark.parametrize("regularizer", ["covariance", "global"])
 @pytest.mark.parametrize("loss", ["hinge", "logistic", "squared", "huber"])
 def test_a_batch_reaches_cvxpys_optimum(loss, regularizer, quantised):

@@ -26,7 +26,7 @@ def test_clustered_recovers_planted_clusters(seed):
     assert adjusted_rand_score(clusters, labels) >= 0.9
 
 
-@pytest.mark.parametrize(("seed", "units"), [(0, 1.0), (1, 1.0), (2, 100.0)])
+@pytest.mark.parametrize(("seed", "scaling"), [(0, 1.0), (1, 1.0), (2, 100.0)])
 def test_graphical_recovers_a_planted_precision_with_its_default_penalty(seed, scaling):
     rng = np.random.default_rng(seed)
     devices, weights = 12, 100

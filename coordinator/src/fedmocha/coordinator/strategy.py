@@ -174,4 +174,4 @@ class Strategy(ABC):
 
     @abstractmethod
     def restore(self, state: Mapping[str, Any], *, finished: bool) -> None:
-        """`finished` says that no rounds are to follow, if the restored state is still `converged`."""
+        """`finished` says that no rounds are to follow, if it is still `converged`."""
