@@ -24,5 +24,6 @@ from `epsilon=`; the device's half of that is a machine of its own, which knows 
 def half_of(method: str, side: Literal["coordinator", "device"]) -> Any:
     """A subclass of `coordinator.learner.Strategy`, or of `device_agent.work.Work`."""
     folder, name = METHODS[method]
-    module = importlib.import_module(f"fedmocha.methods.{folder}.{side}")
-    return getattr(module, name + ("Learner" if side == "coordinator" else "Client"))
+    role = "strategy" if side == "coordinator" else "client"
+    module = importlib.import_module(f"fedmocha.methods.{folder}.{role}")
+    return getattr(module, name + role.title())
