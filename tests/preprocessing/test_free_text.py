@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from fedmocha.core.errors import PeerError
-from fedmocha.device_agent.dataset import Dataset
+from fedmocha.device_agent.dataset import Dataset, summaries_of
 from fedmocha.preprocessing.kinds.text import buckets_of, with_free_text_declared
 from fedmocha.preprocessing.schema import agree
 from fedmocha.preprocessing.transform import Transform
@@ -31,7 +31,7 @@ def device(name, *notes, columns=TEXT):
     frame = diary(60, seed=ord(name))
     frame.loc[: len(notes) - 1, "note"] = notes
     rows = Dataset(table_of(frame[["note", "x"]], frame.label, columns=columns), WELCOME, 0, name)
-    return rows, rows.summary(WELCOME, name)
+    return rows, summaries_of([rows], WELCOME, [name])[0]
 
 
 def test_an_agent_sends_nothing_of_text_unless_it_is_declared():

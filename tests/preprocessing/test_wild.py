@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 
 from fedmocha.core.job import Job
-from fedmocha.device_agent.dataset import Dataset, rows_for
+from fedmocha.device_agent.dataset import Dataset, rows_for, summaries_of
 from fedmocha.preprocessing.guards import column_limits, never_negative, sampling_steps
 from fedmocha.preprocessing.schema import agree
 from fedmocha.protocol.messages import PROTOCOL_VERSION
@@ -80,7 +80,7 @@ def dataset_of(table, **terms):
 
 
 def summary_of(table, **terms):
-    return dataset_of(table, **terms).summary(replace(WELCOME, **terms), None)
+    return summaries_of([dataset_of(table, **terms)], replace(WELCOME, **terms), [None])[0]
 
 
 def notes_of(run):
@@ -119,7 +119,7 @@ def test_exactly_the_wild_rows_are_set_aside_on_a_device_of_any_size(rows, form)
         column = random.integers(4)
         x[wild, column] = random.choice([-1, 1]) * 10 ** random.uniform(8, 12, len(wild))
         dataset = dataset_of(table_of(form(x), y))
-        summary = dataset.summary(WELCOME, None)
+        (summary,) = summaries_of([dataset], WELCOME, [None])
         assert dataset.train.tolist() == sorted({*range(rows)} - {*wild})
         assert summary.wild == (Wild(f"x{column}", len(wild)),)
         assert summary.means == pytest.approx(np.delete(x, wild, axis=0).mean(axis=0), rel=1e-5)
@@ -456,7 +456,7 @@ def test_without_scaling_only_a_cell_that_is_very_far_out_is_wild():
     x, y = days(np.random.default_rng(0), 200)
     x.loc[5, "temp"], x.loc[9, "count"] = 100, 65_000
     welcome = replace(WELCOME, unscaled=True)
-    summary = Dataset(table_of(x, y), welcome, 0, "d").summary(welcome, "d")
+    (summary,) = summaries_of([Dataset(table_of(x, y), welcome, 0, "d")], welcome, ["d"])
     assert summary.wild == (Wild("count", 1),)
 
 

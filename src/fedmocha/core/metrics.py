@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -96,6 +97,34 @@ def evaluate(
         confusions=_confusions(choices(targets), choices(scores)) if breakdown else (),
         calibration=_calibration(loss, scores, targets) if breakdown and loss.entropy else (),
     )
+
+
+def evaluate_each(
+    loss: Loss,
+    scores: Array,
+    targets: Array,
+    by_class: Array,
+    starts: Indices,
+    *,
+    classes: bool,
+    target_gain: Array,
+    floor: Array,
+    breakdown: bool = False,
+) -> list[Scores]:
+    """The scores of devices whose rows lie end to end, with a gain and a floor for each."""
+    return [
+        evaluate(
+            loss,
+            scores[:, start:end],
+            targets[:, start:end],
+            by_class[start:end],
+            classes=classes,
+            target_gain=float(target_gain[device]),
+            floor=float(floor[device]),
+            breakdown=breakdown,
+        )
+        for device, (start, end) in enumerate(pairwise(starts))
+    ]
 
 
 def choices(scores: Array) -> Indices:

@@ -1,5 +1,6 @@
 """A device's rows as a job uses them: cleaned, with the test rows set aside."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -146,7 +147,7 @@ class Dataset:
     def hashes(self) -> RowHashes:
         return row_hashes(self._given)
 
-    def summary(self, welcome: Welcome, name: str | None) -> Summary:
+    def _summary(self, welcome: Welcome, name: str | None) -> Summary:
         summary, cleaned = (
             summarize(self._plain(self.table), self.train, welcome, name, self.cover),
             self._cleaned,
@@ -189,3 +190,10 @@ class Dataset:
         return np.concatenate([train, test]), np.repeat(
             np.array([1, 0], np.int8), [count, len(test)]
         )
+
+
+def summaries_of(
+    datasets: Sequence[Dataset], welcome: Welcome, names: Sequence[str | None]
+) -> list[Summary]:
+    """What each device of a group reports of its rows. A real agent is a group of one."""
+    return [each._summary(welcome, name) for each, name in zip(datasets, names, strict=True)]

@@ -18,6 +18,7 @@ from fedmocha.data.row_hashes import RowHashes, row_hashes
 from fedmocha.data.table import Table
 from fedmocha.device_agent import unseen
 from fedmocha.device_agent.client import Client, Factories, Turn
+from fedmocha.device_agent.dataset import summaries_of
 from fedmocha.device_agent.disclosures import Disclosures
 from fedmocha.device_agent.local_dataset import LocalDataset
 from fedmocha.device_agent.meter import Meter
@@ -259,7 +260,9 @@ class Agent:
             return None
         if self._positive is not None:
             welcome = replace(welcome, positive=self._positive)
-        return data_version.dataset.summary(welcome, None if self._alone else self.name)
+        return summaries_of([data_version.dataset], welcome, [None if self._alone else self.name])[
+            0
+        ]
 
     def _begin(self, setup: Setup, schema: Schema) -> None:
         before, data_version = self._client, self._local_dataset.data_version
