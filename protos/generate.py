@@ -8,6 +8,8 @@ import tempfile
 from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parent / "src"
+# The other protos have no service, or one that is called with the codec's bytes and needs no stub.
+CALLED_THROUGH_STUBS = ("control_pb2_grpc", "status_pb2_grpc")
 
 
 def generate() -> dict[Path, str]:
@@ -25,6 +27,7 @@ def generate() -> dict[Path, str]:
         return {
             SOURCE / stub.relative_to(out): stub.read_text(encoding="utf-8")
             for stub in Path(out).rglob("*_pb2*")
+            if stub.stem.endswith("_pb2") or stub.stem in CALLED_THROUGH_STUBS
         }
 
 
