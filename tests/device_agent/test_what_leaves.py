@@ -83,7 +83,7 @@ def test_the_threat_model_lists_every_field_that_the_protocol_has():
 def test_an_agent_sends_only_what_the_threat_model_lists(recording):
     sent = fields_sent(recording.frames["d0"])
     assert {("Reply", "delta_v"), ("Summary", "means"), ("Scores", "error")} <= sent <= LISTED
-    ours = {"authorization", wire.NAME_HEADER, wire.INVITE_HEADER}
+    ours = {"authorization", wire.NAME_HEADER, wire.INVITE_HEADER, wire.PROTOCOL_HEADER}
     assert recording.headers - ours <= {"user-agent"}
 
 

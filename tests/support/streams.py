@@ -14,15 +14,19 @@ from fedmocha.protos.address import Address
 from fedmocha.protos.codec import PING, decode_downlink, encode
 from support.processes import PATIENCE
 
+ADMISSION = [(wire.ADMITTED_HEADER, str(PROTOCOL_VERSION))]
+
 
 class HandDevice:
     """Opens a stream with whatever headers it is told to, and sends whatever it is given."""
 
-    def __init__(self, invite, name, secret):
+    def __init__(self, invite, name, secret, protocol=PROTOCOL_VERSION):
         self.name = name
         self._frames = queue.SimpleQueue()
         self._channel = wire.open_channel(replace(invite, secret=secret))
         headers = [(wire.NAME_HEADER, name.encode()), (wire.INVITE_HEADER, invite.secret)]
+        if protocol is not None:
+            headers.append((wire.PROTOCOL_HEADER, str(protocol)))
         self.call = self._channel.stream_stream(wire.TRAIN_METHOD)(
             iter(self._frames.get, None), metadata=headers, timeout=PATIENCE
         )

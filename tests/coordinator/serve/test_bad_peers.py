@@ -28,7 +28,7 @@ from fedmocha.protocol.messages import (
     Uplink,
 )
 from fedmocha.protocol.outline import Summary
-from fedmocha.protos.channel import ADMITTED_HEADER, open_channel
+from fedmocha.protos.channel import open_channel
 from fedmocha.protos.codec import decode_downlink, encode
 from fedmocha.protos.invite import Invite
 from fedmocha.protos.v1.control_pb2 import LeaveOutRequest
@@ -37,7 +37,7 @@ from fedmocha.storage.folder import new_secret
 from fedmocha.tables.device import read_table
 from support.messages import anything, damage, seeded, tampering
 from support.processes import Fleet, write_devices
-from support.streams import HandDevice, hand_coordinator
+from support.streams import ADMISSION, HandDevice, hand_coordinator
 
 Code = grpc.StatusCode
 GOODBYE = Goodbye("done", 0)
@@ -135,7 +135,7 @@ def meet(table, frames):
     """An agent's whole life with a coordinator that sends these frames."""
 
     def train(sent, context):
-        context.send_initial_metadata([(ADMITTED_HEADER, "1")])
+        context.send_initial_metadata(ADMISSION)
         yield from (*frames, encode(GOODBYE))
         for _ in sent:
             pass

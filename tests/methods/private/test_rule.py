@@ -25,11 +25,10 @@ from fedmocha.protocol.messages import (
     SchemaMismatch,
 )
 from fedmocha.protocol.outline import DeviceScaling, Features, LeftOut, Levels, Sentinel, TimeColumn
-from fedmocha.protos.channel import ADMITTED_HEADER
 from fedmocha.protos.codec import decode_uplink, encode
 from fedmocha.protos.invite import Invite
 from support.private import SETUP, OnDisk, columns_for, draw, welcome
-from support.streams import hand_coordinator
+from support.streams import ADMISSION, hand_coordinator
 
 NOTHING = np.empty(0, np.float32)
 FEATURES = {
@@ -272,7 +271,7 @@ def test_no_reply_waits_for_the_model_to_be_finished(tmp_path, monkeypatch):
     monkeypatch.setattr(finish, "finish", held_up)
 
     def train(frames, context):
-        context.send_initial_metadata([(ADMITTED_HEADER, "1")])
+        context.send_initial_metadata(ADMISSION)
         next(frames)
         yield encode(welcome())
         yield encode(agree({"d": decode_uplink(next(frames))}, "auto").schema)

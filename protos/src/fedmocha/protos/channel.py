@@ -20,7 +20,9 @@ from fedmocha.protos.proxy import proxy_for
 TRAIN_METHOD = "/fedmocha.v1.Training/Train"
 NAME_HEADER = "fedmocha-name-bin"
 INVITE_HEADER = "fedmocha-invite"
+PROTOCOL_HEADER = "fedmocha-protocol"
 ADMITTED_HEADER = "fedmocha-admitted"
+"""The coordinator's answer. It holds the protocol's version, where up to 0.2.0 it held 1."""
 KEEPALIVE_MS = 15_000
 """The longest that either end of a device's stream stays quiet: see `heartbeat`."""
 

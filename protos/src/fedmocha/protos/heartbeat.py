@@ -12,9 +12,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from fedmocha.protos.channel import KEEPALIVE_MS
 
 HEARTBEAT = b""
-"""A message of no kind. The first release would refuse it, so it is sent only by agreement."""
-HEARTBEAT_HEADER = "fedmocha-heartbeats"
-"""The coordinator's offer, which a device takes up by sending one."""
+"""A message of no kind. The coordinator sends them only to a device that has sent one."""
 
 
 class Writer:

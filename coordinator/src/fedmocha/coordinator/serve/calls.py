@@ -19,6 +19,10 @@ class NameInUse(InputError):
     pass
 
 
+class OtherProtocol(FedmochaError):
+    """Agents of every release keep trying after this, and so outlast an upgrade of either side."""
+
+
 class Unfinished(FedmochaError):
     """A command failed part of the way. The message says what was done, and what was not."""
 
@@ -28,6 +32,7 @@ _CODES = (
     (Refusal, grpc.StatusCode.UNAUTHENTICATED),
     (NameInUse, grpc.StatusCode.ALREADY_EXISTS),
     (Throttled, grpc.StatusCode.RESOURCE_EXHAUSTED),
+    (OtherProtocol, grpc.StatusCode.FAILED_PRECONDITION),
     ((InputError, PeerError), grpc.StatusCode.INVALID_ARGUMENT),
     (Exception, grpc.StatusCode.UNAVAILABLE),
 )

@@ -9,13 +9,14 @@ import grpc
 
 from fedmocha.coordinator.access.gate import Gate, host_of
 from fedmocha.coordinator.access.registry import Refusal
-from fedmocha.coordinator.membership import MemberStatus
-from fedmocha.coordinator.serve.calls import Context, NameInUse, abort, bearer
+from fedmocha.coordinator.serve.calls import Context, NameInUse, OtherProtocol, abort, bearer
+from fedmocha.coordinator.serve.control import takes_part
 from fedmocha.coordinator.serve.hub import Hub, Stream
 from fedmocha.core.errors import FedmochaError, PeerError
 from fedmocha.core.limits import check_device_name
-from fedmocha.protos.channel import ADMITTED_HEADER, INVITE_HEADER, NAME_HEADER, TRAIN_METHOD
-from fedmocha.protos.heartbeat import HEARTBEAT_HEADER, Writer
+from fedmocha.protocol.messages import PROTOCOL_VERSION
+from fedmocha.protos import channel as wire
+from fedmocha.protos.heartbeat import Writer
 
 _log = logging.getLogger(__name__)
 
@@ -25,10 +26,11 @@ class TrainingService:
         self._hub = hub
         self._gate = gate
         self._insecure = insecure
+        self._told_to_upgrade: set[str] = set()
 
     def add_to(self, server: grpc.aio.Server) -> str:
         # With no serializers: the codec works on the bytes, which are counted too.
-        _, service, method = TRAIN_METHOD.split("/")
+        _, service, method = wire.TRAIN_METHOD.split("/")
         handlers: dict[str, Any] = {method: grpc.stream_stream_rpc_method_handler(self._train)}
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, handlers)])
         return service
@@ -44,9 +46,7 @@ class TrainingService:
         try:
             # Before any read: an abort while these are under way would send them twice, and hang.
             with suppress(grpc.aio.BaseError):
-                await context.send_initial_metadata(
-                    [(ADMITTED_HEADER, "1"), (HEARTBEAT_HEADER, "1")]
-                )
+                await context.send_initial_metadata([(wire.ADMITTED_HEADER, str(PROTOCOL_VERSION))])
             writer = Writer(context.write)
             works = self._read(stream, context), _write(stream, writer), _beat(stream, writer)
             tasks += map(asyncio.create_task, works)
@@ -66,12 +66,13 @@ class TrainingService:
         """Decided on the headers alone: nothing that a stranger sends is read."""
         headers: dict[str, Any] = dict(context.invocation_metadata() or ())
         secret = bearer(headers.items())
-        name = headers.get(NAME_HEADER, b"").decode(errors="replace")
+        name = headers.get(wire.NAME_HEADER, b"").decode(errors="replace")
         hub, gate = self._hub, self._gate
         if self._insecure:
             check_device_name(name)
-        elif await gate.admit_device(name, secret, headers.get(INVITE_HEADER, ""), host):
+        elif await gate.admit_device(name, secret, headers.get(wire.INVITE_HEADER, ""), host):
             self._take_over(name)
+        self._check_protocol(name, host, headers.get(wire.PROTOCOL_HEADER, "2 or earlier"))
         while (holder := hub.streams.get(name)) is not None:
             if await holder.answers():
                 reason = (
@@ -87,15 +88,26 @@ class TrainingService:
             raise FedmochaError("it is stopping")
         return hub.attach(name)
 
+    def _check_protocol(self, name: str, host: str, version: str) -> None:
+        """An agent of another version dials every few seconds, and is logged once."""
+        if version == str(PROTOCOL_VERSION):
+            self._told_to_upgrade.discard(name)
+            return
+        reason = (
+            f"the agent speaks version {version[:20]} of the protocol and the coordinator version "
+            f"{PROTOCOL_VERSION}: upgrade fedmocha until both have the same"
+        )
+        if name not in self._told_to_upgrade:
+            self._told_to_upgrade.add(name)
+            self._gate.refused(host, reason, name=name)
+        raise OtherProtocol(reason)
+
     def _take_over(self, name: str) -> None:
         """A known name has a new credential, which only an invite made for that name can cause."""
         hub = self._hub
         if (holder := hub.streams.get(name)) is not None:
             hub.detach(holder, Refusal(f"the credential of {name!r} has been replaced"))
-        if (
-            name in hub.machine.devices
-            and hub.machine.devices[name].status is MemberStatus.LEFT_OUT
-        ):
+        if name in hub.machine.devices and not takes_part(hub.machine, name):
             hub.readmit(name)
 
     async def _read(self, stream: Stream, context: Context) -> None:

@@ -13,10 +13,9 @@ import grpc
 from fedmocha.core.errors import EXIT_BAD_INPUT, EXIT_DONE, FedmochaError, InputError
 from fedmocha.device_agent.link.conversation import Compute, Conversation, write
 from fedmocha.device_agent.machine import Machine
-from fedmocha.protocol.messages import Goodbye, Uplink
+from fedmocha.protocol.messages import PROTOCOL_VERSION, Goodbye, Uplink
 from fedmocha.protos import channel as wire
 from fedmocha.protos.codec import encode
-from fedmocha.protos.heartbeat import HEARTBEAT_HEADER
 from fedmocha.protos.invite import Invite
 
 _FIRST_PAUSE = 0.1
@@ -62,6 +61,7 @@ class Dialler:
         fails in place of the refusal behind it, so the attempt after a refusal waits its turn."""
         self._conversation: Conversation | None = None
         self._headers: list[tuple[str, str | bytes]] = [(wire.NAME_HEADER, agent.name.encode())]
+        self._headers.append((wire.PROTOCOL_HEADER, str(PROTOCOL_VERSION)))
         if not invite.insecure:
             self._headers.append(("authorization", f"Bearer {secret}"))
             self._headers.append((wire.INVITE_HEADER, invite.secret))
@@ -104,7 +104,8 @@ class Dialler:
             elif now() >= give_up_at:
                 raise FedmochaError(f"gave up after {give_up_after:g} s: {trouble}")
             elif trouble != said:
-                _log.warning("%s (trying again until it answers)", said := trouble)
+                said = trouble
+                _log.warning("%s (trying again until it answers)", trouble)
             await asyncio.sleep(min(random.uniform(pause / 2, pause), give_up_at - now()))
             pause = min(2 * pause, _LONGEST_PAUSE)
 
@@ -134,14 +135,17 @@ class Dialler:
             if wire.ADMITTED_HEADER not in headers:
                 await call.read()
                 raise ConnectionError(f"what answers at {self._invite.place} is no coordinator")
+            if headers[wire.ADMITTED_HEADER] != str(PROTOCOL_VERSION):
+                raise ConnectionError(
+                    f"the coordinator speaks version 2 or earlier of the protocol and this agent "
+                    f"version {PROTOCOL_VERSION}: upgrade fedmocha on the coordinator"
+                )
             patience.reschedule(None)
             self._eager = True
             self._known, self.situation = True, "it is connected, and the fleet has none yet"
             await self.admitted()
             self._conversation = Conversation(self._agent, call, self._compute, self._longest_solve)
-            goodbye = await self._conversation.hold(
-                heartbeats=alone and HEARTBEAT_HEADER in headers, greeted=eager
-            )
+            goodbye = await self._conversation.hold(heartbeats=alone, greeted=eager)
             await self.leaving()
             return goodbye
         finally:
