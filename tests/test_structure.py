@@ -15,6 +15,7 @@ from fedmocha.coordinator.plan import search
 from fedmocha.core.job import Job
 from fedmocha.device_agent.meter import FlopMeter
 from fedmocha.estimators import MultiTaskRegressor
+from fedmocha.methods.registry import METHODS
 from fedmocha.optimize import Optimizer, Penalty, Updates
 from fedmocha.protocol.messages import EvaluateRequest, EvaluateResult, Hello
 from fedmocha.protocol.outline import Welcome
@@ -96,7 +97,7 @@ def test_a_checkpoint_made_in_tuning_outlives_a_change_of_the_search(monkeypatch
     before = top.run(lambda: len(top.coordinator.trials) >= 6)
     first = search.Search._first_strength
     monkeypatch.setattr(search.Search, "_first_strength", lambda *each: 7 * first(*each))
-    top.coordinator = Coordinator(Job(), len(fleet), TIMING, 2, before.snapshot())
+    top.coordinator = Coordinator(METHODS, Job(), len(fleet), TIMING, 2, before.snapshot())
     for name, agent in top.agents.items():
         top.unread[name].clear()
         top.say(name, [agent.hello()])

@@ -9,6 +9,7 @@ from fedmocha.coordinator.checkpoint import job_changes
 from fedmocha.coordinator.machine import Coordinator
 from fedmocha.core.errors import InputError
 from fedmocha.core.job import Job
+from fedmocha.methods.registry import METHODS
 from fedmocha.simulation.fleet import check_start, simulate
 from fedmocha.simulation.world import NETWORKS, World
 from fedmocha.tables.fleet import from_arrays
@@ -140,8 +141,8 @@ def test_stopping_short_keeps_the_best_model_and_a_tighter_limit_goes_on_from_it
     assert optimum(fleet, JOB, model.weights[:, 0]) == pytest.approx(coordinator.primal, rel=1e-6)
     saved = coordinator.snapshot()
     assert job_changes(saved, JOB) == ["max-rounds: 3 -> unset"]
-    assert Coordinator(JOB, 4, TIMING, 2, saved).round == 3
-    assert Coordinator(replace(JOB, lam=1.0), 4, TIMING, 2, saved).phase == "waiting"
+    assert Coordinator(METHODS, JOB, 4, TIMING, 2, saved).round == 3
+    assert Coordinator(METHODS, replace(JOB, lam=1.0), 4, TIMING, 2, saved).phase == "waiting"
 
 
 def test_the_deadline_follows_the_typical_device_and_the_slowest_still_counts():

@@ -9,6 +9,7 @@ from fedmocha.coordinator.machine import Coordinator
 from fedmocha.coordinator.plan.plan import BASELINES
 from fedmocha.core.job import Job
 from fedmocha.data.table import Table
+from fedmocha.methods.registry import METHODS
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.synthetic import demo_fleet
 from fedmocha.simulation.world import World
@@ -97,7 +98,7 @@ def test_a_restart_while_tuning_keeps_the_scores_so_far():
     fleet, job = random_fleet(4, 3, "squared", rows=20), Job()
     top = Tabletop(fleet, job)
     before = top.run(lambda: len(top.coordinator.trials) >= 6)
-    top.coordinator = Coordinator(job, len(fleet), TIMING, 2, before.snapshot())
+    top.coordinator = Coordinator(METHODS, job, len(fleet), TIMING, 2, before.snapshot())
     assert top.coordinator.trials == before.trials and top.coordinator.activity == "tuning"
     for name, agent in top.agents.items():
         top.unread[name].clear()

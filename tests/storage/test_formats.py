@@ -13,6 +13,7 @@ from fedmocha.core.job import Job
 from fedmocha.device_agent.link.state import saved_state
 from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.meter import ClockMeter
+from fedmocha.methods.registry import METHODS
 from fedmocha.protocol.messages import FitResult
 from fedmocha.storage.archive import read_archive
 from fedmocha.storage.model_file import read_model
@@ -35,7 +36,7 @@ def folder(request, tmp_path):
 def test_a_recording_opens_whole(folder):
     state, result = folder / "coordinator", result_in(folder / "coordinator")
     saved = read_archive(state / "state.npz", "coordinator state", 2)
-    coordinator = Coordinator(Job.from_json(saved.values["job"]), 2, Timing(), 1, saved)
+    coordinator = Coordinator(METHODS, Job.from_json(saved.values["job"]), 2, Timing(), 1, saved)
     for key in ("rounds", "primal", "dual", "tuning"):
         assert coordinator.result()[key] == result[key]
     np.testing.assert_equal(coordinator.model().weights, read_model(state / "model.npz").weights)

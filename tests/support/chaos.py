@@ -25,6 +25,7 @@ from fedmocha.data.table import Table
 from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.meter import FlopMeter
 from fedmocha.methods.dual import strategy as dual
+from fedmocha.methods.registry import METHODS
 from fedmocha.protocol.messages import (
     EvaluateRequest,
     EvaluateResult,
@@ -187,6 +188,7 @@ class FaultPlan:
 
     def new_coordinator(self, saved):
         return Coordinator(
+            METHODS,
             self.job,
             self.expected,
             TIMING,

@@ -6,6 +6,7 @@ from fedmocha.coordinator.machine import Coordinator
 from fedmocha.coordinator.timing import Timing
 from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.meter import FlopMeter
+from fedmocha.methods.registry import METHODS
 from fedmocha.protocol.messages import FitResult, Goodbye
 
 TIMING = Timing(first_deadline=4.0, shortest_deadline=1.0, forget_after=60.0)
@@ -15,7 +16,7 @@ class Tabletop:
     """Messages take no time. Devices in `frozen` read nothing, and `tamper` may change a reply."""
 
     def __init__(self, fleet, job, timing=TIMING, *, continual=False, **options):
-        self.coordinator = Coordinator(job, len(fleet), timing, 1, continual=continual)
+        self.coordinator = Coordinator(METHODS, job, len(fleet), timing, 1, continual=continual)
         self.now, self.agents, self.unread = 0.0, {}, {}
         self.said = []
         self.frozen, self.tamper, self.goodbyes = set(), {}, {}

@@ -14,6 +14,7 @@ from fedmocha.coordinator.timing import Timing
 from fedmocha.core.errors import InputError
 from fedmocha.core.job import Job
 from fedmocha.data.table import Table
+from fedmocha.methods.registry import METHODS
 from fedmocha.protocol.messages import Downlink, FitRequest, FitResult, Goodbye, Uplink
 from fedmocha.simulation.agents import Agents, Devices, Event, seldom_collecting
 from fedmocha.simulation.sizes import Sizes
@@ -58,7 +59,7 @@ class _Simulation:
     then done in one wave."""
 
     def __init__(self, devices: Devices, job: Job, world: World) -> None:
-        self.coordinator = Coordinator(job, len(devices.names), _timing(world), 1)
+        self.coordinator = Coordinator(METHODS, job, len(devices.names), _timing(world), 1)
         self._devices, self._nodes = devices, {name: _Node(name, world) for name in devices.names}
         self._world, self._random = world, random.Random(job.seed)
         self._sizes = Sizes(len(self._nodes))
@@ -203,7 +204,7 @@ def simulate(
 
 def check_start(tables: Mapping[str, Table], job: Job) -> None:
     """Raises what would keep these rows from starting this job. Nothing is trained."""
-    coordinator = Coordinator(job, len(tables), Timing(), 1)
+    coordinator = Coordinator(METHODS, job, len(tables), Timing(), 1)
     agents = Agents(tables, job, alone=False, true_theta=False)
     said = deque(agents.hellos().items())
     while said:

@@ -11,6 +11,7 @@ from fedmocha.core.errors import InputError
 from fedmocha.core.job import Job
 from fedmocha.data.row_hashes import diff
 from fedmocha.data.table import Table, Text
+from fedmocha.methods.registry import METHODS
 from fedmocha.protocol.messages import DataChanged
 from fedmocha.protocol.outline import Summary
 from fedmocha.simulation.fleet import simulate
@@ -208,7 +209,7 @@ def test_a_restart_in_the_middle_of_a_change_loses_nothing(rounds):
         top.say(name, top.agents[name].replace_table(table))
     top.run(lambda: top.coordinator.monitor.agreements)
     saved = as_stored(top.rounds(rounds).snapshot())
-    top.coordinator = Coordinator(Job(), 3, TIMING, 2, saved, continual=True)
+    top.coordinator = Coordinator(METHODS, Job(), 3, TIMING, 2, saved, continual=True)
     assert top.coordinator.model().schema.classes == old.schema.classes
     for name, agent in top.agents.items():
         top.unread[name].clear()
@@ -232,7 +233,7 @@ def test_the_limit_on_rounds_holds_for_each_spell():
 
 def test_retraining_needs_a_fleet_that_lasts_and_has_started():
     with pytest.raises(InputError, match="not started"):
-        Coordinator(Job(), 2, TIMING, 1, continual=True).retrain(0.0)
+        Coordinator(METHODS, Job(), 2, TIMING, 1, continual=True).retrain(0.0)
     with pytest.raises(InputError, match="ends with its training"):
         Tabletop(quantities(20, 2), Job(lam=0.1)).run().retrain(0.0)
 

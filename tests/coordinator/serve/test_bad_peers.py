@@ -18,6 +18,7 @@ from fedmocha.core.limits import MAX_MESSAGE_BYTES
 from fedmocha.device_agent.link.link import Dialler
 from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.meter import ClockMeter
+from fedmocha.methods.registry import METHODS
 from fedmocha.protocol.messages import (
     Downlink,
     EvaluateRequest,
@@ -117,7 +118,7 @@ def test_no_device_can_disturb_the_others_training(tmp_path, files, table):
 @pytest.fixture(scope="module")
 def transcript(table):
     """What an honest coordinator sends one device, up to its first model."""
-    coordinator = Coordinator(Job(lam=0.1, max_rounds=2), 1, Timing(), 1)
+    coordinator = Coordinator(METHODS, Job(lam=0.1, max_rounds=2), 1, Timing(), 1)
     agent = Agent("d", table, 1)
     sent, waiting, now = [], [agent.hello()], 0.0
     while not (sent and isinstance(sent[-1], EvaluateRequest)):

@@ -11,6 +11,7 @@ from fedmocha.coordinator.watch.views import Views
 from fedmocha.core.job import Job
 from fedmocha.core.privacy import STEPS, Budget
 from fedmocha.device_agent.private.machine import PrivateAgent
+from fedmocha.methods.registry import METHODS
 from fedmocha.tables.pieces import joined
 from support.chaos import as_stored
 from support.private import Interrogation, declared, draw
@@ -36,7 +37,7 @@ class PrivateTop(Tabletop):
         self.say(name, [self.agents[name].hello()])
 
     def restart(self, saved=None):
-        self.coordinator = Coordinator(JOB, len(self.tables), TIMING, 2, saved)
+        self.coordinator = Coordinator(METHODS, JOB, len(self.tables), TIMING, 2, saved)
         for name, table in self.tables.items():
             self.join(name, table)
 
@@ -139,7 +140,7 @@ def test_a_fleet_with_no_model_does_not_say_that_it_converged():
 def test_the_coordinator_remembers_a_name_through_a_new_job():
     top = PrivateTop()
     saved = as_stored(top.run().snapshot())
-    top.coordinator = Coordinator(Job(epsilon=4), 4, TIMING, 2, saved)
+    top.coordinator = Coordinator(METHODS, Job(epsilon=4), 4, TIMING, 2, saved)
     del top.ledgers["d0"]
     for name, table in top.tables.items():
         top.join(name, table)

@@ -12,6 +12,7 @@ from fedmocha.core.job import Job
 from fedmocha.core.losses import make_loss, row_losses
 from fedmocha.data.table import Table
 from fedmocha.device_agent.meter import FlopMeter
+from fedmocha.methods.registry import METHODS
 from fedmocha.methods.trees import strategy as strategy
 from fedmocha.methods.trees.booster import routed, scores_of
 from fedmocha.models.forest import HALF, LEAF, MOST_COLUMNS, bins_of
@@ -186,7 +187,7 @@ def test_a_device_that_is_left_out_takes_its_part_of_the_forest_with_it():
     top.post(top.coordinator.leave_out("odd", top.now))
     # The others keep their models meanwhile, even over a restart.
     kept, job = top.coordinator.model(), replace(JOB, scale="none")
-    resumed = Coordinator(job, 4, TIMING, 2, as_stored(top.rounds(3).snapshot())).model()
+    resumed = Coordinator(METHODS, job, 4, TIMING, 2, as_stored(top.rounds(3).snapshot())).model()
     assert resumed.devices == ("d0", "d1", "d2") and np.array_equal(resumed.weights, kept.weights)
     assert highest() < 1 and top.coordinator.converged
 
@@ -196,7 +197,7 @@ def test_a_restarted_coordinator_goes_on_from_its_checkpoint(rounds):
     fleet = fleet_for("quantity")
     top = Tabletop(fleet, JOB)
     before = top.rounds(rounds)
-    top.coordinator = Coordinator(JOB, len(fleet), TIMING, 2, as_stored(before.snapshot()))
+    top.coordinator = Coordinator(METHODS, JOB, len(fleet), TIMING, 2, as_stored(before.snapshot()))
     assert top.coordinator.training.strategy._batches == before.training.strategy._batches
     for name, agent in top.agents.items():
         top.unread[name].clear()

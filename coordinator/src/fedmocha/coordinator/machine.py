@@ -12,6 +12,7 @@ from fedmocha.coordinator.continual.monitor import Monitor
 from fedmocha.coordinator.delivery import erase_scores
 from fedmocha.coordinator.history import History
 from fedmocha.coordinator.membership import Member, Membership, MemberStatus
+from fedmocha.coordinator.method import Methods
 from fedmocha.coordinator.plan.plan import Plan
 from fedmocha.coordinator.plan.search import Size
 from fedmocha.coordinator.results.folder import Outputs
@@ -58,6 +59,7 @@ class Coordinator:
 
     def __init__(
         self,
+        methods: Methods,
         job: Job,
         expected: int,
         timing: Timing,
@@ -70,6 +72,7 @@ class Coordinator:
         change, and waits for better ones where it cannot agree."""
         if not 0 < expected <= MAX_DEVICES:
             raise InputError(f"a fleet has 1 to {MAX_DEVICES:,} devices, not {expected:,}")
+        self._methods = methods
         self._given, self.expected, self._nonce = job, expected, nonce
         values = checkpoint.migrated(saved.values) if saved else {"devices": []}
         resumes = saved is not None and "plan" in values and checkpoint.same_problem(saved, job)
@@ -91,7 +94,9 @@ class Coordinator:
             History.from_json(values["history"]),
             Traffic(**values["traffic"]),
         )
-        plan = Plan.resume(job, schema, Snapshot(values["plan"], unnest("plan", saved.arrays)))
+        plan = Plan.resume(
+            methods, job, schema, Snapshot(values["plan"], unnest("plan", saved.arrays))
+        )
         progress = Snapshot(values["training"], unnest("fit", saved.arrays))
         if "upkeep" not in values:
             self.monitor.agreed(plan.size.rows)
@@ -214,7 +219,8 @@ class Coordinator:
         size, run = self._size(), self._scheduler.take_ids(1)[0]
         self.monitor.agreed(size.rows, reasons)
         job = before.succeeding(self._given, schema)
-        return self._change_over(Plan(job, schema, size, run), now, withhold=champion is not None)
+        plan = Plan(self._methods, job, schema, size, run)
+        return self._change_over(plan, now, withhold=champion is not None)
 
     def _judge(self, training: Training, challenges: list[Challenge], now: float) -> Sends:
         champion = self._champion
@@ -226,7 +232,7 @@ class Coordinator:
         self._champion, model = replace(champion, challenged=False), champion.model
         self.members.reopen(model.schema, model.scaling, champion.notes)
         values = champion.plan | {"run": self._scheduler.take_ids(1)[0]}
-        plan = Plan.resume(self._given, model.schema, Snapshot(values, {}))
+        plan = Plan.resume(self._methods, self._given, model.schema, Snapshot(values, {}))
         return self._change_over(plan, now, withhold=False)
 
     def _change_over(self, plan: Plan, now: float, *, withhold: bool) -> Sends:
@@ -349,7 +355,7 @@ class Coordinator:
             return []
         size = self._size()
         self.monitor.agreed(size.rows)
-        training = self._train(Plan(self._given, schema, size, self._nonce))
+        training = self._train(Plan(self._methods, self._given, schema, size, self._nonce))
         log.info("Training %s. %s", count(size.devices, "device"), loss_reason(run := self.run()))
         for note in run.notes():
             log.info("%s", note)

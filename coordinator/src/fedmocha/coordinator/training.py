@@ -17,7 +17,6 @@ from fedmocha.coordinator.plan.plan import Plan
 from fedmocha.coordinator.scheduler import Scheduler, Sends
 from fedmocha.coordinator.strategy import Aggregation, Strategy, Tickets
 from fedmocha.core.arrays import Array, Indices, Mask
-from fedmocha.core.methods import half_of
 from fedmocha.core.snapshot import Snapshot
 from fedmocha.protocol.messages import Challenge, EvaluateResult, FitRequest, FitResult
 
@@ -428,7 +427,7 @@ class Training:
     def _begin_stage(self, before: Strategy | None) -> Sends:
         entered = np.zeros(len(self._devices), bool)
         stage = self.plan.stage
-        related = issubclass(half_of(stage.method, "coordinator"), type(before))
+        related = issubclass(self.plan.method.strategy_type(), type(before))
         before = before if related and max(stage.parents) >= 0 else None
         if before:
             # Those who kept up stay in the regularizer, so that it need not be learned again.
@@ -449,7 +448,7 @@ class Training:
         assert self._members.schema is not None
         # Models are handed on, and stray labels are not to go with them.
         schema = replace(self._members.schema, rare_labels=())
-        kind = half_of(stage.method, "coordinator")
+        kind = self.plan.method.strategy_type()
         self.strategy: Strategy = kind(stage, schema, self.plan.key, names, entered)
 
     def has_scored(self, device: Member) -> bool:

@@ -13,6 +13,7 @@ from fedmocha.cli.serving import add_serving_arguments, check_servable, page_add
 from fedmocha.cli.values import whole_number
 from fedmocha.core.errors import EXIT_DONE, InputError
 from fedmocha.core.limits import MAX_DEVICES
+from fedmocha.methods.registry import METHODS
 
 if TYPE_CHECKING:
     from fedmocha.coordinator.serve.service import Settings
@@ -108,7 +109,7 @@ def run(args: argparse.Namespace) -> int:
         watched = settings.exit_when_done and sys.stderr.isatty()
         progress = stack.enter_context(RoundProgress()).show if watched else ProgressLog().notice
         display = Display(page_addresses(args), progress)
-        coordinator = asyncio.run(serve(settings, job, timing, display))
+        coordinator = asyncio.run(serve(METHODS, settings, job, timing, display))
     if not (settings.exit_when_done and coordinator.phase == "finished"):
         return EXIT_DONE
     print_result(coordinator.result())

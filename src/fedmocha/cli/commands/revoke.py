@@ -10,6 +10,7 @@ from fedmocha.cli.connect import CALL_SECONDS, add_connection_arguments, control
 from fedmocha.core.errors import EXIT_DONE, FedmochaError
 from fedmocha.core.figures import count
 from fedmocha.core.limits import check_device_name
+from fedmocha.methods.registry import METHODS
 
 if TYPE_CHECKING:
     from fedmocha.coordinator.access.registry import Revocation
@@ -52,7 +53,7 @@ def _revoke_in(state: Path, name: str | None) -> "Revocation":
         from fedmocha.coordinator.serve.service import erase_while_stopped
 
         try:
-            erase_while_stopped(state, revoked)
+            erase_while_stopped(METHODS, state, revoked)
         except (FedmochaError, OSError) as error:
             raise not_erased(name, error) from error
     return done

@@ -24,6 +24,7 @@ from fedmocha.core.errors import FedmochaError
 from fedmocha.core.figures import count
 from fedmocha.core.job import Job
 from fedmocha.core.memory import PERHAPS_MEMORY
+from fedmocha.methods.registry import METHODS
 from fedmocha.protos.address import Address
 from fedmocha.protos.invite import OPERATOR_FILE, Invite
 from fedmocha.storage.autosave import Write
@@ -42,7 +43,7 @@ async def host(
     display: Display,
 ) -> Coordinator:
     devices = sum(map(len, shares.values()))
-    machine = Coordinator(job, devices, timing, secrets.randbits(31))
+    machine = Coordinator(METHODS, job, devices, timing, secrets.randbits(31))
     authority, gate = OwnAuthority(new_authority()), Gate(Registry(None), new_secret(), None)
     server = Server(listen, authority, gate)
     address = from_this_machine(listen._replace(port=server.port))

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from fedmocha.coordinator.method import CoordinatorMethod, Methods, method_name
 from fedmocha.coordinator.plan.search import (
     DEFAULT_WIDTH,
     Choice,
@@ -60,10 +61,10 @@ def _fill_in(job: Job, schema: Schema) -> Job:
 
 
 class Plan:
-    def __init__(self, job: Job, schema: Schema, size: Size, run: int) -> None:
+    def __init__(self, methods: Methods, job: Job, schema: Schema, size: Size, run: int) -> None:
         """`run` tells these stages from another run's, whose vectors a device may still hold."""
         self._job, self._schema, self.size, self._run = _fill_in(job, schema), schema, size, run
-        self._place = 0
+        self._methods, self._place = methods, 0
         self._scores: dict[Choice, Array] = {}
         """Of the model that is being tuned, by device number."""
         self.baselines: dict[str, Choice] = {}
@@ -76,6 +77,11 @@ class Plan:
     def job(self) -> Job:
         """With as much resolved as is known yet."""
         return self.stage.candidates[0] if self.stage.final else self._job
+
+    @property
+    def method(self) -> CoordinatorMethod:
+        """Of the stage under way, which need not be the job's own."""
+        return self._methods[method_name(self.stage.candidates[0], self._methods)]
 
     @property
     def key(self) -> int:
@@ -174,11 +180,15 @@ class Plan:
         )
 
     @classmethod
-    def resume(cls, job: Job, schema: Schema, saved: Snapshot) -> Self:
+    def resume(cls, methods: Methods, job: Job, schema: Schema, saved: Snapshot) -> Self:
         """Without a `stage`, it starts from the beginning."""
         values = saved.values
         plan = cls(
-            replace(job, **values["defaults"]), schema, Size(**values["size"]), values["run"]
+            methods,
+            replace(job, **values["defaults"]),
+            schema,
+            Size(**values["size"]),
+            values["run"],
         )
         if "stage" not in values:
             return plan

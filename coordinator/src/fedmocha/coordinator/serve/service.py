@@ -17,6 +17,7 @@ from fedmocha.coordinator.access.registry import Registry
 from fedmocha.coordinator.checkpoint import job_changes
 from fedmocha.coordinator.machine import Coordinator
 from fedmocha.coordinator.membership import MemberStatus
+from fedmocha.coordinator.method import Methods
 from fedmocha.coordinator.results.erasure import erase
 from fedmocha.coordinator.results.folder import EARLIER_RUN, ResultFolder
 from fedmocha.coordinator.serve.addresses import from_elsewhere, from_this_machine
@@ -54,14 +55,18 @@ class Settings:
     exit_when_done: bool = False
 
 
-async def serve(settings: Settings, job: Job, timing: Timing, display: Display) -> Coordinator:
+async def serve(
+    methods: Methods, settings: Settings, job: Job, timing: Timing, display: Display
+) -> Coordinator:
     state = settings.state
     _allow_many_sockets(settings.devices)
     with holding(state), closing(Registry(state)) as registry:
         saved = _saved(settings, job)
         timing = replace(timing, calendar=time.time() - asyncio.get_running_loop().time())
         nonce, continual = secrets.randbits(31), not settings.exit_when_done
-        machine = Coordinator(job, settings.devices, timing, nonce, saved, continual=continual)
+        machine = Coordinator(
+            methods, job, settings.devices, timing, nonce, saved, continual=continual
+        )
         server = _listen(settings, Gate(registry, kept_secret(state / TOKEN_FILE), state))
         results = ResultFolder(state, machine.run())
         session = Session(machine, server, lambda: _prepare(machine, state, results), display)
@@ -75,11 +80,11 @@ async def serve(settings: Settings, job: Job, timing: Timing, display: Display) 
     return machine
 
 
-def erase_while_stopped(state: Path, names: set[str]) -> None:
+def erase_while_stopped(methods: Methods, state: Path, names: set[str]) -> None:
     """Leave devices out as a running coordinator would. The caller holds the folder."""
     if (state / STATE_FILE).exists():
         saved = read_archive(state / STATE_FILE, *_FORMAT)
-        machine = Coordinator(Job.from_json(saved.values["job"]), 1, Timing(), 1, saved)
+        machine = Coordinator(methods, Job.from_json(saved.values["job"]), 1, Timing(), 1, saved)
         results = ResultFolder(state, machine.run())
         if leaving := [name for name in names if takes_part(machine, name)]:
             for name in leaving:
