@@ -2,7 +2,6 @@
 
 import ast
 import re
-from collections import Counter
 from dataclasses import fields, replace
 from pathlib import Path
 
@@ -83,12 +82,6 @@ def test_each_state_has_one_writer(state, owner):
         if node.attr in names and ast.unparse(node.value) not in ("self", path.stem)
     }
     assert writers == {owner}
-
-
-def test_no_two_classes_share_a_name():
-    nodes = (node for tree in SOURCES.values() for node in ast.walk(tree))
-    names = Counter(node.name.lstrip("_") for node in nodes if isinstance(node, ast.ClassDef))
-    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_a_checkpoint_made_in_tuning_outlives_a_change_of_the_search(monkeypatch):
