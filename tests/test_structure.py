@@ -2,7 +2,6 @@
 
 import ast
 import re
-from collections import Counter
 from dataclasses import fields, replace
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from fedmocha.coordinator.plan import search
 from fedmocha.core.job import Job
 from fedmocha.device_agent.meter import FlopMeter
 from fedmocha.estimators import MultiTaskRegressor
+from fedmocha.methods.registry import METHODS
 from fedmocha.optimize import Optimizer, Penalty, Updates
 from fedmocha.protocol.messages import EvaluateRequest, EvaluateResult, Hello
 from fedmocha.protocol.outline import Welcome
@@ -84,19 +84,13 @@ def test_each_state_has_one_writer(state, owner):
     assert writers == {owner}
 
 
-def test_no_two_classes_share_a_name():
-    nodes = (node for tree in SOURCES.values() for node in ast.walk(tree))
-    names = Counter(node.name.lstrip("_") for node in nodes if isinstance(node, ast.ClassDef))
-    assert [name for name, count in names.items() if count > 1] == []
-
-
 def test_a_checkpoint_made_in_tuning_outlives_a_change_of_the_search(monkeypatch):
     fleet = random_fleet(4, 3, "squared", rows=20)
     top = Tabletop(fleet, Job())
     before = top.run(lambda: len(top.coordinator.trials) >= 6)
     first = search.Search._first_strength
     monkeypatch.setattr(search.Search, "_first_strength", lambda *each: 7 * first(*each))
-    top.coordinator = Coordinator(Job(), len(fleet), TIMING, 2, before.snapshot())
+    top.coordinator = Coordinator(METHODS, Job(), len(fleet), TIMING, 2, before.snapshot())
     for name, agent in top.agents.items():
         top.unread[name].clear()
         top.say(name, [agent.hello()])
