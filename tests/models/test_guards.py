@@ -248,3 +248,16 @@ def test_the_reported_error_is_that_of_predictions_that_are_never_negative(model
     fitted = MultiTaskRegressor(model=model).fit(X, counts)
     error = np.sqrt(np.mean((fitted.predict(X) - counts) ** 2))
     assert fitted.result_["train_error"] == pytest.approx(error, rel=2e-3)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("row", [0, 10_000, 29_999])
+def test_one_wild_or_empty_cell_is_found_anywhere_in_a_large_batch(estimator, order, row):
+    model, rows = Predictor(estimator.model_), np.array(draw(30_000, 2)[0], order=order)
+    plain = rows @ estimator.coef_[0] + estimator.intercept_[0]
+    assert model.predict(rows, "a") == pytest.approx(np.maximum(plain, 0), abs=1e-5)
+    rows[row, 0] = np.nan
+    filled = model.predict(rows, "a")
+    rows[row, 0] = -1e6
+    with pytest.warns(UserWarning, match="taken for empty: 1, in 'celsius'"):
+        assert model.predict(rows, "a") == pytest.approx(filled)

@@ -19,10 +19,9 @@ from fedmocha.core.words import is_number, key, listing
 from fedmocha.data.table import Table
 from fedmocha.models.model import Model
 from fedmocha.models.other_units import FEWEST_CELLS
-from fedmocha.models.row_checks import RowChecks, wild_note
+from fedmocha.models.row_checks import wild_note
 from fedmocha.preprocessing.guards import column_limits, never_negative, sentinels_of
 from fedmocha.preprocessing.schema import numeric_sources
-from fedmocha.protocol.outline import Schema
 from fedmocha.storage.model_file import model_path, read_model
 from fedmocha.tables.arrays import as_rows, assemble
 from fedmocha.tables.layout import Request
@@ -32,12 +31,14 @@ Rows = Any
 """A data frame, an array, a sparse matrix or a list of dicts; or one row, as a dict or a list."""
 
 _FEW_ROWS = 64
-_BLOCK_CELLS = 2**15
+_BLOCK_CELLS = 2**17
+_FEW_CELLS = 2**13
+_LONG_ROW = 2**10
 _FALSE = 0  # As a byte of a mask.
 
 
 def load_model(path: str | os.PathLike[str]) -> "Predictor":
-    """From a `model.npz`, or the folder that holds one."""
+    """Load a `model.npz`, given the file or the folder that holds it."""
     return Predictor(read_model(model_path(Path(path))))
 
 
@@ -52,9 +53,9 @@ class Predictor:
         self._model, schema = model, model.schema
         self.devices: tuple[str, ...] = model.devices
         self.classes: NDArray[Any] = _typed(schema.classes)
-        """Numbers if every label is one, and otherwise strings. Empty for a quantity."""
+        """Numbers if every label is one, and otherwise strings. Empty for a regression."""
         self.columns: tuple[str, ...] = tuple(numeric_sources(schema))
-        """The numeric ones, in the order that an array is to have them in."""
+        """The numeric columns, in the order that an array is to have them in."""
         self.privacy: str = model.privacy
         """`released` for a private model, which may be published; `finished` for one that was then
         fitted to a device's rows, and is not private; empty where training was not private."""
@@ -62,13 +63,13 @@ class Predictor:
         self._plain = model.has_coef and not (others or model.features.components)
         self._cells = itemgetter(*self.columns) if self.columns else None
         self._lines: dict[bool, dict[str | None, _Line | None]] = {False: {}, True: {}}
-        """By `as_is`, and then by device."""
+        """Each fast path, by `as_is` and then by device."""
 
     def predict(
         self, rows: Rows, device: str | None = None, *, as_is: bool = False
     ) -> NDArray[Any]:
-        """Each row's class, or its quantity. In a stream's stretch that is too short for a window,
-        these are None and NaN."""
+        """Each row's class, or its predicted value. In a stream's stretch that is too short for a
+        window, these are None and NaN."""
         scores = self._scores(rows, device, as_is)
         if not len(self.classes):
             return np.asarray(scores[0])
@@ -106,11 +107,10 @@ class Predictor:
 
     def _line(self, model: Model, device: str | None) -> "_Line | None":
         """None where there is more to the model than its coefficients and intercepts."""
-        model.weights_of(device)
-        schema = model.transform_of(device).schema
-        if not self._plain or sentinels_of(schema):
+        model.weights_of(device)  # Refuses an unknown device.
+        if not self._plain or sentinels_of(model.transform_of(device).schema):
             return None
-        return _Line(schema, *model.in_users_units(device))
+        return _Line(model, device)
 
     def _numbers(self, rows: Rows) -> Array | None:
         """The rows as an array, if they plainly are one."""
@@ -147,9 +147,11 @@ class Predictor:
 class _Line:
     """The quick way to one device's scores, for plain numbers that are all in range."""
 
-    def __init__(self, schema: Schema, coef: Array, intercept: Array) -> None:
+    def __init__(self, model: Model, device: str | None) -> None:
+        schema = model.transform_of(device).schema
+        coef, intercept = model.in_users_units(device)
         self._coef, self._intercept = coef, intercept[:, None]
-        self._checks, self._floor = RowChecks(schema), never_negative(schema)
+        self._checks, self._floor = model.checks_of(device), never_negative(schema)
         low, high = column_limits(schema) or np.outer([-np.inf, np.inf], np.ones(coef.shape[1]))
         low, high = np.maximum(low, -MAX_MAGNITUDE), np.minimum(high, MAX_MAGNITUDE)
         self._low, self._high = low[None], high[None]
@@ -162,23 +164,31 @@ class _Line:
                 return None
             scores: Array = self._coef.dot(numbers.T) + self._intercept
             return np.zeros((1, 1)) if self._floor and scores.item() < 0 else scores
-        if not _in_range(numbers, self._low, self._high):
-            return None
+        scores = np.empty((len(self._coef), len(numbers)))
+        step = max(_BLOCK_CELLS // max(numbers.shape[1], 1), 1)
+        for start in range(0, len(numbers), step):
+            # A block is checked and scored while it is in the cache.
+            block = numbers[start : start + step]
+            if not _in_range(block, self._low, self._high):
+                return None
+            scores[:, start : start + step] = self._coef.dot(block.T)
         if len(numbers) >= FEWEST_CELLS and self._checks.other_units(numbers):
             return None
-        scores = self._coef.dot(numbers.T) + self._intercept
+        scores += self._intercept
         return np.asarray(np.maximum(scores, 0.0)) if self._floor else scores
 
 
 def _in_range(numbers: Array, low: Array, high: Array) -> bool:
-    """The limits have one row, or as many as `numbers`. An empty cell is not in range."""
-    if numbers.size <= _BLOCK_CELLS or len(numbers) == len(low):
-        return bool(np.count_nonzero((numbers >= low) & (numbers <= high)) == numbers.size)
-    # Blocks of one shape, which fit the cache, are compared several times as fast.
-    step = max(_BLOCK_CELLS // numbers.shape[1], 1)
-    low, high = np.tile(low, (step, 1)), np.tile(high, (step, 1))
-    blocks = (numbers[start : start + step] for start in range(0, len(numbers), step))
-    return all(_in_range(each, low[: len(each)], high[: len(each)]) for each in blocks)
+    """An empty cell is not in range, since NumPy's `min` and `max` pass a NaN on."""
+    if numbers.size > _FEW_CELLS:
+        # NumPy reduces long rows several times as fast as short ones, so many are laid end to end.
+        width = numbers.shape[1]
+        step = max(_LONG_ROW // width, 1) if numbers.flags.c_contiguous else 1
+        spare = len(numbers) % step
+        long = numbers[spare:].reshape(-1, step * width)
+        extremes = np.reshape([long.min(axis=0), long.max(axis=0)], (-1, width))
+        numbers = np.concatenate([numbers[:spare], extremes])
+    return bool(np.count_nonzero((numbers >= low) & (numbers <= high)) == numbers.size)
 
 
 def _typed(labels: tuple[str, ...]) -> NDArray[Any]:

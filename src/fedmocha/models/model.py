@@ -19,7 +19,7 @@ from fedmocha.core.relationships import Relationships
 from fedmocha.core.words import listing, quote
 from fedmocha.data.table import Table, column_names
 from fedmocha.models.other_units import FEWEST_CELLS
-from fedmocha.models.row_checks import RowChecks, units_without_checks, without_checks
+from fedmocha.models.row_checks import RowChecks, scaling_without_checks, without_checks
 from fedmocha.preprocessing.cleaning import level_counts
 from fedmocha.preprocessing.guards import never_negative
 from fedmocha.preprocessing.rows import Rows
@@ -46,15 +46,15 @@ class Model:
     """For each output, the τ with which a newcomer refines the fleet's mean model."""
     relationships: Relationships | None = None
     directions: Singles | None = None
-    """Of the random features, where they were stored; otherwise they follow from the seed."""
+    """The random features' directions, if stored. Otherwise they follow from the seed."""
     scaling: Mapping[str, DeviceScaling] = field(default_factory=dict)
-    """Of the devices whose numbers are read otherwise than the fleet's."""
+    """The per-device scaling, for the devices that do not use the fleet's."""
     privacy: str = ""
-    """Of private training: `released` if it is made of noisy sums alone, and may be published, or
-    `finished` if it was then fitted to a device's rows, and is not private."""
+    """After private training: `released` if it is made of noisy sums alone and may be published,
+    or `finished` if it was then fitted to a device's rows, and is not private."""
     pads: bool = False
-    """As those of 0.2 do, it repeats a stretch that is too short until it fills a window, and gives
-    each row the scores of the nearest window."""
+    """Whether it scores streams as the models of 0.2 do: a stretch that is too short is repeated
+    until it fills a window, and each row gets the scores of the nearest window."""
 
     @cached_property
     def transform(self) -> Transform:
@@ -98,7 +98,7 @@ class Model:
         return self.of_inputs(device)
 
     def of_inputs(self, device: str | None) -> tuple[Array, Array]:
-        """The same, of an export's inputs, which may be ranks."""
+        """A device's coefficients and intercepts for an export's inputs, which may be ranks."""
         return _unscaled(self.weights_of(device), self.transform_of(device))
 
     def _check_coef(self) -> None:
@@ -165,24 +165,35 @@ class Model:
     def check_rows(self, table: Table, device: str | None = None) -> Counter[str]:
         """Refuse a column in other units, or a stream at another rate. Returns how many of each
         column's cells are wild, which `scores` takes for empty."""
-        return RowChecks(self.transform_of(device).schema).check(table)
+        return self.checks_of(device).check(table)
+
+    def checks_of(self, device: str | None) -> RowChecks:
+        owner = device if device in self.scaling else None
+        if owner not in self._checks:
+            self._checks[owner] = RowChecks(self.transform_of(owner).schema)
+        return self._checks[owner]
+
+    @cached_property
+    def _checks(self) -> dict[str | None, RowChecks]:
+        return {}
 
     def check_rows_by_device(self, table: Table, rows: Mapping[str, Indices]) -> Counter[str]:
-        """The same for each device's rows. Those too few to judge alone are judged together."""
+        """`check_rows` for each device. Devices with too few rows to judge are judged together."""
         wild: Counter[str] = Counter()
         few = []
         for name, own in rows.items():
             if len(own) < FEWEST_CELLS and name not in self.scaling and not self.schema.window:
                 few.append(own)
             else:
-                source = f"{table.source}: " * bool(table.source) + f"on {quote(name)}"
+                prefix = f"{table.source}: " if table.source else ""
+                source = f"{prefix}on {quote(name)}"
                 wild += self.check_rows(replace(table.take(own), source=source), name)
         return wild + self.check_rows(table.take(np.concatenate(few))) if few else wild
 
     @cached_property
     def as_is(self) -> Self:
         """The same model, for which no cell is wild and no column or rate is refused."""
-        scaling = {name: units_without_checks(each) for name, each in self.scaling.items()}
+        scaling = {name: scaling_without_checks(each) for name, each in self.scaling.items()}
         return replace(self, schema=without_checks(self.schema), scaling=scaling)
 
     def check_columns(self, table: Table) -> None:
@@ -235,7 +246,7 @@ class Model:
         return np.where(np.isnan(scores[0]), np.nan, chances)
 
     def without(self, names: Set[str]) -> Self | None:
-        """With nothing of these devices; None if no other is left."""
+        """The model without these devices; None if no other is left."""
         if not (rows := [row for row, name in enumerate(self.devices) if name not in names]):
             return None
         return replace(
@@ -256,7 +267,7 @@ class Model:
 
 
 def model_terms(schema: Schema, setup: Setup) -> dict[str, Any]:
-    """The fields of a `Model` that its stage settles."""
+    """The fields of a `Model` that its stage determines."""
     names = ("features", "loss", "loss_width", "weighting", "balanced")
     return {"schema": schema} | {name: getattr(setup, name) for name in names}
 

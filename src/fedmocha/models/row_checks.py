@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +31,7 @@ _Q5_TO_Q95 = 3.29  # Spreads, in a bell curve.
 
 
 class RowChecks:
-    """For one device: `schema` has its `scaling`. Under a model without guards, all rows pass."""
+    """The checks for one device, whose `scaling` is in `schema`. Without guards, all rows pass."""
 
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
@@ -46,17 +47,17 @@ class RowChecks:
     def check(self, table: Table) -> Counter[str]:
         """Refuse a stream at another rate, or a column in other units. Returns how many cells of
         each column are outside its range, and so will count as empty."""
-        if self._schema.window and not table.window:
-            self._check_rate(table)
         if table.window:
             return Counter()
+        if self._schema.window:
+            self._check_rate(table)
         self._check_overflows(table)
         if self._limits is None or table.sparse:
             return self._wild_times(table)
         cells = self._cells(table)
         if fault := self.other_units(cells):
             raise table.error(fault)
-        wild = self._limits.outside(cells).sum(axis=0)
+        wild = np.bincount(np.flatnonzero(self._limits.outside(cells)) % len(self._names))
         counts = Counter({self._names[i]: int(wild[i]) for i in np.flatnonzero(wild)})
         return counts + self._wild_times(table)
 
@@ -76,9 +77,10 @@ class RowChecks:
 
     def _check_overflows(self, table: Table) -> None:
         """A cell past the limit on a number is let in only where a range will empty it."""
-        past = abs(table.numbers.data if table.sparse else table.numbers) > MAX_MAGNITUDE
-        if not past.any():
+        stored = table.numbers.data if table.sparse else table.numbers
+        if not too_large(stored):
             return
+        past = abs(stored) > MAX_MAGNITUDE
         names = column_names(table.names, table.numbers.shape[1])
         columns = table.numbers.indices[past] if table.sparse else past.nonzero()[1]
         limits, where = column_limits(self._schema), positions(names, self._names)
@@ -98,7 +100,7 @@ class RowChecks:
             # A range of no width is that of another device's own column.
             if line.range and line.range[0] < line.range[1]:
                 times = read_times(table, line.name, line.order, line.zone)[0]
-                wild[line.name] = int(((times < line.range[0]) | (times > line.range[1])).sum())
+                wild[line.name] = int(Limits(*np.array(line.range)).outside(times).sum())
         return +wild
 
     def _check_rate(self, table: Table) -> None:
@@ -113,7 +115,7 @@ class RowChecks:
             )
 
     def _cells(self, table: Table) -> Floats:
-        """In the model's order. A column that the table lacks is empty, and so is a code."""
+        """Rows × the model's columns, with NaN for an absent column or a missing-value code."""
         schema, cells = self._schema, table.numbers
         own = column_names(table.names, cells.shape[1])
         if own != self._names:
@@ -138,7 +140,7 @@ class RowChecks:
         return Usual(means, np.where(bounded, spreads, 0), self._limits)
 
     def _of_channels(self, means: Array, spreads: Array) -> tuple[Array, Array]:
-        """A raw channel varies between windows, and within each."""
+        """Each raw channel's mean and spread, which is that between windows and within them."""
         mean, low, high = (
             positions(tuple(f"{name}:{feature}" for name in self._names), self._schema.names)
             for feature in ("mean", "q5", "q95")
@@ -146,6 +148,12 @@ class RowChecks:
         within = (means[high] - means[low]) / _Q5_TO_Q95
         total = np.hypot(spreads[mean], within)
         return means[mean], np.where(spreads[mean] > 0, total, 0)
+
+
+def too_large(values: Any) -> bool:
+    """Whether any value is past the limit on a number, found without copying them."""
+    highest = np.fmax.reduce(values, axis=None, initial=0)
+    return bool(max(highest, -np.fmin.reduce(values, axis=None, initial=0)) > MAX_MAGNITUDE)
 
 
 def wild_note(wild: Counter[str]) -> str:
@@ -156,16 +164,16 @@ def wild_note(wild: Counter[str]) -> str:
 
 
 def without_checks(schema: Schema) -> Schema:
-    """With every range open, and no rate. A range of no width stays as it is, since that is how
-    one device's own column is kept from the others."""
+    """The schema with every range open, and no sampling rate. A range of no width stays, since
+    that is how one device's own column is kept from the others."""
     ranges = schema.ranges.reshape(2, -1)
     opened = np.where(ranges[0] < ranges[1], OPEN_RANGE, ranges)
-    scaling = schema.scaling and units_without_checks(schema.scaling)
+    scaling = schema.scaling and scaling_without_checks(schema.scaling)
     times = _any_time(schema.times)
     return replace(schema, ranges=opened.ravel(), steps=(), times=times, scaling=scaling)
 
 
-def units_without_checks(scaling: DeviceScaling) -> DeviceScaling:
+def scaling_without_checks(scaling: DeviceScaling) -> DeviceScaling:
     ranges = tuple(Range(each.column, -UNBOUNDED, UNBOUNDED) for each in scaling.ranges)
     return replace(scaling, ranges=ranges, step=0.0, times=_any_time(scaling.times))
 

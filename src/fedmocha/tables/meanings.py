@@ -33,7 +33,7 @@ def number_in(cell: str, mark: str = ".") -> float | None:
 
 
 def number_or_empty(cell: str, said: Declaration, mark: str = ".") -> float:
-    """As a lenient declaration has it: a number or a time's seconds, by this cell alone."""
+    """A cell under a lenient declaration: a number, a time in seconds, or NaN for anything else."""
     if said.missing and key(cell) in map(key, said.missing):
         return math.nan
     value = None if said.format else number_in(cell, mark)
@@ -42,8 +42,12 @@ def number_or_empty(cell: str, said: Declaration, mark: str = ".") -> float:
     return math.nan if value is None else value
 
 
+def lenient_numbers(column: Text, said: Declaration) -> Array:
+    return np.array([*(number_or_empty(c, said) for c in column.levels), np.nan])[column.codes]
+
+
 def numbers_of(column: Text) -> Array:
-    """A word is an empty cell."""
+    """The column as numbers, with NaN for each word."""
     return np.array([*map(number_in, column.levels), None], np.float64)[column.codes]
 
 
@@ -58,7 +62,7 @@ def are_truths(words: Iterable[str]) -> bool:
 
 
 def are_written_numbers(words: Collection[str]) -> bool:
-    """Whether cells that are stored as text hold quantities. Whole numbers are taken for codes,
+    """Whether cells that are stored as text hold measurements. Whole numbers are taken for codes,
     unless a mark of absence among many of them explains why they are text."""
     if not all(number_in(word) is not None for word in words):
         return False
@@ -73,7 +77,7 @@ def is_padded(cell: str) -> bool:
 
 
 def are_codes(values: Array, width: int) -> bool:
-    """Of numbers of which some have leading zeros up to `width` digits. A logger may pad its
+    """Whether numbers that are zero-padded to `width` digits are codes. A logger may pad its
     readings too, but those take many values, which lie close together or seldom recur."""
     distinct = np.unique(values)
     if (distinct < 0).any() or not all(each.is_integer() for each in distinct.tolist()):

@@ -13,16 +13,12 @@ import numpy as np
 from fedmocha.core.limits import MAX_MAGNITUDE
 from fedmocha.core.words import quote
 from fedmocha.data.table import Table, Text, column_names
+from fedmocha.models.row_checks import too_large
 from fedmocha.preprocessing.cleaning import clean, names_people, with_targets
 from fedmocha.preprocessing.kinds.time import time_columns
 
 _JUST_PAST = 1.001 * MAX_MAGNITUDE
 _PAST = f"is past the limit of ±{MAX_MAGNITUDE:g}"
-
-
-def too_large(values: Any) -> bool:
-    highest = np.fmax.reduce(values, axis=None, initial=0)
-    return bool(max(highest, -np.fmin.reduce(values, axis=None, initial=0)) > MAX_MAGNITUDE)
 
 
 def has_overflows(table: Table) -> bool:
@@ -47,7 +43,7 @@ def with_overflows_bounded(
 
 
 def check_overflows(table: Table, target: str = "label") -> Table:
-    """For rows that have been joined or parted since they were read."""
+    """Check again rows that have been joined or split since they were read."""
     if has_overflows(table) and (name := _not_wild(table, target, features=True)) is not None:
         raise table.error(
             f"a cell of {quote(name)} {_PAST}, with too few sound ones for it to count as wild"
@@ -78,8 +74,8 @@ def _not_wild(table: Table, target: str, *, features: bool) -> str | None:
     if table.target is not None:
         labels = table.target
         filled = labels.codes >= 0 if isinstance(labels, Text) else ~np.isnan(labels)
-        table = table.take(np.flatnonzero(filled))
-        if _in_target(table := with_targets(table)):
+        table = with_targets(table.take(np.flatnonzero(filled)))
+        if _in_target(table):
             return target
     if not (features and _in_features(table)):
         return None

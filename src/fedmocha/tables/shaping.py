@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from fedmocha.core.arrays import Array, Indices
+from fedmocha.core.arrays import Array, Indices, Mask
 from fedmocha.core.columns import among, positions, without
 from fedmocha.core.errors import InputError
 from fedmocha.core.limits import MAX_FEATURES, MAX_MAGNITUDE
 from fedmocha.core.words import key, listing, quote
 from fedmocha.data.table import Declaration, Table, Text, column_names
+from fedmocha.models.row_checks import too_large
 from fedmocha.preprocessing.counters import in_one_direction, named_clocks
 from fedmocha.preprocessing.kinds.dates import as_written_dates, epoch_seconds, since_1970
 from fedmocha.preprocessing.kinds.vector import with_vectors, written_vectors
@@ -23,12 +24,12 @@ from fedmocha.tables.meanings import (
     are_truths,
     are_written_numbers,
     as_codes,
+    lenient_numbers,
     number_in,
-    number_or_empty,
     numbers_of,
 )
 from fedmocha.tables.numbers import parse_number
-from fedmocha.tables.overflows import too_large, with_overflows_bounded
+from fedmocha.tables.overflows import with_overflows_bounded
 from fedmocha.tables.values import as_name, check_names, merge_spellings, numbers_as_text
 
 _DECADE = 3e8  # Seconds. A clock that has run for longer counts from 1970.
@@ -40,7 +41,7 @@ class _CellError(Exception):
 
 
 def shape(table: Table, request: Request, rows: Sequence[int] | None = None) -> Table:
-    """`rows` are the rows' numbers in their file, for errors. The given arrays are not changed."""
+    """Apply the request, changing no given array. Errors cite `rows`, the file's row numbers."""
     count, width = table.numbers.shape
     if count == 0:
         raise table.error("there are no rows")
@@ -83,7 +84,9 @@ def _with_written_vectors(table: Table, request: Request) -> Table:
 def _with_dates_of(schema: Schema, table: Table) -> Table:
     """Where a model has dates, a spreadsheet's count of days is one, whatever the column's name."""
     dated = [each.name for each in schema.times if max((each.centre, *each.range[:1])) > _DECADE]
-    for name in among(table.names or (), dated) if dated and not table.sparse else ():
+    if table.sparse or not dated:
+        return table
+    for name in among(table.names or (), dated):
         if (dates := as_written_dates(np.asarray(table.column(name)))) is not None:
             table = table.with_column(name, dates)
     return table
@@ -160,7 +163,8 @@ def _declared(table: Table, request: Request) -> Table:
             text[name] = column
         else:
             parsed[name] = column
-    if moved := (len(numeric) < len(names) or bool(parsed)):
+    moved = len(numeric) < len(names) or bool(parsed)
+    if moved:
         numbers = numbers[:, [position[name] for name in numeric]]
         if parsed:
             numbers = np.column_stack([numbers, *parsed.values()])
@@ -189,19 +193,19 @@ def _without_missing(numbers: Any, gaps: dict[int, Declaration]) -> Any:
     """A copy with NaN wherever a column holds one of its `missing` numbers."""
     numbers = numbers.copy()
     for missing in {each.missing for each in gaps.values()}:
-        hashes = [value for cell in missing if (value := parse_number(cell, ".")) is not None]
-        hashes += [float(cell) for cell in missing if key(cell).lstrip("+-") in ("inf", "infinity")]
+        codes = [value for cell in missing if (value := parse_number(cell, ".")) is not None]
+        codes += [float(cell) for cell in missing if key(cell).lstrip("+-") in ("inf", "infinity")]
         with np.errstate(over="ignore"):
             # The source may have kept them in single precision.
-            hashes += [each for each in np.array(hashes, np.float32).tolist() if np.isfinite(each)]
+            codes += [each for each in np.array(codes, np.float32).tolist() if np.isfinite(each)]
         chosen = np.zeros(numbers.shape[1], bool)
         chosen[[i for i, each in gaps.items() if each.missing == missing]] = True
         if isinstance(numbers, np.ndarray):
-            numbers[np.isin(numbers, hashes) & chosen] = np.nan
-        elif 0 in hashes:
+            numbers[np.isin(numbers, codes) & chosen] = np.nan
+        elif 0 in codes:
             raise InputError("0 cannot be `missing` in sparse rows, which do not store it")
         else:
-            numbers.data[np.isin(numbers.data, hashes) & chosen[numbers.indices]] = np.nan
+            numbers.data[np.isin(numbers.data, codes) & chosen[numbers.indices]] = np.nan
     return numbers
 
 
@@ -223,9 +227,8 @@ def _column(name: str, column: Text | Array, said: Declaration) -> Any:
     if said.format and (sample := datetime(2000, 1, 1).strftime(said.format)).isdigit():
         column = as_codes(column, len(sample))  # Stored as numbers, they lost their zeros.
     if said.lenient and said.kind in ("number", "time"):
-        values = np.array([*(number_or_empty(level, said) for level in column.levels), np.nan])
-        values = _within_limit(values) if said.kind == "time" else _column(name, values, said)
-        return values[column.codes]
+        values = lenient_numbers(column, said)
+        return _within_limit(values) if said.kind == "time" else _column(name, values, said)
     if said.kind == "number":
         _require(name, column, [number_in(each) is not None for each in column.levels], "a number")
         return _without_missing(numbers_of(column)[:, None], {0: said}).ravel()
@@ -233,9 +236,7 @@ def _column(name: str, column: Text | Array, said: Declaration) -> Any:
         places = positions(column.levels, said.values)
         if said.lenient:
             return Text(said.values, np.append(places, -1).astype(np.int32)[column.codes])
-        _require(
-            name, column, (places >= 0).tolist(), f"one of its `values`, {listing(said.values)}"
-        )
+        _require(name, column, places >= 0, f"one of its `values`, {listing(said.values)}")
     return column
 
 
@@ -245,7 +246,7 @@ def _only(column: Text, keep: list[bool]) -> Text:
     return Text(levels, codes[column.codes])
 
 
-def _require(name: str, column: Text, fit: list[bool], what: str) -> None:
+def _require(name: str, column: Text, fit: Mask | list[bool], what: str) -> None:
     if (unfit := ~np.array([*fit, True])[column.codes]).any():
         row = int(unfit.argmax())
         raise _CellError(row, name, f"{quote(column.levels[column.codes[row]])} is not {what}")
