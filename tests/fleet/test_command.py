@@ -133,7 +133,7 @@ def test_a_wearable_reaches_the_coordinator_on_a_network_with_ipv6(engine, image
     command = f"""python -m fedmocha.fleet.launch
         --link=down_kbit=32,up_kbit=32,round_trip_ms=200,mtu=576
         fedmocha status --json --insecure --coordinator={name}:7447"""
-    shaping = {"user": "root", "cap_add": ["NET_ADMIN"], "devices": [plan.SHAPING_DEVICE]}
+    shaping = {"user": "root", "cap_add": ["NET_ADMIN"], "devices": ["/dev/net/tun"]}
     shown = engine.containers.run(image, command.split(), network=name, remove=True, **shaping)
     assert json.loads(shown)["phase"] == "waiting"
 

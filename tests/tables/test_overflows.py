@@ -80,7 +80,7 @@ def test_only_a_model_with_a_range_takes_it(form):
     model = MultiTaskRegressor(lam=1e-4).fit(form(X), rows.label).model_
     found = Predictor(model).predict(form(X[8:]))
     assert found == pytest.approx(rows.label[8:], abs=0.5)
-    older = replace(model, schema=replace(model.schema, ranges=model.schema.ranges[:0]), units={})
+    older = replace(model, schema=replace(model.schema, ranges=model.schema.ranges[:0]), scaling={})
     with pytest.raises(InputError, match="past the limit"):
         Predictor(older).predict(form(X))
 

@@ -49,7 +49,7 @@ def add_state_argument(parser: argparse.ArgumentParser, help: str, *, needed: bo
 
 
 def add_connection_arguments(parser: argparse.ArgumentParser) -> None:
-    """For an operator's command."""
+    """The options by which an operator's command finds its coordinator."""
     add_state_argument(parser, "the coordinator's state folder", needed=False)
     add_invite_arguments(parser)
 

@@ -12,7 +12,7 @@ from typing import NoReturn
 from fedmocha.cli.logs import PlainFormatter
 from fedmocha.cli.out_option import check_out
 from fedmocha.cli.text import for_terminal
-from fedmocha.core.errors import EXIT_FAILED, FedmochaError, InputError
+from fedmocha.core.errors import EXIT_DONE, EXIT_FAILED, FedmochaError, InputError
 from fedmocha.core.memory import PERHAPS_MEMORY, memory_explained
 
 # Only the chosen command's module is imported, which keeps `--help` and `status` quick.
@@ -26,7 +26,7 @@ COMMANDS = {
     "vouch": "tell a private agent which of its rows are new, where it cannot tell",
     "status": "show how a running fleet is doing",
     "stop": "stop a running coordinator",
-    "retrain": "have a running fleet agree on its columns again, tune again and train",
+    "retrain": "have a running fleet rebuild its schema, tune again and train",
     "leave-out": "take a device out of training and erase its vectors",
     "revoke": "cut a device off for good",
     "inspect": "show how a file is read, and what would leave the device",
@@ -78,7 +78,7 @@ def _dispatch(words: list[str]) -> int:
             command.set_defaults(run_command=module.run)
     args = parser.parse_args(words or ["--help"])
     check_out(words[0], args)
-    return int(args.run_command(args))
+    return args.run_command(args) or EXIT_DONE
 
 
 def _fail(message: str, status: int) -> int:

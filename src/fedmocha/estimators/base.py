@@ -49,7 +49,7 @@ class MultiTaskEstimator(Keywords, BaseEstimator):  # type: ignore[misc]
 
     @property
     def omega_(self) -> Array | None:
-        """Devices × devices, and so formed only when asked for."""
+        """Ω, which is devices × devices, and so is formed only when asked for."""
         check_is_fitted(self)
         relationships = self.model_.relationships
         return None if relationships is None else relationships.dense()
@@ -88,11 +88,11 @@ class MultiTaskEstimator(Keywords, BaseEstimator):  # type: ignore[misc]
         self.model_ = replace(model, devices=tuple(groups), weights=model.weights[order])
         self.devices_ = devices[[rows[0] for rows in groups.values()]]
         self.features_ = np.array(model.feature_names, object)
-        if not model.has_coef:
+        if model.has_coef:
+            self.coef_, self.intercept_ = self.model_.coef, self.model_.intercept
+        else:
             for name in ("coef_", "intercept_"):
                 self.__dict__.pop(name, None)
-        else:
-            self.coef_, self.intercept_ = self.model_.coef, self.model_.intercept
         self.lam_, self.n_iter_ = self.result_["job"]["lam"], coordinator.round
 
     def _scores(self, X: Any, devices: Any) -> Array:
@@ -130,7 +130,8 @@ class MultiTaskEstimator(Keywords, BaseEstimator):  # type: ignore[misc]
         columns = private_columns(self.columns) if self.epsilon else self.columns
         schema = None if reset or self._names is None else self.model_.schema
         schema = schema if hasattr(X, "columns") else None
-        column, read = self.device_column, partial(table_of, y=None, columns=columns, schema=schema)
+        column = self.device_column
+        read = partial(table_of, y=None, columns=columns, schema=schema)
         if column is None and not hasattr(X, "columns"):
             return read(validate_data(self, X, reset=reset, **_NUMBERS)), devices
         validate_data(self, X, reset=reset, skip_check_array=True)

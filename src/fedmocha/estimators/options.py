@@ -31,9 +31,8 @@ def job_of(estimator: Any, devices: Sequence[str], **fixed: Any) -> Job:
     values["groups"], values["tasks"] = map(_assignment, (values["groups"], values["tasks"]))
     values["class_weight"] = values["class_weight"] or "none"
     job = Job(**values)
-    for reason in job.unread(
-        each.name for each in fields(Job) if values[each.name] != each.default
-    ):
+    given = (each.name for each in fields(Job) if values[each.name] != each.default)
+    for reason in job.unread(given):
         warnings.warn(reason, stacklevel=4)
     return job
 

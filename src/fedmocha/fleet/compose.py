@@ -56,13 +56,8 @@ def _entry(service: Service, services: Mapping[str, Service]) -> dict[str, Any]:
         "environment": dict(service.environment),
         "volumes": [f"{name}:{path}" for name, path in service.volumes.items()],
         "ports": [f"127.0.0.1:{port}:{port}" for port in service.ports],
-        "labels": dict(service.labels),
-        "security_opt": list(plan.SECURITY_OPTIONS),
-        "cap_drop": ["ALL"],
+        **service.options,
     }
-    if service.profile:
-        entry["cap_add"] = list(plan.SHAPING_CAPABILITIES)
-        entry |= {"user": "root", "devices": [plan.SHAPING_DEVICE], **service.limits}
     if service.health:
         entry["restart"] = f"on-failure:{plan.RESTARTS}"
         entry["healthcheck"] = {

@@ -28,7 +28,7 @@ class ContainerStatus:
     service: str
     device: str | None
     profile: str | None
-    """With any of its limits that is not in force, as in `phone (no memory limit)`."""
+    """Its name, and any limit that is not in force, as in `phone (no memory limit)`."""
     state: str
     health: str | None
     shaping: str | None
@@ -56,7 +56,7 @@ class Fleet:
         raise InputError(f"there is no fleet called {self.name}: {advice}")
 
     def find(self, name: str) -> Container:
-        """By the device's name or, failing that, the service's."""
+        """The container with this device name or, failing that, this service name."""
         containers = self.containers()
         for label in (plan.DEVICE_LABEL, plan.SERVICE_LABEL):
             for container in containers:
@@ -139,10 +139,10 @@ def _missing_limits(container: Container) -> list[str]:
     if plan.PROFILE_LABEL not in container.labels:
         return []
     kept = container.attrs["HostConfig"]
-    missing = ["CPU"] * (kept["CpuQuota"] <= 0)
+    missing = ["CPU"] if kept["CpuQuota"] <= 0 else []
     if kept["Memory"] <= 0:
         return [*missing, "memory"]
-    return missing + ["swap"] * (kept["MemorySwap"] < 0)
+    return [*missing, "swap"] if kept["MemorySwap"] < 0 else missing
 
 
 def _profile_in_force(container: Container) -> str | None:

@@ -46,11 +46,11 @@ def start_fleet(
             for path, content in contents.items():
                 put_file(containers[name], path, content)
         for after in dict.fromkeys(service.after for service in services):
-            wave = [service for service in services if service.after == after]
-            log.info("starting %s", wave[0].name if len(wave) == 1 else f"{len(wave)} devices")
+            batch = [service for service in services if service.after == after]
+            log.info("starting %s", batch[0].name if len(batch) == 1 else f"{len(batch)} devices")
             with ThreadPoolExecutor(WORKERS) as pool:
-                list(pool.map(Container.start, (containers[each.name] for each in wave)))
-            for service in wave:
+                list(pool.map(Container.start, (containers[each.name] for each in batch)))
+            for service in batch:
                 if service.profile and not await_devices:
                     continue
                 while not _ready(containers[service.name], service.name):
@@ -74,10 +74,7 @@ def _create_volume(client: DockerClient, name: str, labels: dict[str, str]) -> N
 
 
 def _create(client: DockerClient, prefix: str, image: str, service: Service) -> Container:
-    options: dict[str, object] = {}
-    if service.profile:
-        options["cap_add"] = list(plan.SHAPING_CAPABILITIES)
-        options |= {"user": "root", "devices": [plan.SHAPING_DEVICE], **service.limits}
+    options = service.options
     if service.health:
         options["restart_policy"] = {"Name": "on-failure", "MaximumRetryCount": plan.RESTARTS}
         options["healthcheck"] = Healthcheck(
@@ -92,11 +89,8 @@ def _create(client: DockerClient, prefix: str, image: str, service: Service) -> 
         environment=dict(service.environment),
         mounts=[Mount(path, f"{prefix}.{name}") for name, path in service.volumes.items()],
         ports={f"{port}/tcp": ("127.0.0.1", int(port)) for port in service.ports},
-        labels=dict(service.labels),
         network=prefix,
         networking_config={prefix: client.api.create_endpoint_config(aliases=[service.name])},
-        security_opt=list(plan.SECURITY_OPTIONS),
-        cap_drop=["ALL"],
         **options,
     )
 

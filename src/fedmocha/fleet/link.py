@@ -67,7 +67,7 @@ def shape(link: Shaping) -> Relay | None:
 
 
 def is_cut(shown: str) -> bool:
-    """From the output of `SHOW`."""
+    """Whether the link is cut, given the output of `SHOW`."""
     return "UP" not in json.loads(shown)[0]["flags"]
 
 
@@ -119,7 +119,7 @@ def _splice(hardware_address: str, addresses: list[dict[str, Any]], mtu: int) ->
     _run(f"ip link set inner address {hardware_address} mtu {mtu} up")
     for address in addresses:
         # Docker has seen to it that there is no duplicate, and looking for one takes seconds.
-        at_once = "nodad" * (address["family"] == "inet6")
+        at_once = "nodad" if address["family"] == "inet6" else ""
         _run(f"ip address add {address['local']}/{address['prefixlen']} dev inner {at_once}")
     for gateway in gateways:
         _run(f"ip route replace default via {gateway} dev inner")

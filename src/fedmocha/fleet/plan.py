@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from fedmocha.fleet import layout
 from fedmocha.fleet.profiles import Profile
@@ -22,10 +23,6 @@ PROFILE_LABEL = "fedmocha.profile"
 
 # Bounded, so that a refused agent gives up. A crash is rare enough to stay under it.
 RESTARTS = 10
-SECURITY_OPTIONS = ("no-new-privileges",)
-# An agent's container starts as root to shape its link, and keeps none of these afterwards.
-SHAPING_CAPABILITIES = ("NET_ADMIN", "SETUID", "SETGID")
-SHAPING_DEVICE = "/dev/net/tun"
 # Docker's usual 100 ms would let a short solve run at full speed.
 CPU_PERIOD_US = 20_000
 
@@ -58,16 +55,24 @@ class Service:
     profile: Profile | None = None
 
     @property
-    def limits(self) -> dict[str, int | str]:
-        """Compose and the SDK share these names."""
+    def options(self) -> dict[str, Any]:
+        """Its labels, privileges and limits, by the names that Compose and the SDK share."""
+        options = {
+            "labels": dict(self.labels),
+            "security_opt": ["no-new-privileges"],
+            "cap_drop": ["ALL"],
+        }
         if self.profile is None:
-            return {}
-        memory = f"{self.profile.memory_mb}m"
-        return {
+            return options
+        return options | {
+            # An agent's container starts as root to shape its link, and keeps none of these.
+            "cap_add": ["NET_ADMIN", "SETUID", "SETGID"],
+            "user": "root",
+            "devices": ["/dev/net/tun"],
             "cpu_period": CPU_PERIOD_US,
             "cpu_quota": round(self.profile.cpu * CPU_PERIOD_US),
-            "mem_limit": memory,
-            "memswap_limit": memory,
+            "mem_limit": f"{self.profile.memory_mb}m",
+            "memswap_limit": f"{self.profile.memory_mb}m",
         }
 
 
@@ -95,6 +100,7 @@ def describe(
     def labels(service: str) -> dict[str, str]:
         return {FLEET_LABEL: fleet, SERVICE_LABEL: service}
 
+    names = service_names(list(devices.values()))
     agents = [
         Service(
             service,
@@ -108,9 +114,7 @@ def describe(
             environment={"FEDMOCHA_SHAPING": shaping, "no_grpc_proxy": COORDINATOR},
             profile=profile,
         )
-        for service, (device, profile) in zip(
-            service_names(list(devices.values())), devices.items(), strict=True
-        )
+        for service, (device, profile) in zip(names, devices.items(), strict=True)
     ]
     coordinator = Service(
         COORDINATOR,

@@ -24,11 +24,7 @@ _RULES = {
     "loss": Option(float, "", least=0, below=1),
     "mtu": Option(int, "", least=576, most=1500),
 }
-_REQUIRED = [
-    "cpu",
-    "memory_mb",
-    *(each.name for each in fields(Shaping) if each.default is MISSING),
-]
+_REQUIRED = ["cpu", "memory_mb", *(key.name for key in fields(Shaping) if key.default is MISSING)]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Personal boosted trees as a model: the fleet shares the trees, and a device has its own values.
 
 Trees are a list of leaves. A tree starts with one leaf that holds every row, and each further leaf
-takes from an earlier one of the same tree the rows that lie above a threshold of the grid.
+takes from an earlier one of the same tree the rows that lie above one of the bin edges.
 """
 
 from collections.abc import Iterator, Mapping
@@ -25,12 +25,12 @@ ROOT = 255
 """The parent of a tree's first leaf."""
 LEAF = np.dtype([("parent", "u1"), ("threshold", "u1"), ("column", "<u2")])
 HALF = np.dtype("<f2")
-"""Of values in leaves, which are leaves × outputs."""
+"""The type of leaf values on the wire, which are leaves × outputs."""
 _BLOCK_CELLS = 2**21
 
 Leaves = NDArray[np.void]
 Bins = NDArray[np.uint8]
-"""Columns of the grid × rows: how many of the column's thresholds lie below the cell."""
+"""Binned columns × rows: how many of the column's bin edges lie below the cell."""
 
 
 def check_bin_edges(bin_edges: BinEdges, width: int) -> None:
@@ -43,7 +43,7 @@ def check_bin_edges(bin_edges: BinEdges, width: int) -> None:
         and np.isfinite(thresholds).all()
         and 0 < bin_edges.scale < 1e30
     ):
-        raise PeerError("the grid of thresholds is malformed")
+        raise PeerError("the bin edges are malformed")
 
 
 def pack_bin_edges(bin_edges: BinEdges) -> dict[str, Any]:
@@ -65,7 +65,7 @@ def unpack_bin_edges(arrays: Mapping[str, Any]) -> BinEdges:
 
 
 def read_trees(data: bytes, bin_edges: BinEdges, most: int) -> Leaves:
-    """At most `most` trees."""
+    """The leaves of at most `most` well-formed trees."""
     if len(data) % LEAF.itemsize == 0:
         leaves, counts = np.frombuffer(data, LEAF), np.frombuffer(bin_edges.counts, np.uint8)
         roots, index = leaves["parent"] == ROOT, np.arange(len(leaves))
@@ -87,11 +87,11 @@ def read_halves(data: bytes, shape: tuple[int, ...], largest: float) -> Singles:
         values = np.frombuffer(data, HALF).astype(np.float32).reshape(shape)
         if np.abs(values).max(initial=0) <= largest:
             return values
-    raise PeerError("the values in the leaves are not as many as those, or are out of range")
+    raise PeerError("the leaf values do not match the number of leaves, or are out of range")
 
 
 def columns_of(rows: Rows, columns: Indices) -> Iterator[tuple[slice, Floats]]:
-    """Those columns × rows, a few columns at a time."""
+    """The design's `columns` × rows, a few columns at a time."""
     matrix = rows.matrix[:, columns].tocsc() if rows.sparse else rows.matrix
     step = max(_BLOCK_CELLS // max(matrix.shape[0], 1), 1)
     for start in range(0, len(columns), step):

@@ -36,7 +36,7 @@ class Usual:
         self.farthest = np.where(np.isfinite(limits).any(axis=0), _FAR * spreads, np.inf) ** 2
         """The mean square of a column's deviations, up to which it is plainly as it was."""
         self.smallest = (means**2 + spreads**2) * (spreads > 0) / _LARGE_FACTOR**2
-        """Likewise the least mean square of its cells."""
+        """The mean square of a column's cells, down to which it is plainly as it was."""
 
 
 class Odd(NamedTuple):
@@ -48,7 +48,7 @@ class Odd(NamedTuple):
 
 
 def in_other_units(cells: Floats, usual: Usual) -> list[Odd]:
-    """Of rows × the columns of `usual`, with NaN in empty cells."""
+    """The columns in other units. `cells` are rows × the columns of `usual`, NaN where empty."""
     if len(cells) < FEWEST_CELLS:
         return []
     if len(cells) > len(_SAMPLE_PLACES):

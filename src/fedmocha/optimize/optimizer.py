@@ -74,10 +74,11 @@ class Optimizer:
 
     def ask(self, rows: Indices) -> Queries:
         problems = [self.problems[number] for number in self.active]
-        place, orders = self._place(rows), (each.step.orders(each.v) for each in problems)
+        place = self._place(rows)
+        queries = (each.step.queries(each.v) for each in problems)
         w, sigma_prime, metric = (
             np.stack(part, axis=1, dtype=self._precision)[place]
-            for part in zip(*orders, strict=True)
+            for part in zip(*queries, strict=True)
         )
         share = (
             0 if self.step_type.exact_work else _LOCAL_SHARE * self._stepping.tol / len(self.names)
@@ -183,7 +184,7 @@ class Optimizer:
             self.problems[number].step.rest()
 
     def certificate(self, numbers: Iterable[int] | None = None) -> Certificate:
-        """For the sum of these problems, or of all, over the rows that have entered."""
+        """The bounds for the sum of these problems, or of all, over the rows that have entered."""
         problems = self.problems if numbers is None else [self.problems[n] for n in numbers]
         primal, dual = sum(p.primal for p in problems), sum(p.dual for p in problems)
         bounds = (value if math.isfinite(value) else None for value in (primal, dual))
@@ -243,7 +244,7 @@ class Optimizer:
         return state | {"entered": self.entered.copy()}
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        """Into an optimiser that was made with the same `entered`."""
+        """Restore into an optimiser that was made with the same `entered`."""
         self.active = tuple(state["active"].tolist())
         for number, problem in enumerate(self.problems):
             problem.restore(unnest(str(number), state))

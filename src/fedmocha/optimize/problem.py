@@ -54,7 +54,7 @@ class Problem:
         self.best_loss = self.primal = math.inf
         self.dual = -math.inf
         self.allowance = 0.0
-        """What the last dual value gave up for those remainders."""
+        """What the last dual value gave up for those residuals."""
         self.since_refit = 0.0
 
     @property
@@ -93,7 +93,7 @@ class Problem:
     def _check_bounds(self) -> None:
         excess = self.dual - self.primal
         if excess > 0 and excess > _ROUNDING * (self.primal + np.vdot(abs(self.best), abs(self.v))):
-            log.warning("the dual bound is above the primal, so a reply was false: proving anew")
+            log.warning("the dual bound is above the primal, so a result was false: proving anew")
             self.distrust(slice(None))
 
     def reset_row(self, row: int) -> None:
@@ -104,14 +104,11 @@ class Problem:
 
     def regroup(self, names: Sequence[str], members: Mask, source: Indices) -> None:
         self.v, self.u, self.best = (take_rows(a, source, 0) for a in (self.v, self.u, self.best))
-        self.loss, self.share = (
-            take_rows(self.loss, source, np.nan),
-            take_rows(self.share, source, 0),
-        )
+        self.loss = take_rows(self.loss, source, np.nan)
+        self.share = take_rows(self.share, source, 0)
         self.residual = take_rows(self.residual, source, 0)
-        self.step.regroup(
-            Tasks(self.penalty, names, members, self.v.shape[1], self._classes), source
-        )
+        tasks = Tasks(self.penalty, names, members, self.v.shape[1], self._classes)
+        self.step.regroup(tasks, source)
         self.forget_bounds()
 
     def propose(self, precision: DTypeLike) -> None:
@@ -120,7 +117,7 @@ class Problem:
         self.loss[:] = np.nan
 
     def close(self) -> None:
-        """Tighten the bounds with this round's replies, and take the coordinator's step."""
+        """Tighten the bounds with this round's updates, and take the coordinator's step."""
         tasks = self.step.tasks
         regularizer = tasks.regularizer
         loss = float(self.loss[tasks.members].sum())

@@ -11,7 +11,7 @@ from fedmocha.core.arrays import Array, Floats, Indices, Mask
 _SLACK = 1e-4
 # A warm start owes no improvement, but its v is never a thousand times too long.
 _ABSURD = 1e6
-# Of single-precision vectors, with room to spare.
+# The relative error of single-precision vectors, with room to spare.
 _ROUNDING = 1e-6
 CONTRADICTION = "its loss and its share of the dual contradict each other, so one is false"
 
@@ -40,21 +40,21 @@ class Updates:
     asked: Queries
     delta_v: Array
     share: Array
-    """Of the dual value: −Σ loss*(−α)."""
+    """Each row's share of the dual value: −Σ loss*(−α)."""
     loss: Array
-    """At u = w + τ·Δv."""
+    """Each row's loss at u = w + τ·Δv."""
     passes: Array | float = 1.0
     theta: Array | float = 0.0
     ceiling: Array | None = None
     """For each row, a bound on its loss at w = 0. With it, updates out of range are rejected."""
     consensus_loss: Array | None = None
-    """At the optimiser's present consensus model; NaN for rows that scored another, or none."""
+    """The loss at the present consensus model; NaN for rows that scored another, or none."""
     residual: Array | float = 0.0
     """The length of what a codec has left out of each row's v, for now."""
 
 
 class Rejections(NamedTuple):
-    """By position among the updates."""
+    """The updates that were turned down, by their positions."""
 
     reasons: dict[int, str]
     doubted: Mask
@@ -70,7 +70,7 @@ class Known(NamedTuple):
 
 
 class Products(NamedTuple):
-    """Of each row's vectors: w, Δv (`d`), u and v, and the u and v before (`p` and `q`)."""
+    """Dot products of each row's w, Δv (`d`), u and v, and the u and v before (`p` and `q`)."""
 
     dd: Array
     wd: Array

@@ -22,7 +22,7 @@ def write_archive(
 
 
 def read_archive(path: Path, kind: str, version: int) -> Snapshot:
-    """Of this version of its format, or an earlier one."""
+    """Read a file of this `kind` whose format is at `version` or an earlier one."""
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             # NumPy would trust a damaged shape, and stop reading short of the checksum.

@@ -43,7 +43,7 @@ class Journal:
             return [_unpack(*each) for each in stored]
 
     def append(self, batch: Table, *, alone: bool = False) -> None:
-        """`alone`, it takes the place of all others."""
+        """Store a batch. With `alone`, it replaces all the others."""
         with self._explained(), self._db:
             if alone:
                 self._db.execute("DELETE FROM batches")

@@ -76,6 +76,7 @@ def unpack_model(packed: Snapshot) -> Model:
     values, arrays = packed.values, packed.arrays
     schema = unpack_schema(Snapshot(values["schema"], arrays))
     related = any(name.startswith("omega") for name in arrays)
+    scaling = {name: unpack_scaling(own) for name, own in values.get("units", {}).items()}
     model = Model(
         devices=tuple(arrays["devices"].tolist()),
         weights=arrays["weights"],
@@ -86,9 +87,7 @@ def unpack_model(packed: Snapshot) -> Model:
         directions=arrays.get("directions"),
         privacy=str(arrays.get("privacy", "")),
         pads=bool(schema.window) and values.get("pads", True),
-        scaling={
-            k: scaling for k, v in values.get("units", {}).items() if (scaling := unpack_scaling(v))
-        },
+        scaling={name: own for name, own in scaling.items() if own is not None},
         **{name: values[name] for name in _SETTINGS},
     )
     size = model.transform.size

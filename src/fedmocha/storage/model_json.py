@@ -26,9 +26,9 @@ def to_json(model: Model, device: str | None = None) -> dict[str, Any]:
     """With `device`, nothing of any other device's model is included."""
     features = _features(model, model.transform_of(device))
     devices = {name: _own_part(model, name) for name in ((device,) if device else model.devices)}
-    for name in () if device else model.scaling.keys() & devices.keys():
-        own = model.scaling[name]
-        if own.columns or own.sentinels or own.ranges or own.times or own.step:
+    for name, own in model.scaling.items():
+        has_own_inputs = own.columns or own.sentinels or own.ranges or own.times or own.step
+        if has_own_inputs and not device and name in devices:
             devices[name] |= _features(model, model.transform_of(name))
     return {
         "format": "fedmocha-model",
@@ -97,10 +97,8 @@ def _window(schema: Schema) -> dict[str, Any]:
 
 
 def _trees(model: TreeModel, transform: Transform) -> list[list[list[float]]]:
-    bin_edges, counts = (
-        model.bin_edges,
-        np.frombuffer(model.bin_edges.counts, np.uint8).astype(np.intp),
-    )
+    bin_edges = model.bin_edges
+    counts = np.frombuffer(bin_edges.counts, np.uint8).astype(np.intp)
     columns = np.repeat(np.array(bin_edges.columns, np.intp), counts)
     thresholds = bin_edges.thresholds / transform.factor[columns] + transform.shift[columns]
     firsts = (counts.cumsum() - counts).tolist()
@@ -109,7 +107,6 @@ def _trees(model: TreeModel, transform: Transform) -> list[list[list[float]]]:
         if parent == ROOT:
             trees.append([])
         else:
-            trees[-1].append(
-                [parent, bin_edges.columns[column], thresholds[firsts[column] + threshold]]
-            )
+            edge = thresholds[firsts[column] + threshold]
+            trees[-1].append([parent, bin_edges.columns[column], edge])
     return trees

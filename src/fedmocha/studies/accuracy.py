@@ -45,14 +45,10 @@ def _measure(tables: Fleet, job: Job, model_name: str, number: int, skewed: bool
     if model is None:
         raise FedmochaError(f"the {model_name} run ended without a model: raise `max_rounds=`")
     classes, transform = bool(model.schema.classes), model.transform
-    errors = [
-        score(
-            model.scores(table, name) - transform.target_centre,
-            transform.targets(table, None),
-            classes,
-        ).error
-        for name, table in test.items()
-    ]
+    errors = []
+    for name, table in test.items():
+        scores = model.scores(table, name) - transform.target_centre
+        errors.append(score(scores, transform.targets(table, None), classes).error)
     return {
         "split": number,
         "model": model_name,

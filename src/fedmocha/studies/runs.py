@@ -32,7 +32,7 @@ class Reference:
     job: Job
     optimum: float
     weights: int
-    """Of one device, over all classes."""
+    """How many weights one device has, over all classes."""
 
     @classmethod
     def solve(cls, tables: Fleet, job: Job) -> Self:
@@ -57,7 +57,7 @@ class Curve:
     rounds: Array
     seconds: Array
     suboptimality: Array
-    """Of the best model so far, relative to the optimum."""
+    """That of the best model so far, relative to the optimum."""
     proven: float
     """When the duality gap reached the tolerance; infinite if it did not."""
 

@@ -1,4 +1,4 @@
-"""The paper's studies of progress against time: networks, stragglers and dropped replies."""
+"""The paper's studies of progress against time: networks, stragglers and lost results."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -98,12 +98,12 @@ def _race(study: Study, worlds: Mapping[str, World], deadlines: Sequence[float])
     )
     methods = FLEET_METHODS + SIMULATED_METHODS
     return {
-        name: {each: min(tried[name, each], key=partial(_status, horizon)) for each in methods}
+        name: {each: min(tried[name, each], key=partial(_rank, horizon)) for each in methods}
         for name, horizon in times.items()
     }
 
 
-def _status(horizon: float, curve: Curve) -> tuple[float, float]:
+def _rank(horizon: float, curve: Curve) -> tuple[float, float]:
     """Settings that never reach the last level are judged by where they are when CoCoA ends."""
     return curve.time_to(_LEVELS[-1]), curve.left_at(horizon)
 

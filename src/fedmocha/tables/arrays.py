@@ -18,7 +18,7 @@ from fedmocha.preprocessing.kinds.vector import stacked
 from fedmocha.protocol.outline import Schema
 from fedmocha.tables.declarations import Columns, read_columns
 from fedmocha.tables.layout import Request
-from fedmocha.tables.meanings import are_truths, number_or_empty, numbers_of
+from fedmocha.tables.meanings import are_truths, lenient_numbers, numbers_of
 from fedmocha.tables.shaping import empty_cells, shape
 from fedmocha.tables.values import as_text, check_names, is_blank, is_empty, numbers_as_text
 
@@ -68,7 +68,7 @@ class _Dicts:
 
 
 def as_rows(rows: Any) -> Any:
-    """What `assemble` takes, from that, from a list of dicts, or from one row by itself."""
+    """Rows in a form that `assemble` takes. They may also be a list of dicts, or a single row."""
     if isinstance(rows, Mapping) or (hasattr(rows, "to_dict") and not hasattr(rows, "columns")):
         rows = [dict(rows)]
     if hasattr(rows, "columns") or hasattr(rows, "tocsr"):
@@ -175,14 +175,12 @@ def _typed(values: Any, said: Declaration | None = None) -> Any:
     said = said or Declaration()
     if said.kind == "group":
         return _names(values)
+    if values.dtype.kind == "m":
+        values = values / np.timedelta64(1, "s")
     if said.lenient and said.kind:
         return _cell_by_cell(values, said)
-    if values.dtype.kind in _NUMERIC_KINDS and not (
-        values.dtype == bool and said.kind == "category"
-    ):
+    if values.dtype.kind in _NUMERIC_KINDS and (values.dtype != bool or said.kind != "category"):
         return values.astype(np.float64, copy=False)
-    if values.dtype.kind == "m":
-        return values / np.timedelta64(1, "s")
     allowed = set(map(key, said.values))
 
     def empty(cell: str) -> bool:
@@ -222,8 +220,6 @@ def _as_float(cell: Any) -> float:
 def _cell_by_cell(values: Any, said: Declaration) -> Any:
     """A column of the declared kind, whatever its cells are."""
     numeric = said.kind in ("number", "time") and not said.format
-    if values.dtype.kind == "m":
-        values = values / np.timedelta64(1, "s")
     if numeric and values.dtype.kind in _NUMERIC_KINDS:
         return values.astype(np.float64, copy=False)
     cells = [
@@ -232,13 +228,11 @@ def _cell_by_cell(values: Any, said: Declaration) -> Any:
     ]
     listed = set(map(key, said.values))
     column = as_text(cells, same=str, empty=lambda c: is_empty(c) and key(c) not in listed)
-    if not numeric:
-        return column
-    return np.array([*(number_or_empty(c, said) for c in column.levels), np.nan])[column.codes]
+    return lenient_numbers(column, said) if numeric else column
 
 
 def _durations(cells: list[Any]) -> list[Any]:
-    """In seconds, if that is what they all are."""
+    """The cells in seconds if all are durations, and otherwise unchanged."""
     seconds: list[Any] = []
     for cell in cells:
         value = cell.total_seconds() if isinstance(cell, timedelta) else parse_duration(str(cell))
@@ -272,7 +266,7 @@ def _from_frame(
     ]
     header = [name for name, _ in cells]
     check_names(header, source)
-    wanted = set(among(header, request.sources(header)) if request.schema else ()) or set(header)
+    wanted = set(among(header, request.sources(header)) or header)
     hours = request.times_of_day(header)
     columns: dict[str, Any] = {}
     for name, values in cells:
@@ -299,19 +293,20 @@ def _unnested(name: str, values: Any, request: Request) -> Iterator[tuple[str, A
 
 def _expected(name: str, request: Request, beside_date: bool) -> Declaration:
     """The user's declaration or, failing that, what keeps a model's words from becoming numbers."""
-    said, schema = request.declared(name) or Declaration(), request.schema
+    said = request.declared(name) or Declaration()
     if said.kind:
         return said
-    for each in schema.text if schema else ():
-        if key(each.name) == key(name):
-            return Declaration("category", each.values)
-    if schema and among([name], [each.name for each in schema.free_text]):
-        return Declaration("text")
+    if schema := request.schema:
+        for each in schema.text:
+            if key(each.name) == key(name):
+                return Declaration("category", each.values)
+        if among([name], [each.name for each in schema.free_text]):
+            return Declaration("text")
     return Declaration("time") if beside_date else said
 
 
 def _feature(name: str, values: Any, said: Declaration) -> dict[str, Any]:
-    """The column by its name or, of lists, a column for each element."""
+    """The column under its name or, if it holds lists, one column for each element."""
     held = values.tolist() if values.dtype == object and said.kind in (None, "vector") else []
     lists = [cell if isinstance(cell, list | tuple | np.ndarray) else None for cell in held]
     if values.ndim == 2 or any(cell is not None for cell in lists):

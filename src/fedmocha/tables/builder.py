@@ -77,7 +77,7 @@ class _Column:
     beside_date: bool = False
     """Whether its name says that it may be the time of day to another column's date."""
     width: int | None = None
-    """Of its numbers that have leading zeros; 0 until there is one. None if it cannot be codes."""
+    """Digits in its zero-padded numbers: 0 until one comes, and None if it cannot be codes."""
     words: dict[str, int] = field(default_factory=dict)
     word_rows: "array[int]" = field(default_factory=lambda: array("i"))
     word_codes: "array[int]" = field(default_factory=lambda: array("i"))
@@ -114,8 +114,9 @@ class _Column:
 
     def note_spelling(self, cells: Sequence[str], joined: str) -> None:
         """Look for what reading the cells as numbers would lose."""
-        if self.beside_date and (filled := list(islice(filter(self.is_filled, cells), _GLANCE))):
-            self.beside_date = False
+        if self.beside_date:
+            filled = list(islice(filter(self.is_filled, cells), _GLANCE))
+            self.beside_date = not filled
             if any(map(is_time_of_day, filled)):
                 self.kind, self.verbatim = "words", True
         if self.width == 0 and "." not in joined:
@@ -175,31 +176,20 @@ def _column(
     """`trained` has the values of a model's columns by key, and None for one of numbers."""
     said = said or Declaration()
     values = trained.get(key(name))
-    kind = (
-        _KINDS.get(said.kind or "", "")
-        if key(name) not in trained
-        else "numbers"
-        if values is None
-        else "words"
-    )
+    kind = _KINDS.get(said.kind or "", "")
+    if key(name) in trained:
+        kind = "numbers" if values is None else "words"
     if said.kind == "time" and (said.format or said.lenient):
         kind = "words" if said.format else "numbers"
     known = frozenset(map(key, (*said.values, *(values or ())))) - set(map(key, said.missing))
     missing = frozenset(key(cell) for cell in said.missing if not is_number(cell))
     verbatim = kind == "names" or (kind == "words" and said.kind in ("category", "text", "time"))
-    return _Column(
-        name,
-        position,
-        kind,
-        verbatim,
-        known if kind == "words" else frozenset(),
-        missing,
-        said,
-    )
+    listed = known if kind == "words" else frozenset()
+    return _Column(name, position, kind, verbatim, listed, missing, said)
 
 
 def batch_rows(width: int) -> int:
-    """Enough to make light of the work on each column, unless their cells would fill memory."""
+    """Rows to a batch: enough to amortise the work on each column, without filling memory."""
     return max(2**15 // width, min(64, 2**21 // width), 1)
 
 
@@ -216,9 +206,7 @@ class Builder:
             trained |= {key(each.name): () for each in schema.free_text}
             vectors = {element[0] for element in map(element_of, request.numbers) if element}
             times = [each.name for each in schema.times]
-            pairs = (
-                pair for pair in named_pairs(tuple(header)) if among([joined_name(*pair)], times)
-            )
+            pairs = [p for p in named_pairs(tuple(header)) if among([joined_name(*p)], times)]
             for name in (*vectors, *times, *chain.from_iterable(pairs)):
                 trained.pop(key(name), None)
         self._features = [
@@ -372,7 +360,7 @@ class Builder:
     def _read(
         self, column: _Column, cells: Sequence[str], mark: str | None, first_row: int
     ) -> Array:
-        """Each distinct cell is looked at once."""
+        """The cells as numbers, with the words noted. Each distinct cell is parsed once."""
         place = {cell: i for i, cell in enumerate(dict.fromkeys(cells))}
         codes = np.fromiter(map(place.__getitem__, cells), np.intp, len(cells))
         meanings = [column.meaning(cell, mark) for cell in place]

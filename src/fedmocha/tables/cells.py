@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fedmocha.core.arrays import Indices
+from fedmocha.core.arrays import Array, Indices
 from fedmocha.core.errors import InputError
 from fedmocha.core.limits import MAX_FEATURES
 from fedmocha.tables.layout import Request
@@ -87,7 +87,8 @@ def _head(rows: Iterator[_T], size: Callable[[_T], int], most: int) -> list[_T]:
     head = []
     for row in islice(rows, HEAD_ROWS):
         head.append(row)
-        if (most := most - size(row)) < 0:
+        most -= size(row)
+        if most < 0:
             break
     return head
 
@@ -124,6 +125,11 @@ def _has_leading_zero(lines: list[str]) -> bool:
     return bool((starts & (text[1:-1] == ord("0")) & (text[2:] - ord("0") < 10)).any())
 
 
+def floats_of(column: Any) -> Array:
+    """An Arrow column of floats, with NaN for null."""
+    return np.array(column.to_pylist() if column.null_count else column.to_numpy(), float)
+
+
 class Records:
     """A text file's lines, which Arrow reads for as long as they are plain, and `csv` otherwise."""
 
@@ -151,16 +157,17 @@ class Records:
         """Rows' numbers and their columns, of which the `numeric` are arrays. Those that may be
         `coded` come as text instead wherever they could have lost a leading zero."""
         while lines := list(islice(self._lines, _PLAIN_CELLS // width + 1)):
-            wanted = (self._next + len(lines)) * width >= _LEAST_PLAIN
-            if not (wanted and (columns := self._columns(lines, width, set(numeric)))):
+            worthwhile = (self._next + len(lines)) * width >= _LEAST_PLAIN
+            columns = self._columns(lines, width, set(numeric)) if worthwhile else None
+            if not columns:
                 self._lines = chain(lines, self._lines)
                 return
             whole = {
                 i for i in coded & set(numeric) if not (np.floor(columns[i]) < columns[i]).any()
             }
             if whole and _has_leading_zero(lines):
-                written = self._columns(lines, width, set(numeric) - whole) or []
-                columns, coded = written or columns, coded - whole
+                columns = self._columns(lines, width, set(numeric) - whole) or columns
+                coded = coded - whole
             self._next += len(lines)
             yield np.arange(self._next - len(lines), self._next), columns
 
@@ -184,12 +191,8 @@ class Records:
         except Exception:  # arro3 raises nothing narrower.
             return None
         columns = [
-            [cell or "" for cell in each.to_pylist()]
-            if i not in numeric
-            else np.array(each.to_pylist() if each.null_count else each.to_numpy(), float)
+            floats_of(each) if i in numeric else [cell or "" for cell in each.to_pylist()]
             for i, each in enumerate(batch.columns)
         ]
-        blank = np.logical_and.reduce(
-            [np.isnan(columns[i]) for i in numeric] or [np.zeros(1, bool)]
-        )
-        return None if batch.num_rows != len(lines) or blank.any() else columns
+        has_blank_row = numeric and np.all([np.isnan(columns[i]) for i in numeric], axis=0).any()
+        return None if batch.num_rows != len(lines) or has_blank_row else columns

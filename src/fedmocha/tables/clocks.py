@@ -69,7 +69,7 @@ def with_times_of_day(table: Table, wanted: Sequence[str] | None) -> Table:
 
 
 def _days(column: Text | Array, form: str) -> Text:
-    """Written so that a time of day can follow."""
+    """The dates, written so that a time of day can follow."""
     written = column if isinstance(column, Text) else as_written_dates(column)
     if written is None:
         return as_words(column)
@@ -88,7 +88,7 @@ def _are_days(column: Text) -> bool:
 
 
 def _are_times_of_day(column: Text | Array) -> bool:
-    """A race's times, of which some are over 24:00, are not."""
+    """Whether most are times of day. A race's times, of which some are over 24:00, are not."""
     if not isinstance(column, Text):
         return False
     others = [cell for cell in column.levels if not is_time_of_day(cell)]
@@ -96,7 +96,7 @@ def _are_times_of_day(column: Text | Array) -> bool:
 
 
 def _side_by_side(days: Text, hours: Text | Array) -> Text:
-    """A row that lacks either is empty."""
+    """Each row's date and time of day as one cell, which is empty if either is."""
     codes = np.full(len(days.codes), -1)
     if not isinstance(hours, Text):
         return Text((), codes)

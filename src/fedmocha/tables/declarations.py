@@ -36,11 +36,11 @@ class Declarations(dict[str, Declaration]):
     """Each column's declaration by its name, and what is said of the files as a whole."""
 
     encoding = ""
-    """Of text that is not UTF-8."""
+    """The encoding of the files that are not UTF-8."""
 
 
 def read_columns(columns: Columns) -> Declarations:
-    """The result is itself a valid `columns`."""
+    """Read and check the declarations. The result is itself a valid `columns`."""
     declarations = Declarations()
     if columns is None:
         return declarations
@@ -136,7 +136,7 @@ def _seconds(end: Any) -> float:
 
 
 def private_columns(columns: Columns) -> Declarations:
-    """The same, as private training reads them."""
+    """The declarations as private training reads them: a cell that does not fit is empty."""
     declarations = read_columns(columns)
     for name, said in declarations.items():
         if said.kind == "time":

@@ -23,7 +23,7 @@ def is_wide(start: bytes) -> bool:
 
 
 def encoding_of(sample: bytes, named: str, source: str) -> str | None:
-    """Of whole lines, from the first that is not ASCII. None if there is no telling."""
+    """The encoding of these lines, which start at the first non-ASCII one. None if unclear."""
     if is_wide(sample):
         return named if named.startswith(("utf-16", "utf-32")) else _detected(sample)[0]
     # A table's numbers and repeats would drown the little text that it has.

@@ -38,12 +38,10 @@ def fetch_har(url: str = URL) -> dict[str, Any]:
 
 
 def _bounded(stream: Any) -> io.BytesIO:
-    data = io.BytesIO()
-    while chunk := stream.read(2**20):
-        if data.write(chunk) and data.tell() > _MOST_BYTES:
-            raise ValueError(f"a file is larger than {_MOST_BYTES >> 20} MiB")
-    data.seek(0)
-    return data
+    data = stream.read(_MOST_BYTES + 1)
+    if len(data) > _MOST_BYTES:
+        raise ValueError(f"a file is larger than {_MOST_BYTES >> 20} MiB")
+    return io.BytesIO(data)
 
 
 def _unpack(archive: ZipFile) -> dict[str, Any]:

@@ -35,7 +35,7 @@ class Request:
     device_column: str | None = None
     need_target: bool = True
     schema: Schema | None = None
-    """A trained model's: its columns alone are read, each as the kind that it had in training."""
+    """A trained model's schema. Only its columns are read, each as its kind in training."""
     columns: Mapping[str, Declaration] = field(default_factory=dict)
     seen: set[str] = field(default_factory=set)
     """Grows by the key of each name in `ignore` or `columns` that a file turns out to have."""
@@ -85,7 +85,7 @@ class Request:
 
     @cached_property
     def words(self) -> tuple[str, ...]:
-        """The model's other columns."""
+        """The model's columns that are not numbers: categories, times and free text."""
         return other_names(self.schema) if self.schema else ()
 
     @cached_property
@@ -93,8 +93,9 @@ class Request:
         ignored = dict.fromkeys(map(key, self.ignore), Declaration("ignore"))
         declared = {key(name): each for name, each in self.columns.items()}
         # A model keeps the format that its times were declared to have.
-        for line in self.schema.times if self.schema else ():
-            for name in (key(line.name), key(date_part(line.name))) if line.format else ():
+        formatted = [line for line in self.schema.times if line.format] if self.schema else []
+        for line in formatted:
+            for name in (key(line.name), key(date_part(line.name))):
                 said = declared.get(name, _UNSAID)
                 declared[name] = replace(said, kind="time", format=said.format or line.format)
         return declared | ignored
@@ -120,7 +121,8 @@ class Request:
 
     def sources(self, present: Sequence[str]) -> list[str]:
         """The model's columns, as a table with the `present` ones would hold them."""
-        parts = {n: [e[0]] for n in without(self.numbers, present) if (e := element_of(n))}
+        elements = {name: element_of(name) for name in without(self.numbers, present)}
+        parts = {name: [element[0]] for name, element in elements.items() if element}
         pairs = {key(joined_name(*pair)): list(pair) for pair in named_pairs(tuple(present))}
         parts |= {n: pairs[key(n)] for n in without(self.words, present) if key(n) in pairs}
         return list({part: 0 for n in self.numbers + self.words for part in parts.get(n, [n])})
@@ -208,9 +210,7 @@ def lay_out(header: Sequence[str], request: Request, source: str) -> Layout:
 
 
 def _ends(names: Sequence[str]) -> str:
-    """A target is most often among the first columns or the last."""
-    return (
-        listing(names, 30)
-        if len(names) <= 30
-        else f"{listing(names[:20], 20)} … {listing(names[-5:])}"
-    )
+    """A listing of the first columns and the last, where the target most often is."""
+    if len(names) <= 30:
+        return listing(names, 30)
+    return f"{listing(names[:20], 20)} … {listing(names[-5:])}"

@@ -19,6 +19,7 @@ from fedmocha.core.words import key, quote, tidy
 from fedmocha.data.table import Table, Text
 from fedmocha.preprocessing.kinds.moments import parse_duration
 from fedmocha.tables.builder import Builder, Cells, Lists, Words
+from fedmocha.tables.cells import floats_of
 from fedmocha.tables.layout import Request
 from fedmocha.tables.streams import FREE_ARRAYS, check_growth, unreadable
 
@@ -103,8 +104,8 @@ def _header(names: list[str], schema: Any, request: Request, path: Path) -> list
     index = json.loads(schema.metadata.get(b"pandas", b"{}")).get("index_columns", [])
     header, known = [], request.known_names()
     for name in names:
-        unwanted = name in index or name.startswith("__index_level_")
-        if unwanted := unwanted and key(name) not in known:
+        unwanted = (name in index or name.startswith("__index_level_")) and key(name) not in known
+        if unwanted:
             log.info("%s: %s is the index, and is left out as row names", path, quote(name))
         header.append("" if unwanted else tidy(name))
     return header
@@ -151,8 +152,7 @@ def _written(value: Any) -> str:
 def _cells(column: Any, wanted: str) -> Cells:
     kind = column.type.value_type if DataType.is_dictionary(column.type) else column.type
     if DataType.is_numeric(kind) and wanted != "names":
-        numbers = column.cast(DataType.float64())
-        return np.array(numbers.to_pylist() if numbers.null_count else numbers.to_numpy(), float)
+        return floats_of(column.cast(DataType.float64()))
     if DataType.is_duration(kind):
         ticks = column.cast(DataType.duration("us")).cast(DataType.int64())
         return np.asarray(np.array(ticks.to_pylist(), float) / 1e6)

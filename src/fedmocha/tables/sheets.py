@@ -33,7 +33,8 @@ def read_sheet(path: Path, request: Request) -> tuple[Table, Text | None]:
         header = _header(sheet.head[at][1], source)
         builder = Builder(header, request, source, separator=sheet.separator)
         body = sheet.head[at + 1 :]
-        if units := 0 if request.lenient else _unit_rows(body, builder):
+        units = 0 if request.lenient else _unit_rows(body, builder)
+        if units:
             log.info("%s: what is above row %d is taken for headers", source, body[units][0])
         # Files that were joined end to end repeat their header.
         repeated = sheet.head[at][1]
@@ -51,19 +52,16 @@ def read_sheet(path: Path, request: Request) -> tuple[Table, Text | None]:
             add(body)
             body = []
             if numeric := builder.plain_numbers():
-                for batch in sheet.records.plain_batches(
-                    len(header), numeric, builder.may_be_codes()
-                ):
+                coded = builder.may_be_codes()
+                for batch in sheet.records.plain_batches(len(header), numeric, coded):
                     builder.add(*batch)
         add(chain(body, sheet.rest))
     return builder.finish()
 
 
 def _is_plain(rows: Sequence[Row]) -> bool:
-    cells = (cell for _, row in rows for cell in row)
-    return bool(rows) and not any(
-        "," in cell or cell.strip().casefold() in _TOTALS for cell in cells
-    )
+    cells = (cell.strip().casefold() for _, row in rows for cell in row)
+    return bool(rows) and not any("," in cell or cell in _TOTALS for cell in cells)
 
 
 def check_header(path: Path, request: Request) -> None:
@@ -152,14 +150,14 @@ def _header(cells: Sequence[str], source: str) -> list[str]:
 
 def _fitting(rows: Iterator[Row], header: Sequence[str], source: str) -> Iterator[Row]:
     """Pass on rows that fit the header, and pass over any other."""
-    width, mismatches = len(header), []
+    width, skipped = len(header), []
     for number, cells in rows:
         if len(cells) < width or any(map(str.strip, cells[width:])):
-            mismatches.append(str(number))
+            skipped.append(str(number))
         else:
             yield number, cells
-    if mismatches:
-        log.warning("%s: left out for not fitting the header: rows %s", source, listing(mismatches))
+    if skipped:
+        log.warning("%s: left out for not fitting the header: rows %s", source, listing(skipped))
 
 
 def _regular(rows: Iterator[Row], header: Sequence[str], source: str) -> Iterator[Row]:

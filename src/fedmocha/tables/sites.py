@@ -13,7 +13,7 @@ from fedmocha.tables.meanings import are_codes, as_codes, is_padded, numbers_of
 
 
 def of_one_kind(tables: Mapping[str, Table]) -> dict[str, Table]:
-    """Each such column as one file with all of the sites' rows would have it."""
+    """The tables, with each column of the kind that it would have in one file of all their rows."""
     tables = dict(tables)
     words: defaultdict[str, set[str]] = defaultdict(set)
     for table in tables.values():
@@ -25,12 +25,15 @@ def of_one_kind(tables: Mapping[str, Table]) -> dict[str, Table]:
             continue
         numeric = [t.column(name) for t in tables.values() if among(t.names or (), [name])]
         values = np.concatenate([np.empty(0), *map(np.asarray, numeric)])
-        if not len(values := values[~np.isnan(values)]):
+        values = values[~np.isnan(values)]
+        if not len(values):
             continue
         width = max(map(len, filter(is_padded, levels)), default=0)
         if all(map(is_number, levels)):
             coded = are_codes(np.append(values, np.array(list(levels), float)), width)
-        elif not (coded := set(as_words(values).levels) <= set(map(key, levels))):
+        elif set(as_words(values).levels) <= set(map(key, levels)):
+            coded = True
+        else:
             continue  # Words beside other numbers are for the user to explain.
         for device, table in tables.items():
             for own in among([*(table.names or ()), *table.text], [name]):

@@ -74,7 +74,8 @@ def open_lines(
     errors = "replace" if lenient else "strict"
     try:
         with _open(path, spans) as file:
-            wide = is_wide(start := file.peek()) and encoding_of(start, encoding, str(path))
+            start = file.peek()
+            wide = is_wide(start) and encoding_of(start, encoding, str(path))
             # Latin-1 keeps each byte as it is, until a line needs the file's own encoding.
             with io.TextIOWrapper(file, wide or "latin-1", errors, newline="") as text:
                 blocks = _blocks(path, text, _UNPACKERS.get(path.suffix.lower()))
@@ -94,7 +95,7 @@ def _open(path: Path, spans: Spans) -> "io.BufferedReader[Any]":
 
 
 def file_encoding(path: Path, end: int | None = None, named: str = "") -> str | None:
-    """As the lines from the first that is not ASCII show it, up to the byte `end`."""
+    """The encoding, judged from the first line that is not ASCII up to the byte `end`."""
     with _open(path, () if end is None else ((0, end),)) as file:
         sample = b""
         while sample.isascii() and (block := file.read(_BLOCK)):
@@ -135,15 +136,15 @@ def _blocks(path: Path, file: IO[str], unpack: Any) -> Iterator[list[str]]:
         if not block.endswith("\n"):
             # After a carriage return, this is its line feed or else a line of its own.
             rest = file.readline(MAX_LINE + 1)
-            lines[-1:] = (
-                [lines[-1], rest]
-                if block.endswith("\r") and rest.strip("\n")
-                else [lines[-1] + rest]
-            )
+            if block.endswith("\r") and rest.strip("\n"):
+                lines.append(rest)
+            else:
+                lines[-1] += rest
         count += len(lines)
         if len(lines[-1]) > MAX_LINE:
             raise InputError(f"{path}: row {count} is past the limit of {MAX_LINE:,} characters")
-        if unpack and (room := room - len(block) - len(lines[-1])) < 0:
+        room -= len(block) + len(lines[-1])
+        if unpack and room < 0:
             # Measuring means unpacking twice, which an ordinary file is spared.
             with unpack(path) as again:
                 check_growth(path, again.seek(_allowance(path, FREE_TEXT) + 1), FREE_TEXT)

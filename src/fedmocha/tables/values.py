@@ -40,7 +40,7 @@ def unguard(cell: str) -> str:
 
 
 def exact_key(cell: str) -> str:
-    """As `key`, but a number keeps every digit, since it may yet be read as one."""
+    """The cell's `key`, except that a fraction keeps every digit: it may yet be read as one."""
     return repr(float(cell)) if "." in cell and is_number(cell) and float(cell) % 1 else key(cell)
 
 

@@ -67,8 +67,10 @@ def _rows(
     formulas: dict[int, list[int]] = {}
     for row, column in uncomputed:
         formulas.setdefault(row, []).append(column)
-    last_rows = {first: last[0] for first, last in merged if last[0] > first[0]}
-    tops = {row for row, _ in last_rows}
+    merged_down: dict[int, dict[int, int]] = {}
+    for (top, column), (bottom, _) in merged:
+        if bottom > top:
+            merged_down.setdefault(top, {})[column] = bottom
     # A cell that is merged down several rows holds for each of them.
     carried: dict[int, tuple[int, str]] = {}
     for row, values in enumerate(sheet.iter_rows()):
@@ -81,9 +83,9 @@ def _rows(
         for column, (last, cell) in carried.items():
             if row <= last:
                 cells[column] = cell
-        for column, cell in enumerate(cells if row in tops else ()):
-            if (row, column) in last_rows:
-                carried[column] = last_rows[row, column], cell
+        for column, last in merged_down.get(row, {}).items():
+            if column < len(cells):
+                carried[column] = last, cells[column]
         yield row + 1, cells
 
 

@@ -21,7 +21,7 @@ _LONGEST_STEM = 200  # Bytes; file systems allow 255 for the whole name.
 def write_fleet(
     folder: Path, tables: Mapping[str, Table], form: str | None = None, label: str = "label"
 ) -> dict[str, Path]:
-    """One file a device, as `csv`, `svm` or `npz`; by default the text format that fits."""
+    """Write one file a device, as `csv`, `svm` or `npz`; by default the text format that fits."""
     sparse = any(table.sparse for table in tables.values())
     grouped = any(table.groups is not None for table in tables.values())
     form = form or (("npz" if grouped else "svm") if sparse else "csv")

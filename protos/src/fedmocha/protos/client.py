@@ -1,9 +1,9 @@
 """A typed client of a coordinator's `Status` service. It imports no numerical package."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 import grpc
 
@@ -12,6 +12,8 @@ from fedmocha.protos.channel import explain, open_channel
 from fedmocha.protos.invite import Invite
 from fedmocha.protos.v1 import status_pb2 as pb
 from fedmocha.protos.v1.status_pb2_grpc import StatusStub
+
+_Answer = TypeVar("_Answer")
 
 
 class Client:
@@ -25,17 +27,17 @@ class Client:
 
     @classmethod
     def from_state(cls, folder: str | Path) -> Self:
-        """On the coordinator's own machine, from its state folder."""
+        """Connect on the coordinator's own machine, from its state folder."""
         return cls(Invite.of_operator(Path(folder)))
 
     @classmethod
     def from_invite(cls, invite: str) -> Self:
-        """From what `fedmocha invite --operator` printed."""
+        """Connect with what `fedmocha invite --operator` printed."""
         return cls(Invite.parse(invite))
 
     @classmethod
     def insecure(cls, address: str) -> Self:
-        """For a coordinator that runs with --insecure."""
+        """Connect to a coordinator that runs with --insecure."""
         return cls(Invite((Address.to_dial(address),)))
 
     def status(
@@ -45,8 +47,7 @@ class Client:
         request = pb.GetStatusRequest(
             limit=limit, offset=offset, match=match, order=order, lost_to=lost_to
         )
-        with self._explained():
-            return self._stub.GetStatus(request, timeout=self._timeout)
+        return self._ask(self._stub.GetStatus, request)
 
     def devices(self) -> list[pb.DeviceStatus]:
         """Every device, worst first."""
@@ -64,37 +65,27 @@ class Client:
             stream.cancel()
 
     def history(self, devices: int | None = None) -> pb.RunHistory:
-        with self._explained():
-            return self._stub.GetHistory(
-                pb.GetHistoryRequest(devices=devices), timeout=self._timeout
-            )
+        return self._ask(self._stub.GetHistory, pb.GetHistoryRequest(devices=devices))
 
     def device(self, name: str) -> pb.DeviceDetail:
-        with self._explained():
-            return self._stub.GetDevice(pb.GetDeviceRequest(name=name), timeout=self._timeout)
+        return self._ask(self._stub.GetDevice, pb.GetDeviceRequest(name=name))
 
     def model(self, name: str) -> pb.DeviceModel:
-        with self._explained():
-            return self._stub.GetModel(pb.GetModelRequest(name=name), timeout=self._timeout)
+        return self._ask(self._stub.GetModel, pb.GetModelRequest(name=name))
 
     def relationships(self) -> pb.RelationshipMap:
-        with self._explained():
-            return self._stub.GetRelationships(pb.GetRelationshipsRequest(), timeout=self._timeout)
+        return self._ask(self._stub.GetRelationships, pb.GetRelationshipsRequest())
 
     def omega(self, offset: int = 0, limit: int = 0) -> pb.OmegaRows:
         """Rows of Ω from `offset` on: `limit` of them, or as many as one answer holds."""
-        request = pb.GetOmegaRequest(offset=offset, limit=limit)
-        with self._explained():
-            return self._stub.GetOmega(request, timeout=self._timeout)
+        return self._ask(self._stub.GetOmega, pb.GetOmegaRequest(offset=offset, limit=limit))
 
     def insights(self) -> pb.Insights:
-        with self._explained():
-            return self._stub.GetInsights(pb.GetInsightsRequest(), timeout=self._timeout)
+        return self._ask(self._stub.GetInsights, pb.GetInsightsRequest())
 
     def link(self) -> str:
-        """The live page's, with its token."""
-        with self._explained():
-            return self._stub.GetLink(pb.GetLinkRequest(), timeout=self._timeout).url
+        """The live page's link, with its token."""
+        return self._ask(self._stub.GetLink, pb.GetLinkRequest()).url
 
     def close(self) -> None:
         self._lost = False
@@ -113,6 +104,10 @@ class Client:
             self._channel.close()
             self._channel, self._lost = open_channel(self._invite), False
         return StatusStub(self._channel)
+
+    def _ask(self, method: Callable[..., _Answer], request: object) -> _Answer:
+        with self._explained():
+            return method(request, timeout=self._timeout)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -1,6 +1,6 @@
 """Single-precision vectors in fewer bytes, and with nothing lost.
 
-It gains where a sender has rounded each row to small multiples of a power of two, and where most
+It gains where a sender has quantised each row to small multiples of a power of two, and where most
 values are zero or have few digits. Bytes whose count is a multiple of four are plain float32. Any
 others start with the bytes that a multiple takes, the number of rows and each one's exponent, or
 else with 0 and the number of floats. The rest is deflated: the lowest byte of every value, then
@@ -94,7 +94,7 @@ def _deflate(*parts: bytes) -> bytes:
 
 
 def unpack(data: bytes) -> Singles:
-    """Flat. Raises ValueError for what `pack` cannot have made."""
+    """The values as a flat array. Raises ValueError for what `pack` cannot have made."""
     if len(data) % 4 == 0:
         return np.frombuffer(data, _SINGLE)
     if (planes := data[0]) == _FLOATS:

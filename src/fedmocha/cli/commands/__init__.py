@@ -1,1 +1,4 @@
-"""One module a command, each with `add_arguments(parser)` and `run(args)`."""
+"""One module a command, each with `add_arguments(parser)` and `run(args)`.
+
+`run` returns an exit status, or None if all went well.
+"""

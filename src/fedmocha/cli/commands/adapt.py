@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from fedmocha.cli.data_options import add_column_arguments
 from fedmocha.cli.model_options import add_as_is_argument, add_model_argument, model_from
-from fedmocha.core.errors import EXIT_DONE, InputError
+from fedmocha.core.errors import InputError
 from fedmocha.core.limits import check_device_name
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_column_arguments(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     from fedmocha.storage.model_file import model_path, write_model
     from fedmocha.tables.device import device_name, read_table
 
@@ -56,7 +56,6 @@ def run(args: argparse.Namespace) -> int:
     path.parent.mkdir(parents=True, exist_ok=True)
     write_model(path, model)
     print(path)
-    return EXIT_DONE
 
 
 def _sound_rows(fleet: "Model", table: "Table", as_is: bool) -> "Table":
@@ -69,11 +68,11 @@ def _sound_rows(fleet: "Model", table: "Table", as_is: bool) -> "Table":
     fleet.check_labels(table)
     if wild := fleet.check_rows(table):
         print(wild_note(wild), file=sys.stderr)
-    table = with_targets(table, fleet.target_kind)
-    if not (window := fleet.schema.window):
-        return table if as_is else without_wild_rows(table, fleet.target_kind)
-    if not len(windows := labelled_windows(table, fleet.schema)):
-        raise table.error(f"no stretch with one label fills a window of {window}")
+    if not fleet.schema.window:
+        return (with_targets if as_is else without_wild_rows)(table, fleet.target_kind)
+    windows = labelled_windows(with_targets(table, fleet.target_kind), fleet.schema)
+    if not len(windows):
+        raise table.error(f"no stretch with one label fills a window of {fleet.schema.window}")
     return windows
 
 

@@ -45,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--retrain",
         action="store_true",
-        help="if the job differs from the one in --state, keep the devices and train anew",
+        help="if the job differs from the one in --state, keep the devices and start over",
     )
     add_serving_arguments(parser, page="on", forget_after="1h")
     tls = parser.add_argument_group("TLS (default: an authority of the fleet's own)")

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from fedmocha.cli.data_options import add_data_arguments, fleet_from
-from fedmocha.core.errors import EXIT_DONE, InputError
+from fedmocha.core.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,9 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     split.set_defaults(action=_split)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     args.action(args)
-    return EXIT_DONE
 
 
 def _fetch(args: argparse.Namespace) -> None:
@@ -54,9 +53,8 @@ def _split(args: argparse.Namespace) -> None:
     from fedmocha.tables.writers import write_fleet
 
     # The files are for agents, which learn from free text only where they are told to.
-    paths = write_fleet(
-        args.out, fleet_from(args, free_text=False), args.format, args.label or "label"
-    )
+    tables = fleet_from(args, free_text=False)
+    paths = write_fleet(args.out, tables, args.format, args.label or "label")
     for name, path in paths.items():
         if path.stem != name:
             print(f"The device {name!r} is written as {path.name!r}", file=sys.stderr)

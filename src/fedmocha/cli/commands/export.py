@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from fedmocha.cli.model_options import add_model_argument, model_from
-from fedmocha.core.errors import EXIT_DONE, InputError
+from fedmocha.core.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, metavar="FILE", help="default: standard output")
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     from fedmocha.storage.atomic import replacing
     from fedmocha.storage.model_file import model_path
     from fedmocha.storage.model_json import to_json
@@ -35,4 +35,3 @@ def run(args: argparse.Namespace) -> int:
     else:
         with replacing(args.out) as file:
             file.write(f"{text}\n".encode())
-    return EXIT_DONE

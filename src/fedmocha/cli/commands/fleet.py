@@ -117,10 +117,8 @@ def _up(fleet: "Fleet", args: argparse.Namespace) -> None:
     from fedmocha.simulation.fleet import check_start
 
     set_up_logs(args)
-    job, known = (
-        check_servable(without_privacy(job_from(args), "fleet")),
-        profiles.read_profiles(args.profile_file),
-    )
+    job = check_servable(without_privacy(job_from(args), "fleet"))
+    known = profiles.read_profiles(args.profile_file)
     fleet.check_absent()
     tables = fleet_from(args)
     check_start(tables, job)  # The coordinator would wait for better rows, and none will come.
@@ -137,8 +135,8 @@ def _up(fleet: "Fleet", args: argparse.Namespace) -> None:
     if args.image is None:
         engine.build_image(fleet.client, args.source or engine.checkout())
     by_service = dict(zip(plan.service_names(chosen), tables.values(), strict=True))
-    image, inputs = args.image or plan.IMAGE, files.inputs(job, by_service)
-    start_fleet(fleet, image, services, inputs, await_devices=not args.no_wait)
+    inputs = files.inputs(job, by_service)
+    start_fleet(fleet, args.image or plan.IMAGE, services, inputs, await_devices=not args.no_wait)
     if not args.no_wait:
         _print_members(fleet.members())
     _warn_if_unthrottled(fleet, [shaping])
@@ -184,7 +182,8 @@ def _warn_if_unthrottled(fleet: "Fleet", ways: list[str | None]) -> None:
 def _status(fleet: "Fleet", args: argparse.Namespace) -> None:
     from fedmocha.fleet.control import execute
 
-    print(execute(fleet.coordinator(), ["fedmocha", "status", *["--json"] * args.json]), end="")
+    options = ["--json"] if args.json else []
+    print(execute(fleet.coordinator(), ["fedmocha", "status", *options]), end="")
 
 
 def _wait(fleet: "Fleet", args: argparse.Namespace) -> int:

@@ -6,7 +6,7 @@ import time
 
 from fedmocha.cli.connect import add_state_argument
 from fedmocha.cli.values import seconds, whole_number
-from fedmocha.core.errors import EXIT_DONE, InputError
+from fedmocha.core.errors import InputError
 from fedmocha.core.figures import count, duration
 from fedmocha.core.limits import MAX_DEVICES
 
@@ -44,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     from fedmocha.coordinator.access.invites import make_invite
     from fedmocha.protos.address import Address
     from fedmocha.protos.invite import OPERATOR_FILE
@@ -70,4 +70,3 @@ def run(args: argparse.Namespace) -> int:
     if invite.addresses[0].is_loopback:
         note += " Only this machine can reach that address: see the coordinator's --listen."
     print(note, file=sys.stderr)
-    return EXIT_DONE

@@ -3,7 +3,6 @@
 import argparse
 
 from fedmocha.cli.connect import CALL_SECONDS, add_connection_arguments, control
-from fedmocha.core.errors import EXIT_DONE
 from fedmocha.core.limits import check_device_name
 
 
@@ -13,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_connection_arguments(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     from fedmocha.protos.v1.control_pb2 import LeaveOutRequest
 
     check_device_name(args.name)
@@ -21,4 +20,3 @@ def run(args: argparse.Namespace) -> int:
         stub.LeaveOut(LeaveOutRequest(name=args.name, undo=args.undo), timeout=CALL_SECONDS)
     outcome = "may take part again" if args.undo else "is left out, and its vectors are erased"
     print(f"{args.name} {outcome}.")
-    return EXIT_DONE

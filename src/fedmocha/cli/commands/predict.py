@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from fedmocha.cli.data_options import add_column_arguments
 from fedmocha.cli.model_options import add_as_is_argument, add_model_argument, model_from
-from fedmocha.core.errors import EXIT_DONE
 
 if TYPE_CHECKING:
     from fedmocha.core.arrays import Array
@@ -33,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_column_arguments(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     from fedmocha.core.words import listing
     from fedmocha.models.row_checks import wild_note
     from fedmocha.tables import read_columns
@@ -62,7 +61,6 @@ def run(args: argparse.Namespace) -> int:
         print(wild_note(wild), file=sys.stderr)
     _report_gaps(model, table)
     _write(_columns(model, scores), _unanswered(model, scores))
-    return EXIT_DONE
 
 
 def _report_gaps(model: "Model", table: "Table") -> None:

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from fedmocha.core.errors import EXIT_DONE, InputError
+from fedmocha.core.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     from fedmocha.coordinator.watch.report import report
     from fedmocha.coordinator.watch.saved import read_run
     from fedmocha.storage.atomic import replacing
@@ -31,4 +31,3 @@ def run(args: argparse.Namespace) -> int:
     with replacing(path) as file:
         file.write(page.encode())
     print(path)
-    return EXIT_DONE

@@ -3,14 +3,13 @@
 import argparse
 
 from fedmocha.cli.connect import CALL_SECONDS, add_connection_arguments, control
-from fedmocha.core.errors import EXIT_DONE
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_connection_arguments(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     from fedmocha.protos.v1.control_pb2 import RetrainRequest
 
     with control(args) as stub:
@@ -18,4 +17,3 @@ def run(args: argparse.Namespace) -> int:
     print(
         "The fleet is retraining, and keeps its models meanwhile: `fedmocha status` shows how far."
     )
-    return EXIT_DONE

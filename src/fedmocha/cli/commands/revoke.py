@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedmocha.cli.connect import CALL_SECONDS, add_connection_arguments, control, uses_state
-from fedmocha.core.errors import EXIT_DONE, FedmochaError
+from fedmocha.core.errors import FedmochaError
 from fedmocha.core.figures import count
 from fedmocha.core.limits import check_device_name
 from fedmocha.methods.registry import METHODS
@@ -48,7 +48,8 @@ def _revoke_in(state: Path, name: str | None) -> "Revocation":
     from fedmocha.coordinator.access.invites import not_erased, registry_in, revoke
 
     with registry_in(state) as registry:
-        done, revoked = revoke(registry, state, name, "this machine"), registry.revoked()
+        done = revoke(registry, state, name, "this machine")
+        revoked = registry.revoked()
     if name is not None and done.device:
         from fedmocha.coordinator.serve.service import erase_while_stopped
 
@@ -59,14 +60,14 @@ def _revoke_in(state: Path, name: str | None) -> "Revocation":
     return done
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     if not args.invites:
         check_device_name(args.name)
     done = _revoke(args)
     if args.invites:
         print("Cancelled every invite.")
     else:
-        print(f"Revoked {args.name}.{' Its vectors are erased.' * done.device}")
+        print(f"Revoked {args.name}.{' Its vectors are erased.' if done.device else ''}")
     if done.ended_invites:
         print(
             f"Ended {count(done.ended_invites, 'open invite')} that it may hold. Devices that have "
@@ -79,4 +80,3 @@ def run(args: argparse.Namespace) -> int:
             f"{count(done.open_invites, 'such invite')}: `fedmocha revoke --invites` cancels them.",
             file=sys.stderr,
         )
-    return EXIT_DONE

@@ -26,10 +26,8 @@ def run(args: argparse.Namespace) -> int:
     from fedmocha.cli.local.shares import Faults
 
     job = check_servable(job_from(args, max_rounds=10_000))
-    fleet = {
-        name: (table, Faults())
-        for name, table in fleet_from(args, private=bool(job.epsilon)).items()
-    }
+    tables = fleet_from(args, private=bool(job.epsilon))
+    fleet = {name: (table, Faults()) for name, table in tables.items()}
     timing = Timing(
         first_deadline=_PATIENT_DEADLINE,
         shortest_deadline=_PATIENT_DEADLINE,

@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     world = parser.add_argument_group("world")
     world.add_argument("--network", choices=NETWORKS, default="wifi", help="(default: wifi)")
     for flag, metavar, default, text in (
-        ("--drop", "P", 0.0, "chance that a reply is lost"),
+        ("--drop", "P", 0.0, "chance that a result is lost"),
         ("--slow", "SHARE", 0.0, "share of the devices that are slower than the others"),
         ("--slowdown", "X", 20.0, "how many times slower those are (default: 20)"),
         ("--variability", "SHARE", 0.0, "most of its speed that a device loses in a round"),

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from fedmocha.cli.connect import add_connection_arguments, operator_invite
-from fedmocha.core.errors import EXIT_DONE, FedmochaError, InputError
+from fedmocha.core.errors import FedmochaError, InputError
 from fedmocha.core.limits import is_printable
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     if args.limit is not None and not 0 <= args.limit <= _MOST_ROWS:
         raise InputError(f"--limit must be from 0 to {_MOST_ROWS}; --json alone lists every device")
     if not is_printable(args.match):
@@ -58,7 +58,6 @@ def run(args: argparse.Namespace) -> int:
         from fedmocha.cli.status_view import show
 
         show(_updates(args), args.watch)
-    return EXIT_DONE
 
 
 def _updates(args: argparse.Namespace) -> Iterator["FleetStatus | FedmochaError"]:

@@ -3,7 +3,6 @@
 import argparse
 
 from fedmocha.cli.connect import CALL_SECONDS, add_connection_arguments, control, uses_state
-from fedmocha.core.errors import EXIT_DONE
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_connection_arguments(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     from fedmocha.protos.v1.control_pb2 import StopRequest
     from fedmocha.storage.folder import holding
 
@@ -26,4 +25,3 @@ def run(args: argparse.Namespace) -> int:
         with holding(args.state, CALL_SECONDS):
             pass
     print("The coordinator has saved its state and stopped.")
-    return EXIT_DONE

@@ -2,21 +2,20 @@
 
 import argparse
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
 from fedmocha.cli.dask_option import dask_client
 from fedmocha.cli.data_options import add_data_arguments, fleet_from
 from fedmocha.cli.job_options import add_job_arguments, job_from, without_privacy
 from fedmocha.cli.values import whole_number
-from fedmocha.core.errors import EXIT_DONE
 
 _STUDIES = {
     "accuracy": "test error of global, local and multi-task models, each cross-validated",
     "skew": "the same, with from 3 to all of its training rows a device",
     "networks": "every method's progress on Wi-Fi, LTE and 3G",
     "stragglers": "the same, with uneven data and with uneven devices",
-    "drops": "progress as more replies are lost",
+    "drops": "progress as more results are lost",
 }
 # The studies of speed solve one problem, with Ω fixed as in the paper's figures.
 _SPEED_DEFAULTS = {"regularizer": "mean", "lam": 0.05, "max_rounds": 400}
@@ -56,10 +55,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = f"For networks, stragglers and drops the defaults are {defaults}."
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     job = job_from(args, **({} if args.study in ("accuracy", "skew") else _SPEED_DEFAULTS))
-    job, tables = without_privacy(job, "study"), fleet_from(args)
+    job = without_privacy(job, "study")
+    tables = fleet_from(args)
 
+    from joblib import parallel_config
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
 
@@ -80,25 +81,16 @@ def run(args: argparse.Namespace) -> int:
         if finished and bar.disable:
             console.print(f"{bar.tasks[0].completed:.0f} of {total:.0f} cases")
 
-    with _backend(args.dask), bar:
-        findings = studies[args.study](
-            Study(tables, job, args.splits, args.processes or -1, progress)
-        )
+    study = Study(tables, job, args.splits, args.processes or -1, progress)
+    with ExitStack() as stack:
+        if args.dask is not None:
+            stack.enter_context(dask_client(args.dask))
+            stack.enter_context(parallel_config("dask"))
+        with bar:
+            findings = studies[args.study](study)
     findings.write(args.out, args.study)
     print(findings.caption, "", *_aligned(findings.summary), sep="\n")
     console.out(f"Wrote {args.out / args.study}.csv and .png", highlight=False)
-    return EXIT_DONE
-
-
-@contextmanager
-def _backend(address: str | None) -> Iterator[None]:
-    if address is None:
-        yield
-        return
-    from joblib import parallel_config
-
-    with dask_client(address), parallel_config("dask"):
-        yield
 
 
 def _aligned(rows: Sequence[Mapping[str, str]]) -> Iterator[str]:

@@ -13,9 +13,9 @@ class Faults:
     """How a device misbehaves, for show."""
 
     delay: float = 0.0
-    """Seconds that each of its replies is held up."""
+    """Seconds that each of its results is held up."""
     drop: float = 0.0
-    """The chance that a reply is lost."""
+    """The chance that a result is lost."""
 
 
 Share = dict[str, tuple[Table, Faults]]

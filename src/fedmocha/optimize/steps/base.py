@@ -20,7 +20,7 @@ def take_rows(values: Array | Mask, source: Indices, fill: float | Array) -> Arr
 
 
 class Step(ABC):
-    """Turns the devices' v into their next orders, for one problem.
+    """Turns the devices' v into their next queries, for one problem.
 
     Every matrix has a row for each enrolled device, member of the regularizer or not.
     """
@@ -30,7 +30,7 @@ class Step(ABC):
     exact_work = False
     """Every device must reach θ, however long it takes: rounds have no deadline."""
     ascends = True
-    """An honest reply never worsens its subproblem, so one that does is rejected."""
+    """An honest update never worsens its subproblem, so one that does is rejected."""
     has_dual = True
     """The devices' v come from feasible dual variables, so a gap can be proven."""
 
@@ -39,7 +39,7 @@ class Step(ABC):
         self.tasks = tasks
 
     @abstractmethod
-    def orders(self, v: Array) -> tuple[Array, Array, Array]:
+    def queries(self, v: Array) -> tuple[Array, Array, Array]:
         """Each device's w, σ′ and M_tt."""
 
     @abstractmethod
@@ -49,7 +49,7 @@ class Step(ABC):
     def absorb(  # noqa: B027
         self, rows: Indices | slice, u: Array, v: Array, passes: Array, theta: Array
     ) -> None:
-        """Take in the replies of the devices `rows`; each argument has just their rows.
+        """Take in the updates of the devices `rows`; each argument has just their rows.
         A slice is all of them."""
 
     def close(self, v: Array, gap: float | None) -> None:  # noqa: B027

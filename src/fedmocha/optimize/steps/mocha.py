@@ -36,7 +36,7 @@ class Mocha(Step):
         self._sigma_prime = tasks.spread(sigma_prime(self.stepping, metric)) * tasks.sharers
         self._diagonal = tasks.spread(metric.diagonal())
 
-    def orders(self, v: Array) -> tuple[Array, Array, Array]:
+    def queries(self, v: Array) -> tuple[Array, Array, Array]:
         return self.shared_model(v), self._sigma_prime, self._diagonal
 
     def shared_model(self, v: Array) -> Array:

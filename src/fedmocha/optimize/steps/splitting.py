@@ -13,7 +13,7 @@ from fedmocha.optimize.steps.base import Step, take_rows
 from fedmocha.optimize.tasks import Tasks
 
 _RELAXATION = 1.6
-# A reply with at most this θ is as good as exact, and is never damped.
+# An update with at most this θ is as good as exact, and is never damped.
 _EXACT = 0.1
 _LEAST_DAMPING = 0.1
 _SWEEPS_TO_STALL = 50
@@ -46,7 +46,7 @@ class Splitting(Step):
         self._whole: tuple[Array, Array] | None = None
         """This round's change in S, and U, if every device has just answered as good as exactly."""
 
-    def orders(self, v: Array) -> tuple[Array, Array, Array]:
+    def queries(self, v: Array) -> tuple[Array, Array, Array]:
         sharers = self.tasks.sharers
         w = 2 * self.z
         w -= self.s
@@ -63,7 +63,7 @@ class Splitting(Step):
         trust = np.maximum(passes / (passes + 1), 1 - theta)
         self._work[rows] += trust
         trust *= np.where(theta <= _EXACT, 1.0, self.damping)
-        # Unlike the textbook's S += ρ·(u − Z), this holds for a late reply too.
+        # Unlike the textbook's S += ρ·(u − Z), this holds for a late update too.
         step = (self.tau * self.tasks.sharers[rows])[:, None] * v
         step += u
         step -= self.s[rows]
@@ -95,7 +95,7 @@ class Splitting(Step):
         """Whether most devices have done half a pass or more since this last held.
 
         τ is judged by such sweeps. Rounds would mislead it: there may be many between a slow
-        device's replies, and a sliver of work moves v far more than it is let to move Z.
+        device's updates, and a sliver of work moves v far more than it is let to move Z.
         """
         self._closes += 1
         counted = np.count_nonzero(self._work) if self._closes >= _PATIENCE else len(self._work)

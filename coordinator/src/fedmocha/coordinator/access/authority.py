@@ -41,7 +41,7 @@ def _identifier(key: ec.EllipticCurvePrivateKey) -> bytes:
 def _draft(
     name: str, key: ec.EllipticCurvePrivateKey, signer: ec.EllipticCurvePrivateKey, until: datetime
 ) -> x509.CertificateBuilder:
-    """With all that RFC 5280 asks for, which strict verifiers such as Python's insist on."""
+    """A certificate with all that RFC 5280 asks for, as strict verifiers like Python's demand."""
     is_authority = key is signer
     serial = 1 + secrets.randbits(40) if is_authority else x509.random_serial_number()
     usage = x509.KeyUsage(

@@ -27,7 +27,7 @@ class Throttled(FedmochaError):
 
 
 def host_of(peer: str) -> str:
-    """From gRPC's `ipv4:192.0.2.7:50000` or `ipv6:%5B::1%5D:50000`."""
+    """The host in gRPC's `ipv4:192.0.2.7:50000` or `ipv6:%5B::1%5D:50000`."""
     return unquote(peer).partition(":")[2].rpartition(":")[0].strip("[]")
 
 
@@ -65,12 +65,12 @@ class Gate:
         return True
 
     def check_operator(self, secret: str, host: str, call: str) -> None:
-        """As `is_operator`, but a failure is counted, logged and raised."""
+        """Refuse anyone but an operator. A failure is counted and logged."""
         with self._attempt(host, call=call[:MAX_NAME_LENGTH]):
             self.confirm_operator(secret)
 
     def confirm_operator(self, secret: str) -> None:
-        """Raises the reason, and neither counts nor logs it."""
+        """Refuse anyone but an operator, without counting or logging the failure."""
         if not secret:
             raise Refusal("an operator's credential is needed")
         if not _same(secret, self.owner_secret):

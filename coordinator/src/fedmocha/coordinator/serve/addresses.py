@@ -19,9 +19,7 @@ def from_elsewhere(listen: Address) -> tuple[Address, ...]:
     """A wildcard stands for every network that the machine is on. Devices try them all."""
     if not listen.is_wildcard:
         return (listen,)
-    up = {
-        name for name, stats in psutil.net_if_stats().items() if "up" in stats.flags or stats.isup
-    }
+    up = {name for name, each in psutil.net_if_stats().items() if "up" in each.flags or each.isup}
     found = [
         Address(each.address, listen.port)
         for name, addresses in psutil.net_if_addrs().items()

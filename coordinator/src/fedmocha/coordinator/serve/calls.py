@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager
 from typing import Any, NoReturn
 
 import grpc
@@ -42,6 +43,15 @@ async def abort(context: Context, error: Exception) -> NoReturn:
     await context.abort(next(code for kind, code in _CODES if isinstance(error, kind)), str(error))
 
 
+@asynccontextmanager
+async def aborting(context: Context, outcome: str = "", advice: str = "") -> AsyncIterator[None]:
+    """End the call if the block fails. `outcome` says how far the command had got by then."""
+    try:
+        yield
+    except FedmochaError as error:
+        await abort(context, Unfinished(f"{outcome}: {error}{advice}") if outcome else error)
+
+
 def bearer(metadata: Iterable[tuple[str, Any]] | None) -> str:
     scheme, _, secret = str(dict(metadata or ()).get("authorization", "")).partition(" ")
     return secret.strip() if scheme.lower() == "bearer" else ""
@@ -66,10 +76,8 @@ class OperatorGuard(grpc.aio.ServerInterceptor):
 
         # As a stream, whatever the method, so that none of a stranger's request is read.
         async def refuse(_: object, context: Context) -> None:
-            try:
+            async with aborting(context):
                 self._gate.check_operator(secret, host_of(context.peer()), method)
-            except FedmochaError as error:
-                await abort(context, error)
 
         return grpc.stream_stream_rpc_method_handler(refuse)
 
@@ -77,10 +85,8 @@ class OperatorGuard(grpc.aio.ServerInterceptor):
         """A credential may be revoked or expire during a call, even before its request comes."""
 
         async def confirm(context: Context) -> None:
-            try:
+            async with aborting(context):
                 self._gate.confirm_operator(secret)
-            except FedmochaError as error:
-                await abort(context, error)
 
         async def answer(request: object, context: Context) -> Any:
             await confirm(context)

@@ -9,7 +9,7 @@ from fedmocha.coordinator.access.invites import not_erased, revoke
 from fedmocha.coordinator.access.registry import Refusal
 from fedmocha.coordinator.machine import Coordinator
 from fedmocha.coordinator.membership import MemberStatus
-from fedmocha.coordinator.serve.calls import Context, Unfinished, abort
+from fedmocha.coordinator.serve.calls import Context, Unfinished, abort, aborting
 from fedmocha.coordinator.serve.hub import Hub
 from fedmocha.core.errors import FedmochaError, InputError
 from fedmocha.protocol.messages import Goodbye
@@ -17,7 +17,7 @@ from fedmocha.protos.v1 import control_pb2 as wire
 from fedmocha.protos.v1.control_pb2_grpc import ControlServicer
 
 _STOPPING = "the coordinator is stopping"
-_RETRYING = "The coordinator keeps trying; if it stops before that works, repeat the command"
+_RETRYING = ". The coordinator keeps trying; if it stops before that works, repeat the command"
 _log = logging.getLogger(__name__)
 
 
@@ -47,48 +47,37 @@ class ControlService(ControlServicer):
         return wire.StopResponse()
 
     async def Retrain(self, request: wire.RetrainRequest, context: Context) -> wire.RetrainResponse:
-        try:
+        async with aborting(context):
             if self._hub.ended.done():
                 raise Unfinished(f"nothing was done: {_STOPPING}")
             self._hub.retrain()
-        except FedmochaError as error:
-            await abort(context, error)
         self._gate.record("retrained", host=host_of(context.peer()))
-        try:
+        async with aborting(context, "retraining has begun, but that is not saved yet", _RETRYING):
             await self._save()
-        except FedmochaError as error:
-            outcome = f"retraining has begun, but that is not saved yet: {error}. {_RETRYING}"
-            await abort(context, Unfinished(outcome))
         return wire.RetrainResponse()
 
     async def LeaveOut(
         self, request: wire.LeaveOutRequest, context: Context
     ) -> wire.LeaveOutResponse:
         hub, name = self._hub, request.name
-        try:
+        async with aborting(context):
             if name not in hub.machine.devices:
                 raise InputError(f"the fleet has no device called {name[:200]!r}")
             if request.undo and name in self._gate.registry.revoked():
                 raise InputError(f"{name!r} is revoked: only an invite with its --name undoes that")
-            if request.undo and hub.machine.devices[name].status is not MemberStatus.LEFT_OUT:
+            if request.undo and takes_part(hub.machine, name):
                 raise InputError(f"{name!r} has not been left out")
             (hub.readmit if request.undo else hub.leave_out)(name)
             if hub.ended.done():
                 raise Unfinished(f"nothing was done about {name}: {_STOPPING}")
-        except FedmochaError as error:
-            await abort(context, error)
         event = "let-back-in" if request.undo else "left-out"
         _log.info("%s is %s", name, event.replace("-", " "))
         self._gate.record(event, name=name, host=host_of(context.peer()))
-        try:
+        outcome = "is out of training, but its vectors are not erased yet"
+        if request.undo:
+            outcome = "takes part again, but that is not saved yet"
+        async with aborting(context, f"{name} {outcome}", _RETRYING):
             await self._save()
-        except FedmochaError as error:
-            outcome = (
-                "takes part again, but that is not saved yet"
-                if request.undo
-                else "is out of training, but its vectors are not erased yet"
-            )
-            await abort(context, Unfinished(f"{name} {outcome}: {error}. {_RETRYING}"))
         return wire.LeaveOutResponse()
 
     async def Revoke(self, request: wire.RevokeRequest, context: Context) -> wire.RevokeResponse:

@@ -18,7 +18,8 @@ class ProgressLog:
         self._round = 0
         self._quiet_until = 0.0
         # A fleet whose rows keep coming converges every few seconds, for months.
-        self._spells, self._silent = TokenBucket(_SPELLS_IN_A_ROW, _SPELL_SECONDS), False
+        self._spells = TokenBucket(_SPELLS_IN_A_ROW, _SPELL_SECONDS)
+        self._silent = False
 
     def notice(self, coordinator: Coordinator) -> None:
         """Cheap enough to call after every event."""
@@ -27,7 +28,7 @@ class ProgressLog:
         ):
             return
         now = time.monotonic()
-        if self._phase == "finished" != coordinator.phase:
+        if self._phase == "finished" and coordinator.phase != "finished":
             self._silent = self._spells.wait(now) > 0
             self._spells.spend(now, not self._silent)
         elif self._phase == coordinator.phase:
@@ -42,10 +43,5 @@ class ProgressLog:
         else:
             doing = "converged" if coordinator.converged else "stopped short"
         gap = "unknown" if coordinator.gap is None else scientific(coordinator.gap)
-        _log.log(
-            logging.DEBUG if self._silent else logging.INFO,
-            "%s: round %d, gap %s",
-            doing,
-            self._round,
-            gap,
-        )
+        level = logging.DEBUG if self._silent else logging.INFO
+        _log.log(level, "%s: round %d, gap %s", doing, self._round, gap)

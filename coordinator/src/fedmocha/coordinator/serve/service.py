@@ -63,7 +63,8 @@ async def serve(
     with holding(state), closing(Registry(state)) as registry:
         saved = _saved(settings, job)
         timing = replace(timing, calendar=time.time() - asyncio.get_running_loop().time())
-        nonce, continual = secrets.randbits(31), not settings.exit_when_done
+        nonce = secrets.randbits(31)
+        continual = not settings.exit_when_done
         machine = Coordinator(
             methods, job, settings.devices, timing, nonce, saved, continual=continual
         )
@@ -121,7 +122,7 @@ def _allow_many_sockets(devices: int) -> None:
 
 
 def stored_options(state: Path) -> dict[str, Any]:
-    """Those of the job in the folder, if it has one."""
+    """The options of the job that the folder holds, if it has one."""
     path = state / STATE_FILE
     return vars(Job.from_json(read_archive(path, *_FORMAT).values["job"])) if path.exists() else {}
 
@@ -135,7 +136,7 @@ def _saved(settings: Settings, job: Job) -> Snapshot | None:
         if not settings.retrain:
             raise InputError(
                 f"{settings.state} holds another job ({changes}): give the options as they were, "
-                "or add --retrain to keep the devices and train anew"
+                "or add --retrain to keep the devices and train from the start"
             )
         _log.info("training anew (%s)", changes)
     else:

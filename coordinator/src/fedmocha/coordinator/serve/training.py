@@ -9,7 +9,14 @@ import grpc
 
 from fedmocha.coordinator.access.gate import Gate, host_of
 from fedmocha.coordinator.access.registry import Refusal
-from fedmocha.coordinator.serve.calls import Context, NameInUse, OtherProtocol, abort, bearer
+from fedmocha.coordinator.serve.calls import (
+    Context,
+    NameInUse,
+    OtherProtocol,
+    abort,
+    aborting,
+    bearer,
+)
 from fedmocha.coordinator.serve.control import takes_part
 from fedmocha.coordinator.serve.hub import Hub, Stream
 from fedmocha.core.errors import FedmochaError, PeerError
@@ -37,10 +44,8 @@ class TrainingService:
 
     async def _train(self, _: object, context: Context) -> None:
         host = host_of(context.peer())
-        try:
+        async with aborting(context):
             stream = await self._admit(context, host)
-        except FedmochaError as refusal:
-            await abort(context, refusal)
         _log.info("%s connected from %s", stream.name, host)
         tasks: list[asyncio.Task[None]] = []
         try:

@@ -23,7 +23,7 @@ def accumulate(scale: float, source: Floats, target: Array) -> None:
 
 @vectorised
 def score_four(matrix: Floats, first: int, end: int, model: Array, scores: Array) -> None:
-    """Of the rows from `first`, or those before `end`. Together they read the model only once."""
+    """Score up to four rows, from `first` and before `end`, reading the model only once."""
     a, b, c, d = first, min(first + 1, end - 1), min(first + 2, end - 1), min(first + 3, end - 1)
     at_a = at_b = at_c = at_d = 0.0
     for j in range(len(model)):

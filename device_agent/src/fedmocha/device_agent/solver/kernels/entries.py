@@ -36,9 +36,8 @@ _REAL, _WHOLE = types.float64, types.int64
 _VECTOR, _MATRIX, _GIVEN = _REAL[::1], _REAL[:, ::1], given(_REAL)
 _DENSE = given(_REAL, 2), given(types.float32, 2)
 _PRODUCTS = [(matrix, given(_REAL, 2), _MATRIX) for matrix in _DENSE]
-_SOLVER_STATES = from_dtype(SOLVER_STATE)[
-    ::1
-]  # Of one book: a bare record takes far longer to pass.
+# An array of one state, since a bare record takes far longer to pass.
+_SOLVER_STATES = from_dtype(SOLVER_STATE)[::1]
 LOSS = typeof(tuple(Loss(0.0, 1.0)))
 LAYOUT = types.Tuple(
     (_WHOLE, _REAL, _REAL, *_DENSE, _GIVEN, given(types.int32), given(_WHOLE), _GIVEN)
@@ -186,7 +185,7 @@ def advance(
         elif state.stage == PIVOT:
             pivots.pivot(rows, norms, loss, problem, state, scratch)
         if state.stage == SETTLE:
-            pivots.settle(rows, loss, problem, state, scratch, until)
+            pivots.newton_steps(rows, loss, problem, state, scratch, until)
         if state.stage == SURVEY or state.work >= state.turn_ends:
             _rescore(rows, problem, len(norms))
             sweeps.survey(loss, problem, state, scratch, len(norms))

@@ -23,7 +23,8 @@ _PULL, _STEP, _APPLIED = -1, -2, -3
 
 
 @inlined
-def _diff(loss: Loss, problem: Subproblem, i: int, score: float) -> float:
+def _descent(loss: Loss, problem: Subproblem, i: int, score: float) -> float:
+    """Minus the dual's derivative along row i's variable."""
     slack: float = problem.targets[i] - loss.curvature * problem.alpha[i] / problem.weights[i]
     return slack - score
 
@@ -49,7 +50,7 @@ def _append(
     state.work += size * (rows.dot_flops + size) + 2 * rows.add_flops
 
     diagonal = column[size] + loss.curvature / problem.weights[i]
-    pivot, pull = diagonal, _diff(loss, problem, i, dot(rows, i, problem.model))
+    pivot, pull = diagonal, _descent(loss, problem, i, dot(rows, i, problem.model))
     for at in range(size):
         entry = column[at] / factor[at, at]
         accumulate(-entry, factor[at][at + 1 : size], column[at + 1 :])
@@ -97,7 +98,7 @@ def _remove(factor: Array, size: int, gone: int) -> None:
 
 
 @inlined
-def settle(
+def newton_steps(
     rows: RowLayout, loss: Loss, problem: Subproblem, state: Any, scratch: Scratch, until: float
 ) -> None:
     """Step towards the best values of the factored rows, shedding each that meets a bound."""
@@ -149,7 +150,7 @@ def resume(loss: Loss, problem: Subproblem, state: Any, scratch: Scratch) -> Non
     members, pull = working[len(problem.alpha) :], factor[_PULL]
     for at in range(size):
         i = members[at]
-        pull[at] = _diff(loss, problem, i, problem.scores[i])
+        pull[at] = _descent(loss, problem, i, problem.scores[i])
         # The survey's list is sorted, and a row is struck by negating it.
         low, high = 0, state.active
         while low < high:
@@ -205,16 +206,16 @@ def pivot(
     at = state.cursor if state.cursor < state.active else 0
     while at < state.active and (looks > 0 or chosen < 0):
         i = working[at]
-        diff = _diff(loss, problem, i, dot(rows, i, problem.model))
+        descent = _descent(loss, problem, i, dot(rows, i, problem.model))
         low, high = bounds(loss, problem.targets[i], problem.weights[i])
         state.work += rows.dot_flops + 16
         looks -= 1
-        if diff == 0 or problem.alpha[i] == (high if diff > 0 else low):
+        if descent == 0 or problem.alpha[i] == (high if descent > 0 else low):
             state.active -= 1
             working[at] = working[state.active]
             continue
-        if chosen < 0 or abs(diff) > most:
-            chosen, most = at, abs(diff)
+        if chosen < 0 or abs(descent) > most:
+            chosen, most = at, abs(descent)
         at += 1
     state.cursor = at
     if (

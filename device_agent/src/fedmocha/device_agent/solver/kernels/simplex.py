@@ -11,7 +11,7 @@ from fedmocha.device_agent.solver.kernels.jit import inlined
 from fedmocha.device_agent.solver.state import RowLayout, Subproblem
 
 _TINY = 1e-300
-_SETTLED = 0.05  # Newton's next step would be a thousandth of the way.
+_CONVERGED = 0.05  # Newton's next step would be a thousandth of the way.
 ROOM = 5
 """The numbers of scratch that `step` needs for each class."""
 
@@ -39,7 +39,7 @@ def gap(problem: Subproblem, i: int, count: int) -> tuple[float, float]:
 
 
 @inlined
-def _settle(chances: Array, logs: Array, levels: Array, stiffness: float) -> None:
+def _solve_chances(chances: Array, logs: Array, levels: Array, stiffness: float) -> None:
     """Newton's method on log p + stiffness·p = level − μ, with μ such that p sums to 1.
 
     Both sides are convex in log p, so every step ends at or above the root.
@@ -51,7 +51,7 @@ def _settle(chances: Array, logs: Array, levels: Array, stiffness: float) -> Non
             rate = chances[k] / (1 + stiffness * chances[k])
             excess += chances[k] + rate * (levels[k] - logs[k] - stiffness * chances[k])
             ease += rate
-        total, settled = 0.0, True
+        total, converged = 0.0, True
         for k in range(len(logs)):
             old, spring = chances[k], stiffness * chances[k]
             miss = levels[k] - excess / ease - logs[k] - spring
@@ -62,8 +62,8 @@ def _settle(chances: Array, logs: Array, levels: Array, stiffness: float) -> Non
             chances[k] = math.exp(logs[k])
             total += chances[k]
             matters = min(10 * (1 + stiffness) * max(old, chances[k]), 1.0)
-            settled &= abs(change) * matters < _SETTLED
-        if settled:
+            converged &= abs(change) * matters < _CONVERGED
+        if converged:
             break
     shift = math.log(total)
     for k in range(len(logs)):
@@ -88,7 +88,7 @@ def step(
         scores[k] = dot(rows, i, problem.model[k * width : (k + 1) * width])
         levels[k] = scores[k] + stiffness * old[k]
         gain += old[k] * logs[k]
-    _settle(chances, logs, levels, stiffness)
+    _solve_chances(chances, logs, levels, stiffness)
     others = 0.0
     for k in range(classes):
         change = chances[k] - old[k]

@@ -22,7 +22,7 @@ from fedmocha.device_agent.solver.state import (
 
 _ROUNDING = 1e-15
 _PATIENCE = 4
-_WAITING_SHARE = 0.3  # Of the gap that may be left.
+_WAITING_SHARE = 0.3  # The share of the allowed gap that waiting rows may hold.
 
 
 @inlined
