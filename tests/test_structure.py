@@ -10,10 +10,10 @@ import pytest
 
 from fedmocha.coordinator.machine import Coordinator
 from fedmocha.coordinator.membership import DeviceTiming, Member, Scorecard
-from fedmocha.coordinator.plan import search
 from fedmocha.core.job import Job
 from fedmocha.device_agent.meter import FlopMeter
 from fedmocha.estimators import MultiTaskRegressor
+from fedmocha.methods.dual import search
 from fedmocha.methods.registry import METHODS
 from fedmocha.optimize import Optimizer, Penalty, Updates
 from fedmocha.protocol.messages import EvaluateRequest, EvaluateResult, Hello

@@ -8,7 +8,9 @@ from distributed import LocalCluster
 
 from fedmocha.cli.main import main
 from fedmocha.core.errors import InputError
-from fedmocha.core.job import FLEET_METHODS, SIMULATED_METHODS, Job
+from fedmocha.core.job import Job
+from fedmocha.methods.dual.method import Dual
+from fedmocha.methods.minibatch.method import Minibatch
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.world import NETWORKS, World
 from fedmocha.studies.accuracy import split
@@ -51,7 +53,7 @@ def last(records, *keys):
 def test_networks_times_every_method_on_every_network(study):
     table, records = study("networks", "--max-rounds", "16")
     ends = last(records, "network", "method")
-    for method in FLEET_METHODS + SIMULATED_METHODS:
+    for method in Dual.names + Minibatch.names:
         assert table.count(f" {method} ") == 3
         each = [ends[network, method] for network in ("Wi-Fi", "LTE", "3G")]
         rounds = [float(end["seconds"]) / int(end["round"]) for end in each]

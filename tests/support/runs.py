@@ -9,6 +9,7 @@ from fedmocha.coordinator.results.run import Run
 from fedmocha.coordinator.watch.views import Views
 from fedmocha.core.job import Job
 from fedmocha.core.metrics import Scores
+from fedmocha.methods.dual.report import DualReport
 
 
 def record(number, outcomes="r", gap=0.1, activity="training"):
@@ -58,8 +59,10 @@ def weightless(relationships=None):
 def views_of(devices=(), records=(), **facts):
     history = history_of(records)
     last = history.recent[-1] if history.recent else record(0, gap=None)
+    job = facts.pop("job", Job(loss="hinge", lam=0.1))
     run = Run(
-        job=Job(loss="hinge", lam=0.1),
+        job=job,
+        report=DualReport(job),
         phase="training",
         activity=last.activity,
         converged=False,

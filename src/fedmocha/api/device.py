@@ -36,6 +36,7 @@ from fedmocha.device_agent.link.state import (
 from fedmocha.device_agent.link.vouching import give_word
 from fedmocha.device_agent.machine import Agent, Machine
 from fedmocha.device_agent.solver import warm_up
+from fedmocha.methods.registry import checked
 from fedmocha.models.model import Model
 from fedmocha.preprocessing.windows import parse_window
 from fedmocha.protos.address import Address
@@ -100,7 +101,7 @@ class Device:
                     "on a device, `window=` is the unit of privacy, and needs `epsilon=`: without "
                     "that, give it to the coordinator alone"
                 )
-        if Job(epsilon=epsilon, delta=delta, window=window).epsilon:
+        if checked(Job(epsilon=epsilon, delta=delta, window=window)).epsilon:
             columns = private_columns(columns)
             if max_rows is not None:
                 raise InputError(

@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from fedmocha.cli.text import for_terminal
+from fedmocha.coordinator.method import selectable
 from fedmocha.core.errors import InputError
 from fedmocha.core.job import GROUPS, OPTIONS, Graph, Job
+from fedmocha.methods.registry import METHODS, checked, unread_options
 
 _FILES = [name for name, option in OPTIONS.items() if option.kind in (Graph, Mapping)]
 
@@ -49,6 +51,8 @@ def _add_group(group: Any, kind: Any) -> None:
             group.add_argument(flag, action="store_true", default=None, help=text)
         elif each.name in _FILES:
             group.add_argument(flag, type=Path, metavar="FILE", help=text)
+        elif each.name == "method":
+            group.add_argument(flag, choices=selectable(METHODS), help=text)
         elif option.choices:
             group.add_argument(flag, choices=option.choices, help=text)
         else:
@@ -77,9 +81,10 @@ def job_from(args: argparse.Namespace, **defaults: Any) -> Job:
 
         parse_window(window)
         values["window"] = str(window)
-    job = Job(**values)
+    job = checked(Job(**values))
     # A saved job has every option, and nobody chose those.
-    for reason in job.unread(flags if config and args.config.suffix == ".json" else config | flags):
+    given = flags if config and args.config.suffix == ".json" else config | flags
+    for reason in unread_options(job, given):
         print(f"fedmocha: {for_terminal(reason)}", file=sys.stderr)
     return job
 

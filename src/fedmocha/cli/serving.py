@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from fedmocha.cli.values import seconds
 from fedmocha.core.errors import InputError
 from fedmocha.core.job import Job
-from fedmocha.core.methods import SIMULATED_METHODS
+from fedmocha.methods.registry import METHODS
 
 if TYPE_CHECKING:
     from fedmocha.protos.address import Address
@@ -40,6 +40,6 @@ def page_addresses(args: argparse.Namespace) -> "tuple[Address, ...]":
 
 
 def check_servable(job: Job) -> Job:
-    if job.method in SIMULATED_METHODS:
+    if METHODS[job.method].simulated_only:
         raise InputError(f"{job.method} is a baseline that only `fedmocha simulate` runs")
     return job

@@ -4,17 +4,23 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fedmocha.cli.text import for_terminal
+from fedmocha.coordinator.method import method_of
 from fedmocha.coordinator.results.comparison import cut_short_text
-from fedmocha.coordinator.results.result import privacy_text
 from fedmocha.core.figures import count, duration, error_text, size
+from fedmocha.core.job import Job
 from fedmocha.core.words import natural
+from fedmocha.methods.registry import METHODS
 
 _MOST_DEVICES_LISTED = 40
 _MOST_NAMES = 10
 
 
 def print_result(result: Mapping[str, Any]) -> None:
-    lines = [_outcome(result), result["loss_reason"], *_kind(result), _settings(result)]
+    job = Job.from_json(result["job"])
+    report = method_of(job, METHODS).report_type()(job, lambda: result)
+    lines = [f"{report.outcome(result, _cost(result))}.", result["loss_reason"], *_kind(result)]
+    if settings := report.settings(result):
+        lines.append(settings)
     lines += _notes(result)
     verdict, tested = result["verdict"], result["test_error"] is not None
     if verdict:
@@ -43,20 +49,9 @@ def _coverage(result: Mapping[str, Any]) -> str:
     return text
 
 
-def _outcome(result: Mapping[str, Any]) -> str:
-    gap, rounds = result["gap"], result["rounds"]
-    proof = "no proven gap" if gap is None else f"a proven gap of {gap:.1e}"
-    if result["primal"] is not None:
-        proof = f"objective {result['primal']:.7g} with {proof}"
+def _cost(result: Mapping[str, Any]) -> str:
     traffic = size(result["bytes_up"] + result["bytes_down"])
-    verdict = "Converged" if result["converged"] else "Stopped short of the tolerance"
-    cost = f"{count(rounds, 'round')} ({duration(result['seconds'])}, {traffic})"
-    if "privacy" in result:
-        return f"{'Finished' if result['converged'] else 'Stopped short'} after {cost}."
-    if "trees" in result:
-        verdict = "Finished" if result["converged"] else "Stopped short"
-        return f"{verdict} after {cost}: {count(result['trees']['count'], 'tree')}."
-    return f"{verdict} after {cost}: {proof}."
+    return f"{count(result['rounds'], 'round')} ({duration(result['seconds'])}, {traffic})"
 
 
 def _kind(result: Mapping[str, Any]) -> list[str]:
@@ -79,30 +74,13 @@ def _kind(result: Mapping[str, Any]) -> list[str]:
     return [f"Model: {chosen}, by the score on held-out rows, where less is better: {scores}.{why}"]
 
 
-def _settings(result: Mapping[str, Any]) -> str:
-    job, trials = result["job"], result["tuning"]["trials"]
-    if "privacy" in result:
-        return f"{privacy_text(result['privacy'])} No error is measured, since none may leave."
-    if "trees" in result:
-        if (pull := result["trees"]["pull"]) is None:
-            return "Every device has the fleet's values in them."
-        return f"Each device has its own values in them, with a pull of {pull:g} to the fleet's."
-    names = ["lam", "shared", "scale", "width"]
-    if job["regularizer"] not in ("local", "global", "clustered"):
-        names.insert(1, "ridge")
-    values = {name: job[name] for name in names if job[name] is not None}
-    chosen = "".join(f", {k} {v if isinstance(v, str) else f'{v:.3g}'}" for k, v in values.items())
-    chosen += ", with a trend" * bool(job["trend"])
-    how = f", the best of {len(trials)} by cross-validation" if trials else ""
-    return f"Regularizer {job['regularizer']}{chosen}{how}."
-
-
 def _notes(result: Mapping[str, Any]) -> list[str]:
     notes = list(result["notes"])
     if cells := result["empty_cells"]:
         notes.append(f"Empty cells filled with the fleet's mean: {cells:,}.")
     if missing := result["missing"]:
-        more = f" and {len(missing) - _MOST_NAMES:,} more" * (len(missing) > _MOST_NAMES)
+        unnamed = len(missing) - _MOST_NAMES
+        more = f" and {unnamed:,} more" if unnamed > 0 else ""
         notes.append(f"Missing devices: {', '.join(missing[:_MOST_NAMES])}{more}.")
     if not result["converged"] and result["job"]["scale"] in ("none", "center"):
         notes.append("If the columns differ widely in size, --scale standard converges sooner.")

@@ -4,14 +4,13 @@ The command line imports this module to print its help, so it imports nothing he
 """
 
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field, fields
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields, replace
 from numbers import Integral, Real
 from typing import Any, Self
 
 from fedmocha.core.errors import InputError
 from fedmocha.core.limits import LEAST_EPSILON, MAX_COMPONENTS, MAX_FOLDS, MOST_EPSILON
-from fedmocha.core.methods import FLEET_METHODS, SIMULATED_METHODS
 
 CLASSIFICATION_LOSSES = ("hinge", "smooth-hinge", "logistic", "softmax")
 REGRESSION_LOSSES = ("squared", "huber")
@@ -29,6 +28,7 @@ REGULARIZERS = (
 WITH_RIDGE = ("auto", "mixed", "covariance", "mean", "graph", "graphical", "intercepts")
 SPLITS = ("ordered", "random")
 SCALES = ("none", "center", "standard", "rank")
+DEFAULT_WIDTH = 0.5
 
 
 @dataclass(frozen=True)
@@ -218,9 +218,8 @@ class Validation:
 class Stepping:
     """How the optimiser and the devices step, and when they stop."""
 
-    method: str = _option(
-        "splitting", str, "the coordinator's step", choices=FLEET_METHODS + SIMULATED_METHODS
-    )
+    method: str = _option("splitting", str, "the coordinator's step")
+    """Its choices are the registry's."""
     gamma: float = _option(
         1.0, float, "mocha: the share of an update that is kept", above=0, most=1
     )
@@ -272,23 +271,6 @@ class Privacy:
 
 
 GROUPS = (Objective, Penalty, Preparation, Validation, Stepping, Scheduling, Privacy)
-_TESTED = "scores on held-out rows may not leave a device"
-_UNTUNED = "private training has no penalty, and takes its steps from the noise"
-# What private training cannot be combined with: the values that it does take, and why no other.
-_NOT_PRIVATE: dict[str, tuple[tuple[object, ...], str]] = {
-    "model": (("linear",), "trees and ranks are cut where the rows lie"),
-    "kernel": (("linear",), "the noise in so many features would drown them"),
-    "loss": ((None, "hinge", "smooth-hinge", *REGRESSION_LOSSES), "it gives no probabilities"),
-    "class_weight": (("none",), "the classes' counts may not leave a device"),
-    "scale": ((None, "standard"), "it finds the columns' scales by itself"),
-    "trend": ((None, False), "the span of a device's times may not leave it"),
-    "compare": ((False,), _TESTED),
-    "test_fraction": ((0,), _TESTED),
-    "split": ((None, "random"), "nothing may depend on a row's neighbours"),
-    "method": (("splitting",), "dual updates are not private"),
-    **dict.fromkeys(("lam", "ridge", "graph", "groups", "tasks"), ((None,), _UNTUNED)),
-    "regularizer": (("auto",), _UNTUNED),
-}
 # An option that only some jobs read: the option that decides, and the values with which it is read.
 _READ_WITH: dict[str, tuple[str, tuple[str | None, ...]]] = {
     "smoothing": ("loss", ("smooth-hinge",)),
@@ -299,15 +281,15 @@ _READ_WITH: dict[str, tuple[str, tuple[str | None, ...]]] = {
     **dict.fromkeys(("eta", "clusters"), ("regularizer", ("clustered",))),
     **dict.fromkeys(("l1", "omega_l1"), ("regularizer", ("graphical",))),
     **dict.fromkeys(("components", "width"), ("kernel", ("rbf",))),
-    **dict.fromkeys(("gamma", "sigma_prime"), ("method", ("mocha", "cocoa"))),
-    **dict.fromkeys(("batch", "step_size"), ("method", SIMULATED_METHODS)),
-    "theta": ("method", FLEET_METHODS),
 }
 
 
 @dataclass(frozen=True, kw_only=True)
 class Job(Privacy, Scheduling, Stepping, Validation, Preparation, Penalty, Objective):
-    """The options of one training job. `None` leaves the choice to the fleet."""
+    """The options of one training job. `None` leaves the choice to the fleet.
+
+    Each is checked here, and whether they go together by `methods.registry.checked`.
+    """
 
     def __post_init__(self) -> None:
         for each in fields(self):
@@ -322,35 +304,11 @@ class Job(Privacy, Scheduling, Stepping, Validation, Preparation, Penalty, Objec
             object.__setattr__(self, "window", str(self.window))
         if self.compare and self.test_fraction == 0:
             object.__setattr__(self, "test_fraction", 0.25)
-        self._check_combination()
 
-    @property
-    def suits_trees(self) -> bool:
-        plain = (self.kernel, self.method) == ("linear", "splitting")
-        tied = self.graph or self.groups or self.tasks
-        return plain and not tied and self.loss in (None, "logistic", "softmax", "squared")
-
-    def _check_combination(self) -> None:
-        for option, (allowed, why) in _NOT_PRIVATE.items() if self.epsilon else ():
-            if getattr(self, option) not in allowed:
-                raise InputError(f"`epsilon=` cannot be combined with that `{option}=`: {why}")
-        if self.epsilon and self.window and self.window.strip().isdigit():
-            raise InputError(
-                "with `epsilon=`, `window=` must be a time such as 2.5s: one more row would shift "
-                "every later window that is counted in rows"
-            )
+    def check_penalty(self) -> None:
         name = self.regularizer
-        if self.model == "trees" and not self.suits_trees:
-            raise InputError(
-                "trees take the logistic, softmax or squared loss, and none of "
-                "`kernel=`, `method=`, `graph=`, `groups=` and `tasks=`"
-            )
         if name == "graph" and self.graph is None:
             raise InputError("the graph regularizer needs a graph: give `graph=FILE`")
-        if self.loss == "softmax" and self.method in SIMULATED_METHODS:
-            raise InputError(
-                "the mini-batch methods learn one class at a time: give `loss=logistic`"
-            )
         if self.graph is not None and name != "graph":
             raise InputError("a graph needs `regularizer=graph`")
         if self.groups is not None and name != "mean":
@@ -358,28 +316,32 @@ class Job(Privacy, Scheduling, Stepping, Validation, Preparation, Penalty, Objec
         if self.ridge == 0 and name in ("mean", "graph", "intercepts"):
             raise InputError(f"ridge must be positive for the {name} regularizer")
 
-    def unread(self, given: Iterable[str]) -> list[str]:
-        """For each of these options that this job has no use for, why."""
+    def with_penalty_defaults(self) -> Self:
+        """Fill in the strengths that follow from a given `lam`."""
+        if self.lam is None:
+            return self
+        if_mixed = self.lam if self.regularizer == "mixed" else None
+        return replace(
+            self,
+            ridge=self.lam / 100 if self.ridge is None else self.ridge,
+            shared=self.shared or if_mixed,
+            intercept_ridge=self.intercept_ridge or if_mixed,
+        )
+
+    def unread(self) -> dict[str, str]:
+        """The options that no method reads, given the others, each with the reason."""
         reasons = {
             name: f"`{decider}=` is not {' or '.join(filter(None, values))}"
             for name, (decider, values) in _READ_WITH.items()
             if getattr(self, decider) not in values
         }
-        if self.method == "splitting" and self.regularizer != "graphical":
-            reasons["omega_every"] = "splitting refits in every round"
         if self.lam is not None and not self.compare:
             reasons["folds"] = "nothing is tuned once `lam=` is given"
             if not self.test_fraction:
                 reasons["split"] = "no rows are held out, and nothing is tuned once `lam=` is given"
-        if self.model == "trees":
-            unused = (*(each.name for each in fields(Penalty)), "tol", "theta", "max_passes")
-            reasons |= dict.fromkeys(unused, "trees have no penalty and no gap")
-        if self.epsilon:
-            unused = ("shared", "intercept_ridge", "weighting", "folds", "tol", "theta", "seed")
-            reasons |= dict.fromkeys((*unused, "max_passes"), "`epsilon=` settles every step")
-        else:
+        if not self.epsilon:
             reasons["delta"] = "`epsilon=` is not given"
-        return [f"`{name}=` has no effect: {reasons[name]}" for name in given if name in reasons]
+        return reasons
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -14,10 +14,6 @@ METHODS = {
     "private": ("private", "Private"),
 }
 """Each one's folder in `fedmocha.methods`, and what the names of its two classes start with."""
-SIMULATED_METHODS = ("minibatch-sdca", "minibatch-sgd")
-FLEET_METHODS = ("splitting", "mocha", "cocoa")
-"""Of a linear model, as are the simulated ones. `trees` follows from `model=`, and `private`
-from `epsilon=`; the device's half of that is a machine of its own, which knows no other method."""
 
 
 @cache

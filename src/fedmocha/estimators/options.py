@@ -11,6 +11,7 @@ import numpy as np
 
 from fedmocha.core.graph import graph_from_matrix
 from fedmocha.core.job import Graph, Job
+from fedmocha.methods.registry import checked, unread_options
 from fedmocha.tables.relations import read_assignment, read_graph
 
 # scikit-learn reads an estimator's parameters from the signature of its __init__.
@@ -30,10 +31,9 @@ def job_of(estimator: Any, devices: Sequence[str], **fixed: Any) -> Job:
     values["graph"] = _graph(values["graph"], devices)
     values["groups"], values["tasks"] = map(_assignment, (values["groups"], values["tasks"]))
     values["class_weight"] = values["class_weight"] or "none"
-    job = Job(**values)
-    for reason in job.unread(
-        each.name for each in fields(Job) if values[each.name] != each.default
-    ):
+    job = checked(Job(**values))
+    given = [each.name for each in fields(Job) if values[each.name] != each.default]
+    for reason in unread_options(job, given):
         warnings.warn(reason, stacklevel=4)
     return job
 

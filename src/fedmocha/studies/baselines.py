@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cache
 from statistics import median_low
 
-from fedmocha.core.methods import SIMULATED_METHODS
+from fedmocha.methods.minibatch.method import Minibatch
 from fedmocha.simulation.fleet import MAX_ROUNDS, simulate
 from fedmocha.simulation.world import World
 from fedmocha.studies.runs import Curve, Reference, trace
@@ -27,7 +27,7 @@ def tuned_baselines(
     """For each world and method, a curve for each size of batch, at its best step size."""
     sizes = [len(table) for table in study.tables.values()]
     batches = sorted({max(1, median_low(sizes) // 5), max(sizes)})
-    cases = [(reference, m, batch, worlds) for m in SIMULATED_METHODS for batch in batches]
+    cases = [(reference, m, batch, worlds) for m in Minibatch.names for batch in batches]
     curves: dict[tuple[str, str], list[Curve]] = {}
     for case, timed in zip(cases, study.run(_tune, cases), strict=True):
         for world, curve in timed.items():

@@ -8,7 +8,8 @@ from statistics import mean
 
 from fedmocha.core.errors import InputError
 from fedmocha.core.job import Job
-from fedmocha.core.methods import FLEET_METHODS, SIMULATED_METHODS
+from fedmocha.methods.dual.method import Dual
+from fedmocha.methods.minibatch.method import Minibatch
 from fedmocha.simulation.fleet import MAX_ROUNDS
 from fedmocha.simulation.world import NETWORKS, World
 from fedmocha.studies.accuracy import split
@@ -96,7 +97,7 @@ def _race(study: Study, worlds: Mapping[str, World], deadlines: Sequence[float])
         ],
         {name: replace(w, time_limit=_PATIENCE * times[name]) for name, w in worlds.items()},
     )
-    methods = FLEET_METHODS + SIMULATED_METHODS
+    methods = Dual.names + Minibatch.names
     return {
         name: {each: min(tried[name, each], key=partial(_status, horizon)) for each in methods}
         for name, horizon in times.items()

@@ -186,7 +186,7 @@ def test_a_new_model_that_does_clearly_worse_does_not_replace_the_old(monkeypatc
     fleet = quantities(500)
     top = Tabletop(first(fleet, 200), Job(), continual=True)
     lam, later, errors = top.run().job.lam, quantities(300, seed=1), []
-    monkeypatch.setattr("fedmocha.coordinator.plan.search.Search._first_strength", lambda *_: 1e12)
+    monkeypatch.setattr("fedmocha.methods.dual.search.Search._first_strength", lambda *_: 1e12)
     for name, table in fleet.items():
         top.say(name, top.agents[name].replace_table(table))
 

@@ -14,6 +14,7 @@ from fedmocha.core.job import Job
 from fedmocha.device_agent.private.finish import _Ridge, finish
 from fedmocha.device_agent.private.mechanism import Batch
 from fedmocha.estimators import MultiTaskClassifier, MultiTaskRegressor
+from fedmocha.methods.registry import checked
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.world import World
 from support.private import TARGETS, columns_for, declared, draw
@@ -88,7 +89,7 @@ def test_a_misleading_fleet_leaves_a_device_as_well_off_as_alone(kind):
 )
 def test_what_cannot_be_private_is_refused_with_its_name(options):
     with pytest.raises(InputError, match=f"`epsilon=`.*`{next(iter(options))}=`.*: "):
-        Job(epsilon=1, **options)
+        checked(Job(epsilon=1, **options))
 
 
 def test_inspect_drafts_the_columns_and_lists_the_messages(tmp_path, capsys):

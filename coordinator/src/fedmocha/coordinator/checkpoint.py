@@ -1,13 +1,13 @@
 """What a checkpoint says of its job, and checkpoints of earlier formats.
 
-FitRequests in flight are not kept. Devices that have moved on since resynchronise, which makes any
+Requests in flight are not kept. Devices that have moved on since resynchronise, which makes any
 earlier checkpoint a correct place to resume from.
 """
 
 from dataclasses import fields
 from typing import Any
 
-from fedmocha.coordinator.plan.search import Choice
+from fedmocha.coordinator.plan.stage import Choice
 from fedmocha.core.job import Job
 from fedmocha.core.snapshot import Snapshot
 
@@ -37,9 +37,17 @@ def _change(name: str, *values: object) -> str:
 
 
 def migrated(values: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 had other defaults and no refit. Its search was replayed, and so is done again."""
-    if "course" not in values:
-        return values
+    if values["job"].get("epsilon"):  # Format 2 does not say which devices have been introduced.
+        devices = [
+            each | {"introduced": any(map(each.get, ("introduced", "settled", "surveyed")))}
+            for each in values["devices"]
+        ]
+        return values | {"devices": devices}
+    return _from_format_1(values) if "course" in values else values
+
+
+def _from_format_1(values: dict[str, Any]) -> dict[str, Any]:
+    """It had other defaults and no refit. Its search was replayed, and so is done again."""
     course, training = values["course"], values["training"]
     loss = values["job"]["loss"] or ("hinge" if values["schema"]["classes"] else "squared")
     plan = {"size": course["size"], "defaults": {"loss": loss, "split": "random"}}

@@ -12,9 +12,9 @@ from fedmocha.coordinator.continual.monitor import Monitor
 from fedmocha.coordinator.delivery import erase_scores
 from fedmocha.coordinator.history import History
 from fedmocha.coordinator.membership import Member, Membership, MemberStatus
-from fedmocha.coordinator.method import Methods
+from fedmocha.coordinator.method import Methods, Trials, check_job, method_of
 from fedmocha.coordinator.plan.plan import Plan
-from fedmocha.coordinator.plan.search import Size
+from fedmocha.coordinator.plan.stage import Size
 from fedmocha.coordinator.results.folder import Outputs
 from fedmocha.coordinator.results.result import loss_reason, result
 from fedmocha.coordinator.results.run import Run
@@ -72,12 +72,14 @@ class Coordinator:
         change, and waits for better ones where it cannot agree."""
         if not 0 < expected <= MAX_DEVICES:
             raise InputError(f"a fleet has 1 to {MAX_DEVICES:,} devices, not {expected:,}")
-        self._methods = methods
+        check_job(job, methods)
+        self._methods, self._method = methods, method_of(job, methods)
         self._given, self.expected, self._nonce = job, expected, nonce
         values = checkpoint.migrated(saved.values) if saved else {"devices": []}
         resumes = saved is not None and "plan" in values and checkpoint.same_problem(saved, job)
-        continual &= not job.epsilon
-        self.members = Membership(job, nonce + 1, continual=continual, bytes_cost=timing.bytes_cost)
+        self.members = Membership(
+            self._method, job, nonce + 1, continual=continual, bytes_cost=timing.bytes_cost
+        )
         self.history, self.traffic = History(), Traffic()
         self.monitor = Monitor(self.members, timing, values.get("upkeep", {}) if resumes else {})
         self._champion: Champion | None = None
@@ -170,8 +172,10 @@ class Coordinator:
     def tick(self, now: float) -> Sends:
         if (training := self.training) is None:
             return []
-        if now >= self._review_at and (reasons := self.monitor.review(self._given, now)):
-            return self._start_retraining(reasons, now)
+        if now >= self._review_at:
+            reasons = self.monitor.review(now, tuned=self._method.tunes(self._given))
+            if reasons:
+                return self._start_retraining(reasons, now)
         deliveries, sends = training.deliveries, training.tick(now)
         if (challenges := training.challenges) is not None:
             sends += self._judge(training, challenges, now)
@@ -399,7 +403,7 @@ class Coordinator:
     @property
     def exit_status(self) -> int:
         whole = all(each.status is not MemberStatus.FORGOTTEN for each in self.devices.values())
-        whole &= not self.run().missed
+        whole &= not self.run().report.missed()
         return EXIT_DONE if self.converged and whole else EXIT_STOPPED_SHORT
 
     @property
@@ -434,7 +438,7 @@ class Coordinator:
         return self.bounds().gap
 
     @property
-    def trials(self) -> list[dict[str, Any]]:
+    def trials(self) -> Trials:
         """The candidates that cross-validation has scored."""
         return self.training.plan.trials if self.training else []
 
@@ -451,6 +455,7 @@ class Coordinator:
     def run(self) -> Run:
         """Copies nothing, so it costs the same for any fleet."""
         training, schema, monitor = self.training, self.members.schema, self.monitor
+        report_type = method_of(self.job, self._methods).report_type()
         return Run(
             job=self.job,
             phase=self.phase,
@@ -473,7 +478,7 @@ class Coordinator:
             fleet_notes=[*filter(None, (monitor.obstacle, monitor.outcome)), *self.members.notes],
             live_curve=monitor.curve.points,
             agreements=monitor.agreements,
-            privacy=lambda: training.strategy.facts().get("privacy") if training else None,
+            report=report_type(self.job, training.strategy.facts if training else dict),
             cut_short=training.plan.cut_short if training else (),
             refitted=training is not None and training.plan.stage.refit,
             has_model=training.has_scored if training else lambda _: False,

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from enum import StrEnum
 from typing import Any, Self
 
+from fedmocha.coordinator.method import CoordinatorMethod
 from fedmocha.coordinator.online_metrics import LiveScore
 from fedmocha.core.errors import InputError
 from fedmocha.core.figures import count
@@ -144,7 +145,7 @@ class Member:
     settled: bool = False
     """Some earlier rows of its were accepted, so rows that do not fit are no cause to end it."""
     introduced: bool = False
-    """A private device has gone by this name, in this job or an earlier one."""
+    """It has sent an inexact summary under this name, in this job or an earlier one."""
     rows: int = 0
     test_rows: int = 0
     empty_cells: int = 0
@@ -198,9 +199,11 @@ def _plain(scores: Scores | None) -> dict[str, Any] | None:
 
 
 class Membership:
-    def __init__(self, job: Job, salt: int, *, continual: bool, bytes_cost: bool) -> None:
-        self.continual = continual
-        """The fleet may agree anew."""
+    def __init__(
+        self, method: CoordinatorMethod, job: Job, salt: int, *, continual: bool, bytes_cost: bool
+    ) -> None:
+        self.continual = continual and method.exact_summaries
+        """The fleet may retrain under a new schema."""
         self.devices: dict[str, Member] = {}
         self.schema: Schema | None = None
         self.notes: list[str] = []
@@ -209,12 +212,12 @@ class Membership:
         self.revision = 0
         self.summaries: dict[str, Summary] = {}
         """Each device's last, fit or not, for as long as an agreement may be to come."""
-        self._salt = salt
-        self._job, self._rescales = job, job.scale != "none" and not job.epsilon
+        self._method, self._job, self._salt = method, job, salt
+        self._rescales = job.scale != "none" and method.exact_summaries
         classes = job.positive is not None or job.loss in CLASSIFICATION_LOSSES
         # Unless they scale the columns, spreads only check units and rank the page's columns.
         digits = 4 if job.scale == "center" and job.kernel == "linear" else 9
-        self._welcome = Welcome(
+        welcome = Welcome(
             protocol=PROTOCOL_VERSION,
             seed=job.seed,
             test_fraction=job.test_fraction,
@@ -229,11 +232,10 @@ class Membership:
             salt=salt,
             wants_sketch=job.scale == "rank" or job.model == "auto",
             window="" if job.window is None else str(job.window),
-            epsilon=job.epsilon or 0.0,
-            delta=job.delta if job.epsilon else 0.0,
             unscaled=job.scale == "none",
-            digits=digits if bytes_cost and not job.epsilon else 0,
+            digits=digits if bytes_cost else 0,
         )
+        self._welcome = method.welcome(job, welcome)
         if job.window is not None:
             parse_window(job.window)
 
@@ -256,7 +258,7 @@ class Membership:
 
     def welcome(self, device: Member) -> Welcome:
         owed = self.owes_summary(device)
-        returning = device.introduced if self._job.epsilon else device.settled
+        returning = device.settled if self._method.exact_summaries else device.introduced
         if owed and not returning:
             return self._welcome
         return replace(self._welcome, wants_summary=owed, returning=returning)
@@ -267,16 +269,7 @@ class Membership:
                 f"the agent speaks version {hello.protocol} of the protocol and the coordinator "
                 f"version {PROTOCOL_VERSION}: upgrade fedmocha until both have the same"
             )
-        if hello.private and not self._job.epsilon:
-            raise InputError(
-                "this device has a privacy budget, and the fleet's job is not private: give the "
-                "coordinator `epsilon=`"
-            )
-        if self._job.epsilon and not hello.private:
-            raise InputError(
-                f"the fleet's job is private, and asks for up to epsilon {self._job.epsilon:g}: "
-                "give this device its own budget with `epsilon=`"
-            )
+        self._method.admit(self._job, hello)
         if hello.name not in self.devices:
             check_device_name(hello.name)
             if len(self.devices) >= MAX_DEVICES:
@@ -342,11 +335,12 @@ class Membership:
                 raise InputError(NO_CLASS)
         if schema or not summary.sealed_labels:
             check_match(schema or summary, summary, self._welcome.target)
-        device.introduced |= hello.private
+        exact = self._method.exact_summaries
+        device.introduced |= not exact
         # Rows that only grow are read as they were, until the fleet next agrees.
         alike = device.status is not MemberStatus.JOINING and (hello.continues or not changed)
         device.data_version, device.surveyed, device.last_error = hello.data_version, True, None
-        device.rows, device.test_rows = 0 if hello.private else summary.rows, summary.test_rows
+        device.rows, device.test_rows = summary.rows if exact else 0, summary.test_rows
         self.revision += 1
         if schema is not None:
             own = scaling_for(schema, summary, rescale=self._rescales)
@@ -440,7 +434,6 @@ class Membership:
                 if device.status is MemberStatus.LEFT_OUT
                 else MemberStatus.JOINING
             )
-            device.introduced |= device.settled and bool(values["job"].get("epsilon"))
             anew = Member(device.name, device.number, status, introduced=device.introduced)
             self.devices[device.name] = device if schema else anew
         if schema:

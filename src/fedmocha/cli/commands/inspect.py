@@ -14,6 +14,7 @@ from fedmocha.cli.text import for_terminal
 from fedmocha.cli.values import whole_number
 from fedmocha.core.errors import EXIT_DONE
 from fedmocha.core.limits import FEWEST_ROWS
+from fedmocha.methods.registry import checked
 
 if TYPE_CHECKING:
     from fedmocha.data.table import Table
@@ -106,7 +107,7 @@ def _privately(args: argparse.Namespace) -> int:
     from fedmocha.tables.declarations import private_columns
     from fedmocha.tables.device import device_name, read_table
 
-    Job(epsilon=args.epsilon, delta=args.delta, window=args.window or None)
+    checked(Job(epsilon=args.epsilon, delta=args.delta, window=args.window or None))
     columns = private_columns(args.columns)
     table = read_table(args.file, label=args.label, ignore=args.ignore, columns=columns)
     if args.columns is None:

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from fedmocha.core.errors import EXIT_DONE, InputError
+from fedmocha.methods.registry import METHODS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +28,7 @@ def run(args: argparse.Namespace) -> int:
     # The suffix also keeps a slip from overwriting the model or the result.
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out must name a file that ends in .html, not {path}")
-    page = report(read_run(args.folder))
+    page = report(read_run(METHODS, args.folder))
     with replacing(path) as file:
         file.write(page.encode())
     print(path)

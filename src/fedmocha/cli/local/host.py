@@ -51,8 +51,8 @@ async def host(
     gate.registry.publish(blank)
     invite = gate.registry.invite(math.inf, uses=devices)
     alive = set(shares)
-    # A device that only waits for its turn must not be forgotten. CoCoA waits for everyone anyway.
-    lap = math.inf if job.method == "cocoa" else timing.forget_after / 2
+    # A device that only waits for its turn must not be forgotten.
+    lap = math.inf if METHODS[job.method].waits_for_all(job) else timing.forget_after / 2
     results = None if out is None else ResultFolder(out)
 
     def prepare() -> Write:

@@ -11,7 +11,6 @@ from fedmocha.coordinator.online_metrics import LiveCurve, plain_points
 from fedmocha.coordinator.scheduler import Sends
 from fedmocha.coordinator.timing import Timing
 from fedmocha.core.errors import InputError
-from fedmocha.core.job import Job
 from fedmocha.core.limits import MAX_TEXT_LENGTH
 from fedmocha.protocol.messages import DataChanged, PullData
 
@@ -103,8 +102,8 @@ class Monitor:
         names, self._ready = sorted(self._ready), set()
         return [(name, PullData()) for name in names]
 
-    def review(self, job: Job, now: float) -> list[str]:
-        """The reasons for a new agreement, if there are any."""
+    def review(self, now: float, *, tuned: bool) -> list[str]:
+        """The reasons to retrain, if there are any. Only a `tuned` job can be outgrown."""
         members, enrolled = self._members, self._members.enrolled()
         self._unreviewed, self._review_at = False, now + _REVIEW_SECONDS * len(enrolled)
         present = sum(each.connected and each.name in members.summaries for each in enrolled)
@@ -119,7 +118,7 @@ class Monitor:
         if self._arrived >= _FRESH_SHARE * rows:
             self._tried = []
         reasons = list(changes(members.schema, fresh.schema, summaries.values()))
-        if job.lam is None or job.model != "linear":
+        if tuned:
             reasons += self._outgrown(enrolled, rows)
         return reasons if set(reasons) - set(self._tried) else []
 

@@ -5,72 +5,39 @@ found, so a checkpoint outlives any change to the search.
 """
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any, Self
 
 import numpy as np
 
-from fedmocha.coordinator.method import CoordinatorMethod, Methods, method_name
-from fedmocha.coordinator.plan.search import (
-    DEFAULT_WIDTH,
-    Choice,
-    Search,
-    Size,
-    choice_of,
-    for_trees,
-)
-from fedmocha.coordinator.plan.stage import Stage
+from fedmocha.coordinator.method import CoordinatorMethod, Methods, Trials, method_name, method_of
+from fedmocha.coordinator.plan.stage import Choice, SearchState, Size, Stage, choice_of
 from fedmocha.core.arrays import Array
 from fedmocha.core.job import Job
-from fedmocha.core.methods import SIMULATED_METHODS
 from fedmocha.core.snapshot import Snapshot
 from fedmocha.protocol.outline import Schema
 
 BASELINES = ("local", "global", "intercepts")
+_NOT_FOR_BASELINES = (
+    *("model", "method", "graph", "groups", "tasks"),
+    *("lam", "ridge", "shared", "intercept_ridge"),
+)
 _STORED_OF_STAGE = ("candidates", "held_out", "parents", "baseline", "refit")
-
-
-def _fill_in(job: Job, schema: Schema) -> Job:
-    """Settle the options that follow from the data and from each other."""
-    if job.epsilon:
-        loss = "smooth-hinge" if schema.classes else "huber"
-        return replace(
-            job,
-            loss=loss,
-            split="random",
-            scale="standard",
-            huber_delta=schema.target_spread / 2 if loss == "huber" else None,
-        )
-    several = len(schema.classes) > 2 and job.method not in SIMULATED_METHODS
-    loss = job.loss or ("softmax" if schema.classes else "squared")
-    loss = "logistic" if loss == "softmax" and not several else loss
-    job = replace(job, loss=loss, split=job.split or "ordered")
-    if job.loss == "huber" and job.huber_delta is None:
-        job = replace(job, huber_delta=schema.target_spread or 1.0)
-    if job.lam is None:
-        return job
-    mixed = job.regularizer == "mixed"
-    return replace(
-        job,
-        scale=job.scale or "standard",
-        ridge=job.lam / 100 if job.ridge is None else job.ridge,
-        shared=job.shared or (job.lam if mixed else None),
-        intercept_ridge=job.intercept_ridge or (job.lam if mixed else None),
-        width=job.width or (DEFAULT_WIDTH if job.kernel == "rbf" else None),
-    )
 
 
 class Plan:
     def __init__(self, methods: Methods, job: Job, schema: Schema, size: Size, run: int) -> None:
         """`run` tells these stages from another run's, whose vectors a device may still hold."""
-        self._job, self._schema, self.size, self._run = _fill_in(job, schema), schema, size, run
+        self._job = method_of(job, methods).resolve(job, schema)
+        self._schema, self.size, self._run = schema, size, run
         self._methods, self._place = methods, 0
         self._scores: dict[Choice, Array] = {}
         """Of the model that is being tuned, by device number."""
         self.baselines: dict[str, Choice] = {}
         self.cut_short: list[str] = []
         """Of `tuning` and the baselines, those that ran out of rounds."""
-        self.trials: list[dict[str, Any]] = []
+        self.trials: Trials = []
         self.stage = self._search(BASELINES[0] if job.compare else None)
 
     @property
@@ -81,7 +48,7 @@ class Plan:
     @property
     def method(self) -> CoordinatorMethod:
         """Of the stage under way, which need not be the job's own."""
-        return self._methods[method_name(self.stage.candidates[0], self._methods)]
+        return self._methods[self.stage.method]
 
     @property
     def key(self) -> int:
@@ -100,7 +67,7 @@ class Plan:
         return min((float(each.mean()) for each in known if each.size), default=np.inf)
 
     def succeeding(self, job: Job, schema: Schema) -> Job:
-        """The job for a new agreement. A fleet of the first release keeps its defaults."""
+        """The job to retrain with. A fleet of the first release keeps its defaults."""
         hinge = self._job.loss == "hinge" and schema.classes
         return replace(job, split=self._job.split, loss="hinge" if hinge else job.loss)
 
@@ -115,7 +82,8 @@ class Plan:
         name = self.stage.baseline
         assert name is not None
         self.baselines[name] = choice_of(self.stage.candidates[0])
-        self.cut_short += [name] * (not converged)
+        if not converged:
+            self.cut_short.append(name)
         self._scores = {}
         self._advance(self._search((*BASELINES, None)[BASELINES.index(name) + 1]))
 
@@ -124,7 +92,8 @@ class Plan:
         if self.stage.baseline:
             self.cut_short += BASELINES[BASELINES.index(self.stage.baseline) :]
             self._scores = {}
-        self.cut_short += ["tuning"] * (self._job.lam is None)
+        if method_of(self._job, self._methods).tunes(self._job):
+            self.cut_short.append("tuning")
         self._advance(self._search(None, hurried=True))
 
     def forget(self, number: int) -> None:
@@ -138,25 +107,22 @@ class Plan:
             self._scores = {}
 
     def _subject(self, baseline: str | None) -> Job:
-        # A baseline is tuned even where the job's own λ is given, or it would be a straw man.
-        plain: dict[str, Any] = dict.fromkeys(("graph", "groups", "tasks", "lam", "ridge"))
-        plain |= dict.fromkeys(("shared", "intercept_ridge"))
         if baseline is None:
             return self._job
-        return replace(self._job, model="linear", regularizer=baseline, method="splitting", **plain)
+        # A baseline is tuned even where the job's own λ is given, or it would be a straw man.
+        defaults = {name: getattr(Job, name) for name in _NOT_FOR_BASELINES}
+        return replace(self._job, regularizer=baseline, **defaults)
 
     def _search(
-        self, baseline: str | None, previous: list[Choice] | None = None, *, hurried: bool = False
+        self, baseline: str | None, previous: Sequence[Choice] = (), *, hurried: bool = False
     ) -> Stage:
         job = self._subject(baseline)
-        stage = Stage((job,))
-        if job.model == "trees":
-            job = for_trees(job, self._schema)
-            stage = Stage((job,), parents=(0,)) if previous or hurried else Stage((job,), (0,))
-        elif (job.lam is None and not job.epsilon) or job.model == "auto":
-            search = Search(job, self._schema, self.size, self._scores, previous or [])
-            stage = replace(search.next_stage(hurried=hurried), baseline=baseline)
-            self.trials = self.trials if baseline else search.trials()
+        state = SearchState(self._schema, self.size, self._scores, previous, hurried)
+        stage, trials = method_of(job, self._methods).next_stage(job, state)
+        method = method_name(stage.candidates[0], self._methods)
+        stage = replace(stage, baseline=baseline, method=method)
+        if baseline is None:
+            self.trials = trials
         if stage.final and job.test_fraction > 0:
             return replace(stage, held_out=(-1, 0), parents=stage.parents * 2, refit=True)
         return stage
@@ -204,9 +170,10 @@ class Plan:
             if name in _STORED_OF_STAGE
         }
         stage = Stage(**fields)
-        subject = plan._subject(stage.baseline)
-        subject = replace(subject, method="splitting") if stage.tuning else subject
-        jobs = (replace(subject, **Choice(*each)._asdict()) for each in fields["candidates"])
-        candidates = (for_trees(each, schema) if each.model == "trees" else each for each in jobs)
-        plan.stage = replace(stage, candidates=tuple(candidates))
+        subject, candidates = plan._subject(stage.baseline), []
+        for choice in fields["candidates"]:
+            job = replace(subject, **Choice(*choice)._asdict())
+            candidates.append(method_of(job, methods).candidate(job, schema, tuning=stage.tuning))
+        method = method_name(candidates[0], methods)
+        plan.stage = replace(stage, candidates=tuple(candidates), method=method)
         return plan

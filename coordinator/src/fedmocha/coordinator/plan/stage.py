@@ -1,7 +1,10 @@
 """What one stage of a job is to achieve."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from fedmocha.core.arrays import Array
 from fedmocha.core.job import Job
 from fedmocha.protocol.messages import Setup
 from fedmocha.protocol.outline import Features, Schema
@@ -9,6 +12,45 @@ from fedmocha.protocol.outline import Features, Schema
 # Scores on held-out rows settle long before the objective does.
 _TUNING_TOL = 0.02
 _BASELINE_TOL = 0.005
+
+
+@dataclass(frozen=True)
+class Size:
+    """Of the fleet when training started."""
+
+    devices: int
+    rows: int
+
+
+class Choice(NamedTuple):
+    """The options that tuning settles."""
+
+    regularizer: str
+    scale: str | None
+    width: float | None
+    lam: float | None
+    ridge: float | None
+    shared: float | None = None
+    intercept_ridge: float | None = None
+    trend: bool | None = None
+    model: str = "linear"
+
+
+def choice_of(job: Job) -> Choice:
+    return Choice(*(getattr(job, name) for name in Choice._fields))
+
+
+class SearchState(NamedTuple):
+    """All that a method may choose its next stage by."""
+
+    schema: Schema
+    size: Size
+    scores: Mapping[Choice, Array]
+    """Of every candidate so far, by device number. NaN where a device gave none."""
+    previous: Sequence[Choice]
+    """The candidates of the stage that has just ended."""
+    hurried: bool
+    """No rounds are left for tuning."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +68,8 @@ class Stage:
     """The model is fitted twice in the same rounds: on every row, and without the test rows."""
     quantised: bool = False
     """Its vectors may be, to save bytes."""
+    method: str = ""
+    """Its name in the registry. The plan fills it in."""
 
     @property
     def tuning(self) -> bool:
@@ -40,11 +84,6 @@ class Stage:
         if self.baseline:
             return f"{'tuning' if self.tuning else 'fitting'} {self.baseline}"
         return "tuning" if self.tuning else "training"
-
-    @property
-    def method(self) -> str:
-        job = self.candidates[0]
-        return "private" if job.epsilon else "trees" if job.model == "trees" else job.method
 
     @property
     def tolerance(self) -> float:

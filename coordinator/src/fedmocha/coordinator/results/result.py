@@ -1,14 +1,14 @@
 """The content of `result.json`."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from statistics import fmean
 from typing import Any
 
 from fedmocha.coordinator.membership import Member, MemberStatus
 from fedmocha.coordinator.online_metrics import plain_points
-from fedmocha.coordinator.plan.search import choice_of
+from fedmocha.coordinator.plan.stage import choice_of
 from fedmocha.coordinator.results.comparison import Comparison, compare
 from fedmocha.coordinator.results.run import Run
 from fedmocha.coordinator.training import Training
@@ -34,8 +34,8 @@ _INTERNAL = {
 def loss_reason(run: Run) -> str:
     loss, classes = run.job.loss, run.classes
     target = f"has {len(classes)} classes: {listing(classes, 50)}" if classes else "is a quantity"
-    if run.job.epsilon:
-        return f"The loss is {loss}, since each row's pull is bounded, and the target {target}."
+    if run.report.loss_reason:
+        return f"The loss is {loss}, {run.report.loss_reason}, and the target {target}."
     if run.loss_given:
         return f"The loss is {loss}, as asked, and the target {target}."
     reason = f"The loss is {loss}, because the target {target}."
@@ -44,28 +44,11 @@ def loss_reason(run: Run) -> str:
     return reason
 
 
-def privacy_text(privacy: Mapping[str, Any]) -> str:
-    spent = [each["epsilon_spent"] for each in privacy["devices"].values()]
-    asked = f"Each device is asked for at most ε {privacy['epsilon']:g} and δ {privacy['delta']:g}"
-    if not spent:
-        return f"{asked}, and none has spent any."
-    least, most = (f"{each:.3g}" for each in (min(spent), max(spent)))
-    text = f"{asked}, and has spent ε {least if least == most else f'{least} to {most}'}."
-    if privacy["no_new_rows"]:
-        text += " There were too few new rows, so every model stays, and they wait for more."
-    if missed := privacy.get("missed"):
-        text += (
-            f" The last batch had no gradient from {listing(missed)}; a device without a model of "
-            "its own has the fleet's."
-        )
-    return text
-
-
 def result(run: Run, training: Training | None, schema: Schema | None) -> dict[str, Any]:
     devices, final = list(run.devices.values()), run.activity == "training"
     scored = [device for device in devices if training and training.has_scored(device)]
     refitted = training is not None and training.plan.stage.refit
-    comparison, missed = compare(run.job, scored), set(run.missed)
+    comparison, missed = compare(run.job, scored), set(run.report.missed())
     return {
         "version": FORMAT_VERSION,
         "converged": run.converged,
@@ -109,9 +92,7 @@ def _missing(run: Run, device: Member) -> bool:
 
 def _describe(device: Member, run: Run) -> dict[str, Any]:
     values = {name: value for name, value in device.to_json().items() if name not in _INTERNAL}
-    if run.job.epsilon:  # These would tell of its rows, or be taken to.
-        values |= dict.fromkeys(("rows", "test_rows", "empty_cells", "round_trip"))
-    return values | {"connected": device.connected}
+    return values | dict.fromkeys(run.report.withheld) | {"connected": device.connected}
 
 
 def _means(prefix: str, scores: Sequence[Scores]) -> dict[str, float | None]:

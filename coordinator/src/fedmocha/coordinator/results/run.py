@@ -8,6 +8,7 @@ from typing import Any
 from fedmocha.coordinator.history import History
 from fedmocha.coordinator.membership import Member
 from fedmocha.coordinator.online_metrics import Period
+from fedmocha.coordinator.report import Report
 from fedmocha.core.job import REGRESSION_LOSSES, Job
 from fedmocha.core.words import listing
 from fedmocha.models.model import Model
@@ -18,6 +19,7 @@ _MOST_NAMES = 10
 @dataclass(frozen=True)
 class Run:
     job: Job
+    report: Report
     phase: str
     activity: str
     converged: bool
@@ -47,8 +49,6 @@ class Run:
     live_curve: Sequence[Period] = ()
     agreements: int = 0
     """Since the first."""
-    privacy: Callable[[], Mapping[str, Any] | None] = lambda: None
-    """As `result.json` has it."""
     simulated: bool = False
     origin: str = ""
     """Where and when a saved run was written, for people."""
@@ -63,12 +63,6 @@ class Run:
         if len(lines) > 2 * _MOST_NAMES:
             lines[_MOST_NAMES:] = [f"Devices have {len(lines) - _MOST_NAMES:,} more such notes."]
         return [*self.fleet_notes, *lines]
-
-    @property
-    def missed(self) -> Sequence[str]:
-        """The devices that a finished private batch has had nothing from."""
-        privacy = self.privacy() if self.job.epsilon else None
-        return privacy.get("missed", ()) if privacy else ()
 
     @property
     def seconds(self) -> float:

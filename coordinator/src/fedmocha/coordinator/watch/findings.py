@@ -1,12 +1,10 @@
 """The operator's three questions, answered in words for the terminal, the page and the report."""
 
 from fedmocha.coordinator.results.comparison import RIVALS
-from fedmocha.coordinator.results.result import privacy_text
 from fedmocha.coordinator.results.run import Run
 from fedmocha.coordinator.watch.survey import TROUBLED, Survey
 from fedmocha.coordinator.watch.trend import Trend
 from fedmocha.core.figures import count, duration, error_text, scientific
-from fedmocha.core.privacy import STEPS
 from fedmocha.core.words import listing
 from fedmocha.protos.v1.status_pb2 import Finding
 
@@ -41,13 +39,9 @@ def progress(run: Run, survey: Survey, trend: Trend) -> Finding:
         if run.converged and run.gap is not None:
             detail = f"The objective is proven to be within {100 * run.gap:.2g}% of its optimum."
             return _finding("good", f"Converged in {rounds}", detail)
-        if run.converged and run.job.epsilon:
-            return _finding(
-                "good", f"Finished in {rounds}", "Private training has no gap to prove."
-            )
         if run.converged:
-            detail = "More rounds would not improve it. This kind of model has no gap to prove."
-            return _finding("good", f"Converged in {rounds}", detail)
+            verb, detail = run.report.when_converged
+            return _finding("good", f"{verb} in {rounds}", detail)
         return _finding("warning", f"Stopped short after {rounds}", gap or "No gap was proven.")
     if not run.live:
         return _finding("warning", f"Unfinished after {count(run.round, 'round')}", gap)
@@ -61,10 +55,8 @@ def progress(run: Run, survey: Survey, trend: Trend) -> Finding:
         verb, _, name = run.activity.partition(" ")
         headline = f"{verb.capitalize()} a baseline: {RIVALS.get(name, name)}"
         return _finding("neutral", headline, detail)
-    if run.job.epsilon:
-        return _finding("neutral", "Training", f"Private training takes {STEPS} rounds.")
-    if run.job.model == "trees":
-        return _finding("neutral", "Training", "Trees are added for as long as they help.")
+    if run.report.while_training:
+        return _finding("neutral", "Training", run.report.while_training)
     if survey.absent:
         detail = (
             f"The proof needs every device. Bring back {listing(survey.absent, _NAMED)}, or go on "
@@ -86,17 +78,14 @@ def health(run: Run, survey: Survey) -> Finding:
     states, total = survey.states, len(survey.ranked)
     if not total:
         return _finding("neutral", "No devices yet", "`fedmocha invite` lets one join.")
-    if missed := run.missed:
-        detail = (
-            f"The last batch had nothing from {listing(missed, _NAMED)}. Unspent rows "
-            "go into the next batch, which `fedmocha retrain` opens."
-        )
+    if missed := run.report.missed():
+        detail = run.report.missed_advice(listing(missed, _NAMED))
         return _finding("warning", f"{count(len(missed), 'device')} missed every round", detail)
     worst = survey.describe(survey.ranked[0])
-    record_error = f"{worst.name}: {worst.last_error or worst.reason}."
+    worst_case = f"{worst.name}: {worst.last_error or worst.reason}."
     troubled = sum(states[state] for state in TROUBLED)
     if run.converged and troubled == states["late"] > 0 and not survey.faults:
-        detail = f"{troubled:,} replied late, which still counted. {record_error}"
+        detail = f"{troubled:,} replied late, which still counted. {worst_case}"
         return _finding("good", "None was left behind", detail)
     if run.converged and troubled == states["late"] + states["offline"] > 0 and not survey.faults:
         detail = (
@@ -107,9 +96,9 @@ def health(run: Run, survey: Survey) -> Finding:
         kinds = ", ".join(f"{states[state]:,} {state}" for state in TROUBLED if states[state])
         serious = run.phase != "finished" and troubled > _SERIOUS_SHARE * total
         headline = f"{kinds}, of {count(total, 'device')}"
-        return _finding("bad" if serious else "warning", headline, record_error)
+        return _finding("bad" if serious else "warning", headline, worst_case)
     if survey.faults:
-        return _finding("warning", f"{count(survey.faults, 'device')} had an error", record_error)
+        return _finding("warning", f"{count(survey.faults, 'device')} had an error", worst_case)
     if not states["ok"] + states["partial"]:
         return _finding(
             "neutral", f"{count(states['ready'], 'device')} ready", "None has trained yet."
@@ -168,20 +157,10 @@ def drift(run: Run, survey: Survey) -> Finding | None:
     return _finding("warning", f"Live {figure}, and drift on {count(len(names), 'device')}", detail)
 
 
-def privacy(run: Run, survey: Survey) -> Finding | None:
-    if not (run.job.epsilon and survey.privacy):
-        return None
-    detail = privacy_text(survey.privacy)
-    if run.phase == "finished":
-        detail += " `fedmocha retrain` trains on the rows that have come since, with a new budget."
-    level = "warning" if survey.privacy["no_new_rows"] else "good"
-    return _finding(level, f"Each {'window' if run.job.window else 'row'} is private", detail)
-
-
 def benefit(run: Run, survey: Survey) -> Finding:
     """Was federating worth it?"""
-    if run.job.epsilon:
-        return _finding("neutral", "Not measured", "No score leaves a private device.")
+    if run.report.why_no_comparison:
+        return _finding("neutral", "Not measured", run.report.why_no_comparison)
     if not run.job.compare:
         detail = "`compare=` scores training alone, and two shared models, on the same test rows."
         return _finding("neutral", "Not measured", detail)

@@ -9,6 +9,7 @@ from typing import Any
 
 from fedmocha.coordinator.history import History
 from fedmocha.coordinator.membership import Member
+from fedmocha.coordinator.method import Methods, check_job, method_of
 from fedmocha.coordinator.online_metrics import LiveCurve
 from fedmocha.coordinator.results.result import FORMAT_VERSION
 from fedmocha.coordinator.results.run import Run
@@ -19,11 +20,11 @@ from fedmocha.models.model import Model
 from fedmocha.storage.model_file import read_model
 
 
-def read_run(folder: Path) -> Run:
+def read_run(methods: Methods, folder: Path) -> Run:
     result, history = _read(folder / "result.json"), _read(folder / "history.json")
     model = read_model(path) if (path := folder / "model.npz").exists() else None
     try:
-        run = _run(result, History.from_json(history), model)
+        run = _run(methods, result, History.from_json(history), model)
     except InputError:
         raise
     except (AttributeError, LookupError, TypeError, ValueError, zlib.error) as error:
@@ -45,7 +46,7 @@ def _read(path: Path) -> Any:
         raise InputError(f"{path} is damaged: it is not JSON") from error
 
 
-def _run(result: dict[str, Any], history: History, model: Model | None) -> Run:
+def _run(methods: Methods, result: dict[str, Any], history: History, model: Model | None) -> Run:
     if result["version"] not in range(1, FORMAT_VERSION + 1):
         raise InputError(
             f"result.json has format version {result['version']}, and this fedmocha reads up to "
@@ -53,11 +54,14 @@ def _run(result: dict[str, Any], history: History, model: Model | None) -> Run:
         )
     if result["phase"] == "waiting":
         raise InputError("there is nothing to report: training has not started")
+    job = Job.from_json(result["job"])
+    check_job(job, methods)
     devices = {each["name"]: Member.from_json(each) for each in result["devices"]}
     same = ("phase", "activity", "converged", "gap", "primal", "dual", "sigma_prime", "deadline")
     return Run(
         **{name: result[name] for name in (*same, "bytes_up", "bytes_down")},
-        job=Job.from_json(result["job"]),
+        job=job,
+        report=method_of(job, methods).report_type()(job, lambda: result),
         round=result["rounds"],
         expected=len(devices),
         devices=devices,
@@ -71,6 +75,5 @@ def _run(result: dict[str, Any], history: History, model: Model | None) -> Run:
         refitted=result.get("refitted", False),
         live_curve=LiveCurve(result.get("live", ())).points,
         agreements=result.get("agreements", 0),
-        privacy=lambda: result.get("privacy"),
         simulated=result.get("simulated", False),
     )

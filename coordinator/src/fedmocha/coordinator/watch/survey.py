@@ -25,10 +25,12 @@ STATES = (*TROUBLED, "partial", "joining", "held-back", "left-out", "ready", "ok
 
 ORDERS = {
     **{name: name for name in ("name", "rows")},
-    **{n: f"pace.{n}" for n in ("passes", "total_passes", "theta", "round_trip", "missed_rounds")},
+    **{
+        n: f"timing.{n}" for n in ("passes", "total_passes", "theta", "round_trip", "missed_rounds")
+    },
     **{f"test_{n}": f"scores.test.{n}" for n in ("error", "balanced_error", "auc", "log_loss")},
     "train_error": "scores.train.error",
-    "live_error": "lately.live.recent.mean",
+    "live_error": "online.live.recent.mean",
 }
 """The fields of `DeviceStatus` to sort by, and where a `Member` has them."""
 
@@ -67,8 +69,7 @@ class Survey:
         self.train = _mean([device.scores.train for device in members if device.scores.train])
         self._tally(devices)
         self._score_live(members)
-        self.privacy = run.privacy()
-        self.budgets = self.privacy["devices"] if self.privacy else {}
+        self.method_status = run.report.fleet_status(finished=run.phase == "finished")
         self._find_outliers(members)
         states = [self._state(device) for device in devices]
         keys = [self._rank(device, state) for device, state in zip(devices, states, strict=True)]
@@ -110,7 +111,7 @@ class Survey:
             self.outliers.get(device.name),
             self.drifted.get(device.name),
         )
-        online = device.online or OnlineMetrics()
+        online, report = device.online or OnlineMetrics(), self._run.report
         return DeviceStatus(
             name=device.name,
             state=state,
@@ -124,8 +125,8 @@ class Survey:
             total_passes=device.timing.total_passes,
             theta=device.timing.theta,
             work_seconds=device.timing.work_seconds,
-            round_trip=None if self._run.job.epsilon else device.timing.round_trip,
-            **self.budgets.get(device.name, {}),
+            round_trip=None if "round_trip" in report.withheld else device.timing.round_trip,
+            **report.device_status(device.name),
             last_error=_fault(device),
             live_error=self.live.get(device.name),
             live_rows=online.live.recent.rows,

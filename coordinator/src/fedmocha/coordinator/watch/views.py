@@ -81,7 +81,7 @@ class Views:
             bytes_down=run.bytes_down,
             test_error=survey.test.error if survey.test else None,
             error_measure=run.error_measure,
-            job=wording.job_text(run.job),
+            job=run.report.job_text(),
             expected_devices=run.expected,
             device_count=len(survey.ranked),
             connected_devices=survey.connected,
@@ -105,12 +105,7 @@ class Views:
             drifted_devices=len(survey.drifted),
             drift=findings.drift(run, survey),
             agreements=run.agreements,
-            epsilon=run.job.epsilon,
-            delta=run.job.epsilon and run.job.delta,
-            epsilon_spent=max(
-                (each["epsilon_spent"] for each in survey.budgets.values()), default=None
-            ),
-            privacy=findings.privacy(run, survey),
+            **survey.method_status,
         )
 
     def history(self, devices: int = TIMELINE_ROWS) -> pb.RunHistory:
@@ -157,9 +152,9 @@ class Views:
             found.classes.extend(confused)
             found.calibration.extend(bins)
         elif run.classes:
-            hint = "" if run.job.test_fraction else " `test_fraction=0.25` holds some out."
-            hint = " None may be, in private training." if run.job.epsilon else hint
-            found.classes_note = found.calibration_note = f"No test rows have been scored.{hint}"
+            hint = "" if run.job.test_fraction else "`test_fraction=0.25` holds some out."
+            note = f"No test rows have been scored. {run.report.why_no_test_rows or hint}"
+            found.classes_note = found.calibration_note = note.strip()
         return found
 
     def details(self, devices: Sequence[Member]) -> list[pb.DeviceDetail]:

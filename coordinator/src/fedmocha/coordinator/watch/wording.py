@@ -1,4 +1,4 @@
-"""A job, its data and its trials in words."""
+"""A run's data and its trials in words."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -7,25 +7,7 @@ from fedmocha.coordinator.results.comparison import cut_short_text
 from fedmocha.coordinator.results.run import Run
 from fedmocha.coordinator.watch.survey import Survey
 from fedmocha.core.figures import count, scientific
-from fedmocha.core.job import Job
 from fedmocha.core.words import listing
-
-
-def job_text(job: Job) -> str:
-    loss = job.loss and f"{job.loss} loss"
-    if job.epsilon:
-        return f"private, with ε {job.epsilon:g} and δ {job.delta:g}"
-    if job.model != "linear":
-        model = "boosted trees" if job.model == "trees" else "model to be chosen"
-        return ", ".join(filter(None, (loss, model)))
-    parts = (
-        loss,
-        f"{job.regularizer} regularizer",
-        job.lam and f"lam {scientific(job.lam)}",
-        job.kernel != "linear" and f"{job.kernel} kernel",
-        f"{job.method} method",
-    )
-    return ", ".join(part for part in parts if part)
 
 
 def trial_label(trial: Mapping[str, Any]) -> str:
@@ -53,7 +35,7 @@ def about(run: Run, survey: Survey) -> Iterator[str]:
     if run.classes:
         aim = f"tells {len(run.classes):,} classes apart: {listing(run.classes, 30)}"
     yield f"Each device gets a model that {aim}."
-    rows = "noisy sums over the rows" if run.job.epsilon else count(survey.rows, "row")
+    rows = run.report.learned_from(survey.rows)
     yield f"It is learned from {rows} on {count(survey.members, 'device')}."
     if survey.test:
         last = "the last of each class" if run.classes else "the last of each device"

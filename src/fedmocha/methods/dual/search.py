@@ -5,22 +5,22 @@ candidates that have none.
 """
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fedmocha.coordinator.plan.stage import Stage, features_of
+from fedmocha.coordinator.plan.stage import SearchState, Stage, choice_of, features_of
 from fedmocha.core.arrays import Array
-from fedmocha.core.job import WITH_RIDGE, Job
+from fedmocha.core.job import DEFAULT_WIDTH, WITH_RIDGE, Job
+from fedmocha.methods.trees.method import Trees, suits_trees
 from fedmocha.preprocessing.kinds.time import has_trend
 from fedmocha.preprocessing.schema import outputs
 from fedmocha.preprocessing.transform import Transform
-from fedmocha.protocol.outline import Features, Schema
+from fedmocha.protocol.outline import Features
 
-DEFAULT_WIDTH = 0.5
 # Further folds cost time and bytes, and seldom change the choice once this many rows are scored.
 _ENOUGH_SCORED_ROWS = 2_000
 # Of all the trials in one stage, each of which the coordinator holds some twenty copies of.
@@ -43,37 +43,6 @@ _SHARING = 30
 # And the pull on an intercept, in rows: a prior with a variance of 2.
 _LEVEL = 0.25
 _WORTH_A_LOOK = 1.1  # Another scaling gets a search of its own if it starts this near the best.
-
-
-@dataclass(frozen=True)
-class Size:
-    """Of the fleet when training started."""
-
-    devices: int
-    rows: int
-
-
-class Choice(NamedTuple):
-    """The options that tuning settles."""
-
-    regularizer: str
-    scale: str | None
-    width: float | None
-    lam: float | None
-    ridge: float | None
-    shared: float | None = None
-    intercept_ridge: float | None = None
-    trend: bool | None = None
-    model: str = "linear"
-
-
-def choice_of(job: Job) -> Choice:
-    return Choice(*(getattr(job, name) for name in Choice._fields))
-
-
-def for_trees(job: Job, schema: Schema) -> Job:
-    loss = "softmax" if len(schema.classes) > 2 else job.loss
-    return replace(job, loss=loss, scale=job.scale or "standard")
 
 
 class _Unscored(Exception):
@@ -100,17 +69,9 @@ _DESIGN = _Point._fields.index("strength")  # The fields before it settle the de
 
 
 class Search:
-    def __init__(
-        self,
-        job: Job,
-        schema: Schema,
-        size: Size,
-        known: Mapping[Choice, Array],
-        previous: Sequence[Choice],
-    ) -> None:
-        """`known` has scores by device number, or NaN. The last stage scored `previous`."""
-        self._job, self._schema, self._size = job, schema, size
-        self._known, self._previous = known, previous
+    def __init__(self, job: Job, state: SearchState) -> None:
+        schema, size = state.schema, state.size
+        self._job, self._schema, self._size, self._state = job, schema, size, state
         bits = math.log2(max(len(schema.classes), 2))  # What a row tells, at most.
         folds = math.ceil(job.folds * _ENOUGH_SCORED_ROWS / bits / size.rows)
         design = Transform(schema, Features("center", job.components * (job.kernel == "rbf"), 1.0))
@@ -133,13 +94,13 @@ class Search:
         if job.model == "auto" and schema.quantiles.size and free and job.kernel == "linear":
             self._scales.append("rank")
 
-    def next_stage(self, *, hurried: bool = False) -> Stage:
+    def next_stage(self) -> Stage:
         """More candidates to score or, at the end, the best one to train on every row."""
         folds = len(self._held_out)
         try:
             self._search()
         except _Unscored as wanted:
-            if not hurried:
+            if not self._state.hurried:
                 parents = [
                     -1 if parent < 0 else parent * folds + fold
                     for parent in map(self._parent, wanted.args)
@@ -171,7 +132,7 @@ class Search:
         elif job.regularizer in WITH_RIDGE and job.ridge is None and not self._mixed:
             self._line(self._best(), "ratio", 1, (-1, 1, 2))
         self._line(self._best(), "strength", 1, (-1, 1))
-        if job.model == "auto" and job.suits_trees:
+        if job.model == "auto" and suits_trees(job):
             self._score([_Point("standard", trend=job.trend is None, trees=True)])
 
     def _try(self, **design: Any) -> None:
@@ -214,8 +175,8 @@ class Search:
     def _score(self, wanted: Sequence[_Point]) -> None:
         fresh = []
         for point in dict.fromkeys(wanted):
-            if (choice := choice_of(self._candidate(point))) in self._known:
-                self._scores[point] = self._known[choice]
+            if (choice := choice_of(self._candidate(point))) in self._state.scores:
+                self._scores[point] = self._state.scores[choice]
             else:
                 fresh.append(point)
         if fresh:  # A stage has one design matrix.
@@ -228,7 +189,7 @@ class Search:
         points = {choice_of(self._candidate(each)): each for each in self._scores}
         distances = {
             place: int(np.abs(np.subtract(other[_DESIGN:], point[_DESIGN:])).sum())
-            for place, choice in enumerate(self._previous)
+            for place, choice in enumerate(self._state.previous)
             if (other := points.get(choice)) and other[:_DESIGN] == point[:_DESIGN]
         }
         return min(distances, key=distances.__getitem__, default=-1)
@@ -281,7 +242,7 @@ class Search:
         model = "trees" if point.trees else "linear"
         job = replace(job, scale=point.scale, method="splitting", model=model, trend=trend)
         if point.trees:
-            return for_trees(job, self._schema)
+            return Trees().candidate(job, self._schema, tuning=True)
         if job.lam is not None:
             return job
         if job.kernel == "rbf" and job.width is None:
