@@ -435,7 +435,7 @@ class Summary(_message.Message):
     ranges: _builtins.bytes
     """float32, laid out as the Schema's. Both ends are 0 where too few cells vary to give one."""
     never_negative: _builtins.bool
-    """The target is a quantity, and no row has it below 0."""
+    """It is a regression target, and no row has it below 0."""
     step: _builtins.float
     """Seconds between the rows of a stream; 0 without windows or a clock."""
     @_builtins.property
@@ -450,7 +450,7 @@ class Summary(_message.Message):
     def text(self) -> _containers.RepeatedCompositeFieldContainer[Global___Category]: ...
     @_builtins.property
     def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The labels seen; empty where the target can only be a quantity."""
+        """The labels seen; empty where the target can only be a regression target."""
 
     @_builtins.property
     def class_counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
@@ -657,7 +657,7 @@ class Schema(_message.Message):
     and in the target; then the highest. Empty where every cell is.
     """
     never_negative: _builtins.bool
-    """The target is a quantity, and no device has it below 0."""
+    """It is a regression target, and no device has it below 0."""
     sole: _builtins.bool
     """It was agreed by a single device, and so all of its figures are that device's."""
     @_builtins.property

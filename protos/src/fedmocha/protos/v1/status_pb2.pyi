@@ -485,17 +485,17 @@ class DeviceStatus(_message.Message):
     """Training rows."""
     empty_cells: _builtins.int
     last_round: _builtins.int
-    """The last round in which a reply of its was counted."""
+    """The last round in which a result of its was counted."""
     missed_rounds: _builtins.int
     passes: _builtins.float
-    """Work in its last reply, and in all, in passes over its rows."""
+    """Work in its last result, and in all, in passes over its rows."""
     total_passes: _builtins.float
     theta: _builtins.float
     """A proven bound on the share of its last subproblem that it left unsolved."""
     work_seconds: _builtins.float
-    """Spent on its last reply."""
+    """Spent on its last result."""
     round_trip: _builtins.float
-    """Seconds that an order and its reply spend in transit."""
+    """Seconds that a request and its result spend in transit."""
     last_error: _builtins.str
     train_error: _builtins.float
     """Of the last model that it acknowledged, and of that model as fitted without the test rows."""
