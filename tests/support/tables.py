@@ -9,6 +9,8 @@ from arro3.io import write_parquet
 
 from fedmocha.core.job import Job
 from fedmocha.device_agent.dataset import Dataset
+from fedmocha.preprocessing.batches import TableBatch
+from fedmocha.preprocessing.cover import NO_COVER
 from fedmocha.preprocessing.schema import agree, check_match
 from fedmocha.preprocessing.summary import summarize
 from fedmocha.preprocessing.wellformed import check_schema, check_summary
@@ -26,7 +28,7 @@ def labelled(labels):
 
 def summary_of(table, *, positive=None, target="auto", which=None):
     welcome = Welcome(PROTOCOL_VERSION, 0, 0.0, positive, target, True, True, salt=1)
-    summary = summarize(table, which, welcome, None)
+    (summary,) = summarize(TableBatch([table]), [which], welcome, [None], NO_COVER, [{}])
     check_summary(summary)
     return summary
 

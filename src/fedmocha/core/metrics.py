@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import pairwise
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from fedmocha.core.losses import Loss, log_probabilities, row_losses
 MOST_CLASSES = 20
 BINS = 10
 _MEASURES = ("rows", "error", "balanced_error", "auc", "log_loss", "loss", "loss_spread")
+_measures_of = attrgetter(*_MEASURES)
 _SUMS = ("confusions", "calibration")
 
 
@@ -40,7 +41,11 @@ class Scores:
     @property
     def sound(self) -> bool:
         """Whether some rows could have given these figures."""
+        if self.rows < 1 or not all(0 <= (each or 0) < math.inf for each in _measures_of(self)):
+            return False
         classes, bins = self.confusions, self.calibration
+        if not (classes or bins):
+            return True
         if len(classes) not in range(0, 5 * MOST_CLASSES + 1, 5):
             return False
         if len(bins) not in range(0, 3 * BINS + 1, 3):
@@ -48,55 +53,18 @@ class Scores:
         by_class = zip(classes[1::5], classes[2::5], classes[4::5], strict=True)
         by_bin = zip(bins[::3], bins[1::3], bins[2::3], strict=True)
         return (
-            self.rows >= max(1, sum(classes[1::5]), sum(bins[::3]))
-            and all(0 <= (getattr(self, name) or 0) < math.inf for name in _MEASURES)
+            self.rows >= max(sum(classes[1::5]), sum(bins[::3]))
             and all(rows > 0 and rows >= wrong >= taken for rows, wrong, taken in by_class)
             and all(rows >= max(1, true, percent / 100) for rows, true, percent in by_bin)
         )
 
     def to_json(self) -> dict[str, Any]:
         sums = {name: list(each) for name in _SUMS if (each := getattr(self, name))}
-        return {name: getattr(self, name) for name in _MEASURES} | sums
+        return dict(zip(_MEASURES, _measures_of(self), strict=True)) | sums
 
     @classmethod
     def from_json(cls, values: Mapping[str, Any]) -> Self:
         return cls(**{**values, **{name: tuple(values.get(name, ())) for name in _SUMS}})
-
-
-def evaluate(
-    loss: Loss,
-    scores: Array,
-    targets: Array,
-    by_class: Array,
-    *,
-    classes: bool,
-    target_gain: float = 1.0,
-    floor: float = -math.inf,
-    breakdown: bool = False,
-) -> Scores:
-    """Every measure of a model that was trained under `loss`, with the rows' class weights.
-
-    `breakdown` adds the confusions and the calibration, which are wanted of test rows only. The
-    error is of what the model would predict, which is never below the `floor`.
-    """
-    breakdown = breakdown and classes and scores.shape[1] >= FEWEST_ROWS
-    # A class's score under the softmax ranks rows only beside the other classes'.
-    ranks = log_probabilities(loss, scores) if loss.joint and len(scores) > 1 else scores
-    ranks = ranks if floor == -math.inf else np.maximum(ranks, floor)
-    plain, losses = score(ranks, targets, classes), row_losses(loss, scores, targets)
-    weighed = losses * by_class
-    mean = float(weighed.sum()) / plain.rows
-    return Scores(
-        rows=plain.rows,
-        error=plain.error / target_gain,
-        balanced_error=plain.balanced_error,
-        auc=plain.auc,
-        log_loss=float(losses.sum()) / plain.rows if loss.entropy else None,
-        loss=mean,
-        loss_spread=max(float(weighed @ weighed) / plain.rows - mean**2, 0.0) ** 0.5,
-        confusions=_confusions(choices(targets), choices(scores)) if breakdown else (),
-        calibration=_calibration(loss, scores, targets) if breakdown and loss.entropy else (),
-    )
 
 
 def evaluate_each(
@@ -111,20 +79,57 @@ def evaluate_each(
     floor: Array,
     breakdown: bool = False,
 ) -> list[Scores]:
-    """The scores of devices whose rows lie end to end, with a gain and a floor for each."""
-    return [
-        evaluate(
-            loss,
-            scores[:, start:end],
-            targets[:, start:end],
-            by_class[start:end],
-            classes=classes,
-            target_gain=float(target_gain[device]),
-            floor=float(floor[device]),
-            breakdown=breakdown,
-        )
-        for device, (start, end) in enumerate(pairwise(starts))
-    ]
+    """Every measure of models that were trained under `loss`, for devices whose rows lie end to
+    end. `scores` and `targets` are outputs × rows, `by_class` has the rows' class weights, and
+    `starts` has one offset more than there are devices. A device may have no rows.
+
+    The error is of what a model would predict, which is never below its device's `floor`.
+    `breakdown` adds the confusions and the calibration, which are wanted of test rows only.
+    """
+    rows = _row_counts(starts)
+    # A class's score under the softmax ranks rows only beside the other classes'.
+    ranks = log_probabilities(loss, scores) if loss.joint and len(scores) > 1 else scores
+    if (floor > -math.inf).any():
+        ranks = np.maximum(ranks, np.repeat(floor, rows))
+    errors, balanced_errors, areas = _error_measures(ranks, targets, starts, classes=classes)
+    losses = row_losses(loss, scores, targets)
+    log_losses = _means(losses, starts).tolist() if loss.entropy else [None] * len(rows)
+    weighted = losses * by_class
+    means = _means(weighted, starts)
+    spreads = np.sqrt(np.maximum(_means(weighted**2, starts) - means**2, 0))
+    confusions: list[tuple[int, ...]] = [()] * len(rows)
+    calibration = confusions.copy()
+    for device in np.flatnonzero(rows >= FEWEST_ROWS) if breakdown and classes else ():
+        own = slice(starts[device], starts[device + 1])
+        confusions[device] = _confusions(choices(targets[:, own]), choices(scores[:, own]))
+        if loss.entropy:
+            calibration[device] = _calibration(loss, scores[:, own], targets[:, own])
+    fields = (rows.tolist(), (errors / target_gain).tolist(), balanced_errors, areas, log_losses)
+    return list(map(Scores, *fields, means.tolist(), spreads.tolist(), confusions, calibration))
+
+
+def evaluate(
+    loss: Loss,
+    scores: Array,
+    targets: Array,
+    by_class: Array,
+    *,
+    target_gain: float = 1.0,
+    floor: float = -math.inf,
+    **options: bool,
+) -> Scores:
+    """`evaluate_each`, for one device."""
+    starts, gains, floors = np.array([0, len(by_class)]), np.array([target_gain]), np.array([floor])
+    return evaluate_each(
+        loss, scores, targets, by_class, starts, target_gain=gains, floor=floors, **options
+    )[0]
+
+
+def score(scores: Array, targets: Array, classes: bool) -> Scores:
+    """One device's measures that need no loss."""
+    starts = np.array([0, scores.shape[1]])
+    errors, balanced_errors, areas = _error_measures(scores, targets, starts, classes=classes)
+    return Scores(scores.shape[1], float(errors[0]), balanced_errors[0], areas[0])
 
 
 def choices(scores: Array) -> Indices:
@@ -160,33 +165,56 @@ def _calibration(loss: Loss, scores: Array, targets: Array) -> tuple[int, ...]:
     return tuple(map(int, np.add.reduceat(each_row[order], starts).round().ravel()))
 
 
-def score(scores: Array, targets: Array, classification: bool) -> Scores:
-    """Both are outputs × rows. Balanced error and AUC need rows of two classes or more."""
-    rows = scores.shape[1]
-    if rows == 0:
-        return Scores(0, 0.0, None, None)
-    if not classification:
-        residuals = scores[0] - targets[0]
-        return Scores(rows, (float(residuals @ residuals) / rows) ** 0.5, None, None)
+def _error_measures(
+    scores: Array, targets: Array, starts: Indices, *, classes: bool
+) -> tuple[Array, list[float | None], list[float | None]]:
+    """Each device's error, balanced error and AUC. The last two need rows of two classes."""
+    if not classes:
+        errors = np.sqrt(_means((scores[0] - targets[0]) ** 2, starts))
+        return errors, [None] * len(errors), [None] * len(errors)
     members = targets > 0
     if len(scores) == 1:
         wrong = (scores[0] > 0) != members[0]
-        classes = [members[0], ~members[0]]
+        members = np.vstack([members, ~members])
     else:
-        wrong = ~members[scores.argmax(axis=0), np.arange(rows)]
-        classes = list(members)
-    error = int(np.count_nonzero(wrong)) / rows
-    sizes = {c: size for c, each in enumerate(classes) if (size := int(np.count_nonzero(each)))}
-    if len(sizes) < 2:
-        return Scores(rows, error, None, None)
-    misses = [int(np.count_nonzero(wrong & classes[c])) / size for c, size in sizes.items()]
-    areas = [_auc(scores[c], members[c]) for c in sizes if c < len(scores)]
-    return Scores(rows, error, sum(misses) / len(misses), sum(areas) / len(areas))
+        wrong = ~members[scores.argmax(axis=0), np.arange(starts[-1])]
+    sizes = np.array([_sums(each, starts) for each in members])
+    misses = np.array([_sums(each & wrong, starts) for each in members]) / np.maximum(sizes, 1)
+    areas = [_areas(scores[c], members[c], sizes[c], starts) for c in range(len(scores))]
+    present = np.count_nonzero(sizes, axis=0)
+    balanced_errors = misses.sum(axis=0) / np.maximum(present, 1)
+    mean_areas = np.sum(areas, axis=0) / np.maximum(present if len(scores) > 1 else 1, 1)
+    both = np.array([balanced_errors, mean_areas], object)
+    both[:, present < 2] = None
+    return _means(wrong, starts), both[0].tolist(), both[1].tolist()
 
 
-def _auc(scores: Array, members: Mask) -> float:
-    """The chance that a member outscores another row, with a tie counting half."""
-    inside, outside = scores[members], scores[~members]
-    outside.sort()
+def _areas(scores: Array, members: Mask, sizes: Array, starts: Indices) -> Array:
+    """On each device, the chance that a member outscores another row, with a tie counting half."""
+    rows, keys = _row_counts(starts), scores
+    if len(rows) > 1:
+        # Complex numbers sort by their real part first, which keeps the devices apart.
+        keys = np.repeat(np.arange(len(rows), dtype=complex), rows)
+        keys.imag = scores
+    inside, outside = np.sort(keys[members]), np.sort(keys[~members])
     twice = outside.searchsorted(inside, "left") + outside.searchsorted(inside, "right")
-    return int(twice.sum()) / (2 * len(inside) * len(outside))
+    inside_starts = np.append(0, sizes.cumsum()).astype(np.intp)
+    of_earlier_devices = (starts - inside_starts)[:-1]
+    wins = _sums(twice, inside_starts) / 2 - sizes * of_earlier_devices
+    return np.asarray(wins / np.maximum(sizes * (rows - sizes), 1))
+
+
+def _row_counts(starts: Indices) -> Indices:
+    return starts[1:] - starts[:-1]
+
+
+def _sums(values: Any, starts: Indices) -> Array:
+    """Over each device's rows."""
+    has_rows = _row_counts(starts) > 0
+    sums = np.zeros(len(has_rows))
+    sums[has_rows] = np.add.reduceat(values, starts[:-1][has_rows], dtype=np.float64)
+    return sums
+
+
+def _means(values: Any, starts: Indices) -> Array:
+    return np.asarray(_sums(values, starts) / np.maximum(_row_counts(starts), 1))

@@ -1,19 +1,22 @@
 """What a device puts right in its rows, or holds back, before anything is derived from them."""
 
+import math
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fedmocha.core.arrays import Array, Indices
+from fedmocha.core.arrays import Array, Indices, Mask
 from fedmocha.core.limits import FEWEST_ROWS, MAX_LEVELS
 from fedmocha.core.words import is_number, key, name_parts
 from fedmocha.data.table import Table, Text, column_names
-from fedmocha.preprocessing.counters import counting_columns, ordered_columns
+from fedmocha.preprocessing.batches import TableBatch
+from fedmocha.preprocessing.counters import counting_columns, named_counters, ordered_columns
 from fedmocha.preprocessing.ranges import ranges_of
-from fedmocha.preprocessing.wild import most_wild
+from fedmocha.preprocessing.wild import most_wild, suspects
 from fedmocha.preprocessing.wild_cells import (
     wild_in_columns,
     wild_in_target,
@@ -33,19 +36,32 @@ _PERSONAL = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Cleaned:
+class Cleaned(NamedTuple):
     table: Table
-    sentinels: tuple[Sentinel, ...]
-    left_out: tuple[LeftOut, ...]
+    sentinels: tuple[Sentinel, ...] = ()
+    left_out: tuple[LeftOut, ...] = ()
     """What this device would not learn from. The fleet has the last word on counters."""
-    counters: dict[int, str]
-    ordered: list[int]
+    counters: Mapping[int, str] = {}
+    ordered: Sequence[int] = ()
     """Other columns that go in one direction."""
-    spoiled: list[Indices]
+    spoiled: Sequence[Indices] = ()
     """For each column that had a few wild cells or codes, their rows."""
     times: Array | None = None
     """When each row was recorded, if that is known."""
+
+
+def are_plain(batch: TableBatch) -> Mask:
+    """Whether each table is sure to come out of `with_targets` and `clean` as it went in. The
+    tables have the same names, and nothing but dense numbers of which nothing is declared."""
+    numbers, names = batch.wide.numbers, batch.first.names
+    if _personal(names) or named_counters(names):
+        return np.zeros(len(batch), bool)
+    odd_columns = np.zeros(numbers.shape[1], bool)
+    odd_columns[[*suspects(numbers), *_coded_columns(numbers), *ordered_columns(batch.wide)]] = True
+    odd = batch.by_table(odd_columns).any(axis=1)
+    if not isinstance(batch.first.target, Text):
+        odd[[*suspects(batch.targets.T), *_coded_columns(batch.targets.T)]] = True
+    return np.asarray(~odd)
 
 
 def clean(
@@ -98,13 +114,13 @@ def _with_findings(
     table = replace(table, wild=(*table.wild, *found))
     if not (stream and len(table)):
         return table
-    low, high = ranges_of(table.numbers, None, None)[:, :-1].tolist()
+    low, high = ranges_of(table.numbers, np.empty((len(table), 0)), None).tolist()
     return replace(table, ranges=dict(zip(names, zip(low, high, strict=True), strict=True)))
 
 
 def without_lone_cells(table: Table, which: Indices | None) -> tuple[Table, tuple[LeftOut, ...]]:
     """Empty the columns that are nearly so in the rows `which`: their mean would be a cell."""
-    if not np.isnan(np.sum(table.numbers.data if table.sparse else table.numbers)):
+    if not math.isnan((table.numbers.data if table.sparse else table.numbers).sum()):
         return table, ()
     numbers = table.numbers if which is None else table.numbers[which]
     rows, width = numbers.shape
@@ -130,7 +146,7 @@ def with_targets(table: Table, asked: str = "auto") -> Table:
     target, said = table.target, table.declared_target
     if not isinstance(target, np.ndarray):
         return table
-    if not (said.kind or said.range) and _may_hold(target):
+    if not (said.kind or said.range) and _coded_columns(target[:, None]):
         known = ~np.isin(target, _sentinels_in(target))
         table = table if known.all() or not known.any() else table.take(np.flatnonzero(known))
     if not len(wild := wild_in_target(table, asked)):
@@ -186,11 +202,16 @@ def _holds_codes(table: Table, i: int) -> bool:
     return not (cells % 1).any() and bool((cells > 1).any())
 
 
-def _may_hold(values: Array) -> bool:
-    return bool(
-        np.fmin.reduce(values, axis=None, initial=0) <= -99
-        or np.fmax.reduce(values, axis=None, initial=0) >= 999
-    )
+def _coded_columns(numbers: Any) -> list[int]:
+    """Those that hold any of the usual codes for a missing value."""
+    dense = isinstance(numbers, np.ndarray)
+    cells = numbers if dense else numbers.data
+    lowest, highest = (each.reduce(cells, axis=None, initial=0) for each in (np.fmin, np.fmax))
+    if lowest > -99 and highest < 999:
+        return []
+    coded = np.isin(cells, _SENTINELS.astype(cells.dtype))
+    columns = np.flatnonzero(coded.any(axis=0)) if dense else np.unique(numbers.indices[coded])
+    return list(columns.tolist())
 
 
 def _sentinels_in(cells: Array) -> Array:
@@ -214,19 +235,15 @@ def _without_sentinels(table: Table) -> tuple[Table, tuple[Sentinel, ...], dict[
         for cell in declared.missing
         if is_number(cell) and name not in table.text
     ]
-    cells = table.numbers.data if table.sparse else table.numbers
-    if not _may_hold(cells):
+    if not (coded := _coded_columns(table.numbers)):
         return table, tuple(found), {}
     names, numbers = column_names(table.names, table.numbers.shape[1]), table.numbers
-    coded = np.isin(cells, _SENTINELS.astype(cells.dtype))
-    suspects = np.unique(numbers.indices[coded]) if table.sparse else np.flatnonzero(coded.any(0))
     rows: dict[int, Indices] = {}
-    for i in suspects.tolist():
+    for i in coded:
+        if (declared := table.declared.get(names[i])) and (declared.kind or declared.range):
+            continue
         column = numbers[:, [i]].toarray().ravel() if table.sparse else numbers[:, i]
-        declared = table.declared.get(names[i])
-        if (declared and (declared.kind or declared.range)) or not (
-            codes := _sentinels_in(column)
-        ).size:
+        if not (codes := _sentinels_in(column)).size:
             continue
         numbers = numbers.copy() if numbers is table.numbers else numbers
         if table.sparse:

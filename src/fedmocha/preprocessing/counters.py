@@ -26,14 +26,15 @@ _EPOCHS = [(8e8 * 1000**power, 2.5e9 * 1000**power) for power in range(4)]
 
 
 @lru_cache(maxsize=8)
-def _named(names: tuple[str, ...] | None) -> dict[int, str]:
+def named_counters(names: tuple[str, ...] | None) -> dict[int, str]:
+    """The columns whose names suggest a `counter` or a `clock`."""
     parts = enumerate(map(name_parts, names or ()))
     kinds = (("counter", _COUNTER), ("clock", _CLOCK))
     return {i: kind for i, part in parts for kind, rule in kinds[::-1] if rule.fullmatch(part)}
 
 
 def named_clocks(names: tuple[str, ...] | None) -> list[int]:
-    return [i for i, kind in _named(names).items() if kind == "clock"]
+    return [i for i, kind in named_counters(names).items() if kind == "clock"]
 
 
 def in_one_direction(values: Array, share: float = 0.9) -> Any:
@@ -60,7 +61,7 @@ def counting_columns(
     In a `stream`, what rises steadily is no signal, however the target follows it."""
     if table.sparse or len(table) < _FEWEST_ROWS:
         return {}
-    named, found = _named(table.names), {}
+    named, found = named_counters(table.names), {}
     for i in sorted({*ordered, *named}):
         if column_names(table.names, table.numbers.shape[1])[i] in table.declared:
             continue

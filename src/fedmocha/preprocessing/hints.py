@@ -5,10 +5,11 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from fedmocha.core.arrays import Array, Floats, Indices
+from fedmocha.core.arrays import Array, Floats, Indices, Mask
 from fedmocha.core.limits import FEWEST_ROWS
 from fedmocha.core.words import key, name_parts
 from fedmocha.data.table import Table, Text, column_names
+from fedmocha.preprocessing.batches import TableBatch
 from fedmocha.preprocessing.reach import sample_of
 from fedmocha.protocol.outline import Hint
 
@@ -22,37 +23,53 @@ _SEPARATORS = re.compile(r"[;,|+]")
 
 
 def hints_of(
-    table: Table, classes: Indices | None, times: Array | None, unused: Collection[int]
-) -> tuple[Hint, ...]:
-    """`classes` has each row's, if the target may have any, and `times` when each was recorded.
-    The `unused` numeric columns are counters and clocks."""
-    if len(table) < _FEWEST_ROWS or table.sparse or table.window:
-        return ()
-    rows = slice(None) if len(table) <= _SAMPLE_ROWS else sample_of(len(table), _SAMPLE_ROWS)
-    numbers = table.numbers[rows]
-    if classes is None:
-        found, leaks = _lines_with(numbers, table.target[rows]), []
-    else:
-        found = _recodings_of(numbers, classes[rows])
-        text = table.text.items()
-        leaks = [name for name, own in text if _recodings_of(own.codes[rows, None], classes[rows])]
-    if not (found or table.text):
-        return ()
-    names = column_names(table.names, table.numbers.shape[1])
-    leaks += (names[i] for i in found if i not in unused)
-    readings = [name for i, name in enumerate(names) if i not in unused]
-    sensors = [name for name in table.text if _is_long(table, name, readings, times)]
-    return (*(Hint(name, "leak") for name in leaks), *(Hint(name, "long") for name in sensors[:1]))
+    batch: TableBatch, classes: Mask, times: Array | None, unused: Sequence[Collection[int]]
+) -> list[tuple[Hint, ...]]:
+    """For each table. `classes` is whether its target has any, and its `unused` numeric columns are
+    counters and clocks. `times` are when each row was recorded, for a table that is alone."""
+    first = batch.first
+    hints: list[tuple[Hint, ...]] = [()] * len(batch)
+    if len(first) < _FEWEST_ROWS or first.sparse or first.window:
+        return hints
+    rows = sample_of(len(first), _SAMPLE_ROWS)
+    numbers, targets = batch.by_table(batch.wide.numbers[rows]), batch.targets[:, rows]
+    likely = np.empty((len(batch), numbers.shape[2]), bool)
+    for own, screen in ((classes, _steady_in_each_class), (~classes, _near_a_line)):
+        if own.any():
+            likely[own] = screen(numbers[own], targets[own])
+    with_text = np.array([bool(table.text) for table in batch.tables])
+    for i in np.flatnonzero(likely.any(axis=1) | with_text).tolist():
+        table, columns = batch.tables[i], np.flatnonzero(likely[i])
+        if classes[i]:
+            found = [
+                each for each in columns.tolist() if _is_recoding(numbers[i, :, each], targets[i])
+            ]
+            text = table.text.items()
+            leaks = [name for name, own in text if _is_recoding(own.codes[rows], targets[i])]
+        else:
+            found, leaks = _lines_with(numbers[i], targets[i], columns), []
+        names = column_names(table.names, numbers.shape[2])
+        leaks += (names[each] for each in found if each not in unused[i])
+        readings = [name for each, name in enumerate(names) if each not in unused[i]]
+        sensors = [name for name in table.text if _is_long(table, name, readings, times)]
+        hints[i] = tuple(Hint(name, "leak") for name in leaks)
+        hints[i] += tuple(Hint(name, "long") for name in sensors[:1])
+    return hints
 
 
-def _lines_with(numbers: Floats, target: Array) -> list[int]:
-    """The columns of which the target is a multiple, plus a constant."""
-    # Three rows show most columns to be off any line. An empty cell shows nothing.
-    low, high, other = target.argmin(), target.argmax(), len(target) // 2
-    rise, part = numbers[high] - numbers[low], numbers[other] - numbers[low]
-    share = (target[other] - target[low]) / ((target[high] - target[low]) or 1.0)
-    if not len(likely := np.flatnonzero(~(abs(part - share * rise) > 0.02 * abs(rise)))):
-        return []
+def _near_a_line(numbers: Floats, targets: Array) -> Mask:
+    """From tables × rows × columns. Three rows show most columns to be off any line with the
+    target. An empty cell shows nothing."""
+    tables, middle = np.arange(len(targets)), targets.shape[1] // 2
+    low, high = (tables, targets.argmin(axis=1)), (tables, targets.argmax(axis=1))
+    rise, part = numbers[high] - numbers[low], numbers[:, middle] - numbers[low]
+    span = targets[high] - targets[low]
+    share = (targets[:, middle] - targets[low]) / np.where(span, span, 1)
+    return np.asarray(~(abs(part - share[:, None] * rise) > 0.02 * abs(rise)))
+
+
+def _lines_with(numbers: Floats, target: Array, likely: Indices) -> list[int]:
+    """Those of the `likely` columns of which the target is a multiple, plus a constant."""
     numbers = numbers[:, likely]
     filled = ~np.isnan(numbers)
     counts = np.maximum(filled.sum(axis=0), 1)
@@ -64,14 +81,21 @@ def _lines_with(numbers: Floats, target: Array) -> list[int]:
     return list(likely[explained & spread_out & (counts >= _FEWEST_ROWS)].tolist())
 
 
-def _recodings_of(cells: Floats | Indices, classes: Indices) -> list[int]:
-    """The columns that have one value for each class, and another for each other."""
-    example = np.zeros(classes.max() + 1, np.intp)
-    example[classes] = np.arange(len(classes))
-    steady = np.flatnonzero((cells == cells[example[classes]]).all(axis=0))
-    if not len(steady) or np.count_nonzero((sizes := np.bincount(classes)) >= FEWEST_ROWS) < 2:
-        return []
-    return [i for i in steady.tolist() if len(np.unique(cells[:, i])) == np.count_nonzero(sizes)]
+def _steady_in_each_class(numbers: Floats, targets: Array) -> Mask:
+    """From tables × rows × columns, the columns that vary within no class."""
+    by_class = np.arange(len(targets))[:, None], targets.argsort(axis=1)
+    cells, same_class = numbers[by_class], np.diff(targets[by_class]) == 0
+    return np.asarray(~((cells[:, 1:] != cells[:, :-1]) & same_class[..., None]).any(axis=1))
+
+
+def _is_recoding(cells: Floats | Indices, target: Array) -> bool:
+    """Whether a column has one value for each class, and another for each other."""
+    _, examples, classes, sizes = np.unique_all(target)
+    return bool(
+        np.count_nonzero(sizes >= FEWEST_ROWS) >= 2
+        and (cells == cells[examples[classes]]).all()
+        and len(np.unique(cells)) == len(sizes)
+    )
 
 
 def _is_long(table: Table, name: str, readings: Sequence[str], times: Array | None) -> bool:
@@ -86,11 +110,11 @@ def _is_long(table: Table, name: str, readings: Sequence[str], times: Array | No
     # Otherwise, the rows of one moment must be of different sensors, and have one target.
     order = np.argsort(times, kind="stable")
     together = np.diff(times[order]) == 0
+    if 3 * together.sum() <= len(order):
+        return False
     target = (table.target.codes if isinstance(table.target, Text) else table.target)[order]
     alike = (np.diff(target) == 0) & (np.diff(sensors.codes[order]) != 0)
-    moments = (
-        np.unique(np.c_[times, sensors.codes], axis=0) if 3 * together.sum() > len(order) else ()
-    )
+    moments = np.unique(np.c_[times, sensors.codes], axis=0)
     return len(moments) >= _NEARLY_ALL * len(order) and bool(alike[together].mean() >= _NEARLY_ALL)
 
 

@@ -21,21 +21,21 @@ _RARE_FLAG = 64.0  # The range of any, so that it tells nothing of its few cells
 _ROUNDING = 2e-7  # A spread that is this small beside its mean is that of a constant column.
 
 
-def ranges_of(numbers: Any, target: Array | None, times: Array | None) -> Singles:
-    """The low ends and the high ends, for each column and then the target. Both are 0 where it
-    does not vary, or has under five cells other than 0 and is no flag.
+def ranges_of(numbers: Any, targets: Array, times: Array | None) -> Singles:
+    """The low ends and the high ends, for each column of `numbers` and then of `targets`. Both are
+    0 where it does not vary, or has under five cells other than 0 and is no flag.
     `times` put the rows in order, if the file's order is not theirs."""
     rows, width = numbers.shape
     sample = sample_of(rows)
     when = _in_file_order(len(sample)) if times is None else _standardised(times[sample])
-    last = np.zeros((rows, 1)) if target is None else target[:, None]
     if not isinstance(numbers, np.ndarray):
-        return np.hstack([_sparse_ranges(numbers), _ranges(last[sample], when, extremes_of(last))])
-    if len(sample) == rows and rows * width <= BLOCK_CELLS:
-        return _ranges(np.concatenate([numbers, last], axis=1), when, None)
-    extremes = extremes_of(numbers)
-    parts = [_ranges(numbers[sample, span], when, extremes[:, span]) for span in spans(rows, width)]
-    return np.hstack([*parts, _ranges(last[sample], when, extremes_of(last))])
+        parts = [_sparse_ranges(numbers)]
+    elif len(sample) == rows and rows * width <= BLOCK_CELLS:
+        return _ranges(np.concatenate([numbers, targets], axis=1), when, None)
+    else:
+        extremes = extremes_of(numbers)
+        parts = [_ranges(numbers[sample, at], when, extremes[:, at]) for at in spans(rows, width)]
+    return np.hstack([*parts, _ranges(targets[sample], when, extremes_of(targets))])
 
 
 def declared_range(said: Declaration) -> tuple[float, float] | None:

@@ -22,9 +22,10 @@ _MOST_UNREAD_SHARE = 0.2
 def with_rare_labels_sealed(
     summary: Summary, device: str, salt: int, fewest: int, *, may_be_quantity: bool
 ) -> Summary:
-    counts = dict(zip(summary.classes, summary.class_counts, strict=True))
-    if not (rare := {label: count for label, count in counts.items() if count < fewest}):
+    if not summary.classes or min(summary.class_counts) >= fewest:
         return summary
+    counts = dict(zip(summary.classes, summary.class_counts, strict=True))
+    rare = {label: count for label, count in counts.items() if count < fewest}
     if may_be_quantity and 2 * len(counts) > summary.rows and _are_large_numbers(list(rare)):
         # A sealed number is soon guessed, so these go as one label that cannot be.
         sealed = {seal("", _COLUMN, device, secrets.randbits(128)): sum(rare.values())}

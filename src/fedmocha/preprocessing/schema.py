@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -85,7 +86,7 @@ def check_match(reference: Summary | Schema, summary: Summary, target: str) -> N
         raise InputError("its target is a quantity, and the fleet's is classes")
     elif isinstance(reference, Schema):
         check_new_labels(reference, summary.classes)
-    elif reference.classes != summary.classes and _in_words(reference) != _in_words(summary):
+    elif _in_words(reference.classes) != _in_words(summary.classes):
         raise InputError(
             f"its labels are {listing(summary.classes) or 'numbers'}, "
             f"and the fleet's are {listing(reference.classes) or 'numbers'}"
@@ -96,9 +97,9 @@ def mismatches(summaries: Mapping[str, Summary], target: str) -> dict[str, str]:
     """Why each device that does not fit the majority does not. In a tie, the earliest count."""
     kinds: dict[object, list[str]] = defaultdict(list)
     for name, each in summaries.items():
-        labels = bool(each.classes), _in_words(each), each.target_mean is None, each.positive
+        labels = bool(each.classes), _in_words(each.classes), each.target_mean is None
         columns = each.names, len(each.means), each.sparse, other_names(each), each.window
-        kinds[labels, columns, tuple(_blank(each))].append(name)
+        kinds[labels, each.positive, columns, tuple(_blank(each))].append(name)
 
     def faults(reference: list[str]) -> dict[str, str]:
         found: dict[str, str] = {}
@@ -264,13 +265,14 @@ def _flag(positive: str | None) -> str:
     return "no `positive=`" if positive is None else f"`positive={quote(positive)}`"
 
 
-def _in_words(summary: Summary) -> bool:
-    return not all(is_number(key(each)) for each in summary.classes)
+@lru_cache(maxsize=64)
+def _in_words(labels: tuple[str, ...]) -> bool:
+    return not all(is_number(key(each)) for each in labels)
 
 
 def _blank(outline: Summary | Schema) -> list[str]:
     """Columns with no value at all, which may be numbers or text."""
-    if isinstance(outline, Schema):
+    if isinstance(outline, Schema) or not outline.empty_cells:
         return []
     counts = zip(outline.names, outline.empty_cells, strict=False)
     return [name for name, count in counts if count == outline.rows]
@@ -315,7 +317,8 @@ def _text_names(outline: Summary | Schema) -> tuple[str, ...]:
 
 def other_names(outline: Summary | Schema) -> tuple[str, ...]:
     """Of the columns that are not plain numbers."""
-    return (*_text_names(outline), *(column.name for column in outline.times))
+    columns = outline.text + outline.free_text + outline.times
+    return tuple(column.name for column in columns) if columns else ()
 
 
 def _vote(everyone: Sequence[Summary]) -> dict[str, str]:

@@ -1,24 +1,25 @@
 """What a device tells the fleet about its rows, once, and what it keeps to itself."""
 
 import hashlib
-import math
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 
-from fedmocha.core.arrays import Array, Indices, Singles
+from fedmocha.core.arrays import Array, Indices, Mask, Singles
 from fedmocha.core.limits import MAX_CLASSES, MAX_LEVELS, MAX_NUMBERED_CLASSES
 from fedmocha.core.words import is_number, key, listing, quote, spell, tidy
 from fedmocha.data.table import Declaration, Table, Text
+from fedmocha.preprocessing.batches import TableBatch
 from fedmocha.preprocessing.cleaning import level_counts, looks_private
-from fedmocha.preprocessing.cover import NO_COVER, Cover
+from fedmocha.preprocessing.cover import Cover
 from fedmocha.preprocessing.quantiles import sketch
 from fedmocha.preprocessing.rare_labels import with_rare_labels_sealed
 from fedmocha.preprocessing.sealing import seal
 from fedmocha.protocol.outline import MOST_SKETCHED_ROWS, Category, Schema, Summary, Welcome
 
-_NO_SPREADS = np.empty(0, np.float32)
+_NOTHING = np.empty(0, np.float32)
 _FEWEST_SHORTENED = 64
 _DIGITS_OF_MEANS = 6
 _NO_WEIGHT = 1e-9
@@ -27,60 +28,80 @@ Outline = TypeVar("Outline", Summary, Schema)
 
 
 def summarize(
-    table: Table, which: Indices | None, welcome: Welcome, name: str | None, cover: Cover = NO_COVER
-) -> Summary:
-    """Outline the rows `which`, or all of them. Text is sealed under the device's `name`; without
-    one it is in clear, which is for rows that have nobody to be kept from."""
-    rows = len(table if which is None else which)
-    if rows == 0:
-        raise table.error("there are no rows to train on")
-    moments = _sparse_moments if table.sparse else _dense_moments
-    means, squares, empty = moments(table, which, rows)
-    filled = rows if empty is None else np.maximum(rows - empty, 1)
-    variances = squares / filled
+    batch: TableBatch,
+    trains: Sequence[Indices | None],
+    welcome: Welcome,
+    names: Sequence[str | None],
+    cover: Cover,
+    other_fields: Sequence[Mapping[str, Any]],
+) -> list[Summary]:
+    """Of each table's training rows, which are equally many, or None for all. Text is sealed under
+    the device's name. Without one it is in clear, for rows that have nobody to be kept from."""
+    first = batch.first
+    wide, which, targets = batch.rows(trains)
+    if not (rows := targets.shape[1]):
+        raise first.error("there are no rows to train on")
+    moments = _sparse_moments if first.sparse else _dense_moments
+    means, variances, empty = moments(wide, which, rows)
     if (weights := cover.weights(rows)) is not None:
-        means, variances = _weighted_moments(table, which, weights, cover.fewest_rows)
-    values = table.target if which is None else table.target[which]
-    positive, target = welcome.positive, target_kind(table, welcome.target)
+        means, variances = _weighted_moments(wide, which, weights, cover.fewest_rows)
+    spreads = sketches = [_NOTHING] * len(batch)
+    if welcome.wants_spreads:
+        spreads = batch.by_table(np.sqrt(variances).astype(np.float32))
+    if welcome.wants_sketch and not first.sparse:
+        points = _sketch(wide, which, means, 2 * empty > rows, cover)
+        sketches = batch.by_table(points.T).mT
+    means, empty = batch.by_table(means.astype(np.float32)), batch.by_table(empty)
+    has_empty_cells = empty.any(axis=1).tolist()
+
+    positive, kind = welcome.positive, target_kind(first, welcome.target)
     if positive is not None:
         positive = key(positive) if is_number(positive) else tidy(positive)
-        classes = _against_the_rest(values, positive, cover.fewest_rows)
-    else:
-        classes = _classes(table, values, target)
-    declared = table.declared_target
-    summary = Summary(
-        rows=rows,
-        names=table.names or (),
-        sparse=table.sparse,
-        means=means.astype(np.float32),
-        spreads=np.sqrt(variances).astype(np.float32) if welcome.wants_spreads else _NO_SPREADS,
-        empty_cells=() if empty is None else tuple(empty.tolist()),
-        text=tuple(_category(table, each, which, name, welcome.salt) for each in table.text),
-        classes=tuple(classes),
-        class_counts=tuple(classes.values()),
-        positive=positive,
-        target_mean=None,
-        target_spread=None,
-        classes_declared=declared.kind == "category" or bool(declared.values),
-        test_rows=len(table) - rows,
-        window=table.window,
-        sketch=_sketch(table, which, means, filled < rows / 2, cover)
-        if welcome.wants_sketch
-        else _NO_SPREADS,
-    )
-    summary = shortened(summary, welcome.digits)
-    if name is not None and positive is None and not summary.classes_declared:
-        summary = with_rare_labels_sealed(
-            summary, name, welcome.salt, cover.fewest_rows, may_be_quantity=target == "auto"
+    classes = _class_counts(batch, targets, kind, positive, cover.fewest_rows)
+    declared = first.declared_target.kind == "category" or bool(first.declared_target.values)
+    target_moments = [(None, None, 0.0)] * len(batch)
+    if may_be_quantity(first, welcome):
+        target_moments = _target_moments(targets, batch.targets, weights)
+
+    summaries = []
+    for i, (table, name, counts) in enumerate(zip(batch.tables, names, classes, strict=True)):
+        target_mean, target_spread, target_size = target_moments[i]
+        text = [_category(table, each, trains[i], name, welcome.salt) for each in table.text]
+        summary = Summary(
+            rows=rows,
+            names=table.names or (),
+            sparse=table.sparse,
+            means=means[i],
+            spreads=spreads[i],
+            empty_cells=tuple(empty[i].tolist()) if has_empty_cells[i] else (),
+            text=tuple(text),
+            classes=tuple(counts),
+            class_counts=tuple(counts.values()),
+            positive=positive,
+            target_mean=target_mean,
+            target_spread=target_spread,
+            target_size=target_size,
+            classes_declared=declared,
+            window=table.window,
+            sketch=sketches[i],
+            **other_fields[i],
         )
-    if positive is not None or target == "classes" or isinstance(values, Text):
-        return summary
-    scale = 1.0 if weights is None else weights
-    mean = float((scale * values).sum(dtype=np.float64)) / rows
-    deviations = values - mean
-    spread = (float(scale * deviations @ deviations) / rows) ** 0.5
-    size = 2.0 ** math.frexp((float(table.target @ table.target) / len(table)) ** 0.5)[1]
-    return replace(summary, target_mean=mean, target_spread=spread, target_size=size)
+        if name is not None and positive is None and not declared:
+            summary = with_rare_labels_sealed(
+                summary, name, welcome.salt, cover.fewest_rows, may_be_quantity=kind == "auto"
+            )
+        summaries.append(shortened(summary, welcome.digits))
+    return summaries
+
+
+def _target_moments(training: Array, every: Array, weights: Array | None) -> list[Any]:
+    """From devices × rows, each device's mean and spread in training, and the size of them all."""
+    rows, scale = training.shape[1], 1.0 if weights is None else weights
+    means = (scale * training).sum(axis=1, dtype=np.float64) / rows
+    deviations = training - means[:, None]
+    spreads = np.sqrt(np.vecdot(scale * deviations, deviations) / rows)
+    sizes = 2.0 ** np.frexp(np.sqrt(np.vecdot(every, every) / every.shape[1]))[1]
+    return list(zip(means.tolist(), spreads.tolist(), sizes.tolist(), strict=True))
 
 
 def shortened(outline: Outline, digits: int) -> Outline:
@@ -97,16 +118,14 @@ def shortened(outline: Outline, digits: int) -> Outline:
 
 
 def _sketch(
-    table: Table, which: Indices | None, means: Array, scarce: Any, cover: Cover
+    table: Table, which: Indices | None, means: Array, scarce: Mask, cover: Cover
 ) -> Singles:
     """A column that is mostly empty is not sketched, and in the others the mean fills the gaps."""
-    if table.sparse:
-        return _NO_SPREADS
     rows = np.arange(len(table)) if which is None else which
     spaced = np.linspace(0, len(rows) - 1, min(len(rows), MOST_SKETCHED_ROWS)).round()
     numbers = table.numbers[rows[spaced.astype(np.intp)]]
     points = sketch(np.where(np.isnan(numbers), means, numbers).T, cover)
-    points[np.broadcast_to(scarce, len(points))] = np.nan
+    points[scarce] = np.nan
     return points
 
 
@@ -120,16 +139,22 @@ def target_kind(table: Table, asked: str) -> str:
     return "numbers" if declared.kind == "number" else "classes"
 
 
+def may_be_quantity(table: Table, welcome: Welcome) -> bool:
+    numbers = not isinstance(table.target, Text) and target_kind(table, welcome.target) != "classes"
+    return numbers and welcome.positive is None
+
+
+def have_classes(batch: TableBatch, asked: str) -> Mask:
+    """Whether each table's target has classes, as far as one device can tell."""
+    kind = target_kind(batch.first, asked)
+    if kind == "classes" or isinstance(batch.first.target, Text):
+        return np.ones(len(batch), bool)
+    return np.asarray(could_be_classes(batch.targets) & (kind == "auto"))
+
+
 def class_codes(table: Table, asked: str) -> Indices | None:
-    """Each row's class, as far as one device can tell that there are any."""
-    kind, target = target_kind(table, asked), table.target
-    if (
-        isinstance(target, Text)
-        or kind == "classes"
-        or (kind == "auto" and could_be_classes(target))
-    ):
-        return as_labels(target).codes
-    return None
+    """Each row's class, if there are any."""
+    return as_labels(table.target).codes if have_classes(TableBatch([table]), asked)[0] else None
 
 
 def fingerprint(table: Table, salt: bytes) -> int:
@@ -162,7 +187,8 @@ def as_labels(target: Any) -> Text:
     """A target as words, whether it was read as words or as numbers."""
     if isinstance(target, Text):
         return target
-    distinct = _distinct(target)
+    ordered, is_first = _sorted_runs(target)
+    distinct = ordered[is_first]
     return Text(tuple(map(spell, distinct.tolist())), distinct.searchsorted(target))
 
 
@@ -174,48 +200,46 @@ def as_words(column: Text | Array) -> Text:
     return Text(labels.levels, np.where(np.isnan(column), -1, labels.codes))
 
 
-def _distinct(values: Array) -> Array:
-    # Several times quicker than np.unique on the few rows of a small device.
-    ordered = np.sort(values)
-    return np.concatenate((ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]))
+def _sorted_runs(values: Array) -> tuple[Array, Mask]:
+    """The values in order along the last axis, and whether each is the first of its equals."""
+    ordered, is_first = np.sort(values), np.ones(values.shape, bool)
+    is_first[..., 1:] = ordered[..., 1:] != ordered[..., :-1]
+    return ordered, is_first
 
 
-def _dense_moments(
-    table: Table, which: Indices | None, rows: int
-) -> tuple[Array, Array, Indices | None]:
-    """Each column's mean, its sum of squared deviations and, if there are any, its empty cells."""
+def _dense_moments(table: Table, which: Indices | None, rows: int) -> tuple[Array, Array, Indices]:
+    """Each column's mean, its variance and its number of empty cells."""
     width = table.numbers.shape[1]
     pieces = [piece for _, piece in table.blocks(which, width)]
-    sums, squares, empty = np.zeros(width), np.zeros(width), None
+    sums, squares, empty = np.zeros(width), np.zeros(width), np.zeros(width, np.intp)
     for piece in pieces:
         block = table.numbers[piece]
-        total = np.add.reduce(block, axis=0, dtype=np.float64)
+        total = block.sum(axis=0, dtype=np.float64)
         if np.isnan(total.sum()):
-            empty = np.isnan(block).sum(axis=0) + (0 if empty is None else empty)
+            empty += np.isnan(block).sum(axis=0)
             total = np.nansum(block, axis=0, dtype=np.float64)
         sums += total
-    means = sums / (rows if empty is None else np.maximum(rows - empty, 1))
+    filled = np.maximum(rows - empty, 1)
+    means = sums / filled
     for piece in pieces:
         deviations = table.numbers[piece] - means
-        if empty is not None:
+        if empty.any():
             deviations[np.isnan(deviations)] = 0
         squares += np.einsum("ij,ij->j", deviations, deviations)
-    return means, squares, empty
+    return means, squares / filled, empty
 
 
-def _sparse_moments(
-    table: Table, which: Indices | None, rows: int
-) -> tuple[Array, Array, Indices | None]:
+def _sparse_moments(table: Table, which: Indices | None, rows: int) -> tuple[Array, Array, Indices]:
     matrix = table.numbers if which is None else table.numbers[which]
     width = matrix.shape[1]
     known = ~np.isnan(matrix.data)
     columns, values = matrix.indices[known], matrix.data[known]
     empty = np.bincount(matrix.indices[~known], minlength=width)
-    means = np.bincount(columns, values, width) / np.maximum(rows - empty, 1)
+    filled = np.maximum(rows - empty, 1)
+    means = np.bincount(columns, values, width) / filled
     zeros = rows - empty - np.bincount(columns, minlength=width)
-    squares: Array = zeros * means**2
-    squares += np.bincount(columns, (values - means[columns]) ** 2, width)
-    return means, squares, empty if empty.any() else None
+    squares = zeros * means**2 + np.bincount(columns, (values - means[columns]) ** 2, width)
+    return means, squares / filled, empty
 
 
 def _weighted_moments(
@@ -266,35 +290,54 @@ def _category(
     return Category(column, (), tuple(sealed), declared.kind is not None)
 
 
-def could_be_classes(values: Array) -> bool:
-    """Holds for every part of a column if it holds for the whole, however its rows fall."""
-    distinct = _distinct(values)
-    return len(distinct) <= MAX_NUMBERED_CLASSES and all(v % 1 == 0 for v in distinct.tolist())
+def could_be_classes(values: Array) -> Any:
+    """Along the last axis. It holds for every part of a column if it holds for the whole."""
+    whole = ((np.rint(values) == values) & np.isfinite(values)).all(axis=-1)
+    return whole & (_sorted_runs(values)[1].sum(axis=-1) <= MAX_NUMBERED_CLASSES)
 
 
-def _classes(table: Table, values: Any, target: str) -> dict[str, int]:
-    if isinstance(values, Text):
-        if target == "numbers":
-            raise table.error(
-                f"this loss needs a numeric target, but the labels are {listing(values.levels, 3)}"
-            )
-        counts = level_counts(values)
-        if looks_private(counts, MAX_CLASSES):
-            raise table.error(
-                "the target looks like identifiers or free text, not classes (of which the limit "
-                f"is {MAX_CLASSES:,}): name another column with `label=`"
-            )
-        return counts
-    if target != "classes":
-        wanted = target == "auto" and could_be_classes(values)
-        return level_counts(as_labels(values)) if wanted else {}
-    distinct = _distinct(values)
-    if len(distinct) > (MAX_NUMBERED_CLASSES if (distinct % 1).any() else MAX_CLASSES):
-        raise table.error(
-            f"this loss needs classes, but the target has {len(distinct):,} distinct numbers: "
+def _class_counts(
+    batch: TableBatch, targets: Any, kind: str, positive: str | None, fewest: int
+) -> list[dict[str, int]]:
+    """Each table's rows by label, given its `targets`; none where those can only be a quantity."""
+    in_words = isinstance(batch.first.target, Text)
+    pairs = zip(batch.tables, targets, strict=True)
+    if positive is not None:
+        columns = (Text(table.target.levels, own) if in_words else own for table, own in pairs)
+        return [_against_the_rest(column, positive, fewest) for column in columns]
+    if in_words:
+        return [_word_counts(table, own, kind) for table, own in pairs]
+    counts: list[dict[str, int]] = [{} for _ in batch.tables]
+    wanted = could_be_classes(targets) if kind == "auto" else [kind == "classes"] * len(batch)
+    counted = np.flatnonzero(wanted)
+    ordered, is_first = _sorted_runs(targets[counted])
+    distinct = is_first.sum(axis=1)
+    limits = np.where((np.rint(ordered) == ordered).all(axis=1), MAX_CLASSES, MAX_NUMBERED_CLASSES)
+    for i in np.flatnonzero(distinct > limits):
+        raise batch.tables[counted[i]].error(
+            f"this loss needs classes, but the target has {distinct[i]:,} distinct numbers: "
             "use `loss=squared` for a quantity"
         )
-    return level_counts(as_labels(values))
+    sizes = np.diff(np.flatnonzero(is_first), append=is_first.size)
+    owners, labels = np.repeat(counted, distinct), map(spell, ordered[is_first].tolist())
+    for owner, label, size in zip(owners.tolist(), labels, sizes.tolist(), strict=True):
+        counts[owner][label] = counts[owner].get(label, 0) + size
+    return counts
+
+
+def _word_counts(table: Table, codes: Indices, kind: str) -> dict[str, int]:
+    labels = table.target.levels
+    if kind == "numbers":
+        raise table.error(
+            f"this loss needs a numeric target, but the labels are {listing(labels, 3)}"
+        )
+    counts = level_counts(Text(labels, codes))
+    if looks_private(counts, MAX_CLASSES):
+        raise table.error(
+            "the target looks like identifiers or free text, not classes (of which the limit "
+            f"is {MAX_CLASSES:,}): name another column with `label=`"
+        )
+    return counts
 
 
 def _against_the_rest(values: Any, positive: str, fewest: int) -> dict[str, int]:
@@ -302,11 +345,11 @@ def _against_the_rest(values: Any, positive: str, fewest: int) -> dict[str, int]
     rows = sum(counts.values())
     hits = sum(count for label, count in counts.items() if key(label) == key(positive))
     # A device without that label names its own, so that a mistyped one can be put right.
-    if hits == 0 and (
-        not looks_private(counts, MAX_NUMBERED_CLASSES)
-        if isinstance(values, Text)
-        else could_be_classes(values)
-    ):
+    if isinstance(values, Text):
+        are_classes = not looks_private(counts, MAX_NUMBERED_CLASSES)
+    else:
+        are_classes = could_be_classes(values)
+    if hits == 0 and are_classes:
         named = {label: count for label, count in counts.items() if count >= fewest}
     else:
         named = {positive: hits}

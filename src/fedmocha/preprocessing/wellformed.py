@@ -1,9 +1,11 @@
 """Checks that a peer's Summary or Schema is whole, finite and within the limits."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
+from fedmocha.core.arrays import Floats
 from fedmocha.core.errors import InputError, PeerError
 from fedmocha.core.limits import (
     MAX_CLASSES,
@@ -34,17 +36,17 @@ from fedmocha.protocol.outline import (
 _LARGEST = 2 * MAX_MAGNITUDE  # Leaves room for rounding to single precision.
 _MOST_ROWS = 2**40
 _ZONE = re.compile(r"[+-]\d\d:\d\d(:\d\d)?|[A-Za-z_]{1,40}/[A-Za-z_]{1,40}")
-_REASONS = ("counter", "clock", "identifiers", "nearly empty", "group")
+_TOO_MANY = f"more than {MAX_FEATURES:,} features"
+_REASONS = {"counter", "clock", "identifiers", "nearly empty", "group"}
 
 
 def check_summary(summary: Summary) -> None:
     _check_outline(summary)
     rows, empty, counts = summary.rows, summary.empty_cells, summary.class_counts
     _require(0 < rows <= _MOST_ROWS, "the number of rows")
-    _require(
-        not empty or (len(empty) == len(summary.means) and 0 <= min(empty) <= max(empty) <= rows),
-        "the counts of empty cells",
-    )
+    if empty:
+        in_range = 0 <= min(empty) <= max(empty) <= rows
+        _require(in_range and len(empty) == len(summary.means), "the counts of empty cells")
     _require(
         len(counts) == len(summary.classes)
         and len(summary.sealed_counts) == len(summary.sealed_labels)
@@ -61,24 +63,22 @@ def check_summary(summary: Summary) -> None:
     if (points := summary.sketch).size:
         size = len(group_sizes(min(rows, MOST_SKETCHED_ROWS))) * len(summary.means)
         _require(points.size == size and not (abs(points) > _LARGEST).any(), "the sketch")
-    _require(all(_are_sealed(each.sealed, MAX_LEVELS) for each in summary.text), "a text column")
-    _require(
-        all(
-            len(each.name) <= MAX_TEXT_LENGTH and each.cells <= _MOST_ROWS for each in summary.wild
-        ),
-        "the counts of wild cells",
-    )
-    _require(
-        all(len(x.name) <= MAX_TEXT_LENGTH and x.kind in ("leak", "long") for x in summary.hints),
-        "the hints",
-    )
-    _require(all(i < summary.ranges.size // 2 for i in summary.declared_ranges), "the ranges")
+    for column in summary.text:
+        _require(_are_sealed(column.sealed, MAX_LEVELS), "a text column")
+    for wild in summary.wild:
+        fits = len(wild.name) <= MAX_TEXT_LENGTH and wild.cells <= _MOST_ROWS
+        _require(fits, "the counts of wild cells")
+    for hint in summary.hints:
+        _require(len(hint.name) <= MAX_TEXT_LENGTH and hint.kind in ("leak", "long"), "the hints")
+    for place in summary.declared_ranges:
+        _require(place < summary.ranges.size // 2, "the ranges")
     _require(0 <= summary.step <= _LARGEST, "the seconds between rows")
 
 
 def _are_sealed(values: tuple[bytes, ...], most: int) -> bool:
-    return len(set(map(tag_of, values))) == len(values) <= most and all(
-        SHORTEST <= len(each) <= MAX_TEXT_LENGTH for each in values
+    return not values or (
+        len(set(map(tag_of, values))) == len(values) <= most
+        and all(SHORTEST <= len(each) <= MAX_TEXT_LENGTH for each in values)
     )
 
 
@@ -90,11 +90,11 @@ def check_schema(schema: Schema) -> None:
         len(shares) == len(classes) and all(1 / _MOST_ROWS**2 < share <= 1 for share in shares),
         "the shares of the classes",
     )
-    _require(_are_names(schema.rare_labels, MAX_FEATURES), "the stray labels")
+    _require(_are_names(schema.rare_labels, MAX_FEATURES), "the rare labels")
     _require(_are_names(schema.optional, MAX_FEATURES), "the columns' names")
     _require(
         schema.quantiles.size in (0, RANKS * len(schema.means))
-        and bool((abs(schema.quantiles) <= _LARGEST).all()),
+        and _all_within(schema.quantiles, -_LARGEST, _LARGEST),
         "the quantiles",
     )
     _require(all(i < len(schema.means) for i in schema.unshared), "the unshared columns")
@@ -164,8 +164,16 @@ def _has_sound_ranges(outline: Summary | Schema) -> bool:
     columns = len(channels_of(outline.names)) if outline.window else len(outline.means)
     if outline.ranges.shape != (2 * (columns + 1),):
         return False
-    low, high = outline.ranges.reshape(2, -1)
-    return bool((low <= high).all() and abs(outline.ranges).max() <= UNBOUNDED)
+    ends = outline.ranges
+    low, high = ends[: columns + 1], ends[columns + 1 :]
+    return _all_within(ends, -UNBOUNDED, UNBOUNDED) and not np.count_nonzero(low > high)
+
+
+def _all_within(values: Floats, low: float, high: float) -> bool:
+    """False with a NaN. On a few values, argmin and argmax are far quicker than min and max."""
+    return not values.size or (
+        low <= values.item(values.argmin()) and values.item(values.argmax()) <= high
+    )
 
 
 def _is_vocabulary(words: Vocabulary) -> bool:
@@ -181,7 +189,7 @@ def _require(holds: bool | np.bool_, what: str) -> None:
         raise PeerError(f"malformed outline of the data: {what}")
 
 
-def _are_names(words: tuple[str, ...], most: int) -> bool:
+def _are_names(words: Sequence[str], most: int) -> bool:
     return not words or (
         len(words) <= most
         and max(map(len, words)) <= MAX_TEXT_LENGTH
@@ -191,38 +199,37 @@ def _are_names(words: tuple[str, ...], most: int) -> bool:
 
 def _check_outline(outline: Summary | Schema) -> None:
     means, spreads, text = outline.means, outline.spreads, outline.text
-    features = means.size + sum(len(column.values) for column in text)
-    features += sum(len(each.buckets) for each in outline.free_text)
-    _require(features <= MAX_FEATURES, f"more than {MAX_FEATURES:,} features")
-    # NaN fails every one of these comparisons.
-    _require(means.ndim == 1 and np.abs(means).max(initial=0) <= _LARGEST, "the columns' means")
+    features = means.size
+    for column in text:
+        features += len(column.values)
+    for words in outline.free_text:
+        features += len(words.buckets)
+    _require(features <= MAX_FEATURES, _TOO_MANY)
+    _require(means.ndim == 1 and _all_within(means, -_LARGEST, _LARGEST), "the columns' means")
     _require(
-        spreads.size == 0
-        or (spreads.shape == means.shape and spreads.min() >= 0 and spreads.max() <= _LARGEST),
+        spreads.size == 0 or (spreads.shape == means.shape and _all_within(spreads, 0, _LARGEST)),
         "the columns' spreads",
     )
-    names = outline.names + tuple(column.name for column in text)
+    names = [*outline.names, *[column.name for column in text]]
     _require(
         (len(outline.names) == len(means) or not names) and _are_names(names, MAX_FEATURES),
         "the columns' names",
     )
-    _require(all(_are_names(column.values, MAX_LEVELS) for column in text), "a text column")
+    for column in text:
+        _require(_are_names(column.values, MAX_LEVELS), "a text column")
     _require(all(map(_is_time_column, outline.times)), "a time column")
     _require(all(map(_is_vocabulary, outline.free_text)), "a column of free text")
     for columns in (outline.times, outline.free_text):
-        _require(_are_names(tuple(each.name for each in columns), MAX_LEVELS), "the columns' names")
+        _require(_are_names([each.name for each in columns], MAX_LEVELS), "the columns' names")
     check_window(outline.window)
     _require(_has_sound_ranges(outline), "the ranges")
     _require(_are_names(outline.classes, MAX_CLASSES), "the classes")
-    _require(
-        _are_names(tuple(each.name for each in outline.left_out), MAX_FEATURES)
-        and all(each.reason in _REASONS for each in outline.left_out),
-        "the columns left out",
-    )
-    _require(
-        all(len(x.name) <= MAX_TEXT_LENGTH and abs(x.value) <= _LARGEST for x in outline.sentinels),
-        "the codes for empty cells",
-    )
+    if left_out := outline.left_out:
+        named = _are_names([each.name for each in left_out], MAX_FEATURES)
+        _require(named and {each.reason for each in left_out} <= _REASONS, "the columns left out")
+    for code in outline.sentinels:
+        fits = len(code.name) <= MAX_TEXT_LENGTH and abs(code.value) <= _LARGEST
+        _require(fits, "the codes for empty cells")
     _require(len(outline.positive or "") <= MAX_TEXT_LENGTH, "the positive label")
     _require(
         abs(outline.target_mean or 0) <= _LARGEST and 0 <= (outline.target_spread or 0) <= _LARGEST,

@@ -75,8 +75,7 @@ class FleetSource:
             if owners is None:
                 raise InputError(f"{path} has no array 'task' to say whose each row is")
             own = dict(list(rows_by_device(owners).items())[share])
-            parts = split_table(table, own, copy=count > 1)
-            tables = {name: labelled(part) for name, part in parts.items()}
+            tables = split_table(table, own, copy=count > 1)
         unused = [name for name, table in tables.items() if not len(table)]
         if unused and (count > 1 or len(unused) < len(tables)):
             log.warning("left out for having no labelled row: %s", listing(unused))
@@ -110,9 +109,7 @@ def from_arrays(X: Any, y: Any, devices: Any, *, columns: Columns = None) -> dic
     """Split arrays, a sparse matrix or a data frame by each row's device."""
     table = table_of(X, y, columns=columns)
     owners = column_of(devices, "devices", len(table), "", names=True)
-    tables = {
-        name: labelled(part) for name, part in split_table(table, rows_by_device(owners)).items()
-    }
+    tables = split_table(table, rows_by_device(owners))
     return with_free_text_declared({name: part for name, part in tables.items() if len(part)})
 
 
@@ -135,17 +132,21 @@ def rows_by_device(owners: Any) -> dict[str, Indices]:
 def split_table(
     table: Table, groups: Mapping[str, Indices], *, copy: bool = False
 ) -> dict[str, Table]:
+    """Each group's labelled rows."""
     tables = {}
     for name, rows in groups.items():
         check_device_name(name)
         # Rows that lie together are shared, not copied.
-        together = not copy and rows[-1] - rows[0] < len(rows)
-        tables[name] = table.take(slice(rows[0], rows[-1] + 1) if together else rows)
+        first, last = rows.item(0), rows.item(-1)
+        together = not copy and last - first < len(rows)
+        tables[name] = table.take(slice(first, last + 1) if together else rows)
     if has_overflows(table):
         for name, part in tables.items():
             source = f"{table.source}: " * bool(table.source) + f"on {quote(name)}"
             check_overflows(replace(part, source=source))
-    return tables
+    if labelled(table) is table:
+        return tables
+    return {name: labelled(part) for name, part in tables.items()}
 
 
 def _read_folder(folder: Path, request: Request, share: slice) -> dict[str, Table]:
