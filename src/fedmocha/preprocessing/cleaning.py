@@ -202,6 +202,12 @@ def _holds_codes(table: Table, i: int) -> bool:
     return not (cells % 1).any() and bool((cells > 1).any())
 
 
+def holds_usual_codes(table: Table) -> bool:
+    """Whether any number, a target included, is one that often stands for an empty cell."""
+    in_target = isinstance(table.target, np.ndarray) and _coded_columns(table.target[:, None])
+    return bool(in_target or _coded_columns(table.numbers))
+
+
 def _coded_columns(numbers: Any) -> list[int]:
     """Those that hold any of the usual codes for a missing value."""
     dense = isinstance(numbers, np.ndarray)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedmocha.core.arrays import Array, Floats, Indices, Mask
+from fedmocha.core.columns import positions
 from fedmocha.protocol.outline import UNBOUNDED, Schema, Sentinel, Summary, TimeColumn
 
 
@@ -39,6 +40,17 @@ def never_negative(schema: Schema) -> bool:
 def sentinels_of(schema: Schema) -> tuple[Sentinel, ...]:
     """The codes for a missing value: the fleet's, and the device's own."""
     return schema.sentinels + (schema.scaling.sentinels if schema.scaling else ())
+
+
+def with_sentinels_emptied(cells: Floats, names: tuple[str, ...], schema: Schema) -> Floats:
+    """Rows × the columns `names`, with NaN for each missing-value code. `cells` are not changed."""
+    if not (codes := sentinels_of(schema)):
+        return cells
+    cells, columns = cells.copy(), positions(tuple(code.name for code in codes), names)
+    for column, code in zip(columns.tolist(), codes, strict=True):
+        if column >= 0:
+            cells[cells[:, column] == code.value, column] = np.nan
+    return cells
 
 
 def sampling_steps(schema: Schema) -> tuple[float, ...]:

@@ -13,7 +13,7 @@ from fedmocha.core.errors import InputError
 from fedmocha.core.words import key, quote
 from fedmocha.data.table import Declaration, Table, column_names
 from fedmocha.preprocessing.cleaning import clean, with_targets
-from fedmocha.preprocessing.guards import column_limits, sampling_steps, sentinels_of
+from fedmocha.preprocessing.guards import column_limits, sampling_steps, with_sentinels_emptied
 from fedmocha.preprocessing.kinds.time import read_times, time_columns, when_recorded
 from fedmocha.preprocessing.stretches import Spacing, find_stretches
 from fedmocha.preprocessing.summary import as_labels, class_codes
@@ -180,21 +180,14 @@ def _known_steps(schema: Schema) -> tuple[float, ...] | None:
 
 def _believed(table: Table, schema: Schema) -> Table:
     """With the stream's codes for a missing value, and its cells out of range, emptied."""
-    codes = sentinels_of(schema)
-    limits = column_limits(schema)
-    if not codes and limits is None:
-        return table
-    names, numbers = column_names(table.names, table.numbers.shape[1]), table.numbers.copy()
-    for each in codes:
-        if (at := positions((each.name,), names)[0]) >= 0:
-            numbers[numbers[:, at] == each.value, at] = np.nan
-    if limits is not None:
-        where = positions(tuple(channels_of(schema.names)), names)
+    names = column_names(table.names, table.numbers.shape[1])
+    numbers = with_sentinels_emptied(table.numbers, names, schema)
+    if (limits := column_limits(schema)) is not None:
+        numbers, where = numbers.copy(), positions(tuple(channels_of(schema.names)), names)
         for at, low, high in zip(where.tolist(), *limits, strict=True):
             if at >= 0:
-                numbers[(numbers[:, at] < low) | (numbers[:, at] > high) | (low == high), at] = (
-                    np.nan
-                )
+                outside = (numbers[:, at] < low) | (numbers[:, at] > high) | (low == high)
+                numbers[outside, at] = np.nan
     return replace(table, numbers=numbers)
 
 

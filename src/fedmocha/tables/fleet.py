@@ -30,7 +30,7 @@ from fedmocha.tables.device import (
 )
 from fedmocha.tables.layout import NoTargetError, Request
 from fedmocha.tables.overflows import check_overflows, has_overflows
-from fedmocha.tables.shaping import labelled
+from fedmocha.tables.shaping import empty_cells, labelled
 from fedmocha.tables.sheets import check_header
 from fedmocha.tables.sites import of_one_kind
 from fedmocha.tables.streams import unpacked
@@ -75,7 +75,7 @@ class FleetSource:
             if owners is None:
                 raise InputError(f"{path} has no array 'task' to say whose each row is")
             own = dict(list(rows_by_device(owners).items())[share])
-            tables = split_table(table, own, copy=count > 1)
+            tables = _labelled_parts(table, own, copy=count > 1)
         unused = [name for name, table in tables.items() if not len(table)]
         if unused and (count > 1 or len(unused) < len(tables)):
             log.warning("left out for having no labelled row: %s", listing(unused))
@@ -109,7 +109,7 @@ def from_arrays(X: Any, y: Any, devices: Any, *, columns: Columns = None) -> dic
     """Split arrays, a sparse matrix or a data frame by each row's device."""
     table = table_of(X, y, columns=columns)
     owners = column_of(devices, "devices", len(table), "", names=True)
-    tables = split_table(table, rows_by_device(owners))
+    tables = _labelled_parts(table, rows_by_device(owners), copy=False)
     return with_free_text_declared({name: part for name, part in tables.items() if len(part)})
 
 
@@ -132,7 +132,6 @@ def rows_by_device(owners: Any) -> dict[str, Indices]:
 def split_table(
     table: Table, groups: Mapping[str, Indices], *, copy: bool = False
 ) -> dict[str, Table]:
-    """Each group's labelled rows."""
     tables = {}
     for name, rows in groups.items():
         check_device_name(name)
@@ -144,9 +143,14 @@ def split_table(
         for name, part in tables.items():
             source = f"{table.source}: " * bool(table.source) + f"on {quote(name)}"
             check_overflows(replace(part, source=source))
-    if labelled(table) is table:
-        return tables
-    return {name: labelled(part) for name, part in tables.items()}
+    return tables
+
+
+def _labelled_parts(table: Table, groups: Mapping[str, Indices], copy: bool) -> dict[str, Table]:
+    parts = split_table(table, groups, copy=copy)
+    if table.target is None or not empty_cells(table.target).any():
+        return parts
+    return {name: labelled(part) for name, part in parts.items()}
 
 
 def _read_folder(folder: Path, request: Request, share: slice) -> dict[str, Table]:

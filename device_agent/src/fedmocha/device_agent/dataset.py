@@ -196,6 +196,12 @@ class Dataset:
         reported = {key(each.name): np.array(each.buckets, np.int32) for each in found.free_text}
         return replace(table, text={**table.text, **found.apart}, reported=reported)
 
+    @property
+    def identifiers(self) -> list[str]:
+        """The columns that have been emptied for naming people or things."""
+        left_out = self._findings.cleaned.left_out
+        return [each.name for each in left_out if each.reason == "identifiers"]
+
     @staticmethod
     def alike(one: Welcome, other: Welcome) -> bool:
         """Whether the same rows make the same dataset under both."""

@@ -9,7 +9,12 @@ from fedmocha.core.arrays import Array, Floats, Indices, Singles
 from fedmocha.core.columns import among, mismatch, positions, without
 from fedmocha.core.errors import InputError
 from fedmocha.data.table import Table, column_names
-from fedmocha.preprocessing.guards import Limits, column_limits, sentinels_of
+from fedmocha.preprocessing.guards import (
+    Limits,
+    column_limits,
+    sentinels_of,
+    with_sentinels_emptied,
+)
 from fedmocha.preprocessing.kinds.part import Part
 from fedmocha.preprocessing.kinds.vector import element_of
 from fedmocha.protocol.outline import RANKS, Features, Schema
@@ -162,9 +167,7 @@ class NumberPart(Part):
             # A position of -1 picks the added column, which is empty.
             numbers = np.pad(numbers, ((0, 0), (0, 1)), constant_values=np.nan)[:, order]
         if self._sentinels:
-            numbers = numbers.copy()
-            for column, value in self._sentinels:
-                numbers[numbers[:, column] == value, column] = np.nan
+            numbers = with_sentinels_emptied(numbers, tuple(self.names()), self._schema)
         if self._limits:
             # An empty cell fails both comparisons.
             sound = (numbers >= self._limits.low) & (numbers <= self._limits.high)
