@@ -112,12 +112,6 @@ def test_a_small_device_lets_nothing_out_and_refines_on_its_meter():
     assert isinstance(message, EvaluateRequest) and meter.elapsed() > 0
 
 
-def test_a_released_agent_is_told_to_upgrade():
-    top = Tabletop({"d0": random_fleet(1, 3, "squared")["d0"]}, Job(lam=0.1))
-    top.say("old", [Hello(1, "old", 7, False)])
-    assert "upgrade" in top.goodbyes["old"].reason and "old" not in top.coordinator.devices
-
-
 def test_an_option_without_effect_is_named_unless_it_comes_from_a_saved_job(tmp_path):
     words = ("simulate", "demo", "--out", tmp_path / "out")
     done = fedmocha(*words, "--lam", 0.1, "--clusters", 4, "--tol", 0.1)

@@ -30,7 +30,9 @@ def show(updates: Iterator[FleetStatus | FedmochaError], watch: bool) -> None:
     if not (watch and console.is_terminal):
         for frame in frames:
             lines = console.render_lines(frame, pad=False)
-            console.print(*(_trimmed(line) for line in lines), sep="\n", end="\n" * (1 + watch))
+            console.print(
+                *(_trimmed(line) for line in lines), sep="\n", end="\n\n" if watch else "\n"
+            )
         return
     from rich.live import Live
 
@@ -96,7 +98,8 @@ def render(status: FleetStatus, width: int) -> RenderableType:
 
 def _some(names: Sequence[str], total: int) -> str:
     shown = names[:_MOST_NAMES]
-    return ", ".join(shown) + f" and {total - len(shown):,} more" * (total > len(shown))
+    more = f" and {total - len(shown):,} more" if total > len(shown) else ""
+    return ", ".join(shown) + more
 
 
 def _figures(status: FleetStatus) -> Iterator[str]:
@@ -152,8 +155,9 @@ def _cells(status: FleetStatus, device: DeviceStatus) -> dict[str, str]:
         budget = {"ε": "epsilon", "δ": "delta", "ε spent": "epsilon_spent"}
         return {name: shown(field, "{:.3g}".format) for name, field in budget.items()} | missed
     rows = "test" if status.HasField("test") else "train"
+    waiting = f" +{device.waiting_rows:,}" if device.waiting_rows else ""
     cells = {
-        "rows": f"{device.rows:,}" + f" +{device.waiting_rows:,}" * bool(device.waiting_rows),
+        "rows": f"{device.rows:,}{waiting}",
         "passes": f"{device.passes:,.1f}" if device.HasField("last_round") else "-",
         "in all": f"{device.total_passes:,.0f}",
         "θ": shown("theta", scientific),
@@ -161,11 +165,9 @@ def _cells(status: FleetStatus, device: DeviceStatus) -> dict[str, str]:
         **missed,
         f"{rows} error": shown(f"{rows}_error", error),
     }
-    return (
-        cells | {"live error": shown("live_error", error)}
-        if status.HasField("live_error")
-        else cells
-    )
+    if status.HasField("live_error"):
+        cells["live error"] = shown("live_error", error)
+    return cells
 
 
 def _reason(device: DeviceStatus) -> Text:

@@ -14,7 +14,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from fedmocha.cli.main import main
 from fedmocha.coordinator.access.gate import FAILURES_AT_ONCE
-from fedmocha.protocol.messages import PROTOCOL_VERSION, Goodbye, Hello
+from fedmocha.protocol.messages import PROTOCOL_VERSION, Hello
 from fedmocha.protocol.outline import Welcome
 from fedmocha.protos.channel import open_channel
 from fedmocha.protos.codec import PING
@@ -182,14 +182,6 @@ def test_a_live_stream_keeps_its_name_and_a_dead_one_gives_it_up(fleet):
             assert isinstance(restarted.greet(), Welcome)
             assert first.ending()[0] == Code.UNAVAILABLE
             fleet.wait_for(lambda status: status["devices"].get("twin", {}).get("connected"))
-
-
-def test_another_protocol_version_is_told_both(fleet):
-    with HandDevice(fleet.invite(), "future", new_secret()) as device:
-        device.send(Hello(99, "future", 1, True))
-        goodbye = device.receive()
-    assert isinstance(goodbye, Goodbye)
-    assert "99" in goodbye.reason and f"version {PROTOCOL_VERSION}" in goodbye.reason
 
 
 def test_a_name_cannot_drive_a_terminal_or_forge_a_line(fleet):

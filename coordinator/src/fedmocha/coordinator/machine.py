@@ -68,7 +68,7 @@ class Coordinator:
         *,
         continual: bool = False,
     ) -> None:
-        """`nonce` is 31 random bits, new at each start. A `continual` fleet agrees anew as its rows
+        """`nonce` is 31 random bits, new at each start. A `continual` fleet retrains as its rows
         change, and waits for better ones where it cannot agree."""
         if not 0 < expected <= MAX_DEVICES:
             raise InputError(f"a fleet has 1 to {MAX_DEVICES:,} devices, not {expected:,}")
@@ -92,10 +92,8 @@ class Coordinator:
             return
         schema = unpack_schema(Snapshot(values["schema"], unnest("schema", saved.arrays)))
         self.members.restore(values, schema)
-        self.history, self.traffic = (
-            History.from_json(values["history"]),
-            Traffic(**values["traffic"]),
-        )
+        self.history = History.from_json(values["history"])
+        self.traffic = Traffic(**values["traffic"])
         plan = Plan.resume(
             methods, job, schema, Snapshot(values["plan"], unnest("plan", saved.arrays))
         )
@@ -150,7 +148,7 @@ class Coordinator:
         if isinstance(message, Summary):
             return self._survey(device, message, now)
         if isinstance(message, DataChanged):
-            return self.monitor.hear(device, message, now, training=training is not None)
+            return self.monitor.on_data_changed(device, message, now, training=training is not None)
         if training is None or not device.configured:
             return []
         if device.status is MemberStatus.FORGOTTEN and not device.misbehaved:
@@ -181,9 +179,9 @@ class Coordinator:
             sends += self._judge(training, challenges, now)
         if training.deliveries > deliveries:
             self._champion = None
-            self.monitor.rest(now)
+            self.monitor.pause_pulls(now)
         elif now >= self._pull_data_at:
-            pull_data = self.monitor.take_in()
+            pull_data = self.monitor.pull_data()
             training.expect((name for name, _ in pull_data), now)
             sends += pull_data
         return sends
@@ -197,9 +195,9 @@ class Coordinator:
 
     @property
     def _pull_data_at(self) -> float:
-        return (
-            self.monitor.pull_data_at if self.training and self.training.may_take_rows else math.inf
-        )
+        if self.training and self.training.may_take_rows:
+            return self.monitor.pull_data_at
+        return math.inf
 
     def retrain(self, now: float) -> Sends:
         """Agree on the columns and classes again, tune again and train."""
@@ -240,7 +238,7 @@ class Coordinator:
         return self._change_over(plan, now, withhold=False)
 
     def _change_over(self, plan: Plan, now: float, *, withhold: bool) -> Sends:
-        """Each device answers with a Hello, and is then briefed as any that arrives."""
+        """Each device answers with a Hello, and is then configured as any that arrives."""
         present = [name for name, device in self.devices.items() if device.connected]
         self._train(plan).expect(present, now)
         return [(name, PullData(withhold)) for name in present]
@@ -255,7 +253,7 @@ class Coordinator:
             self.members.record_error(self.devices[name], reason)
 
     def leave_out(self, name: str, now: float) -> Sends:
-        """Erase the device's vectors and statistics. It is still offered the fleet's model."""
+        """Erase the device's vectors and statistics. It is still sent the fleet's model."""
         device = self.members.named(name)
         self._withdraw(device, MemberStatus.LEFT_OUT)
         self.history.forget(device.number)
@@ -289,7 +287,9 @@ class Coordinator:
         sends: Sends = [(device.name, self.members.welcome(device))]
         if self.members.owes_summary(device):
             return sends
-        return sends + (self._enrol if device.surveyed else self._configure)(device, now)
+        if device.surveyed:
+            return sends + self._enrol(device, now)
+        return sends + self._configure(device, now)
 
     def _survey(self, device: Member, summary: Summary, now: float) -> Sends:
         if not self.members.owes_summary(device):
@@ -335,10 +335,9 @@ class Coordinator:
             return self.training.configure(device, now)
         if self.members.joined < self.expected:
             return []
-        odd = self.members.mismatches().items()
-        sends = [
-            s for name, why in odd for s in self._turn_down(self.devices[name], InputError(why))
-        ]
+        sends: Sends = []
+        for name, why in self.members.mismatches().items():
+            sends += self._turn_down(self.devices[name], InputError(why))
         if self.members.joined < self.expected or not self.members.enrolled():
             return sends
         return sends + self._start(now)
@@ -351,16 +350,16 @@ class Coordinator:
         except InputError as error:
             if not self.members.continual:
                 raise
-            if (
-                obstacle := f"Training cannot start on these rows: {error}."
-            ) != self.monitor.obstacle:
+            obstacle = f"Training cannot start on these rows: {error}."
+            if obstacle != self.monitor.obstacle:
                 log.warning("%s", obstacle)
             self.monitor.obstacle = obstacle
             return []
         size = self._size()
         self.monitor.agreed(size.rows)
         training = self._train(Plan(self._methods, self._given, schema, size, self._nonce))
-        log.info("Training %s. %s", count(size.devices, "device"), loss_reason(run := self.run()))
+        run = self.run()
+        log.info("Training %s. %s", count(size.devices, "device"), loss_reason(run))
         for note in run.notes():
             log.info("%s", note)
         ready = (each for each in joined if each.connected and not self.members.owes_summary(each))
@@ -402,9 +401,10 @@ class Coordinator:
 
     @property
     def exit_status(self) -> int:
-        whole = all(each.status is not MemberStatus.FORGOTTEN for each in self.devices.values())
-        whole &= not self.run().report.missed()
-        return EXIT_DONE if self.converged and whole else EXIT_STOPPED_SHORT
+        forgotten = any(each.status is MemberStatus.FORGOTTEN for each in self.devices.values())
+        if self.converged and not forgotten and not self.run().report.missed():
+            return EXIT_DONE
+        return EXIT_STOPPED_SHORT
 
     @property
     def round(self) -> int:
@@ -421,9 +421,9 @@ class Coordinator:
 
     def bounds(self) -> Certificate:
         """Of the stage under way, over the devices that have entered it."""
-        return (
-            self.training.strategy.certificate() if self.training else Certificate(None, None, None)
-        )
+        if self.training is None:
+            return Certificate(None, None, None)
+        return self.training.strategy.certificate()
 
     @property
     def primal(self) -> float | None:
@@ -443,7 +443,7 @@ class Coordinator:
         return self.training.plan.trials if self.training else []
 
     def model(self) -> Model | None:
-        """The best so far; None until the job's own fit has had a reply."""
+        """The best so far; None until the job's own fit has had a result."""
         training = self.training
         if self._champion:
             return self._champion.model

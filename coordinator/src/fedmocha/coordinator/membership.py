@@ -74,36 +74,36 @@ _JOINED = (MemberStatus.ENROLLED, MemberStatus.HELD_BACK)
 
 @dataclass(slots=True)
 class DeviceTiming:
-    """How a device keeps up. It is the scheduler's to write."""
+    """How a device keeps up. Only the scheduler writes it."""
 
     last_round: int | None = None
-    """The last round in which a reply of its was counted."""
+    """The last round in which a result of its was counted."""
     missed_rounds: int = 0
     passes: float = 0.0
-    """In its last reply."""
+    """In its last result."""
     total_passes: float = 0.0
     theta: float | None = None
     solved: bool = True
     work_seconds: float = 0.0
     round_trip: float | None = None
     need: float | None = None
-    """Seconds from an order to its reply that it takes to solve its subproblem, as estimated."""
+    """Seconds from a request to its result, if it is to solve its subproblem. An estimate."""
     stretch: float = 1.0
     """How many adaptive deadlines it is allowed, because one is too short for useful work."""
     punctual: bool = True
     """It met its previous deadline, so a round waits for it."""
     silence: float = 0.0
-    """Seconds for which others have been training since its last counted reply."""
+    """Seconds for which others have been training since its last counted result."""
 
     @property
     def turnaround(self) -> float:
-        """Seconds from its last answered order to the reply."""
+        """Seconds from its last answered request to the result."""
         return self.work_seconds + (self.round_trip or 0.0)
 
 
 @dataclass(slots=True)
 class Scorecard:
-    """How a device's models did. It is the delivery's to write."""
+    """How a device's models did. Only the delivery writes it."""
 
     train: Scores | None = None
     test: Scores | None = None
@@ -114,7 +114,7 @@ class Scorecard:
 
 @dataclass(slots=True)
 class OnlineMetrics:
-    """What a device has said of its newest rows. It is the upkeep's to write."""
+    """What a device has said of its newest rows. Only the monitor writes it."""
 
     waiting: int = 0
     """Rows that are not in training yet."""
@@ -136,7 +136,7 @@ class Member:
     held_back: bool = False
     """It says that it has too few rows to take part."""
     misbehaved: bool = False
-    """It was forgotten for replies that were no good, so another does not bring it back."""
+    """It was forgotten for invalid results, so another does not bring it back."""
     hello: Hello | None = None
     """Its last, whose rows may yet be refused."""
     data_version: int = 0
@@ -211,7 +211,7 @@ class Membership:
         """Devices that count towards the start of training."""
         self.revision = 0
         self.summaries: dict[str, Summary] = {}
-        """Each device's last, fit or not, for as long as an agreement may be to come."""
+        """Each device's last, whether it fits or not, for as long as the schema may change."""
         self._method, self._job, self._salt = method, job, salt
         self._rescales = job.scale != "none" and method.exact_summaries
         classes = job.positive is not None or job.loss in CLASSIFICATION_LOSSES
@@ -264,11 +264,6 @@ class Membership:
         return replace(self._welcome, wants_summary=owed, returning=returning)
 
     def admit(self, hello: Hello) -> Member:
-        if hello.protocol != PROTOCOL_VERSION:
-            raise InputError(
-                f"the agent speaks version {hello.protocol} of the protocol and the coordinator "
-                f"version {PROTOCOL_VERSION}: upgrade fedmocha until both have the same"
-            )
         self._method.admit(self._job, hello)
         if hello.name not in self.devices:
             check_device_name(hello.name)
@@ -287,21 +282,21 @@ class Membership:
         """The schema as this device is to have it."""
         assert self.schema is not None
         device.configured = True
-        # A stray label may be anything that somebody typed on another device.
+        # A rare label may be anything that somebody typed on another device.
         schema = replace(self.schema, rare_labels=()) if self.schema.rare_labels else self.schema
         if late := tuple(name for name in device.absent if name not in schema.optional):
             schema = replace(schema, optional=schema.optional + late)
-        return (
-            without_withheld(replace(schema, scaling=device.scaling)) if device.scaling else schema
-        )
+        if device.scaling:
+            return without_withheld(replace(schema, scaling=device.scaling))
+        return schema
 
     def online(self, device: Member) -> OnlineMetrics:
-        """Made only for a device that has had news, which most in a simulation never do."""
+        """Made only for a device that has sent `DataChanged`, which most in a simulation never do."""
         device.online = device.online or OnlineMetrics()
         return device.online
 
-    def record_error(self, device: Member, fault: str | None) -> None:
-        device.last_error = fault or device.last_error
+    def record_error(self, device: Member, error: str | None) -> None:
+        device.last_error = error or device.last_error
 
     def move(self, device: Member, status: MemberStatus) -> None:
         assert status is device.status or status in _MOVES[device.status]
@@ -346,7 +341,7 @@ class Membership:
             own = scaling_for(schema, summary, rescale=self._rescales)
             alike &= bool(device.scaling or not schema.target_sizes)
             kept = with_own_guards(schema, summary, device.scaling)
-            self._keep_outline(device, summary, kept if alike else own)
+            self._keep_from_summary(device, summary, kept if alike else own)
         return changed
 
     def mismatches(self) -> dict[str, str]:
@@ -387,14 +382,14 @@ class Membership:
             self.reopen(schema, {}, [])
         self.schema, self.notes = schema, fleet_notes(schema, partly_read)
         for name, summary in summaries.items():
-            self._keep_outline(self.devices[name], summary, scaling.get(name))
+            self._keep_from_summary(self.devices[name], summary, scaling.get(name))
         self._drop_summaries()
         return schema
 
     def reopen(
         self, schema: Schema, scaling: Mapping[str, DeviceScaling], notes: list[str]
     ) -> None:
-        """Under another schema, every device is to be surveyed and briefed again."""
+        """Under another schema, every device is to be surveyed and configured again."""
         self.schema, self.notes = schema, notes
         for name, device in self.devices.items():
             device.surveyed, device.configured, device.scaling = False, False, scaling.get(name)
@@ -406,7 +401,7 @@ class Membership:
         if not self.continual or self._job.fixed_columns:
             self._welcome = replace(self._welcome, salt=0)
 
-    def _keep_outline(
+    def _keep_from_summary(
         self, device: Member, summary: Summary, scaling: DeviceScaling | None
     ) -> None:
         """Keep only the little of a summary that is still needed once the schema is fixed."""
@@ -426,16 +421,13 @@ class Membership:
         device.empty_cells, device.ceiling = filled_cells(schema, summary), _CEILING_MARGIN * loss
 
     def restore(self, values: Mapping[str, Any], schema: Schema | None) -> None:
-        """Without a schema the devices are to train anew, and keep only their places."""
+        """Without a schema the devices are to train afresh, and keep only their places."""
         for device in map(Member.from_json, values["devices"]):
             device.settled |= device.surveyed
-            status = (
-                MemberStatus.LEFT_OUT
-                if device.status is MemberStatus.LEFT_OUT
-                else MemberStatus.JOINING
-            )
-            anew = Member(device.name, device.number, status, introduced=device.introduced)
-            self.devices[device.name] = device if schema else anew
+            left_out = device.status is MemberStatus.LEFT_OUT
+            status = MemberStatus.LEFT_OUT if left_out else MemberStatus.JOINING
+            blank = Member(device.name, device.number, status, introduced=device.introduced)
+            self.devices[device.name] = device if schema else blank
         if schema:
             self.schema, self.notes = schema, values["notes"]
             self._welcome = replace(

@@ -40,7 +40,7 @@ _WORTHWHILE_ERROR, _WORTHWHILE_RMSE = 0.01, 0.001
 _NEGLIGIBLE_LOSS = 5e-4
 # Of `mixed`, at the first guess: how much more a departure costs than the shared model.
 _SHARING = 30
-# And the pull on an intercept, in rows: a prior with a variance of 2.
+# And the shrinkage of an intercept, in rows: a prior with a variance of 2.
 _LEVEL = 0.25
 _WORTH_A_LOOK = 1.1  # Another scaling gets a search of its own if it starts this near the best.
 
@@ -62,7 +62,7 @@ class _Point(NamedTuple):
     apart: int = 0
     """Of `mixed`: the departures' strength beside the shared model's, in factors of √10."""
     level: int = 0
-    """Of `mixed`: the pull on the intercepts, in factors of 30."""
+    """Of `mixed`: the shrinkage of the intercepts, in factors of 30."""
 
 
 _DESIGN = _Point._fields.index("strength")  # The fields before it settle the design matrix.
@@ -74,7 +74,8 @@ class Search:
         self._job, self._schema, self._size, self._state = job, schema, size, state
         bits = math.log2(max(len(schema.classes), 2))  # What a row tells, at most.
         folds = math.ceil(job.folds * _ENOUGH_SCORED_ROWS / bits / size.rows)
-        design = Transform(schema, Features("center", job.components * (job.kernel == "rbf"), 1.0))
+        components = job.components if job.kernel == "rbf" else 0
+        design = Transform(schema, Features("center", components, 1.0))
         self._room = max(_MOST_WEIGHTS // (size.devices * len(design.used) * outputs(schema)), 1)
         """Trials that one stage may hold."""
         self._held_out = tuple(range(min(job.folds, folds, self._room)))
@@ -82,7 +83,7 @@ class Search:
         """Of the points that this run of the search has come to."""
         self._candidate = cache(self._job_at)
         self._better = 1 - (_WORTHWHILE_ERROR if schema.classes else _WORTHWHILE_RMSE)
-        self._negligible = _NEGLIGIBLE_LOSS * (job.loss in ("logistic", "softmax"))
+        self._negligible = _NEGLIGIBLE_LOSS if job.loss in ("logistic", "softmax") else 0.0
         self._mixed = job.regularizer in ("auto", "mixed")
         self._scales = [job.scale or "standard"]
         # Where the columns are of one size, centring them is as good as scaling them. Where they
@@ -212,17 +213,16 @@ class Search:
 
     def _best(self) -> _Point:
         means = self._means()
-        # Of equal scores, the strongest regularizer is the safest.
-        best = min(
-            means,
+
+        def rank(point: _Point) -> tuple[float, int]:
             # What is not plainly linear has to earn its place, and so has each tenfold weakening.
-            key=lambda p: (
-                (means[p] - self._negligible * p.strength / 2)
-                / self._better ** ((p.trees or p.trend) + (p.scale == "rank") - p.strength / 2),
-                -p.strength,
-            ),
-            default=_Point(self._scales[0]),
-        )
+            decades = point.strength / 2
+            handicaps = int(point.trees or point.trend) + int(point.scale == "rank") - decades
+            score = (means[point] - self._negligible * decades) / self._better**handicaps
+            # Of equal scores, the strongest regularizer is the safest.
+            return score, -point.strength
+
+        best = min(means, key=rank, default=_Point(self._scales[0]))
         # Where candidates tie within noise, the one that shares more is the likelier to last.
         rivals = [p for p in means if p._replace(apart=0) == best._replace(apart=0)]
         ties = (p for p in rivals if p.apart > best.apart and self._ties(p, best))

@@ -1,1 +1,1 @@
-"""A fleet whose rows keep coming: taking them in, scoring on them, and agreeing anew."""
+"""A fleet whose rows keep coming: pulling them, scoring on them, and retraining."""

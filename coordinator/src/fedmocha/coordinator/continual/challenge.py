@@ -23,10 +23,9 @@ def judge(challenges: Iterable[Challenge], *, classes: bool) -> Verdict:
         before, excess = before + each.before, excess + each.excess
     if not excess.rows:
         return Verdict(True, "There were no unseen rows to check the new models on.")
+    measure = "error" if classes else "RMSE"
     old, new = (
-        error_text(
-            error_of(ErrorSums(excess.rows, total), classes=classes), "error" if classes else "RMSE"
-        )
+        error_text(error_of(ErrorSums(excess.rows, total), classes=classes), measure)
         for total in (before, before + excess.total)
     )
     figures = f"{new} against {old}, on {count(excess.rows, 'row')} that neither had seen"

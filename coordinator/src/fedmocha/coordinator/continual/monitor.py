@@ -8,6 +8,7 @@ from typing import Any
 from fedmocha.coordinator.continual.review import changes
 from fedmocha.coordinator.membership import Member, Membership, MemberStatus
 from fedmocha.coordinator.online_metrics import LiveCurve, plain_points
+from fedmocha.coordinator.quorum import has_quorum
 from fedmocha.coordinator.scheduler import Sends
 from fedmocha.coordinator.timing import Timing
 from fedmocha.core.errors import InputError
@@ -15,11 +16,10 @@ from fedmocha.core.limits import MAX_TEXT_LENGTH
 from fedmocha.protocol.messages import DataChanged, PullData
 
 _GROWTH = 2.0
-_QUORUM = 2 / 3
 _DRIFTED_SHARE = 1 / 3
 # What has been tried is tried again once this share of the rows is new.
 _FRESH_SHARE = 0.25
-_REVIEW_SECONDS = 1e-3  # A device: a large fleet is reviewed more rarely.
+_REVIEW_SECONDS = 1e-3  # For each device, so that a large fleet is reviewed more rarely.
 log = logging.getLogger(__name__)
 
 
@@ -28,9 +28,9 @@ class Monitor:
         self._members, self._timing = members, timing
         self.curve = LiveCurve(saved.get("curve", ()))
         self.agreements: int = saved.get("agreements", 0)
-        """Since the first."""
+        """How often the fleet has retrained."""
         self.outcome: str = saved.get("outcome", "")
-        """Of the last, for people."""
+        """How the last retraining went, in words."""
         self.obstacle = ""
         """Why the fleet could not agree on its rows as they are now."""
         self.revision = 0
@@ -38,7 +38,7 @@ class Monitor:
         self._tried: list[str] = list(saved.get("tried", ()))
         self._arrived: int = saved.get("arrived", 0)
         self._replaced: set[int] = set(saved.get("replaced", ()))
-        """The devices whose rows are not those of the last agreement, or more of the same."""
+        """The devices whose rows have been replaced since the fleet last retrained."""
         self._ready: set[str] = set()
         self._pull_data_at = self._review_at = -math.inf
         self._unreviewed = False
@@ -54,12 +54,15 @@ class Monitor:
             "replaced": sorted(self._replaced),
         }
 
-    def hear(self, device: Member, change: DataChanged, now: float, *, training: bool) -> Sends:
+    def on_data_changed(
+        self, device: Member, change: DataChanged, now: float, *, training: bool
+    ) -> Sends:
         online = self._members.online(device)
         trouble = change.trouble[:MAX_TEXT_LENGTH]
         if trouble and trouble != online.trouble:
             log.warning("%s: %s", device.name, trouble)
-        self.revision += trouble != online.trouble
+        if trouble != online.trouble:
+            self.revision += 1
         online.trouble, online.waiting = trouble, change.waiting
         enrolled = device.status is MemberStatus.ENROLLED
         if change.live and not change.live.sound:
@@ -76,7 +79,7 @@ class Monitor:
         return []
 
     def release(self, device: Member, *, greeted: bool = False) -> None:
-        """Its stream has ended or, if `greeted`, starts afresh, and it will say all anew."""
+        """Its stream has ended or, if `greeted`, starts afresh, and it will report its rows again."""
         self._ready.discard(device.name)
         if greeted and device.online:
             device.online.trouble, device.online.waiting = "", 0
@@ -94,11 +97,11 @@ class Monitor:
     def review_at(self) -> float:
         return self._review_at if self._unreviewed else math.inf
 
-    def rest(self, now: float) -> None:
+    def pause_pulls(self, now: float) -> None:
         """The devices have just been sent their models, and are let alone for a while."""
         self._pull_data_at = now + self._timing.rest_after_pull
 
-    def take_in(self) -> Sends:
+    def pull_data(self) -> Sends:
         names, self._ready = sorted(self._ready), set()
         return [(name, PullData()) for name in names]
 
@@ -107,7 +110,7 @@ class Monitor:
         members, enrolled = self._members, self._members.enrolled()
         self._unreviewed, self._review_at = False, now + _REVIEW_SECONDS * len(enrolled)
         present = sum(each.connected and each.name in members.summaries for each in enrolled)
-        if members.schema is None or not enrolled or present < _QUORUM * len(enrolled):
+        if members.schema is None or not enrolled or not has_quorum(present, len(enrolled)):
             return []
         try:
             fresh, summaries = members.propose()
@@ -133,7 +136,7 @@ class Monitor:
             yield "many devices have drifted"
 
     def agreed(self, rows: int, reasons: list[str] | None = None) -> None:
-        """Without `reasons`, for the first time."""
+        """Note a new schema: the first, or one to retrain under for these `reasons`."""
         self._agreed_rows, self._arrived, self._replaced = rows, 0, set()
         self._unreviewed, self._ready, self.obstacle = False, set(), ""
         if reasons is not None:

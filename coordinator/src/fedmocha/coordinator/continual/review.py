@@ -10,13 +10,13 @@ from fedmocha.data.table import column_names
 from fedmocha.preprocessing.schema import absent, numeric_sources, other_names
 from fedmocha.protocol.outline import Schema, Summary
 
-# A column is scaled anew once its spread is off by this factor, or its mean by as many spreads.
+# A column is rescaled once its spread is off by this factor, or its mean by as many spreads.
 _FAR = 3.0
 _FILLED_SHARE = 0.2
 
 
 def changes(schema: Schema, fresh: Schema, summaries: Collection[Summary]) -> Iterator[str]:
-    """What `fresh`, which these summaries come to, has that is worth a new agreement."""
+    """The reasons to retrain under `fresh`, the schema that these summaries give."""
     if bool(schema.classes) != bool(fresh.classes):
         yield f"the target has become {'classes' if fresh.classes else 'a quantity'}"
     elif new := without(fresh.classes, schema.classes):

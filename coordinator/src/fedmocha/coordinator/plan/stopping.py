@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedmocha.coordinator.plan.stage import Stage
+from fedmocha.coordinator.quorum import has_quorum
 from fedmocha.core.arrays import Array, Mask
 
 _MOST_TUNING_SWEEPS = 20
@@ -14,17 +15,16 @@ _HOPELESS_RATIO = 1.3
 _HOPELESS_ERRORS = 3.0
 _SWEEPS_TO_SETTLE = 4
 _STILL_LOSS, _STILL_RMSE, _SHARE_OF_LAG = 0.01, 0.001, 0.25
-_QUORUM = 2 / 3
 SECONDS_TO_RETURN = 15.0
 
 
 def too_few_present(stage: Stage, present: int, just_left: int) -> bool:
     """After an outage, the first devices to be back must not make the choices for everybody."""
-    return not stage.final and present < _QUORUM * (present + just_left)
+    return not stage.final and not has_quorum(present, present + just_left)
 
 
 def out_of_rounds(stage: Stage, sweeps: float) -> bool:
-    """`sweeps` counts the stage's replies in units of one from every connected device."""
+    """`sweeps` counts the stage's results in units of one from every connected device."""
     most = _MOST_TUNING_SWEEPS if stage.tuning else _MOST_BASELINE_SWEEPS
     return not stage.final and sweeps >= most
 
@@ -32,17 +32,19 @@ def out_of_rounds(stage: Stage, sweeps: float) -> bool:
 def may_be_judged(stage: Stage, entered: Mask, present: int) -> bool:
     if stage.final:
         return bool(entered.all())
+    if stage.tuning:
+        return has_quorum(int(entered.sum()), present)
     # A baseline is reported device by device, so it needs the slow ones too.
-    return bool(entered.sum() >= (_QUORUM if stage.tuning else 1) * present)
+    return bool(entered.sum() >= present)
 
 
 def levelled_off(means: Sequence[Array], best: float, *, classes: bool) -> Mask:
     """From each sweep's mean scores: the candidates whose score has stopped moving, or moves by
     little beside how far it trails the `best` of any stage."""
-    online = np.array(means[-_SWEEPS_TO_SETTLE:])
-    behind = online.min(axis=0) - min(best, np.nanmin(online[-1], initial=np.inf))
-    still = (_STILL_LOSS if classes else _STILL_RMSE) * online[-1]
-    little = np.ptp(online, axis=0) <= np.maximum(still, _SHARE_OF_LAG * behind)
+    recent = np.array(means[-_SWEEPS_TO_SETTLE:])
+    behind = recent.min(axis=0) - min(best, np.nanmin(recent[-1], initial=np.inf))
+    still = (_STILL_LOSS if classes else _STILL_RMSE) * recent[-1]
+    little = np.ptp(recent, axis=0) <= np.maximum(still, _SHARE_OF_LAG * behind)
     return np.asarray(little & (len(means) >= _SWEEPS_TO_SETTLE))
 
 

@@ -48,7 +48,7 @@ class Run:
     """Whether the device has confirmed the latest model."""
     live_curve: Sequence[Period] = ()
     agreements: int = 0
-    """Since the first."""
+    """How often the fleet has retrained."""
     simulated: bool = False
     origin: str = ""
     """Where and when a saved run was written, for people."""

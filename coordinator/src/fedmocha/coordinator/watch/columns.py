@@ -43,7 +43,8 @@ class Effects:
         unknown = self._as_they_came and len(schema.spreads) < len(schema.means)
         step = "one unit" if unknown else "one standard deviation"
         step += " of a column's rank" if self._model.features.scale == "rank" else " of a column"
-        cause = step + ", or the presence of a value," * (len(self._names) > len(schema.means))
+        has_indicators = len(self._names) > len(schema.means)
+        cause = f"{step}, or the presence of a value," if has_indicators else step
         target = "a class's score" if schema.classes else "the prediction"
         note = f"What {cause} adds to {target}. Columns that move together share their weight."
         if len(self._names) > _FOR_THE_FLEET:

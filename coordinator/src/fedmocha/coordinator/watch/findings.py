@@ -132,7 +132,7 @@ def caution(run: Run, survey: Survey) -> Finding | None:
         if scores.balanced_error > max(2 * scores.error, scores.error + _FLATTERY):
             detail = f"{figures} `class_weight=balanced` makes every class count equally."
             return _finding("warning", "Rare classes are often missed", detail)
-    # A quantity's error may be large only because the quantity is.
+    # A regression's error may be large only because its target is.
     if survey.outliers and run.classes:
         names = [each.name for each in survey.ranked if each.name in survey.outliers]
         detail = f"Check the labels and columns of {listing(names, _NAMED)}."

@@ -26,7 +26,7 @@ _RUN = (
     ("test_error", "test_error", "Mean error of the devices on their held-out rows"),
     ("live_error", "live_error", "Mean error of the devices on new rows, before training on them"),
     ("drifted_devices", "drifted_devices", "Devices whose live error has risen"),
-    ("agreements_total", "agreements", "Times that the fleet has agreed and tuned anew"),
+    ("agreements_total", "agreements", "Times that the fleet has retrained"),
     ("epsilon", "epsilon", "The most that a private job asks of a device"),
     ("epsilon_spent", "epsilon_spent", "The most that any device has spent"),
     ("expected_devices", "expected_devices", "Devices that training waits for"),
@@ -38,9 +38,13 @@ _RUN = (
 )
 _DEVICE = (
     ("device_connected", "connected", "1 while its stream is open"),
-    ("device_last_round", "last_round", "The last round that counted a reply of its"),
+    ("device_last_round", "last_round", "The last round that counted a result of its"),
     ("device_theta", "theta", "Bound on the unsolved share of its last subproblem"),
-    ("device_round_trip_seconds", "round_trip", "Time that an order and its reply are in transit"),
+    (
+        "device_round_trip_seconds",
+        "round_trip",
+        "Time that a request and its result are in transit",
+    ),
     ("device_test_error", "test_error", "Error on its held-out rows"),
     ("device_live_error", "live_error", "Error on its new rows, before training on them"),
     ("device_drifted", "drifted", "1 while its live error is clearly above what it was"),
