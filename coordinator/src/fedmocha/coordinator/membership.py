@@ -291,7 +291,7 @@ class Membership:
         return schema
 
     def online(self, device: Member) -> OnlineMetrics:
-        """Made only for a device that has sent `DataChanged`, which most in a simulation never do."""
+        """Made at its first `DataChanged`, which most devices of a simulation never send."""
         device.online = device.online or OnlineMetrics()
         return device.online
 

@@ -79,7 +79,7 @@ class Monitor:
         return []
 
     def release(self, device: Member, *, greeted: bool = False) -> None:
-        """Its stream has ended or, if `greeted`, starts afresh, and it will report its rows again."""
+        """Its stream has ended or, if `greeted`, starts afresh, so it will report again."""
         self._ready.discard(device.name)
         if greeted and device.online:
             device.online.trouble, device.online.waiting = "", 0
