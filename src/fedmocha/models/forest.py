@@ -112,7 +112,7 @@ def bins_of(rows: Rows, bin_edges: BinEdges) -> Bins:
 
 
 def as_weights(values: Floats, start: Floats, scale: float) -> Any:
-    """From leaves × outputs to outputs × weights, the last of which is the start."""
+    """Leaf values as a model's outputs × weights. The last weight is the initial score."""
     return np.column_stack([values.T * np.float32(scale), start.astype(np.float32)])
 
 
@@ -143,7 +143,7 @@ class TreeModel(Model):
 
     @cached_property
     def _steps(self) -> list[tuple[Indices, Leaves]]:
-        """For each place in a tree but the first, the trees that have a leaf there, and those."""
+        """For each place in a tree but the first, the trees with a leaf there, and those leaves."""
         sizes = np.diff(self.roots, append=len(self.leaves))
         having = (np.flatnonzero(sizes > place) for place in range(1, MOST_LEAVES))
         return [(trees, self.leaves[self.roots[trees] + i]) for i, trees in enumerate(having, 1)]

@@ -17,8 +17,8 @@ from fedmocha.preprocessing.guards import (
     Limits,
     column_limits,
     sampling_steps,
-    sentinels_of,
     time_lines,
+    with_sentinels_emptied,
 )
 from fedmocha.preprocessing.kinds.time import read_times
 from fedmocha.preprocessing.ranges import OPEN_RANGE
@@ -116,18 +116,12 @@ class RowChecks:
 
     def _cells(self, table: Table) -> Floats:
         """Rows × the model's columns, with NaN for an absent column or a missing-value code."""
-        schema, cells = self._schema, table.numbers
+        cells = table.numbers
         own = column_names(table.names, cells.shape[1])
         if own != self._names:
             where = positions(self._names, own)
             cells = np.pad(cells, ((0, 0), (0, 1)), constant_values=np.nan)[:, where]
-        if codes := sentinels_of(schema):
-            cells = cells.copy()
-            where = positions(tuple(each.name for each in codes), self._names)
-            for i, code in zip(where.tolist(), codes, strict=True):
-                if i >= 0:
-                    cells[cells[:, i] == code.value, i] = np.nan
-        return np.asarray(cells)
+        return with_sentinels_emptied(cells, self._names, self._schema)
 
     @cached_property
     def _usual(self) -> Usual | None:

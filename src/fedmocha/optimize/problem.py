@@ -93,7 +93,7 @@ class Problem:
     def _check_bounds(self) -> None:
         excess = self.dual - self.primal
         if excess > 0 and excess > _ROUNDING * (self.primal + np.vdot(abs(self.best), abs(self.v))):
-            log.warning("the dual bound is above the primal, so a result was false: proving anew")
+            log.warning("the dual bound is above the primal, so a result was false: resetting both")
             self.distrust(slice(None))
 
     def reset_row(self, row: int) -> None:
@@ -134,7 +134,7 @@ class Problem:
         self.step.close(self.v, self.gap)
 
     def _conjugate(self) -> float:
-        """At least R* of the unrounded V: the root of R* obeys the triangle inequality."""
+        """At least R* of the unquantised V: the root of R* obeys the triangle inequality."""
         tasks, self.allowance = self.step.tasks, 0.0
         value = tasks.regularizer.conjugate(tasks.total(self.v))
         if (lengths := tasks.total(self.residual)).any():

@@ -19,7 +19,7 @@ from fedmocha.preprocessing.windows import has_slopes, parse_window
 from fedmocha.protocol.outline import Schema
 
 _SINCE_VERSION_3 = {"wave", "spread", "buckets", "vector", "window", "trees", "ranks"}
-_WORD_BUCKETS = 2**20  # Those of runs of letters follow.
+_WORD_BUCKETS = 2**20  # The buckets for runs of letters come after these.
 
 
 def to_json(model: Model, device: str | None = None) -> dict[str, Any]:

@@ -162,7 +162,7 @@ class Layout:
 
     features: list[int]
     groups: list[int]
-    """Those among `features` that are group columns."""
+    """The `features` that are group columns."""
     target: int | None
     device: int | None
 

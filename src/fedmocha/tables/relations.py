@@ -83,7 +83,7 @@ def _split(rows: Sequence[Row], known: Collection[str]) -> tuple[list[str], list
 
 
 def _without_titles(rows: Sequence[Row]) -> Sequence[Row]:
-    """From the first row that is as full as the table's, but for an empty corner."""
+    """The rows from the first that is as full as the table's, but for an empty corner."""
     filled = [sum(map(bool, cells)) for _, cells in rows[:HEAD_ROWS]]
     least = max(max(filled) - 1, min(max(filled), 2))
     return rows[next(i for i, count in enumerate(filled) if count >= least) :]

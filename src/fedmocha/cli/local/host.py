@@ -52,14 +52,14 @@ async def host(
     invite = gate.registry.invite(math.inf, uses=devices)
     alive = set(shares)
     # A device that only waits for its turn must not be forgotten.
-    lap = math.inf if METHODS[job.method].waits_for_all(job) else timing.forget_after / 2
+    longest_pass = math.inf if METHODS[job.method].waits_for_all(job) else timing.forget_after / 2
     results = None if out is None else ResultFolder(out)
 
     def prepare() -> Write:
         return (lambda: None) if results is None else partial(results.update, machine.outputs())
 
     async def employ(worker: Worker, share: Share) -> None:
-        assignment = Assignment(invite, share, job, lap)
+        assignment = Assignment(invite, share, job, longest_pass)
         try:
             loop = asyncio.get_running_loop()
             if error := await loop.run_in_executor(threads, worker.carry, assignment):

@@ -25,5 +25,5 @@ class Assignment(NamedTuple):
     invite: Invite
     share: Share
     job: Job
-    lap: float
+    longest_pass: float
     """Seconds of solving in which every device of the share is to have had its turn."""

@@ -138,7 +138,7 @@ def _saved(settings: Settings, job: Job) -> Snapshot | None:
                 f"{settings.state} holds another job ({changes}): give the options as they were, "
                 "or add --retrain to keep the devices and train from the start"
             )
-        _log.info("training anew (%s)", changes)
+        _log.info("training from the start (%s)", changes)
     else:
         _log.info("resuming from %s", path)
         if settings.retrain:
