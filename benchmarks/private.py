@@ -17,8 +17,8 @@ from benchmarks.data import HAR_SITTING, arrays
 from benchmarks.table import header, row
 from fedmocha.core.job import Job
 from fedmocha.data.table import Declaration, Table
-from fedmocha.device_agent.private.finish import finish
-from fedmocha.device_agent.private.mechanism import Batch
+from fedmocha.methods.private.finish import finish
+from fedmocha.methods.private.mechanism import Batch
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.world import World
 

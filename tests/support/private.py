@@ -8,7 +8,7 @@ import numpy as np
 
 from fedmocha.api.device import Device
 from fedmocha.core.privacy import FIRST_GRADIENT, Budget
-from fedmocha.device_agent.private.machine import PrivateAgent
+from fedmocha.methods.private.holder import PrivateAgent
 from fedmocha.methods.private.frames import first_frame
 from fedmocha.preprocessing.schema import agree, outputs
 from fedmocha.protocol.messages import PROTOCOL_VERSION, FitRequest, Query, Setup

@@ -28,14 +28,15 @@ from fedmocha.device_agent.link import credential
 from fedmocha.device_agent.link.daemon import Daemon
 from fedmocha.device_agent.link.link import check_parting
 from fedmocha.device_agent.link.state import (
-    private_agent,
     saved_model,
     saved_state,
     stored_disclosures,
 )
-from fedmocha.device_agent.link.vouching import give_word
-from fedmocha.device_agent.machine import Agent, Machine
+from fedmocha.methods.private.vouching import give_word
+from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.solver import warm_up
+from fedmocha.methods.agents import ordinary_agent
+from fedmocha.methods.private.folder import private_holder
 from fedmocha.models.model import Model
 from fedmocha.preprocessing.windows import parse_window
 from fedmocha.protos.address import Address
@@ -133,15 +134,16 @@ class Device:
                 stack.callback(self._rows.close)
                 table = self._rows.poll()
             memory = max_memory * 2**20 if max_memory else psutil.virtual_memory().total / 2
-            agent: Machine
+            nonce = secrets.randbits(31)
             if epsilon:
                 budget = Budget(epsilon, delta)
-                agent = private_agent(folder, self.name, table, budget, window or "", positive)
+                holder = private_holder(folder, self.name, table, budget, window or "", positive)
+                agent = Agent(holder, nonce)
             else:
-                agent = Agent(
+                agent = ordinary_agent(
                     self.name,
                     table,
-                    secrets.randbits(31),
+                    nonce,
                     positive=positive,
                     min_rows=min_rows,
                     max_memory=memory,

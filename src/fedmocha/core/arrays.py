@@ -17,6 +17,25 @@ Packed = Annotated[Singles, "packed"]
 """It travels in fewer bytes if it is rounded, or mostly zero."""
 
 
+def no_singles() -> Singles:
+    return np.empty(0, np.float32)
+
+
+def no_doubles() -> Array:
+    return np.empty(0)
+
+
+def rows_of(starts: Indices, which: Indices) -> Indices:
+    """The rows of some devices, where device d has those from `starts[d]` to `starts[d + 1]`."""
+    sizes = starts[which + 1] - starts[which]
+    return np.arange(sizes.sum()) + np.repeat(starts[which] - starts_of(sizes)[:-1], sizes)
+
+
+def starts_of(sizes: Sequence[int] | Indices) -> Indices:
+    """Where each of so many rows begins when they lie end to end, and then where the last end."""
+    return np.concatenate([[0], np.cumsum(sizes)]).astype(np.int64)
+
+
 def apart(stacked: Any) -> Iterable[Any]:
     """Its rows. Equal ones are one array, since thousands of small arrays are slow to make."""
     alike = len(stacked) > 0 and (stacked[-1] == stacked[0]).all() and (stacked == stacked[0]).all()

@@ -16,7 +16,6 @@ from fedmocha.core.arrays import Array, Floats, Indices, Singles
 from fedmocha.core.errors import PeerError
 from fedmocha.models.model import Model
 from fedmocha.preprocessing.rows import Rows
-from fedmocha.protocol.messages import BinEdges
 
 MOST_LEAVES = 16
 MOST_THRESHOLDS = 63
@@ -31,6 +30,19 @@ _BLOCK_CELLS = 2**21
 Leaves = NDArray[np.void]
 Bins = NDArray[np.uint8]
 """Columns of the grid × rows: how many of the column's thresholds lie below the cell."""
+
+
+@dataclass(frozen=True, slots=True)
+class BinEdges:
+    """Where the design matrix may be split."""
+
+    columns: tuple[int, ...]
+    counts: bytes
+    """How many thresholds each has."""
+    thresholds: Singles
+    """Column by column, each rising."""
+    scale: float
+    """Of a regression's target on a typical device."""
 
 
 def check_bin_edges(bin_edges: BinEdges, width: int) -> None:

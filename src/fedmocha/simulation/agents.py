@@ -8,12 +8,10 @@ from typing import Any, NamedTuple, Protocol
 
 from fedmocha.core.job import Job
 from fedmocha.data.table import Table
-from fedmocha.device_agent.client import Factories
-from fedmocha.device_agent.machine import Agent
-from fedmocha.device_agent.making import local_agent
+from fedmocha.device_agent.machine import receive_together
+from fedmocha.methods.agents import local_agent
 from fedmocha.device_agent.meter import FlopMeter
 from fedmocha.device_agent.solver import Solver
-from fedmocha.methods.dual.batch import Batches
 from fedmocha.preprocessing.transform import Transform
 from fedmocha.protocol.messages import Downlink, FitRequest, Uplink
 from fedmocha.protocol.outline import Features, Schema
@@ -54,19 +52,6 @@ def seldom_collecting(devices: int) -> Iterator[None]:
         gc.set_threshold(*usual)
 
 
-def _factories(true_theta: bool) -> Factories:
-    last: list[Transform] = []
-
-    def shared_transform(schema: Schema, features: Features) -> Transform:
-        if schema.scaling:
-            return Transform(schema, features)
-        if not last or last[0].features != features or last[0].schema is not schema:
-            last[:] = [Transform(schema, features)]
-        return last[0]
-
-    return Factories(MeasuredSolver if true_theta else Solver, shared_transform)
-
-
 class Agents:
     """Real agents, on meters that count their work."""
 
@@ -79,22 +64,24 @@ class Agents:
         true_theta: bool,
         nonce: int = 1,
     ) -> None:
-        options = {"salt": b"simulated", "alone": alone, "factories": _factories(true_theta)}
+        make_solver = MeasuredSolver if true_theta else None
+        options = {"salt": b"simulated", "alone": alone, "make_solver": make_solver}
         self._agents = {
             name: local_agent(name, table, job, nonce, **options) for name, table in tables.items()
         }
-        self.names, self._private, self._batches = list(tables), bool(job.epsilon), Batches()
+        self.names = list(tables)
 
     def hellos(self) -> dict[str, Uplink]:
         return {name: agent.hello() for name, agent in self._agents.items()}
 
     def carry_out(self, events: Sequence[Event]) -> Done:
-        done, agents = Done([], [], {}), self._agents
-        for requests, run in groupby(events, lambda event: type(event[1]) is FitRequest):
-            own: Any = [(agents[name], message, FlopMeter(speed)) for name, message, speed in run]
-            if requests and not self._private:
-                done.answers.extend(Agent.receive_together(own, self._batches.answer_all))
-            else:
-                done.answers.extend(agent.receive(message, meter) for agent, message, meter in own)
-            done.seconds.extend(meter.elapsed() for _, _, meter in own)
+        done = Done([[] for _ in events], [], {})
+        for _, run in groupby(enumerate(events), lambda each: type(each[1][1])):
+            places, own = zip(*run, strict=True)
+            names, messages, speeds = zip(*own, strict=True)
+            agents, meters = [self._agents[name] for name in names], list(map(FlopMeter, speeds))
+            for positions, answers in receive_together(agents, messages, meters):
+                for position, answer in zip(positions, answers, strict=True):
+                    done.answers[places[position]].append(answer)
+            done.seconds.extend(meter.elapsed() for meter in meters)
         return done

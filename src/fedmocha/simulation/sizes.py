@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Any
 
 from fedmocha.protocol.messages import Downlink, FitRequest, FitResult, Setup, Uplink
+from fedmocha.methods.dual.messages import DualRequest, DualResult
 from fedmocha.protocol.outline import Schema
 from fedmocha.protos.codec import encode
 
@@ -21,12 +22,13 @@ class Sizes:
     def of(self, message: Uplink | Downlink) -> int:
         shape: tuple[Any, ...]
         varies = False
-        if type(message) is FitRequest and not (message.boosting or message.query):
-            shape = (FitRequest, len(message.problems), message.w.size, message.consensus.size)
-            varies = message.bits > 0
-        elif type(message) is FitResult and not (message.growth or message.release):
-            sizes = message.delta_v.size, message.consensus_loss.size, message.validation.size
-            shape, varies = (FitResult, *sizes), message.residual.size > 0
+        payload = getattr(message, "payload", None)
+        if type(payload) is DualRequest:
+            shape = (DualRequest, len(payload.problems), payload.w.size, payload.consensus.size)
+            varies = payload.bits > 0
+        elif type(payload) is DualResult:
+            sizes = payload.delta_v.size, payload.consensus_loss.size, payload.validation.size
+            shape, varies = (DualResult, *sizes), payload.residual.size > 0
         elif isinstance(message, Schema | Setup):
             shape = (type(message), getattr(message, "key", 0))
         else:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fedmocha.device_agent.private.noise import Noise
+from fedmocha.methods.private.noise import Noise
 
 
 @pytest.fixture

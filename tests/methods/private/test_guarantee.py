@@ -11,9 +11,9 @@ from scipy import optimize, special, stats
 
 from fedmocha.core.errors import FedmochaError, InputError, PeerError
 from fedmocha.core.privacy import STEPS, Budget, sums_of
-from fedmocha.device_agent.private import mechanism
-from fedmocha.device_agent.private.ledger import Ledger
-from fedmocha.device_agent.private.noise import Noise
+from fedmocha.methods.private import mechanism
+from fedmocha.methods.private.ledger import Ledger
+from fedmocha.methods.private.noise import Noise
 from fedmocha.methods.private.frames import first_frame
 from fedmocha.protocol.messages import (
     PROTOCOL_VERSION,

@@ -10,7 +10,7 @@ from fedmocha.coordinator.machine import Coordinator
 from fedmocha.coordinator.watch.views import Views
 from fedmocha.core.job import Job
 from fedmocha.core.privacy import STEPS, Budget
-from fedmocha.device_agent.private.machine import PrivateAgent
+from fedmocha.methods.private.holder import PrivateAgent
 from fedmocha.methods.registry import METHODS
 from fedmocha.tables.pieces import joined
 from support.chaos import as_stored

@@ -11,8 +11,8 @@ from fedmocha.api import Device, load_model
 from fedmocha.cli.main import main
 from fedmocha.core.errors import InputError
 from fedmocha.core.job import Job
-from fedmocha.device_agent.private.finish import _Ridge, finish
-from fedmocha.device_agent.private.mechanism import Batch
+from fedmocha.methods.private.finish import _Ridge, finish
+from fedmocha.methods.private.mechanism import Batch
 from fedmocha.estimators import MultiTaskClassifier, MultiTaskRegressor
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.world import World

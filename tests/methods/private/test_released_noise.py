@@ -10,8 +10,8 @@ import pytest
 from scipy import stats
 
 from fedmocha.core.privacy import FIRST_GRADIENT, STEPS, sums_of
-from fedmocha.device_agent.private import machine
-from fedmocha.device_agent.private.noise import Noise
+from fedmocha.methods.private import machine
+from fedmocha.methods.private.noise import Noise
 from support.private import Interrogation, OnDisk, columns_for, declared, draw
 
 WIDTH, CHANCE = 11, 1e-10

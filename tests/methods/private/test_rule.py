@@ -12,7 +12,7 @@ import pytest
 from fedmocha.api import Device, load_model
 from fedmocha.core.errors import FedmochaError, InputError
 from fedmocha.core.privacy import FIRST_GRADIENT
-from fedmocha.device_agent.private import finish
+from fedmocha.methods.private import finish
 from fedmocha.methods.private.frames import first_frame
 from fedmocha.preprocessing.schema import agree, outputs
 from fedmocha.protocol.messages import (

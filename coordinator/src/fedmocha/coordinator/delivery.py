@@ -7,7 +7,7 @@ from dataclasses import replace
 from fedmocha.coordinator.membership import Member
 from fedmocha.coordinator.scheduler import Sends
 from fedmocha.coordinator.strategy import Strategy
-from fedmocha.protocol.messages import Challenge, EvaluateResult
+from fedmocha.protocol.messages import Challenge, EvaluateRequest, EvaluateResult
 
 
 def erase_scores(device: Member) -> None:
@@ -33,8 +33,8 @@ class Delivery:
         self.unscored = set() if scored else set(strategy.row)
         self.offered_at = math.inf
         """When the longest wait for a receipt began, or the offers were last repeated."""
-        self._id, self._baseline = id, strategy.stage.baseline
-        self._own, self._fleet, short = strategy.offers(id)
+        self._id, self._stage, self._baseline = id, strategy.setup.key, strategy.stage.baseline
+        self._own, self._fleet, short = strategy.model_updates()
         self._short = {name: offer for name, offer in short.items() if name in informed}
         self.challenges: dict[str, Challenge] = {}
         self._challenge = challenge
@@ -47,15 +47,16 @@ class Delivery:
         for device in devices:
             name = device.name
             if device.configured and (name in self._own or not (self._baseline or self._challenge)):
-                offer = self._short.pop(name, None) or self._own.get(name, self._fleet)
-                offer = replace(offer, keep=False, challenge=True) if self._challenge else offer
-                sends.append((name, offer))
+                payload = self._short.pop(name, None) or self._own.get(name, self._fleet)
+                keep = not (self._baseline or self._challenge)
+                request = EvaluateRequest(self._id, self._stage, payload, keep, self._challenge)
+                sends.append((name, request))
                 self.unacknowledged.add(name)
         return sends
 
     def acknowledge(self, device: Member, result: EvaluateResult) -> str | None:
         """Returns what is wrong with the receipt, if anything is."""
-        if result.offer != self._id:
+        if result.request != self._id:
             return None
         self.unacknowledged.discard(device.name)
         if not all(each.sound for each in (result.train, result.test) if each):

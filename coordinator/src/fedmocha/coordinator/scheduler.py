@@ -10,9 +10,9 @@ from statistics import median_low
 
 from fedmocha.coordinator.history import Outcome
 from fedmocha.coordinator.membership import Member
-from fedmocha.coordinator.strategy import Aggregation, Tickets
+from fedmocha.coordinator.strategy import Aggregation
 from fedmocha.coordinator.timing import Timing
-from fedmocha.protocol.messages import Downlink, FitRequest, FitResult
+from fedmocha.protocol.messages import Downlink, FitRequest, FitResult, Payload
 
 Sends = list[tuple[str, Downlink]]
 
@@ -108,7 +108,8 @@ class Scheduler:
         self,
         devices: Sequence[Member],
         now: float,
-        ask: Callable[[list[Member], Tickets], Sequence[FitRequest]],
+        stage: int,
+        ask: Callable[[list[Member], range], Sequence[Payload]],
         *,
         waits_for_all: bool,
         workload: float = 1.0,
@@ -124,13 +125,11 @@ class Scheduler:
         idle = [device for device in devices if device.configured and self._is_idle(device, now)]
         guesses = not (self._fixed or waits_for_all or any(d.timing.need for d in idle))
         self._guessing = (len(idle) + 1) // 2 if guesses else 0
-        tickets = Tickets(
-            ids=self.take_ids(len(idle)),
-            deadlines=[self.deadline * device.timing.stretch for device in idle],
-            round_trips=[device.timing.round_trip or 0.0 for device in idle],
-        )
+        ids = self.take_ids(len(idle))
         sends: Sends = []
-        for request, device in zip(ask(idle, tickets), idle, strict=True):
+        for id, payload, device in zip(ids, ask(idle, ids), idle, strict=True):
+            deadline, round_trip = self.deadline * device.timing.stretch, device.timing.round_trip
+            request = FitRequest(id, stage, deadline, round_trip or 0.0, payload)
             unanswered = self._unanswered.setdefault(device.name, [])
             if len(unanswered) == _REQUESTS_REMEMBERED:
                 del unanswered[1]  # The oldest is the likeliest to be answered late.
@@ -169,7 +168,7 @@ class Scheduler:
             need = turnaround if result.solved else turnaround + timing.work_seconds
             timing.need = max(need, _MEMORY * (timing.need or 0.0))
             if not self._fixed and (timing.stretch > 1 or not result.solved):
-                useless = not result.solved and result.theta.max(initial=0) > _USELESS_THETA
+                useless = not result.solved and result.theta > _USELESS_THETA
                 stretch = timing.stretch * (4.0 if useless else 0.7)
                 timing.stretch = min(max(stretch, 1.0), _MOST_STRETCH)
         self.answers[device.name] = Answer(device, sent.request, result, sent.round < self.number)

@@ -14,16 +14,8 @@ from fedmocha.coordinator.plan.stage import Stage
 from fedmocha.core.arrays import Array, Indices, Mask
 from fedmocha.models.model import Model
 from fedmocha.optimize import Certificate
-from fedmocha.protocol.messages import EvaluateRequest, FitRequest, FitResult, Setup
+from fedmocha.protocol.messages import FitRequest, FitResult, Payload, Setup
 from fedmocha.protocol.outline import Schema
-
-
-class Tickets(NamedTuple):
-    """What the scheduler puts in a round's orders, one entry a device."""
-
-    ids: range
-    deadlines: list[float]
-    round_trips: list[float]
 
 
 class Aggregation(NamedTuple):
@@ -40,17 +32,19 @@ class Aggregation(NamedTuple):
 class ModelUpdates(NamedTuple):
     """One version of the fleet's models."""
 
-    own: dict[str, EvaluateRequest]
+    own: dict[str, Payload]
     """For each device that has entered."""
-    fleet: EvaluateRequest
+    fleet: Payload
     """For any other."""
-    short: dict[str, EvaluateRequest]
+    short: dict[str, Payload]
     """What does in place of `own` while the device holds all that it has replied to."""
 
 
 class Strategy(ABC):
     """Each enrolled device has a row, and has `entered` once a reply of its has counted."""
 
+    result_type: type[Payload]
+    """The payload of the results that it takes."""
     setup: Setup
     """What every device is sent for this stage."""
     waits_for_all = False
@@ -87,7 +81,8 @@ class Strategy(ABC):
         return 1.0
 
     @abstractmethod
-    def configure(self, rows: Indices, tickets: Tickets) -> Sequence[FitRequest]: ...
+    def configure(self, rows: Indices, ids: range) -> Sequence[Payload]:
+        """The payloads of a round's requests, which will have these ids."""
 
     @abstractmethod
     def validate(self, row: int, request: FitRequest, result: FitResult) -> str | None:
@@ -119,30 +114,8 @@ class Strategy(ABC):
         """Of a tuning stage: candidates × rows, NaN where unknown. Lower is better."""
 
     @abstractmethod
-    def weights(self, trial: int = 0) -> Array:
-        """Each row's model, as its device is offered it."""
-
-    @abstractmethod
-    def adaptation(self) -> Array:
-        """What a device that took no part needs in order to refine the fleet's mean model."""
-
-    def offers(self, id: int) -> ModelUpdates:
-        """Of the models as they are now."""
-        weights, adaptation = self.weights(), self.adaptation().astype(np.float32)
-        unrefitted = self.weights(1) if self.stage.refit else weights[:, :0]
-        entered, nothing = self.entered, adaptation[:0]
-        offer = partial(EvaluateRequest, id=id, stage=self.setup.key, keep=not self.stage.baseline)
-        own = {
-            name: offer(
-                weights=weights[row].astype(np.float32),
-                adaptation=nothing,
-                unrefitted=unrefitted[row].astype(np.float32),
-            )
-            for name, row in self.row.items()
-            if entered[row]
-        }
-        mean = weights[entered].mean(axis=0).astype(np.float32)
-        return ModelUpdates(own, offer(weights=mean, adaptation=adaptation, unrefitted=nothing), {})
+    def model_updates(self) -> ModelUpdates:
+        """The models as they are now."""
 
     @abstractmethod
     def model(self) -> Model:

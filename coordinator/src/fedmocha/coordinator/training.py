@@ -15,10 +15,10 @@ from fedmocha.coordinator.membership import Member, Membership, MemberStatus
 from fedmocha.coordinator.plan import stopping
 from fedmocha.coordinator.plan.plan import Plan
 from fedmocha.coordinator.scheduler import Scheduler, Sends
-from fedmocha.coordinator.strategy import Aggregation, Strategy, Tickets
+from fedmocha.coordinator.strategy import Aggregation, Strategy
 from fedmocha.core.arrays import Array, Indices, Mask
 from fedmocha.core.snapshot import Snapshot
-from fedmocha.protocol.messages import Challenge, EvaluateResult, FitRequest, FitResult
+from fedmocha.protocol.messages import Challenge, EvaluateResult, FitResult, Payload
 
 log = logging.getLogger(__name__)
 
@@ -224,7 +224,9 @@ class Training:
 
     def take_fit_result(self, device: Member, result: FitResult, now: float) -> None:
         if sent := self._scheduler.claim(device.name, result):
-            if fault := self.strategy.validate(
+            if not isinstance(result.payload, self.strategy.result_type):
+                self._members.record_error(device, "its result was of another method")
+            elif fault := self.strategy.validate(
                 self.strategy.row[device.name], sent.request, result
             ):
                 self._members.record_error(device, fault)
@@ -266,15 +268,15 @@ class Training:
             return []
         patient, workload = self.strategy.waits_for_all, self.strategy.workload
         return sends + scheduler.open(
-            self._devices, now, self._ask, waits_for_all=patient, workload=workload
+            self._devices, now, self.strategy.setup.key, self._ask, waits_for_all=patient, workload=workload
         )
 
     def _rows(self, devices: Sequence[Member]) -> Indices:
         row = self.strategy.row
         return np.array([row[device.name] for device in devices], np.intp)
 
-    def _ask(self, devices: Sequence[Member], tickets: Tickets) -> Sequence[FitRequest]:
-        return self.strategy.configure(self._rows(devices), tickets)
+    def _ask(self, devices: Sequence[Member], ids: range) -> Sequence[Payload]:
+        return self.strategy.configure(self._rows(devices), ids)
 
     def _tell(self) -> Aggregation | None:
         if not (answers := self._scheduler.answers.values()):

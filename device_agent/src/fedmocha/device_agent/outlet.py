@@ -13,16 +13,14 @@ class Outlet:
     observe: Callable[[Uplink], object] | None = None
     """Is shown each message that leaves."""
 
-    def release(self, message: Uplink | None) -> list[Uplink]:
-        if self.held_back and isinstance(message, DataChanged):
+    def release(self, message: Uplink) -> list[Uplink]:
+        if isinstance(message, Hello):
+            self.held_back = message.held_back
+        elif self.held_back and isinstance(message, DataChanged):
             message = DataChanged(ready=message.ready)
-        elif self.held_back and not isinstance(message, Hello):
-            message = (
-                EvaluateResult(message.offer, None, None)
-                if isinstance(message, EvaluateResult)
-                else None
-            )
-        if message is None:
+        elif self.held_back and isinstance(message, EvaluateResult):
+            message = EvaluateResult(message.request, None, None)
+        elif self.held_back:
             return []
         if self.observe:
             self.observe(message)

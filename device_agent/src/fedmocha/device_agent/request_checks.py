@@ -1,21 +1,22 @@
 """Checks on what a coordinator asks of a device, made before anything is spent on it."""
 
 import math
+from collections.abc import Container
 
 from fedmocha.core.errors import PeerError
 from fedmocha.core.job import CLASSIFICATION_LOSSES, REGRESSION_LOSSES, SPLITS
 from fedmocha.core.limits import MAX_FOLDS
-from fedmocha.core.methods import METHODS
 from fedmocha.data.table import Table
 from fedmocha.preprocessing.schema import outputs
 from fedmocha.preprocessing.transform import Transform
 from fedmocha.preprocessing.wellformed import check_window
 from fedmocha.protocol.messages import PROTOCOL_VERSION, Setup
-from fedmocha.protocol.outline import Welcome
+from fedmocha.protocol.outline import Schema, Welcome
 
 # Arrays of one number for each problem and row, or weight: targets, weights, scores and states.
 _ARRAYS_A_PROBLEM = 9
 _MOST_TRIALS = 1_000
+MALFORMED_STAGE = "the coordinator's stage is malformed"
 
 
 class TooLarge(PeerError):
@@ -34,22 +35,24 @@ def check_welcome(welcome: Welcome) -> None:
     check_window(welcome.window)
 
 
-def check_setup(setup: Setup, transform: Transform, table: Table, max_memory: float) -> None:
-    losses = REGRESSION_LOSSES + (CLASSIFICATION_LOSSES if transform.schema.classes else ())
+def check_setup(setup: Setup, schema: Schema, methods: Container[str]) -> None:
+    losses = REGRESSION_LOSSES + (CLASSIFICATION_LOSSES if schema.classes else ())
     if not (
         setup.loss in losses
-        and setup.method in METHODS.keys() - {"private"}
+        and setup.method in methods
         and 0 < setup.loss_width < math.inf
         and setup.weighting in ("device", "row")
         and 2 <= setup.folds <= MAX_FOLDS
         and 0 < len(setup.held_out) == len(setup.parents) <= _MOST_TRIALS
         and -1 <= min(setup.held_out) <= max(setup.held_out) < setup.folds
         and (not setup.refit or setup.held_out == (-1, 0))
-        and 0 < setup.gamma <= 1
-        and 0 < setup.theta < 1
-        and (setup.max_passes is None or setup.max_passes > 0)
     ):
-        raise PeerError("the coordinator's stage is malformed")
+        raise PeerError(MALFORMED_STAGE)
+
+
+def check_memory(setup: Setup, transform: Transform, table: Table, max_memory: float) -> None:
+    if max_memory == math.inf:
+        return
     components, rows = setup.features.components, len(table)
     problems = len(setup.held_out) * outputs(transform.schema)
     needed = 8 * _ARRAYS_A_PROBLEM * problems * (rows + transform.size)

@@ -5,6 +5,7 @@ A decoded array may be a read-only view of the bytes that arrived.
 
 import re
 from collections.abc import Callable
+from dataclasses import fields
 from functools import cache
 from types import UnionType
 from typing import Any, cast, get_args, get_origin, get_type_hints
@@ -15,7 +16,7 @@ from google.protobuf.message import DecodeError
 from fedmocha.core.arrays import Array, Packed, Singles
 from fedmocha.core.errors import FedmochaError, PeerError
 from fedmocha.core.limits import MAX_FEATURES, MAX_MESSAGE_BYTES
-from fedmocha.protocol.messages import Downlink, Uplink
+from fedmocha.protocol.messages import Downlink, Payload, Uplink
 from fedmocha.protos.packing import pack, unpack
 from fedmocha.protos.v1 import device_pb2
 
@@ -64,9 +65,13 @@ class _Fields:
 
     def __init__(self, kind: type) -> None:
         self._kind = kind
+        hints = get_type_hints(kind, include_extras=True)
+        names = [each.name for each in fields(kind)]
+        self._is_envelope = "payload" in names
         self._fields = [
-            (name, isinstance(annotation, UnionType), *_converters(annotation))
-            for name, annotation in get_type_hints(kind, include_extras=True).items()
+            (name, isinstance(hints[name], UnionType), *_converters(hints[name]))
+            for name in names
+            if name != "payload"
         ]
 
     def write(self, message: Any) -> dict[str, Any]:
@@ -75,18 +80,31 @@ class _Fields:
             value = getattr(message, name)
             if value is not None:
                 values[name] = value if write is None else write(value)
+        if self._is_envelope and message.payload is not None:
+            kind: type = type(message.payload)
+            values[_field_name(kind)] = _layout(kind).write(message.payload)
         return values
 
     def read(self, proto: Any) -> Any:
-        values: list[Any] = []
+        values = {"payload": _read_payload(proto)} if self._is_envelope else {}
         for name, optional, _, read in self._fields:
             if optional and not proto.HasField(name):
-                values.append(None)
+                values[name] = None
             else:
-                values.append(getattr(proto, name) if read is None else read(getattr(proto, name)))
-        return self._kind(*values)
+                values[name] = getattr(proto, name) if read is None else read(getattr(proto, name))
+        return self._kind(**values)
 
 
+def _read_payload(envelope: Any) -> Any:
+    """None for one of a method that this process does not have, which its receiver refuses."""
+    if (field := envelope.WhichOneof("payload")) is None:
+        return None
+    payload = getattr(envelope, field)
+    kind = Payload.kinds.get(payload.DESCRIPTOR.name)
+    return kind and _layout(kind).read(payload)
+
+
+@cache
 def _field_name(kind: type) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", kind.__name__).lower()
 

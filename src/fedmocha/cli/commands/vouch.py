@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from fedmocha.device_agent.link.vouching import give_word
+    from fedmocha.methods.private.vouching import give_word
 
     give_word(args.state, args.last)
     print(

@@ -13,7 +13,7 @@ from fedmocha.cli.local.shares import Assignment
 from fedmocha.core.errors import FedmochaError
 from fedmocha.device_agent.link.conversation import Chore
 from fedmocha.device_agent.link.link import Dialler, check_parting
-from fedmocha.device_agent.making import local_agent
+from fedmocha.methods.agents import local_agent
 from fedmocha.device_agent.solver import warm_up
 from fedmocha.device_agent.solver.kernels.jit import do_without_blas
 from fedmocha.protocol.messages import FitResult, Uplink

@@ -1,423 +1,372 @@
-"""A device's side of one stage: its dual variables, and its answer to each order."""
+"""A group's side of one stage: its dual variables, and its answer to each request."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
-from fedmocha.core.arrays import Array, Indices, Singles
+from fedmocha.core.arrays import Array, Indices, Singles, no_doubles, rows_of
 from fedmocha.core.errors import PeerError
 from fedmocha.core.losses import make_loss, row_losses
-from fedmocha.core.metrics import Scores, evaluate
-from fedmocha.data.row_hashes import diff
-from fedmocha.device_agent.client import Client, Factories, time_for_work
+from fedmocha.data.row_hashes import RowHashes, diff
+from fedmocha.device_agent.client import REQUEST_MISMATCH, Client, MakeSolver, time_for_work
 from fedmocha.device_agent.dataset import Dataset
+from fedmocha.device_agent.examples import Examples
 from fedmocha.device_agent.meter import Meter
-from fedmocha.device_agent.refine import refine
+from fedmocha.device_agent.request_checks import MALFORMED_STAGE
 from fedmocha.device_agent.softmax import SoftmaxSolver
 from fedmocha.device_agent.solver import Solver
-from fedmocha.device_agent.weighting import class_weights, row_weights
+from fedmocha.device_agent.solver.group import MOST_SMALL_CELLS, GroupSolver, Limits
 from fedmocha.methods.dual.compression import UNQUANTISED, Support, models_of, quantised
-from fedmocha.models.model import Model, model_terms
+from fedmocha.methods.dual.messages import DualRequest, DualResult, DualSettings, DualState
+from fedmocha.methods.dual.states import State, States
+from fedmocha.methods.linear.client import LinearClient
+from fedmocha.methods.linear.messages import LinearWeights
 from fedmocha.preprocessing.rows import Rows
-from fedmocha.preprocessing.schema import outputs
 from fedmocha.preprocessing.transform import Transform
-from fedmocha.protocol.messages import EvaluateRequest, EvaluateResult, FitRequest, FitResult, Setup
+from fedmocha.protocol.messages import FitRequest, FitResult, Setup
+from fedmocha.protocol.stack import Stack, alike, stacked, take
 
-_STATES_KEPT = 4
-_HARM = 0.05
+_MOST_GROUP_CELLS = 2**20
+_CELLS_FOR_PROBLEMS = 16  # What a row's dual variables take, beside its columns.
+_HARM = 0.05  # The share of an update's gain that quantisation may undo.
 _STIRRING = 0.25
-_NO_SINGLES: Singles = np.empty(0, np.float32)
-_NO_DOUBLES: Array = np.empty(0)
 
 
-class State(NamedTuple):
-    alpha: Array
-    v: Array
-    """As the coordinator adds it up from rounded updates. The next one makes up the difference."""
-    centre: Array
-    """Likewise from the orders' changes; empty while it is zero."""
+def _problems_first(array: Any, problems: int) -> Any:
+    """From a message's devices × problems × anything, to the solver's order."""
+    return array.reshape(len(array), problems, -1).swapaxes(0, 1)
 
 
-def _weights(offered: Singles, transform: Transform) -> Array:
-    if offered.size != outputs(transform.schema) * transform.size:
-        raise PeerError("a model does not fit the stage that it names")
-    weights = offered.astype(np.float64).reshape(-1, transform.size)
-    if not math.isfinite(weights.sum()):
-        raise PeerError("a model holds NaN or infinity")
-    return weights
+class DualClient(LinearClient):
+    request_type, model_types = DualRequest, (LinearWeights, DualState)
 
-
-class DualClient(Client):
-    """Keeps the state that the coordinator last named and those that its own replies led to."""
-
-    __slots__ = (
-        "_by_class",
-        "_everything",
-        "_fold",
-        "_rows",
-        "_size",
-        "_solver",
-        "_start",
-        "_support",
-        "_targets",
-        "_test",
-        "states",
-    )
+    @classmethod
+    def groups(
+        cls, setup: Setup, datasets: Sequence[Dataset], transforms: Sequence[Transform]
+    ) -> list[list[int]]:
+        """Small, dense devices go together, as many as keep a round's arrays small."""
+        size, alone = transforms[0].size, transforms[0].narrows or setup.loss == "softmax"
+        rows = np.array([len(each.table) for each in datasets])
+        small = np.flatnonzero((rows * size <= MOST_SMALL_CELLS) & (not alone))
+        group = np.cumsum(rows[small]) * (size + _CELLS_FOR_PROBLEMS) // _MOST_GROUP_CELLS
+        edges = [0, *(np.flatnonzero(np.diff(group)) + 1), len(small)]
+        together = [small[start:end].tolist() for start, end in pairwise(edges) if end > start]
+        return together + np.setdiff1d(np.arange(len(rows)), small)[:, None].tolist()
 
     def __init__(
         self,
-        setup: Setup,
-        transform: Transform,
-        dataset: Dataset,
-        factories: Factories,
+        setup: Setup[DualSettings],
+        examples: Examples,
         before: Client | None,
+        make_solver: MakeSolver | None = None,
     ) -> None:
-        super().__init__(setup, transform, dataset, factories, before)
-        train, self._test = dataset.labelled(transform)
-        rows, fold = dataset.with_test_rows(train, self._test) if setup.refit else (train, None)
-        self._rows = slice(None) if rows is None else rows
+        super().__init__(setup, examples, before)
+        self._settings = settings = setup.payload
+        if not (
+            isinstance(settings, DualSettings)
+            and 0 < settings.gamma <= 1
+            and 0 < settings.theta < 1
+            and (settings.max_passes is None or settings.max_passes > 0)
+        ):
+            raise PeerError(MALFORMED_STAGE)
+        self._loss = make_loss(setup.loss, setup.loss_width)
+        self._support: Support | None = None
         warm, solver = before._leave_to(self) if isinstance(before, DualClient) else (None, None)
-        loss = make_loss(setup.loss, setup.loss_width)
-        if solver is None:
-            design = transform.rows(dataset.table, rows)
-            self._support = Support.of(transform, design) if transform.narrows else None
-            design = self._support.narrowed(design) if self._support else design
-            solver = SoftmaxSolver(design) if loss.joint else self._new_solver(design, factories)
-        self._solver: Solver = solver
-        width = self._support.size if self._support else transform.size
-        self._targets = targets = transform.targets(dataset.table, rows)
-        if fold is None and max(setup.held_out) >= 0:
-            known = before._folds_for(self) if isinstance(before, DualClient) else None
-            fold = dataset.splits.folds(rows, targets, setup.folds) if known is None else known
-        self._fold, self._by_class = fold, class_weights(targets, transform.schema, setup.balanced)
-        classes, trials = len(targets), len(setup.held_out)
-        weights = np.empty((trials, classes, targets.shape[1]))
-        for trial, left_out in enumerate(setup.held_out):
-            used = None if fold is None else fold != left_out
-            weights[trial] = row_weights(self._by_class, setup.weighting, used)
-        # A problem is a trial's one class or, under the softmax, all of them end to end.
-        count = trials if loss.joint else trials * classes
-        every = (targets if trials == 1 else np.tile(targets, (trials, 1))).reshape(count, -1)
-        solver.pose(loss, every, weights.reshape(every.shape))
-        self._everything, self._size = (
-            tuple(range(count)),
-            width * trials * classes // count,
-        )
+        self._solver: GroupSolver = solver or self._new_solver(make_solver)
+        self._pose()
         self._start: Array | None = None
-        self.states: dict[int, State] = {}
-        if warm is not None:
-            self._inherit(warm)
+        """The α from which a base of 0 starts, if not zero."""
+        if warm is not None and before is not None:
+            self._inherit(warm, before.examples.starts)
 
-    def _new_solver(self, rows: Rows, factories: Factories) -> Solver:
-        return factories.solver(rows)
+    def _solver_type(self, given: MakeSolver | None) -> Callable[[Rows], Solver]:
+        return SoftmaxSolver if self._loss.joint else given or Solver
 
-    def _leave_to(self, heir: "DualClient") -> tuple[Array | None, Solver | None]:
+    def _new_solver(self, make_solver: MakeSolver | None) -> GroupSolver:
+        design, transform = self.examples.fitted.design(), self.examples.transforms[0]
+        if transform.narrows:
+            self._support = Support.of(transform, design)
+            design = self._support.narrowed(design)
+        return GroupSolver(design, self.examples.starts, self._solver_type(make_solver))
+
+    def _pose(self) -> None:
+        examples, trials = self.examples, len(self.setup.held_out)
+        classes, sizes = len(examples.targets), self._solver.sizes
+        weights = np.empty((trials, *examples.targets.shape))
+        for trial, held_out in enumerate(self.setup.held_out):
+            used = examples.trained_on(held_out)
+            weights[trial] = examples.class_weights * used
+            if self.setup.weighting == "device":
+                counts = np.add.reduceat(used, examples.starts[:-1], dtype=np.intp)
+                weights[trial] /= np.maximum(counts, 1).repeat(sizes)
+        # A problem is a trial's one class or, under the softmax, all of them end to end.
+        joined_classes = classes if self._loss.joint else 1
+        self._problems = trials * classes // joined_classes
+        targets = np.tile(examples.targets, (trials, 1)).reshape(self._problems, -1)
+        self._solver.pose(self._loss, targets, weights.reshape(targets.shape))
+        width = self._support.size if self._support else examples.transforms[0].size
+        self._shape, self._size = targets.shape, width * joined_classes
+        """Of α, and of one problem's v."""
+        self.states = States(sizes * joined_classes)
+
+    def _leave_to(self, heir: "DualClient") -> tuple[Array | None, GroupSolver | None]:
         """Its α and its solver, as far as the next stage has the same design matrix. What is not
         taken is freed before the new matrix is made."""
-        ours, theirs = self.setup, heir.setup
-        same = heir.transform.schema is self.transform.schema and theirs.features == ours.features
-        warm = self._latest() if same and max(theirs.parents) >= 0 else None
-        warm = None if warm is None else warm.reshape(-1, *self._targets.shape)
-        solver = (
-            self._solver
-            if same
-            and (theirs.refit, theirs.loss, type(heir)) == (ours.refit, ours.loss, type(self))
-            else None
-        )
-        heir._support = self._support
+        warm = solver = None
+        same_design = heir.setup.features == self.setup.features
+        if same_design and self.examples.has_schemas_of(heir.examples.transforms):
+            if max(heir.setup.parents) >= 0:
+                warm = self._latest().alpha.reshape(-1, *self.examples.targets.shape)
+            if heir.examples is self.examples and (heir._loss, type(heir)) == (self._loss, type(self)):
+                solver, heir._support = self._solver, self._support
         del self._solver, self.states
         return warm, solver
 
-    def _folds_for(self, heir: "DualClient") -> Indices | None:
-        same = heir.transform.schema is self.transform.schema
-        return (
-            self._fold
-            if same and self._validates and heir.setup.folds == self.setup.folds
-            else None
-        )
-
-    def _latest(self) -> Array | None:
-        return next(reversed(self.states.values())).alpha if self.states else self._start
-
-    def _inherit(self, parents: Array) -> None:
+    def _inherit(self, parents: Array, starts: Indices) -> None:
         """Start each trial from its parent's α, which saves local work and nothing else."""
-        rows = parents.shape[2]  # A refit has the test rows besides, after the others.
-        alpha = np.zeros((len(self.setup.parents), *self._targets.shape))
+        sizes = np.diff(starts)
+        if (sizes > self._solver.sizes).any():
+            return
+        # In a refit, each device has its test rows besides, after the others.
+        rows = np.arange(starts[-1]) + (self.examples.starts - starts)[:-1].repeat(sizes)
+        alpha = np.zeros((len(self.setup.parents), *self.examples.targets.shape))
         for trial, parent in enumerate(self.setup.parents):
-            if 0 <= parent < len(parents) and rows <= alpha.shape[2]:
-                alpha[trial, :, :rows] = parents[parent]
-        self._start = alpha.reshape(len(self._everything), -1)
+            if 0 <= parent < len(parents):
+                alpha[trial][:, rows] = parents[parent]
+        self._start = alpha.reshape(self._shape)
         self._solver.make_feasible(self._start)
 
     def _origin(self) -> State:
-        count = len(self._everything)
+        members = np.arange(len(self.states.held))
         alpha = np.zeros(self._shape) if self._start is None else self._start
-        return State(alpha, np.zeros((count, self._size)), _NO_DOUBLES)
+        v = np.zeros((self._problems, len(members), self._size))
+        return State(members, alpha, v, no_doubles())
 
-    @property
-    def _shape(self) -> tuple[int, int]:
-        """Of α."""
-        count = len(self._everything)
-        return count, self._targets.size * len(self.setup.held_out) // count
+    def _latest(self, members: Indices | None = None) -> State:
+        members = np.arange(len(self.states.held)) if members is None else members
+        found = [self.states.latest(member) for member in members.tolist()]
+        origin = self._origin() if None in found else found[0]
+        assert origin is not None
+        return self.states.gather(members, [each or origin for each in found])
 
-    def answer(self, request: FitRequest, state: int, meter: Meter, seed: int) -> FitResult:
-        if self._support and request.support != self._support.id:
-            return self._resync(request, state)
+    def fit(
+        self,
+        members: Sequence[int],
+        requests: Sequence[FitRequest[DualRequest]],
+        meters: Sequence[Meter],
+        serial: int,
+    ) -> Sequence[FitResult[DualResult]]:
+        results: list[Any] = [None] * len(members)
+        for positions in alike(requests):
+            stack = stacked(take(requests, positions))
+            bases = self._bases(take(members, positions), stack.whole)
+            known = [i for i, base in enumerate(bases) if base]
+            if known:
+                solved = [positions[i] for i in known]
+                devices = np.array(take(members, solved))
+                base = self.states.gather(devices, [each for each in bases if each])
+                work = stacked(take(stack, known)).whole
+                found = self._solve(work, base, take(meters, solved), serial)
+                if len(found) == len(members):
+                    return found
+                for position, result in zip(solved, found, strict=True):
+                    results[position] = result
+        for position, result in enumerate(results):
+            if result is None:
+                results[position] = self._resync(members[position], requests[position], serial)
+        return results
+
+    def _bases(self, members: Sequence[int], request: FitRequest[Any]) -> list[State | None]:
+        """The state that each request builds on; None where the device is to resynchronise."""
+        if self._support and request.payload.support != self._support.id:
+            return [None]
         self._check(request)
-        if request.base and request.base not in self.states:
-            return self._resync(request, state)
-        meter.limit(time_for_work(request.deadline, request.round_trip))
-        reached, result = self._solve(request, self._base(request), state, meter, seed)
-        self._remember(request.base, state, reached)
-        return result
+        names, held = request.payload.base.tolist(), self.states.held
+        origin = self._origin() if 0 in names else None
+        if origin is None and all(held):
+            self._start = None
+        pairs = zip(members, names, strict=True)
+        return [held[member].get(name) if name else origin for member, name in pairs]
 
-    def _base(self, request: FitRequest) -> State:
-        if not request.base:
-            return self._origin()
-        self._start = None
-        return self.states[request.base]
-
-    @property
-    def _validates(self) -> bool:
-        return self._fold is not None and not self.setup.refit
+    def _check(self, request: FitRequest[Any]) -> None:
+        asked = request.payload
+        problems, count = asked.problems, len(request.id) * len(asked.problems)
+        if not (
+            problems
+            and list(problems) == sorted(set(problems))
+            and problems[-1] < self._problems
+            and asked.sigma_prime.size == asked.metric.size == asked.gap_tolerance.size == count
+            and {asked.w.size, asked.consensus.size} <= {0, count * self._size}
+        ):
+            raise PeerError(REQUEST_MISMATCH)
+        factors = np.concatenate([asked.sigma_prime, asked.metric], axis=None)
+        numbers = asked.w, asked.consensus, factors, request.round_trip
+        finite = math.isfinite(sum(np.add.reduce(each, None, np.float64) for each in numbers))
+        if not (finite and factors.min() > 0 and request.deadline.min() > 0):
+            raise PeerError(
+                "a request holds NaN, infinity, or a step or deadline that is not positive"
+            )
 
     def _solve(
-        self, request: FitRequest, base: State, state: int, meter: Meter, seed: int
-    ) -> tuple[State, FitResult]:
-        """In a batch, each array that is one a problem has a second axis, of devices."""
-        setup, solver, problems = self.setup, self._solver, request.problems
-        chosen = slice(None) if len(problems) == len(self._everything) else list(problems)
-        tau = request.sigma_prime.astype(np.float64) * request.metric
-        w: Any = request.w.reshape(*tau.shape, -1) if request.w.size else np.float32(0)
-        taus, known, alpha = tau[..., None], base.v[chosen], base.alpha.copy()
-        centres = base.centre
-        if request.bits:
+        self, request: FitRequest[Any], base: State, meters: Sequence[Meter], serial: int
+    ) -> Stack[FitResult[Any]]:
+        """`request` is the whole of a stack, and so is the result."""
+        asked, settings, solver = request.payload, self._settings, self._solver.take(base.members)
+        problems, count, devices = asked.problems, len(asked.problems), len(base.members)
+        allowed = map(time_for_work, request.deadline.tolist(), request.round_trip.tolist())
+        for meter, seconds in zip(meters, allowed, strict=True):
+            meter.limit(seconds)
+        chosen = slice(None) if count == self._problems else list(problems)
+        tau = (asked.sigma_prime.astype(np.float64) * asked.metric).T
+        taus, known, alpha, centres = tau[..., None], base.v[chosen], base.alpha.copy(), base.centre
+        w = _problems_first(asked.w, count) if asked.w.size else np.float32(0)
+        if asked.bits:
             centres = centres.copy() if centres.size else np.zeros(base.v.shape)
             centres[chosen] += w
             w = centres[chosen] + taus * known
+        limits = Limits(settings.theta, asked.gap_tolerance.T, settings.max_passes or math.inf)
         progress = solver.improve(
-            alpha,
-            problems,
-            w - taus * known,
-            tau,
-            theta=setup.theta,
-            gap_tolerance=request.gap_tolerance,  # type: ignore[arg-type]
-            max_passes=setup.max_passes or math.inf,
-            meter=meter,
-            seed=seed,
+            alpha, problems, w - taus * known, tau, limits, meters, self.seed(serial)
         )
         v = progress.v
-        if setup.gamma < 1:
-            alpha = base.alpha + setup.gamma * (alpha - base.alpha)
+        if settings.gamma < 1:
+            alpha = base.alpha + settings.gamma * (alpha - base.alpha)
             v = solver.combine(alpha[chosen])
-        delta_v, scores, losses = self._update(request, w, taus, v, v - known, progress.scores)
-        consensus_loss, residual = _NO_DOUBLES, _NO_SINGLES
-        if request.bits:
+        delta_v, scores, losses = _update(solver, asked, w, taus, v, v - known, progress.scores)
+        consensus_loss, residual = np.empty((2, 0, devices))
+        if asked.bits:
             left = v - known - delta_v
-            residual = (np.sqrt(np.vecdot(left, left)) * (1 + 1e-6)).astype(np.float32)
-        if request.consensus.size:
-            scores = solver.scores(request.consensus.reshape(*tau.shape, -1).astype(np.float64))
+            residual = np.sqrt(np.vecdot(left, left)) * (1 + 1e-6)
+        if asked.consensus.size:
+            scores = solver.scores(_problems_first(asked.consensus, count).astype(np.float64))
             consensus_loss = solver.losses(problems, scores)
         acknowledged = base.v.copy()
         acknowledged[chosen] += delta_v
-        return State(alpha, acknowledged, centres), FitResult(
-            request=request.id,
-            state=state,
-            resync=False,
-            delta_v=delta_v,
-            dual=solver.duals(problems, alpha),
-            loss=losses,
-            passes=progress.passes.astype(np.float32),
-            theta=progress.theta.astype(np.float32),
-            solved=progress.solved,
-            seconds=meter.elapsed(),
-            consensus_loss=consensus_loss,
-            residual=residual,
-            validation=self._validate(problems, scores, tau.shape[1:])
-            if self._validates
-            else _NO_SINGLES,
+        reached = State(base.members, alpha, acknowledged, centres)
+        self.states.remember(asked.base.tolist(), serial, reached)
+        update = DualResult(
+            state=serial,
+            delta_v=np.ascontiguousarray(delta_v.swapaxes(0, 1)),
+            dual=solver.duals(problems, alpha).T,
+            loss=losses.T,
+            passes=progress.passes.T.astype(np.float32),
+            theta=progress.theta.T.astype(np.float32),
+            consensus_loss=consensus_loss.T,
+            validation=self._validate(base.members, problems, scores),
+            residual=residual.T.astype(np.float32),
         )
+        timing: Any = {
+            "seconds": np.array([meter.elapsed() for meter in meters]),
+            "solved": progress.solved,
+            "theta": np.where(progress.solved, 0.0, progress.theta.max(axis=0)),
+        }
+        return Stack(FitResult(request.id, update, **timing), devices)
 
-    def _update(
-        self, request: FitRequest, w: Any, taus: Array, v: Array, change: Array, unquantised: Array
-    ) -> tuple[Singles, Array, Array]:
-        """Δv, with the scores and losses of the very u that the coordinator forms from it. Where
-        the loss is so steep that rounding would undo much of the work, it is rounded less."""
-        solver, exact = self._solver, None
-        bits: Any = request.bits or UNQUANTISED
-        while True:
-            delta_v = quantised(change, bits)
-            scores = solver.scores(w + taus * delta_v)
-            losses = solver.losses(request.problems, scores)
-            if not 0 < request.bits < UNQUANTISED:
-                return delta_v, scores, losses
-            if exact is None:
-                exact = solver.losses(request.problems, unquantised)
-            room = _HARM * np.vecdot(change, change) - np.vecdot(v, delta_v - change)
-            harmless = losses - exact <= taus[..., 0] * room + request.gap_tolerance
-            if (harmless | (bits >= UNQUANTISED)).all():
-                return delta_v, scores, losses
-            bits = bits + 3 * ~harmless
-
-    def _check(self, request: FitRequest) -> None:
-        problems, count = request.problems, len(request.problems)
-        known = problems == self._everything or (
-            count > 0
-            and list(problems) == sorted(set(problems))
-            and problems[-1] < len(self._everything)
-        )
-        if not (
-            known
-            and request.sigma_prime.size
-            == request.metric.size
-            == request.gap_tolerance.size
-            == count
-            and request.w.size in (0, count * self._size)
-            and request.consensus.size in (0, count * self._size)
-        ):
-            raise PeerError("an order does not fit the stage that it names")
-        factors = request.sigma_prime.tolist() + request.metric.tolist()
-        sizes = (
-            float(np.add.reduce(request.w, None, np.float64)) + sum(factors) + request.round_trip
-        )
-        if request.consensus.size:
-            sizes += float(request.consensus.sum(dtype=np.float64))
-        if not (math.isfinite(sizes) and min(factors) > 0 and request.deadline > 0):
-            raise PeerError(
-                "an order holds NaN, infinity, or a step or deadline that is not positive"
-            )
-
-    def _remember(self, base: int, name: int, state: State) -> None:
-        states = self.states
-        if base in states and next(iter(states)) != base:
-            # The coordinator has taken this one, so it will name none of its rivals.
-            states = self.states = {base: states[base]}
-        if len(states) >= _STATES_KEPT:
-            del states[list(states)[2]]  # The oldest reply is the likeliest to arrive late.
-        states[name] = state
-
-    def _resync(self, request: FitRequest, state: int) -> FitResult:
-        alpha = self._latest()
-        if alpha is None:
-            alpha = self._origin().alpha
-        v = self._solver.combine(alpha).astype(np.float32)
-        self._remember(request.base, state, State(alpha, v.astype(np.float64), _NO_DOUBLES))
+    def _resync(self, member: int, request: FitRequest[DualRequest], serial: int) -> FitResult:
+        members = np.array([member])
+        alpha = self._latest(members).alpha
+        v = self._solver.take(members).combine(alpha).astype(np.float32)
+        state = State(members, alpha, v.astype(np.float64), no_doubles())
+        self.states.remember([request.payload.base], serial, state)
         columns = self._support.bitmap if self._support else b""
-        return FitResult.carrying(request.id, state=state, resync=True, delta_v=v, columns=columns)
+        return FitResult(request.id, DualResult(serial, v[:, 0], columns=columns), resync=True)
 
-    def _validate(self, problems: tuple[int, ...], scores: Array, devices: Any) -> Singles:
-        held_out = self.setup.held_out
-        totals = np.zeros((len(held_out), *devices), np.float32)
-        each = len(self._everything) // len(held_out)
+    def _validate(self, members: Indices, problems: tuple[int, ...], scores: Array) -> Singles:
+        """Members × trials: the held-out rows' part of each device's mean loss."""
+        examples, held_out = self.examples, self.setup.held_out
+        if not self.setup.tuning:
+            return np.empty((len(members), 0), np.float32)
+        totals = np.zeros((len(members), len(held_out)), np.float32)
+        rows, sizes = rows_of(examples.starts, members), self._solver.sizes[members]
+        folds, owners = examples.folds[rows], np.arange(len(members)).repeat(sizes)
+        each = self._problems // len(held_out)
         for first in range(0, len(problems) - each + 1, each):
             trial = problems[first] // each
-            rows = np.flatnonzero(self._fold == held_out[trial])
-            if rows.size:
-                own = scores[first : first + each].reshape(self._targets.shape)[:, rows]
-                totals[trial] = self._held_out(own, rows)
+            if len(left_out := np.flatnonzero(folds == held_out[trial])):
+                own = scores[first : first + each].reshape(-1, len(rows))[:, left_out]
+                targets, whose = examples.targets[:, rows[left_out]], owners[left_out]
+                losses = row_losses(self._loss, own, targets, soft=True, owners=whose)
+                losses = losses * examples.class_weights[rows[left_out]]
+                totals[:, trial] = np.bincount(whose, losses, len(members)) / sizes
         return totals
 
-    def _held_out(self, scores: Array, rows: Indices) -> Any:
-        """These rows' part of the device's mean loss."""
-        return self._weighed(scores, rows).sum() / len(self._by_class)
-
-    def _weighed(self, scores: Array, rows: Indices, owners: Indices | None = None) -> Array:
-        loss = make_loss(self.setup.loss, self.setup.loss_width)
-        losses = row_losses(loss, scores, self._targets[:, rows], soft=True, owners=owners)
-        return np.asarray(losses * self._by_class[rows])
-
-    def recall(self, offer: EvaluateRequest) -> EvaluateRequest | None:
-        state = self.states.get(offer.state)
-        if state is None or not state.centre.size or offer.tau.size != len(state.v):
+    def recall(self, member: int, payload: LinearWeights | DualState) -> LinearWeights | None:
+        if isinstance(payload, LinearWeights):
+            return payload
+        state = self.states.held[member].get(payload.state)
+        if state is None or not state.centre.size or payload.tau.size != self._problems:
             return None
-        models = models_of(state.centre, offer.tau, state.v).reshape(len(self.setup.held_out), -1)
-        return replace(offer, weights=models[0], unrefitted=models[1:])
+        place = int((state.members == member).argmax())
+        models = models_of(state.centre[:, place], payload.tau, state.v[:, place])
+        by_trial = models.reshape(len(self.setup.held_out), -1)
+        return LinearWeights(by_trial[0], unrefitted=by_trial[1:])
 
-    @classmethod
-    def fleets(cls, setup: Setup, transform: Transform, offer: EvaluateRequest, name: str) -> Model:
-        weights = _weights(offer.weights, transform)
-        adaptation = offer.adaptation.astype(np.float64)
-        if adaptation.size not in (0, len(weights)) or not math.isfinite(adaptation.sum()):
-            raise PeerError("a model does not fit the stage that it names")
-        return Model(
-            devices=(name,),
-            weights=weights[None],
-            adaptation=adaptation if adaptation.size else np.zeros(len(weights)),
-            **model_terms(transform.schema, setup),
-        )
-
-    def model(self, offer: EvaluateRequest, name: str, meter: Meter) -> Model:
-        model = self.fleets(self.setup, self.transform, offer, name)
-        return refine(model, self.dataset.table, name, meter) if offer.adaptation.size else model
-
-    def score(self, offer: EvaluateRequest) -> EvaluateResult:
-        weights, transform, test = _weights(offer.weights, self.transform), self.transform, None
-        if offer.adaptation.size:
-            return EvaluateResult(offer.id, None, None)
-        if self._test is not None:
-            table = self.dataset.table
-            tested = _weights(offer.unrefitted, transform) if self.setup.refit else weights
-            scores = transform.rows(table, self._test).scores(tested)
-            test = self._scores(scores, transform.targets(table, self._test), offer.keep)
+    def fitted_scores(self, members: Indices, weights: Array) -> Array:
         if self._support:
-            weights = self._support.reduce(weights[:, transform.used])
-        own = self._solver.scores(weights.reshape(-1, self._size)).reshape(self._targets.shape)
-        return EvaluateResult(offer.id, self._scores(own, self._targets), test)
+            weights = self._support.reduce(weights[0][:, self.examples.transforms[0].used])
+        models = weights.reshape(len(members), -1, self._size).swapaxes(0, 1)
+        return self._solver.take(members).scores(models).reshape(len(self.examples.targets), -1)
 
-    def _scores(self, scores: Array, targets: Array, breakdown: bool = False) -> Scores:
-        schema, loss = self.transform.schema, make_loss(self.setup.loss, self.setup.loss_width)
-        by_class, gain = (
-            class_weights(targets, schema, self.setup.balanced),
-            self.transform.target_gain,
-        )
-        return evaluate(
-            loss,
-            scores,
-            targets,
-            by_class,
-            classes=bool(schema.classes),
-            target_gain=gain,
-            floor=self.transform.floor,
-            breakdown=breakdown,
-        )
+    def _row_hashes(self) -> RowHashes:
+        hashes, rows = self.examples.datasets[0].hashes, self.examples.rows[0]
+        return hashes if rows is None else hashes[rows]
 
-    def arrays(self) -> dict[str, Any]:
-        arrays = {
-            f"{part}.{name}": array
-            for name, state in self.states.items()
-            for part, array in state._asdict().items()
-        }
-        if self._start is not None and not self.states:
+    def state(self) -> dict[str, Any]:
+        arrays: dict[str, Any] = {"marks": self._row_hashes()}
+        for name, (_, alpha, v, centre) in self.states.held[0].items():
+            arrays[f"alpha.{name}"], arrays[f"v.{name}"] = alpha, v[:, 0]
+            arrays[f"centre.{name}"] = centre[:, 0] if centre.size else centre
+        if self._start is not None and not self.states.held[0]:
             arrays["start"] = self._start
-        return arrays | {"marks": self.dataset.hashes[self._rows]}
+        return arrays
 
-    def carry_over(self, arrays: Mapping[str, Any]) -> None:
+    def restore(self, state: Mapping[str, Any]) -> None:
+        held, alone = {}, np.zeros(1, np.intp)
+        for key, alpha in state.items():
+            if key.startswith("alpha.") and alpha.shape == self._shape:
+                name = key.removeprefix("alpha.")
+                centre = state.get(f"centre.{name}", no_doubles())
+                centre = centre[:, None] if centre.size else centre
+                held[int(name)] = State(alone, alpha, state[f"v.{name}"][:, None], centre)
+        self.states.held[0] = held
+
+    def carry_over(self, state: Mapping[str, Any]) -> None:
         """Each row that is still there keeps its α."""
-        earlier = [each for key, each in arrays.items() if key.startswith(("start", "alpha."))]
-        if not earlier or "marks" not in arrays:
+        earlier = [each for key, each in state.items() if key.startswith(("start", "alpha."))]
+        if not earlier or "marks" not in state:
             return
-        sources = diff(arrays["marks"], self.dataset.hashes[self._rows]).sources
-        alpha = earlier[-1].reshape(-1, len(arrays["marks"]))[:, sources] * (sources >= 0)
+        sources = diff(state["marks"], self._row_hashes()).sources
+        alpha = earlier[-1].reshape(-1, len(state["marks"]))[:, sources] * (sources >= 0)
         if self.setup.weighting == "device":
-            alpha *= len(arrays["marks"]) / len(sources)
-        if (weights := self.dataset.cover.weights(len(sources))) is not None:
+            alpha *= len(state["marks"]) / len(sources)
+        if (weights := self.examples.datasets[0].cover.weights(len(sources))) is not None:
             # If these stayed as they were, v would differ from the last by a few rows alone.
             alpha *= 1 - _STIRRING * np.exp(-weights)
         if alpha.size == math.prod(self._shape):
             self._start = np.ascontiguousarray(alpha).reshape(self._shape)
             self._solver.make_feasible(self._start)
 
-    def restore(self, arrays: Mapping[str, Any]) -> None:
-        names = [key.removeprefix("alpha.") for key in arrays if key.startswith("alpha.")]
-        states = {
-            int(n): State(
-                arrays[f"alpha.{n}"], arrays[f"v.{n}"], arrays.get(f"centre.{n}", _NO_DOUBLES)
-            )
-            for n in names
-        }
-        self.states = {
-            name: each for name, each in states.items() if each.alpha.shape == self._shape
-        }
+
+def _update(
+    solver: GroupSolver, asked: Any, w: Any, taus: Array, v: Array, change: Array, exact: Array
+) -> tuple[Singles, Array, Array]:
+    """Δv, with the scores and losses of the very u that the coordinator forms from it. `exact` are
+    the scores without quantisation. Where the loss is so steep that quantisation would undo much of
+    the work, Δv gets more bits."""
+    bits, least = asked.bits or UNQUANTISED, None
+    while True:
+        delta_v = quantised(change, bits)
+        scores = solver.scores(w + taus * delta_v)
+        losses = solver.losses(asked.problems, scores)
+        if not 0 < asked.bits < UNQUANTISED:
+            return delta_v, scores, losses
+        if least is None:
+            least = solver.losses(asked.problems, exact)
+        room = _HARM * np.vecdot(change, change) - np.vecdot(v, delta_v - change)
+        harmless = losses - least <= taus[..., 0] * room + asked.gap_tolerance.T
+        if (harmless | (bits >= UNQUANTISED)).all():
+            return delta_v, scores, losses
+        bits = bits + 3 * ~harmless

@@ -45,8 +45,8 @@ class Exchange:
     def _support(self, row: int, result: FitResult) -> Support | None:
         if not result.resync:
             return self.supports[row]
-        fits = len(result.columns) == (len(self._transform.used) + 7) // 8
-        return Support(self._transform, result.columns) if fits else None
+        fits = len(result.payload.columns) == (len(self._transform.used) + 7) // 8
+        return Support(self._transform, result.payload.columns) if fits else None
 
     def send(self, asked: Queries, v: Array, ids: range, bits: int) -> Sequence[Singles]:
         """It overwrites `v`."""
@@ -86,7 +86,7 @@ class Exchange:
             w = self.centres[np.ix_(asked.rows, np.array(asked.problems))]
             w += asked.w
             w += asked.tau[:, :, None] * v()
-            updates = joined([each.delta_v for each in results]).astype(np.float64)
+            updates = joined([each.payload.delta_v for each in results]).astype(np.float64)
             return replace(asked, w=w), updates.reshape(w.shape)
         w, updates = np.empty((2, *asked.w.shape))
         for i, (row, request) in enumerate(zip(asked.rows.tolist(), requests, strict=True)):
@@ -94,22 +94,22 @@ class Exchange:
             assert support is not None
             support.lift(error, w[i])
             w[i] += meant
-            support.lift(results[i].delta_v, updates[i])
+            support.lift(results[i].payload.delta_v, updates[i])
         return replace(asked, w=w), updates
 
     def commit(self, rows: Indices, requests: Sequence[FitRequest], taus: Array) -> None:
         """The replies to these orders, all for the same problems, have been taken."""
-        problems = np.array(requests[0].problems if len(rows) else (), np.intp)
+        problems = np.array(requests[0].payload.problems if len(rows) else (), np.intp)
         if not self.narrows and len(rows):
-            self.centres[np.ix_(rows, problems)] += np.array([each.w for each in requests])
+            self.centres[np.ix_(rows, problems)] += np.array([each.payload.w for each in requests])
             self.taus[np.ix_(rows, problems)] = taus
         for row, request in zip(rows.tolist(), requests, strict=True) if self.narrows else ():
-            self._own[row][problems] += request.w
+            self._own[row][problems] += request.payload.w
             del self._meant[row]
 
     def whole(self, row: int, result: FitResult) -> Array:
         """The v of a device that resynchronises."""
-        v = result.delta_v.astype(np.float64).reshape(self._shape[0], -1)
+        v = result.payload.delta_v.astype(np.float64).reshape(self._shape[0], -1)
         support = self._support(row, result) if self.narrows else None
         size = len(self._transform.used) * self._classes
         return support.lift(v, np.empty((len(v), size))) if support else v

@@ -11,13 +11,15 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from fedmocha.coordinator.plan.stage import Stage
-from fedmocha.coordinator.strategy import Aggregation, ModelUpdates, Strategy, Tickets
+from fedmocha.coordinator.strategy import Aggregation, ModelUpdates
 from fedmocha.core.arrays import Array, Indices, Mask, Singles, apart, joined
 from fedmocha.core.job import REGRESSION_LOSSES
 from fedmocha.core.relationships import average
 from fedmocha.methods.dual.compression import UNQUANTISED, models_of
 from fedmocha.methods.dual.exchange import Exchange
-from fedmocha.models.model import Model, model_terms
+from fedmocha.models.model import Model
+from fedmocha.methods.linear.strategy import LinearStrategy
+from fedmocha.methods.dual.messages import DualRequest, DualResult, DualSettings, DualState
 from fedmocha.optimize import Certificate, Optimizer, Queries, Updates
 from fedmocha.optimize.screening import CONTRADICTION, fault, screen_whole
 from fedmocha.optimize.steps import STEPS, Step, take_rows
@@ -40,9 +42,10 @@ def _stack(parts: Sequence[Any]) -> Array:
     return np.array(joined(parts), np.float64).reshape(len(parts), -1)
 
 
-class DualStrategy(Strategy):
+class DualStrategy(LinearStrategy):
     """A problem is one trial for one class, or under the softmax for all, trial by trial."""
 
+    result_type = DualResult
     steps: ClassVar[Mapping[str, type[Step]]] = STEPS
 
     def __init__(
@@ -51,10 +54,14 @@ class DualStrategy(Strategy):
         super().__init__(stage, schema, key, names, entered)
         job = stage.candidates[0]
         step = self.steps[job.method]
-        self.setup, self.waits_for_all = (
-            stage.setup(schema, key, _TUNING_THETA if stage.tuning else step.default_theta),
-            step.exact_work,
+        settings = DualSettings(
+            gamma=job.gamma if job.method in ("mocha", "cocoa") else 1.0,
+            theta=job.theta or (_TUNING_THETA if stage.tuning else step.default_theta),
+            max_passes=job.max_passes,
+            batch=job.batch,
+            step_size=job.step_size,
         )
+        self.setup, self.waits_for_all = stage.setup(schema, key, settings), step.exact_work
         self._classes = outputs(schema) if job.loss == "softmax" else 1
         """Of one problem."""
         self._outputs = outputs(schema) // self._classes
@@ -94,7 +101,7 @@ class DualStrategy(Strategy):
     def finished(self) -> bool:
         return not self.optimizer.active
 
-    def configure(self, rows: Indices, tickets: Tickets) -> list[FitRequest]:
+    def configure(self, rows: Indices, ids: range) -> list[DualRequest]:
         optimizer = self.optimizer
         asked, consensus = optimizer.ask(rows), optimizer.consensus()
         if len(rows):
@@ -107,7 +114,7 @@ class DualStrategy(Strategy):
                 exchange.send(
                     asked,
                     v,
-                    tickets.ids,
+                    ids,
                     min(bits, _COARSEST[False]) if self._rounds else bits,
                 )
             )
@@ -116,17 +123,13 @@ class DualStrategy(Strategy):
             sent = [each.copy() for each in asked.w]
         steps = map(apart, (asked.sigma_prime, asked.metric, asked.gap_tolerance))
         return [
-            FitRequest(
-                id=id,
-                stage=self.setup.key,
+            DualRequest(
                 base=self.bases[row],
                 problems=asked.problems,
                 w=w,
                 sigma_prime=sigma_prime,
                 metric=metric,
                 gap_tolerance=gap_tolerance,
-                deadline=deadline,
-                round_trip=round_trip,
                 consensus_id=optimizer.consensus_id,
                 consensus=exchange.narrowed(row, consensus[0][row])
                 if consensus and consensus[1][row]
@@ -134,28 +137,28 @@ class DualStrategy(Strategy):
                 bits=bits,
                 support=support.id if (support := exchange.supports[row]) else 0,
             )
-            for row, w, id, deadline, round_trip, sigma_prime, metric, gap_tolerance in zip(
-                rows.tolist(), sent, *tickets, *steps, strict=True
+            for row, w, sigma_prime, metric, gap_tolerance in zip(
+                rows.tolist(), sent, *steps, strict=True
             )
         ]
 
     def validate(self, row: int, request: FitRequest, result: FitResult) -> str | None:
-        count = len(self.optimizer.problems if result.resync else request.problems)
-        size = self._exchange.size(row, request, result) if request.bits else self._size
+        count = len(self.optimizer.problems if result.resync else request.payload.problems)
+        size = self._exchange.size(row, request, result) if request.payload.bits else self._size
         if size is None:
             return "its update was not over the columns that it was asked about"
-        if result.delta_v.size != count * size:
-            return f"its update had {result.delta_v.size} values, not {count * size}"
+        if result.payload.delta_v.size != count * size:
+            return f"its update had {result.payload.delta_v.size} values, not {count * size}"
         worked = 0 if result.resync else count
         if (
-            not result.dual.size
-            == result.loss.size
-            == result.passes.size
-            == result.theta.size
+            not result.payload.dual.size
+            == result.payload.loss.size
+            == result.payload.passes.size
+            == result.payload.theta.size
             == worked
-            or result.residual.size != (worked if request.bits else 0)
-            or result.consensus_loss.size != (worked if request.consensus.size else 0)
-            or result.validation.size != (self._validation.shape[1] if worked else 0)
+            or result.payload.residual.size != (worked if request.payload.bits else 0)
+            or result.payload.consensus_loss.size != (worked if request.payload.consensus.size else 0)
+            or result.payload.validation.size != (self._validation.shape[1] if worked else 0)
         ):
             return "its update had the wrong number of scores"
         return None
@@ -172,14 +175,14 @@ class DualStrategy(Strategy):
         alike: defaultdict[tuple[Any, ...], list[int]] = defaultdict(list)
         for i, (request, result) in enumerate(zip(requests, results, strict=True)):
             if not result.resync:
-                alike[request.problems, result.consensus_loss.size].append(i)
+                alike[request.payload.problems, result.payload.consensus_loss.size].append(i)
                 continue
             v, asked = (
                 self._exchange.whole(rows[i], result),
                 self._as_sent(rows[i : i + 1], [request]),
             )
-            if request.bits:  # Its w is a change, and the model says what size to expect.
-                asked = replace(asked, w=self.optimizer.models(request.problems)[asked.rows])
+            if request.payload.bits:  # Its w is a change, and the model says what size to expect.
+                asked = replace(asked, w=self.optimizer.models(request.payload.problems)[asked.rows])
             if reason := screen_whole(v, asked, ceilings[i]):
                 aggregation.rejected[i] = reason
             else:
@@ -191,7 +194,7 @@ class DualStrategy(Strategy):
             )
         for i, (row, result) in enumerate(zip(rows.tolist(), results, strict=True)):
             if i not in aggregation.rejected:
-                self.bases[row] = result.state
+                self.bases[row] = result.payload.state
         entered = self.entered
         self.optimizer.step()
         active = (self.optimizer.problems[number] for number in self.optimizer.active)
@@ -213,7 +216,7 @@ class DualStrategy(Strategy):
         """The replies at these positions are to the same problems, and of the same shape."""
         own = [results[i] for i in group.tolist()]
         passes, theta, validation, consensus_loss = parts = [
-            _stack(list(map(attrgetter(name), own)))
+            _stack(list(map(attrgetter(f"payload.{name}"), own)))
             for name in ("passes", "theta", "validation", "consensus_loss")
         ]
         figures = np.hstack(parts)
@@ -229,11 +232,11 @@ class DualStrategy(Strategy):
         if self._bits:
             v = partial(self.optimizer.v, asked.rows, asked.problems)
             asked, delta_v = self._exchange.receive(asked, v, sent, own)
-            residual = _stack([result.residual for result in own])
+            residual = _stack([result.payload.residual for result in own])
         else:
-            delta_v = _stack([result.delta_v for result in own]).reshape(asked.w.shape)
+            delta_v = _stack([result.payload.delta_v for result in own]).reshape(asked.w.shape)
         if self.optimizer.problems[0].tied:
-            current = [request.consensus_id == self.optimizer.consensus_id for request in sent]
+            current = [request.payload.consensus_id == self.optimizer.consensus_id for request in sent]
             usable = np.array(current) & bool(consensus_loss.size)
             consensus_loss[~usable] = np.nan
         rejections = self.optimizer.tell(
@@ -241,8 +244,8 @@ class DualStrategy(Strategy):
                 asked=asked,
                 delta_v=delta_v,
                 residual=residual,
-                share=_stack([result.dual for result in own]),
-                loss=_stack([result.loss for result in own]),
+                share=_stack([result.payload.dual for result in own]),
+                loss=_stack([result.payload.loss for result in own]),
                 passes=passes,
                 theta=theta,
                 ceiling=ceilings[group],
@@ -265,19 +268,19 @@ class DualStrategy(Strategy):
             self._validation[np.ix_(asked.rows[usable], trials)] = validation[usable][:, trials]
 
     def _as_sent(self, rows: Indices, requests: Sequence[FitRequest]) -> Queries:
-        problems = requests[0].problems
+        problems = requests[0].payload.problems
         zero = np.zeros(len(problems) * self._size, np.float32)
         if self._exchange.narrows:  # Then it is the exchange that knows w.
             w: Any = np.broadcast_to(zero, (len(rows), len(zero)))
         else:
-            w = _stack([request.w if request.w.size else zero for request in requests])
+            w = _stack([request.payload.w if request.payload.w.size else zero for request in requests])
         return Queries(
             rows=rows,
             problems=problems,
             w=w.reshape(len(rows), -1, self._size),
-            sigma_prime=_stack([request.sigma_prime for request in requests]),
-            metric=_stack([request.metric for request in requests]),
-            gap_tolerance=_stack([request.gap_tolerance for request in requests]),
+            sigma_prime=_stack([request.payload.sigma_prime for request in requests]),
+            metric=_stack([request.payload.metric for request in requests]),
+            gap_tolerance=_stack([request.payload.gap_tolerance for request in requests]),
         )
 
     def prune(self, hopeless: Sequence[bool] = ()) -> None:
@@ -320,32 +323,26 @@ class DualStrategy(Strategy):
         weights[:, :, self._transform.used] = used
         return weights
 
-    def offers(self, id: int) -> ModelUpdates:
+    def model_updates(self) -> ModelUpdates:
         """Where a device's best model is the last that it reached, it need not be sent."""
-        offers, exchange, optimizer = super().offers(id), self._exchange, self.optimizer
+        updates, exchange, optimizer = super().model_updates(), self._exchange, self.optimizer
         if not exchange.centres.size:
-            return offers
+            return updates
         v = optimizer.v(np.arange(len(self.row)), range(len(optimizer.problems)))
         last, best = models_of(exchange.centres, exchange.taus, v), optimizer.models()
         same = np.all(last == best.astype(np.float32), axis=(1, 2)) & exchange.taus.all(axis=1)
-        for name, offer in offers.own.items():
+        for name in updates.own:
             if same[row := self.row[name]] and self.bases[row]:
-                known: Any = {"state": self.bases[row], "tau": exchange.taus[row].copy()}
-                offers.short[name] = replace(offer, weights=_NOTHING, unrefitted=_NOTHING, **known)
-        return offers
+                updates.short[name] = DualState(self.bases[row], exchange.taus[row].copy())
+        return updates
 
     def adaptation(self) -> Array:
         return np.repeat([self.optimizer.adaptation(n) for n in self._trial(0)], self._classes)
 
     def model(self) -> Model:
-        setup, problems = self.setup, self.optimizer.problems[: self._outputs]
-        return Model(
-            devices=tuple(name for name, row in self.row.items() if self.entered[row]),
-            weights=self.weights()[self.entered],
-            **model_terms(self.schema, setup),
-            adaptation=self.adaptation(),
-            relationships=average([problem.relationships() for problem in problems]),
-        )
+        problems = self.optimizer.problems[: self._outputs]
+        relationships = average([problem.relationships() for problem in problems])
+        return replace(super().model(), relationships=relationships)
 
     def _trial(self, number: int) -> range:
         return range(number * self._outputs, (number + 1) * self._outputs)

@@ -1,22 +1,27 @@
 """A device's step on one batch of its rows."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from fedmocha.core.arrays import Array, Indices
-from fedmocha.device_agent.client import Factories
+from fedmocha.device_agent.client import Client, MakeSolver
+from fedmocha.device_agent.dataset import Dataset
+from fedmocha.preprocessing.transform import Transform
+from fedmocha.protocol.messages import Setup
 from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.solver import Progress, Solver
 from fedmocha.methods.dual.client import DualClient
 from fedmocha.preprocessing.rows import Rows
-from fedmocha.protocol.messages import Setup
+from fedmocha.methods.dual.messages import DualSettings
 
 
 class _MinibatchSolver(Solver, ABC):
-    def __init__(self, rows: Rows, setup: Setup) -> None:
+    def __init__(self, rows: Rows, settings: DualSettings) -> None:
         super().__init__(rows)
-        self._setup = setup
+        self._settings = settings
 
     @abstractmethod
     def _update(
@@ -38,7 +43,7 @@ class _MinibatchSolver(Solver, ABC):
         seed: int,
     ) -> Progress:
         count, chosen = alpha.shape[1], list(problems)
-        size = max(1, int(min(self._setup.batch, count * min(max_passes, 1))))
+        size = max(1, int(min(self._settings.batch, count * min(max_passes, 1))))
         batch = np.random.default_rng(seed).choice(count, size, replace=False)
         scores = self.scores(centre + tau[:, None] * self.combine(alpha[chosen]))
         for j, problem in enumerate(problems):
@@ -56,7 +61,7 @@ class SdcaSolver(_MinibatchSolver):
         self, problem: int, alpha: Array, scores: Array, tau: float, batch: Indices
     ) -> None:
         best = self.respond(problem, alpha, scores, tau * self.norms)
-        alpha[batch] += min(self._setup.step_size / len(batch), 1) * (best[batch] - alpha[batch])
+        alpha[batch] += min(self._settings.step_size / len(batch), 1) * (best[batch] - alpha[batch])
 
 
 class SgdSolver(_MinibatchSolver):
@@ -73,5 +78,12 @@ class SgdSolver(_MinibatchSolver):
 
 
 class MinibatchClient(DualClient):
-    def _new_solver(self, rows: Rows, factories: Factories) -> Solver:
-        return (SgdSolver if self.setup.method == "minibatch-sgd" else SdcaSolver)(rows, self.setup)
+    @classmethod
+    def groups(
+        cls, setup: Setup, datasets: Sequence[Dataset], transforms: Sequence[Transform]
+    ) -> list[list[int]]:
+        return Client.groups(setup, datasets, transforms)
+
+    def _solver_type(self, given: MakeSolver | None) -> Callable[[Rows], Solver]:
+        kind = SgdSolver if self.setup.method == "minibatch-sgd" else SdcaSolver
+        return partial(kind, settings=self._settings)

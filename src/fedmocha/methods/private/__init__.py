@@ -1,1 +1,1 @@
-"""Differentially private training. The device's half is `device_agent.private`."""
+"""Differentially private training. The device's half is `methods.private`."""

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from fedmocha.core.arrays import Array
-from fedmocha.protocol.messages import Frame
+from fedmocha.methods.private.messages import Frame
 
 _CONSTANT = 0.3  # The constant's length, beside that of the rest of a typical row.
 _LEAST_SCALE = 0.3  # Of the columns' mean scale.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from fedmocha.core.errors import PeerError
 from fedmocha.core.job import Job
 from fedmocha.methods.base import Method
 
@@ -24,4 +25,5 @@ class Private(Method):
         return PrivateStrategy
 
     def client_type(self) -> type[Client]:
-        raise NotImplementedError("a private device runs a state machine of its own")
+        """Only a `PrivateHolder` makes its client, so the device's own budget decides."""
+        raise PeerError("the fleet's job is private, and this device has no budget")

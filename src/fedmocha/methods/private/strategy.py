@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from fedmocha.coordinator.plan.stage import Stage
-from fedmocha.coordinator.strategy import Aggregation, ModelUpdates, Strategy, Tickets
+from fedmocha.coordinator.strategy import Aggregation, ModelUpdates, Strategy
 from fedmocha.core.arrays import Array, Indices, Mask
 from fedmocha.core.limits import LEAST_EPSILON, MOST_EPSILON
 from fedmocha.core.privacy import CENTRE, FIRST_GRADIENT, SCALE, STEPS, Budget, Sum, sums_of
@@ -19,7 +19,9 @@ from fedmocha.optimize import Certificate
 from fedmocha.optimize.steps import take_rows
 from fedmocha.preprocessing.schema import outputs
 from fedmocha.preprocessing.transform import Transform
-from fedmocha.protocol.messages import EvaluateRequest, FitRequest, FitResult, Frame, Query, Release
+from fedmocha.protocol.messages import FitRequest, FitResult
+from fedmocha.methods.private.messages import Frame, Query, Release
+from fedmocha.methods.linear.messages import LinearWeights
 from fedmocha.protocol.outline import Schema
 
 _NOTHING = np.empty(0, np.float32)
@@ -40,13 +42,14 @@ _NUMBERS = ("batch", "step", "curvature", "empty", "carries")
 
 
 class PrivateStrategy(Strategy):
+    result_type = Release
     patience = 15.0
 
     def __init__(
         self, stage: Stage, schema: Schema, key: int, names: list[str], entered: Mask
     ) -> None:
         super().__init__(stage, schema, key, names, entered)
-        self.setup, self._regression = stage.setup(schema, key, 0.5), not schema.classes
+        self.setup, self._regression = stage.setup(schema, key), not schema.classes
         self._shape = (outputs(schema), Transform(schema, stage.features).size)
         self._epsilon, self._delta, self._earlier_rows = np.zeros((3, len(names)))
         self._earlier = np.zeros((len(names), *self._shape))
@@ -123,11 +126,8 @@ class PrivateStrategy(Strategy):
         draws = 1 + self._carries * (each.kind in ("count", "centre"))
         return np.asarray(np.sqrt(draws / (2 * self._rho(rows) * each.share)))
 
-    def configure(self, rows: Indices, tickets: Tickets) -> list[FitRequest]:
-        return [
-            FitRequest.carrying(id, self.setup.key, deadline, query=self._query(row))
-            for row, id, deadline in zip(rows.tolist(), tickets.ids, tickets.deadlines, strict=True)
-        ]
+    def configure(self, rows: Indices, ids: range) -> list[Query]:
+        return list(map(self._query, rows.tolist()))
 
     def _query(self, row: int) -> Query:
         step, frame = self._step, None if row in self._framed else self._frame
@@ -143,8 +143,8 @@ class PrivateStrategy(Strategy):
         return Query(batch, FIRST_GRADIENT + int(self._next[row]), frame, w)
 
     def validate(self, row: int, request: FitRequest, result: FitResult) -> str | None:
-        found, asked = result.release, request.query
-        if found is None or asked is None or found.step not in (-1, asked.step):
+        found, asked = result.payload, request.payload
+        if found.step not in (-1, asked.step):
             return "its reply was not to the query"
         if found.batch > _LAST_NUMBER or (found.step >= 0 and found.batch != asked.batch):
             return "its reply was of another batch"
@@ -164,11 +164,11 @@ class PrivateStrategy(Strategy):
         ceilings: Array,
     ) -> Aggregation:
         aggregation = Aggregation({}, {}, *np.full((2, len(rows)), np.nan))
-        releases = [result.release for result in results if result.release]
+        releases = [result.payload for result in results]
         gradients: dict[int, Array] = {}
         for row, request, found in zip(rows.tolist(), requests, releases, strict=True):
-            if request.query and request.query.batch == self._numbers[row] and not self.finished:
-                self._take(row, request.query, found, gradients)
+            if request.payload.batch == self._numbers[row] and not self.finished:
+                self._take(row, request.payload, found, gradients)
         # Where most devices are further on, it is the coordinator that has lost its state.
         if (usual := median_low(self._numbers.tolist())) > self._batch and not self.finished:
             self._open(int(usual))
@@ -284,12 +284,10 @@ class PrivateStrategy(Strategy):
         rows = self._rows()
         return np.asarray(np.tensordot(rows, self.weights(), 1) / rows.sum())
 
-    def offers(self, id: int) -> ModelUpdates:
+    def model_updates(self) -> ModelUpdates:
         """Every device finishes the fleet's model on its own rows, and needs no other."""
-        offer = EvaluateRequest(
-            id, self.setup.key, self._mean().astype(np.float32), True, _NOTHING, _NOTHING
-        )
-        return ModelUpdates(dict.fromkeys(self.row, offer), offer, {})
+        fleet = LinearWeights(self._mean().astype(np.float32))
+        return ModelUpdates(dict.fromkeys(self.row, fleet), fleet, {})
 
     def model(self) -> Model:
         """A device that has given nothing has the fleet's model."""

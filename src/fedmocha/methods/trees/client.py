@@ -15,7 +15,7 @@ from fedmocha.core.errors import PeerError
 from fedmocha.core.limits import FEWEST_ROWS
 from fedmocha.core.losses import make_loss
 from fedmocha.core.metrics import Scores, evaluate
-from fedmocha.device_agent.client import Client, Factories, time_for_work
+from fedmocha.device_agent.client import MODEL_MISMATCH, REQUEST_MISMATCH, Client, Evaluation, MakeSolver, time_for_work
 from fedmocha.device_agent.dataset import Dataset
 from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.weighting import class_weights
@@ -49,24 +49,15 @@ from fedmocha.preprocessing.quantiles import sketch
 from fedmocha.preprocessing.rows import Rows
 from fedmocha.preprocessing.schema import outputs
 from fedmocha.preprocessing.transform import Transform
-from fedmocha.protocol.messages import (
-    BinEdges,
-    Boosting,
-    EvaluateRequest,
-    EvaluateResult,
-    FitRequest,
-    FitResult,
-    Forest,
-    Growth,
-    Setup,
-    Sketch,
-    TreeBatch,
-)
+from fedmocha.protocol.messages import FitRequest, FitResult, Setup
+from fedmocha.methods.trees.messages import Boosting, Forest, Growth, Sketch, TreeBatch
+from fedmocha.models.forest import BinEdges
+from fedmocha.device_agent.examples import Examples
+from fedmocha.device_agent.request_checks import MALFORMED_STAGE
+from collections.abc import Sequence
 
 _NO_SINGLES: Singles = np.empty(0, np.float32)
 _NO_DOUBLES: Array = np.empty(0)
-_MISFIT = "an order does not fit the stage that it names"
-_MISFIT_MODEL = "a model does not fit the stage that it names"
 
 
 class _Held(NamedTuple):
@@ -78,44 +69,41 @@ class _Held(NamedTuple):
 
 
 class _Replay:
-    """The forest's first batches applied to the device's rows, under several pulls at once. The
-    last pull is infinite, and gives the fleet's own model."""
+    """The forest's first batches applied to the device's rows, under several shrinkages at once. The
+    last shrinkage is infinite, and gives the fleet's own model."""
 
     def __init__(self, boosters: list[Booster], shrinkages: tuple[float, ...]) -> None:
         self.shrinkages = shrinkages
         self.guesses = [np.stack([each.first_guess()] * len(shrinkages)) for each in boosters]
         self.values: list[list[bytes]] = []
-        """For each batch and trial, under the first pull."""
+        """For each batch and trial, under the first shrinkage."""
         self.losses: list[Array] = []
-        """For each pull: before any batch, and after each."""
+        """For each shrinkage: before any batch, and after each."""
 
 
 class TreesClient(Client):
+    """A group of one."""
+
+    request_type, model_types = Boosting, (Forest,)
+
     def __init__(
         self,
         setup: Setup,
-        transform: Transform,
-        dataset: Dataset,
-        factories: Factories,
+        examples: Examples,
         before: Client | None,
+        make_solver: MakeSolver | None = None,
     ) -> None:
-        super().__init__(setup, transform, dataset, factories, before)
-        schema = transform.schema
-        train, test = dataset.labelled(transform)
-        self._which, fold = dataset.with_test_rows(train, test) if setup.refit else (train, None)
-        self._targets = targets = transform.targets(dataset.table, self._which)
-        loss = "softmax" if len(targets) > 1 else "logistic" if schema.classes else "squared"
+        super().__init__(setup, examples, before)
+        (self.transform,), (dataset,), schema = examples.transforms, examples.datasets, examples.schema
+        self._targets, self._by_class = examples.targets, examples.class_weights
+        loss = "softmax" if len(self._targets) > 1 else "logistic" if schema.classes else "squared"
         if setup.loss != loss or setup.features.components:
-            raise PeerError("the coordinator's stage is malformed")
-        self._tuning = max(setup.held_out) >= 0 and not setup.refit
-        if self._tuning:
-            fold = dataset.splits.folds(self._which, targets, setup.folds)
-        fold = np.ones(targets.shape[1], np.int8) if fold is None else fold
-        self._used = [fold != left_out for left_out in setup.held_out]
+            raise PeerError(MALFORMED_STAGE)
+        self._tuning = setup.tuning
+        self._used = list(map(examples.trained_on, setup.held_out))
         # With so few rows left out, a trial's figures could be subtracted from the summary's.
         few = any(0 < (~used).sum() < dataset.cover.fewest_rows for used in self._used)
         self._cover = dataset.cover._replace(exact=dataset.cover.exact and not few)
-        self._by_class = class_weights(targets, schema, setup.balanced)
         self._bin_edges: BinEdges | None = None
         self._bin_edges_id = 0
         self._batches: list[_Held] = []
@@ -131,7 +119,7 @@ class TreesClient(Client):
                 ]
 
     def _design(self) -> Rows:
-        return self.transform.rows(self.dataset.table, self._which)
+        return self.examples.fitted.design()
 
     def _boosters_for(self, bin_edges: BinEdges) -> list[Booster]:
         terms = self.transform.schema, self.setup.balanced, bin_edges.scale, self._cover
@@ -147,43 +135,37 @@ class TreesClient(Client):
         )
         self._batches, self._measured, self._replay = [], None, None
 
-    def answer(self, request: FitRequest, state: int, meter: Meter, seed: int) -> FitResult:
-        asked = request.boosting
+    def fit(
+        self,
+        members: Sequence[int],
+        requests: Sequence[FitRequest[Boosting]],
+        meters: Sequence[Meter],
+        serial: int,
+    ) -> list[FitResult[Growth]]:
+        (request,), (meter,) = requests, meters
+        asked = request.payload
         if not (
-            asked
-            and request.deadline > 0
+            request.deadline > 0
             and math.isfinite(request.round_trip)
             and asked.shrinkage in shrinkages(self.transform.schema)
             and asked.grow <= TREES_A_BATCH
             and asked.reported <= asked.held + len(asked.settled) <= MOST_BATCHES
         ):
-            raise PeerError(_MISFIT)
-        growth, losses, solved, passes = None, _NO_DOUBLES, True, 0
+            raise PeerError(REQUEST_MISMATCH)
         if not asked.after:
-            growth = self._sketch(meter)
-        elif self._follow(asked):
-            replay = self._replay_under(asked.shrinkage)
-            before = len(replay.values)
-            # A deadline is meant for one batch, and a device may have many to make up.
-            rounds = max(len(self._batches) - before, 1)
-            meter.limit(time_for_work(rounds * request.deadline, request.round_trip))
-            solved = self._catch_up(replay, meter)
-            growth, passes = self._report(asked, replay), len(replay.values) - before
-            if self._tuning:
-                losses = np.ravel(replay.losses[asked.reported :])
-            if solved:
-                growth = self._go_on(asked, replay, growth, meter, seed)
-        return FitResult.carrying(
-            request=request.id,
-            state=state,
-            resync=growth is None,
-            passes=np.array([passes * TREES_A_BATCH], np.float32),
-            theta=np.array([not solved], np.float32),
-            solved=solved,
-            seconds=meter.elapsed(),
-            validation=losses.astype(np.float32),
-            growth=growth,
-        )
+            return [FitResult(request.id, self._sketch(meter), meter.elapsed())]
+        if not self._follow(asked):
+            return [FitResult(request.id, Growth(), resync=True)]
+        replay = self._replay_under(asked.shrinkage)
+        before = len(replay.values)
+        # A deadline is meant for one batch, and a device may have many to make up.
+        rounds = max(len(self._batches) - before, 1)
+        meter.limit(time_for_work(rounds * request.deadline, request.round_trip))
+        solved = self._catch_up(replay, meter)
+        growth = replace(self._report(asked, replay), applied=len(replay.values) - before)
+        if solved:
+            growth = self._go_on(asked, replay, growth, meter, self.seed(serial))
+        return [FitResult(request.id, growth, meter.elapsed(), solved, theta=float(not solved))]
 
     def _sketch(self, meter: Meter) -> Growth:
         """Of the rows that the last trial trains on, which are never the test rows."""
@@ -205,7 +187,7 @@ class TreesClient(Client):
         return self._batches[count - 1].id if count else self._bin_edges_id
 
     def _follow(self, asked: Boosting) -> bool:
-        """Make the forest here the one that the order speaks of. False if too little is known."""
+        """Make the forest here the one that the request speaks of. False if too little is known."""
         if asked.bin_edges and asked.after != self._bin_edges_id:
             self._take_bin_edges(asked.bin_edges, asked.after)
         if asked.held > len(self._batches) or self._id_at(asked.held) != asked.after:
@@ -217,7 +199,7 @@ class TreesClient(Client):
                 return False
             leaves = self._read(batch).leaves
             if len(batch.shared) != len(leaves):
-                raise PeerError(_MISFIT)
+                raise PeerError(REQUEST_MISMATCH)
             shared = [self._values(*each, 1) for each in zip(batch.shared, leaves, strict=True)]
             self._truncate(place)
             self._batches.append(_Held(batch.id, leaves, shared))
@@ -228,7 +210,7 @@ class TreesClient(Client):
         if self._measured and self._measured.id == batch.id:
             return self._measured
         if len(batch.trees) != len(self._used):
-            raise PeerError(_MISFIT)
+            raise PeerError(REQUEST_MISMATCH)
         assert self._bin_edges
         return _Held(
             batch.id, [read_trees(x, self._bin_edges, TREES_A_BATCH) for x in batch.trees], []
@@ -281,7 +263,8 @@ class TreesClient(Client):
     def _report(self, asked: Boosting, replay: _Replay) -> Growth:
         growth = Growth(len(self._by_class), reached=len(replay.values))
         if self._tuning:
-            return growth
+            losses = np.ravel(replay.losses[asked.reported :])
+            return replace(growth, losses=losses.astype(np.float32))
         trials, new = range(len(self._used)), replay.values[asked.reported :]
         growth = replace(growth, values=tuple(b"".join(x[t] for x in new) for t in trials))
         if self.transform.schema.classes:
@@ -295,7 +278,7 @@ class TreesClient(Client):
         """Measure the open batch against the fleet's model, and grow trees on the device's own."""
         own, random = replay.shrinkages.index(asked.shrinkage), np.random.default_rng(seed)
         heaviest = largest_gradient(self.transform.schema, self.setup.balanced)
-        # A quantity's own model soon fits its noise, which hides what the fleet's still lacks.
+        # A regression's own model soon fits its noise, which hides what the fleet's still lacks.
         grown_on = own if self.transform.schema.classes or random.random() < 0.5 else -1
         batch = self._read(asked.measure) if asked.measure else None
         self._measured, sums, grown = batch or self._measured, [], []
@@ -314,11 +297,11 @@ class TreesClient(Client):
         need = min(self._boosters[0].need(replay.guesses[0][own]) / heaviest, 1.0)
         return replace(growth, sums=tuple(sums), trees=tuple(grown), need=need)
 
-    def _offered(self, offer: EvaluateRequest) -> tuple[Forest, BinEdges, list[tuple[Leaves, Any]]]:
+    def _read_model(self, forest: Forest) -> tuple[BinEdges, list[tuple[Leaves, Any]]]:
         """Each trial's leaves and weights."""
-        forest, replay, trials = offer.forest, self._replay, range(len(self._used))
-        if not (forest and forest.shrinkage in shrinkages(self.transform.schema)) or self._tuning:
-            raise PeerError(_MISFIT_MODEL)
+        replay, trials = self._replay, range(len(self._used))
+        if forest.shrinkage not in shrinkages(self.transform.schema) or self._tuning:
+            raise PeerError(MODEL_MISMATCH)
         if bin_edges := forest.bin_edges:
             check_bin_edges(bin_edges, self.transform.size - 1)
             leaves = [read_trees(x, bin_edges, MOST_BATCHES * TREES_A_BATCH) for x in forest.trees]
@@ -333,21 +316,19 @@ class TreesClient(Client):
             leaves = [np.frombuffer(each, LEAF) for each in joined]
             values = [b"".join(each[t] for each in replay.values) for t in trials]
         else:
-            raise PeerError(_MISFIT_MODEL)
+            raise PeerError(MODEL_MISMATCH)
         if not len(leaves) == len(values) == len(trials):
-            raise PeerError(_MISFIT_MODEL)
+            raise PeerError(MODEL_MISMATCH)
         parts = zip(leaves, values, self._boosters_for(bin_edges), strict=True)
         own = [(x, as_weights(self._values(v, x, RATE), b.start, b.scale)) for x, v, b in parts]
-        return forest, bin_edges, own
+        return bin_edges, own
 
     @classmethod
-    def fleets(
-        cls, setup: Setup, transform: Transform, offer: EvaluateRequest, name: str
-    ) -> TreeModel:
-        forest, schema = offer.forest, transform.schema
-        whole = forest and len(forest.trees) == len(forest.values) == 1
-        if not (forest and forest.bin_edges and whole and forest.shrinkage in shrinkages(schema)):
-            raise PeerError(_MISFIT_MODEL)
+    def fleet_model(cls, setup: Setup, transform: Transform, payload: Forest, name: str) -> TreeModel:
+        forest, schema = payload, transform.schema
+        whole = len(forest.trees) == len(forest.values) == 1
+        if not (forest.bin_edges and whole and forest.shrinkage in shrinkages(schema)):
+            raise PeerError(MODEL_MISMATCH)
         check_bin_edges(forest.bin_edges, transform.size - 1)
         leaves = read_trees(forest.trees[0], forest.bin_edges, MOST_BATCHES * TREES_A_BATCH)
         shared = read_halves(forest.values[0], (len(leaves), outputs(schema)), LARGEST_STEP)
@@ -364,11 +345,11 @@ class TreesClient(Client):
             **model_terms(schema, setup),
         )
 
-    def model(self, offer: EvaluateRequest, name: str, meter: Meter) -> TreeModel:
-        if offer.adaptation.size:
-            fleets = self.fleets(self.setup, self.transform, offer, name)
-            return adapt(fleets, self.dataset.table, name, meter)
-        forest, bin_edges, ((leaves, weights), *_) = self._offered(offer)
+    def model(self, member: int, payload: Forest, name: str, meter: Meter) -> TreeModel:
+        if payload.to_adapt:
+            fleets = self.fleet_model(self.setup, self.transform, payload, name)
+            return adapt(fleets, self.examples.datasets[0].table, name, meter)
+        bin_edges, ((leaves, weights), *_) = self._read_model(payload)
         return TreeModel(
             devices=(name,),
             weights=weights[None],
@@ -376,19 +357,22 @@ class TreesClient(Client):
             bin_edges=bin_edges,
             leaves=leaves,
             shared=np.empty((0, len(self._targets)), np.float32),
-            shrinkage=forest.shrinkage,
+            shrinkage=payload.shrinkage,
             **model_terms(self.transform.schema, self.setup),
         )
 
-    def score(self, offer: EvaluateRequest) -> EvaluateResult:
-        if offer.adaptation.size:
-            return EvaluateResult(offer.id, None, None)
-        _, bin_edges, trials = self._offered(offer)
+    def evaluate(
+        self, members: Sequence[int], payloads: Sequence[Forest], *, breakdown: bool
+    ) -> list[Evaluation]:
+        (forest,) = payloads
+        if forest.to_adapt:
+            return [Evaluation()]
+        bin_edges, trials = self._read_model(forest)
         bins = self._bins if bin_edges is self._bin_edges else bins_of(self._design(), bin_edges)
         train, test = self._scores(bins, np.arange(bins.shape[1]), *trials[0]), None
         if self.setup.refit and not self._used[1].all():
             test = self._scores(bins, np.flatnonzero(~self._used[1]), *trials[1], breakdown=True)
-        return EvaluateResult(offer.id, train, test)
+        return [Evaluation(train, test)]
 
     def _scores(
         self, bins: Bins, rows: Indices, leaves: Leaves, weights: Array, breakdown: bool = False
@@ -406,7 +390,7 @@ class TreesClient(Client):
 
 
 def _worth_splitting(design: Rows, targets: Array) -> Indices:
-    """Of more columns than a grid can have, those that correlate most with the target."""
+    """Of more columns than bin edges can have, those that correlate most with the target."""
     matrix, columns = design.matrix, np.arange(design.matrix.shape[1] - 1)
     if design.sparse:
         filled = np.bincount(matrix.indices[matrix.data != 0], minlength=matrix.shape[1])

@@ -17,7 +17,7 @@ from typing import Any, Self
 import numpy as np
 
 from fedmocha.coordinator.plan.stage import Stage
-from fedmocha.coordinator.strategy import Aggregation, ModelUpdates, Strategy, Tickets
+from fedmocha.coordinator.strategy import Aggregation, ModelUpdates, Strategy
 from fedmocha.core.arrays import Array, Indices, Mask, Singles
 from fedmocha.core.errors import PeerError
 from fedmocha.core.snapshot import nest, unnest
@@ -50,17 +50,9 @@ from fedmocha.optimize import Certificate
 from fedmocha.preprocessing.quantiles import group_sizes, thresholds
 from fedmocha.preprocessing.schema import outputs
 from fedmocha.preprocessing.transform import Transform
-from fedmocha.protocol.messages import (
-    BinEdges,
-    Boosting,
-    EvaluateRequest,
-    FitRequest,
-    FitResult,
-    Forest,
-    Growth,
-    Sketch,
-    TreeBatch,
-)
+from fedmocha.protocol.messages import FitRequest, FitResult
+from fedmocha.methods.trees.messages import Boosting, Forest, Growth, Sketch, TreeBatch
+from fedmocha.models.forest import BinEdges
 from fedmocha.protocol.outline import Features, Schema
 
 _MOST_TUNED_TREES, _MOST_TUNED_BATCHES = 1000, 72
@@ -114,6 +106,7 @@ def _count(trees: bytes) -> int:
 
 
 class TreesStrategy(Strategy):
+    result_type = Growth
     stops_itself = True
 
     def __init__(
@@ -125,7 +118,7 @@ class TreesStrategy(Strategy):
             shrinkages(schema),
             stage.candidates[0],
         )
-        setup, self._trials = stage.setup(schema, key, 0.5), range(len(stage.held_out))
+        setup, self._trials = stage.setup(schema, key), range(len(stage.held_out))
         self.setup = replace(
             setup,
             features=Features("standard", trend=job.trend is not False),
@@ -214,20 +207,9 @@ class TreesStrategy(Strategy):
         wanted = min(self._wanted, max(values // (MOST_LEAVES * self._outputs), TREES_A_BATCH))
         return max(wanted - sum(max(map(_count, each.trees)) for each in batches if each), 0)
 
-    def configure(self, rows: Indices, tickets: Tickets) -> list[FitRequest]:
+    def configure(self, rows: Indices, ids: range) -> list[Boosting]:
         members = [self._members[row] for row in rows.tolist()]
-        growers = self._growers(members, tickets.ids.start % 2**32)
-        return [
-            FitRequest.carrying(
-                tickets.ids[i],
-                self.setup.key,
-                tickets.deadlines[i],
-                tickets.round_trips[i],
-                base=self._bin_edges_id,
-                boosting=self._boosting(member, grow),
-            )
-            for i, (member, grow) in enumerate(zip(members, growers, strict=True))
-        ]
+        return list(map(self._boosting, members, self._growers(members, ids.start % 2**32)))
 
     def _growers(self, members: list[_Grower], seed: int) -> list[int]:
         """How many trees each is to grow. They are drawn by the size of their remaining error."""
@@ -251,18 +233,15 @@ class TreesStrategy(Strategy):
             measure=self._open if unmeasured else None,
             grow=grow,
             shrinkage=self._shrinkage,
+            forest=self._bin_edges_id,
         )
 
     def validate(self, row: int, request: FitRequest, result: FitResult) -> str | None:
-        asked, growth = request.boosting, result.growth
-        assert asked is not None
-        if not (result.theta.size == result.passes.size == 1 and 0 <= result.passes[0] < np.inf):
-            return "its update had the wrong number of scores"
+        asked, growth = request.payload, result.payload
         if result.resync:
             return "it did not know a forest that it was sent whole" if asked.bin_edges else None
         if not (
-            growth
-            and (growth.sketch is None) == bool(asked.after)
+            (growth.sketch is None) == bool(asked.after)
             and bool(asked.after) <= growth.rows <= _MOST_ROWS
             and growth.reached <= asked.held + len(asked.settled)
             and 0 <= growth.need <= 1
@@ -285,21 +264,22 @@ class TreesStrategy(Strategy):
         for i, (row, request, result) in enumerate(
             zip(rows.tolist(), requests, results, strict=True)
         ):
-            member, asked, growth = self._members[row], request.boosting, result.growth
-            if request.base != self._bin_edges_id:
+            member, asked, growth = self._members[row], request.payload, result.payload
+            if asked.forest != self._bin_edges_id:
                 continue  # It is about a forest that is no more.
-            if result.resync or not (asked and growth):
+            if result.resync:
                 member.held, member.applied, member.measured = -1, -1, 0
                 continue
             try:
                 if growth.sketch:
                     self._take_sketch(row, growth.sketch, growth.rows, ceilings[i])
                 else:
-                    self._take(member, asked, growth, result.validation, ceilings[i])
+                    self._take(member, asked, growth, growth.losses, ceilings[i])
             except PeerError as error:
                 aggregation.rejected[i] = str(error)
             else:
-                aggregation.passes[i], aggregation.theta[i] = result.passes[0], not result.solved
+                aggregation.passes[i] = growth.applied * TREES_A_BATCH
+                aggregation.theta[i] = not result.solved
                 tried |= bool(growth.trees)
         if tried:
             self._barren = 0 if any(self._grown) else self._barren + 1
@@ -577,28 +557,21 @@ class TreesStrategy(Strategy):
     def adaptation(self) -> Array:
         return np.array([1 / self._shrinkage])
 
-    def offers(self, id: int) -> ModelUpdates:
+    def model_updates(self) -> ModelUpdates:
         if self._former:
-            return self._former.offers(id)._replace(short={})
+            return self._former.model_updates()._replace(short={})
         trees, shared = zip(*map(self._joined, self._trials), strict=True)
         short = Forest(self._id_at(len(self._batches)), self._shrinkage)
         whole = replace(short, bin_edges=self._bin_edges, trees=trees)
-        offer = partial(EvaluateRequest, id, self.setup.key, _NOTHING, True, unrefitted=_NOTHING)
-        offers = ModelUpdates(
-            own={},
-            fleet=offer(
-                adaptation=self.adaptation().astype(np.float32),
-                forest=replace(whole, trees=trees[:1], values=shared[:1]),
-            ),
-            short={},
-        )
+        fleet = replace(whole, trees=trees[:1], values=shared[:1], to_adapt=True)
+        updates = ModelUpdates({}, fleet, {})
         values = zip(*map(self._values, self._trials), strict=True)
         for name, member, own in zip(self.row, self._members, values, strict=True):
             if member.size:
-                offers.own[name] = offer(adaptation=_NOTHING, forest=replace(whole, values=own))
+                updates.own[name] = replace(whole, values=own)
                 if member.reported == member.applied == len(self._batches):
-                    offers.short[name] = offer(adaptation=_NOTHING, forest=short)
-        return offers
+                    updates.short[name] = short
+        return updates
 
     def model(self) -> TreeModel:
         if self._former:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from fedmocha.core.job import Job
-from fedmocha.protocol.messages import Setup
+from fedmocha.protocol.messages import Payload, Setup
 from fedmocha.protocol.outline import Features, Schema
 
 # Scores on held-out rows settle long before the objective does.
@@ -55,7 +55,7 @@ class Stage:
     def features(self) -> Features:
         return features_of(self.candidates[0])
 
-    def setup(self, schema: Schema, key: int, default_theta: float) -> Setup:
+    def setup(self, schema: Schema, key: int, settings: Payload | None = None) -> Setup:
         job = self.candidates[0]
         assert job.loss is not None
         return Setup(
@@ -70,13 +70,9 @@ class Stage:
             folds=job.folds,
             held_out=self.held_out * len(self.candidates),
             parents=self.parents,
-            gamma=job.gamma if job.method in ("mocha", "cocoa") else 1.0,
-            theta=job.theta or default_theta,
-            max_passes=job.max_passes,
             method=self.method,
             refit=self.refit,
-            batch=job.batch,
-            step_size=job.step_size,
+            payload=settings,
         )
 
 

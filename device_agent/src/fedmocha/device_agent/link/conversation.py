@@ -8,7 +8,7 @@ from typing import Any
 
 import grpc
 
-from fedmocha.device_agent.machine import Machine
+from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.meter import ClockMeter
 from fedmocha.protocol.messages import Downlink, Goodbye, Uplink
 from fedmocha.protos.codec import PING, decode_downlink, encode
@@ -36,7 +36,7 @@ class _CappedMeter(ClockMeter):
 
 
 class Conversation:
-    def __init__(self, agent: Machine, call: Any, compute: Compute, longest_solve: float) -> None:
+    def __init__(self, agent: Agent, call: Any, compute: Compute, longest_solve: float) -> None:
         self._agent = agent
         self._call = call
         self._compute = compute

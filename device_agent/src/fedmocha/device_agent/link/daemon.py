@@ -19,9 +19,7 @@ from fedmocha.device_agent.link import credential
 from fedmocha.device_agent.link.conversation import Chore
 from fedmocha.device_agent.link.link import Dialler
 from fedmocha.device_agent.link.state import MODEL_FILE, save_state
-from fedmocha.device_agent.link.vouching import take_word
-from fedmocha.device_agent.machine import Machine
-from fedmocha.device_agent.private.machine import PrivateAgent
+from fedmocha.device_agent.machine import Agent
 from fedmocha.protocol.messages import Goodbye, Uplink
 from fedmocha.protos.invite import Invite
 from fedmocha.storage.autosave import Autosave, Write
@@ -41,7 +39,7 @@ class Source(Protocol):
 class Daemon(Dialler):
     def __init__(
         self,
-        agent: Machine,
+        agent: Agent,
         source: Source,
         invite: Invite,
         state: Path,
@@ -56,9 +54,9 @@ class Daemon(Dialler):
         )
         self._source, self._state, self._prepare = source, state, prepare
         self._thread = ThreadPoolExecutor(1)
-        self._private = agent if isinstance(agent, PrivateAgent) else None
+        self._holder = agent.holder
         self._finisher = ThreadPoolExecutor(1)
-        """Where a private device fits its model to its rows, so that no reply waits for that."""
+        """Where a holder that fits its model in secret does so."""
         # A stale checkpoint costs a few rounds, and flash memory wears out.
         self._checkpoints = Autosave(lambda: agent.revision, self._checkpoint, burst=1, period=30.0)
         self._models = Autosave(lambda: self._published, self._model, burst=8, period=2.0)
@@ -84,7 +82,7 @@ class Daemon(Dialler):
 
     def wait_for_model(self, timeout: float | None) -> None:
         with self._changed:
-            pokes, revision = self._pokes, self._agent.model_revision
+            pokes, revision = self._pokes, self._holder.model_revision
             self._wake()
 
             def arrived() -> bool:
@@ -134,20 +132,20 @@ class Daemon(Dialler):
             await asyncio.to_thread(credential.remember, self._invite, self._state)
 
     async def leaving(self) -> None:
-        if not self._private:
+        if not self._holder.fits_in_secret:
             await self._models.flush()
 
     async def _in_thread(self, work: Chore) -> list[Uplink]:
         def noticed() -> list[Uplink]:
-            pokes, revision = self._pokes, self._agent.model_revision
+            pokes, revision = self._pokes, self._holder.model_revision
             messages = work()
             looked = work == self._look
-            if looked or self._agent.model_revision != revision:
-                agent = self._agent
+            if looked or self._holder.model_revision != revision:
+                holder = self._holder
                 publish = partial(
-                    self._publish, agent.model_revision, agent.caught_up, pokes, looked
+                    self._publish, holder.model_revision, holder.caught_up, pokes, looked
                 )
-                if self._private:
+                if self._holder.fits_in_secret:
                     self._finisher.submit(publish)
                 else:
                     publish()
@@ -171,7 +169,7 @@ class Daemon(Dialler):
 
     def _checkpoint(self) -> Write:
         def write() -> None:
-            snapshot = self._thread.submit(self._agent.snapshot).result()
+            snapshot = self._thread.submit(self._holder.snapshot).result()
             save_state(self._state, snapshot)
 
         return write
@@ -188,12 +186,7 @@ class Daemon(Dialler):
         return write
 
     def _look(self) -> list[Uplink]:
-        # The word is taken first, so that it covers every row that was there when it was given.
-        vouched = take_word(self._state) if self._private else None
-        messages = self._read_rows()
-        if self._private and vouched is not None:
-            self._private.vouch(None if vouched == "all" else vouched)
-        return messages
+        return self._holder.refresh(self._read_rows)
 
     def _read_rows(self) -> list[Uplink]:
         start = time.thread_time()
@@ -219,7 +212,7 @@ class Daemon(Dialler):
                 pause = max(_POLL_SECONDS, self._took / _READING_SHARE)
 
     def _report_rows(self) -> None:
-        if self._agent.held_back:
+        if self._holder.held_back:
             _log.warning(
                 "the device has fewer rows than `min_rows=`, so nothing derived from them is sent; "
                 "it still gets the fleet's model, and refines it here"

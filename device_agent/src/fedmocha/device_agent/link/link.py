@@ -12,7 +12,7 @@ import grpc
 
 from fedmocha.core.errors import EXIT_BAD_INPUT, EXIT_DONE, FedmochaError, InputError
 from fedmocha.device_agent.link.conversation import Compute, Conversation, write
-from fedmocha.device_agent.machine import Machine
+from fedmocha.device_agent.machine import Agent
 from fedmocha.protocol.messages import Goodbye, Uplink
 from fedmocha.protos import channel as wire
 from fedmocha.protos.codec import encode
@@ -42,7 +42,7 @@ class Dialler:
 
     def __init__(
         self,
-        agent: Machine,
+        agent: Agent,
         invite: Invite,
         secret: str,
         compute: Compute,

@@ -12,15 +12,13 @@ from fedmocha.core.snapshot import Snapshot
 from fedmocha.data.table import Table
 from fedmocha.device_agent.disclosures import Disclosures, Tallies
 from fedmocha.device_agent.link.credential import KEY_FILE
-from fedmocha.device_agent.link.vouching import LEDGER_FILE
-from fedmocha.device_agent.private.ledger import Ledger, is_format_1, migrated
-from fedmocha.device_agent.private.machine import PrivateAgent
 from fedmocha.models.model import Model
 from fedmocha.storage.archive import read_archive, write_archive
 from fedmocha.storage.model_file import read_model, write_model
 
 STATE_FILE, MODEL_FILE, DISCLOSURES_FILE = "state.npz", "model.npz", "disclosed.npz"
-_STATE, _LEDGER = ("device state", 2), ("privacy ledger", 2)
+_STATE = ("device state", 2)
+LEDGER_FILE = "ledger.npz"
 _DISCLOSURES = ("record of disclosures", 1)
 _log = logging.getLogger(__name__)
 
@@ -64,39 +62,3 @@ def saved_model(folder: Path) -> Model | None:
     with suppress(InputError):
         return read_model(folder / MODEL_FILE)
     return None
-
-
-def private_agent(
-    folder: Path,
-    name: str,
-    table: Table | None,
-    budget: Budget,
-    window: str,
-    positive: str | None,
-) -> PrivateAgent:
-    """Its ledger is made before its credential, so a credential without one has lost it."""
-
-    def record(ledger: Ledger) -> None:
-        write_archive(folder / LEDGER_FILE, *_LEDGER, ledger.snapshot(), private=True)
-
-    if not (folder / LEDGER_FILE).exists():
-        if any((folder / each).exists() for each in (KEY_FILE, STATE_FILE, MODEL_FILE)):
-            raise InputError(
-                f"{folder} has been a device's, and has no {LEDGER_FILE} to say what its rows have "
-                "spent: restore that, or start a new folder with an invite for the same name"
-            )
-        record(Ledger())
-    saved, model = read_archive(folder / LEDGER_FILE, *_LEDGER), saved_model(folder)
-    ledger = Ledger.restore(migrated(saved, table, positive) if is_format_1(saved) else saved)
-    if model and not model.privacy:
-        write_model(folder / MODEL_FILE, model := replace(model, privacy="finished"))
-    return PrivateAgent(
-        name,
-        table,
-        budget,
-        window=window,
-        positive=positive,
-        ledger=ledger,
-        record=record,
-        model=model,
-    )

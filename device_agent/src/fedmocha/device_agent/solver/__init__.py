@@ -22,7 +22,7 @@ from fedmocha.device_agent.solver.spectral import Spectra
 from fedmocha.device_agent.solver.state import GRAM, SOLVER_STATE, Subproblem, pass_flops
 from fedmocha.preprocessing.rows import Rows
 
-__all__ = ["Progress", "Solver", "warm_up"]
+__all__ = ["Progress", "Solver", "clip_to_domain", "warm_up"]
 
 
 class Progress(NamedTuple):
@@ -37,6 +37,14 @@ class Progress(NamedTuple):
     """Whether no problem was cut short by the meter."""
     scores: Array
     """Of the model centre + tau·v."""
+
+
+def clip_to_domain(alpha: Array, loss: Loss, targets: Array, weights: Array) -> None:
+    signs = targets if loss.margin else 1.0
+    used = weights > 0
+    scale = np.where(used, weights, 1.0)
+    inside = np.clip(alpha * signs, scale * loss.low, scale * loss.high)
+    alpha[:] = np.where(used, signs * inside, 0.0)
 
 
 class Solver:
@@ -129,11 +137,7 @@ class Solver:
 
     def make_feasible(self, alpha: Array) -> None:
         """Move a K × n `alpha` to the nearest point of the dual's domain."""
-        signs = self._targets if self._loss.margin else 1.0
-        used = self._weights > 0
-        scale = np.where(used, self._weights, 1.0)
-        inside = np.clip(alpha * signs, scale * self._loss.low, scale * self._loss.high)
-        alpha[:] = np.where(used, signs * inside, 0.0)
+        clip_to_domain(alpha, self._loss, self._targets, self._weights)
 
     def combine(self, alpha: Array) -> Array:
         """X'α: k × n to k × D."""

@@ -10,9 +10,9 @@ from fedmocha.device_agent.solver.attempt import Attempt
 from fedmocha.device_agent.solver.design import Design, Task
 from fedmocha.device_agent.solver.newton import MOST_UNKNOWNS
 
-_EIGEN_FLOPS = 10  # Times the cube of the size.
+EIGEN_FLOPS = 10  # Times the cube of the size.
 _MOST_CELLS = 2**24  # Of all a device's decompositions: 128 MB.
-_LEAST_ROWS = 48  # With fewer, the kernels' own Cholesky factor is quicker, and keeps nothing.
+LEAST_ROWS = 48  # With fewer, the kernels' own Cholesky factor is quicker, and keeps nothing.
 
 
 def move(pull: Array, tau: Array, curvature: float, values: Array, vectors: Array) -> Array:
@@ -32,7 +32,7 @@ class Spectrum:
         self.ready = False
         self.building = self._build()
         self.flops = self.size**2 * (len(self._which) if self.tall else 0) + (
-            _EIGEN_FLOPS * self.size**3 + (0 if self.tall else design.gram_flops(self.size))
+            EIGEN_FLOPS * self.size**3 + (0 if self.tall else design.gram_flops(self.size))
         )
 
     def _build(self) -> Task[None]:
@@ -45,7 +45,7 @@ class Spectrum:
         values, self.vectors = np.linalg.eigh(matrix)
         self.values = np.maximum(values, 0)
         self.ready = True
-        yield float(_EIGEN_FLOPS * self.size**3)
+        yield float(EIGEN_FLOPS * self.size**3)
 
     def solve(self, attempts: Sequence[Attempt]) -> float:
         """Offer each problem its optimum. Returns the flops spent on each."""
@@ -85,4 +85,4 @@ class Spectra:
 
     @staticmethod
     def suit(design: Design) -> bool:
-        return design.count >= _LEAST_ROWS and min(design.count, design.size) <= MOST_UNKNOWNS
+        return design.count >= LEAST_ROWS and min(design.count, design.size) <= MOST_UNKNOWNS

@@ -46,8 +46,8 @@ class TrainingServicer(object):
 
     def Train(self, request_iterator, context):
         """One long-lived stream a device. It opens with Hello, Welcome and, if asked for, Summary. Once
-        training starts, the device is sent the Schema and a Setup, and from then on FitRequests and
-        Offers, which it answers with FitResults and EvaluateResults.
+        training starts, the device is sent the Schema and a Setup, and from then on FitRequests
+        and EvaluateRequests, which it answers with their results.
 
         Metadata, unless the coordinator is insecure:
         authorization     "Bearer ", then a secret that the device made up and keeps

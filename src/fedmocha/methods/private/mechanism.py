@@ -16,9 +16,9 @@ from fedmocha.core.arrays import Array, Singles
 from fedmocha.core.losses import log_softmax
 from fedmocha.core.privacy import Sum
 from fedmocha.data.table import Table
-from fedmocha.device_agent.private.noise import Noise
+from fedmocha.methods.private.noise import Noise
 from fedmocha.preprocessing.transform import Transform
-from fedmocha.protocol.messages import Frame
+from fedmocha.methods.private.messages import Frame
 
 _GRID = 2**13
 _BLOCK_CELLS = 2**18

@@ -13,8 +13,8 @@ import numpy as np
 
 from fedmocha.core.arrays import Indices, Mask, Singles
 from fedmocha.data.row_hashes import RowHashes, pairing
-from fedmocha.device_agent.private.declared import Protected
-from fedmocha.device_agent.private.resemblance import look_alikes, repeats
+from fedmocha.methods.private.declared import Protected
+from fedmocha.methods.private.resemblance import look_alikes, repeats
 
 # With more rows missing than both of these, the table has been written anew.
 _FEW_MISSING, _FEW_MISSING_SHARE = 5, 0.1

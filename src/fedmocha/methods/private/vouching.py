@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Literal
 
 from fedmocha.core.errors import InputError
+from fedmocha.device_agent.link.state import LEDGER_FILE
 from fedmocha.storage.folder import write_text
 
 Word = Literal["all"] | int
-LEDGER_FILE = "ledger.npz"
 _WORD_FILE = "vouched"
 
 

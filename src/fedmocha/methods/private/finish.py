@@ -12,7 +12,7 @@ import numpy as np
 
 from fedmocha.core.arrays import Array, Mask
 from fedmocha.data.table import Table
-from fedmocha.device_agent.private.mechanism import Batch, batch_of
+from fedmocha.methods.private.mechanism import Batch, batch_of
 from fedmocha.models.model import Model
 
 _RIDGES = {True: (300.0, 30.0, 10.0, 3.0), False: (2.0, 0.4, 0.05)}

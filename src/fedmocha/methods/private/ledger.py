@@ -11,8 +11,8 @@ from fedmocha.core.privacy import CENTRE, Budget
 from fedmocha.core.snapshot import Snapshot, nest, unnest
 from fedmocha.data.row_hashes import RowHashes, pairing, row_hashes
 from fedmocha.data.table import Table
-from fedmocha.device_agent.private.declared import Declared, Protected
-from fedmocha.device_agent.private.spent import SpentRows
+from fedmocha.methods.private.declared import Declared, Protected
+from fedmocha.methods.private.spent import SpentRows
 
 _VALUES = ("window", "number", "terms", "spent")
 _NEW_VALUES = ("introduced", "carried")  # Since format 2.

@@ -1,4 +1,4 @@
-"""The kernels over many devices at once. Device d has the rows from `starts[d]` to the next start.
+"""The kernels over a group of devices. Device d has the rows from `starts[d]` to the next start.
 
 Arrays are problems × rows, or problems × devices (× weights). Each call does the devices in `span`.
 """

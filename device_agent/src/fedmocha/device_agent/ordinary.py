@@ -1,0 +1,321 @@
+"""The holder of a device that has no privacy budget."""
+
+import logging
+import math
+import re
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from fedmocha.core.errors import FedmochaError, InputError, PeerError
+from fedmocha.core.limits import FEWEST_ROWS
+from fedmocha.core.snapshot import Snapshot
+from fedmocha.data.row_hashes import RowHashes, row_hashes
+from fedmocha.data.table import Table
+from fedmocha.device_agent import unseen
+from fedmocha.device_agent.client import Client, DeviceMethod, Evaluation, MakeSolver
+from fedmocha.device_agent.dataset import Dataset, summaries_of
+from fedmocha.device_agent.disclosures import Disclosures
+from fedmocha.device_agent.examples import Examples
+from fedmocha.device_agent.holder import Holder, Seat
+from fedmocha.device_agent.local_dataset import LocalDataset
+from fedmocha.device_agent.meter import Meter
+from fedmocha.device_agent.request_checks import TooLarge, check_memory, check_setup
+from fedmocha.models.model import Model
+from fedmocha.preprocessing.transform import Transform
+from fedmocha.protocol.messages import (
+    PROTOCOL_VERSION,
+    Challenge,
+    DataChanged,
+    ErrorSums,
+    Hello,
+    PullData,
+    Setup,
+)
+from fedmocha.protocol.outline import Schema, Summary, Welcome
+
+_UNCHANGED, _NO_ERRORS = DataChanged(), ErrorSums()
+_log = logging.getLogger(__name__)
+
+
+class OrdinaryHolder(Holder):
+    def __init__(
+        self,
+        methods: Mapping[str, DeviceMethod],
+        name: str,
+        table: Table | None,
+        *,
+        positive: str | None = None,
+        min_rows: int = 0,
+        max_memory: float = math.inf,
+        saved: Snapshot | None = None,
+        model: Model | None = None,
+        disclosures: Disclosures | None = None,
+        salt: bytes | None = None,
+        alone: bool = False,
+        make_solver: MakeSolver | None = None,
+    ) -> None:
+        """`salt` hides the rows' fingerprint. `alone`, it is the whole of a fleet in its user's own
+        process, and seals no text."""
+        self.name, self._methods, self._model, self._saved = name, methods, model, saved
+        self._positive, self._min_rows, self._max_memory = positive, min_rows, max_memory
+        self._alone, self._make_solver = alone, make_solver
+        # Another least number of rows may move the test rows, which makes it another version.
+        if saved and saved.values.get("min_rows", min_rows) == min_rows:
+            salt = bytes.fromhex(saved.values["salt"])
+        self._salt = salt or secrets.token_bytes(16)
+        known = [saved.arrays["known"]] if saved and "known" in saved.arrays else []
+        disclosures = Disclosures() if disclosures is None else disclosures
+        self.data = LocalDataset(name, self._salt, min_rows, disclosures, *known)
+        self.seat: Seat | None = None
+        self._seated_version = 0
+        """Of the rows that the seat's client has."""
+        self._announced: Hello | None = None
+        self._told = _UNCHANGED
+        self._unreadable = self._unusable = ""
+        self._live = _NO_ERRORS
+        self._scored: list[RowHashes] = []
+        """The rows of those errors."""
+        if table is not None:
+            self.data.replace(table)
+
+    @property
+    def model(self) -> Model | None:
+        return self._model
+
+    @property
+    def held_back(self) -> bool:
+        if self.data.data_version:
+            return self.data.data_version.held_back
+        table = self.data.table
+        return not self._unreadable if table is None else len(table) < self._min_rows
+
+    @property
+    def caught_up(self) -> bool:
+        stuck = self.data.table is None or bool(self._unusable)
+        return self._model is not None and (stuck or self.data.learned)
+
+    def replace_table(self, table: Table) -> None:
+        before = self.data.version
+        arrived = self.data.replace(table)
+        self._unreadable = ""
+        if self.data.version != before:
+            self._unusable = ""
+        if self._scored and not self.data.has(np.concatenate(self._scored)):
+            # A row that has gone stops counting, and could otherwise be scored again and again.
+            self._live, self._scored = _NO_ERRORS, []
+        if arrived is not None and self._model is not None:
+            self._live += unseen.tally(unseen.errors(self._model, arrived))
+            self._scored.append(row_hashes(arrived))
+
+    def cannot_read(self, error: InputError) -> None:
+        if (trouble := _discreet(error)) != self._unreadable:
+            _log.warning("keeping the rows as they were: %s", error)
+        self._unreadable = trouble
+
+    def data_change(self) -> DataChanged | None:
+        waiting = self.data.waiting()
+        change = DataChanged(
+            ready=self.data.ready,
+            idle=self.data.data_version is None and not self.held_back,
+            waiting=0 if waiting is None else len(waiting),
+            trouble=self._unreadable or self._unusable,
+        )
+        told, self._told = self._told, change
+        if self._live.rows >= FEWEST_ROWS and self.data.may_score(np.concatenate(self._scored)):
+            change = replace(change, live=self._live)
+            self._live, self._scored = _NO_ERRORS, []
+        return None if change == told else change
+
+    def hello(self) -> Hello:
+        self._announced = self._present_hello()
+        return self._announced
+
+    def _present_hello(self) -> Hello:
+        current = self.data.data_version
+        version = current.stock.version if current else self.data.version
+        if self.data.table is None and self._saved:
+            version = self._saved.values["data"]
+        continues = current is not None and current.continues
+        return Hello(PROTOCOL_VERSION, self.name, version, self.held_back, continues)
+
+    def _has_moved_on(self, now: Hello) -> bool:
+        said = self._announced or now
+        return (said.data_version, said.held_back) != (now.data_version, now.held_back)
+
+    def accept(self, welcome: Welcome) -> Hello | None:
+        if welcome.epsilon:
+            raise PeerError("the fleet's job is private, and this device has no budget")
+        said = self._announced = self._announced or self._present_hello()
+        self._told = _UNCHANGED
+        self.data.prepare_for(welcome)
+        # Only now is it known how many windows there are, and which rows the fleet has had.
+        now = self._present_hello()
+        if self._has_moved_on(now) or (welcome.wants_summary and said.continues != now.continues):
+            return self.hello()
+        return None
+
+    @property
+    def _dataset(self) -> Dataset | None:
+        return self.data.data_version.dataset if self.data.data_version else None
+
+    @classmethod
+    def summaries(cls, holders: Sequence[Self], welcome: Welcome) -> list[Summary | None]:
+        """The holders of a group have the same options."""
+        if (positive := holders[0]._positive) is not None:
+            welcome = replace(welcome, positive=positive)
+        datasets = {each: own for each in holders if (own := each._dataset) and not each.held_back}
+        names = [None if each._alone else each.name for each in datasets]
+        found = summaries_of(list(datasets.values()), welcome, names)
+        return list(map(dict(zip(datasets, found, strict=True)).get, holders))
+
+    @classmethod
+    def begin(
+        cls, holders: Sequence[Self], schemas: Sequence[Schema], setup: Setup
+    ) -> list[Seat | None]:
+        methods = holders[0]._methods
+        check_setup(setup, schemas[0], methods)
+        kind = methods[setup.method].client_type()
+        shared = {id(schema): schema for schema in schemas}
+        transforms = {key: Transform(schema, setup.features) for key, schema in shared.items()}
+        seats: dict[Self, Seat | None] = {}
+        unseated, datasets, own_transforms = [], [], []
+        for holder, schema in zip(holders, schemas, strict=True):
+            transform = transforms[id(schema)]
+            if (dataset := holder._dataset) is None:
+                rowless = _RowlessClient(setup, kind, transform)
+                seats[holder] = Seat(rowless, 0) if holder.held_back else None
+            elif not holder._is_seated(setup, schema):
+                check_memory(setup, transform, dataset.table, holder._max_memory)
+                unseated.append(holder)
+                datasets.append(dataset)
+                own_transforms.append(transform)
+        # A solver that stands in for the usual one works on one device at a time.
+        grouping = Client if holders[0]._make_solver or not unseated else kind
+        for group in grouping.groups(setup, datasets, own_transforms):
+            cls._seat_together(
+                [unseated[i] for i in group],
+                [datasets[i] for i in group],
+                [own_transforms[i] for i in group],
+                kind,
+                setup,
+            )
+        for holder in holders:
+            if holder not in seats:
+                holder.data.confirm()
+        return [seats.get(holder, holder.seat) for holder in holders]
+
+    def _is_seated(self, setup: Setup, schema: Schema) -> bool:
+        if self.seat is None or self.seat.client.setup.key != setup.key:
+            return False
+        examples, member = self.seat.client.examples, self.seat.member
+        same_scaling = examples.transforms[member].schema.scaling == schema.scaling
+        return examples.datasets[member] is self._dataset and same_scaling
+
+    @classmethod
+    def _seat_together(
+        cls,
+        holders: list[Self],
+        datasets: list[Dataset],
+        transforms: list[Transform],
+        kind: type[Client],
+        setup: Setup,
+    ) -> None:
+        first = holders[0]
+        before = first.seat.client if first.seat else None
+        same_stage = before is not None and before.setup.key == setup.key
+        if same_stage and len(holders) == 1:
+            first._saved = first.snapshot()
+        if before and (same_stage or before.examples.datasets != datasets):
+            before = None
+        for holder in holders:
+            holder.seat = None
+        if before and before.examples.serves(setup, transforms):
+            examples = before.examples
+        else:
+            examples = Examples(setup, datasets, transforms)
+        client = kind(setup, examples, before, first._make_solver)
+        for member, holder in enumerate(holders):
+            assert holder.data.data_version is not None
+            holder.seat = Seat(client, member)
+            holder._seated_version = holder.data.data_version.stock.version
+        saved, first._saved = first._saved, None
+        if saved and saved.values["stage"] == setup.key:
+            unchanged = saved.values["data"] == first._seated_version and not same_stage
+            # Release 0.2 trained on the wild cells that are now emptied.
+            if unchanged and (saved.values.get("cleaned") or not datasets[0].table.wild):
+                client.restore(saved.arrays)
+            else:
+                client.carry_over(saved.arrays)
+
+    def pull(self, request: PullData) -> Hello:
+        self.data.take_in(withhold=request.withhold)
+        self._unusable = ""
+        return self.hello()
+
+    def can_outlast(self, error: FedmochaError) -> bool:
+        """Rows that have never been of use are the user's to mend before the agent runs."""
+        if isinstance(error, InputError):
+            return self.data.has_fallback or self._model is not None
+        return isinstance(error, TooLarge) and self.data.has_fallback
+
+    def fall_back(self, error: FedmochaError, reason: str | None = None) -> Hello | None:
+        _log.warning("keeping the rows as they were: %s", error)
+        self._unusable = reason or _discreet(error)
+        self.data.fall_back()
+        moved_on = self.data.data_version and self._has_moved_on(self._present_hello())
+        return self.hello() if moved_on else None
+
+    def screened(self, evaluation: Evaluation) -> Evaluation:
+        if evaluation.test and evaluation.test.rows < min(self._min_rows, FEWEST_ROWS):
+            return Evaluation(evaluation.train)
+        return evaluation
+
+    def challenge(self, challenger: Callable[[], Model]) -> Challenge | None:
+        if self._model is None or not (rows := self.data.waiting()):
+            return None
+        return unseen.challenge(self._model, challenger(), rows, self.data.newest_cover)
+
+    def keep(self, model: Model) -> None:
+        self._model = model
+        self.model_revision += 1
+        self.data.note_model()
+
+    def snapshot(self) -> Snapshot:
+        if self.seat is None and self._saved is not None:
+            return self._saved
+        values = {"salt": self._salt.hex(), "min_rows": self._min_rows}
+        if self.seat is None:
+            return Snapshot(values | {"data": self.data.version, "stage": None}, {})
+        client = self.seat.client
+        values |= {"data": self._seated_version, "stage": client.setup.key, "cleaned": True}
+        return Snapshot(values, client.state() | {"known": self.data.known})
+
+
+class _RowlessClient(Client):
+    """For a device that has no rows yet. It only takes the fleet's model."""
+
+    def __init__(self, setup: Setup, kind: type[Client], transform: Transform) -> None:
+        self.setup, self._kind, self._transform = setup, kind, transform
+        self.model_types = kind.model_types[:1]
+
+    def fit(self, *work: Any) -> Any:
+        raise PeerError("a device without rows was asked to fit")
+
+    def evaluate(self, members: Sequence[int], payloads: Any, *, breakdown: bool) -> Any:
+        return [Evaluation()]
+
+    def model(self, member: int, payload: Any, name: str, meter: Meter) -> Model:
+        return self._kind.fleet_model(self.setup, self._transform, payload, name)
+
+
+def _discreet(error: FedmochaError) -> str:
+    """An error may quote a cell or a path, and neither is to leave the device."""
+    if isinstance(error, TooLarge):
+        return f"its new rows are too many: {error}"
+    row = re.search(r": row ([0-9]+)\b", str(error))
+    place = f" at row {row[1]}" if row else ""
+    return f"its new rows cannot be read{place}, so it keeps the last good ones; its log says why"

@@ -1,1 +1,0 @@
-"""A device with a privacy budget, which it enforces whatever the coordinator asks."""

@@ -1,0 +1,40 @@
+"""The coordinator's half of a method whose models are linear."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from fedmocha.coordinator.strategy import ModelUpdates, Strategy
+from fedmocha.core.arrays import Array
+from fedmocha.methods.linear.messages import LinearWeights
+from fedmocha.models.model import Model, model_terms
+
+
+class LinearStrategy(Strategy):
+    @abstractmethod
+    def weights(self, trial: int = 0) -> Array:
+        """Rows × outputs × weights."""
+
+    @abstractmethod
+    def adaptation(self) -> Array:
+        """For each output, the τ with which a device that took no part refines the mean model."""
+
+    def model_updates(self) -> ModelUpdates:
+        weights, entered = self.weights(), self.entered
+        unrefitted = self.weights(1) if self.stage.refit else weights[:, :0]
+        payloads = map(LinearWeights, weights.astype(np.float32), unrefitted.astype(np.float32))
+        rows = zip(self.row, payloads, entered.tolist(), strict=True)
+        fleet = LinearWeights(
+            weights[entered].mean(axis=0).astype(np.float32),
+            adaptation=self.adaptation().astype(np.float32),
+        )
+        return ModelUpdates({name: own for name, own, has_model in rows if has_model}, fleet, {})
+
+    def model(self) -> Model:
+        entered = self.entered
+        return Model(
+            devices=tuple(name for name, row in self.row.items() if entered[row]),
+            weights=self.weights()[entered],
+            adaptation=self.adaptation(),
+            **model_terms(self.schema, self.setup),
+        )

@@ -1,0 +1,97 @@
+"""Many devices' messages of one kind, held field by field.
+
+Whatever handles a group's messages takes a `Sequence` of them, and a list always does. A `Stack` is
+the sequence that need never be cut into objects, so a simulated round passes whole from the strategy
+to the clients and back. A message can be stacked if it and its payload name their `SHARED` fields.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fedmocha.core.arrays import Indices
+
+Message = TypeVar("Message")
+
+
+class Stack(Sequence[Message]):
+    def __init__(self, whole: Message, count: int) -> None:
+        self.whole, self._count = whole, count
+        """Each of its fields, and its payload's, is an array with the devices first, or `SHARED`."""
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, position: Any) -> Any:
+        def cut(column: Any) -> Any:
+            return column.item(position) if column.ndim == 1 else column[position]
+
+        return _by_field(cut, self.whole)
+
+
+def _by_field(make: Callable[..., Any], first: Any, *others: Any) -> Any:
+    """A message like the `first`, with each field that is not shared made from those of all."""
+    fields = []
+    for name in first.__match_args__:
+        value = getattr(first, name)
+        if name not in first.SHARED:
+            rest = [getattr(each, name) for each in others]
+            value = _by_field(make, value, *rest) if name == "payload" else make(value, *rest)
+        fields.append(value)
+    return type(first)(*fields)
+
+
+def stacked(messages: Sequence[Message]) -> Stack[Message]:
+    """They must be `alike`."""
+    if isinstance(messages, Stack):
+        return messages
+    return Stack(_by_field(lambda *values: np.array(values), *messages), len(messages))
+
+
+def take(messages: Sequence[Message], positions: Sequence[int]) -> Sequence[Message]:
+    """The `positions` rise, and none comes twice."""
+    if len(positions) == len(messages):
+        return messages
+    if not isinstance(messages, Stack):
+        return [messages[position] for position in positions]
+    chosen: Indices = np.asarray(positions, np.intp)
+    return Stack(_by_field(lambda column: column[chosen], messages.whole), len(chosen))
+
+
+def values(messages: Sequence[Any], name: str) -> list[Any]:
+    """One field of every envelope."""
+    if not isinstance(messages, Stack):
+        return [getattr(each, name) for each in messages]
+    value = getattr(messages.whole, name)
+    return [value] * len(messages) if name in messages.whole.SHARED else value.tolist()
+
+
+def alike(messages: Sequence[Any]) -> list[Sequence[int]]:
+    """The positions of each run of messages that can make one `Stack`."""
+    if isinstance(messages, Stack) or len(messages) == 1:
+        return [range(len(messages))]
+    return list(positions_by_key(map(_shape, messages)).values())
+
+
+def _shape(message: Any) -> Hashable:
+    fields = ((name, getattr(message, name)) for name in message.__match_args__)
+    return tuple(
+        _shape(value)
+        if name == "payload"
+        else value
+        if name in message.SHARED
+        else getattr(value, "shape", None)
+        for name, value in fields
+    )
+
+
+Key = TypeVar("Key", bound=Hashable)
+
+
+def positions_by_key(keys: Iterable[Key]) -> dict[Key, list[int]]:
+    positions = defaultdict(list)
+    for position, key in enumerate(keys):
+        positions[key].append(position)
+    return positions
