@@ -13,10 +13,9 @@ import numpy as np
 
 from benchmarks.data import made_up
 from benchmarks.peer.counting import WEIGHTS, counted
-from fedmocha.device_agent.client import Factories
 from fedmocha.device_agent.link.link import Dialler
-from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.solver import Progress, warm_up
+from fedmocha.methods.agents import ordinary_agent
 from fedmocha.protos.invite import Invite
 from fedmocha.storage.folder import new_secret
 from fedmocha.tables.fleet import from_arrays
@@ -50,12 +49,12 @@ class _IdleSolver:
 def _idle(devices):
     replies, x = counted(), np.random.default_rng(0).normal(size=(2 * devices, WEIGHTS - 1))
     tables = from_arrays(x, np.tile([-1, 1], devices), np.arange(devices).repeat(2))
-    return tables, Factories(lambda rows: _IdleSolver(replies))
+    return tables, lambda rows: _IdleSolver(replies)
 
 
 def _learning(devices):
     warm_up()
-    return from_arrays(*made_up(devices)), Factories()
+    return from_arrays(*made_up(devices)), None
 
 
 async def _at_once(work):
@@ -72,9 +71,11 @@ def main(mode, invite, devices, hand, hands):
     logging.disable()
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    tables, factories = {"idle": _idle, "learn": _learning}[mode](int(devices))
+    tables, make_solver = {"idle": _idle, "learn": _learning}[mode](int(devices))
     share = list(tables.items())[int(hand) :: int(hands)]
-    agents = [Agent(*each, secrets.randbits(31), factories=factories) for each in share]
+    agents = [
+        ordinary_agent(*each, secrets.randbits(31), make_solver=make_solver) for each in share
+    ]
     asyncio.run(_run(agents, Invite.parse(invite)))
 
 

@@ -23,11 +23,11 @@ import sys, time
 from pathlib import Path
 from fedmocha.protocol.messages import PROTOCOL_VERSION
 from fedmocha.protocol.outline import Welcome
-from fedmocha.device_agent.machine import Agent
+from fedmocha.methods.agents import ordinary_agent
 from fedmocha.device_agent.meter import ClockMeter
 from fedmocha.tables.pieces import read_lazily
 start = time.process_time()
-agent = Agent("phone", read_lazily(Path(sys.argv[1])), 0)
+agent = ordinary_agent("phone", read_lazily(Path(sys.argv[1])), 0)
 welcome = Welcome(PROTOCOL_VERSION, 0, 0.0, None, "auto", True, True, window="128")
 print(agent.receive(welcome, ClockMeter())[0].rows, time.process_time() - start)
 """

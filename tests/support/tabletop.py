@@ -4,8 +4,8 @@ from collections import deque
 
 from fedmocha.coordinator.machine import Coordinator
 from fedmocha.coordinator.timing import Timing
-from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.meter import FlopMeter
+from fedmocha.methods.agents import ordinary_agent
 from fedmocha.methods.registry import METHODS
 from fedmocha.protocol.messages import FitResult, Goodbye
 
@@ -24,7 +24,7 @@ class Tabletop:
             self.join(name, table, **options)
 
     def join(self, name, table, **options):
-        self.agents[name], self.unread[name] = Agent(name, table, 1, **options), deque()
+        self.agents[name], self.unread[name] = ordinary_agent(name, table, 1, **options), deque()
         self.say(name, [self.agents[name].hello()])
 
     def say(self, name, messages):

@@ -1,8 +1,9 @@
 """Many devices' messages of one kind, held field by field.
 
 Whatever handles a group's messages takes a `Sequence` of them, and a list always does. A `Stack` is
-the sequence that need never be cut into objects, so a simulated round passes whole from the strategy
-to the clients and back. A message can be stacked if it and its payload name their `SHARED` fields.
+the sequence that need never be cut into objects, so a simulated round passes whole from the
+strategy to the clients and back. To be stacked, a message and its payload name their `SHARED`
+fields.
 """
 
 from collections import defaultdict
@@ -19,7 +20,7 @@ Message = TypeVar("Message")
 class Stack(Sequence[Message]):
     def __init__(self, whole: Message, count: int) -> None:
         self.whole, self._count = whole, count
-        """Each of its fields, and its payload's, is an array with the devices first, or `SHARED`."""
+        """Each field, here and in its payload, is `SHARED` or an array with the devices first."""
 
     def __len__(self) -> int:
         return self._count

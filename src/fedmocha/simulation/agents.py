@@ -4,17 +4,14 @@ import gc
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import groupby
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from fedmocha.core.job import Job
 from fedmocha.data.table import Table
 from fedmocha.device_agent.machine import receive_together
-from fedmocha.methods.agents import local_agent
 from fedmocha.device_agent.meter import FlopMeter
-from fedmocha.device_agent.solver import Solver
-from fedmocha.preprocessing.transform import Transform
-from fedmocha.protocol.messages import Downlink, FitRequest, Uplink
-from fedmocha.protocol.outline import Features, Schema
+from fedmocha.methods.agents import local_agent
+from fedmocha.protocol.messages import Downlink, Uplink
 from fedmocha.simulation.true_theta import MeasuredSolver
 
 _OBJECTS_A_DEVICE = 100

@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import Any
 
-from fedmocha.protocol.messages import Downlink, FitRequest, FitResult, Setup, Uplink
 from fedmocha.methods.dual.messages import DualRequest, DualResult
+from fedmocha.protocol.messages import Downlink, Setup, Uplink
 from fedmocha.protocol.outline import Schema
 from fedmocha.protos.codec import encode
 

@@ -16,8 +16,8 @@ from fedmocha.core.errors import FedmochaError
 from fedmocha.core.job import Job
 from fedmocha.core.limits import MAX_MESSAGE_BYTES
 from fedmocha.device_agent.link.link import Dialler
-from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.meter import ClockMeter
+from fedmocha.methods.agents import ordinary_agent
 from fedmocha.methods.registry import METHODS
 from fedmocha.protocol.messages import (
     Downlink,
@@ -29,7 +29,7 @@ from fedmocha.protocol.messages import (
     Uplink,
 )
 from fedmocha.protocol.outline import Summary
-from fedmocha.protos.channel import ADMITTED_HEADER, open_channel
+from fedmocha.protos.channel import open_channel
 from fedmocha.protos.codec import decode_downlink, encode
 from fedmocha.protos.invite import Invite
 from fedmocha.protos.v1.control_pb2 import LeaveOutRequest
@@ -38,7 +38,7 @@ from fedmocha.storage.folder import new_secret
 from fedmocha.tables.device import read_table
 from support.messages import anything, damage, seeded, tampering
 from support.processes import Fleet, write_devices
-from support.streams import HandDevice, hand_coordinator
+from support.streams import ADMISSION, HandDevice, hand_coordinator
 
 Code = grpc.StatusCode
 GOODBYE = Goodbye("done", 0)
@@ -65,7 +65,7 @@ def spoiled(data, message, kinds):
 
 def honest_until(kind, device, table):
     """Behave as a real agent, up to its first message of that kind, which is returned unsent."""
-    agent = Agent(device.name, table, 1)
+    agent = ordinary_agent(device.name, table, 1)
     messages = [agent.hello()]
     while True:
         for message in messages:
@@ -119,7 +119,7 @@ def test_no_device_can_disturb_the_others_training(tmp_path, files, table):
 def transcript(table):
     """What an honest coordinator sends one device, up to its first model."""
     coordinator = Coordinator(METHODS, Job(lam=0.1, max_rounds=2), 1, Timing(), 1)
-    agent = Agent("d", table, 1)
+    agent = ordinary_agent("d", table, 1)
     sent, waiting, now = [], [agent.hello()], 0.0
     while not (sent and isinstance(sent[-1], EvaluateRequest)):
         if waiting:
@@ -136,7 +136,7 @@ def meet(table, frames):
     """An agent's whole life with a coordinator that sends these frames."""
 
     def train(sent, context):
-        context.send_initial_metadata([(ADMITTED_HEADER, "1")])
+        context.send_initial_metadata(ADMISSION)
         yield from (*frames, encode(GOODBYE))
         for _ in sent:
             pass
@@ -144,7 +144,7 @@ def meet(table, frames):
     async def inline(work):
         return work()
 
-    agent = Agent("d", table, 1)
+    agent = ordinary_agent("d", table, 1)
     with hand_coordinator(train) as address:
         link = Dialler(agent, Invite((address,)), "", inline)
         return agent, asyncio.run(link.run())

@@ -12,9 +12,9 @@ from scipy import optimize, special, stats
 from fedmocha.core.errors import FedmochaError, InputError, PeerError
 from fedmocha.core.privacy import STEPS, Budget, sums_of
 from fedmocha.methods.private import mechanism
+from fedmocha.methods.private.frames import first_frame
 from fedmocha.methods.private.ledger import Ledger
 from fedmocha.methods.private.noise import Noise
-from fedmocha.methods.private.frames import first_frame
 from fedmocha.protocol.messages import (
     PROTOCOL_VERSION,
     EvaluateRequest,

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Set
-from dataclasses import replace
 
 from fedmocha.coordinator.membership import Member
 from fedmocha.coordinator.scheduler import Sends

@@ -5,10 +5,7 @@ Membership, scheduling, delivery and checkpoints know a method through this clas
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any, NamedTuple, Self
-
-import numpy as np
 
 from fedmocha.coordinator.plan.stage import Stage
 from fedmocha.core.arrays import Array, Indices, Mask

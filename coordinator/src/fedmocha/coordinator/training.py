@@ -268,7 +268,12 @@ class Training:
             return []
         patient, workload = self.strategy.waits_for_all, self.strategy.workload
         return sends + scheduler.open(
-            self._devices, now, self.strategy.setup.key, self._ask, waits_for_all=patient, workload=workload
+            self._devices,
+            now,
+            self.strategy.setup.key,
+            self._ask,
+            waits_for_all=patient,
+            workload=workload,
         )
 
     def _rows(self, devices: Sequence[Member]) -> Indices:

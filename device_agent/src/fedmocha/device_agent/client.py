@@ -6,7 +6,7 @@ A device's place in its group is its `member` number.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from fedmocha.core.errors import PeerError
 from fedmocha.core.metrics import Scores
@@ -91,7 +91,7 @@ class Client(ABC):
 
     @property
     def cells(self) -> int:
-        """Of its design matrix, if it is one device's and dense. Large clients get a thread each."""
+        """Of one device's dense design matrix, or else 0. Large clients get a thread each."""
         examples = self.examples
         alone = len(examples.datasets) == 1 and not examples.transforms[0].narrows
         return int(examples.starts[-1]) * examples.transforms[0].size if alone else 0

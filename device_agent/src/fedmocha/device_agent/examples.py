@@ -64,6 +64,7 @@ def _joined(tables: Sequence[Table], rows: Sequence[Indices | None]) -> Table:
     pairs = zip(tables, rows, strict=True)
     tables = [table if which is None else table.take(which) for table, which in pairs]
     first, targets = tables[0], [each.target for each in tables]
+    target: Text | Array
     if isinstance(first.target, Text):
         target = Text(first.target.levels, np.concatenate([each.codes for each in targets]))
     else:

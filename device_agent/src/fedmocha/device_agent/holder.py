@@ -5,20 +5,16 @@ The device's own budget chooses its holder: `ordinary.py`, or the one of private
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol, Self
+from typing import NamedTuple, Self
 
 from fedmocha.core.errors import FedmochaError, InputError
 from fedmocha.core.snapshot import Snapshot
 from fedmocha.data.table import Table
 from fedmocha.device_agent.client import Client, Evaluation
-from fedmocha.device_agent.meter import Meter
 from fedmocha.models.model import Model
 from fedmocha.protocol.messages import (
     Challenge,
     DataChanged,
-    EvaluateResult,
-    FitRequest,
-    FitResult,
     Hello,
     PullData,
     Setup,
@@ -99,7 +95,7 @@ class Holder(ABC):
         return False
 
     def fall_back(self, error: FedmochaError, reason: str | None = None) -> Hello | None:
-        """Return to the last rows that were of use. `reason` is the coordinator's, if it has one."""
+        """Return to the last rows that were of use. The coordinator may have given a `reason`."""
         return None
 
     def screened(self, evaluation: Evaluation) -> Evaluation:

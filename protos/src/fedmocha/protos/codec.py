@@ -100,7 +100,7 @@ def _read_payload(envelope: Any) -> Any:
     if (field := envelope.WhichOneof("payload")) is None:
         return None
     payload = getattr(envelope, field)
-    kind = Payload.kinds.get(payload.DESCRIPTOR.name)
+    kind: type | None = Payload.kinds.get(payload.DESCRIPTOR.name)
     return kind and _layout(kind).read(payload)
 
 

@@ -14,6 +14,7 @@ from fedmocha.cli.text import for_terminal
 from fedmocha.cli.values import whole_number
 from fedmocha.core.errors import EXIT_DONE
 from fedmocha.core.limits import FEWEST_ROWS
+from fedmocha.methods.registry import checked
 
 if TYPE_CHECKING:
     from fedmocha.data.table import Table
@@ -44,8 +45,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from fedmocha.device_agent.machine import Agent
     from fedmocha.device_agent.meter import ClockMeter
+    from fedmocha.methods.agents import ordinary_agent
     from fedmocha.preprocessing.windows import parse_window
     from fedmocha.protocol.messages import PROTOCOL_VERSION, Hello, Uplink
     from fedmocha.protocol.outline import Summary, Welcome
@@ -60,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
     name = args.name or device_name(args.file)
     sent: list[Uplink] = []
     # Alone, it leaves in clear the values that it would seal, so that they can be shown.
-    agent = Agent(
+    agent = ordinary_agent(
         name,
         table,
         0,
@@ -106,7 +107,7 @@ def _privately(args: argparse.Namespace) -> int:
     from fedmocha.tables.declarations import private_columns
     from fedmocha.tables.device import device_name, read_table
 
-    Job(epsilon=args.epsilon, delta=args.delta, window=args.window or None)
+    checked(Job(epsilon=args.epsilon, delta=args.delta, window=args.window or None))
     columns = private_columns(args.columns)
     table = read_table(args.file, label=args.label, ignore=args.ignore, columns=columns)
     if args.columns is None:

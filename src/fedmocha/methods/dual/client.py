@@ -54,7 +54,7 @@ class DualClient(LinearClient):
         group = np.cumsum(rows[small]) * (size + _CELLS_FOR_PROBLEMS) // _MOST_GROUP_CELLS
         edges = [0, *(np.flatnonzero(np.diff(group)) + 1), len(small)]
         together = [small[start:end].tolist() for start, end in pairwise(edges) if end > start]
-        return together + np.setdiff1d(np.arange(len(rows)), small)[:, None].tolist()
+        return together + [[each] for each in np.setdiff1d(np.arange(len(rows)), small).tolist()]
 
     def __init__(
         self,
@@ -120,7 +120,10 @@ class DualClient(LinearClient):
         if same_design and self.examples.has_schemas_of(heir.examples.transforms):
             if max(heir.setup.parents) >= 0:
                 warm = self._latest().alpha.reshape(-1, *self.examples.targets.shape)
-            if heir.examples is self.examples and (heir._loss, type(heir)) == (self._loss, type(self)):
+            if heir.examples is self.examples and (heir._loss, type(heir)) == (
+                self._loss,
+                type(self),
+            ):
                 solver, heir._support = self._solver, self._support
         del self._solver, self.states
         return warm, solver
@@ -179,8 +182,8 @@ class DualClient(LinearClient):
                 results[position] = self._resync(members[position], requests[position], serial)
         return results
 
-    def _bases(self, members: Sequence[int], request: FitRequest[Any]) -> list[State | None]:
-        """The state that each request builds on; None where the device is to resynchronise."""
+    def _bases(self, members: Sequence[int], request: Any) -> list[State | None]:
+        """The state that each request of a stack builds on; None where there is none."""
         if self._support and request.payload.support != self._support.id:
             return [None]
         self._check(request)
@@ -191,7 +194,7 @@ class DualClient(LinearClient):
         pairs = zip(members, names, strict=True)
         return [held[member].get(name) if name else origin for member, name in pairs]
 
-    def _check(self, request: FitRequest[Any]) -> None:
+    def _check(self, request: Any) -> None:
         asked = request.payload
         problems, count = asked.problems, len(request.id) * len(asked.problems)
         if not (
@@ -211,7 +214,7 @@ class DualClient(LinearClient):
             )
 
     def _solve(
-        self, request: FitRequest[Any], base: State, meters: Sequence[Meter], serial: int
+        self, request: Any, base: State, meters: Sequence[Meter], serial: int
     ) -> Stack[FitResult[Any]]:
         """`request` is the whole of a stack, and so is the result."""
         asked, settings, solver = request.payload, self._settings, self._solver.take(base.members)

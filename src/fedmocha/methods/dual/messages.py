@@ -1,6 +1,6 @@
 """What the two halves of the dual methods say to each other.
 
-A problem is one trial for one class or, under the softmax, for all. They are numbered trial by trial.
+A problem is one trial for one class or, under the softmax, for all. They go trial by trial.
 """
 
 from dataclasses import dataclass, field

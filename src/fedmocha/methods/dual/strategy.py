@@ -17,9 +17,9 @@ from fedmocha.core.job import REGRESSION_LOSSES
 from fedmocha.core.relationships import average
 from fedmocha.methods.dual.compression import UNQUANTISED, models_of
 from fedmocha.methods.dual.exchange import Exchange
-from fedmocha.models.model import Model
-from fedmocha.methods.linear.strategy import LinearStrategy
 from fedmocha.methods.dual.messages import DualRequest, DualResult, DualSettings, DualState
+from fedmocha.methods.linear.strategy import LinearStrategy
+from fedmocha.models.model import Model
 from fedmocha.optimize import Certificate, Optimizer, Queries, Updates
 from fedmocha.optimize.screening import CONTRADICTION, fault, screen_whole
 from fedmocha.optimize.steps import STEPS, Step, take_rows
@@ -157,7 +157,8 @@ class DualStrategy(LinearStrategy):
             == result.payload.theta.size
             == worked
             or result.payload.residual.size != (worked if request.payload.bits else 0)
-            or result.payload.consensus_loss.size != (worked if request.payload.consensus.size else 0)
+            or result.payload.consensus_loss.size
+            != (worked if request.payload.consensus.size else 0)
             or result.payload.validation.size != (self._validation.shape[1] if worked else 0)
         ):
             return "its update had the wrong number of scores"
@@ -182,7 +183,9 @@ class DualStrategy(LinearStrategy):
                 self._as_sent(rows[i : i + 1], [request]),
             )
             if request.payload.bits:  # Its w is a change, and the model says what size to expect.
-                asked = replace(asked, w=self.optimizer.models(request.payload.problems)[asked.rows])
+                asked = replace(
+                    asked, w=self.optimizer.models(request.payload.problems)[asked.rows]
+                )
             if reason := screen_whole(v, asked, ceilings[i]):
                 aggregation.rejected[i] = reason
             else:
@@ -236,7 +239,9 @@ class DualStrategy(LinearStrategy):
         else:
             delta_v = _stack([result.payload.delta_v for result in own]).reshape(asked.w.shape)
         if self.optimizer.problems[0].tied:
-            current = [request.payload.consensus_id == self.optimizer.consensus_id for request in sent]
+            current = [
+                request.payload.consensus_id == self.optimizer.consensus_id for request in sent
+            ]
             usable = np.array(current) & bool(consensus_loss.size)
             consensus_loss[~usable] = np.nan
         rejections = self.optimizer.tell(
@@ -273,7 +278,9 @@ class DualStrategy(LinearStrategy):
         if self._exchange.narrows:  # Then it is the exchange that knows w.
             w: Any = np.broadcast_to(zero, (len(rows), len(zero)))
         else:
-            w = _stack([request.payload.w if request.payload.w.size else zero for request in requests])
+            w = _stack(
+                [request.payload.w if request.payload.w.size else zero for request in requests]
+            )
         return Queries(
             rows=rows,
             problems=problems,

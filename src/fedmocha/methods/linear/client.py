@@ -52,7 +52,10 @@ class LinearClient(Client):
         devices, transform = np.array([members[i] for i in own]), examples.transforms[0]
         weights = checked_weights(joined([payloads[i].weights for i in own]), transform, len(own))
         targets = examples.targets[:, rows_of(examples.starts, devices)]
-        scores, starts = self.fitted_scores(devices, weights), starts_of(examples.fitted.sizes[devices])
+        scores, starts = (
+            self.fitted_scores(devices, weights),
+            starts_of(examples.fitted.sizes[devices]),
+        )
         train, test = self._measure(devices, scores, targets, starts), {}
         tested, selected = examples.tested(devices.tolist())
         if tested:

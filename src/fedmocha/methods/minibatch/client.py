@@ -9,13 +9,13 @@ import numpy as np
 from fedmocha.core.arrays import Array, Indices
 from fedmocha.device_agent.client import Client, MakeSolver
 from fedmocha.device_agent.dataset import Dataset
-from fedmocha.preprocessing.transform import Transform
-from fedmocha.protocol.messages import Setup
 from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.solver import Progress, Solver
 from fedmocha.methods.dual.client import DualClient
-from fedmocha.preprocessing.rows import Rows
 from fedmocha.methods.dual.messages import DualSettings
+from fedmocha.preprocessing.rows import Rows
+from fedmocha.preprocessing.transform import Transform
+from fedmocha.protocol.messages import Setup
 
 
 class _MinibatchSolver(Solver, ABC):

@@ -53,10 +53,13 @@ class PrivateHolder(Holder):
         """`window` is the unit of privacy; without one, that is a row."""
         self.name, self._window, self._positive = name, window, positive
         self.account = Account(budget, ledger or Ledger(), record, Noise(entropy))
-        if (spent_on := self.account.ledger.window) is not None and not _same_unit(spent_on, window):
+        if (spent_on := self.account.ledger.window) is not None and not _same_unit(
+            spent_on, window
+        ):
             raise InputError(
                 f"this device's budget has been spent on {unit_of_privacy(spent_on)}, and as "
-                f"{unit_of_privacy(window)} its rows would be spent twice: give it {_window_option(spent_on)}"
+                f"{unit_of_privacy(window)} its rows would be spent twice: give it "
+                f"{_window_option(spent_on)}"
             )
         self._take_word, self._stored_model = take_word, model
         self._declared: Declared | None = None
@@ -143,8 +146,8 @@ class PrivateHolder(Holder):
         if not _same_unit(welcome.window, self._window):
             raise InputError(
                 f"this device's budget is for {unit_of_privacy(self._window)}, and the job has "
-                f"{unit_of_privacy(welcome.window)}: if that is what you want to protect, give the device "
-                f"{_window_option(welcome.window)}"
+                f"{unit_of_privacy(welcome.window)}: if that is what you want to protect, "
+                f"give the device {_window_option(welcome.window)}"
             )
         if self._declared is None:
             raise InputError("a private device needs some rows, to tell what its columns are")
@@ -155,7 +158,9 @@ class PrivateHolder(Holder):
             self.account.keep(replace(self.account.ledger, rows=rows, introduced=True))
             self._tell_owner_of_doubt()
         own = self.account.budget
-        self.account.asked = Budget(min(own.epsilon, welcome.epsilon), min(own.delta, welcome.delta))
+        self.account.asked = Budget(
+            min(own.epsilon, welcome.epsilon), min(own.delta, welcome.delta)
+        )
 
     @classmethod
     def summaries(cls, holders: Sequence[Self], welcome: Welcome) -> list[Summary | None]:

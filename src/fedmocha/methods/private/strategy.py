@@ -13,15 +13,15 @@ from fedmocha.core.arrays import Array, Indices, Mask
 from fedmocha.core.limits import LEAST_EPSILON, MOST_EPSILON
 from fedmocha.core.privacy import CENTRE, FIRST_GRADIENT, SCALE, STEPS, Budget, Sum, sums_of
 from fedmocha.core.snapshot import nest, unnest
+from fedmocha.methods.linear.messages import LinearWeights
 from fedmocha.methods.private import frames
+from fedmocha.methods.private.messages import Frame, Query, Release
 from fedmocha.models.model import Model, model_terms
 from fedmocha.optimize import Certificate
 from fedmocha.optimize.steps import take_rows
 from fedmocha.preprocessing.schema import outputs
 from fedmocha.preprocessing.transform import Transform
 from fedmocha.protocol.messages import FitRequest, FitResult
-from fedmocha.methods.private.messages import Frame, Query, Release
-from fedmocha.methods.linear.messages import LinearWeights
 from fedmocha.protocol.outline import Schema
 
 _NOTHING = np.empty(0, np.float32)

@@ -5,6 +5,7 @@ restart it is sent the forest again.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -15,11 +16,19 @@ from fedmocha.core.errors import PeerError
 from fedmocha.core.limits import FEWEST_ROWS
 from fedmocha.core.losses import make_loss
 from fedmocha.core.metrics import Scores, evaluate
-from fedmocha.device_agent.client import MODEL_MISMATCH, REQUEST_MISMATCH, Client, Evaluation, MakeSolver, time_for_work
-from fedmocha.device_agent.dataset import Dataset
+from fedmocha.device_agent.client import (
+    MODEL_MISMATCH,
+    REQUEST_MISMATCH,
+    Client,
+    Evaluation,
+    MakeSolver,
+    time_for_work,
+)
+from fedmocha.device_agent.examples import Examples
 from fedmocha.device_agent.meter import Meter
-from fedmocha.device_agent.weighting import class_weights
+from fedmocha.device_agent.request_checks import MALFORMED_STAGE
 from fedmocha.methods.trees.booster import Booster, adapt, routed, scores_of
+from fedmocha.methods.trees.messages import Boosting, Forest, Growth, Sketch, TreeBatch
 from fedmocha.methods.trees.terms import (
     FULL_SUM,
     LARGEST_STEP,
@@ -34,6 +43,7 @@ from fedmocha.models.forest import (
     HALF,
     LEAF,
     MOST_COLUMNS,
+    BinEdges,
     Bins,
     Leaves,
     TreeModel,
@@ -50,11 +60,6 @@ from fedmocha.preprocessing.rows import Rows
 from fedmocha.preprocessing.schema import outputs
 from fedmocha.preprocessing.transform import Transform
 from fedmocha.protocol.messages import FitRequest, FitResult, Setup
-from fedmocha.methods.trees.messages import Boosting, Forest, Growth, Sketch, TreeBatch
-from fedmocha.models.forest import BinEdges
-from fedmocha.device_agent.examples import Examples
-from fedmocha.device_agent.request_checks import MALFORMED_STAGE
-from collections.abc import Sequence
 
 _NO_SINGLES: Singles = np.empty(0, np.float32)
 _NO_DOUBLES: Array = np.empty(0)
@@ -69,8 +74,8 @@ class _Held(NamedTuple):
 
 
 class _Replay:
-    """The forest's first batches applied to the device's rows, under several shrinkages at once. The
-    last shrinkage is infinite, and gives the fleet's own model."""
+    """The forest's first batches applied to the device's rows, under several shrinkages at once.
+    The last shrinkage is infinite, and gives the fleet's own model."""
 
     def __init__(self, boosters: list[Booster], shrinkages: tuple[float, ...]) -> None:
         self.shrinkages = shrinkages
@@ -94,7 +99,11 @@ class TreesClient(Client):
         make_solver: MakeSolver | None = None,
     ) -> None:
         super().__init__(setup, examples, before)
-        (self.transform,), (dataset,), schema = examples.transforms, examples.datasets, examples.schema
+        (self.transform,), (dataset,), schema = (
+            examples.transforms,
+            examples.datasets,
+            examples.schema,
+        )
         self._targets, self._by_class = examples.targets, examples.class_weights
         loss = "softmax" if len(self._targets) > 1 else "logistic" if schema.classes else "squared"
         if setup.loss != loss or setup.features.components:
@@ -324,7 +333,9 @@ class TreesClient(Client):
         return bin_edges, own
 
     @classmethod
-    def fleet_model(cls, setup: Setup, transform: Transform, payload: Forest, name: str) -> TreeModel:
+    def fleet_model(
+        cls, setup: Setup, transform: Transform, payload: Forest, name: str
+    ) -> TreeModel:
         forest, schema = payload, transform.schema
         whole = len(forest.trees) == len(forest.values) == 1
         if not (forest.bin_edges and whole and forest.shrinkage in shrinkages(schema)):

@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import accumulate, pairwise
 from statistics import median_low
 from typing import Any, Self
@@ -21,6 +20,7 @@ from fedmocha.coordinator.strategy import Aggregation, ModelUpdates, Strategy
 from fedmocha.core.arrays import Array, Indices, Mask, Singles
 from fedmocha.core.errors import PeerError
 from fedmocha.core.snapshot import nest, unnest
+from fedmocha.methods.trees.messages import Boosting, Forest, Growth, Sketch, TreeBatch
 from fedmocha.methods.trees.terms import (
     FULL_SUM,
     LARGEST_STEP,
@@ -38,6 +38,7 @@ from fedmocha.models.forest import (
     MOST_LEAVES,
     MOST_THRESHOLDS,
     ROOT,
+    BinEdges,
     TreeModel,
     as_weights,
     pack_bin_edges,
@@ -51,8 +52,6 @@ from fedmocha.preprocessing.quantiles import group_sizes, thresholds
 from fedmocha.preprocessing.schema import outputs
 from fedmocha.preprocessing.transform import Transform
 from fedmocha.protocol.messages import FitRequest, FitResult
-from fedmocha.methods.trees.messages import Boosting, Forest, Growth, Sketch, TreeBatch
-from fedmocha.models.forest import BinEdges
 from fedmocha.protocol.outline import Features, Schema
 
 _MOST_TUNED_TREES, _MOST_TUNED_BATCHES = 1000, 72

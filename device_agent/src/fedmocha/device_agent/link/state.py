@@ -3,18 +3,14 @@
 import logging
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from fedmocha.core.errors import FedmochaError, InputError
-from fedmocha.core.privacy import Budget
 from fedmocha.core.snapshot import Snapshot
-from fedmocha.data.table import Table
 from fedmocha.device_agent.disclosures import Disclosures, Tallies
-from fedmocha.device_agent.link.credential import KEY_FILE
 from fedmocha.models.model import Model
 from fedmocha.storage.archive import read_archive, write_archive
-from fedmocha.storage.model_file import read_model, write_model
+from fedmocha.storage.model_file import read_model
 
 STATE_FILE, MODEL_FILE, DISCLOSURES_FILE = "state.npz", "model.npz", "disclosed.npz"
 _STATE = ("device state", 2)

@@ -64,7 +64,7 @@ class GroupSolver:
     def __init__(self, rows: Rows, starts: Indices, make_solver: Callable[[Rows], Solver]) -> None:
         self.starts, self.sizes = starts, np.diff(starts)
         self._make_solver, self._size = make_solver, rows.matrix.shape[1]
-        self._devices = np.arange(len(self.sizes))
+        self._devices: Indices = np.arange(len(self.sizes))
         """Their places in the whole group, which `take` keeps."""
         self._solvers: dict[int, Solver] = {}
         self._alone: Solver | None = None
@@ -225,7 +225,9 @@ class GroupSolver:
             step = (step - weights * self.scores(moves)) * (ready.repeat(self.sizes) / curvature)
             moves = taus * self.combine(step)
             shifts = self.scores(moves)
-            gain = self._totals(chosen, old, dual=True) - self._totals(chosen, old + step, dual=True)
+            gain = self._totals(chosen, old, dual=True) - self._totals(
+                chosen, old + step, dual=True
+            )
             gain -= np.add.reduceat(step * (before + shifts / 2), self.starts[:-1], axis=1)
             better = (gain > 0).repeat(self.sizes, axis=1)
             alpha[chosen], scores[group] = old + step * better, before + shifts * better
