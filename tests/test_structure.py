@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from fedmocha.coordinator.machine import Coordinator
-from fedmocha.coordinator.membership import DeviceTiming, Member, Scorecard
+from fedmocha.coordinator.member import DeviceTiming, Member, Scorecard
 from fedmocha.core.job import Job
 from fedmocha.device_agent.meter import FlopMeter
 from fedmocha.estimators import MultiTaskRegressor

@@ -4,7 +4,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 from fedmocha.coordinator.history import History, RoundRecord
-from fedmocha.coordinator.membership import DeviceTiming, Member, MemberStatus, Scorecard
+from fedmocha.coordinator.member import DeviceTiming, Member, MemberStatus, Scorecard
 from fedmocha.coordinator.results.run import Run
 from fedmocha.coordinator.watch.views import Views
 from fedmocha.core.job import Job

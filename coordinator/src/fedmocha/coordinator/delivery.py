@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Set
 
-from fedmocha.coordinator.membership import Member
+from fedmocha.coordinator.member import Member
 from fedmocha.coordinator.scheduler import Sends
 from fedmocha.coordinator.strategy import Strategy
 from fedmocha.protocol.messages import Challenge, EvaluateRequest, EvaluateResult

@@ -11,7 +11,8 @@ from fedmocha.coordinator.continual.champion import Champion
 from fedmocha.coordinator.continual.monitor import Monitor
 from fedmocha.coordinator.delivery import erase_scores
 from fedmocha.coordinator.history import History
-from fedmocha.coordinator.membership import Member, Membership, MemberStatus
+from fedmocha.coordinator.member import Member, MemberStatus
+from fedmocha.coordinator.membership import Membership
 from fedmocha.coordinator.method import Methods, Trials, check_job, method_of
 from fedmocha.coordinator.plan.plan import Plan
 from fedmocha.coordinator.plan.stage import Size

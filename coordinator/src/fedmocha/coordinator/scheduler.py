@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from statistics import median_low
 
 from fedmocha.coordinator.history import Outcome
-from fedmocha.coordinator.membership import Member
+from fedmocha.coordinator.member import Member
 from fedmocha.coordinator.strategy import Aggregation
 from fedmocha.coordinator.timing import Timing
 from fedmocha.protocol.messages import Downlink, FitRequest, FitResult, Payload

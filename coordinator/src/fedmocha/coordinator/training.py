@@ -11,7 +11,8 @@ import numpy as np
 
 from fedmocha.coordinator.delivery import Delivery
 from fedmocha.coordinator.history import History, Outcome, RoundRecord
-from fedmocha.coordinator.membership import Member, Membership, MemberStatus
+from fedmocha.coordinator.member import Member, MemberStatus
+from fedmocha.coordinator.membership import Membership
 from fedmocha.coordinator.plan import stopping
 from fedmocha.coordinator.plan.plan import Plan
 from fedmocha.coordinator.scheduler import Scheduler, Sends

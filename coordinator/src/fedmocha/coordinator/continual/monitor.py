@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from fedmocha.coordinator.continual.review import changes
-from fedmocha.coordinator.membership import Member, Membership, MemberStatus
+from fedmocha.coordinator.member import Member, MemberStatus
+from fedmocha.coordinator.membership import Membership
 from fedmocha.coordinator.online_metrics import LiveCurve, plain_points
 from fedmocha.coordinator.quorum import has_quorum
 from fedmocha.coordinator.scheduler import Sends

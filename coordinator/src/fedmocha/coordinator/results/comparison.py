@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedmocha.coordinator.membership import Member
+from fedmocha.coordinator.member import Member
 from fedmocha.core.arrays import Array
 from fedmocha.core.figures import count, error_text
 from fedmocha.core.job import REGRESSION_LOSSES, Job

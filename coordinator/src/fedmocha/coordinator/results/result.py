@@ -6,7 +6,7 @@ from dataclasses import asdict
 from statistics import fmean
 from typing import Any
 
-from fedmocha.coordinator.membership import Member, MemberStatus
+from fedmocha.coordinator.member import Member, MemberStatus
 from fedmocha.coordinator.online_metrics import plain_points
 from fedmocha.coordinator.plan.stage import choice_of
 from fedmocha.coordinator.results.comparison import Comparison, compare

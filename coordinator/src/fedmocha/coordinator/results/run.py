@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fedmocha.coordinator.history import History
-from fedmocha.coordinator.membership import Member
+from fedmocha.coordinator.member import Member
 from fedmocha.coordinator.online_metrics import Period
 from fedmocha.coordinator.report import Report
 from fedmocha.core.job import REGRESSION_LOSSES, Job

@@ -8,7 +8,7 @@ from fedmocha.coordinator.access.gate import Gate, host_of
 from fedmocha.coordinator.access.invites import not_erased, revoke
 from fedmocha.coordinator.access.registry import Refusal
 from fedmocha.coordinator.machine import Coordinator
-from fedmocha.coordinator.membership import MemberStatus
+from fedmocha.coordinator.member import MemberStatus
 from fedmocha.coordinator.serve.calls import Context, Unfinished, abort, aborting
 from fedmocha.coordinator.serve.hub import Hub
 from fedmocha.core.errors import FedmochaError, InputError

@@ -16,7 +16,7 @@ from fedmocha.coordinator.access.own_certificate import OwnCertificate
 from fedmocha.coordinator.access.registry import Registry
 from fedmocha.coordinator.checkpoint import job_changes
 from fedmocha.coordinator.machine import Coordinator
-from fedmocha.coordinator.membership import MemberStatus
+from fedmocha.coordinator.member import MemberStatus
 from fedmocha.coordinator.method import Methods
 from fedmocha.coordinator.results.erasure import erase
 from fedmocha.coordinator.results.folder import EARLIER_RUN, ResultFolder

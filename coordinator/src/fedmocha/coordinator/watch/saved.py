@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fedmocha.coordinator.history import History
-from fedmocha.coordinator.membership import Member
+from fedmocha.coordinator.member import Member
 from fedmocha.coordinator.method import Methods, check_job, method_of
 from fedmocha.coordinator.online_metrics import LiveCurve
 from fedmocha.coordinator.results.result import FORMAT_VERSION

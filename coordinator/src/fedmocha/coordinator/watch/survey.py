@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedmocha.coordinator.history import Outcome, RoundRecord
-from fedmocha.coordinator.membership import Member, MemberStatus, OnlineMetrics
+from fedmocha.coordinator.member import Member, MemberStatus, OnlineMetrics
 from fedmocha.coordinator.online_metrics import error_of
 from fedmocha.coordinator.results.comparison import RIVALS, Comparison, compare
 from fedmocha.coordinator.results.run import Run

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fedmocha.coordinator.history import Outcome, RoundRecord
-from fedmocha.coordinator.membership import Member
+from fedmocha.coordinator.member import Member
 from fedmocha.coordinator.online_metrics import error_of
 from fedmocha.coordinator.results.run import Run
 from fedmocha.coordinator.watch import columns, findings, mistakes, wording
