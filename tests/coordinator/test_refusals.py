@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from fedmocha.core import limits
-from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.meter import ClockMeter
+from fedmocha.methods.agents import ordinary_agent
 from fedmocha.protocol.messages import FitResult
 from fedmocha.storage.folder import new_secret
 from fedmocha.tables.device import read_table
@@ -37,7 +37,7 @@ def trained(tmp_path_factory):
     ],
 )
 def test_a_bad_update_is_rejected_with_its_reason_in_status(trained, name, spoil, reason):
-    agent = Agent(name, read_table(trained.files[1], label=None, ignore=()), 1)
+    agent = ordinary_agent(name, read_table(trained.files[1], label=None, ignore=()), 1)
     with HandDevice(trained.invite(), name, new_secret()) as device:
         messages = [agent.hello()]
         while not (messages and isinstance(messages[0], FitResult)):
