@@ -22,8 +22,8 @@ from fedmocha.core.errors import InputError
 from fedmocha.core.job import Job
 from fedmocha.core.snapshot import Snapshot
 from fedmocha.data.table import Table
-from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.meter import FlopMeter
+from fedmocha.methods.agents import ordinary_agent
 from fedmocha.methods.dual import strategy as dual
 from fedmocha.methods.registry import METHODS
 from fedmocha.protocol.messages import (
@@ -236,7 +236,7 @@ class FaultPlan:
     def crash_agent(self, host):
         self.break_stream(host)
         saved, salt = self.some_backup(host.backups), self.random.randbytes(8)
-        host.agent = Agent(
+        host.agent = ordinary_agent(
             host.name,
             host.table,
             next(self.ids),

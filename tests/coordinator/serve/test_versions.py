@@ -8,7 +8,7 @@ from grpc import StatusCode
 
 from fedmocha.data.table import Table
 from fedmocha.device_agent.link.link import Dialler
-from fedmocha.device_agent.machine import Agent
+from fedmocha.methods.agents import ordinary_agent
 from fedmocha.protocol.messages import PROTOCOL_VERSION, Goodbye
 from fedmocha.protos.channel import ADMITTED_HEADER
 from fedmocha.protos.codec import encode
@@ -54,7 +54,7 @@ def test_an_agent_waits_for_a_coordinator_of_its_own_version(coordinator, caplog
     async def inline(work):
         return work()
 
-    agent = Agent("d", Table(np.eye(3), None, np.arange(3.0)), 1)
+    agent = ordinary_agent("d", Table(np.eye(3), None, np.arange(3.0)), 1)
     with hand_coordinator(train) as address:
         goodbye = asyncio.run(Dialler(agent, Invite((address,)), "", inline).run())
     assert goodbye == Goodbye("done", 0) and caplog.text.count("upgrade fedmocha") == 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from fedmocha.core.errors import InputError
+from fedmocha.core.errors import InputError, PeerError
 from fedmocha.core.job import REGRESSION_LOSSES, Job
 from fedmocha.methods.base import Method
 
@@ -84,4 +84,5 @@ class Private(Method):
         return PrivateStrategy
 
     def client_type(self) -> type[Client]:
-        raise NotImplementedError("a private device runs a state machine of its own")
+        """Only a `PrivateHolder` makes its client, so the device's own budget decides."""
+        raise PeerError("the fleet's job is private, and this device has no budget")
