@@ -7,7 +7,7 @@ earlier checkpoint a correct place to resume from.
 from dataclasses import fields
 from typing import Any
 
-from fedmocha.coordinator.plan.stage import Choice
+from fedmocha.coordinator.stage import Choice
 from fedmocha.core.job import Job
 from fedmocha.core.snapshot import Snapshot
 

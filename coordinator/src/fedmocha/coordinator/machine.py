@@ -14,11 +14,11 @@ from fedmocha.coordinator.history import History
 from fedmocha.coordinator.membership import Member, Membership, MemberStatus
 from fedmocha.coordinator.method import Methods, Trials, check_job, method_of
 from fedmocha.coordinator.plan.plan import Plan
-from fedmocha.coordinator.plan.stage import Size
 from fedmocha.coordinator.results.folder import Outputs
 from fedmocha.coordinator.results.result import loss_reason, result
 from fedmocha.coordinator.results.run import Run
 from fedmocha.coordinator.scheduler import Scheduler, Sends
+from fedmocha.coordinator.stage import Size
 from fedmocha.coordinator.timing import Timing
 from fedmocha.coordinator.training import Phase, Training
 from fedmocha.core.errors import EXIT_DONE, EXIT_STOPPED_SHORT, FedmochaError, InputError

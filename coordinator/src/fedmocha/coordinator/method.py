@@ -15,7 +15,7 @@ from fedmocha.core.errors import InputError
 from fedmocha.core.job import DEFAULT_WIDTH, OPTIONS, Job
 
 if TYPE_CHECKING:
-    from fedmocha.coordinator.plan.stage import SearchState, Stage
+    from fedmocha.coordinator.stage import SearchState, Stage
     from fedmocha.coordinator.strategy import Strategy
     from fedmocha.protocol.messages import Hello
     from fedmocha.protocol.outline import Schema, Welcome
@@ -90,7 +90,7 @@ class CoordinatorMethod(ABC):
 
     def next_stage(self, job: Job, search: SearchState) -> tuple[Stage, Trials]:
         """More candidates to score or, at the end, the one to train on every row."""
-        from fedmocha.coordinator.plan.stage import Stage
+        from fedmocha.coordinator.stage import Stage
 
         return Stage((job,)), []
 

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
-from fedmocha.coordinator.plan.stage import Stage
+from fedmocha.coordinator.stage import Stage
 from fedmocha.core.arrays import Array, Indices, Mask
 from fedmocha.models.model import Model
 from fedmocha.optimize import Certificate

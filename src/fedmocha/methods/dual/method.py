@@ -11,8 +11,8 @@ from fedmocha.methods.base import Method
 
 if TYPE_CHECKING:
     from fedmocha.coordinator.method import Trials
-    from fedmocha.coordinator.plan.stage import SearchState, Stage
     from fedmocha.coordinator.report import Report
+    from fedmocha.coordinator.stage import SearchState, Stage
     from fedmocha.coordinator.strategy import Strategy
     from fedmocha.device_agent.client import Client
     from fedmocha.protocol.outline import Schema

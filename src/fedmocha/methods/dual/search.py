@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fedmocha.coordinator.plan.stage import SearchState, Stage, choice_of, features_of
+from fedmocha.coordinator.stage import SearchState, Stage, choice_of, features_of
 from fedmocha.core.arrays import Array
 from fedmocha.core.job import DEFAULT_WIDTH, WITH_RIDGE, Job
 from fedmocha.methods.trees.method import Trees, suits_trees

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from fedmocha.coordinator.plan.stage import Stage
+from fedmocha.coordinator.stage import Stage
 from fedmocha.coordinator.strategy import Aggregation, ModelUpdates
 from fedmocha.core.arrays import Array, Indices, Mask, Singles, apart, joined
 from fedmocha.core.job import REGRESSION_LOSSES

@@ -11,8 +11,8 @@ from fedmocha.methods.base import Method
 
 if TYPE_CHECKING:
     from fedmocha.coordinator.method import Trials
-    from fedmocha.coordinator.plan.stage import SearchState, Stage
     from fedmocha.coordinator.report import Report
+    from fedmocha.coordinator.stage import SearchState, Stage
     from fedmocha.coordinator.strategy import Strategy
     from fedmocha.device_agent.client import Client
     from fedmocha.protocol.outline import Schema
@@ -47,7 +47,7 @@ class Trees(Method):
 
     def next_stage(self, job: Job, search: SearchState) -> tuple[Stage, Trials]:
         """One fold says how many trees help, and the final stage starts from those."""
-        from fedmocha.coordinator.plan.stage import Stage
+        from fedmocha.coordinator.stage import Stage
 
         tuning = not (search.previous or search.hurried)
         candidates = (self.candidate(job, search.schema, tuning=tuning),)

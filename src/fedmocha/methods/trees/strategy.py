@@ -15,7 +15,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fedmocha.coordinator.plan.stage import Stage
+from fedmocha.coordinator.stage import Stage
 from fedmocha.coordinator.strategy import Aggregation, ModelUpdates, Strategy
 from fedmocha.core.arrays import Array, Indices, Mask, Singles
 from fedmocha.core.errors import PeerError

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from fedmocha.coordinator.method import CoordinatorMethod, Methods, Trials, method_name, method_of
-from fedmocha.coordinator.plan.stage import Choice, SearchState, Size, Stage, choice_of
+from fedmocha.coordinator.stage import Choice, SearchState, Size, Stage, choice_of
 from fedmocha.core.arrays import Array
 from fedmocha.core.job import Job
 from fedmocha.core.snapshot import Snapshot

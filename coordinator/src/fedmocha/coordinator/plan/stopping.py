@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fedmocha.coordinator.plan.stage import Stage
 from fedmocha.coordinator.quorum import has_quorum
+from fedmocha.coordinator.stage import Stage
 from fedmocha.core.arrays import Array, Mask
 
 _MOST_TUNING_SWEEPS = 20

@@ -8,9 +8,9 @@ from typing import Any
 
 from fedmocha.coordinator.membership import Member, MemberStatus
 from fedmocha.coordinator.online_metrics import plain_points
-from fedmocha.coordinator.plan.stage import choice_of
 from fedmocha.coordinator.results.comparison import Comparison, compare
 from fedmocha.coordinator.results.run import Run
+from fedmocha.coordinator.stage import choice_of
 from fedmocha.coordinator.training import Training
 from fedmocha.core.metrics import Scores
 from fedmocha.core.words import is_number, listing
