@@ -117,10 +117,19 @@ class Coordinator:
             self._scheduler,
             self.history,
             progress,
-            succeeds=champion is not None,
+            succeeds=champion is not None and champion.plan is not None,
             challenged=champion is not None and champion.challenged,
         )
+        self._keep_retired(self.training)
         return self.training
+
+    def _keep_retired(self, training: Training) -> None:
+        """A model that the strategy has given up becomes the champion, unless it was itself still
+        to replace one. This follows every call that may change the strategy's devices."""
+        retired, training.strategy.retired = training.strategy.retired, None
+        if retired and not training.succeeds:
+            model, notes = self._with_scaling(retired.model), self.members.notes
+            self._champion = Champion(model, None, notes, challenged=False, facts=retired.facts)
 
     def snapshot(self) -> Snapshot:
         devices = [device.to_json() for device in self.devices.values()]
@@ -184,6 +193,7 @@ class Coordinator:
             pull_data = self.monitor.pull_data()
             training.expect((name for name, _ in pull_data), now)
             sends += pull_data
+        self._keep_retired(training)
         return sends
 
     @property
@@ -215,9 +225,11 @@ class Coordinator:
         assert self.training is not None
         before, champion = self.training.plan, self._champion
         if champion is None and (model := self.model()):
-            champion = Champion(model, before.snapshot().values, self.members.notes)
+            champion = Champion(model, None, self.members.notes)
         schema = self.members.fix_schema()
-        self._champion = champion and replace(champion, challenged=True)
+        if champion:
+            way_back = champion.plan or before.snapshot().values
+            self._champion = replace(champion, plan=way_back, challenged=True)
         size, run = self._size(), self._scheduler.take_ids(1)[0]
         self.monitor.agreed(size.rows, reasons)
         job = before.succeeding(self._given, schema)
@@ -230,6 +242,7 @@ class Coordinator:
         if verdict.accepted or champion is None:
             self.monitor.accepted(verdict.text)
             return training.promote(now)
+        assert champion.plan is not None
         self.monitor.report(verdict.text)
         self._champion, model = replace(champion, challenged=False), champion.model
         self.members.reopen(model.schema, model.scaling, champion.notes)
@@ -303,6 +316,7 @@ class Coordinator:
         self.monitor.surveyed(device, replaced=known and changed and not continues)
         if changed and self.training:
             self.training.restart(device, continues=continues)
+            self._keep_retired(self.training)
         return self._enrol(device, now)
 
     def _turn_down(self, device: Member, error: FedmochaError) -> Sends:
@@ -329,6 +343,7 @@ class Coordinator:
         erase_scores(device)
         if self.training:
             self.training.remove([device])
+            self._keep_retired(self.training)
 
     def _configure(self, device: Member, now: float) -> Sends:
         if self.training:
@@ -449,8 +464,16 @@ class Coordinator:
             return self._champion.model
         if not (training and training.plan.stage.final and training.strategy.entered.any()):
             return None
+        return self._with_scaling(training.strategy.model())
+
+    def _with_scaling(self, model: Model) -> Model:
         scaling = {name: each.scaling for name, each in self.devices.items() if each.scaling}
-        return replace(training.strategy.model(), scaling=scaling)
+        return replace(model, scaling=scaling)
+
+    def _facts(self) -> dict[str, Any]:
+        if self._champion and self._champion.facts:
+            return self._champion.facts
+        return self.training.strategy.facts() if self.training else {}
 
     def run(self) -> Run:
         """Copies nothing, so it costs the same for any fleet."""
@@ -478,7 +501,7 @@ class Coordinator:
             fleet_notes=[*filter(None, (monitor.obstacle, monitor.outcome)), *self.members.notes],
             live_curve=monitor.curve.points,
             agreements=monitor.agreements,
-            report=report_type(self.job, training.strategy.facts if training else dict),
+            report=report_type(self.job, self._facts),
             cut_short=training.plan.cut_short if training else (),
             refitted=training is not None and training.plan.stage.refit,
             has_model=training.has_scored if training else lambda _: False,

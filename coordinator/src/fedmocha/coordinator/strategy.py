@@ -7,23 +7,29 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
 from fedmocha.coordinator.stage import Stage
 from fedmocha.core.arrays import Array, Indices, Mask
 from fedmocha.models.model import Model
 from fedmocha.optimize import Certificate
-from fedmocha.protocol.messages import FitRequest, FitResult, Payload, Setup
+from fedmocha.protocol.messages import FitRequest, FitResult, Payload
 from fedmocha.protocol.outline import Schema
 
 
 class Aggregation(NamedTuple):
-    """What came of a round's replies, by their position."""
+    """What came of a round's results, by their position."""
 
     rejected: dict[int, str]
     suspected: dict[int, str]
     """Counted, though something that the device has said is false."""
     passes: Array
     theta: Array
-    """Both NaN for a reply that holds no work."""
+    """Both NaN for a result that holds no work."""
+
+    @classmethod
+    def blank(cls, results: int) -> "Aggregation":
+        return cls({}, {}, np.full(results, np.nan), np.full(results, np.nan))
 
 
 class ModelUpdates(NamedTuple):
@@ -34,48 +40,43 @@ class ModelUpdates(NamedTuple):
     fleet: Payload
     """For any other."""
     short: dict[str, Payload]
-    """What does in place of `own` while the device holds all that it has replied to."""
+    """Shorter forms of `own`, for devices that still hold the state of their last result."""
+
+
+class Retired(NamedTuple):
+    """A finished model that its strategy has given up, in order to train another from scratch."""
+
+    model: Model
+    facts: dict[str, Any]
 
 
 class Strategy(ABC):
-    """Each enrolled device has a row, and has `entered` once a reply of its has counted."""
+    """Each enrolled device has a row. The defaults suit one stage that is trained in one go."""
 
     result_type: type[Payload]
     """The payload of the results that it takes."""
-    setup: Setup
-    """What every device is sent for this stage."""
-    waits_for_all = False
-    """Rounds have no deadline."""
     stops_itself = False
     """Its tuning is of use wherever it ends, and has a limit of its own on its rounds."""
     patience = 0.0
     """Seconds that rounds wait for a device whose stream has ended."""
     sigma_prime = 1.0
+    """The last round's σ′, for the history."""
+    retired: Retired | None = None
+    """The coordinator takes it away, and serves it as the champion until the next delivery."""
 
     def __init__(
         self, stage: Stage, schema: Schema, key: int, names: list[str], entered: Mask
     ) -> None:
+        """`entered` marks the devices that will bring a model from the stage before."""
         self.stage, self.schema = stage, schema
         self.row = {name: row for row, name in enumerate(names)}
+        self.setup = stage.setup(schema, key)
+        """What every device is sent for this stage."""
 
     @property
     @abstractmethod
-    def entered(self) -> Mask: ...
-
-    @property
-    @abstractmethod
-    def movement(self) -> float:
-        """How far the last round's replies moved their devices' models, relative to their size."""
-
-    @property
-    @abstractmethod
-    def finished(self) -> bool:
-        """`prune` has left nothing to work on."""
-
-    @property
-    def workload(self) -> float:
-        """How many times the usual time the next round will take."""
-        return 1.0
+    def entered(self) -> Mask:
+        """The rows that have a model. While none has, nothing is delivered."""
 
     @abstractmethod
     def configure(self, rows: Indices, ids: range) -> Sequence[Payload]:
@@ -83,7 +84,7 @@ class Strategy(ABC):
 
     @abstractmethod
     def validate(self, row: int, request: FitRequest, result: FitResult) -> str | None:
-        """Why the reply cannot be an answer to the order, if it cannot."""
+        """Why the result cannot be an answer to the request, if it cannot."""
 
     @abstractmethod
     def aggregate(
@@ -93,22 +94,11 @@ class Strategy(ABC):
         results: Sequence[FitResult],
         ceilings: Array,
     ) -> Aggregation:
-        """Take a round's replies. `ceilings` bound the devices' losses under a model of zeros."""
-
-    @abstractmethod
-    def prune(self, hopeless: Sequence[bool] = ()) -> None:
-        """Stop work on what has reached the stage's tolerance, and on hopeless candidates."""
+        """Take a round's results. `ceilings` bound the devices' losses under a model of zeros."""
 
     @abstractmethod
     def converged(self) -> bool:
         """Whether the stage's tolerance is met for the devices that have entered."""
-
-    @abstractmethod
-    def certificate(self) -> Certificate: ...
-
-    @abstractmethod
-    def scores(self) -> Array:
-        """Of a tuning stage: candidates × rows, NaN where unknown. Lower is better."""
 
     @abstractmethod
     def model_updates(self) -> ModelUpdates:
@@ -118,30 +108,54 @@ class Strategy(ABC):
     def model(self) -> Model:
         """Of the devices that have entered."""
 
-    def next_batch(self) -> bool:
-        """Go on to the rows that have come since, if that is how this method retrains."""
-        return False
-
-    def facts(self) -> dict[str, Any]:
-        """What `result.json` is to say of this kind of model alone."""
-        return {}
-
-    @abstractmethod
-    def inherit(self, before: Self) -> None:
-        """Start from where the stage before ended, as `stage.parents` says."""
-
     @abstractmethod
     def regroup(self, names: list[str]) -> None:
         """Give exactly these devices a row, erasing what is known of any other."""
 
     @abstractmethod
-    def reset_row(self, row: int, *, continues: bool) -> None:
-        """The device's rows have changed. If it `continues`, most of the old are still there."""
-
-    @abstractmethod
     def state(self) -> dict[str, Any]:
-        """Arrays by name, `entered` among them."""
+        """For a checkpoint: copies of its arrays by name, `entered` among them."""
 
     @abstractmethod
     def restore(self, state: Mapping[str, Any], *, finished: bool) -> None:
         """`finished` says that no rounds are to follow, if it is still `converged`."""
+
+    @property
+    def finished(self) -> bool:
+        """The stage needs no more rounds."""
+        return self.converged() and bool(self.entered.all())
+
+    @property
+    def movement(self) -> float:
+        """How far the last round moved the models, relative to their size. Where that is next to
+        nothing and some devices are away, rounds slow down."""
+        return 1.0
+
+    @property
+    def workload(self) -> float:
+        """How many times the usual time the next round will take."""
+        return 1.0
+
+    def reset_row(self, row: int, *, continues: bool) -> None:  # noqa: B027
+        """The device's rows have changed. If it `continues`, most of the old are still there."""
+
+    def next_batch(self) -> bool:
+        """Go on to the rows that have come since, if that is how this method retrains."""
+        return False
+
+    def certificate(self) -> Certificate:
+        return Certificate(None, None, None)
+
+    def facts(self) -> dict[str, Any]:
+        """Its own keys of `result.json`, which its `Report` reads."""
+        return {}
+
+    def scores(self) -> Array:
+        """Of a tuning stage: candidates × rows, NaN where unknown. Lower is better."""
+        return np.full((len(self.stage.candidates), len(self.row)), np.nan)
+
+    def prune(self, hopeless: Sequence[bool] = ()) -> None:  # noqa: B027
+        """Stop work on what has reached the stage's tolerance, and on hopeless candidates."""
+
+    def inherit(self, before: Self) -> None:  # noqa: B027
+        """Start from where the stage before ended, as `stage.parents` says."""

@@ -266,7 +266,8 @@ class Training:
             return self._conclude(now)
         if not self._devices:
             return []
-        patient, workload = self.strategy.waits_for_all, self.strategy.workload
+        patient = self.plan.method.waits_for_all(self.plan.stage.candidates[0])
+        workload = self.strategy.workload
         return sends + scheduler.open(
             self._devices,
             now,

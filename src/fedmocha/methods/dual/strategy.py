@@ -61,7 +61,7 @@ class DualStrategy(LinearStrategy):
             batch=job.batch,
             step_size=job.step_size,
         )
-        self.setup, self.waits_for_all = stage.setup(schema, key, settings), step.exact_work
+        self.setup = stage.setup(schema, key, settings)
         self._classes = outputs(schema) if job.loss == "softmax" else 1
         """Of one problem."""
         self._outputs = outputs(schema) // self._classes

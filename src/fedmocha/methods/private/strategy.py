@@ -3,10 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from statistics import median_low
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
+from fedmocha.coordinator.quorum import has_quorum
 from fedmocha.coordinator.stage import Stage
 from fedmocha.coordinator.strategy import Aggregation, ModelUpdates, Strategy
 from fedmocha.core.arrays import Array, Indices, Mask
@@ -17,7 +18,6 @@ from fedmocha.methods.linear.messages import LinearWeights
 from fedmocha.methods.private import frames
 from fedmocha.methods.private.messages import Frame, Query, Release
 from fedmocha.models.model import Model, model_terms
-from fedmocha.optimize import Certificate
 from fedmocha.optimize.steps import take_rows
 from fedmocha.preprocessing.schema import outputs
 from fedmocha.preprocessing.transform import Transform
@@ -27,11 +27,11 @@ from fedmocha.protocol.outline import Schema
 _NOTHING = np.empty(0, np.float32)
 _MOMENTUM = 0.4
 # The most that a step may be, beside 1/curvature, and the prior variance of what it estimates: for
-# the fleet's model, and then for a device's departure from it. By whether the target is a quantity.
+# the fleet's model, and then for a device's departure from it. By whether it is a regression.
 _STEPS = {False: ((0.7, 2.0), (0.35, 0.15)), True: ((0.2, 0.1), (0.1, 0.008))}
 _INTERCEPT_PRIOR = 0.3
 _FEWEST_ROWS = 5.0
-_QUORUM, _MOST_TRIES = 2 / 3, 4
+_MOST_TRIES = 4  # Rounds for which a step waits for a quorum.
 # A later batch is trained on only if its noisy count is this many deviations above none.
 _CLEARLY_SOME = 3.0
 _BATCH_ARRAYS = ("counts", "next", "spent", "exhausted", "replaying", "first", "w", "speed", "late")
@@ -49,7 +49,7 @@ class PrivateStrategy(Strategy):
         self, stage: Stage, schema: Schema, key: int, names: list[str], entered: Mask
     ) -> None:
         super().__init__(stage, schema, key, names, entered)
-        self.setup, self._regression = stage.setup(schema, key), not schema.classes
+        self._regression = not schema.classes
         self._shape = (outputs(schema), Transform(schema, stage.features).size)
         self._epsilon, self._delta, self._earlier_rows = np.zeros((3, len(names)))
         self._earlier = np.zeros((len(names), *self._shape))
@@ -81,8 +81,10 @@ class PrivateStrategy(Strategy):
         if self.finished:
             self._earlier, self._earlier_rows = self.weights(), self._rows()
             self._numbers = self._numbers + 1
-            self._carried = (self._carried + self._first) * self._empty
-            self._carries = self._carries + 1 if self._empty else 0
+            if self._empty:
+                self._carried, self._carries = self._carried + self._first, self._carries + 1
+            else:
+                self._carried, self._carries = np.zeros_like(self._carried), 0
             self._open(self._batch + 1)
         return True
 
@@ -104,12 +106,11 @@ class PrivateStrategy(Strategy):
         return sizes
 
     @property
-    def movement(self) -> float:
-        return 1.0
-
-    @property
     def finished(self) -> bool:
         return self._step >= STEPS
+
+    def converged(self) -> bool:
+        return self.finished
 
     @property
     def workload(self) -> float:
@@ -123,7 +124,7 @@ class PrivateStrategy(Strategy):
         return np.array([Budget(self._epsilon[row], self._delta[row]).rho for row in rows])
 
     def _noise(self, rows: Indices, each: Sum) -> Array:
-        draws = 1 + self._carries * (each.kind in ("count", "centre"))
+        draws = 1 + self._carries if each.kind in ("count", "centre") else 1
         return np.asarray(np.sqrt(draws / (2 * self._rho(rows) * each.share)))
 
     def configure(self, rows: Indices, ids: range) -> list[Query]:
@@ -163,7 +164,7 @@ class PrivateStrategy(Strategy):
         results: Sequence[FitResult],
         ceilings: Array,
     ) -> Aggregation:
-        aggregation = Aggregation({}, {}, *np.full((2, len(rows)), np.nan))
+        aggregation = Aggregation.blank(len(rows))
         releases = [result.payload for result in results]
         gradients: dict[int, Array] = {}
         for row, request, found in zip(rows.tolist(), requests, releases, strict=True):
@@ -173,7 +174,7 @@ class PrivateStrategy(Strategy):
         if (usual := median_low(self._numbers.tolist())) > self._batch and not self.finished:
             self._open(int(usual))
             return aggregation
-        self._pass_over_strangers()
+        self._drop_replays()
         gradients = {row: each for row, each in gradients.items() if not self._exhausted[row]}
         if gradients:
             self._descend(np.array(list(gradients)), np.array(list(gradients.values())))
@@ -203,13 +204,13 @@ class PrivateStrategy(Strategy):
             self._next[row] += 1
             gradients[row] = values.reshape(self._shape)
 
-    def _pass_over_strangers(self) -> None:
+    def _drop_replays(self) -> None:
         """A spent device repeats its sums, which answer the questions that it was asked then. They
         are of use only if that goes for most devices, as when the coordinator's state is lost."""
-        heard, strangers = ~np.isnan(self._counts), np.flatnonzero(self._replaying)
-        if len(strangers) <= np.count_nonzero(heard & (self._replaying == 0)):
-            self._exhausted[strangers], self._counts[strangers] = 1, np.nan
-            self._pending = {r: each for r, each in self._pending.items() if r not in strangers}
+        heard, replaying = ~np.isnan(self._counts), np.flatnonzero(self._replaying)
+        if len(replaying) <= np.count_nonzero(heard & (self._replaying == 0)):
+            self._exhausted[replaying], self._counts[replaying] = 1, np.nan
+            self._pending = {r: each for r, each in self._pending.items() if r not in replaying}
 
     def _trust(self, rows: Indices) -> Array:
         """A device with less of a budget than most counts for less."""
@@ -218,7 +219,7 @@ class PrivateStrategy(Strategy):
 
     def _prepare(self) -> None:
         self._tries += 1
-        few = len(self._pending) < _QUORUM * (self._exhausted == 0).sum()
+        few = not has_quorum(len(self._pending), int((self._exhausted == 0).sum()))
         if not self._pending or (few and self._tries < _MOST_TRIES):
             return
         rows, step, frame = np.array(list(self._pending)), self._step, self._frame
@@ -246,29 +247,19 @@ class PrivateStrategy(Strategy):
         trust, sizes, inputs = self._trust(rows), self._sizes()[rows], self._shape[1] - 1
         variance = inputs * self._noise(rows, self._sums(FIRST_GRADIENT)[0]) ** 2
         common = np.tensordot(trust, gradients, 1) / (trust @ sizes)
-        doubt = trust**2 @ variance / (trust @ sizes) ** 2
+        uncertainty = trust**2 @ variance / (trust @ sizes) ** 2
         priors = np.append(np.full(inputs, own_prior), _INTERCEPT_PRIOR)
-        own_doubt = (variance / sizes**2)[:, None, None] / priors
+        own_uncertainty = (variance / sizes**2)[:, None, None] / priors
         departures = gradients / sizes[:, None, None] - common
-        self._speed = _MOMENTUM * self._speed + common / (self._curvature / cap + doubt / prior)
-        self._speed[rows] += departures / (self._curvature / own_cap + own_doubt)
+        self._speed = _MOMENTUM * self._speed + common / (
+            self._curvature / cap + uncertainty / prior
+        )
+        self._speed[rows] += departures / (self._curvature / own_cap + own_uncertainty)
         self._w = self._w + self._speed
         self._step += 1
         # The model is the mean of the later half of the steps, which has less of their noise.
         averaged = max(self._step - (STEPS + FIRST_GRADIENT) // 2, 1)
         self._late = self._late + (self._w - self._late) / averaged
-
-    def prune(self, hopeless: Sequence[bool] = ()) -> None:
-        pass
-
-    def converged(self) -> bool:
-        return self.finished
-
-    def certificate(self) -> Certificate:
-        return Certificate(None, None, None)
-
-    def scores(self) -> Array:
-        raise NotImplementedError("private training has no tuning")
 
     def weights(self, trial: int = 0) -> Array:
         rows = self._rows()
@@ -314,21 +305,15 @@ class PrivateStrategy(Strategy):
         missed = [name for name, row in self.row.items() if self.finished and not covered[row]]
         return {"privacy": privacy | {"missed": missed, "devices": devices}}
 
-    def inherit(self, before: Self) -> None:
-        pass
-
     def regroup(self, names: list[str]) -> None:
         source = np.array([self.row.get(name, -1) for name in names], np.intp)
         self.row, self._pending, self._framed = {n: row for row, n in enumerate(names)}, {}, set()
         for name in _BATCH_ARRAYS + _KEPT_ARRAYS:
             values = getattr(self, f"_{name}")
-            shared = name in ("w", "speed", "late") and len(values)
-            fill = values.mean(axis=0) if shared else np.nan if name == "counts" else 0
-            fill = self._batch if name == "numbers" else fill
+            fill = {"counts": np.nan, "numbers": self._batch}.get(name, 0)
+            if name in ("w", "speed", "late") and len(values):
+                fill = values.mean(axis=0)
             setattr(self, f"_{name}", take_rows(values, source, fill))
-
-    def reset_row(self, row: int, *, continues: bool) -> None:
-        pass
 
     def state(self) -> dict[str, Any]:
         names = _BATCH_ARRAYS + _KEPT_ARRAYS + _NUMBERS
@@ -342,8 +327,7 @@ class PrivateStrategy(Strategy):
         blank = {name: np.array(getattr(self, f"_{name}")) for name in _SINCE_FORMAT_3}
         state = blank | {"numbers": np.full(devices, float(state["batch"])), **state}
         for name in _BATCH_ARRAYS + _KEPT_ARRAYS + _NUMBERS:
-            setattr(
-                self, f"_{name}", state[name].item() if name in _NUMBERS else state[name].copy()
-            )
+            value = state[name].item() if name in _NUMBERS else state[name].copy()
+            setattr(self, f"_{name}", value)
         frame: dict[str, Any] = unnest("frame", state)
         self._frame = Frame(**{k: v if v.ndim else v.item() for k, v in frame.items()})

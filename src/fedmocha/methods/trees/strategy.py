@@ -1,7 +1,8 @@
-"""The fleet's forest: a grid, and then batches of trees that are only ever added to.
+"""The fleet's forest: bin edges, and then batches of trees that are only ever added to.
 
 A batch is grown in one round, measured in the next, and applied by each device whenever it hears of
-it. So a missing reply only thins a sum, and a device that has been away replays what it missed.
+it. So a missing result only leaves one device out of a sum, and a device that has been away replays
+what it missed.
 """
 
 import math
@@ -9,17 +10,18 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
-from itertools import accumulate, pairwise
+from itertools import accumulate, compress, pairwise
 from statistics import median_low
 from typing import Any, Self
 
 import numpy as np
 
+from fedmocha.coordinator.quorum import has_quorum
 from fedmocha.coordinator.stage import Stage
-from fedmocha.coordinator.strategy import Aggregation, ModelUpdates, Strategy
+from fedmocha.coordinator.strategy import Aggregation, ModelUpdates, Retired, Strategy
 from fedmocha.core.arrays import Array, Indices, Mask, Singles
 from fedmocha.core.errors import PeerError
-from fedmocha.core.snapshot import nest, unnest
+from fedmocha.core.snapshot import unnest
 from fedmocha.methods.trees.messages import Boosting, Forest, Growth, Sketch, TreeBatch
 from fedmocha.methods.trees.terms import (
     FULL_SUM,
@@ -47,7 +49,6 @@ from fedmocha.models.forest import (
     unpack_bin_edges,
 )
 from fedmocha.models.model import model_terms
-from fedmocha.optimize import Certificate
 from fedmocha.preprocessing.quantiles import group_sizes, thresholds
 from fedmocha.preprocessing.schema import outputs
 from fedmocha.preprocessing.transform import Transform
@@ -77,22 +78,22 @@ class _Grower:
     heard: float
     """The stage's age when it last got on with its work."""
     size: int = 0
-    """Its rows; 0 until it has applied the grid."""
+    """Its rows; 0 until it has applied the bin edges."""
     error: float = 1.0
     """The mean size of its gradients."""
     held: int = -1
-    """The batches that it has been sent, or -1 if it may lack the grid."""
+    """The batches that it has been sent, or -1 if it may lack the bin edges."""
     measured: int = 0
     """The id of the last batch that it has measured."""
     applied: int = -1
-    """The batches that it had applied at its last reply, which a restart sets back."""
+    """The batches that it had applied at its last result, which a restart sets back."""
     reported: int = 0
     contributed: bool = False
     """The forest would be another without it."""
     current: bool = False
     """It has contributed from its present rows."""
     outcome: list[bytes] = field(default_factory=list)
-    """Its values in each trial or, in tuning, its losses: float32, batches × pulls."""
+    """Its values in each trial or, in tuning, its losses: float32, batches × shrinkages."""
     starts: tuple[float, ...] = ()
     scales: tuple[float, ...] = ()
 
@@ -112,12 +113,8 @@ class TreesStrategy(Strategy):
         self, stage: Stage, schema: Schema, key: int, names: list[str], entered: Mask
     ) -> None:
         super().__init__(stage, schema, key, names, entered)
-        self._outputs, self._shrinkages, job = (
-            outputs(schema),
-            shrinkages(schema),
-            stage.candidates[0],
-        )
-        setup, self._trials = stage.setup(schema, key), range(len(stage.held_out))
+        job, setup, self._trials = stage.candidates[0], self.setup, range(len(stage.held_out))
+        self._outputs, self._shrinkages = outputs(schema), shrinkages(schema)
         self.setup = replace(
             setup,
             features=Features("standard", trend=job.trend is not False),
@@ -129,11 +126,11 @@ class TreesStrategy(Strategy):
         if not stage.tuning:
             self._wanted = min(_UNTUNED_TREES, self._within_rounds(job.max_rounds))
         self._age = 0.0
-        """In rounds. One with few replies counts for less, or a quick device would soon be taken
+        """In rounds. One with few results counts for less, or a quick device would soon be taken
         for the whole fleet."""
         self._moved = True
-        self._former: TreesStrategy | None = None
-        """A finished forest, which stays in use while another is grown in its place."""
+        self._owed: set[str] | None = None
+        """While a retired forest is grown again: the devices that had values in that one."""
         self._members = [_Grower(0.0) for _ in names]
         self._start_afresh()
 
@@ -153,13 +150,18 @@ class TreesStrategy(Strategy):
         self._members = [_Grower(self._age) for _ in self._members]
 
     def _renew(self) -> None:
-        if self.stage.final and self._stopped and self._former is None:
-            self._former = copy(self)
+        if self.stage.final and self._stopped and self.entered.any():
+            self._retire(self)
         self._start_afresh()
+
+    def _retire(self, finished: "TreesStrategy") -> None:
+        self.retired = Retired(finished.model(), finished.facts())
+        self._owed = set(self.retired.model.devices)
 
     @property
     def entered(self) -> Mask:
-        return (self._former or self)._have_values()
+        """A forest that replaces a retired one is nobody's model until it is whole."""
+        return self._have_values() if self._owed is None else np.zeros(len(self.row), bool)
 
     def _have_values(self) -> Mask:
         return np.array([member.size > 0 for member in self._members], bool)
@@ -176,19 +178,13 @@ class TreesStrategy(Strategy):
     @property
     def finished(self) -> bool:
         if not self.stage.tuning:
-            return self.converged() and bool(self._have_values().all())
+            return super().finished
         best = self._choice()[0] if self._stopped else math.inf
         return self._stopped and all(each.reported >= best for each in self._recent())
 
     def converged(self) -> bool:
         behind = (each.size and each.reported < len(self._batches) for each in self._members)
         return self._stopped and not any(behind)
-
-    def certificate(self) -> Certificate:
-        return Certificate(None, None, None)
-
-    def prune(self, hopeless: Sequence[bool] = ()) -> None:
-        """There is one candidate, and `aggregate` has judged it."""
 
     def _recent(self) -> list[_Grower]:
         return [each for each in self._members if each.heard > self._age - _RECENT]
@@ -197,14 +193,14 @@ class TreesStrategy(Strategy):
         return self._batches[count - 1].id if count else self._bin_edges_id
 
     def _room(self) -> int:
-        """How many more trees are wanted, beyond those that are settled or being measured."""
-        batches = self._batches + [self._open] * (self._open is not None)
+        """How many more trees are wanted, beyond those that are fixed or being measured."""
+        batches = [*self._batches, self._open] if self._open else self._batches
         most = _MOST_TUNED_BATCHES if self.stage.tuning else MOST_BATCHES
         if len(batches) >= most or self._barren >= _MOST_BARREN:
             return 0
         values = min(_MOST_VALUES // max(len(self._members), 1), _MOST_VALUES_A_DEVICE)
         wanted = min(self._wanted, max(values // (MOST_LEAVES * self._outputs), TREES_A_BATCH))
-        return max(wanted - sum(max(map(_count, each.trees)) for each in batches if each), 0)
+        return max(wanted - sum(max(map(_count, each.trees)) for each in batches), 0)
 
     def configure(self, rows: Indices, ids: range) -> list[Boosting]:
         members = [self._members[row] for row in rows.tolist()]
@@ -257,7 +253,7 @@ class TreesStrategy(Strategy):
         results: Sequence[FitResult],
         ceilings: Array,
     ) -> Aggregation:
-        aggregation = Aggregation({}, {}, *np.full((2, len(rows)), np.nan))
+        aggregation = Aggregation.blank(len(rows))
         self._age += math.sqrt(len(rows) / len(self._members))
         self._moved, tried = False, False
         for i, (row, request, result) in enumerate(
@@ -273,7 +269,7 @@ class TreesStrategy(Strategy):
                 if growth.sketch:
                     self._take_sketch(row, growth.sketch, growth.rows, ceilings[i])
                 else:
-                    self._take(member, asked, growth, growth.losses, ceilings[i])
+                    self._take(member, asked, growth, ceilings[i])
             except PeerError as error:
                 aggregation.rejected[i] = str(error)
             else:
@@ -283,12 +279,14 @@ class TreesStrategy(Strategy):
         if tried:
             self._barren = 0 if any(self._grown) else self._barren + 1
         self._advance(requests[0].id)
-        self._retire_former()
+        self._check_regrown()
         return aggregation
 
-    def _retire_former(self) -> None:
-        if self._former and self.converged() and (self._have_values() >= self.entered).all():
-            self._former = None
+    def _check_regrown(self) -> None:
+        if self._owed is None or not self.converged():
+            return
+        if all(self._members[self.row[name]].size for name in self._owed & self.row.keys()):
+            self._owed = None
 
     def _take_sketch(self, row: int, sketch: Sketch, rows: int, ceiling: float) -> None:
         columns = sketch.columns
@@ -305,25 +303,22 @@ class TreesStrategy(Strategy):
             self._sketches[row] = sketch, rows
         member.heard, member.contributed, member.current = self._age, True, True
 
-    def _take(
-        self, member: _Grower, asked: Boosting, growth: Growth, losses: Singles, ceiling: float
-    ) -> None:
-        """Nothing changes unless all of the reply is sound."""
+    def _take(self, member: _Grower, asked: Boosting, growth: Growth, ceiling: float) -> None:
+        """Nothing changes unless all of the result is sound."""
         assert self._bin_edges
-        outcome = self._outcome(asked, growth, losses, ceiling)
+        outcome = self._outcome(asked, growth, ceiling)
         trees = [read_trees(each, self._bin_edges, asked.grow) for each in growth.trees]
         measured = zip(growth.sums, asked.measure.trees if asked.measure else (), strict=False)
         sums = [self._read_sums(*each) for each in measured]
         end = asked.held + len(asked.settled)
-        self._moved |= (further := growth.reached > member.applied)
+        further = growth.reached > member.applied
+        self._moved |= further
         if further or sums or (growth.reached == end and not asked.measure):
             member.heard = self._age
         before = member.outcome or [b""] * len(outcome)
-        if self.stage.tuning:
+        if self.stage.tuning and outcome[0]:
             # The loss at `reported` comes again, since it is the only one before any batch.
-            before = (
-                [before[0][: 4 * len(self._shrinkages) * asked.reported]] if outcome[0] else before
-            )
+            before = [before[0][: 4 * len(self._shrinkages) * asked.reported]]
         member.outcome = [old + new for old, new in zip(before, outcome, strict=True)]
         member.size, member.held, member.error = growth.rows, end, growth.need
         member.applied, member.reported = growth.reached, max(member.reported, growth.reached)
@@ -344,7 +339,7 @@ class TreesStrategy(Strategy):
     def _read_sums(self, data: bytes, trees: bytes) -> Singles:
         roots = np.flatnonzero(np.frombuffer(trees, LEAF)["parent"] == ROOT)
         sums = read_halves(data, (len(trees) // LEAF.itemsize, 2, self._outputs), FULL_SUM)
-        # A quantity's gradients have no bound of their own, and so are only cut leaf by leaf.
+        # A regression's gradients have no bound of their own, and so are only cut leaf by leaf.
         bounded = sums if self.schema.classes else sums[:, 1]
         if roots.size and not (
             sums[:, 1].min() >= 0 and np.add.reduceat(abs(bounded), roots).max() <= 1.01 * FULL_SUM
@@ -352,11 +347,10 @@ class TreesStrategy(Strategy):
             raise PeerError("its sums in the leaves were more than its rows can give")
         return sums
 
-    def _outcome(
-        self, asked: Boosting, growth: Growth, losses: Singles, ceiling: float
-    ) -> list[bytes]:
+    def _outcome(self, asked: Boosting, growth: Growth, ceiling: float) -> list[bytes]:
         assert self._bin_edges
         if self.stage.tuning:
+            losses = growth.losses
             count = max(growth.reached + 1 - asked.reported, 0) * len(self._shrinkages)
             if losses.size != count or not ((losses >= 0) & (losses < np.inf)).all():
                 raise PeerError("its scores were too few, too many, negative or not finite")
@@ -378,15 +372,16 @@ class TreesStrategy(Strategy):
         return list(growth.values)
 
     def _advance(self, id: int) -> None:
-        """Take the next step, if most of the devices that are about have done their part. `id` has
+        """Take the next step, once a quorum of the active devices has done its part. `id` has
         named nothing yet."""
         recent = self._recent()
         if self._bin_edges is None:
-            if 3 * sum(each.current for each in recent) >= 2 * len(recent) > 0:
+            if recent and has_quorum(sum(each.current for each in recent), len(recent)):
                 self._bin_edges, self._bin_edges_id, self._moved = self._agree_bin_edges(), id, True
             return
         if self._open:
-            if 2 * sum(each.measured == self._open.id for each in recent) <= len(recent):
+            measured = sum(each.measured == self._open.id for each in recent)
+            if not (measured and has_quorum(measured, len(recent))):
                 return
             self._fix_leaf_values(self._open)
         room = 0 if self._stopped or self._has_levelled_off() else self._room()
@@ -426,25 +421,24 @@ class TreesStrategy(Strategy):
         self._open, self._moved = None, True
 
     def _curves(self) -> tuple[Indices, Array]:
-        """The rows that have scores, and those × batches × pulls as far as most of them have come.
-        One that is behind keeps its last."""
+        """The rows that have scores, and those × batches × shrinkages as far as most of them
+        have come. One that is behind keeps its last."""
         rows = [row for row, member in enumerate(self._members) if member.outcome]
         members = [self._members[row] for row in rows]
         reached = [each.reported for each in self._recent() if each.outcome]
         length = 1 + median_low(reached or [each.reported for each in members] or [0])
         curves = np.empty((len(rows), length, len(self._shrinkages)))
         for curve, member in zip(curves, members, strict=True):
-            own = np.frombuffer(member.outcome[0], np.float32).reshape(-1, len(self._shrinkages))[
-                :length
-            ]
+            losses = np.frombuffer(member.outcome[0], np.float32)
+            own = losses.reshape(-1, len(self._shrinkages))[:length]
             curve[: len(own)], curve[len(own) :] = own, own[-1]
         curves *= self.setup.folds / len(self._trials)
         # The reported error of a regression is each device's RMSE.
         return np.array(rows, np.intp), curves if self.schema.classes else np.sqrt(2 * curves)
 
     def _choice(self) -> tuple[int, int]:
-        """The best number of batches and the best pull. Of pulls that tie within noise, the one
-        that shares more is the likelier to last."""
+        """The best number of batches and the best shrinkage. Of those that tie within noise, the
+        one that shares more is the likelier to last."""
         curves = self._curves()[1]
         if not len(curves):
             return 0, 1
@@ -459,9 +453,8 @@ class TreesStrategy(Strategy):
         if not self.stage.tuning or not len(curves := self._curves()[1]):
             return False
         means = curves.mean(axis=0)
-        self._shrinkage = (
-            self._shrinkages[means[-1, :-1].argmin()] if len(means) > _PATIENCE else self._shrinkage
-        )
+        if len(means) > _PATIENCE:
+            self._shrinkage = self._shrinkages[means[-1, :-1].argmin()]
         best = np.minimum.accumulate(means.min(axis=1))
         # A loss that is next to nothing may go on falling by any share.
         enough = _WORTHWHILE * max(best[-1], best[0] / 50)
@@ -475,7 +468,7 @@ class TreesStrategy(Strategy):
         return scores
 
     def inherit(self, before: Self) -> None:
-        """The forest as far as it helped. Each device finds its values in it anew, on all of its
+        """The forest as far as it helped. Each device finds its values in it again, on all of its
         rows, and then some more trees are grown."""
         if not (before.stage.tuning and before._bin_edges):
             return
@@ -499,12 +492,10 @@ class TreesStrategy(Strategy):
 
     def regroup(self, names: list[str]) -> None:
         """A forest that a device helped to shape goes with it, and is grown again."""
-        if self._former:
-            self._former._keep(names)
         if any(each.contributed for each in self._keep(names)) or self._bin_edges is None:
             self._renew()
         self._renew_if_outgrown()
-        self._retire_former()
+        self._check_regrown()
 
     def _keep(self, names: list[str]) -> list[_Grower]:
         """Returns the others."""
@@ -523,9 +514,8 @@ class TreesStrategy(Strategy):
 
     def _renew_if_outgrown(self) -> None:
         """Once half of the devices have had no say in the forest."""
-        if self._bin_edges and 2 * sum(each.current for each in self._members) <= len(
-            self._members
-        ):
+        current = sum(each.current for each in self._members)
+        if self._bin_edges and 2 * current <= len(self._members):
             # Nor does the length that the others validated speak for them.
             self._wanted = max(self._wanted, _UNTUNED_TREES // 2)
             self._renew()
@@ -553,12 +543,7 @@ class TreesStrategy(Strategy):
             weights.append(as_weights(values, start, scale))
         return np.array(weights)
 
-    def adaptation(self) -> Array:
-        return np.array([1 / self._shrinkage])
-
     def model_updates(self) -> ModelUpdates:
-        if self._former:
-            return self._former.model_updates()._replace(short={})
         trees, shared = zip(*map(self._joined, self._trials), strict=True)
         short = Forest(self._id_at(len(self._batches)), self._shrinkage)
         whole = replace(short, bin_edges=self._bin_edges, trees=trees)
@@ -573,15 +558,13 @@ class TreesStrategy(Strategy):
         return updates
 
     def model(self) -> TreeModel:
-        if self._former:
-            return self._former.model()
         setup, entered, (trees, shared) = self.setup, self.entered, self._joined(0)
         assert self._bin_edges
         return TreeModel(
             devices=tuple(name for name, row in self.row.items() if entered[row]),
             weights=self.weights()[entered],
             **model_terms(self.schema, setup),
-            adaptation=self.adaptation(),
+            adaptation=np.array([1 / self._shrinkage]),
             bin_edges=self._bin_edges,
             leaves=np.frombuffer(trees, LEAF),
             shared=np.frombuffer(shared, HALF).astype(np.float32).reshape(-1, self._outputs),
@@ -589,23 +572,20 @@ class TreesStrategy(Strategy):
         )
 
     def facts(self) -> dict[str, Any]:
-        count = sum(_count(each.trees[0]) for each in (self._former or self)._batches)
-        return {
-            "trees": {
-                "count": count,
-                "pull": None if self._shrinkage == math.inf else self._shrinkage,
-            }
-        }
+        count = sum(_count(each.trees[0]) for each in self._batches)
+        shrinkage = None if self._shrinkage == math.inf else self._shrinkage
+        return {"trees": {"count": count, "pull": shrinkage}}
 
     def state(self) -> dict[str, Any]:
-        """Without the sketches, and the trees that are not settled: those are asked for again."""
+        """Without the sketches, and the trees that are not fixed: those are asked for again."""
         members, batches = self._members, self._batches
         state: dict[str, Any] = {
             "entered": self.entered,
             "pull": np.array(self._shrinkage),
             "progress": np.array([self._wanted, self._stopped]),
-            **nest("former", self._former.state() if self._former else {}),
         }
+        if self._owed is not None:
+            state["owed"] = np.array([name in self._owed for name in self.row], bool)
         if self._bin_edges is None:
             return state
         parts = [part for each in batches for part in (*each.trees, *each.shared)]
@@ -622,9 +602,13 @@ class TreesStrategy(Strategy):
         }
 
     def restore(self, state: Mapping[str, Any], *, finished: bool) -> None:
-        if former := unnest("former", state):
-            self._former = copy(self)
-            self._former.restore(former, finished=True)
+        if former := unnest("former", state):  # Release 0.2.0 kept the retired forest here.
+            old = copy(self)
+            old.restore(former, finished=True)
+            if old.entered.any():
+                self._retire(old)
+        elif "owed" in state:
+            self._owed = set(compress(self.row, state["owed"]))
         self._shrinkage = float(state["pull"])
         self._wanted, stopped = state["progress"].tolist()
         self._start_afresh()

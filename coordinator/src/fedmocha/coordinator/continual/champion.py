@@ -1,4 +1,4 @@
-"""The agreement and the models that stand until new ones have earned their place."""
+"""The old models, which stay in use while new ones train. Nothing else keeps any."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -7,15 +7,20 @@ from fedmocha.core.snapshot import Snapshot, nest, unnest
 from fedmocha.models.model import Model
 from fedmocha.storage.model_file import pack_model, unpack_model
 
+_STORED = ("plan", "notes", "challenged", "facts")
+
 
 @dataclass(frozen=True)
 class Champion:
     model: Model
-    """It has the schema, and the devices' units."""
-    plan: dict[str, Any]
+    """It has the schema, and the devices' scaling."""
+    plan: dict[str, Any] | None
+    """To go back to if the new models lose; None while its own stage is still the one under way."""
     notes: list[str]
     challenged: bool = True
-    """False once it has won, and is only being fitted to the newest rows."""
+    """The new models have to beat it. If not, they need only be delivered."""
+    facts: dict[str, Any] | None = None
+    """What the result says of it, if its strategy has retired it."""
 
     def without(self, name: str) -> Self | None:
         model = self.model.without({name})
@@ -23,10 +28,10 @@ class Champion:
 
     def snapshot(self) -> Snapshot:
         model = pack_model(self.model)
-        values = {"plan": self.plan, "notes": self.notes, "challenged": self.challenged}
+        values = {name: getattr(self, name) for name in _STORED}
         return Snapshot(values | {"model": model.values}, nest("model", model.arrays))
 
     @classmethod
     def restore(cls, saved: Snapshot) -> Self:
         model = unpack_model(Snapshot(saved.values["model"], unnest("model", saved.arrays)))
-        return cls(model, *(saved.values[name] for name in ("plan", "notes", "challenged")))
+        return cls(model, **{name: saved.values[name] for name in _STORED if name in saved.values})

@@ -73,7 +73,7 @@ def result(run: Run, training: Training | None, schema: Schema | None) -> dict[s
         "empty_cells": sum(device.empty_cells for device in devices),
         "missing": [each.name for each in devices if _missing(run, each) or each.name in missed],
         "tuning": {"trials": run.trials},
-        **(training.strategy.facts() if training and final else {}),
+        **(run.report.facts if final else {}),
         "agreements": run.agreements,
         "live": plain_points(run.live_curve),
         "cut_short": list(run.cut_short),
