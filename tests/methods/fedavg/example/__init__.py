@@ -1,0 +1,1 @@
+"""FedAvg: each device takes a few gradient steps from one shared model, and those are averaged."""
