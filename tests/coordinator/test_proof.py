@@ -24,7 +24,7 @@ def test_one_false_figure_is_caught_and_its_device_named(field, change, passes):
     top.rounds(3)
 
     def lie_once(reply):
-        setattr(reply, field, getattr(reply, field) + change)
+        setattr(reply.payload, field, getattr(reply.payload, field) + change)
         del top.tamper["d2"]
 
     top.tamper["d2"] = lie_once

@@ -1,7 +1,5 @@
 """Updates, columns and sizes that are turned away, and the reason that is given."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -44,7 +42,8 @@ def test_a_bad_update_is_rejected_with_its_reason_in_status(trained, name, spoil
             for message in messages:
                 device.send(message)
             messages = agent.receive(device.receive(), ClockMeter())
-        device.send(replace(messages[0], delta_v=spoil(messages[0].delta_v)))
+        messages[0].payload.delta_v = spoil(messages[0].payload.delta_v)
+        device.send(messages[0])
         status = trained.wait_for(lambda status: status["devices"][name]["last_error"])
     assert reason in status["devices"][name]["last_error"]
     assert not status["devices"][name]["last_round"] and name not in models_in(trained.state)

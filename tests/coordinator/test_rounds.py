@@ -103,7 +103,7 @@ def test_leaving_a_device_out_erases_its_vectors(fleet):
 
 
 def spoil(field, change):
-    return lambda reply: setattr(reply, field, change(getattr(reply, field)))
+    return lambda reply: setattr(reply.payload, field, change(getattr(reply.payload, field)))
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,7 @@ class Clinic(Tabletop):
 
     def kill(self):
         """It comes back with any of its checkpoints, or none."""
-        self.checkpoints.append(as_stored(self.agents["d"].snapshot()))
+        self.checkpoints.append(as_stored(self.agents["d"].holder.snapshot()))
         saved = self.chance.choice([*self.checkpoints, None])
         self.post(self.coordinator.disconnected("d", self.now))
         self.join("d", table_of(self.rows), min_rows=10, saved=saved)
@@ -126,7 +126,7 @@ def test_no_two_sets_of_rows_in_use_are_a_few_rows_apart_in_any_column(tmp_path,
     for _ in range(14):
         clinic.disturb()
         if clinic.coordinator.devices["d"].status == "enrolled":
-            numbers = clinic.agents["d"]._local_dataset.data_version.dataset.table.numbers
+            numbers = clinic.agents["d"].holder.data.data_version.dataset.table.numbers
             # The first three cells are always filled, and name a row.
             rows = [tuple(row[:3]) for row in numbers]
             used.append([set(compress(rows, ~np.isnan(column))) for column in numbers.T])
@@ -204,13 +204,15 @@ def test_one_row_more_is_not_shown_by_a_file_in_another_form(tmp_path):
 def test_the_first_v_of_new_rows_is_not_the_last_but_for_a_few_of_them(tmp_path, loss):
     """Even where the device has no time to work, and so sends the α that it kept."""
     clinic = Clinic(tmp_path, 1, Job(lam=0.1, loss=loss), rows=80)
-    work = clinic.agents["d"]._work
-    before = dict(zip(work.dataset.table.numbers[:, 0], work._latest()[0], strict=True))
+    client = clinic.agents["d"].holder.seat.client
+    before = dict(
+        zip(client.examples.datasets[0].table.numbers[:, 0], client._latest().alpha[0], strict=True)
+    )
     clinic.say("d", clinic.agents["d"].replace_table(table_of(clinic.rows[1:])))
-    clinic.run(lambda: clinic.agents["d"]._work is not work)
-    work = clinic.agents["d"]._work
-    kept = np.array([before[each] for each in work.dataset.table.numbers[:, 0]])
-    ratios = work._latest()[0][kept != 0] / kept[kept != 0]
+    clinic.run(lambda: clinic.agents["d"].holder.seat.client is not client)
+    client = clinic.agents["d"].holder.seat.client
+    kept = np.array([before[each] for each in client.examples.datasets[0].table.numbers[:, 0]])
+    ratios = client._latest().alpha[0][kept != 0] / kept[kept != 0]
     assert len(np.unique(ratios.round(6))) >= 5 and np.median(ratios) > 0.7
 
 
@@ -269,7 +271,7 @@ def test_a_trees_level_is_no_exact_mean_once_rows_have_changed():
     top.said.clear()
     top.give({"d": Table(x, ("a", "b"), y)})
     replies = [each for name, each in top.said if name == "d" and isinstance(each, FitResult)]
-    scales = [scale for each in replies if each.growth for scale in each.growth.scales]
+    scales = [scale for each in replies for scale in each.payload.scales]
     grid = top.coordinator.model().grid
     exact = y.std() * (grid.scale / y.std()) ** (2 / 72)
     assert scales and all(abs(scale - exact) > 1e-4 for scale in scales)

@@ -135,7 +135,7 @@ def test_a_restart_with_another_least_number_of_rows_trains_on(released):
     fleet = random_fleet(2, 3, "squared", rows=20)
     top = Tabletop(fleet, Job(lam=0.1, test_fraction=0.5, max_passes=0.3))
     top.rounds(3)
-    saved = top.agents["d0"].snapshot()
+    saved = top.agents["d0"].holder.snapshot()
     if released:
         saved = replace(saved, values={k: v for k, v in saved.values.items() if k != "min_rows"})
     top.agents["d0"] = ordinary_agent("d0", fleet["d0"], 2, min_rows=15, saved=saved)

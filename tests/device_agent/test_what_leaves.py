@@ -82,7 +82,7 @@ def test_the_threat_model_lists_every_field_that_the_protocol_has():
 
 def test_an_agent_sends_only_what_the_threat_model_lists(recording):
     sent = fields_sent(recording.frames["d0"])
-    assert {("Reply", "delta_v"), ("Summary", "means"), ("Scores", "error")} <= sent <= LISTED
+    assert {("DualResult", "delta_v"), ("Summary", "means"), ("Scores", "error")} <= sent <= LISTED
     ours = {"authorization", wire.NAME_HEADER, wire.INVITE_HEADER, wire.PROTOCOL_HEADER}
     assert recording.headers - ours <= {"user-agent"}
 
@@ -96,6 +96,6 @@ def test_no_row_is_in_what_an_agent_sends(recording):
 
 def test_a_small_device_sends_nothing_of_its_rows_and_still_gets_a_model(recording):
     sent = fields_sent(recording.frames["small"])
-    assert {field for message, field in sent if message != "Hello"} == {"offer"}
+    assert {field for message, field in sent if message != "Hello"} == {"request"}
     assert "--min-rows" in recording.small_log
     assert np.abs(np.load(recording.folder / "small" / "model.npz")["coef"]).sum() > 0

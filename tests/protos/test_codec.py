@@ -10,11 +10,13 @@ from hypothesis import strategies as st
 
 from fedmocha.core.errors import FedmochaError, PeerError
 from fedmocha.core.limits import MAX_FEATURES, MAX_MESSAGE_BYTES
+from fedmocha.methods.dual.messages import DualRequest, DualResult
+from fedmocha.methods.linear.messages import LinearWeights
 from fedmocha.protocol import messages
 from fedmocha.protocol.messages import Downlink, EvaluateRequest, FitRequest, FitResult, Uplink
 from fedmocha.protos.codec import PING, decode_downlink, decode_uplink, encode
 from fedmocha.protos.v1 import device_pb2
-from support.messages import anything, damaged, seeded
+from support.messages import PAYLOADS, anything, damaged, seeded
 
 DIRECTIONS = [(Uplink, decode_uplink), (Downlink, decode_downlink)]
 
@@ -29,10 +31,14 @@ def test_the_committed_stubs_match_the_protos():
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("kind", [kind for kind in vars(messages).values() if is_dataclass(kind)])
+@pytest.mark.parametrize(
+    "kind", [*filter(is_dataclass, vars(messages).values()), *PAYLOADS.values()]
+)
 def test_the_proto_mirrors_each_message(kind):
     proto = device_pb2.DESCRIPTOR.pool.FindMessageTypeByName(f"fedmocha.v1.{kind.__name__}")
-    assert {each.name for each in proto.fields} == {each.name for each in fields(kind)}
+    payloads = getattr(proto.oneofs_by_name.get("payload"), "fields", ())
+    names = {"payload" if each in payloads else each.name for each in proto.fields}
+    assert names == {each.name for each in fields(kind)}
 
 
 @pytest.mark.parametrize(("kinds", "decode"), DIRECTIONS)
@@ -58,21 +64,18 @@ def test_damaged_bytes_are_a_message_or_the_peers_error(kinds, decode, data):
 
 def test_vectors_are_raw_little_endian_rows():
     weights = np.asfortranarray([[1.0, 2.0], [3.0, 4.0]])
-    sent = device_pb2.Downlink.FromString(
-        encode(EvaluateRequest(1, 1, weights, True, singles(0), singles(0)))
+    sent = device_pb2.Downlink.FromString(encode(EvaluateRequest(1, 1, LinearWeights(weights))))
+    assert sent.evaluate_request.linear_weights.weights == bytes.fromhex(
+        "0000803f 00000040 00004040 00008040"
     )
-    assert sent.offer.weights == bytes.fromhex("0000803f 00000040 00004040 00008040")
 
 
 @pytest.mark.parametrize("weights", [1, 562, 1_000_000])
 def test_a_round_costs_at_most_8_bytes_a_weight_and_300(weights):
     largest, one, vector = 2**64 - 1, singles(1), singles(weights)
-    order = FitRequest(
-        largest, largest, largest, (0,), vector, one, one, one, 0.1, 0.1, 0, singles(0)
-    )
-    reply = FitResult(
-        largest, largest, False, vector, one, one, one, one, True, 0.1, one[:0], one[:0]
-    )
+    asked = DualRequest(largest, (0,), vector, one, one, one)
+    order = FitRequest(largest, largest, 0.1, 0.1, asked)
+    reply = FitResult(largest, DualResult(largest, vector, one, one, one, one), 0.1)
     framing = 2 * (5 + 9 + 22)  # gRPC, HTTP/2 and TLS, each way.
     assert len(encode(order)) + len(encode(reply)) + framing <= 8 * weights + 300
 
@@ -80,7 +83,7 @@ def test_a_round_costs_at_most_8_bytes_a_weight_and_300(weights):
 def test_a_message_past_the_limit_is_not_sent():
     weights = np.zeros(MAX_MESSAGE_BYTES // 4, np.float32)
     with pytest.raises(FedmochaError, match="limit for a message is 256 MiB"):
-        encode(EvaluateRequest(1, 1, weights, True, singles(0), singles(0)))
+        encode(EvaluateRequest(1, 1, LinearWeights(weights)))
 
 
 def test_a_list_past_the_limit_is_not_unpacked():

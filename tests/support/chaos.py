@@ -126,7 +126,7 @@ class Host:
         self.agent, self.backups = None, [None]
         self.stream = None
         self.cut_until = self.busy_until = 0.0
-        self.in_request = {"up": 0.0, "down": 0.0}
+        self.in_order = {"up": 0.0, "down": 0.0}
 
 
 class FaultPlan:
@@ -222,7 +222,7 @@ class FaultPlan:
     def back_up(self):
         self.backups.append(as_stored(self.coordinator.snapshot()))
         for host in self.hosts.values():
-            host.backups.append(as_stored(host.agent.snapshot()))
+            host.backups.append(as_stored(host.agent.holder.snapshot()))
 
     def some_backup(self, backups):
         """Usually the latest; otherwise a stale one, or none at all."""
@@ -294,14 +294,14 @@ class FaultPlan:
 
     def falsify(self, result, request, v, state):
         """Overstate a share of the dual, or understate a loss, by more than the local gap."""
-        if result.resync:
+        if not result.dual.size:
             result.dual = result.dual + 0.2
             return
         tau = request.sigma_prime.astype(float) * request.metric
         w = request.w.reshape(len(tau), -1) if request.w.size else 0
         u, chosen = w + tau[:, None] * result.delta_v, list(request.problems)
         if request.bits:
-            u = state.centre[chosen] + tau[:, None] * state.v[chosen]
+            u = state.centre[chosen, 0] + tau[:, None] * state.v[chosen, 0]
         gap = result.loss + np.vecdot(u, v[chosen]) - result.dual
         gap += 2 * np.linalg.norm(u, axis=1) * (result.residual if request.bits else 0)
         lie = gap + self.luck.choice([0.003, 0.03, 0.3])
@@ -324,23 +324,23 @@ class FaultPlan:
 
     def send(self, host, way, message, time):
         if isinstance(message, Hello):
-            data_version = host.agent._local_dataset.data_version
+            data_version = host.agent.holder.data.data_version
             self.tables[message.data_version] = (
                 data_version.stock.rows if data_version else host.table
             )
         if host.stream is None:
             return
         arrive = self.arrive_up if way == "up" else self.arrive_down
-        time = max(time + self.random.expovariate(200), host.in_request[way] + 1e-9)
+        time = max(time + self.random.expovariate(200), host.in_order[way] + 1e-9)
         if not isinstance(message, UNRELIABLE):
-            host.in_request[way] = time = max(time, host.cut_until)
+            host.in_order[way] = time = max(time, host.cut_until)
             self.at(time, arrive, host, host.stream, encode(message))
         elif self.now >= FAULT_SECONDS:
             self.at(time, arrive, host, host.stream, encode(message))
         elif self.now >= host.cut_until:
             copies = self.random.choices([0, 1, 2, 3], [self.loss, 0.7, 0.15, 0.05])[0]
             for _ in range(copies):
-                # Copies of orders and replies may even turn up on a later stream.
+                # Copies of requests and results may even turn up on a later stream.
                 stream = host.stream if isinstance(message, EvaluateRequest) else None
                 delay = self.random.expovariate(3) * (self.random.random() < 0.15)
                 self.at(time + delay, arrive, host, stream, encode(message))
@@ -356,13 +356,15 @@ class FaultPlan:
         answers = host.agent.receive(message := decode_downlink(data), meter)
         for answer in answers:
             if isinstance(answer, FitResult):
-                work = host.agent._client
-                rows = among_classes(work.dataset.table, work.transform.schema.classes)
-                self.true_v[answer.state] = work.states[answer.state].alpha @ design(rows)
+                client, update = host.agent.holder.seat.client, answer.payload
+                table, state = (
+                    client.examples.datasets[0].table,
+                    client.states.held[0][update.state],
+                )
+                rows = among_classes(table, client.examples.schema.classes)
+                self.true_v[update.state] = v = state.alpha @ design(rows)
                 if self.now < FAULT_SECONDS and self.luck.random() < self.lies:
-                    self.falsify(
-                        answer, message, self.true_v[answer.state], work.states[answer.state]
-                    )
+                    self.falsify(update, message.payload, v, state)
             self.send(host, "up", answer, self.now + meter.elapsed())
 
     # What must hold

@@ -62,10 +62,10 @@ class TreesFaultPlan(FaultPlan):
         return table_for(self.kind, self.numbers, 12)
 
     def falsify(self, result):
-        growth, junk = result.growth, self.luck.choice([b"\x00\x7e", b"\xff\x7b", b"\x01"])
+        growth, junk = result.payload, self.luck.choice([b"\x00\x7e", b"\xff\x7b", b"\x01"])
         name = self.luck.choice(["sums", "trees", "values"])
         parts = tuple(junk * max(len(each) // 2, 1) for each in getattr(growth, name))
-        result.growth = replace(growth, **{name: parts})
+        result.payload = replace(growth, **{name: parts})
 
     def arrive_down(self, host, stream, data):
         if host.stream is None or stream not in (None, host.stream):
@@ -75,11 +75,11 @@ class TreesFaultPlan(FaultPlan):
             answers = host.agent.receive(message, meter)
         except PeerError:
             # Only here can a short offer be overtaken by the orders for another forest.
-            assert isinstance(message, EvaluateRequest) and not message.forest.bin_edges
+            assert isinstance(message, EvaluateRequest) and not message.payload.bin_edges
             return
         for answer in answers:
             lies = self.now < FAULT_SECONDS and self.luck.random() < self.lies
-            if lies and isinstance(answer, FitResult) and answer.growth:
+            if lies and isinstance(answer, FitResult) and not answer.resync:
                 self.falsify(answer)
             self.send(host, "up", answer, self.now + meter.elapsed())
 
@@ -102,8 +102,7 @@ class TreesFaultPlan(FaultPlan):
             own = host.agent.model
             assert np.array_equal(own.weights[0], model.weights_of(name)), f"{name}'s is stale"
             assert np.array_equal(own.leaves, model.leaves)
-            dataset = host.agent._client.dataset
-            rows = dataset.with_test_rows(*dataset.labelled(own.transform))[0]
+            rows = host.agent.holder.seat.client.examples.rows[0]
             assert_own_values(model, host.table if rows is None else host.table.take(rows), name)
         fresh = table_for(self.kind, self.numbers, 200)
         errors = [error_of(model, fresh, name) for name in self.hosts]

@@ -1,6 +1,6 @@
 """Hypothesis strategies for messages of any content, and for damage to their bytes."""
 
-from dataclasses import is_dataclass, replace
+from dataclasses import fields, is_dataclass, replace
 from functools import partial
 from types import UnionType
 from typing import get_args, get_origin, get_type_hints
@@ -10,6 +10,19 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
 from fedmocha.core.arrays import Array, Singles
+from fedmocha.methods.dual import messages as dual
+from fedmocha.methods.linear import messages as linear
+from fedmocha.methods.private import messages as private
+from fedmocha.methods.trees import messages as trees
+from fedmocha.protos.v1 import device_pb2
+
+PAYLOADS = {
+    name: kind
+    for module in (dual, linear, private, trees)
+    for name, kind in vars(module).items()
+    if is_dataclass(kind)
+}
+"""And their parts."""
 
 
 def seeded(examples):
@@ -23,6 +36,18 @@ def seeded(examples):
     )
 
 
+def hints_of(kind):
+    hints = get_type_hints(kind)
+    return {each.name: hints[each.name] for each in fields(kind)}
+
+
+def payloads_of(envelope):
+    """Of every method that the envelope has room for."""
+    proto = device_pb2.DESCRIPTOR.message_types_by_name[envelope.__name__]
+    names = (each.message_type.name for each in proto.oneofs_by_name["payload"].fields)
+    return st.one_of(*(anything(PAYLOADS[name]) for name in names))
+
+
 def anything(annotation):
     """Well-typed values, however senseless."""
     if annotation in (Singles, Array):
@@ -33,7 +58,11 @@ def anything(annotation):
     if get_origin(annotation) is tuple:
         return st.lists(anything(get_args(annotation)[0]), max_size=4).map(tuple)
     if is_dataclass(annotation):
-        return st.builds(annotation, *map(anything, get_type_hints(annotation).values()))
+        parts = (
+            payloads_of(annotation) if name == "payload" else anything(hint)
+            for name, hint in hints_of(annotation).items()
+        )
+        return st.builds(annotation, *parts)
     if annotation is int:
         return st.integers(0, 3) | st.integers(0, 2**31 - 1)
     return st.text(max_size=8) if annotation is str else st.from_type(annotation)
@@ -55,11 +84,13 @@ def damaged(frames):
 
 
 @st.composite
-def tampering(draw, kind):
+def tampering(draw, message):
     """Functions that make one field senseless, or its numbers wild at their right length."""
-    name, annotation = draw(st.sampled_from(list(get_type_hints(kind).items())))
-    if is_dataclass(annotation):
-        change = draw(tampering(annotation))
+    name, annotation = draw(st.sampled_from(list(hints_of(type(message)).items())))
+    if hasattr(message, "payload") and draw(st.booleans()):
+        name = "payload"
+    if name == "payload" or is_dataclass(annotation):
+        change = draw(tampering(getattr(message, name)))
     elif annotation in (Singles, Array) and draw(st.booleans()):
         wild = draw(st.sampled_from([np.nan, np.inf, -np.inf, 3e38, -1.0, 0.0]))
         change = partial(np.full_like, fill_value=wild)

@@ -8,10 +8,12 @@ import numpy as np
 
 from fedmocha.api.device import Device
 from fedmocha.core.privacy import FIRST_GRADIENT, Budget
+from fedmocha.device_agent.machine import Agent
 from fedmocha.methods.private.frames import first_frame
-from fedmocha.methods.private.holder import PrivateAgent
+from fedmocha.methods.private.holder import PrivateHolder
+from fedmocha.methods.private.messages import Query
 from fedmocha.preprocessing.schema import agree, outputs
-from fedmocha.protocol.messages import PROTOCOL_VERSION, FitRequest, Query, Setup
+from fedmocha.protocol.messages import PROTOCOL_VERSION, FitRequest, Setup
 from fedmocha.protocol.outline import Features, Welcome
 from fedmocha.tables.arrays import table_of
 from fedmocha.tables.declarations import private_columns
@@ -22,8 +24,12 @@ TARGETS = {
     "quantity": {"range": [-3, 3]},
 }
 SETUP = Setup(
-    1, Features("standard"), "huber", 1.0, "device", False, 2, (-1,), (-1,), 1, 0.5, None, "private"
+    1, "private", Features("standard"), "huber", 1.0, "device", False, 2, (-1,), (-1,), False, None
 )
+
+
+def request_for(query, id=1, stage=1):
+    return FitRequest(id, stage, 1.0, 0.0, query)
 
 
 def columns_for(kind):
@@ -50,6 +56,8 @@ def welcome(**changes):
 class Interrogation:
     """It keeps the device's disk, and can restart it. Without a `seed`, the noise is as in use."""
 
+    requests = 0
+
     def __init__(self, table, epsilon=20.0, seed=0, window=""):
         self.table, self.budget, self.window = table, Budget(epsilon, 1e-7), window
         self.disk, self.sent = None, []
@@ -60,9 +68,11 @@ class Interrogation:
         self.disk = type(ledger).restore(ledger.snapshot())
 
     def restart(self):
-        options = {"ledger": self.disk, "record": self.store, "observe": self.sent.append}
+        options = {"ledger": self.disk, "record": self.store}
         options |= self._options | ({"window": self.window} if self.window else {})
-        self.agent = PrivateAgent("d", self.table, self.budget, **options)
+        self.agent = Agent(
+            PrivateHolder("d", self.table, self.budget, **options), 1, self.sent.append
+        )
         self.begin()
 
     def begin(self, **changes):
@@ -73,6 +83,9 @@ class Interrogation:
         self.say(SETUP)
 
     def say(self, message):
+        if isinstance(message, FitRequest):
+            self.requests += 1
+            message = replace(message, id=self.requests)
         return self.agent.receive(message, None)
 
     def ask(self, step, batch=0, frame=None, w=0.0):
@@ -81,7 +94,7 @@ class Interrogation:
         query = Query(
             batch, step, frame or first_frame(inputs, 1.0), np.resize(np.float32(w), size)
         )
-        return self.say(FitRequest.carrying(1, 1, 1.0, query=query))[0].release
+        return self.say(request_for(query))[0].payload
 
     def count(self, batch):
         """The rows of the batch, where the noise is switched off."""

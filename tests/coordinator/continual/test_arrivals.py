@@ -175,7 +175,9 @@ def test_fewer_than_five_new_rows_stay_on_the_device_even_through_a_restart():
     top.run()
     top.give(first(fleet, 54))
     assert [each.waiting_rows for each in status(top).devices] == [4, 4]
-    top.join("d0", fleet["d0"].take(slice(54)), min_rows=10, saved=top.agents["d0"].snapshot())
+    top.join(
+        "d0", fleet["d0"].take(slice(54)), min_rows=10, saved=top.agents["d0"].holder.snapshot()
+    )
     top.run()
     assert {m.rows for _, m in top.said if isinstance(m, Summary)} == {50}
     assert not any(m.live for _, m in top.said if isinstance(m, DataChanged))

@@ -57,7 +57,7 @@ def table(files):
 def spoiled(data, message, kinds):
     way = data.draw(st.sampled_from(["tamper", "tamper", "damage", "replace"]))
     if way == "tamper":
-        return encode(data.draw(tampering(type(message)))(message))
+        return encode(data.draw(tampering(message))(message))
     if way == "damage":
         return data.draw(damage())(encode(message))
     return encode(data.draw(anything(kinds)))

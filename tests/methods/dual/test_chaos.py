@@ -47,14 +47,12 @@ def believe_everything(monkeypatch):
 
 
 def guess_the_base(monkeypatch):
-    answer = DualClient.answer
+    bases = DualClient._bases
 
-    def careless(self, order, *rest):
-        if order.base and order.base not in self.states:
-            self.states[order.base] = next(reversed(self.states.values()), self._origin())
-        return answer(self, order, *rest)
+    def careless(self, members, request):
+        return [each or self._latest() for each in bases(self, members, request)]
 
-    monkeypatch.setattr(DualClient, "answer", careless)
+    monkeypatch.setattr(DualClient, "_bases", careless)
 
 
 @pytest.mark.parametrize(

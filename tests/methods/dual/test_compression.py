@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from fedmocha.core.job import Job
+from fedmocha.methods.dual.messages import DualState
 from fedmocha.protocol.messages import EvaluateRequest
 from fedmocha.protocol.outline import Summary
 from fedmocha.protos.codec import encode
@@ -48,11 +49,16 @@ def test_a_model_that_a_device_has_reached_is_not_sent_back_to_it(test_fraction)
         assert table.coordinator.result()[figure] == pytest.approx(whole[figure], rel=0.05)
 
 
+def forget(client):
+    client.states.held[0] = {}
+
+
 def test_a_device_that_has_it_no_more_is_sent_all_of_it():
     table = Watched(random_fleet(4, 200, "logistic", 40), Job(lam=0.1))
-    table.on_offer = lambda name: name == "d0" and table.agents[name]._work.states.clear()
+    table.on_offer = lambda name: name == "d0" and forget(table.agents[name].holder.seat.client)
     assert table.run().converged and has_the_coordinators_models(table)
-    assert [offer.weights.size for name, offer in table.offers if name == "d0"] == [0, 201]
+    short, whole = (offer.payload for name, offer in table.offers if name == "d0")
+    assert isinstance(short, DualState) and whole.weights.size == 201
 
 
 @pytest.mark.parametrize(("scale", "error"), [("standard", 0.004), ("center", 0.125)])

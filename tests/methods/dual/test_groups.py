@@ -6,33 +6,34 @@ import numpy as np
 import pytest
 
 from fedmocha.core.job import Job
-from fedmocha.methods.dual import batch, strategy
+from fedmocha.device_agent.solver import group
+from fedmocha.methods.dual import client, strategy
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.world import World
 from support.objectives import optimum
 from support.planted import random_fleet
 
 
-def batches_in(run):
-    with patch.object(batch, "BatchSolver", wraps=batch.BatchSolver) as made:
-        made.suits = batch.BatchSolver._mock_wraps.suits
-        return run(), made.call_count
+def largest_group_in(run):
+    with patch.object(client, "GroupSolver", wraps=client.GroupSolver) as made:
+        return run(), max(len(call.args[1]) - 1 for call in made.call_args_list)
 
 
 def apart(fleet, job, world):
-    with patch.object(batch, "_FEWEST_DEVICES", 10**9):
+    """Every device is a group of one, and too large for the compiled first pass."""
+    with patch.object(client, "MOST_SMALL_CELLS", 0), patch.object(group, "MOST_SMALL_CELLS", 0):
         return simulate(fleet, job, world)
 
 
 @pytest.mark.parametrize("quantised", [False, True])
 @pytest.mark.parametrize("regularizer", ["covariance", "global"])
 @pytest.mark.parametrize("loss", ["hinge", "logistic", "squared", "huber"])
-def test_a_batch_reaches_cvxpys_optimum(loss, regularizer, quantised):
+def test_a_group_reaches_cvxpys_optimum(loss, regularizer, quantised):
     fleet = random_fleet(7, 4, loss, rows=70)
     job = Job(loss=loss, regularizer=regularizer, lam=0.02, ridge=0.01, scale="none", tol=1e-4)
     with patch.object(strategy, "_FEWEST_QUANTISED", 0 if quantised else 64):
-        ended, batches = batches_in(lambda: simulate(fleet, job))
-    assert ended.converged and batches
+        ended, devices = largest_group_in(lambda: simulate(fleet, job))
+    assert ended.converged and devices == 7
     least = optimum(fleet, ended.job)
     assert ended.dual <= least * (1 + 1e-5) and ended.primal == pytest.approx(least, rel=2e-4)
 

@@ -11,6 +11,7 @@ from scipy import optimize, special, stats
 
 from fedmocha.core.errors import FedmochaError, InputError, PeerError
 from fedmocha.core.privacy import STEPS, Budget, sums_of
+from fedmocha.methods.linear.messages import LinearWeights
 from fedmocha.methods.private import mechanism
 from fedmocha.methods.private.frames import first_frame
 from fedmocha.methods.private.ledger import Ledger
@@ -18,7 +19,6 @@ from fedmocha.methods.private.noise import Noise
 from fedmocha.protocol.messages import (
     PROTOCOL_VERSION,
     EvaluateRequest,
-    FitRequest,
     FitResult,
     PullData,
 )
@@ -26,7 +26,7 @@ from fedmocha.protocol.outline import Welcome
 from fedmocha.protos.codec import encode
 from fedmocha.tables.arrays import table_of
 from fedmocha.tables.declarations import private_columns
-from support.private import SETUP, TARGETS, Interrogation, declared, draw
+from support.private import SETUP, TARGETS, Interrogation, declared, draw, request_for
 
 ODD_ROWS = {
     "extreme": [1e300, -1e300, 4.0],
@@ -156,10 +156,10 @@ def fresh_noise_on_a_retry(monkeypatch):
     ask = Interrogation.ask
 
     def forgetful(self, step, **how):
-        ledger = self.agent._ledger
+        ledger = self.agent.holder.account.ledger
         if step in ledger.sent:
             sent = {k: v for k, v in ledger.sent.items() if k != step}
-            self.agent._ledger = replace(ledger, sent=sent, spent=0.0)
+            self.agent.holder.account.ledger = replace(ledger, sent=sent, spent=0.0)
         return ask(self, step, **how)
 
     monkeypatch.setattr(Interrogation, "ask", forgetful)
@@ -190,12 +190,12 @@ def test_no_other_field_depends_on_the_rows(kind):
                 device.ask(step, batch)
             assert device.agent.replace_table(table.take(np.zeros(len(table) + 3, int))) == []
             assert device.agent.cannot_read(InputError("row 3")) == device.say(PullData()) == []
-        weights, none = np.ones(12 if kind == "three" else 4, np.float32), np.empty(0, np.float32)
-        device.say(EvaluateRequest(1, 1, weights, True, none, none, challenge=True))
+        weights = np.ones(12 if kind == "three" else 4, np.float32)
+        device.say(EvaluateRequest(1, 1, LinearWeights(weights), challenge=True))
         for message in device.sent:
             if isinstance(message, FitResult):
-                message.release = replace(
-                    message.release, values=np.zeros_like(message.release.values)
+                message.payload = replace(
+                    message.payload, values=np.zeros_like(message.payload.values)
                 )
         streams.add(b"".join(map(encode, device.sent)))
     assert len(streams) == 1
@@ -229,7 +229,7 @@ def test_nothing_is_sent_that_could_not_be_recorded(no_noise):
     def full(_):
         raise FedmochaError("no space left")
 
-    device.agent._record = full
+    device.agent.holder.account.record = full
     for _ in range(2):
         with pytest.raises(FedmochaError, match="no space"):
             device.ask(0)
@@ -249,8 +249,8 @@ def test_a_budget_that_is_lowered_or_spent_on_another_job_is_not_spent_again(cap
 
 def test_a_job_that_is_not_private_is_refused():
     device = Interrogation(declared("two", *draw("two", 20)))
-    with pytest.raises(PeerError, match="not a private one"):
-        device.say(FitRequest.carrying(1, 1, 1.0))
+    with pytest.raises(PeerError, match="does not fit"):
+        device.say(request_for(None))
     with pytest.raises(PeerError, match="not a private one"):
         device.say(replace(SETUP, method="splitting"))
     with pytest.raises(InputError, match="not private"):

@@ -10,7 +10,8 @@ from fedmocha.coordinator.machine import Coordinator
 from fedmocha.coordinator.watch.views import Views
 from fedmocha.core.job import Job
 from fedmocha.core.privacy import STEPS, Budget
-from fedmocha.methods.private.holder import PrivateAgent
+from fedmocha.device_agent.machine import Agent
+from fedmocha.methods.private.holder import PrivateHolder
 from fedmocha.methods.registry import METHODS
 from fedmocha.tables.pieces import joined
 from support.chaos import as_stored
@@ -32,7 +33,7 @@ class PrivateTop(Tabletop):
 
         options = {"ledger": self.ledgers.get(name), "record": record}
         options["entropy"] = random.Random(name).randbytes
-        self.agents[name] = PrivateAgent(name, table, Budget(8, 1e-7), **options)
+        self.agents[name] = Agent(PrivateHolder(name, table, Budget(8, 1e-7), **options), 1)
         self.unread[name] = deque()
         self.say(name, [self.agents[name].hello()])
 

@@ -1,15 +1,18 @@
 """Private fleets that a release recorded: what they have spent stays spent."""
 
 from dataclasses import replace
+from itertools import count
 
 import numpy as np
 import pytest
 
 from fedmocha.core.privacy import CENTRE, FIRST_GRADIENT, STEPS
 from fedmocha.methods.private.frames import first_frame
-from fedmocha.protocol.messages import FitRequest, FitResult, Query, Setup
+from fedmocha.methods.private.messages import Query
+from fedmocha.protocol.messages import FitResult, Setup
 from fixtures.fleets import NAMES
 from fixtures.resumed import Resumed, append_later_rows, label_of, recorded, stored, unpack
+from support.private import request_for
 
 # Under the recorded budget, a noisy count of rows has a deviation below 1.
 COUNT_NOISE = 6
@@ -28,7 +31,7 @@ def ledger_in(folder, name):
 
 
 def releases(fleet, name):
-    found = [reply.release for reply in fleet.sent(FitResult, name)]
+    found = [reply.payload for reply in fleet.sent(FitResult, name)]
     return [each for each in found if each.step >= 0]
 
 
@@ -51,11 +54,12 @@ def configured(folder):
     return fleet, next(each for _, each in fleet.posted if isinstance(each, Setup)).key
 
 
+IDS = count(1)
+
+
 def ask(fleet, name, stage, query):
-    [reply] = fleet.agents[name].receive(
-        FitRequest.carrying(query.step + 1, stage, 1.0, query=query), None
-    )
-    return reply.release
+    [reply] = fleet.agents[name].receive(request_for(query, next(IDS), stage), None)
+    return reply.payload
 
 
 def test_a_step_that_is_asked_for_again_gets_the_recorded_bytes(folder):

@@ -10,7 +10,7 @@ import pytest
 from scipy import stats
 
 from fedmocha.core.privacy import FIRST_GRADIENT, STEPS, sums_of
-from fedmocha.methods.private import machine
+from fedmocha.methods.private import client, holder
 from fedmocha.methods.private.noise import Noise
 from support.private import Interrogation, OnDisk, columns_for, declared, draw
 
@@ -69,7 +69,7 @@ def test_every_sum_has_independent_noise_of_the_variance_that_it_pays_for(monkey
 
 
 def no_noise_in_the_first_rounds(monkeypatch):
-    release = machine.release
+    release = client.release
 
     class Silent:
         def gaussian(self, sigma, count):
@@ -79,11 +79,11 @@ def no_noise_in_the_first_rounds(monkeypatch):
         noise = noise if wanted.kind == "gradient" else Silent()
         return release(batch, wanted, frame, w, rho, noise)
 
-    monkeypatch.setattr(machine, "release", planted)
+    monkeypatch.setattr(client, "release", planted)
 
 
 def a_fixed_seed(monkeypatch):
-    monkeypatch.setattr(machine, "Noise", lambda _: Noise(random.Random(0).randbytes))
+    monkeypatch.setattr(holder, "Noise", lambda _: Noise(random.Random(0).randbytes))
 
 
 def one_value_for_a_vector(monkeypatch):

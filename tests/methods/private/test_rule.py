@@ -12,22 +12,22 @@ import pytest
 from fedmocha.api import Device, load_model
 from fedmocha.core.errors import FedmochaError, InputError
 from fedmocha.core.privacy import FIRST_GRADIENT
+from fedmocha.methods.linear.messages import LinearWeights
 from fedmocha.methods.private import finish
 from fedmocha.methods.private.frames import first_frame
+from fedmocha.methods.private.messages import Query
 from fedmocha.preprocessing.schema import agree, outputs
 from fedmocha.protocol.messages import (
     EvaluateRequest,
     EvaluateResult,
-    FitRequest,
     FitResult,
     PullData,
-    Query,
     SchemaMismatch,
 )
 from fedmocha.protocol.outline import DeviceScaling, Features, LeftOut, Levels, Sentinel, TimeColumn
 from fedmocha.protos.codec import decode_uplink, encode
 from fedmocha.protos.invite import Invite
-from support.private import SETUP, OnDisk, columns_for, draw, welcome
+from support.private import SETUP, OnDisk, columns_for, draw, request_for, welcome
 from support.streams import ADMISSION, hand_coordinator
 
 NOTHING = np.empty(0, np.float32)
@@ -124,9 +124,9 @@ def ill_meant_stream(chance, summary):
         w = weights if step >= FIRST_GRADIENT else NOTHING
         query = Query(chance.choice([0] * 5 + [1]), step, frame, w)
         yield chance.choice(
-            [FitRequest.carrying(1, 1, 1.0, query=query)] * 4
+            [request_for(query)] * 4
             + [
-                EvaluateRequest(1, 1, weights, True, NOTHING, NOTHING, challenge=True),
+                EvaluateRequest(1, 1, LinearWeights(weights), challenge=True),
                 PullData(),
                 SchemaMismatch("no"),
             ]
@@ -143,10 +143,10 @@ def interrogate(device, seed):
             for message in list(ill_meant_stream(chance, device.summary)):
                 for answer in device.say(message):
                     if isinstance(answer, FitResult):
-                        found = answer.release
+                        found = answer.payload
                         counts += [(found.batch, found.values[0])] if found.step == 0 else []
                         assert np.isfinite(found.values).all()
-                        answer.release = replace(found, values=np.zeros_like(found.values))
+                        answer.payload = replace(found, values=np.zeros_like(found.values))
                     seen.append(encode(answer))
                 if isinstance(message, EvaluateRequest):
                     seen.append(device.agent.model is None)
@@ -276,10 +276,10 @@ def test_no_reply_waits_for_the_model_to_be_finished(tmp_path, monkeypatch):
         yield encode(welcome())
         yield encode(agree({"d": decode_uplink(next(frames))}, "auto").schema)
         yield encode(SETUP)
-        yield encode(EvaluateRequest(1, 1, np.ones(4, np.float32), True, NOTHING, NOTHING))
+        yield encode(EvaluateRequest(1, 1, LinearWeights(np.ones(4, np.float32))))
         result = decode_uplink(next(frames))
         query = Query(0, FIRST_GRADIENT, first_frame(3, 1.0), np.ones(4, np.float32))
-        yield encode(FitRequest.carrying(2, 1, 1.0, query=query))
+        yield encode(request_for(query, 2))
         if isinstance(result, EvaluateResult) and isinstance(
             decode_uplink(next(frames)), FitResult
         ):

@@ -10,8 +10,8 @@ import pytest
 
 from fedmocha.cli.main import main
 from fedmocha.methods.private.frames import first_frame
-from fedmocha.protocol.messages import FitRequest, Query
-from support.private import OnDisk
+from fedmocha.methods.private.messages import Query
+from support.private import OnDisk, request_for
 
 pytestmark = pytest.mark.usefixtures("no_noise")
 COLUMNS = {
@@ -118,7 +118,7 @@ def test_rows_are_carried_over_only_from_a_batch_that_had_one_step(tmp_path):
         """The constant's part of each row is the same here."""
         frame = replace(first_frame(5, 1.0), scale=np.full(5, 1e9, np.float32))
         query = Query(batch, 1, frame, np.empty(0, np.float32), carry=True)
-        return round(site.say(FitRequest.carrying(1, 1, 1.0, query=query))[0].release.values[5])
+        return round(site.say(request_for(query))[0].payload.values[5])
 
     with Site(tmp_path, old := people(30)) as site:
         pd.concat([old, people(8, 1)]).to_csv(site.file, index=False)

@@ -12,6 +12,7 @@ from fedmocha.core.job import Job
 from fedmocha.core.losses import make_loss, row_losses
 from fedmocha.data.table import Table
 from fedmocha.device_agent.meter import FlopMeter
+from fedmocha.methods.linear.messages import LinearWeights
 from fedmocha.methods.registry import METHODS
 from fedmocha.methods.trees import strategy as strategy
 from fedmocha.methods.trees.booster import routed, scores_of
@@ -111,7 +112,7 @@ def test_the_validation_score_is_the_linear_models_measure(kind):
     top = Tabletop(fleet_for(kind), replace(JOB, class_weight="balanced"))
     tuner = top.rounds(1).training.strategy
     top.rounds(6)
-    (length, shrinkage), work = tuner._choice(), top.agents["d0"]._work
+    (length, shrinkage), work = tuner._choice(), top.agents["d0"].holder.seat.client
     booster, held = work._boosters[0], ~work._used[0]
     guess, scores = booster.first_guess(), np.tile(booster.start, (len(held), 1)).T
     for batch in work._batches[:length]:
@@ -129,16 +130,18 @@ def test_the_validation_score_is_the_linear_models_measure(kind):
 def test_nothing_is_reported_of_fewer_than_five_rows():
     fleet, sent = fleet_for("several", 3) | {"small": table_for("several", RANDOM(9), 24)}, []
     top = Tabletop(fleet, JOB)
-    top.tamper["small"] = lambda reply: sent.append((reply, top.agents["small"]._work._measured))
-    model, work = top.run().model(), top.agents["small"]._work
+    top.tamper["small"] = lambda reply: sent.append(
+        (reply, top.agents["small"].holder.seat.client._measured)
+    )
+    model, work = top.run().model(), top.agents["small"].holder.seat.client
     hidden = 0
     for reply, batch in sent:
-        if reply.growth.sums and not reply.validation.size:
+        if reply.payload.sums and not reply.payload.losses.size:
             trees = routed(work._bins, batch.leaves[0])
             counts = np.bincount(
                 (trees.found + trees.edges[:-1, None]).ravel(), None, trees.edges[-1]
             )
-            sums = np.frombuffer(reply.growth.sums[0], HALF).reshape(len(counts), -1)
+            sums = np.frombuffer(reply.payload.sums[0], HALF).reshape(len(counts), -1)
             assert not sums[counts < 5].any() and sums[counts >= 5].any()
             hidden += np.count_nonzero(counts % 5 * (counts < 5))
     assert hidden > 10
@@ -244,7 +247,7 @@ LIES = {
 @pytest.mark.parametrize("lie", LIES)
 def test_an_absurd_reply_is_rejected_and_harms_nobody(lie):
     top = Tabletop(fleet_for("quantity"), JOB)
-    top.tamper["d0"] = lambda x: setattr(x, "growth", replace(x.growth, **LIES[lie](x.growth)))
+    top.tamper["d0"] = lambda x: setattr(x, "payload", replace(x.payload, **LIES[lie](x.payload)))
     done = top.run()
     assert done.devices["d0"].last_error and done.phase == "finished"
     assert error_of(done.model(), table_for("quantity", RANDOM(9), 200), "d1") < 0.45
@@ -275,14 +278,14 @@ def test_a_malformed_order_is_refused(fault):
     order, bin_edges = top.unread["d0"][0], top.coordinator.training.strategy._bin_edges
     assert isinstance(order, FitRequest)
     if fault in BAD_ORDERS:
-        bad = replace(order, boosting=replace(order.boosting, **BAD_ORDERS[fault](order.boosting)))
+        bad = replace(order, payload=replace(order.payload, **BAD_ORDERS[fault](order.payload)))
     elif fault == "grid":
         bin_edges = replace(bin_edges, columns=(99, *bin_edges.columns[1:]))
-        bad = replace(order, boosting=replace(order.boosting, bin_edges=bin_edges, after=7))
+        bad = replace(order, payload=replace(order.payload, bin_edges=bin_edges, after=7))
     elif fault == "linear":
-        bad = replace(order, boosting=None)
+        bad = replace(order, payload=None)
     else:
-        bad = EvaluateRequest(1, order.stage, order.w, True, order.w, order.w)
+        bad = EvaluateRequest(1, order.stage, LinearWeights(np.zeros(0, np.float32)))
     with pytest.raises(PeerError):
         top.agents["d0"].receive(bad, FlopMeter(1e9))
 
