@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fedmocha.coordinator.history import History
-from fedmocha.coordinator.membership import Member
+from fedmocha.coordinator.member import Member
 from fedmocha.coordinator.online_metrics import Period
 from fedmocha.coordinator.report import Report
 from fedmocha.core.job import REGRESSION_LOSSES, Job
@@ -48,7 +48,7 @@ class Run:
     """Whether the device has confirmed the latest model."""
     live_curve: Sequence[Period] = ()
     agreements: int = 0
-    """Since the first."""
+    """How often the fleet has retrained."""
     simulated: bool = False
     origin: str = ""
     """Where and when a saved run was written, for people."""
