@@ -84,6 +84,30 @@ def test_each_state_has_one_writer(state, owner):
     assert writers == {owner}
 
 
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        *(f"coordinator/{name}.py" for name in ("machine", "training", "scheduler", "delivery")),
+        *(f"coordinator/{name}.py" for name in ("membership", "stage", "plan/*", "continual/*")),
+        "device_agent/machine.py",
+    ],
+)
+def test_the_state_machines_name_no_method(pattern):
+    # `dual` is left out, since it is also the lower bound that any method may prove.
+    names = {*METHODS, "minibatch", "tree", "forest", "epsilon"}
+    paths = [path for path in SOURCES if path.match(pattern)]
+    assert paths
+    for path in paths:
+        words = re.findall(r"[A-Z]?[a-z]+", path.read_text(encoding="utf-8"))
+        assert not names & {word.lower() for word in words}, path
+
+
+def test_no_method_is_imported_by_a_computed_name():
+    calls = (n for tree in SOURCES.values() for n in ast.walk(tree) if isinstance(n, ast.Call))
+    imports = [ast.unparse(call) for call in calls if "import" in ast.unparse(call.func)]
+    assert not [call for call in imports if "fedmocha.methods" in call]
+
+
 def test_a_checkpoint_made_in_tuning_outlives_a_change_of_the_search(monkeypatch):
     fleet = random_fleet(4, 3, "squared", rows=20)
     top = Tabletop(fleet, Job())

@@ -437,10 +437,10 @@ class FaultPlan:
 
 
 def run_fault_plan(seed):
-    """Run one storm, and return how many proven gaps were checked on the way."""
+    """Run one fault plan, and return how many proven gaps were checked on the way."""
     plan = FaultPlan(seed)
     try:
-        # Half of the storms have their short vectors rounded, as long ones are.
+        # Half of the plans have their short vectors quantised, as long ones are.
         with patch.object(dual, "_FEWEST_QUANTISED", seed % 2 * 64):
             plan.run()
     except Exception as error:

@@ -14,7 +14,7 @@ from fedmocha.core.errors import PeerError
 from fedmocha.core.job import Job
 from fedmocha.data.table import Table
 from fedmocha.device_agent.meter import FlopMeter
-from fedmocha.methods.trees import strategy as strategy
+from fedmocha.methods.trees import strategy
 from fedmocha.methods.trees.booster import adapt
 from fedmocha.protocol.messages import EvaluateRequest, FitResult
 from fedmocha.protos.codec import decode_downlink
@@ -74,7 +74,7 @@ class TreesFaultPlan(FaultPlan):
         try:
             answers = host.agent.receive(message, meter)
         except PeerError:
-            # Only here can a short offer be overtaken by the orders for another forest.
+            # Only here can a short model be overtaken by the requests for another forest.
             assert isinstance(message, EvaluateRequest) and not message.payload.bin_edges
             return
         for answer in answers:
@@ -88,7 +88,7 @@ class TreesFaultPlan(FaultPlan):
         if self.luck.random() < 0.05 and (model := coordinator.model()):
             assert np.isfinite(model.weights).all()
             statuses = {coordinator.devices[name].status for name in model.devices}
-            # The models that stand during a new agreement lose only those who are left out.
+            # The models that stay in use while others train lose only those who are left out.
             assert "left-out" not in statuses
             assert statuses == {"enrolled"} or coordinator._champion
             self.checks += 1
@@ -109,7 +109,7 @@ class TreesFaultPlan(FaultPlan):
         assert np.mean(errors) < (0.9 if self.kind == "quantity" else 0.3), "it learned nothing"
 
 
-def blow(seed):
+def run_trees_fault_plan(seed):
     plan = TreesFaultPlan(seed)
     try:
         with patch.object(strategy, "_MOST_TUNED_TREES", 120):
@@ -122,4 +122,4 @@ def blow(seed):
 if __name__ == "__main__":
     logging.disable()
     seeds = range(int(sys.argv[1]), int(sys.argv[2]) + 1)
-    print(f"{len(list(map(blow, seeds)))} seeds passed")
+    print(f"{len(list(map(run_trees_fault_plan, seeds)))} seeds passed")

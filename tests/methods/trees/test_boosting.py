@@ -10,6 +10,7 @@ from fedmocha.coordinator.machine import Coordinator
 from fedmocha.core.errors import PeerError
 from fedmocha.core.job import Job
 from fedmocha.core.losses import make_loss, row_losses
+from fedmocha.core.snapshot import nest
 from fedmocha.data.table import Table
 from fedmocha.device_agent.meter import FlopMeter
 from fedmocha.methods.linear.messages import LinearWeights
@@ -21,7 +22,14 @@ from fedmocha.protocol.messages import EvaluateRequest, FitRequest, FitResult
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.world import World
 from support.chaos import as_stored
-from support.forests import KINDS, assert_own_values, blow, error_of, fleet_for, table_for
+from support.forests import (
+    KINDS,
+    assert_own_values,
+    error_of,
+    fleet_for,
+    run_trees_fault_plan,
+    table_for,
+)
 from support.tabletop import TIMING, Tabletop
 
 JOB = Job(model="trees")
@@ -195,6 +203,39 @@ def test_a_device_that_is_left_out_takes_its_part_of_the_forest_with_it():
     assert highest() < 1 and top.coordinator.converged
 
 
+def reconnect(top, job, saved):
+    top.coordinator = Coordinator(METHODS, job, 4, TIMING, 2, as_stored(saved))
+    for name, agent in top.agents.items():
+        top.unread[name].clear()
+        top.say(name, [agent.hello()])
+
+
+@pytest.mark.parametrize("restart", [None, "champion", "former"])
+def test_the_old_forest_stays_in_use_until_the_new_one_is_whole(restart):
+    top = Tabletop(fleet_for("two"), JOB, replace(TIMING, offer_every=0.0))
+    old = top.run().model().without({"d3"})
+    top.post(top.coordinator.leave_out("d3", top.now))
+    saved = top.rounds(3).snapshot()
+    if restart == "former":  # As release 0.2.0 stored it.
+        finished = Tabletop(fleet_for("two"), JOB).run().training.strategy
+        finished._keep(list(old.devices))
+        del saved.values["incumbent"], saved.arrays["fit/owed"]
+        saved.arrays.update(nest("fit", nest("former", finished.state())))
+    if restart:
+        reconnect(top, JOB, saved)
+    rounds = 0
+    while not top.coordinator.training.strategy.entered.any():
+        assert np.array_equal(top.coordinator.model().weights, old.weights)
+        assert top.coordinator.result()["trees"]["count"] == len(old.roots)
+        assert all(np.array_equal(top.agents[n].model.leaves, old.leaves) for n in old.devices)
+        top.rounds(1)
+        rounds += 1
+    new = top.run().model()
+    assert rounds > 3 and top.coordinator.converged and new.devices == old.devices
+    assert not np.array_equal(new.leaves, old.leaves)
+    assert all(np.array_equal(top.agents[n].model.leaves, new.leaves) for n in old.devices)
+
+
 @pytest.mark.parametrize("rounds", [1, 6, 17, 99])
 def test_a_restarted_coordinator_goes_on_from_its_checkpoint(rounds):
     fleet = fleet_for("quantity")
@@ -291,5 +332,5 @@ def test_a_malformed_order_is_refused(fault):
 
 
 @pytest.mark.parametrize("seed", range(16))
-def test_the_forest_survives_a_storm(seed):
-    blow(seed)
+def test_the_forest_survives_random_faults(seed):
+    run_trees_fault_plan(seed)
