@@ -54,14 +54,14 @@ def test_the_classes_are_printed_with_the_way_to_a_quantity():
         ({"stage II": 200, "stage I": 200, "stage III": 5}, ()),
     ],
 )
-def test_a_stray_label_is_no_class(counts, rare_labels):
+def test_a_rare_label_is_no_class(counts, rare_labels):
     schema = schema_of(labelled(np.repeat(list(counts), list(counts.values()))))
     assert schema.rare_labels == rare_labels and len(schema.classes) == len(counts) - len(
         rare_labels
     )
 
 
-def test_a_stray_labels_rows_are_neither_learned_from_nor_scored():
+def test_a_rare_labels_rows_are_neither_learned_from_nor_scored():
     random = np.random.default_rng(0)
     rows = random.normal(size=(80, 2))
     labels = np.where(rows[:, 0] > 0, "walk", "sit")

@@ -1,4 +1,4 @@
-"""A label that few rows have stays on its device, and a stray reaches no other."""
+"""A label that few rows have stays on its device, and reaches no other."""
 
 import numpy as np
 import pytest
@@ -42,7 +42,7 @@ class Recording(Tabletop):
 
 
 @pytest.mark.parametrize("min_rows", [1, 10])
-def test_a_stray_label_reaches_no_other_device_and_no_model(min_rows):
+def test_a_rare_label_reaches_no_other_device_and_no_model(min_rows):
     usual = ["ill", "well"] * 20
     top = Recording([[*usual, REMARK], usual, usual], min_rows=min_rows)
     assert top.classes == ("ill", "well") and not any(b"HIV" in each for each in top.down)

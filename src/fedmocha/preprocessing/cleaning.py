@@ -25,7 +25,7 @@ from fedmocha.preprocessing.wild_cells import (
 from fedmocha.protocol.outline import LeftOut, Sentinel, Wild
 
 _LEAST_IDENTIFIERS = 10  # Fewer values than this can all differ by chance.
-_LONGEST_LEVEL = 100  # Characters. Anything longer is prose.
+_LONGEST_LEVEL = 100  # Characters. Anything longer is free text.
 _NINES = [10.0**digits - part for digits in range(3, 9) for part in (1, 0.1, 0.01)]
 _SENTINELS = np.array([*_NINES, *(-n for n in _NINES), -99, -99.9, -99.99, -32768, 32767, 65535])
 _ANSWERS = re.compile("yes|no|y|n|true|false|t|f|1|0|ja|nein|nee|oui|non|s[ií]|sim|não|tak|nie")
@@ -83,12 +83,17 @@ def clean(
         for i, rows in (*coded.items(), *wild.items())
         if len(rows) <= most_wild(len(table)) and counters.get(i) != "counter"
     ]
-    if wild or stream:
-        table = _with_findings(table, wild, counters, stream=stream)
+    names = column_names(table.names, table.numbers.shape[1])
+    found = [Wild(names[i], len(rows)) for i, rows in wild.items() if counters.get(i) != "counter"]
+    if found:
+        table = replace(table, wild=(*table.wild, *found))
+    if stream and len(table):
+        # A stream's ranges are kept, since its windows show none.
+        lows, highs = ranges_of(table.numbers, np.empty((len(table), 0)), None).tolist()
+        table = replace(table, ranges=dict(zip(names, zip(lows, highs, strict=True), strict=True)))
     private = [name for name in table.text if _is_private(table, name)]
     if not (counters or personal or private):
         return Cleaned(table, sentinels, (), counters, ordered, spoiled)
-    names = column_names(table.names, table.numbers.shape[1])
     reasons = {names[i]: kind for i, kind in counters.items()}
     reasons |= dict.fromkeys([*private, *(names[i] for i in personal)], "identifiers")
     # One person's visits are alike, so they belong on one side of a split.
@@ -105,19 +110,6 @@ def clean(
     return Cleaned(table, sentinels, left_out, counters, ordered, spoiled)
 
 
-def _with_findings(
-    table: Table, wild: dict[int, Indices], counters: dict[int, str], *, stream: bool
-) -> Table:
-    """Its wild cells are counted. A stream's ranges are kept too, since its windows show none."""
-    names = column_names(table.names, table.numbers.shape[1])
-    found = [Wild(names[i], len(rows)) for i, rows in wild.items() if counters.get(i) != "counter"]
-    table = replace(table, wild=(*table.wild, *found))
-    if not (stream and len(table)):
-        return table
-    low, high = ranges_of(table.numbers, np.empty((len(table), 0)), None).tolist()
-    return replace(table, ranges=dict(zip(names, zip(low, high, strict=True), strict=True)))
-
-
 def without_lone_cells(table: Table, which: Indices | None) -> tuple[Table, tuple[LeftOut, ...]]:
     """Empty the columns that are nearly so in the rows `which`: their mean would be a cell."""
     if not math.isnan((table.numbers.data if table.sparse else table.numbers).sum()):
@@ -129,12 +121,12 @@ def without_lone_cells(table: Table, which: Indices | None) -> tuple[Table, tupl
     else:
         empty = np.isnan(numbers).sum(axis=0)
     lone = []
-    for i in np.flatnonzero(empty).tolist():
+    for i in np.flatnonzero(2 * empty >= max(rows, 1)).tolist():
         cells = numbers[:, [i]].toarray() if table.sparse else numbers[:, i]
         cells = cells[~np.isnan(cells)]
         # One reading, copied to each of a person's visits, is still one cell.
         single = len(cells) > 0 and cells.min() == cells.max() and cells[0] not in (0, 1)
-        if 2 * len(cells) <= rows and (len(cells) < FEWEST_ROWS or single):
+        if len(cells) < FEWEST_ROWS or single:
             lone.append(i)
     names, some = column_names(table.names, width), [i for i in lone if empty[i] < rows]
     return _emptied(table, lone), tuple(LeftOut(names[i], "nearly empty") for i in some)

@@ -29,8 +29,8 @@ _EPOCHS = [(8e8 * 1000**power, 2.5e9 * 1000**power) for power in range(4)]
 def named_counters(names: tuple[str, ...] | None) -> dict[int, str]:
     """The columns whose names suggest a `counter` or a `clock`."""
     parts = enumerate(map(name_parts, names or ()))
-    kinds = (("counter", _COUNTER), ("clock", _CLOCK))
-    return {i: kind for i, part in parts for kind, rule in kinds[::-1] if rule.fullmatch(part)}
+    kinds = (("clock", _CLOCK), ("counter", _COUNTER))  # A name that fits both is a counter's.
+    return {i: kind for i, part in parts for kind, rule in kinds if rule.fullmatch(part)}
 
 
 def named_clocks(names: tuple[str, ...] | None) -> list[int]:
@@ -62,17 +62,16 @@ def counting_columns(
     if table.sparse or len(table) < _FEWEST_ROWS:
         return {}
     named, found = named_counters(table.names), {}
+    target = table.target if classes is None else classes
     for i in sorted({*ordered, *named}):
-        if column_names(table.names, table.numbers.shape[1])[i] in table.declared:
-            continue
         known = ~np.isnan(table.numbers[:, i])
         values = table.numbers[known, i].astype(np.float64)
-        if len(values) >= _FEWEST_ROWS:
-            target = (table.target if classes is None else classes)[known]
-            if kind := _kind(
-                values, named.get(i), i in ordered, target, classes is not None, stream
-            ):
-                found[i] = kind
+        name = column_names(table.names, table.numbers.shape[1])[i]
+        if name in table.declared or len(values) < _FEWEST_ROWS:
+            continue
+        kind = _kind(values, named.get(i), i in ordered, target[known], classes is not None, stream)
+        if kind:
+            found[i] = kind
     return found
 
 

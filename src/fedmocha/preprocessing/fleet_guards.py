@@ -133,7 +133,8 @@ def _own_ranges(schema: Schema, summary: Summary, scaling: DeviceScaling) -> tup
     columns, places = guarded_columns(schema), _places(schema, summary)
     fleets, sent = schema.ranges.reshape(2, -1), _aligned(summary.ranges.reshape(2, -1), places)
     varies = sent[0] < sent[1]
-    apart = np.isin(columns, [*scaling.columns, *[len(schema.means)] * scaling.target_far])
+    target = [len(schema.means)] if scaling.target_far else []
+    apart = np.isin(columns, [*scaling.columns, *target])
     ranges = np.where(apart, np.where(varies, sent, OPEN_RANGE), fleets)
     for each in scaling.ranges:
         ranges[:, each.column] = each.low, each.high

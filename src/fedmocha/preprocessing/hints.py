@@ -31,7 +31,7 @@ def hints_of(
     hints: list[tuple[Hint, ...]] = [()] * len(batch)
     if len(first) < _FEWEST_ROWS or first.sparse or first.window:
         return hints
-    rows = sample_of(len(first), _SAMPLE_ROWS)
+    rows = slice(None) if len(first) <= _SAMPLE_ROWS else sample_of(len(first), _SAMPLE_ROWS)
     numbers, targets = batch.by_table(batch.wide.numbers[rows]), batch.targets[:, rows]
     likely = np.empty((len(batch), numbers.shape[2]), bool)
     for own, screen in ((classes, _steady_in_each_class), (~classes, _near_a_line)):

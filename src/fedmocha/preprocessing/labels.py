@@ -1,8 +1,8 @@
-"""What the fleet's labels come to: classes, without the stray ones, or a quantity."""
+"""What the fleet's labels come to: classes, without the rare ones, or a quantity."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import combinations, pairwise
 from statistics import median
 
@@ -23,15 +23,12 @@ OVERRULE = "if they are all classes, list them as the target's `values` in `colu
 def pool_labels(
     summaries: Mapping[str, Summary], target: str
 ) -> tuple[dict[str, int], tuple[str, ...]]:
-    """Each class's rows, in order, and the stray labels. Neither for a quantity."""
+    """Each class's rows, in order, and the rare labels. Neither for a quantity."""
     everyone = list(summaries.values())
     positive = everyone[0].positive
     if positive is None and (target == "numbers" or not all(each.classes for each in everyone)):
         return {}, ()
-    totals: Counter[str] = Counter()
-    for each in everyone:
-        for label, count in zip(each.classes, each.class_counts, strict=True):
-            totals[key(label)] += count
+    totals = label_totals(everyone)
     labels = in_order(label for each in everyone for label in each.classes)
     counts, rare_labels = {label: totals[key(label)] for label in labels}, []
     if positive is not None:
@@ -50,6 +47,15 @@ def pool_labels(
     if len(counts) > MAX_CLASSES:
         raise InputError(f"there are {len(counts):,} classes, and the limit is {MAX_CLASSES:,}")
     return counts, tuple(rare_labels)
+
+
+def label_totals(summaries: Iterable[Summary]) -> Counter[str]:
+    """The fleet's rows by the key of their label."""
+    totals: Counter[str] = Counter()
+    for each in summaries:
+        for label, count in zip(each.classes, each.class_counts, strict=True):
+            totals[key(label)] += count
+    return totals
 
 
 def check_new_labels(schema: Schema, labels: Sequence[str]) -> None:

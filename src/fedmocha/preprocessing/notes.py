@@ -40,12 +40,11 @@ def kinds_note(schema: Schema) -> str:
         "vector": [f"{quote(name)} ({size:,})" for name, size in vectors.items()],
         "group": [quote(each.name) for each in schema.left_out if each.reason == "group"],
     }
-    parts = (
-        f"{kind} {', '.join(names[:_MOST_NAMED])}"
-        + f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
-        for kind, names in kinds.items()
-        if names
-    )
+    parts = []
+    for kind, names in kinds.items():
+        more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+        if names:
+            parts.append(f"{kind} {', '.join(names[:_MOST_NAMED])}{more}")
     cut = f" Windows of {schema.window} give {count(len(schema.means), 'feature')}."
     return f"Columns by kind: {'; '.join(parts)}.{cut if schema.window else ''}"
 
@@ -114,8 +113,9 @@ def device_notes(schema: Schema, summary: Summary, scaling: DeviceScaling | None
     if scaling:
         names = column_names(schema.names, len(schema.means))
         columns = [names[i] for i in scaling.columns if i not in schema.unshared]
-        odd = [listing(columns)] * bool(columns)
-        odd += ["the target"] * scaling.target_far
+        odd = [listing(columns)] if columns else []
+        if scaling.target_far:
+            odd.append("the target")
         if odd:
             where = " and ".join(odd)
             notes.append(f"far from the fleet, as if in other units, and rescaled: {where}")

@@ -18,7 +18,7 @@ OPEN_RANGE = np.array([[-UNBOUNDED], [UNBOUNDED]], np.float32)
 _SIDES = np.array([[-1.0], [1.0]])
 _TREND_REACH = 32.0  # Times the usual, in the direction that a column is going in.
 _RARE_FLAG = 64.0  # The range of any, so that it tells nothing of its few cells.
-_ROUNDING = 2e-7  # A spread that is this small beside its mean is that of a constant column.
+ROUNDING = 2e-7  # A spread that is this small beside its mean is that of a constant column.
 
 
 def ranges_of(numbers: Any, targets: Array, times: Array | None) -> Singles:
@@ -57,11 +57,8 @@ def in_singles(ranges: Array) -> Singles:
     """Low ends and high ends, none of them rounded inwards."""
     singles = ranges.clip(-UNBOUNDED, UNBOUNDED).astype(np.float32)
     inward = ((singles - ranges) * _SIDES < 0) & (abs(singles) < UNBOUNDED)
-    if inward.any():
-        singles = np.where(
-            inward, np.nextafter(singles, (_SIDES * np.inf).astype(np.float32)), singles
-        )
-    return singles
+    outward = np.nextafter(singles, (_SIDES * np.inf).astype(np.float32))
+    return np.where(inward, outward, singles)
 
 
 def coarse(centres: Floats, reaches: Array) -> Singles:
@@ -103,7 +100,7 @@ def _ranges(sample: Floats, when: Array, extremes: Floats | None) -> Singles:
     onward = _SIDES * (when @ deviations[:rows]) > _least_trend(rows) * np.sqrt(total)
     np.multiply(reaches, _TREND_REACH, out=reaches, where=onward)
     enough = (abs(sample) > 0).sum(axis=0) >= FEWEST_ROWS
-    varies = spreads > _ROUNDING * abs(means)
+    varies = spreads > ROUNDING * abs(means)
     ranges = coarse(means, reaches * (enough & varies))
     if (rare := varies & ~enough).any():
         ranges[:, rare & (abs(cells).max(axis=0) <= 1)] = _SIDES * _RARE_FLAG
@@ -130,7 +127,7 @@ def _sparse_ranges(matrix: Any) -> Singles:
     drift = np.bincount(columns, cells * when, width)
     reaches[_SIDES * drift > _least_trend(rows) * spreads * counts**0.5] *= _TREND_REACH
     enough = np.bincount(columns[cells != 0], minlength=width) >= FEWEST_ROWS
-    return coarse(means, reaches * (enough & (spreads > _ROUNDING * abs(means))))
+    return coarse(means, reaches * (enough & (spreads > ROUNDING * abs(means))))
 
 
 def _least_trend(rows: int) -> float:

@@ -5,13 +5,12 @@ The rest are no class, and their rows count as unlabelled.
 """
 
 import secrets
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from fedmocha.core.limits import MAX_NUMBERED_CLASSES
 from fedmocha.core.words import is_number, key
-from fedmocha.preprocessing.sealing import seal, tag_of, unseal
+from fedmocha.preprocessing.sealing import copies_of, seal, tag_of, unseal
 from fedmocha.protocol.outline import Summary
 
 _COLUMN = "\0target"
@@ -51,15 +50,13 @@ def with_labels_read(
     summaries: Mapping[str, Summary], salt: int, classes: Sequence[str] = ()
 ) -> dict[str, Summary]:
     """With those sealed labels among the `classes` that the fleet or a second device has too."""
-    holders: dict[bytes, list[tuple[str, bytes]]] = defaultdict(list)
-    for device, summary in summaries.items():
-        for sealed in summary.sealed_labels:
-            holders[tag_of(sealed)].append((device, sealed))
+    holders = copies_of({device: each.sealed_labels for device, each in summaries.items()})
     if not holders:
         return dict(summaries)
     labels = {*classes, *(label for each in summaries.values() for label in each.classes)}
-    for copies in holders.values():
-        labels.update(unseal(copies)[:1] if len(copies) > 1 else ())
+    for copies in holders:
+        if len(copies) > 1:
+            labels.update(unseal(copies)[:1])
     # Once the fleet's values are settled, devices are given a salt of 0.
     by_tag = {
         tag_of(seal(each, _COLUMN, "", s)): each for each in sorted(labels) for s in (salt, 0)

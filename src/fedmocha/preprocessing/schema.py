@@ -35,7 +35,7 @@ from fedmocha.preprocessing.kinds.number import unused_columns
 from fedmocha.preprocessing.kinds.text import pool_free_text
 from fedmocha.preprocessing.kinds.time import gives_inputs, pool_times
 from fedmocha.preprocessing.kinds.vector import element_of
-from fedmocha.preprocessing.labels import check_new_labels, pool_labels
+from fedmocha.preprocessing.labels import check_new_labels, label_totals, pool_labels
 from fedmocha.preprocessing.quantiles import quantiles
 from fedmocha.preprocessing.unshared import (
     own_quantiles,
@@ -118,15 +118,12 @@ def refresh(
     schema: Schema, summaries: Mapping[str, Summary], *, rescale: bool, own_scale: bool
 ) -> Agreement:
     """The same columns and classes, with the statistics of summaries that match them."""
-    totals: Counter[str] = Counter()
-    for each in summaries.values():
-        totals.update(dict(zip(map(key, each.classes), each.class_counts, strict=True)))
+    totals = label_totals(summaries.values())
     counts = [max(totals[key(label)], 1) for label in schema.classes]
     if schema.positive is None:
         schema = replace(schema, class_shares=tuple(count / sum(counts) for count in counts))
-    return Agreement(
-        *_pool_numbers(schema, dict(sorted(summaries.items())), rescale, own_scale), []
-    )
+    schema, scaling = _pool_numbers(schema, dict(sorted(summaries.items())), rescale, own_scale)
+    return Agreement(schema, scaling, [])
 
 
 def agree(
@@ -138,8 +135,8 @@ def agree(
     categories, partly_read = pool_categories(summaries)
     times, free_text = pool_times(summaries), pool_free_text(summaries)
     words = [each.name for each in categories] + [each.name for each in free_text]
-    for summary in everyone if words else ():
-        if both := without(among(summary.names, words), _blank(summary)):
+    for summary in everyone:
+        if words and (both := without(among(summary.names, words), _blank(summary))):
             raise InputError(
                 f"{listing(both)} has text on some devices and numbers on others: give it one "
                 "`kind` in `columns=`"
@@ -199,9 +196,8 @@ def agree(
     )
     layouts = {(each.names, *other_names(each)): each for each in everyone}
     schema = replace(schema, optional=_union(absent(schema, each) for each in layouts.values()))
-    return Agreement(
-        *_pool_numbers(schema, summaries, rescale, own_scale), without(partly_read, left_out)
-    )
+    schema, scaling = _pool_numbers(schema, summaries, rescale, own_scale)
+    return Agreement(schema, scaling, without(partly_read, left_out))
 
 
 def scaling_for(schema: Schema, summary: Summary, *, rescale: bool = True) -> DeviceScaling | None:
@@ -236,9 +232,8 @@ def absent(schema: Schema, summary: Summary) -> tuple[str, ...]:
     """The fleet's columns that a device does not have, and which are empty there."""
     if summary.names == schema.names and other_names(summary) == other_names(schema):
         return ()
-    return tuple(
-        lacking(schema, [*column_names(summary.names, len(summary.means)), *other_names(summary)])
-    )
+    present = column_names(summary.names, len(summary.means)) + other_names(summary)
+    return tuple(lacking(schema, present))
 
 
 def _union(lists: Iterable[tuple[str, ...]]) -> tuple[str, ...]:
@@ -295,8 +290,7 @@ def _check_columns(reference: Summary | Schema, summary: Summary) -> None:
     missing, extra = without(fleets, own), without(own, [*fleets, *unused])
     # Sites differ by a column or two, but a vector has one length, and a place is no name.
     named = all(each.names or not len(each.means) for each in (reference, summary))
-    vectors = [{e[0] for e in map(element_of, each) if e} for each in (own, fleets)]
-    uneven = any(e[0] in vectors[0] & vectors[1] for e in map(element_of, missing + extra) if e)
+    uneven = _vectors(own) & _vectors(fleets) & _vectors(missing + extra)
     if named and not uneven and 2 * len(among(own, fleets)) >= min(len(own), len(fleets)):
         missing = extra = []
     # True and False are now read as numbers, and a fleet may have agreed on them as words.
@@ -309,6 +303,10 @@ def _check_columns(reference: Summary | Schema, summary: Summary) -> None:
         numbers=without(among(numbers, fleet_words), [*_blank(summary), *flags]),
     ):
         raise InputError(fault)
+
+
+def _vectors(names: Sequence[str]) -> set[str]:
+    return {element[0] for element in map(element_of, names) if element}
 
 
 def _text_names(outline: Summary | Schema) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ guesses a value can confirm the guess.
 """
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from fedmocha.core.words import key
 
@@ -41,6 +41,15 @@ def seal(value: str, column: str, device: str, salt: int) -> bytes:
 def tag_of(sealed: bytes) -> bytes:
     """Equal wherever the value is."""
     return sealed[:_TAG]
+
+
+def copies_of(sent: Mapping[str, Sequence[bytes]]) -> list[list[tuple[str, bytes]]]:
+    """From each device's sealed values to each value's copies, with the devices that sent them."""
+    by_tag: dict[bytes, list[tuple[str, bytes]]] = {}
+    for device, values in sent.items():
+        for sealed in values:
+            by_tag.setdefault(tag_of(sealed), []).append((device, sealed))
+    return list(by_tag.values())
 
 
 def unseal(copies: Sequence[tuple[str, bytes]]) -> list[str]:

@@ -11,7 +11,7 @@ from fedmocha.preprocessing.cleaning import with_targets
 from fedmocha.preprocessing.counters import in_one_direction
 from fedmocha.preprocessing.kinds.dates import DAY
 from fedmocha.preprocessing.kinds.time import read_times, time_columns
-from fedmocha.preprocessing.wild import Witness, suspects, wild_rows
+from fedmocha.preprocessing.wild import NO_ROWS, Witness, suspects, wild_rows
 from fedmocha.preprocessing.wild_cells import (
     outside,
     rows_to_set_aside,
@@ -71,7 +71,7 @@ def _wild_times(table: Table, name: str) -> Indices:
     if limits := table.declared.get(name, Declaration()).range:
         return outside(times, limits)
     if not suspects(times[:, None]):
-        return np.empty(0, np.intp)
+        return NO_ROWS
     return wild_rows(times, _time_witness(times), clock=True)
 
 

@@ -43,11 +43,12 @@ def find_stretches(
     breaks, spacing, shuffled = np.zeros(len(table) - 1, bool), Spacing(), False
     if times is not None:
         steps = np.diff(times)
-        if shuffled := int(np.sum(steps < 0)) > 0.2 * int(np.count_nonzero(steps)):
+        shuffled = int(np.sum(steps < 0)) > 0.2 * int(np.count_nonzero(steps))
+        if shuffled:
             order = np.argsort(times, kind="stable")
             steps = np.diff(times[order])
         elif known_steps:
-            steps = np.diff(_without_rare_labels(times, max(known_steps)))
+            steps = np.diff(_without_outliers(times, max(known_steps)))
         if (steps > 0).any():
             breaks = _gaps(steps, window, known_steps)
             spacing = _spacing(steps, breaks)
@@ -58,12 +59,12 @@ def find_stretches(
     return Stretches(order, breaks, spacing)
 
 
-def _without_rare_labels(times: Array, step: float) -> Array:
+def _without_outliers(times: Array, step: float) -> Array:
     """A time far from both of its neighbours, which are close to each other, is an empty cell."""
     into, out_of = times[1:-1] - times[:-2], times[2:] - times[1:-1]
-    rare_labels = np.minimum(abs(into), abs(out_of)) > _GAP * np.maximum(abs(into + out_of), step)
+    outliers = np.minimum(abs(into), abs(out_of)) > _GAP * np.maximum(abs(into + out_of), step)
     times = times.copy()
-    times[1:-1][rare_labels] = np.nan
+    times[1:-1][outliers] = np.nan
     return times
 
 
@@ -93,9 +94,8 @@ def _look_like_packets(steps: Array, gaps: Mask, pauses: Array, window: Window) 
     if len(pauses) < _FEWEST_PAUSES or not steady or 0 < window.seconds < pause:
         return False
     sizes = np.diff(np.flatnonzero(np.r_[True, gaps, True]))
-    short = (
-        sizes < window.rows if window.rows else sizes * _spacing(steps, gaps).step < window.seconds
-    )
+    lengths = sizes if window.rows else sizes * _spacing(steps, gaps).step
+    short = lengths < (window.rows or window.seconds)
     return bool(sizes[short].sum() > sizes.sum() / 2)
 
 

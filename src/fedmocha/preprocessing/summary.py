@@ -41,10 +41,14 @@ def summarize(
     wide, which, targets = batch.rows(trains)
     if not (rows := targets.shape[1]):
         raise first.error("there are no rows to train on")
+    weights = cover.weights(rows)
     moments = _sparse_moments if first.sparse else _dense_moments
-    means, variances, empty = moments(wide, which, rows)
-    if (weights := cover.weights(rows)) is not None:
-        means, variances = _weighted_moments(wide, which, weights, cover.fewest_rows)
+    means, variances, empty = moments(wide, which, np.ones(rows) if weights is None else weights)
+    if weights is not None and not first.sparse:
+        # Among zeros, one cell would show in the ratio of the two, whatever its weight.
+        blocks = (wide.numbers[piece] for _, piece in wide.blocks(which, len(means)))
+        shown = sum((abs(block) > 0).sum(axis=0) for block in blocks) >= cover.fewest_rows
+        means, variances = means * shown, variances * shown
     spreads = sketches = [_NOTHING] * len(batch)
     if welcome.wants_spreads:
         spreads = batch.by_table(np.sqrt(variances).astype(np.float32))
@@ -207,67 +211,45 @@ def _sorted_runs(values: Array) -> tuple[Array, Mask]:
     return ordered, is_first
 
 
-def _dense_moments(table: Table, which: Indices | None, rows: int) -> tuple[Array, Array, Indices]:
-    """Each column's mean, its variance and its number of empty cells."""
+def _dense_moments(
+    table: Table, which: Indices | None, weights: Array
+) -> tuple[Array, Array, Indices]:
+    """Each column's weighted mean and variance, and its number of empty cells."""
     width = table.numbers.shape[1]
-    pieces = [piece for _, piece in table.blocks(which, width)]
-    sums, squares, empty = np.zeros(width), np.zeros(width), np.zeros(width, np.intp)
-    for piece in pieces:
+    pieces = [(weights[place], piece) for place, piece in table.blocks(which, width)]
+    totals, sums, squares = np.zeros((3, width))
+    empty = np.zeros(width, np.intp)
+    for own_weights, piece in pieces:
         block = table.numbers[piece]
-        total = block.sum(axis=0, dtype=np.float64)
-        if np.isnan(total.sum()):
-            empty += np.isnan(block).sum(axis=0)
-            total = np.nansum(block, axis=0, dtype=np.float64)
-        sums += total
-    filled = np.maximum(rows - empty, 1)
-    means = sums / filled
-    for piece in pieces:
+        if (is_empty := np.isnan(block)).any():
+            empty += np.count_nonzero(is_empty, axis=0)
+            totals += np.einsum("i,ij->j", own_weights, ~is_empty)
+            block = np.where(is_empty, 0, block)
+        else:
+            totals += own_weights.sum()
+        sums += np.einsum("i,ij->j", own_weights, block)
+    totals = np.maximum(totals, _NO_WEIGHT)
+    means = sums / totals
+    for own_weights, piece in pieces:
         deviations = table.numbers[piece] - means
         if empty.any():
             deviations[np.isnan(deviations)] = 0
-        squares += np.einsum("ij,ij->j", deviations, deviations)
-    return means, squares / filled, empty
+        squares += np.einsum("i,ij->j", own_weights, np.square(deviations, out=deviations))
+    return means, squares / totals, empty
 
 
-def _sparse_moments(table: Table, which: Indices | None, rows: int) -> tuple[Array, Array, Indices]:
+def _sparse_moments(
+    table: Table, which: Indices | None, weights: Array
+) -> tuple[Array, Array, Indices]:
     matrix = table.numbers if which is None else table.numbers[which]
-    width = matrix.shape[1]
-    known = ~np.isnan(matrix.data)
-    columns, values = matrix.indices[known], matrix.data[known]
-    empty = np.bincount(matrix.indices[~known], minlength=width)
-    filled = np.maximum(rows - empty, 1)
-    means = np.bincount(columns, values, width) / filled
-    zeros = rows - empty - np.bincount(columns, minlength=width)
-    squares = zeros * means**2 + np.bincount(columns, (values - means[columns]) ** 2, width)
-    return means, squares / filled, empty
-
-
-def _weighted_moments(
-    table: Table, which: Indices | None, weights: Array, fewest: int
-) -> tuple[Array, Array]:
-    """Each column's mean and variance."""
-    width = table.numbers.shape[1]
-    if table.sparse:
-        matrix = table.numbers if which is None else table.numbers[which]
-        by_cell, known = np.repeat(weights, np.diff(matrix.indptr)), ~np.isnan(matrix.data)
-        totals = weights.sum() - np.bincount(matrix.indices[~known], by_cell[~known], width)
-        columns, cells = matrix.indices[known], matrix.data[known].astype(np.float64)
-        sums = [np.bincount(columns, by_cell[known] * cells**power, width) for power in (1, 2)]
-        means, squares = np.array(sums) / np.maximum(totals, _NO_WEIGHT)
-        return means, np.maximum(squares - means**2, 0)
-    totals, sums_of_cells, squares, nonzero = np.zeros((4, width))
-    for place, piece in table.blocks(which, width):
-        block = table.numbers[piece]
-        totals += weights[place] @ ~np.isnan(block)
-        sums_of_cells += weights[place] @ np.nan_to_num(block)
-        nonzero += (abs(block) > 0).sum(axis=0)
-    totals = np.maximum(totals, _NO_WEIGHT)
-    means = sums_of_cells / totals
-    for place, piece in table.blocks(which, width):
-        squares += weights[place] @ np.nan_to_num(table.numbers[piece] - means) ** 2
-    # Among zeros, one cell would show in the ratio of the two, whatever its weight.
-    shown = nonzero >= fewest
-    return means * shown, squares / totals * shown
+    width, known = matrix.shape[1], ~np.isnan(matrix.data)
+    by_cell, gaps = np.repeat(weights, np.diff(matrix.indptr)), matrix.indices[~known]
+    totals = np.maximum(weights.sum() - np.bincount(gaps, by_cell[~known], width), _NO_WEIGHT)
+    columns, cells, by_cell = matrix.indices[known], matrix.data[known], by_cell[known]
+    means = np.bincount(columns, by_cell * cells, width) / totals
+    of_zeros = np.maximum(totals - np.bincount(columns, by_cell, width), 0) * means**2
+    squares = of_zeros + np.bincount(columns, by_cell * (cells - means[columns]) ** 2, width)
+    return means, squares / totals, np.bincount(gaps, minlength=width)
 
 
 def _category(

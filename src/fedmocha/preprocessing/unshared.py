@@ -57,7 +57,7 @@ def withheld_from(schema: Schema, summary: Summary, counts: Floats) -> tuple[str
 
 
 def without_withheld(schema: Schema) -> Schema:
-    """A device's copy of the schema, with stand-ins for what its `scaling` say that it is not to
+    """A device's copy of the schema, with stand-ins for what its `scaling` says that it is not to
     know. The coordinator's model of that device is made from the same, so the two agree."""
     if not (schema.sole and schema.scaling and (withheld := schema.scaling.withheld)):
         return schema
@@ -87,6 +87,5 @@ def own_quantiles(schema: Schema, summary: Summary, columns: tuple[int, ...]) ->
     points = summary.sketch.reshape(len(summary.means), -1)[where]
     if np.isnan(points).any():
         return ()
-    return tuple(
-        quantiles([points], [min(summary.rows, MOST_SKETCHED_ROWS)], RANKS).ravel().tolist()
-    )
+    own = quantiles([points], [min(summary.rows, MOST_SKETCHED_ROWS)], RANKS)
+    return tuple(own.ravel().tolist())

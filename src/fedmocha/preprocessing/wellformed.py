@@ -117,17 +117,15 @@ def _check_scaling(scaling: DeviceScaling, schema: Schema) -> None:
         and len(scaling.quantiles) in (0, RANKS * len({*scaling.columns} & {*schema.unshared}))
         and all(abs(each) <= _LARGEST for each in scaling.quantiles)
         and 0 <= scaling.step <= _LARGEST,
-        "a device's units",
+        "a device's scaling",
     )
+    columns = scaling.columns
     _require(
-        len(scaling.columns)
-        == len(set(scaling.columns))
-        == len(scaling.means)
-        == len(scaling.gains)
-        and all(column < width for column in scaling.columns)
+        len(columns) == len(set(columns)) == len(scaling.means) == len(scaling.gains)
+        and all(column < width for column in columns)
         and all(abs(mean) <= _LARGEST for mean in (*scaling.means, scaling.target_mean))
         and all(0 < gain < np.inf for gain in (*scaling.gains, scaling.target_gain)),
-        "a device's units",
+        "a device's scaling",
     )
 
 

@@ -27,7 +27,8 @@ _LARGEST_FLAG = 1e5
 _ONWARD = 10.0  # Reaches, by which the last rows of an ordered column may have moved on.
 _PAUSE = 0.04  # Of an ordered column's level. For a clock that counts from 1970, about two years.
 BLOCK_CELLS = 2**18
-_NO_ROWS = np.empty(0, np.intp)
+_FOLD = 128
+NO_ROWS = np.empty(0, np.intp)
 
 
 def most_wild(cells: Any) -> Any:
@@ -42,12 +43,12 @@ def wild_rows(
     ordered = np.sort(column)
     ordered = ordered[: ordered.searchsorted(np.nan)]
     if len(ordered) < _FEWEST_CELLS:
-        return _NO_ROWS
+        return NO_ROWS
     floor, ceiling = _thinning_out(ordered, leniency)
     low, high = _unbroken(ordered)
     low, high = max(low, floor), min(high, ceiling)
     if low == ordered[0] and high == ordered[-1]:
-        return _NO_ROWS
+        return NO_ROWS
     filled = np.flatnonzero(~np.isnan(column))
     cells = column[filled].astype(np.float64)
     believed = (cells >= low) & (cells <= high)
@@ -156,6 +157,12 @@ def suspects(numbers: Any) -> list[int]:
 
 def extremes_of(numbers: Floats) -> Floats:
     """Each column's least and greatest cell."""
+    rows, width = numbers.shape
+    if rows > _FOLD and 0 < width < _FOLD and numbers.flags.c_contiguous:
+        # NumPy is slow down a narrow matrix, so many rows are first laid side by side.
+        spare = rows % _FOLD
+        folded = extremes_of(numbers[spare:].reshape(-1, _FOLD * width))
+        numbers = np.vstack([numbers[:spare], folded.reshape(-1, width)])
     return np.array([np.fmin.reduce(numbers), np.fmax.reduce(numbers)])
 
 

@@ -11,13 +11,12 @@ from fedmocha.core.arrays import Floats, Indices
 from fedmocha.core.limits import MAX_NUMBERED_CLASSES
 from fedmocha.data.table import Table, column_names
 from fedmocha.preprocessing.ranges import declared_range
-from fedmocha.preprocessing.wild import Witness, suspects, wild_rows
+from fedmocha.preprocessing.wild import NO_ROWS, Witness, suspects, wild_rows
 from fedmocha.preprocessing.witnesses import bear_out
 
 _FEWEST_AMOUNTS = 5  # Whole numbers with fewer distinct values than this are taken for classes.
 _MOST_SET_ASIDE = 0.2
 _PLAIN_CORRELATION, _OFF_THE_LINE = 0.5, 3.0
-_NO_ROWS = np.empty(0, np.intp)
 
 
 def wild_in_columns(
@@ -29,9 +28,8 @@ def wild_in_columns(
     names = column_names(table.names, table.numbers.shape[1])
     ranges = {name: declared_range(said) for name, said in table.declared.items()}
     declared = [i for i, name in enumerate(names) if ranges.get(name)]
-    amounts = np.empty((len(table), 0))
-    if isinstance(table.target, np.ndarray):
-        amounts = table.target[:, None]
+    numeric = isinstance(table.target, np.ndarray)
+    amounts = table.target[:, None] if numeric else np.empty((len(table), 0))
     witness = partial(bear_out, amounts, [] if classes is None else [classes])
     by_column = table.numbers.tocsc() if table.sparse else table.numbers
     found = {}
@@ -43,10 +41,9 @@ def wild_in_columns(
             found[i] = outside(by_column[:, i], limits)
         else:
             cells = by_column[:, [i]].toarray().ravel() if table.sparse else by_column[:, i]
-            own = (
-                partial(_on_the_line, cells, table.target, witness) if classes is None else witness
-            )
-            found[i] = wild_rows(cells, own, leniency=table.leniency)
+            on_the_line = partial(_on_the_line, cells, table.target, witness)
+            own_witness = on_the_line if classes is None else witness
+            found[i] = wild_rows(cells, own_witness, leniency=table.leniency)
     return {i: rows for i, rows in found.items() if len(rows)}
 
 
@@ -69,11 +66,11 @@ def wild_in_target(table: Table, asked: str) -> Indices:
     """`asked` is `classes`, `numbers` or `auto`. No class is wild, whatever its number."""
     target, said = table.target, table.declared_target
     if asked == "classes" or said.kind == "category" or table.window:
-        return _NO_ROWS
+        return NO_ROWS
     if limits := declared_range(said):
         return outside(target, limits)
     if not suspects(target[:, None]):
-        return _NO_ROWS
+        return NO_ROWS
     distinct = np.unique(target)
     if asked == "auto" and len(distinct) <= MAX_NUMBERED_CLASSES and not (distinct % 1).any():
         rows = wild_rows(target)
@@ -102,8 +99,8 @@ def with_cells_emptied(table: Table, cells: Mapping[int, Indices]) -> Table:
 
 def rows_to_set_aside(spoiled: Iterable[Indices], count: int) -> Indices:
     """The rows with a wild cell; or none, if they are too many of the `count` to do without."""
-    rows = np.unique(np.concatenate([_NO_ROWS, *spoiled]))
-    return rows if len(rows) <= _MOST_SET_ASIDE * count else _NO_ROWS
+    rows = np.unique(np.concatenate([NO_ROWS, *spoiled]))
+    return rows if len(rows) <= _MOST_SET_ASIDE * count else NO_ROWS
 
 
 def outside(cells: Floats, limits: tuple[float, float]) -> Indices:

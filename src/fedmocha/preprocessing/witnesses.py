@@ -41,9 +41,8 @@ def bear_out(numbers: Any, labels: Sequence[Indices], rows: Indices, cells: Floa
         surprise = np.maximum(surprise, np.sqrt(len(others) / np.maximum(alike, 1e-9)))
         block = np.column_stack([block, codes == np.bincount(codes[:far]).argmax()])
     scores = _standardised(block, far)
-    surprise = np.maximum(
-        surprise, abs(scores[:, : block.shape[1] - len(labels)]).max(1, initial=0)
-    )
+    of_numbers = scores[:, : block.shape[1] - len(labels)]
+    surprise = np.maximum(surprise, abs(of_numbers).max(axis=1, initial=0))
     # An ordinary row that alone fills a column gets to this, so no far row may count for more.
     surprise = np.minimum(surprise, max(0.9 * len(others) ** 0.5, _UNUSUAL + 1))
     unusual = surprise[:far] > max(_UNUSUAL, np.quantile(surprise[far:], _RAREST))

@@ -54,9 +54,9 @@ def read_archive(path: Path, request: Request) -> tuple[Table, Any]:
     table = _restored(assemble(X, y, source, names, text, request), arrays)
     table = shape(_named(table, request), request)
     request.seen.add(key(label))
-    return table, None if owners is None else column_of(
-        owners, device, len(table), source, names=True
-    )
+    if owners is not None:
+        owners = column_of(owners, device, len(table), source, names=True)
+    return table, owners
 
 
 def write_npz(path: Path, table: Table) -> None:
@@ -118,12 +118,8 @@ def _restored(table: Table, arrays: Mapping[str, Any]) -> Table:
 
 def _named(table: Table, request: Request) -> Table:
     """Give columns that have no names those of the model."""
-    width = table.numbers.shape[1]
-    if (
-        table.names is not None
-        or not (request.schema and request.schema.names)
-        or request.schema.window
-    ):
+    width, schema = table.numbers.shape[1], request.schema
+    if table.names is not None or not (schema and schema.names) or schema.window:
         return table
     if width <= MAX_FEATURES and not without(request.numbers, names := column_names(None, width)):
         return replace(table, names=names)
@@ -186,9 +182,8 @@ def _mat_size(file: IO[bytes]) -> int:
         kind, length = struct.unpack(f"{order}II", tag)
         end = file.tell() + length
         if kind == _MAT_COMPRESSED:
-            _, length = struct.unpack(
-                f"{order}II", zlib.decompressobj().decompress(file.read(999), 8)
-            )
+            inner_tag = zlib.decompressobj().decompress(file.read(999), 8)
+            _, length = struct.unpack(f"{order}II", inner_tag)
         stored += length
         file.seek(end)
     return max(8 * cells, stored)

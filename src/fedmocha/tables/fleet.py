@@ -141,7 +141,7 @@ def split_table(
         tables[name] = table.take(slice(first, last + 1) if together else rows)
     if has_overflows(table):
         for name, part in tables.items():
-            source = f"{table.source}: " * bool(table.source) + f"on {quote(name)}"
+            source = f"{table.source}: on {quote(name)}" if table.source else f"on {quote(name)}"
             check_overflows(replace(part, source=source))
     return tables
 

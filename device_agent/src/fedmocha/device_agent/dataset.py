@@ -3,6 +3,8 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import compress
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,18 +44,9 @@ from fedmocha.preprocessing.windows import training_windows
 from fedmocha.protocol.outline import LeftOut, Summary, TimeColumn, Vocabulary, Welcome
 
 _UNSCALED_LENIENCY = 10.0
-
-
-def _terms(welcome: Welcome) -> tuple[object, ...]:
-    split = welcome.seed, welcome.test_fraction, welcome.split
-    return (
-        *split,
-        welcome.target,
-        welcome.positive,
-        welcome.unscaled,
-        welcome.window,
-        welcome.without_slopes,
-    )
+_terms = attrgetter(
+    "seed", "test_fraction", "split", "target", "positive", "unscaled", "window", "without_slopes"
+)
 
 
 def _target(welcome: Welcome) -> str:
@@ -205,13 +198,14 @@ class Dataset:
     @staticmethod
     def alike(one: Welcome, other: Welcome) -> bool:
         """Whether the same rows make the same dataset under both."""
-        return _terms(one) == _terms(other)
+        return bool(_terms(one) == _terms(other))
 
     @cached_property
     def hashes(self) -> RowHashes:
         return row_hashes(self._given)
 
     def _kind_to_screen(self) -> Hashable | None:
+        """Tables of one kind and shape can be batched, and None is for one that cannot."""
         table = self._source
         declared = table.declared or table.declared_target.range
         if declared or table.text or table.window or table.target is None:
@@ -248,7 +242,7 @@ class Dataset:
         return {*self._findings.cleaned.counters, *times}
 
     def labelled(self, transform: Transform) -> tuple[Indices | None, Indices | None]:
-        """The training rows, None for all, and the test rows, without those of stray labels."""
+        """The training rows, None for all, and the test rows, without those of rare labels."""
         train, test, known = self.train, self.test, transform.labelled(self.table)
         if known is None:
             return train, test
@@ -263,9 +257,8 @@ class Dataset:
         count = len(self.table if train is None else train)
         if train is None or test is None:
             return train, np.ones(count, np.int8)
-        return np.concatenate([train, test]), np.repeat(
-            np.array([1, 0], np.int8), [count, len(test)]
-        )
+        folds = np.repeat(np.array([1, 0], np.int8), [count, len(test)])
+        return np.concatenate([train, test]), folds
 
 
 def summaries_of(
@@ -274,9 +267,9 @@ def summaries_of(
     """What each device of a group reports of its rows. A real agent is a group of one."""
     sources = [each._source for each in datasets]
     for places, batch in batches_of(sources, [each._kind_to_screen() for each in datasets]):
-        # Screening a table that is alone would cost as much as cleaning it.
-        for place, plain in zip(places, are_plain(batch), strict=True) if len(batch) > 1 else ():
-            datasets[place]._plain = plain
+        if len(batch) > 1:  # Screening one table would cost as much as cleaning it.
+            for place in compress(places, are_plain(batch)):
+                datasets[place]._plain = True
     tables = [each._shown[0] for each in datasets]
     summaries: dict[int, Summary] = {}
     for places, batch in batches_of(tables, [each._kind_to_summarise() for each in datasets]):

@@ -1,6 +1,7 @@
 """Rows that are too alike to be on two sides of a split: copies, groups and close neighbours."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -37,21 +38,30 @@ def near_copies(table: Table, unused: Sequence[int]) -> Mask:
     near = np.zeros(len(table), bool)
     if table.sparse or len(table) < 8:
         return near
-    random = np.random.default_rng(0)
-    sample = table.numbers[random.permutation(len(table))[:_SAMPLE]]
-    apart = np.nan_to_num(np.diff(sample, axis=0).astype(np.float64)) ** 2
+    sample = table.numbers[_shuffled_sample(len(table))]
+    apart = np.fmax(np.diff(sample, axis=0).astype(np.float64) ** 2, 0)  # 0 for an empty cell.
     usual = apart.mean(axis=0)
     weights = 1 / np.where(usual > 0, usual, np.inf)
     weights[list(unused)] = 0
     far = np.median(apart @ weights)
     for place, _ in table.blocks(None, len(weights)):
         steps = np.diff(table.numbers[place.start : place.stop + 1], axis=0)
-        near[place.start + 1 : place.stop + 1] = np.nan_to_num(steps) ** 2 @ weights < far / 3
+        near[place.start + 1 : place.stop + 1] = np.fmax(steps**2, 0) @ weights < far / 3
     return near if near.mean() > 0.5 else np.zeros_like(near)
 
 
+@lru_cache(maxsize=256)
+def _shuffled_sample(rows: int) -> Indices:
+    return np.random.default_rng(0).permutation(rows)[:_SAMPLE].copy()
+
+
+@lru_cache(maxsize=8)
+def _salts(columns: int) -> RowHashes:
+    return np.random.default_rng(0).integers(0, 2**63, columns, np.uint64) * 2 + 1
+
+
 def _copies(table: Table, unused: Sequence[int]) -> Any:
-    """A mark that rows share if they are copies; None if there are none."""
+    """A number that rows share if they are copies; None if there are none."""
     features = _hashes(table, unused)
     _, firsts = np.unique(features, return_index=True)
     if len(firsts) == len(table):
@@ -68,7 +78,7 @@ def _copies(table: Table, unused: Sequence[int]) -> Any:
 def _hashes(table: Table, unused: Sequence[int]) -> RowHashes:
     """Of each row's features."""
     width = table.numbers.shape[1]
-    salts = np.random.default_rng(0).integers(0, 2**63, width + len(table.text), np.uint64) * 2 + 1
+    salts = _salts(width + len(table.text)).copy()
     salts[list(unused)] = 0
     hashes = number_hashes(table, salts[:width])
     for column, salt in zip(table.text.values(), salts[width:], strict=True):

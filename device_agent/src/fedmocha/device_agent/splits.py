@@ -1,8 +1,7 @@
 """Which of a device's rows are for testing, and which fold each of the others is in.
 
 A model is used on rows that come later, and a row's neighbours are often near copies of it. So each
-class is cut into blocks in order of time, or else in the file's, and the last block is
-the test.
+class is cut into blocks in order of time, or else in the file's, and the last block is the test.
 """
 
 import hashlib
@@ -84,18 +83,17 @@ class Splits:
         line = rows[order]
         new_class, new_unit = np.diff(classes[order]) != 0, np.diff(units[order]) != 0
         near = (np.diff(line) == 1) & self._near[line[1:]] & ~new_class
-        places = (np.flatnonzero([True, *x, True]) for x in (new_class, new_unit, new_unit & ~near))
-        return order, next(places), next(places), next(places)
+        starts, whole, apart = (
+            np.flatnonzero([True, *cut, True]) for cut in (new_class, new_unit, new_unit & ~near)
+        )
+        return order, starts, whole, apart
 
     @cached_property
     def _units(self) -> Indices:
         table, ranks = self._table, self._ranks
         # Rows of one moment share whatever happened then.
-        if (
-            ranks is not None
-            and table.groups is None
-            and _MANY_TIMES <= ranks.max() < len(table) - 1
-        ):
+        latest = 0 if ranks is None else ranks.max()
+        if table.groups is None and _MANY_TIMES <= latest < len(table) - 1:
             table = replace(table, groups=ranks)
         return units_of(table, list(self._cleaned.counters), copies=self._ordered)
 

@@ -13,7 +13,7 @@ from fedmocha.core.limits import MAX_LEVELS
 from fedmocha.core.words import in_order, key, quote
 from fedmocha.data.table import Table
 from fedmocha.preprocessing.kinds.part import Part
-from fedmocha.preprocessing.sealing import tag_of, unseal
+from fedmocha.preprocessing.sealing import copies_of, unseal
 from fedmocha.preprocessing.summary import as_words
 from fedmocha.protocol.outline import Category, Levels, Summary
 
@@ -30,12 +30,9 @@ def pool_categories(summaries: Mapping[str, Summary]) -> tuple[list[Levels], lis
     pooled, partial = [], []
     for sent in columns.values():
         name = next(iter(sent.values())).name
-        holders: dict[bytes, list[tuple[str, bytes]]] = defaultdict(list)
-        for device, column in sent.items():
-            for sealed in column.sealed:
-                holders[tag_of(sealed)].append((device, sealed))
+        holders = copies_of({device: column.sealed for device, column in sent.items()})
         values = [value for column in sent.values() for value in column.values]
-        shared = [copies for copies in holders.values() if len(copies) > 1]
+        shared = [copies for copies in holders if len(copies) > 1]
         lone = len(holders) - len(shared)
         rows = sum(summaries[device].rows for device in sent)
         vouched = any(column.declared for column in sent.values())

@@ -17,10 +17,9 @@ from fedmocha.preprocessing.guards import (
 )
 from fedmocha.preprocessing.kinds.part import Part
 from fedmocha.preprocessing.kinds.vector import element_of
+from fedmocha.preprocessing.ranges import ROUNDING
 from fedmocha.protocol.outline import RANKS, Features, Schema
 
-# A spread that is this small beside its mean is the rounding of a constant column.
-_ROUNDING = 2e-7
 _LEAST_SPREAD = 1e-20
 
 
@@ -68,12 +67,9 @@ class NumberPart(Part):
 
     @cached_property
     def length(self) -> float:  # type: ignore[override]
-        level = (
-            0.0
-            if self.centred or self._ranked
-            else np.sum((self._schema.means * self._fleets_factor) ** 2)
-        )
-        return self.variance + float(level)
+        if self.centred or self._ranked:
+            return self.variance
+        return self.variance + float(np.sum((self._schema.means * self._fleets_factor) ** 2))
 
     @cached_property
     def _fleets_factor(self) -> Array:
@@ -81,18 +77,16 @@ class NumberPart(Part):
         factor[unused_columns(self._schema)] = 0
         if self._scale == "standard":
             spreads, sizes = self._schema.spreads, np.abs(self._schema.means)
-            varies = spreads > _ROUNDING * sizes + _LEAST_SPREAD
+            varies = spreads > ROUNDING * sizes + _LEAST_SPREAD
             factor /= np.where(varies, spreads, np.maximum(sizes, 1))
         return factor
 
     @cached_property
     def _sentinels(self) -> list[tuple[int, float]]:
         """Each code for an empty cell, after the position of its column."""
-        schema = self._schema
-        codes = sentinels_of(schema)
-        if not codes:
+        if not (codes := sentinels_of(self._schema)):
             return []
-        where = positions(tuple(c.name for c in codes), tuple(self.names()))
+        where = positions(tuple(code.name for code in codes), tuple(self.names()))
         return [(i, code.value) for i, code in zip(where.tolist(), codes, strict=True) if i >= 0]
 
     @cached_property

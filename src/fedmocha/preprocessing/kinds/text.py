@@ -27,7 +27,7 @@ _TRIPLE = re.compile(r"(?=([\u0900-\u109f\u1780-\u17ff]{3}))")
 _STEM = 5  # Letters. A word must recur on a device to count, and its inflections help it to.
 _IDENTIFYING = re.compile(r"(.* )?(names?|address|street|id|url|path|author|owner|contact)( \d)?")
 _GLANCE = 200  # Cells of each device.
-_LEAST_WORDS = 3  # In the usual cell of prose.
+_LEAST_WORDS = 3  # In the usual cell of free text.
 _FEWEST_CELLS = 20
 _NONE = np.empty(0, np.int32)
 
@@ -53,13 +53,12 @@ def free_text_among(shares: Iterable[Glimpses]) -> set[str]:
     for share in shares:
         for name, devices in share.items():
             columns[name] |= devices
-    return {
-        name
-        for name, own in columns.items()
-        if _is_free_text(
-            [cell for each in sorted(own, key=natural)[:_GLANCE] for cell in own[each]]
-        )
-    }
+    found = set()
+    for name, by_device in columns.items():
+        first = sorted(by_device, key=natural)[:_GLANCE]
+        if _is_free_text([cell for device in first for cell in by_device[device]]):
+            found.add(name)
+    return found
 
 
 def with_free_text_declared(

@@ -58,8 +58,9 @@ def time_columns(table: Table, clocks: Sequence[int] = ()) -> list[str]:
     if table.names and not table.sparse:
         for i in sorted({*clocks, *named_clocks(table.names)}):
             name = table.names[i]
-            if not table.declared.get(name, Declaration()).kind:
-                found += [name] * (since_1970(name, table.numbers[:, i]) is not None)
+            declared = table.declared.get(name, Declaration()).kind
+            if not declared and since_1970(name, table.numbers[:, i]) is not None:
+                found.append(name)
     return found
 
 
@@ -105,9 +106,8 @@ def outline_times(name: str, times: Array, order: str, *, trend: bool) -> TimeCo
         # The mean of evenly spaced times is one of them, and two exact spreads would give another.
         grain = 2.0 ** np.floor(np.log2(span / 16))
         centre = float((times.mean() // grain + 0.5) * grain)
-        line = replace(
-            line, centre=centre, spread=float(2 ** (round(4 * np.log2(times.std())) / 4))
-        )
+        spread = float(2 ** (round(4 * np.log2(times.std())) / 4))
+        line = replace(line, centre=centre, spread=spread)
     if not gives_inputs(line):
         return line
     ends = coarse(times.mean(keepdims=True), np.maximum(_BELIEVED, _BELIEVED_SPANS * span))
@@ -193,9 +193,12 @@ def _pooled(sent: Sequence[TimeColumn], rows: Sequence[int], *, stream: bool) ->
 
 def describe_times(line: TimeColumn) -> str:
     cycles = [cycle for cycle, count in zip(CYCLES, line.harmonics, strict=True) if count]
-    uses = [f"{line.order} first"] * (line.order in ("day", "month"))
-    uses += [f"cycles of the {', '.join(cycles)}"] * bool(cycles)
-    return "; ".join([*uses, *["may give a trend"] * (line.spread > 0)]) or "orders the rows"
+    uses = [f"{line.order} first"] if line.order in ("day", "month") else []
+    if cycles:
+        uses.append(f"cycles of the {', '.join(cycles)}")
+    if line.spread > 0:
+        uses.append("may give a trend")
+    return "; ".join(uses) or "orders the rows"
 
 
 class TimePart(Part):

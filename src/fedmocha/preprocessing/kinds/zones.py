@@ -38,11 +38,8 @@ def zones_fitting(walls: Array, offsets: Array) -> tuple[str, ...]:
     rows = np.isin(offsets, usual) & ~np.isnan(walls)
     instants, offsets = (walls - offsets)[rows], offsets[rows]
     fixed = [_name_of(usual[0])] if len(usual) == 1 else []
-    for name in _SEASONAL:
-        if (
-            _could_be(name, usual)
-            and np.mean(_offsets_in(name, instants) == offsets) >= _FITTING_SHARE
-        ):
+    for name in (name for name in _SEASONAL if _could_be(name, usual)):
+        if np.mean(_offsets_in(name, instants) == offsets) >= _FITTING_SHARE:
             return (*fixed, name)
     return tuple(fixed)
 
