@@ -9,7 +9,7 @@ from sklearn.linear_model import Ridge
 
 from fedmocha.core.job import Job
 from fedmocha.data.table import Table
-from fedmocha.device_agent.machine import Agent
+from fedmocha.methods.agents import ordinary_agent
 from fedmocha.tables.arrays import table_of
 from support.planted import design, random_fleet
 from support.tables import splits_of, trained
@@ -138,7 +138,7 @@ def test_a_restart_with_another_least_number_of_rows_trains_on(released):
     saved = top.agents["d0"].snapshot()
     if released:
         saved = replace(saved, values={k: v for k, v in saved.values.items() if k != "min_rows"})
-    top.agents["d0"] = Agent("d0", fleet["d0"], 2, min_rows=15, saved=saved)
+    top.agents["d0"] = ordinary_agent("d0", fleet["d0"], 2, min_rows=15, saved=saved)
     top.unread["d0"].clear()
     top.say("d0", [top.agents["d0"].hello()])
     assert top.run().converged and top.coordinator.devices["d0"].scores.test.rows == 5

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from fedmocha.core.errors import InputError
-from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.meter import ClockMeter
 from fedmocha.estimators import MultiTaskClassifier
+from fedmocha.methods.agents import ordinary_agent
 from fedmocha.preprocessing.windows import parse_window, training_windows
 from fedmocha.protocol.messages import PROTOCOL_VERSION, Hello
 from fedmocha.protocol.outline import Welcome
@@ -106,13 +106,15 @@ def test_a_rows_score_lies_between_those_of_the_windows_that_hold_it():
 
 def test_too_few_windows_hold_a_device_back(tmp_path):
     for rows in (20, 100):
-        agent = Agent("a", read_table(saved(tmp_path, stream(rows))), 0, min_rows=10)
+        agent = ordinary_agent("a", read_table(saved(tmp_path, stream(rows))), 0, min_rows=10)
         assert not agent.hello().held_back
         (hello,) = agent.receive(WELCOME, ClockMeter())
         assert isinstance(hello, Hello) and hello.held_back
         assert agent.receive(WELCOME, ClockMeter()) == []
     with pytest.raises(InputError, match="shorter `window=`"):
-        Agent("a", read_table(saved(tmp_path, stream(20))), 0).receive(WELCOME, ClockMeter())
+        ordinary_agent("a", read_table(saved(tmp_path, stream(20))), 0).receive(
+            WELCOME, ClockMeter()
+        )
 
 
 def test_a_long_file_is_held_only_as_its_windows(tmp_path, monkeypatch):
@@ -123,7 +125,9 @@ def test_a_long_file_is_held_only_as_its_windows(tmp_path, monkeypatch):
     lazy = read_lazily(path := saved(tmp_path, frame))
     whole = read_table(path)
     assert len(lazy) < len(whole) and contents(lazy.whole(None)) == contents(whole)
-    (pieces,), (once,) = (Agent("a", t, 0).receive(WELCOME, ClockMeter()) for t in (lazy, whole))
+    (pieces,), (once,) = (
+        ordinary_agent("a", t, 0).receive(WELCOME, ClockMeter()) for t in (lazy, whole)
+    )
     assert 0.95 * once.rows <= pieces.rows <= once.rows and pieces.unlabelled_rows == 5001
     assert pieces.names == once.names and pieces.means == pytest.approx(once.means, abs=0.1)
     frame.loc[11_999, "x"] = 9

@@ -16,8 +16,8 @@ from fedmocha.core.errors import FedmochaError
 from fedmocha.core.job import Job
 from fedmocha.core.limits import MAX_MESSAGE_BYTES
 from fedmocha.device_agent.link.link import Dialler
-from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.meter import ClockMeter
+from fedmocha.methods.agents import ordinary_agent
 from fedmocha.methods.registry import METHODS
 from fedmocha.protocol.messages import (
     Downlink,
@@ -65,7 +65,7 @@ def spoiled(data, message, kinds):
 
 def honest_until(kind, device, table):
     """Behave as a real agent, up to its first message of that kind, which is returned unsent."""
-    agent = Agent(device.name, table, 1)
+    agent = ordinary_agent(device.name, table, 1)
     messages = [agent.hello()]
     while True:
         for message in messages:
@@ -119,7 +119,7 @@ def test_no_device_can_disturb_the_others_training(tmp_path, files, table):
 def transcript(table):
     """What an honest coordinator sends one device, up to its first model."""
     coordinator = Coordinator(METHODS, Job(lam=0.1, max_rounds=2), 1, Timing(), 1)
-    agent = Agent("d", table, 1)
+    agent = ordinary_agent("d", table, 1)
     sent, waiting, now = [], [agent.hello()], 0.0
     while not (sent and isinstance(sent[-1], EvaluateRequest)):
         if waiting:
@@ -144,7 +144,7 @@ def meet(table, frames):
     async def inline(work):
         return work()
 
-    agent = Agent("d", table, 1)
+    agent = ordinary_agent("d", table, 1)
     with hand_coordinator(train) as address:
         link = Dialler(agent, Invite((address,)), "", inline)
         return agent, asyncio.run(link.run())
