@@ -15,7 +15,7 @@ from fedmocha.core.arrays import Indices
 from fedmocha.data.table import Table, Text
 
 # Few enough to stay in the cache, and for no statistic to be taken from a sample of the columns.
-_BATCH_CELLS = 2**15
+_BATCH_CELLS = 2**16
 
 
 class TableBatch:

@@ -57,7 +57,7 @@ def _shuffled_sample(rows: int) -> Indices:
 
 @lru_cache(maxsize=8)
 def _salts(columns: int) -> RowHashes:
-    return np.random.default_rng(0).integers(0, 2**63, columns, np.uint64) * 2 + 1
+    return np.asarray(np.random.default_rng(0).integers(0, 2**63, columns, np.uint64) * 2 + 1)
 
 
 def _copies(table: Table, unused: Sequence[int]) -> Any:
