@@ -11,6 +11,9 @@ from fedmocha.device_agent.ordinary import OrdinaryHolder
 from fedmocha.methods.registry import METHODS
 from fedmocha.protocol.messages import Uplink
 
+PAYLOAD_TYPES = [kind for method in METHODS.values() for kind in method.payload_types()]
+"""The codec reads only payloads whose classes have been imported."""
+
 
 def ordinary_agent(
     name: str,

@@ -57,7 +57,7 @@ def test_the_accounting_agrees_with_opendp(epsilon, delta):
     budget, spent, measurements = Budget(epsilon, delta), 0.0, []
     space = dp.vector_domain(dp.atom_domain(T="i64")), dp.l2_distance(T="i64")
     for step in range(STEPS):
-        for each in sums_of(step, 10, 1, quantity=True):
+        for each in sums_of(step, 10, 1, regression=True):
             measurements.append(dp.m.make_gaussian(*space, (2 * budget.rho * each.share) ** -0.5))
             spent += each.share
         if step in (0, 2, 12, STEPS - 1):

@@ -32,7 +32,9 @@ def standard_noise(monkeypatch, kind, runs):
     released, found = [answers(table)[0] for _ in range(runs)], []
     for step in range(STEPS):
         noise = np.array([each[step] for each in released]) - exact[step]
-        for each in sums_of(step, WIDTH + 1, 3 if kind == "three" else 1, quantity=kind != "three"):
+        for each in sums_of(
+            step, WIDTH + 1, 3 if kind == "three" else 1, regression=kind != "three"
+        ):
             deviations = np.full(each.size, (2 * budget.rho * each.share) ** -0.5)
             if each.kind == "moment":
                 deviations[WIDTH + 1 :] /= 2**0.5  # Each entry off the diagonal stands for two.

@@ -272,6 +272,7 @@ def test_no_reply_waits_for_the_model_to_be_finished(tmp_path, monkeypatch):
 
     def train(frames, context):
         context.send_initial_metadata(ADMISSION)
+        frames = filter(None, frames)  # A heartbeat is empty.
         next(frames)
         yield encode(welcome())
         yield encode(agree({"d": decode_uplink(next(frames))}, "auto").schema)

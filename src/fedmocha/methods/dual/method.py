@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from fedmocha.coordinator.report import Report
     from fedmocha.coordinator.strategy import Strategy
     from fedmocha.device_agent.client import Client
+    from fedmocha.protocol.messages import Payload
     from fedmocha.protocol.outline import Schema
 
 
@@ -58,6 +59,12 @@ class Dual(Method):
         from fedmocha.methods.dual.strategy import DualStrategy
 
         return DualStrategy
+
+    def payload_types(self) -> tuple[type[Payload], ...]:
+        from fedmocha.methods.dual.messages import DualRequest, DualSettings, DualState
+        from fedmocha.methods.linear.messages import LinearWeights
+
+        return DualSettings, DualRequest, DualState, LinearWeights
 
     def client_type(self) -> type[Client]:
         from fedmocha.methods.dual.client import DualClient

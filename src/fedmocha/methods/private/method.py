@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from fedmocha.coordinator.report import Report
     from fedmocha.coordinator.strategy import Strategy
     from fedmocha.device_agent.client import Client
-    from fedmocha.protocol.messages import Hello
+    from fedmocha.protocol.messages import Hello, Payload
     from fedmocha.protocol.outline import Schema, Welcome
 
 _TESTED = "scores on held-out rows may not leave a device"
@@ -82,6 +82,12 @@ class Private(Method):
         from fedmocha.methods.private.strategy import PrivateStrategy
 
         return PrivateStrategy
+
+    def payload_types(self) -> tuple[type[Payload], ...]:
+        from fedmocha.methods.linear.messages import LinearWeights
+        from fedmocha.methods.private.messages import Query
+
+        return Query, LinearWeights
 
     def client_type(self) -> type[Client]:
         """Only a `PrivateHolder` makes its client, so the device's own budget decides."""

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from fedmocha.coordinator.report import Report
     from fedmocha.coordinator.strategy import Strategy
     from fedmocha.device_agent.client import Client
+    from fedmocha.protocol.messages import Payload
     from fedmocha.protocol.outline import Schema
 
 
@@ -66,6 +67,11 @@ class Trees(Method):
         from fedmocha.methods.trees.strategy import TreesStrategy
 
         return TreesStrategy
+
+    def payload_types(self) -> tuple[type[Payload], ...]:
+        from fedmocha.methods.trees.messages import Boosting, Forest
+
+        return Boosting, Forest
 
     def client_type(self) -> type[Client]:
         from fedmocha.methods.trees.client import TreesClient
