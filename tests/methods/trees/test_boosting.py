@@ -219,7 +219,7 @@ def test_the_old_forest_stays_in_use_until_the_new_one_is_whole(restart):
     if restart == "former":  # As release 0.2.0 stored it.
         finished = Tabletop(fleet_for("two"), JOB).run().training.strategy
         finished._keep(list(old.devices))
-        del saved.values["incumbent"], saved.arrays["fit/owed"]
+        del saved.values["incumbent"], saved.arrays["fit.owed"]
         saved.arrays.update(nest("fit", nest("former", finished.state())))
     if restart:
         reconnect(top, JOB, saved)

@@ -22,6 +22,11 @@ class FedAvg(Method):
 
         return FedAvgStrategy
 
+    def payload_types(self):
+        from fedmocha.methods.fedavg.messages import FedAvgRequest
+
+        return (FedAvgRequest,)
+
     def client_type(self):
         from fedmocha.methods.fedavg.client import FedAvgClient
 
