@@ -7,8 +7,8 @@ from unittest import mock
 import numpy as np
 
 from fedmocha.api.device import Device
-from fedmocha.core.privacy import FIRST_GRADIENT, Budget
 from fedmocha.device_agent.machine import Agent
+from fedmocha.methods.private.budget import FIRST_GRADIENT, Budget
 from fedmocha.methods.private.frames import first_frame
 from fedmocha.methods.private.holder import PrivateHolder
 from fedmocha.methods.private.messages import Query

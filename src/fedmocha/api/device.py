@@ -23,7 +23,6 @@ from fedmocha.core.arrays import Array
 from fedmocha.core.errors import FedmochaError, InputError
 from fedmocha.core.job import Job, Option
 from fedmocha.core.limits import check_device_name
-from fedmocha.core.privacy import Budget
 from fedmocha.device_agent.link import credential
 from fedmocha.device_agent.link.daemon import Daemon
 from fedmocha.device_agent.link.link import check_parting
@@ -35,6 +34,7 @@ from fedmocha.device_agent.link.state import (
 from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.solver import warm_up
 from fedmocha.methods.agents import ordinary_agent
+from fedmocha.methods.private.budget import Budget
 from fedmocha.methods.private.folder import private_holder
 from fedmocha.methods.private.vouching import give_word
 from fedmocha.methods.registry import checked

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from fedmocha.core.figures import count
-from fedmocha.core.privacy import FIRST_GRADIENT, GRADIENTS, STEPS, Budget, sums_of
 from fedmocha.core.words import in_order
 from fedmocha.data.table import Table, column_names
+from fedmocha.methods.private.budget import FIRST_GRADIENT, GRADIENTS, STEPS, Budget, sums_of
 from fedmocha.preprocessing.cleaning import clean, level_counts
 from fedmocha.preprocessing.kinds.dates import AMBIGUOUS
 from fedmocha.preprocessing.kinds.text import free_text_columns, with_free_text_declared

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from fedmocha.core.job import Job
-from fedmocha.core.privacy import Budget
 from fedmocha.data.table import Table
 from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.ordinary import OrdinaryHolder
+from fedmocha.methods.private.budget import Budget
 from fedmocha.methods.registry import METHODS
 from fedmocha.protocol.messages import Uplink
 

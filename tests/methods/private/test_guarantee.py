@@ -10,9 +10,9 @@ import pytest
 from scipy import optimize, special, stats
 
 from fedmocha.core.errors import FedmochaError, InputError, PeerError
-from fedmocha.core.privacy import STEPS, Budget, sums_of
 from fedmocha.methods.linear.messages import LinearWeights
 from fedmocha.methods.private import mechanism
+from fedmocha.methods.private.budget import STEPS, Budget, sums_of
 from fedmocha.methods.private.frames import first_frame
 from fedmocha.methods.private.ledger import Ledger
 from fedmocha.methods.private.noise import Noise

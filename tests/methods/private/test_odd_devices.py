@@ -9,8 +9,8 @@ import numpy as np
 from fedmocha.coordinator.machine import Coordinator
 from fedmocha.coordinator.watch.views import Views
 from fedmocha.core.job import Job
-from fedmocha.core.privacy import STEPS, Budget
 from fedmocha.device_agent.machine import Agent
+from fedmocha.methods.private.budget import STEPS, Budget
 from fedmocha.methods.private.holder import PrivateHolder
 from fedmocha.methods.registry import METHODS
 from fedmocha.tables.pieces import joined

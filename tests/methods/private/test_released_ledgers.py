@@ -6,7 +6,7 @@ from itertools import count
 import numpy as np
 import pytest
 
-from fedmocha.core.privacy import CENTRE, FIRST_GRADIENT, STEPS
+from fedmocha.methods.private.budget import CENTRE, FIRST_GRADIENT, STEPS
 from fedmocha.methods.private.frames import first_frame
 from fedmocha.methods.private.messages import Query
 from fedmocha.protocol.messages import FitResult, Setup

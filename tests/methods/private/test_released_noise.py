@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fedmocha.core.privacy import FIRST_GRADIENT, STEPS, sums_of
 from fedmocha.methods.private import client, holder
+from fedmocha.methods.private.budget import FIRST_GRADIENT, STEPS, sums_of
 from fedmocha.methods.private.noise import Noise
 from support.private import Interrogation, OnDisk, columns_for, declared, draw
 

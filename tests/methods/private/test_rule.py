@@ -11,9 +11,9 @@ import pytest
 
 from fedmocha.api import Device, load_model
 from fedmocha.core.errors import FedmochaError, InputError
-from fedmocha.core.privacy import FIRST_GRADIENT
 from fedmocha.methods.linear.messages import LinearWeights
 from fedmocha.methods.private import finish
+from fedmocha.methods.private.budget import FIRST_GRADIENT
 from fedmocha.methods.private.frames import first_frame
 from fedmocha.methods.private.messages import Query
 from fedmocha.preprocessing.schema import agree, outputs

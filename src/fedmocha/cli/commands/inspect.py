@@ -102,7 +102,7 @@ def run(args: argparse.Namespace) -> int:
 def _privately(args: argparse.Namespace) -> int:
     from fedmocha.cli.private_inspection import draft, messages
     from fedmocha.core.job import Job
-    from fedmocha.core.privacy import Budget
+    from fedmocha.methods.private.budget import Budget
     from fedmocha.methods.private.declared import Declared
     from fedmocha.tables.declarations import private_columns
     from fedmocha.tables.device import device_name, read_table

@@ -9,11 +9,11 @@ import numpy as np
 
 from fedmocha.core.arrays import Singles
 from fedmocha.core.errors import PeerError
-from fedmocha.core.privacy import CENTRE, FIRST_GRADIENT, STEPS, Budget, sums_of
 from fedmocha.device_agent.client import Client, Evaluation
 from fedmocha.device_agent.meter import Meter
 from fedmocha.methods.linear.messages import LinearWeights
 from fedmocha.methods.linear.weights import linear_model
+from fedmocha.methods.private.budget import CENTRE, FIRST_GRADIENT, STEPS, Budget, sums_of
 from fedmocha.methods.private.declared import Protected
 from fedmocha.methods.private.ledger import Ledger, Record
 from fedmocha.methods.private.mechanism import Batch, batch_of, release

@@ -8,10 +8,10 @@ import numpy as np
 from fedmocha.core.arrays import Array, Indices, Singles
 from fedmocha.core.columns import among, positions, without
 from fedmocha.core.errors import InputError
-from fedmocha.core.privacy import MOST_FEATURES
 from fedmocha.core.words import is_number, key, listing, quote, tidy
 from fedmocha.data.row_hashes import RowHashes, cell_hashes, mixed, word_hashes
 from fedmocha.data.table import Declaration, Table, Text, column_names
+from fedmocha.methods.private.budget import MOST_FEATURES
 from fedmocha.preprocessing.kinds.time import CYCLES
 from fedmocha.preprocessing.summary import as_words, rest_of
 from fedmocha.preprocessing.windows import clock_windows, feature_ranges

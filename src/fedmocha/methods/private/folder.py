@@ -5,10 +5,10 @@ from functools import partial
 from pathlib import Path
 
 from fedmocha.core.errors import InputError
-from fedmocha.core.privacy import Budget
 from fedmocha.data.table import Table
 from fedmocha.device_agent.link.credential import KEY_FILE
 from fedmocha.device_agent.link.state import LEDGER_FILE, MODEL_FILE, STATE_FILE, saved_model
+from fedmocha.methods.private.budget import Budget
 from fedmocha.methods.private.holder import PrivateHolder
 from fedmocha.methods.private.ledger import Ledger, is_format_1, migrated
 from fedmocha.methods.private.vouching import take_word

@@ -14,10 +14,10 @@ from typing import Self
 from fedmocha.core.errors import InputError, PeerError
 from fedmocha.core.figures import count
 from fedmocha.core.limits import LEAST_EPSILON, MOST_EPSILON
-from fedmocha.core.privacy import MOST_FEATURES, Budget
 from fedmocha.core.snapshot import Snapshot
 from fedmocha.data.table import Table
 from fedmocha.device_agent.holder import Holder, Seat
+from fedmocha.methods.private.budget import MOST_FEATURES, Budget
 from fedmocha.methods.private.client import Account, PrivateClient, unit_of_privacy
 from fedmocha.methods.private.declared import Declared, schema_for
 from fedmocha.methods.private.finish import Finishing

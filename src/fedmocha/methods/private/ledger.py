@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 
 from fedmocha.core.arrays import Indices, Singles
-from fedmocha.core.privacy import CENTRE, Budget
 from fedmocha.core.snapshot import Snapshot, nest, unnest
 from fedmocha.data.row_hashes import RowHashes, pairing, row_hashes
 from fedmocha.data.table import Table
+from fedmocha.methods.private.budget import CENTRE, Budget
 from fedmocha.methods.private.declared import Declared, Protected
 from fedmocha.methods.private.spent import SpentRows
 

@@ -14,8 +14,8 @@ import numpy as np
 
 from fedmocha.core.arrays import Array, Singles
 from fedmocha.core.losses import log_softmax
-from fedmocha.core.privacy import Sum
 from fedmocha.data.table import Table
+from fedmocha.methods.private.budget import Sum
 from fedmocha.methods.private.messages import Frame
 from fedmocha.methods.private.noise import Noise
 from fedmocha.preprocessing.transform import Transform

@@ -22,7 +22,7 @@ class Frame:
 
 @dataclass(frozen=True, slots=True)
 class Query(Payload):
-    """Asks a private device for one step's sums, which `core/privacy.py` lists."""
+    """Asks a private device for one step's sums, which `budget.py` lists."""
 
     batch: int
     """A greater number than before opens a batch of the rows that none has had."""

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from fedmocha.coordinator.report import Facts, Report
-from fedmocha.core.privacy import STEPS
 from fedmocha.core.words import listing
+from fedmocha.methods.private.budget import STEPS
 
 
 class PrivateReport(Report):

@@ -12,10 +12,18 @@ from fedmocha.coordinator.stage import Stage
 from fedmocha.coordinator.strategy import Aggregation, ModelUpdates, Strategy
 from fedmocha.core.arrays import Array, Indices, Mask
 from fedmocha.core.limits import LEAST_EPSILON, MOST_EPSILON
-from fedmocha.core.privacy import CENTRE, FIRST_GRADIENT, SCALE, STEPS, Budget, Sum, sums_of
 from fedmocha.core.snapshot import nest, unnest
 from fedmocha.methods.linear.messages import LinearWeights
 from fedmocha.methods.private import frames
+from fedmocha.methods.private.budget import (
+    CENTRE,
+    FIRST_GRADIENT,
+    SCALE,
+    STEPS,
+    Budget,
+    Sum,
+    sums_of,
+)
 from fedmocha.methods.private.messages import Frame, Query, Release
 from fedmocha.models.model import Model, model_terms
 from fedmocha.optimize.steps import take_rows

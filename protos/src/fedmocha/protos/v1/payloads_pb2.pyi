@@ -543,7 +543,7 @@ Global___Frame: _TypeAlias = Frame  # noqa: Y015
 
 @_typing.final
 class Query(_message.Message):
-    """Asks a private device for one step's sums, which fedmocha.core.privacy lists."""
+    """Asks a private device for one step's sums, which fedmocha.methods.private.budget lists."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
