@@ -1,5 +1,6 @@
 """What the trees learn, what leaves a device, and what either side refuses."""
 
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -214,10 +215,10 @@ def reconnect(top, job, saved):
 def test_the_old_forest_stays_in_use_until_the_new_one_is_whole(restart):
     top = Tabletop(fleet_for("two"), JOB, replace(TIMING, offer_every=0.0))
     old = top.run().model().without({"d3"})
+    finished = copy(top.coordinator.training.strategy)
     top.post(top.coordinator.leave_out("d3", top.now))
     saved = top.rounds(3).snapshot()
     if restart == "former":  # As release 0.2.0 stored it.
-        finished = Tabletop(fleet_for("two"), JOB).run().training.strategy
         finished._keep(list(old.devices))
         del saved.values["incumbent"], saved.arrays["fit.owed"]
         saved.arrays.update(nest("fit", nest("former", finished.state())))
