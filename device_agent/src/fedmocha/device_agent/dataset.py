@@ -250,16 +250,6 @@ class Dataset:
         test = None if test is None or not known[test].any() else test[known[test]]
         return (train, test) if len(train) else (self.train, self.test)
 
-    def with_test_rows(
-        self, train: Indices | None, test: Indices | None
-    ) -> tuple[Indices | None, Indices]:
-        """The training rows and then the test rows, which are fold 0."""
-        count = len(self.table if train is None else train)
-        if train is None or test is None:
-            return train, np.ones(count, np.int8)
-        folds = np.repeat(np.array([1, 0], np.int8), [count, len(test)])
-        return np.concatenate([train, test]), folds
-
 
 def summaries_of(
     datasets: Sequence[Dataset], welcome: Welcome, names: Sequence[str | None]
