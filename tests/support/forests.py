@@ -14,7 +14,7 @@ from fedmocha.core.errors import PeerError
 from fedmocha.core.job import Job
 from fedmocha.data.table import Table
 from fedmocha.device_agent.meter import FlopMeter
-from fedmocha.methods.trees import strategy as strategy
+from fedmocha.methods.trees import strategy
 from fedmocha.methods.trees.booster import adapt
 from fedmocha.protocol.messages import EvaluateRequest, FitResult
 from fedmocha.protos.codec import decode_downlink
@@ -62,10 +62,10 @@ class TreesFaultPlan(FaultPlan):
         return table_for(self.kind, self.numbers, 12)
 
     def falsify(self, result):
-        growth, junk = result.growth, self.luck.choice([b"\x00\x7e", b"\xff\x7b", b"\x01"])
+        growth, junk = result.payload, self.luck.choice([b"\x00\x7e", b"\xff\x7b", b"\x01"])
         name = self.luck.choice(["sums", "trees", "values"])
         parts = tuple(junk * max(len(each) // 2, 1) for each in getattr(growth, name))
-        result.growth = replace(growth, **{name: parts})
+        result.payload = replace(growth, **{name: parts})
 
     def arrive_down(self, host, stream, data):
         if host.stream is None or stream not in (None, host.stream):
@@ -74,12 +74,12 @@ class TreesFaultPlan(FaultPlan):
         try:
             answers = host.agent.receive(message, meter)
         except PeerError:
-            # Only here can a short offer be overtaken by the orders for another forest.
-            assert isinstance(message, EvaluateRequest) and not message.forest.bin_edges
+            # Only here can a short model be overtaken by the requests for another forest.
+            assert isinstance(message, EvaluateRequest) and not message.payload.bin_edges
             return
         for answer in answers:
             lies = self.now < FAULT_SECONDS and self.luck.random() < self.lies
-            if lies and isinstance(answer, FitResult) and answer.growth:
+            if lies and isinstance(answer, FitResult) and not answer.resync:
                 self.falsify(answer)
             self.send(host, "up", answer, self.now + meter.elapsed())
 
@@ -88,7 +88,7 @@ class TreesFaultPlan(FaultPlan):
         if self.luck.random() < 0.05 and (model := coordinator.model()):
             assert np.isfinite(model.weights).all()
             statuses = {coordinator.devices[name].status for name in model.devices}
-            # The models that stand during a new agreement lose only those who are left out.
+            # The models that stay in use while others train lose only those who are left out.
             assert "left-out" not in statuses
             assert statuses == {"enrolled"} or coordinator._champion
             self.checks += 1
@@ -102,15 +102,14 @@ class TreesFaultPlan(FaultPlan):
             own = host.agent.model
             assert np.array_equal(own.weights[0], model.weights_of(name)), f"{name}'s is stale"
             assert np.array_equal(own.leaves, model.leaves)
-            dataset = host.agent._client.dataset
-            rows = dataset.with_test_rows(*dataset.labelled(own.transform))[0]
+            rows = host.agent.holder.seat.client.examples.rows[0]
             assert_own_values(model, host.table if rows is None else host.table.take(rows), name)
         fresh = table_for(self.kind, self.numbers, 200)
         errors = [error_of(model, fresh, name) for name in self.hosts]
         assert np.mean(errors) < (0.9 if self.kind == "quantity" else 0.3), "it learned nothing"
 
 
-def blow(seed):
+def run_trees_fault_plan(seed):
     plan = TreesFaultPlan(seed)
     try:
         with patch.object(strategy, "_MOST_TUNED_TREES", 120):
@@ -123,4 +122,4 @@ def blow(seed):
 if __name__ == "__main__":
     logging.disable()
     seeds = range(int(sys.argv[1]), int(sys.argv[2]) + 1)
-    print(f"{len(list(map(blow, seeds)))} seeds passed")
+    print(f"{len(list(map(run_trees_fault_plan, seeds)))} seeds passed")

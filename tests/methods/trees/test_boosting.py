@@ -1,5 +1,6 @@
 """What the trees learn, what leaves a device, and what either side refuses."""
 
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -10,8 +11,10 @@ from fedmocha.coordinator.machine import Coordinator
 from fedmocha.core.errors import PeerError
 from fedmocha.core.job import Job
 from fedmocha.core.losses import make_loss, row_losses
+from fedmocha.core.snapshot import nest
 from fedmocha.data.table import Table
 from fedmocha.device_agent.meter import FlopMeter
+from fedmocha.methods.linear.messages import LinearWeights
 from fedmocha.methods.registry import METHODS
 from fedmocha.methods.trees import strategy as strategy
 from fedmocha.methods.trees.booster import routed, scores_of
@@ -20,7 +23,14 @@ from fedmocha.protocol.messages import EvaluateRequest, FitRequest, FitResult
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.world import World
 from support.chaos import as_stored
-from support.forests import KINDS, assert_own_values, blow, error_of, fleet_for, table_for
+from support.forests import (
+    KINDS,
+    assert_own_values,
+    error_of,
+    fleet_for,
+    run_trees_fault_plan,
+    table_for,
+)
 from support.tabletop import TIMING, Tabletop
 
 JOB = Job(model="trees")
@@ -111,7 +121,7 @@ def test_the_validation_score_is_the_linear_models_measure(kind):
     top = Tabletop(fleet_for(kind), replace(JOB, class_weight="balanced"))
     tuner = top.rounds(1).training.strategy
     top.rounds(6)
-    (length, shrinkage), work = tuner._choice(), top.agents["d0"]._work
+    (length, shrinkage), work = tuner._choice(), top.agents["d0"].holder.seat.client
     booster, held = work._boosters[0], ~work._used[0]
     guess, scores = booster.first_guess(), np.tile(booster.start, (len(held), 1)).T
     for batch in work._batches[:length]:
@@ -129,16 +139,18 @@ def test_the_validation_score_is_the_linear_models_measure(kind):
 def test_nothing_is_reported_of_fewer_than_five_rows():
     fleet, sent = fleet_for("several", 3) | {"small": table_for("several", RANDOM(9), 24)}, []
     top = Tabletop(fleet, JOB)
-    top.tamper["small"] = lambda reply: sent.append((reply, top.agents["small"]._work._measured))
-    model, work = top.run().model(), top.agents["small"]._work
+    top.tamper["small"] = lambda reply: sent.append(
+        (reply, top.agents["small"].holder.seat.client._measured)
+    )
+    model, work = top.run().model(), top.agents["small"].holder.seat.client
     hidden = 0
     for reply, batch in sent:
-        if reply.growth.sums and not reply.validation.size:
+        if reply.payload.sums and not reply.payload.losses.size:
             trees = routed(work._bins, batch.leaves[0])
             counts = np.bincount(
                 (trees.found + trees.edges[:-1, None]).ravel(), None, trees.edges[-1]
             )
-            sums = np.frombuffer(reply.growth.sums[0], HALF).reshape(len(counts), -1)
+            sums = np.frombuffer(reply.payload.sums[0], HALF).reshape(len(counts), -1)
             assert not sums[counts < 5].any() and sums[counts >= 5].any()
             hidden += np.count_nonzero(counts % 5 * (counts < 5))
     assert hidden > 10
@@ -190,6 +202,39 @@ def test_a_device_that_is_left_out_takes_its_part_of_the_forest_with_it():
     resumed = Coordinator(METHODS, job, 4, TIMING, 2, as_stored(top.rounds(3).snapshot())).model()
     assert resumed.devices == ("d0", "d1", "d2") and np.array_equal(resumed.weights, kept.weights)
     assert highest() < 1 and top.coordinator.converged
+
+
+def reconnect(top, job, saved):
+    top.coordinator = Coordinator(METHODS, job, 4, TIMING, 2, as_stored(saved))
+    for name, agent in top.agents.items():
+        top.unread[name].clear()
+        top.say(name, [agent.hello()])
+
+
+@pytest.mark.parametrize("restart", [None, "champion", "former"])
+def test_the_old_forest_stays_in_use_until_the_new_one_is_whole(restart):
+    top = Tabletop(fleet_for("two"), JOB, replace(TIMING, offer_every=0.0))
+    old = top.run().model().without({"d3"})
+    finished = copy(top.coordinator.training.strategy)
+    top.post(top.coordinator.leave_out("d3", top.now))
+    saved = top.rounds(3).snapshot()
+    if restart == "former":  # As release 0.2.0 stored it.
+        finished._keep(list(old.devices))
+        del saved.values["incumbent"], saved.arrays["fit.owed"]
+        saved.arrays.update(nest("fit", nest("former", finished.state())))
+    if restart:
+        reconnect(top, JOB, saved)
+    rounds = 0
+    while not top.coordinator.training.strategy.entered.any():
+        assert np.array_equal(top.coordinator.model().weights, old.weights)
+        assert top.coordinator.result()["trees"]["count"] == len(old.roots)
+        assert all(np.array_equal(top.agents[n].model.leaves, old.leaves) for n in old.devices)
+        top.rounds(1)
+        rounds += 1
+    new = top.run().model()
+    assert rounds > 3 and top.coordinator.converged and new.devices == old.devices
+    assert not np.array_equal(new.leaves, old.leaves)
+    assert all(np.array_equal(top.agents[n].model.leaves, new.leaves) for n in old.devices)
 
 
 @pytest.mark.parametrize("rounds", [1, 6, 17, 99])
@@ -244,7 +289,7 @@ LIES = {
 @pytest.mark.parametrize("lie", LIES)
 def test_an_absurd_reply_is_rejected_and_harms_nobody(lie):
     top = Tabletop(fleet_for("quantity"), JOB)
-    top.tamper["d0"] = lambda x: setattr(x, "growth", replace(x.growth, **LIES[lie](x.growth)))
+    top.tamper["d0"] = lambda x: setattr(x, "payload", replace(x.payload, **LIES[lie](x.payload)))
     done = top.run()
     assert done.devices["d0"].last_error and done.phase == "finished"
     assert error_of(done.model(), table_for("quantity", RANDOM(9), 200), "d1") < 0.45
@@ -275,18 +320,18 @@ def test_a_malformed_order_is_refused(fault):
     order, bin_edges = top.unread["d0"][0], top.coordinator.training.strategy._bin_edges
     assert isinstance(order, FitRequest)
     if fault in BAD_ORDERS:
-        bad = replace(order, boosting=replace(order.boosting, **BAD_ORDERS[fault](order.boosting)))
+        bad = replace(order, payload=replace(order.payload, **BAD_ORDERS[fault](order.payload)))
     elif fault == "grid":
         bin_edges = replace(bin_edges, columns=(99, *bin_edges.columns[1:]))
-        bad = replace(order, boosting=replace(order.boosting, bin_edges=bin_edges, after=7))
+        bad = replace(order, payload=replace(order.payload, bin_edges=bin_edges, after=7))
     elif fault == "linear":
-        bad = replace(order, boosting=None)
+        bad = replace(order, payload=None)
     else:
-        bad = EvaluateRequest(1, order.stage, order.w, True, order.w, order.w)
+        bad = EvaluateRequest(1, order.stage, LinearWeights(np.zeros(0, np.float32)))
     with pytest.raises(PeerError):
         top.agents["d0"].receive(bad, FlopMeter(1e9))
 
 
 @pytest.mark.parametrize("seed", range(16))
-def test_the_forest_survives_a_storm(seed):
-    blow(seed)
+def test_the_forest_survives_random_faults(seed):
+    run_trees_fault_plan(seed)
