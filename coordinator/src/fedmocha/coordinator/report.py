@@ -13,7 +13,7 @@ Facts = Mapping[str, Any]
 class Report:
     """The defaults suit a method that proves no gap and has nothing of its own to show."""
 
-    while_training = ""
+    while_training = "Rounds go on until the models settle."
     """If empty, progress is told by the duality gap."""
     when_converged = (
         "Converged",

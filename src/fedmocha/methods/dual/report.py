@@ -5,6 +5,8 @@ from fedmocha.core.figures import scientific
 
 
 class DualReport(Report):
+    while_training = ""
+
     def job_text(self) -> str:
         job = self.job
         if job.model == "auto":
