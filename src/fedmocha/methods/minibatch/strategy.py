@@ -40,7 +40,7 @@ class SgdStep(Step):
         self.w, self.descent = np.zeros(shape), np.zeros(shape)
         self.steps = 0
 
-    def requests(self, v: Array) -> tuple[Array, Array, Array]:
+    def queries(self, v: Array) -> tuple[Array, Array, Array]:
         return self.w, np.ones(len(v)), np.full(len(v), _NO_TAU)
 
     def shared_model(self, v: Array) -> Array:
