@@ -161,7 +161,8 @@ def test_tuning_goes_on_without_a_few_devices_but_waits_for_most(at_work, waits)
     table.frozen = {f"d{t}" for t in range(at_work)}
     table.rounds(1)
     for name in table.frozen:
-        table.coordinator.devices[name].timing.work_seconds = 10.0
+        device = table.coordinator.devices[name]
+        device.timings["work_seconds"][device.number] = 10.0
     table.rounds(1)
     began = table.now
     assert table.rounds(2).activity == "tuning" and (table.now > began + 1) == waits

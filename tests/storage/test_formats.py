@@ -8,6 +8,7 @@ import pytest
 
 from fedmocha.coordinator.access.invites import registry_in
 from fedmocha.coordinator.machine import Coordinator
+from fedmocha.coordinator.scheduler import pairs
 from fedmocha.coordinator.timing import Timing
 from fedmocha.core.job import Job
 from fedmocha.device_agent.link.state import saved_state
@@ -50,7 +51,9 @@ def test_a_recording_opens_whole(folder):
         agents[name] = ordinary_agent(name, table, 1, saved=saved_state(folder / name))
         sends += coordinator.receive(name, agents[name].hello(), 0.0)
     sends += coordinator.tick(0.0)
-    answers = [each for name, sent in sends for each in agents[name].receive(sent, ClockMeter())]
+    answers = [
+        each for name, sent in pairs(sends) for each in agents[name].receive(sent, ClockMeter())
+    ]
     # A device that had lost its dual variables would have to resynchronise.
     assert [each.resync for each in answers if isinstance(each, FitResult)] == [False, False]
 

@@ -17,6 +17,7 @@ from unittest.mock import patch
 import numpy as np
 
 from fedmocha.coordinator.machine import Coordinator
+from fedmocha.coordinator.scheduler import pairs
 from fedmocha.coordinator.timing import Timing
 from fedmocha.core.errors import InputError
 from fedmocha.core.job import Job
@@ -318,7 +319,7 @@ class FaultPlan:
             self.send(host, "up", host.agent.hello(), self.now)
 
     def send_down(self, sends):
-        for name, message in sends:
+        for name, message in pairs(sends):
             assert not isinstance(message, Goodbye), message
             self.send(self.hosts[name], "down", message, self.now)
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 from fedmocha.coordinator.history import History, RoundRecord
-from fedmocha.coordinator.member import DeviceTiming, Member, MemberStatus, Scorecard
+from fedmocha.coordinator.member import DeviceTiming, Member, MemberStatus, Scorecard, Timings
 from fedmocha.coordinator.results.run import Run
 from fedmocha.coordinator.watch.views import Views
 from fedmocha.core.job import Job
@@ -39,12 +39,12 @@ def history_of(records):
 def device(name, number, **facts):
     facts = {"standing": "enrolled", "connected": True, "rows": 50, "last_round": 1} | facts
     timing, card = (
-        kind(**{key: facts.pop(key) for key in kind.__slots__ if key in facts})
+        kind(**{key: facts.pop(key) for key in kind.__match_args__ if key in facts})
         for kind in (DeviceTiming, Scorecard)
     )
-    return Member(
-        name, number, MemberStatus(facts.pop("standing")), timing=timing, scores=card, **facts
-    )
+    timings = Timings()
+    timings.add(number, timing)
+    return Member(name, number, timings, MemberStatus(facts.pop("standing")), scores=card, **facts)
 
 
 def scores(error):

@@ -3,6 +3,7 @@
 from collections import deque
 
 from fedmocha.coordinator.machine import Coordinator
+from fedmocha.coordinator.scheduler import pairs
 from fedmocha.coordinator.timing import Timing
 from fedmocha.device_agent.meter import FlopMeter
 from fedmocha.methods.agents import ordinary_agent
@@ -41,7 +42,7 @@ class Tabletop:
         return self.run()
 
     def post(self, sends):
-        for name, message in sends:
+        for name, message in pairs(sends):
             if isinstance(message, Goodbye):
                 self.goodbyes[name] = message
             else:

@@ -1,7 +1,7 @@
 """Names for the array types that cross module boundaries."""
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import repeat
 from typing import Annotated, Any
 
@@ -34,12 +34,6 @@ def rows_of(starts: Indices, which: Indices) -> Indices:
 def starts_of(sizes: Sequence[int] | Indices) -> Indices:
     """Where each of so many rows begins when they lie end to end, and then where the last end."""
     return np.concatenate([[0], np.cumsum(sizes)]).astype(np.int64)
-
-
-def apart(stacked: Any) -> Iterable[Any]:
-    """Its rows. Equal ones are one array, since thousands of small arrays are slow to make."""
-    alike = len(stacked) > 0 and (stacked[-1] == stacked[0]).all() and (stacked == stacked[0]).all()
-    return repeat(stacked[0].copy(), len(stacked)) if alike else stacked
 
 
 def joined(parts: Sequence[Any]) -> Any:

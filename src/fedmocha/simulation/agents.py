@@ -3,12 +3,14 @@
 import gc
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import groupby
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
+from fedmocha.core.arrays import Array, Indices
 from fedmocha.core.job import Job
 from fedmocha.data.table import Table
-from fedmocha.device_agent.machine import receive_together
+from fedmocha.device_agent.machine import Answers, receive_together
 from fedmocha.device_agent.meter import FlopMeter
 from fedmocha.methods.agents import local_agent
 from fedmocha.protocol.messages import Downlink, Uplink
@@ -16,15 +18,13 @@ from fedmocha.simulation.true_theta import MeasuredSolver
 
 _OBJECTS_A_DEVICE = 100
 
-Event = tuple[str, Downlink, float]
-"""A device, a message for it, and its speed meanwhile."""
-
 
 class Done(NamedTuple):
-    """What came of each errand."""
+    """What came of giving some devices a message each. Positions are among those devices."""
 
-    answers: list[list[Uplink]]
-    seconds: list[float]
+    answers: list[Answers]
+    seconds: Array
+    """Of each one's work."""
     restarted: Mapping[str, Uplink]
     """The Hellos of devices that have lost what they knew, and so did nothing."""
 
@@ -34,13 +34,13 @@ class Devices(Protocol):
 
     def hellos(self) -> Mapping[str, Uplink]: ...
 
-    def carry_out(self, events: Sequence[Event]) -> Done:
-        """In turn. No device has more than one order among them."""
+    def receive(self, devices: Indices, messages: Sequence[Downlink], speeds: Array) -> Done:
+        """Give the devices at these places in `names` a message each, all of one kind."""
 
 
 @contextmanager
 def seldom_collecting(devices: int) -> Iterator[None]:
-    """A round's messages live until it closes, and the collector would search them many times."""
+    """Each device has objects that live long, and the collector would search them many times."""
     usual = gc.get_threshold()
     gc.set_threshold(max(usual[0], _OBJECTS_A_DEVICE * devices))
     try:
@@ -63,22 +63,14 @@ class Agents:
     ) -> None:
         make_solver = MeasuredSolver if true_theta else None
         options = {"salt": b"simulated", "alone": alone, "make_solver": make_solver}
-        self._agents = {
-            name: local_agent(name, table, job, nonce, **options) for name, table in tables.items()
-        }
+        self._agents = [local_agent(*each, job, nonce, **options) for each in tables.items()]
         self.names = list(tables)
 
     def hellos(self) -> dict[str, Uplink]:
-        return {name: agent.hello() for name, agent in self._agents.items()}
+        return {agent.name: agent.hello() for agent in self._agents}
 
-    def carry_out(self, events: Sequence[Event]) -> Done:
-        done = Done([[] for _ in events], [], {})
-        for _, run in groupby(enumerate(events), lambda each: type(each[1][1])):
-            places, own = zip(*run, strict=True)
-            names, messages, speeds = zip(*own, strict=True)
-            agents, meters = [self._agents[name] for name in names], list(map(FlopMeter, speeds))
-            for positions, answers in receive_together(agents, messages, meters):
-                for position, answer in zip(positions, answers, strict=True):
-                    done.answers[places[position]].append(answer)
-            done.seconds.extend(meter.elapsed() for meter in meters)
-        return done
+    def receive(self, devices: Indices, messages: Sequence[Downlink], speeds: Array) -> Done:
+        agents = [self._agents[device] for device in devices.tolist()]
+        meters = list(map(FlopMeter, speeds.tolist()))
+        answers = receive_together(agents, messages, meters)
+        return Done(answers, np.array([meter.elapsed() for meter in meters]), {})

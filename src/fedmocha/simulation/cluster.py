@@ -9,8 +9,8 @@ import pickle
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, fields, replace
-from itertools import chain, groupby, islice
+from dataclasses import dataclass, replace
+from itertools import chain
 from logging.handlers import BufferingHandler
 from typing import Any
 
@@ -18,14 +18,17 @@ import dask
 import numpy as np
 from distributed import Client, KilledWorker, get_worker
 
+from fedmocha.core.arrays import Array, Indices
 from fedmocha.core.errors import FedmochaError, InputError
 from fedmocha.core.job import Job
 from fedmocha.core.memory import PERHAPS_MEMORY
 from fedmocha.core.words import natural
 from fedmocha.data.table import Table
+from fedmocha.device_agent.machine import Answers
 from fedmocha.preprocessing.kinds.text import free_text_among, glimpses, with_free_text_declared
-from fedmocha.protocol.messages import FitRequest, FitResult, Uplink
-from fedmocha.simulation.agents import Agents, Done, Event, seldom_collecting
+from fedmocha.protocol.messages import Downlink, Uplink
+from fedmocha.protocol.stack import positions_by_key, take
+from fedmocha.simulation.agents import Agents, Done, seldom_collecting
 from fedmocha.tables.fleet import FleetSource
 
 _log = logging.getLogger(__name__)
@@ -47,7 +50,7 @@ class _Share:
 
 _tables: dict[tuple[str, int], dict[str, Table]] = {}
 _agents: dict[tuple[str, int], tuple[Agents, int]] = {}
-"""On a worker: its shares, each with the number of the wave that is to come."""
+"""On a worker: its shares, each with the number of the call that is to come."""
 
 
 def _read(share: _Share) -> tuple[str, Any]:
@@ -62,51 +65,26 @@ def _read(share: _Share) -> tuple[str, Any]:
     return get_worker().address, (list(tables), seen, glimpses(tables), warnings)
 
 
-def _carry_out(share: _Share, event_batch: int, data: bytes) -> tuple[str, bytes]:
+def _receive(share: _Share, call: int, data: bytes) -> tuple[str, bytes]:
     key = share.run, share.index
     agents, expected = _agents.pop(key, (None, None))
-    if agents is None or expected != event_batch:
+    if agents is None or expected != call:
         tables = _tables.pop(key, None) or share.source.read(share.index, share.count)[0]
         tables = with_free_text_declared(tables, share.free_text)
         options = {"alone": share.alone, "true_theta": share.true_theta}
-        agents = Agents(tables, share.job, nonce=event_batch + 1, **options)
-        outcome: Any = agents.hellos()
+        agents = Agents(tables, share.job, nonce=call + 1, **options)
+        done = Done([], np.zeros(1), agents.hellos())
     else:
         with seldom_collecting(len(agents.names)):
-            names, messages, speeds = pickle.loads(data)
-            done = agents.carry_out(list(zip(names, _unpacked(messages), speeds, strict=True)))
-            answers = _packed(list(chain.from_iterable(done.answers)))
-            outcome = list(map(len, done.answers)), answers, done.seconds
-    _agents[key] = agents, event_batch + 1
-    return get_worker().address, pickle.dumps(outcome)
+            done = agents.receive(*pickle.loads(data))
+    _agents[key] = agents, call + 1
+    return get_worker().address, pickle.dumps(done)
 
 
 def _forget(run: str) -> None:
     for held in (_tables, _agents):
         for key in [key for key in held if key[0] == run]:
             del held[key]
-
-
-def _packed(messages: Sequence[Any]) -> list[Any]:
-    """FitRequests and replies go field by field: pickling each small array would cost more than the
-    work that it asks for."""
-
-    def column(values: list[Any]) -> Any:
-        first = values[0]
-        alike = isinstance(first, np.ndarray) and all(v.shape == first.shape for v in values)
-        return np.array(values) if alike else values
-
-    runs = ((kind, list(run)) for kind, run in groupby(messages, type))
-    return [
-        (kind, [column([getattr(each, field.name) for each in run]) for field in fields(kind)])
-        if kind in (FitRequest, FitResult)
-        else (None, run)
-        for kind, run in runs
-    ]
-
-
-def _unpacked(packed: list[Any]) -> Iterator[Any]:
-    return chain.from_iterable(map(kind, *parts) if kind else parts for kind, parts in packed)
 
 
 class Cluster:
@@ -116,47 +94,47 @@ class Cluster:
         self._client, self._homes = client, list(client.nthreads())
         count = len(self._homes)
         self._shares = [replace(first, index=index, count=count) for index in range(count)]
-        self._event_batches = [0] * count
+        self._calls = [0] * count
         found = self._each(_read, dict.fromkeys(range(count), ()))
         names, seen, glimpsed, warnings = zip(*found.values(), strict=True)
         for warning in dict.fromkeys(chain(*warnings)):
             _log.warning("%s", warning)
-        self._owner = {name: index for index, own in enumerate(names) for name in own}
-        self.names = sorted(self._owner, key=natural)
+        where = {name: (index, i) for index, own in enumerate(names) for i, name in enumerate(own)}
+        self.names = sorted(where, key=natural)
+        self._owners, self._places = np.reshape([where[n] for n in self.names], (-1, 2)).T
+        """Each device's share, and its place in that."""
         first.source.check(self.names, set().union(*seen))
         free_text, alone = free_text_among(glimpsed), len(self.names) == 1
         self._shares = [replace(each, free_text=free_text, alone=alone) for each in self._shares]
 
     def hellos(self) -> dict[str, Uplink]:
-        found = self._event_batch(dict.fromkeys(self._owner.values(), b""))
-        return {name: found[self._owner[name]][name] for name in self.names}
+        found = self._call(dict.fromkeys(np.unique(self._owners).tolist(), b""))
+        hellos = {name: hello for done in found.values() for name, hello in done.restarted.items()}
+        return {name: hellos[name] for name in self.names}
 
-    def carry_out(self, events: Sequence[Event]) -> Done:
-        places: dict[int, list[int]] = {}
-        for place, event in enumerate(events):
-            places.setdefault(self._owner[event[0]], []).append(place)
-        loads = {}
-        for index, own in places.items():
-            names, messages, speeds = zip(*(events[place] for place in own), strict=True)
-            loads[index] = pickle.dumps((names, _packed(messages), speeds))
+    def receive(self, devices: Indices, messages: Sequence[Downlink], speeds: Array) -> Done:
+        shares, places = positions_by_key(self._owners[devices].tolist()), self._places[devices]
+        loads = {
+            index: pickle.dumps((places[own], take(messages, own), speeds[own]))
+            for index, own in shares.items()
+        }
+        answers, seconds = [], np.zeros(len(devices))
         restarted: dict[str, Uplink] = {}
-        done = Done([[]] * len(events), [0.0] * len(events), restarted)
-        for index, outcome in self._event_batch(loads).items():
-            if isinstance(outcome, dict):
-                _log.warning("a worker was lost, and its %d devices start again", len(outcome))
-                restarted |= outcome
-                continue
-            answers = _unpacked(outcome[1])
-            for place, count, seconds in zip(places[index], outcome[0], outcome[2], strict=True):
-                done.answers[place], done.seconds[place] = list(islice(answers, count)), seconds
-        return done
+        for index, done in self._call(loads).items():
+            own = shares[index]
+            seconds[own] = done.seconds
+            answers += [Answers(take(own, each.positions), each.messages) for each in done.answers]
+            if done.restarted:
+                _log.warning(
+                    "a worker was lost, and its %d devices start again", len(done.restarted)
+                )
+                restarted |= done.restarted
+        return Done(answers, seconds, restarted)
 
-    def _event_batch(self, loads: Mapping[int, bytes]) -> dict[int, Any]:
-        found = self._each(
-            _carry_out, {i: (self._event_batches[i], data) for i, data in loads.items()}
-        )
+    def _call(self, loads: Mapping[int, bytes]) -> dict[int, Done]:
+        found = self._each(_receive, {i: (self._calls[i], data) for i, data in loads.items()})
         for index in loads:
-            self._event_batches[index] += 1
+            self._calls[index] += 1
         return {index: pickle.loads(data) for index, data in found.items()}
 
     def _each(self, task: Callable[..., Any], arguments: Mapping[int, Any]) -> dict[int, Any]:
@@ -193,7 +171,7 @@ def on_cluster(
         raise FedmochaError("the Dask cluster has no workers")
     run = secrets.token_hex(8)
     try:
-        # A wave's messages travel inside its tasks, so that Dask can run those again.
+        # Messages travel inside the tasks, so that Dask can run those again.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
             yield Cluster(client, _Share(run, 0, 1, source, job, true_theta))
     finally:

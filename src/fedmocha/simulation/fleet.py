@@ -1,23 +1,27 @@
 """Drives a coordinator and its agents on a virtual clock."""
 
-import heapq
-import itertools
 import math
-import random
-from collections import deque
-from collections.abc import Callable, Mapping
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
+
+import numpy as np
 
 from fedmocha.coordinator.machine import Coordinator
-from fedmocha.coordinator.scheduler import Sends
+from fedmocha.coordinator.scheduler import Group, Sends, pairs
 from fedmocha.coordinator.timing import Timing
+from fedmocha.core.arrays import Array, Indices
 from fedmocha.core.errors import InputError
 from fedmocha.core.job import Job
 from fedmocha.data.table import Table
+from fedmocha.device_agent.machine import Answers
 from fedmocha.methods.registry import METHODS
+from fedmocha.protocol.chain import wholes
 from fedmocha.protocol.messages import Downlink, FitRequest, FitResult, Goodbye, Uplink
-from fedmocha.simulation.agents import Agents, Devices, Event, seldom_collecting
-from fedmocha.simulation.sizes import Sizes
+from fedmocha.protocol.stack import Stack, positions_by_key, take
+from fedmocha.simulation.agents import Agents, Devices, seldom_collecting
+from fedmocha.simulation.network import Network
 from fedmocha.simulation.world import World
 
 MAX_ROUNDS = 10_000
@@ -27,27 +31,15 @@ Watch = Callable[[Coordinator], object]
 """Is called after each round, and ends the run by returning True."""
 
 
-class _Node:
-    """A device's link, and when it and the link are next free."""
-
-    __slots__ = ("down_free", "inbox", "link", "name", "ordered", "speed", "up_free", "work_ends")
-
-    def __init__(self, name: str, world: World) -> None:
-        self.name, self.link = name, world.links.get(name, world.link)
-        self.speed = world.speed / world.slowdown.get(name, 1.0)
-        self.down_free = self.up_free = self.work_ends = 0.0
-        self.ordered = False
-        """It has an order in the wave, so when its work ends is not known yet."""
-        self.inbox: tuple[tuple[float, Downlink], ...] = ()
-        """What reaches it while it is busy, and when."""
+def _kind(messages: Sequence[Any]) -> type:
+    return type(wholes(messages)[0])
 
 
 def _timing(world: World) -> Timing:
-    lossy = callable(world.drop) or world.drop > 0
     return Timing(
         first_deadline=_FOREVER if world.patient else Timing.first_deadline,
         shortest_deadline=_FOREVER if world.patient else 0.05,
-        resend_after=0.0 if lossy else _FOREVER,
+        resend_after=0.0 if world.drop else _FOREVER,
         forget_after=math.inf,
         offer_every=math.inf,
         bytes_cost=math.isfinite(world.link.up) or bool(world.links),
@@ -55,43 +47,41 @@ def _timing(world: World) -> Timing:
 
 
 class _Simulation:
-    """Devices do not hear each other, so their work is put off until its outcome could matter, and
-    then done in one wave."""
+    """Devices do not hear each other, so they do their work as soon as it is sent, all together,
+    and only their answers wait for the clock. They go by their places in `Devices.names`."""
 
     def __init__(self, devices: Devices, job: Job, world: World) -> None:
-        self.coordinator = Coordinator(METHODS, job, len(devices.names), _timing(world), 1)
-        self._devices, self._nodes = devices, {name: _Node(name, world) for name in devices.names}
-        self._world, self._random = world, random.Random(job.seed)
-        self._sizes = Sizes(len(self._nodes))
-        self._events: list[tuple[float, int, _Node, Uplink | None]] = []
-        """A message reaches the coordinator or, with None, a device looks at its inbox."""
-        self._count = itertools.count()
-        self._held: list[tuple[int, _Node, FitResult]] = []
-        self._event_batch: list[Event] = []
-        self._arrivals: list[tuple[_Node, float]] = []
-        self._now, self._event_batch_due = 0.0, math.inf
+        self._devices, self._names, self._world = devices, devices.names, world
+        self._place = {name: place for place, name in enumerate(self._names)}
+        self.coordinator = Coordinator(METHODS, job, len(self._names), _timing(world), 1)
+        links = [world.links.get(name, world.link) for name in self._names]
+        self._network = Network(links, self.coordinator.traffic)
+        self._speed = world.speed / np.array([world.slowdown.get(n, 1.0) for n in self._names])
+        self._work_ends = np.zeros(len(self._names))
+        self._numbers = np.zeros(len(self._names), np.intp)
+        """What the coordinator calls each."""
+        self._waiting: dict[int, FitRequest] = {}
+        """For a busy device: the request that it takes up next, unless another overtakes it."""
+        self._held: list[tuple[int, int, FitResult]] = []
+        """The results of the world's `late` devices, each with the round that releases it."""
+        self._now, self._random = 0.0, np.random.default_rng(job.seed)
 
     def run(self, watch: Watch | None) -> Coordinator:
-        coordinator, events, watched = self.coordinator, self._events, 0
+        coordinator, watched = self.coordinator, 0
         self._greet(self._devices.hellos())
         while True:
-            until = self._now
-            if not (events and events[0][0] <= until):
-                until = max(coordinator.wake_at, until)
-            if events and events[0][0] <= min(until, self._event_batch_due):
-                self._now, _, node, message = heapq.heappop(events)
-                if message is None:
-                    self._open_inbox(node)
-                elif sends := coordinator.receive(node.name, message, self._now):
-                    self._send_down(sends)
+            until, waiting_due = max(coordinator.wake_at, self._now), self._waiting_due()
+            if count := self._arriving_by(min(until, waiting_due)):
+                self._deliver(self._network.arrivals[:count])
                 continue
-            if self._event_batch and self._event_batch_due <= until:
-                self._work()
+            if self._waiting and waiting_due <= until:
+                self._start_waiting([d for d in self._waiting if self._work_ends[d] <= waiting_due])
                 continue
             self._now = until
             if self._now > self._world.time_limit or math.isinf(self._now):
                 return coordinator
-            self._send_down(coordinator.tick(self._now))
+            sends = coordinator.tick(self._now)
+            self._send(sends, [self._now] * len(sends))
             if coordinator.round > watched:
                 watched = coordinator.round
                 self._release(watched)
@@ -102,94 +92,149 @@ class _Simulation:
 
     def _greet(self, hellos: Mapping[str, Uplink]) -> None:
         """These devices have just started, and what was on its way to or from them is lost."""
-        self._events[:] = sorted(each for each in self._events if each[2].name not in hellos)
-        self._held = [each for each in self._held if each[1].name not in hellos]
-        for name, hello in hellos.items():
-            node = self._nodes[name]
-            node.inbox = ()
+        devices = np.array([self._place[name] for name in hellos])
+        self._network.lose(devices)
+        self._held = [each for each in self._held if self._names[each[1]] not in hellos]
+        for name in hellos.keys() & self.coordinator.devices:
+            self._waiting.pop(self._place[name], None)
             self.coordinator.disconnected(name, self._now)
-            self._send_up(node, hello, self._now)
+        self._network.send_up(devices, [list(hellos.values())], np.full(len(devices), self._now))
 
-    def _look_at(self, time: float, node: _Node) -> None:
-        heapq.heappush(self._events, (time, next(self._count), node, None))
+    # To the coordinator
 
-    def _send_down(self, sends: Sends) -> None:
-        now, traffic = self._now, self.coordinator.traffic
-        for name, message in sends:
-            if isinstance(message, Goodbye):
-                raise InputError(message.reason)
-            node, size = self._nodes[name], self._sizes.of(message)
-            traffic.down += size
-            node.down_free = max(node.down_free, now) + 8 * size / node.link.down
-            arrival = node.down_free + node.link.round_trip / 2
-            busy = node.ordered or (node.work_ends > arrival and type(message) is FitRequest)
-            if busy or node.inbox:
-                node.inbox += ((arrival, message),)
-                self._look_at(arrival, node)
-            else:
-                self._hand(node, message, arrival)
+    def _arriving_by(self, time: float) -> int:
+        return int(self._network.arrivals["time"].searchsorted(time, "right"))
 
-    def _open_inbox(self, node: _Node) -> None:
-        if node.ordered:
-            self._work()
-        if node.work_ends > self._now:
-            self._look_at(node.work_ends, node)
+    def _deliver(self, arrivals: Any) -> None:
+        """Hand over the first of these, as far as they come before the coordinator would act."""
+        network = self._network
+        serials = np.unique(arrivals["batch"]).tolist()
+        results = [serial for serial in serials if _kind(network.batch(serial)) is FitResult]
+        if len(results) == len(serials):
+            self._deliver_results(arrivals)
             return
-        come = [message for arrival, message in node.inbox if arrival <= self._now]
-        node.inbox = node.inbox[len(come) :]
-        overtaken = [id(each) for each in come if type(each) is FitRequest][:-1]
-        for message in come:
-            if id(message) not in overtaken:
-                self._hand(node, message, self._now)
+        is_result = np.isin(arrivals["batch"], results)
+        same_as_first = arrivals[: np.argmax(is_result != is_result[0]) or None]
+        (self._deliver_results if is_result[0] else self._deliver_singly)(same_as_first)
 
-    def _hand(self, node: _Node, message: Downlink, time: float) -> None:
-        speed = node.speed
-        if type(message) is FitRequest:
-            node.ordered = True
-            speed *= 1 - self._world.variability * self._random.random()
-        self._event_batch.append((node.name, message, speed))
-        self._arrivals.append((node, time))
-        if (due := time + node.link.round_trip / 2) < self._event_batch_due:
-            self._event_batch_due = due
+    def _deliver_results(self, arrivals: Any) -> None:
+        network, training = self._network, self.coordinator.training
+        assert training is not None
+        count = training.results_before_change(self._numbers[arrivals["device"]].tolist())
+        self._now = max(self._now, arrivals["time"].item(count - 1))
+        arrivals = arrivals[: self._arriving_by(self._now)]
+        network.arrivals = network.arrivals[len(arrivals) :]
+        for own, results in network.by_batch(arrivals):
+            numbers, times = self._numbers[own["device"]].tolist(), own["time"].tolist()
+            if type(results) is Stack:
+                training.take_fit_results(numbers, results, times)
+            else:
+                for number, result, time in zip(numbers, results, times, strict=True):
+                    training.take_fit_results([number], [result], [time])
 
-    def _work(self) -> None:
-        event_batch, arrivals = self._event_batch, self._arrivals
-        self._event_batch, self._arrivals, self._event_batch_due = [], [], math.inf
-        done = self._devices.carry_out(event_batch)
-        del event_batch
-        for (node, time), answers, seconds in zip(
-            arrivals, done.answers, done.seconds, strict=True
-        ):
-            node.ordered, node.work_ends = False, max(node.work_ends, time) + seconds
-            for answer in answers:
-                if type(answer) is not FitResult:
-                    self._send_up(node, answer, node.work_ends)
-                elif self._world.drop and self._lost(node):
-                    continue
-                elif rounds := self._world.late.get(node.name):
-                    self._held.append((self.coordinator.round + rounds, node, answer))
-                else:
-                    self._send_up(node, answer, node.work_ends)
-        if done.restarted:
-            self._greet(done.restarted)
+    def _deliver_singly(self, arrivals: Any) -> None:
+        """What the coordinator answers is sent in one go, each message with its own time."""
+        coordinator, network, count = self.coordinator, self._network, 0
+        sends: Sends = []
+        times: list[float] = []
+        for time, device, batch, position in arrivals.tolist():
+            if time > self._now:
+                if count and time > coordinator.wake_at:
+                    break
+                self._now = time
+            name, count = self._names[device], count + 1
+            if answers := coordinator.receive(name, network.batch(batch)[position], self._now):
+                sends += answers
+                times += [self._now] * len(answers)
+                if member := coordinator.devices.get(name):
+                    self._numbers[device] = member.number
+        network.arrivals = network.arrivals[count:]
+        self._send(sends, times)
 
-    def _lost(self, node: _Node) -> bool:
-        drop = self._world.drop
-        chance = drop(node.name, self.coordinator.round + 1) if callable(drop) else drop
-        return chance > 0 and self._random.random() < chance
+    # To the devices
+
+    def _send(self, sends: Sends, times: list[float]) -> None:
+        """Each device gets its messages in order, and those of one kind go together."""
+        start, groups = 0, [i for i, each in enumerate(sends) if type(each) is Group]
+        for end in [*groups, len(sends)]:
+            singles, turns, keys = list(pairs(sends[start:end])), Counter[str](), []
+            for name, message in singles:
+                turns[name] = turn = turns.get(name, 0) + 1
+                keys.append((turn, type(message)))
+            for _, own in sorted(positions_by_key(keys).items(), key=lambda each: each[0][0]):
+                names, messages = zip(*take(singles, own), strict=True)
+                self._send_group(Group(names, messages), np.array(times[start:end])[own])
+            if end < len(sends) and isinstance(group := sends[end], Group):
+                self._send_group(group, np.array(times[end]))
+            start = end + 1
+
+    def _send_group(self, group: Group, times: Array) -> None:
+        messages: Sequence[Any] = group.messages
+        if (kind := _kind(messages)) is Goodbye:
+            raise InputError(messages[0].reason)
+        devices = np.array([self._place[name] for name in group.names])
+        arrivals = self._network.send_down(devices, messages, times)
+        # Only where results get lost is a request sent in place of another.
+        may_overtake = kind is FitRequest and bool(self._world.drop)
+        if self._waiting:
+            overtakes = (arrivals < self._work_ends[devices]) & may_overtake
+            self._start_waiting(self._waiting.keys() & devices[~overtakes].tolist())
+        if may_overtake and (busy := arrivals < self._work_ends[devices]).any():
+            for position in np.flatnonzero(busy).tolist():
+                self._waiting[devices.item(position)] = messages[position]
+            messages = take(messages, np.flatnonzero(~busy).tolist())
+            devices, arrivals = devices[~busy], arrivals[~busy]
+        self._work(devices, messages, arrivals)
+
+    def _waiting_due(self) -> float:
+        """The earliest that the result of a waiting request can be back."""
+        if not (devices := list(self._waiting)):
+            return math.inf
+        return float((self._work_ends[devices] + self._network.latency[devices]).min())
+
+    def _start_waiting(self, devices: Iterable[int]) -> None:
+        devices = sorted(devices, key=lambda device: self._waiting[device].id)
+        requests = [self._waiting.pop(device) for device in devices]
+        self._work(np.array(devices), requests, self._work_ends[devices])
+
+    def _work(self, devices: Indices, messages: Sequence[Downlink], arrivals: Array) -> None:
+        if not len(devices):
+            return
+        world, speeds, fitting = self._world, self._speed[devices], _kind(messages) is FitRequest
+        if fitting and world.variability:
+            speeds *= 1 - world.variability * self._random.random(len(devices))
+        answers, seconds, restarted = self._devices.receive(devices, messages, speeds)
+        self._work_ends[devices] = np.maximum(self._work_ends[devices], arrivals) + seconds
+        if fitting and (world.drop or world.late):
+            answers = [kept for each in answers if (kept := self._hinder(devices, each)).positions]
+        if answers:
+            senders = devices[np.concatenate([each.positions for each in answers])]
+            batches = [each.messages for each in answers]
+            self._network.send_up(senders, batches, self._work_ends[senders])
+        if restarted:
+            self._greet(restarted)
+
+    def _hinder(self, devices: Indices, answers: Answers) -> Answers:
+        """The results that the world neither loses nor holds up."""
+        drop, round, kept = self._world.drop, self.coordinator.round, []
+        results: Sequence[Any] = answers.messages
+        draws = self._random.random(len(results)).tolist()
+        for i, device in enumerate(devices[answers.positions].tolist()):
+            name = self._names[device]
+            if draws[i] < (drop(name, round + 1) if callable(drop) else drop):
+                continue
+            if rounds := self._world.late.get(name):
+                self._held.append((round + rounds, device, results[i]))
+            else:
+                kept.append(i)
+        return Answers(take(answers.positions, kept), take(results, kept))
 
     def _release(self, closed: int) -> None:
-        for due, node, result in self._held:
+        for due, device, result in self._held:
             if due <= closed:
-                self._send_up(node, result, max(node.work_ends, self._now))
+                time = np.maximum(self._work_ends[[device]], self._now)
+                self._network.send_up(np.array([device]), [[result]], time)
         self._held = [each for each in self._held if each[0] > closed]
-
-    def _send_up(self, node: _Node, message: Uplink, time: float) -> None:
-        size = self._sizes.of(message)
-        self.coordinator.traffic.up += size
-        node.up_free = max(node.up_free, time) + 8 * size / node.link.up
-        arrival = node.up_free + node.link.round_trip / 2
-        heapq.heappush(self._events, (arrival, next(self._count), node, message))
 
 
 def simulate(
@@ -206,14 +251,14 @@ def check_start(tables: Mapping[str, Table], job: Job) -> None:
     """Raises what would keep these rows from starting this job. Nothing is trained."""
     coordinator = Coordinator(METHODS, job, len(tables), Timing(), 1)
     agents = Agents(tables, job, alone=False, true_theta=False)
-    said = deque(agents.hellos().items())
+    said, place = deque(agents.hellos().items()), {name: i for i, name in enumerate(tables)}
     while said:
-        for name, message in coordinator.receive(*said.popleft(), 0.0):
+        for name, message in pairs(coordinator.receive(*said.popleft(), 0.0)):
             if isinstance(message, Goodbye):
                 raise InputError(message.reason)
             if coordinator.training is None:
-                (answers,) = agents.carry_out([(name, message, World.speed)]).answers
-                said.extend((name, each) for each in answers)
+                done = agents.receive(np.array([place[name]]), [message], np.array([World.speed]))
+                said.extend((name, each.messages[0]) for each in done.answers)
 
 
 def simulate_devices(devices: Devices, job: Job, world: World, watch: Watch | None) -> Coordinator:

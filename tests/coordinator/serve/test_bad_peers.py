@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedmocha.coordinator.machine import Coordinator
+from fedmocha.coordinator.scheduler import pairs
 from fedmocha.coordinator.timing import Timing
 from fedmocha.core.errors import FedmochaError
 from fedmocha.core.job import Job
@@ -126,7 +127,7 @@ def transcript(table):
             sends = coordinator.receive("d", waiting.pop(0), now)
         else:
             sends = coordinator.tick(now := max(now, coordinator.wake_at))
-        for _, message in sends:
+        for _, message in pairs(sends):
             sent.append(decode_downlink(encode(message)))
             waiting += agent.receive(sent[-1], ClockMeter())
     return sent

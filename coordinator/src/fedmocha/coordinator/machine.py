@@ -19,7 +19,7 @@ from fedmocha.coordinator.plan.stage import Size
 from fedmocha.coordinator.results.folder import Outputs
 from fedmocha.coordinator.results.result import loss_reason, result
 from fedmocha.coordinator.results.run import Run
-from fedmocha.coordinator.scheduler import Scheduler, Sends
+from fedmocha.coordinator.scheduler import Scheduler, Sends, pairs
 from fedmocha.coordinator.timing import Timing
 from fedmocha.coordinator.training import Phase, Training
 from fedmocha.core.errors import EXIT_DONE, EXIT_STOPPED_SHORT, FedmochaError, InputError
@@ -86,7 +86,8 @@ class Coordinator:
         self._champion: Champion | None = None
         self._past_revisions = 0
         self.devices = self.members.devices
-        self._scheduler = Scheduler(timing, job.deadline, nonce, values["round"] if resumes else 0)
+        last_round = values["round"] if resumes else 0
+        self._scheduler = Scheduler(timing, self.members.timings, job.deadline, nonce, last_round)
         self.training: Training | None = None
         if saved is None or not resumes:
             self.members.restore(values, None)
@@ -157,7 +158,7 @@ class Coordinator:
         if isinstance(message, EvaluateResult):
             training.take_evaluate_result(device, message)
         elif isinstance(message, FitResult):
-            training.take_fit_result(device, message, now)
+            training.take_fit_results([device.number], [message], [now])
         return []
 
     def disconnected(self, name: str, now: float) -> Sends:
@@ -183,7 +184,7 @@ class Coordinator:
             self.monitor.pause_pulls(now)
         elif now >= self._pull_data_at:
             pull_data = self.monitor.pull_data()
-            training.expect((name for name, _ in pull_data), now)
+            training.expect((name for name, _ in pairs(pull_data)), now)
             sends += pull_data
         return sends
 

@@ -1,11 +1,15 @@
 """What the coordinator knows about one device."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
 from enum import StrEnum
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
+
+import numpy as np
 
 from fedmocha.coordinator.online_metrics import LiveScore
+from fedmocha.core.arrays import Array, Indices, Mask
 from fedmocha.core.metrics import Scores
 from fedmocha.protocol.messages import Hello
 from fedmocha.protocol.outline import DeviceScaling
@@ -20,9 +24,8 @@ class MemberStatus(StrEnum):
     LEFT_OUT = "left-out"
 
 
-@dataclass(slots=True)
-class DeviceTiming:
-    """How a device keeps up. Only the scheduler writes it."""
+class DeviceTiming(NamedTuple):
+    """How a device keeps up: a copy of its row of the `Timings`."""
 
     last_round: int | None = None
     """The last round in which a result of its was counted."""
@@ -35,7 +38,7 @@ class DeviceTiming:
     work_seconds: float = 0.0
     round_trip: float | None = None
     need: float | None = None
-    """Seconds from a request to its result, if it is to solve its subproblem. An estimate."""
+    """Seconds from a request to its result that it takes to solve its subproblem, as estimated."""
     stretch: float = 1.0
     """How many adaptive deadlines it is allowed, because one is too short for useful work."""
     punctual: bool = True
@@ -47,6 +50,47 @@ class DeviceTiming:
     def turnaround(self) -> float:
         """Seconds from its last answered request to the result."""
         return self.work_seconds + (self.round_trip or 0.0)
+
+
+class Timings:
+    """An array for each field of `DeviceTiming`, by `Member.number`, with NaN for None. They are
+    the scheduler's to write."""
+
+    def __init__(self) -> None:
+        self._columns = {
+            name: np.array([math.nan if default is None else default])
+            for name, default in DeviceTiming._field_defaults.items()
+        }
+        """Each has room for more, and its last entry is always the default."""
+        self._count = 0
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, name: str) -> Any:
+        return self._columns[name]
+
+    def add(self, number: int, timing: DeviceTiming | None = None) -> None:
+        self._count = max(self._count, number + 1)
+        if self._count >= len(self["need"]):
+            self._columns = {
+                name: np.append(column, column[-1].repeat(self._count))
+                for name, column in self._columns.items()
+            }
+        for column, value in zip(self._columns.values(), timing or (), strict=False):
+            column[number] = value
+
+    def of(self, number: int) -> DeviceTiming:
+        row = [column.item(number) for column in self._columns.values()]
+        last_round, *others = [value if value == value else None for value in row]
+        return DeviceTiming(last_round and int(last_round), *others)
+
+    def write(self, numbers: Indices, where: Mask | slice = slice(None), **columns: Any) -> None:
+        for name, column in columns.items():
+            self[name][numbers[where]] = column[where]
+
+    def turnaround(self, numbers: Indices) -> Array:
+        return np.asarray(self["work_seconds"][numbers] + np.fmax(self["round_trip"][numbers], 0))
 
 
 @dataclass(slots=True)
@@ -76,7 +120,9 @@ class Member:
 
     name: str
     number: int
-    """Its place in every `RoundRecord.outcomes`. Numbers are never reused."""
+    """Its place in the `timings` and in every `RoundRecord.outcomes`. Numbers are never reused."""
+    timings: Timings
+    """The whole fleet's."""
     status: MemberStatus = MemberStatus.JOINING
     connected: bool = False
     configured: bool = False
@@ -105,13 +151,19 @@ class Member:
     ceiling: float = 0.0
     """Bounds its mean loss at w = 0, and thereby what an honest update can be."""
     last_error: str | None = None
-    timing: DeviceTiming = field(default_factory=DeviceTiming)
     scores: Scorecard = field(default_factory=Scorecard)
     online: OnlineMetrics | None = None
 
+    def __post_init__(self) -> None:
+        self.timings.add(self.number)
+
+    @property
+    def timing(self) -> DeviceTiming:
+        return self.timings.of(self.number)
+
     def to_json(self) -> dict[str, Any]:
         values = {name: getattr(self, name) for name in _STORED}
-        values |= {name: getattr(self.timing, name) for name in _TIMING}
+        values.update(zip(_TIMING, self.timing, strict=False))
         values["standing"] = self.status.value
         values["units"] = self.scaling and asdict(self.scaling)
         values["train"], values["test"] = _plain(self.scores.train), _plain(self.scores.test)
@@ -122,7 +174,7 @@ class Member:
         return values
 
     @classmethod
-    def from_json(cls, values: Mapping[str, Any]) -> Self:
+    def from_json(cls, values: Mapping[str, Any], timings: Timings) -> Self:
         own = {name: values[name] for name in _STORED if values.get(name) is not None}
         own["notes"], own["absent"] = tuple(own.get("notes", ())), tuple(own.get("absent", ()))
         own["status"] = MemberStatus(values["standing"])
@@ -134,13 +186,32 @@ class Member:
         if online := values.get("lately"):
             own["online"] = OnlineMetrics(**online | {"live": LiveScore.from_json(online["live"])})
         timing = DeviceTiming(**{name: values[name] for name in _TIMING if name in values})
-        return cls(**own, timing=timing, scores=Scorecard(train, test, baselines))
+        timings.add(own["number"], timing)
+        return cls(**own, timings=timings, scores=Scorecard(train, test, baselines))
 
 
-_TIMING = [each.name for each in fields(DeviceTiming) if each.name != "silence"]
-_APART = ("status", "scaling", "connected", "configured", "hello", "timing", "scores", "online")
+_TIMING = DeviceTiming._fields[:-1]  # Silence is not held against a device after a restart.
+_APART = ("status", "scaling", "connected", "configured", "hello", "timings", "scores", "online")
 _STORED = [each.name for each in fields(Member) if each.name not in _APART]
 
 
 def _plain(scores: Scores | None) -> dict[str, Any] | None:
     return None if scores is None else scores.to_json()
+
+
+class Roster:
+    """The devices that a training has, in the order of its strategy's rows."""
+
+    def __init__(self, devices: list[Member]) -> None:
+        self.devices, self.names = devices, [device.name for device in devices]
+        self.numbers: Indices = np.array([device.number for device in devices], np.intp)
+        self.rows: Indices = np.full(self.numbers.max(initial=0) + 1, -1)
+        """By number."""
+        self.rows[self.numbers] = np.arange(len(devices))
+
+    def __len__(self) -> int:
+        return len(self.devices)
+
+    def present(self) -> Mask:
+        """Those that can be sent a request now."""
+        return np.array([device.configured for device in self.devices], bool)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from fedmocha.coordinator.member import Member, MemberStatus, OnlineMetrics
+from fedmocha.coordinator.member import Member, MemberStatus, OnlineMetrics, Timings
 from fedmocha.coordinator.method import CoordinatorMethod
 from fedmocha.core.errors import InputError
 from fedmocha.core.figures import count
@@ -68,6 +68,7 @@ class Membership:
         self.continual = continual and method.exact_summaries
         """The fleet may retrain under a new schema."""
         self.devices: dict[str, Member] = {}
+        self.timings = Timings()
         self.schema: Schema | None = None
         self.notes: list[str] = []
         self.joined = 0
@@ -132,7 +133,7 @@ class Membership:
             check_device_name(hello.name)
             if len(self.devices) >= MAX_DEVICES:
                 raise InputError(f"the fleet is at its limit of {MAX_DEVICES:,} devices")
-            self.devices[hello.name] = Member(hello.name, len(self.devices))
+            self.devices[hello.name] = Member(hello.name, len(self.devices), self.timings)
         device = self.devices[hello.name]
         device.connected, device.configured, device.held_back = True, False, hello.held_back
         device.hello = hello
@@ -285,11 +286,14 @@ class Membership:
 
     def restore(self, values: Mapping[str, Any], schema: Schema | None) -> None:
         """Without a schema the devices are to train afresh, and keep only their places."""
-        for device in map(Member.from_json, values["devices"]):
+        timings = self.timings if schema else Timings()
+        for device in (Member.from_json(each, timings) for each in values["devices"]):
             device.settled |= device.surveyed
             left_out = device.status is MemberStatus.LEFT_OUT
             status = MemberStatus.LEFT_OUT if left_out else MemberStatus.JOINING
-            blank = Member(device.name, device.number, status, introduced=device.introduced)
+            blank = Member(
+                device.name, device.number, self.timings, status, introduced=device.introduced
+            )
             self.devices[device.name] = device if schema else blank
         if schema:
             self.schema, self.notes = schema, values["notes"]

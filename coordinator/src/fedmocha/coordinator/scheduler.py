@@ -1,20 +1,26 @@
-"""When rounds open and close, who is sent an order, and which replies count.
+"""When rounds open and close, who is sent a request, and which results count.
 
-Nothing else writes a device's `DeviceTiming`.
+A result is only queued when it arrives, which costs the same in a fleet of any size. The rest is
+done on arrays, once a round. Devices go by `Member.number`, and nothing else writes their timing.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from statistics import median_low
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from fedmocha.coordinator.history import Outcome
-from fedmocha.coordinator.member import Member
+from fedmocha.coordinator.member import Member, Roster, Timings
 from fedmocha.coordinator.strategy import Aggregation
 from fedmocha.coordinator.timing import Timing
+from fedmocha.core.arrays import Indices, Mask
+from fedmocha.protocol.chain import Chain, wholes
 from fedmocha.protocol.messages import Downlink, FitRequest, FitResult, Payload
-
-Sends = list[tuple[str, Downlink]]
+from fedmocha.protocol.stack import Stack, take, values
 
 # The deadline is this many times what the median device needs.
 _HEADROOM = 2.0
@@ -25,7 +31,7 @@ _REQUESTS_REMEMBERED = 8
 # A device whose time runs out at a θ above this did too little to be worth its transfers.
 _USELESS_THETA = 0.5
 _MOST_STRETCH = 1_000.0
-# The quick devices wait for a straggler once they move this much less than its last reply did.
+# The quick devices wait for a straggler once they move this much less than its last result did.
 _AHEAD = 0.05
 # Or after so many rounds, if this share of the fleet is still at work: the error is then theirs.
 # Tuning can do without those, but never goes on without most of the fleet.
@@ -34,47 +40,86 @@ _LONGEST_PAUSE = 5.0
 
 
 @dataclass(slots=True)
-class Sent:
-    request: FitRequest
+class Group:
+    """A message of one kind for each of these devices."""
+
+    names: Sequence[str]
+    messages: Sequence[Downlink]
+
+
+Sends = list[tuple[str, Downlink] | Group]
+
+
+def pairs(sends: Sends) -> Iterator[tuple[str, Downlink]]:
+    """Each message with its device's name, for a driver that sends them one by one."""
+    for each in sends:
+        if isinstance(each, Group):
+            yield from zip(each.names, each.messages, strict=True)
+        else:
+            yield each
+
+
+@dataclass(slots=True, eq=False)
+class _Sent:
+    """One round's requests, as far as they may still be answered."""
+
+    ids: Indices
+    requests: Sequence[FitRequest]
     time: float
     round: int
     deadline: float
-    """The round's. The order of a very slow device allows it longer."""
+    """The round's, which a first guess may shorten."""
+    promised: float
+    """The deadline that the requests gave, before each device's `stretch`."""
 
 
-@dataclass(slots=True)
-class Answer:
-    device: Member
-    request: FitRequest
-    result: FitResult
-    late: bool
+class Answers(NamedTuple):
+    """A stack of results to one round's requests, or a single result."""
+
+    numbers: Sequence[int]
+    requests: Sequence[FitRequest]
+    results: Sequence[FitResult]
+    times: Sequence[float]
+    sent: _Sent
+
+    def without(self, numbers: set[int]) -> "Answers":
+        kept = [i for i, number in enumerate(self.numbers) if number not in numbers]
+        columns: list[Any] = [take(column, kept) for column in self[:-1]]  # type: ignore[arg-type]
+        return Answers._make([*columns, self.sent])
 
 
 class Scheduler:
-    """A device's unanswered orders all have one base, so at most one of their replies counts."""
+    """A device's unanswered requests all have one base, so at most one of their results counts."""
 
     def __init__(
-        self, timing: Timing, fixed_deadline: float | None, nonce: int, number: int
+        self,
+        timing: Timing,
+        timings: Timings,
+        fixed_deadline: float | None,
+        nonce: int,
+        number: int,
     ) -> None:
-        self.timing = timing
+        self.timing, self._timings = timing, timings
         self.number = number
         """Of the last round closed."""
         self.deadline = fixed_deadline or timing.first_deadline
         self.pause = 0.0
         """The last rest between two rounds, which spares batteries and bandwidth."""
-        self.answers: dict[str, Answer] = {}
+        self.answers: list[Answers] = []
+        self._answered: set[int] = set()
+        self._unanswered: dict[int, dict[int, _Sent]] = {}
+        """Each device's requests by id, oldest first."""
+        self._awaited: set[int] = set()
         self._opened_at: float | None = None
         """None between rounds."""
         self._rests_until = -math.inf
         self._newcomer = False
         """A device has come that the open round has not asked."""
-        self._news = 1.0
-        """How far the last late reply moved its model."""
+        self._late_movement = 1.0
+        """How far the last late result moved its model."""
         self._guessing = 0
-        """While the deadline is only a guess: how many answers it takes to know better."""
+        """While the deadline is only a guess: how many results it takes to know better."""
         self._fixed, self._last_id = fixed_deadline is not None, nonce << 32
-        self._unanswered: dict[str, list[Sent]] = {}
-        self._awaited: set[str] = set()
 
     @property
     def wake_at(self) -> float:
@@ -84,6 +129,19 @@ class Scheduler:
         if (self.answers and not self._awaited) or (self._newcomer and self._unattended):
             return -math.inf
         return self._opened_at + self.deadline
+
+    def results_before_change(self, numbers: Sequence[int]) -> int:
+        """Of results from these devices in turn, how many may come before `wake_at` can move."""
+        if self._opened_at is None:
+            return 1 if self._unanswered else len(numbers)
+        if self._guessing:
+            numbers = numbers[: self._guessing - len(self._answered)]
+        awaited = self._awaited.copy()
+        for count, number in enumerate(numbers, 1):
+            awaited.discard(number)
+            if not awaited:
+                return count
+        return len(numbers)
 
     @property
     def is_busy(self) -> bool:
@@ -106,140 +164,215 @@ class Scheduler:
 
     def open(
         self,
-        devices: Sequence[Member],
+        roster: Roster,
         now: float,
         stage: int,
-        ask: Callable[[list[Member], range], Sequence[Payload]],
+        configure: Callable[[Indices, range], Sequence[Payload]],
         *,
         waits_for_all: bool,
-        workload: float = 1.0,
+        workload: float,
     ) -> Sends:
+        timings, present = self._timings, roster.present()
+        needs = np.sort(timings["need"][roster.numbers[present]])
+        needs = needs[needs > 0]
         if waits_for_all and not self._fixed:
             self.deadline = math.inf
-        elif not self._fixed and (
-            needs := [n for d in devices if d.configured and (n := d.timing.need)]
-        ):
-            wanted = min(_HEADROOM * median_low(needs) * workload, _LONGEST_DEADLINE)
+        elif needs.size and not self._fixed:
+            median = needs.item((len(needs) - 1) // 2)
+            wanted = min(_HEADROOM * median * workload, _LONGEST_DEADLINE)
             self.deadline = max(wanted, self.timing.shortest_deadline)
         self._opened_at, self._newcomer, self._rests_until = now, False, -math.inf
-        idle = [device for device in devices if device.configured and self._is_idle(device, now)]
-        guesses = not (self._fixed or waits_for_all or any(d.timing.need for d in idle))
-        self._guessing = (len(idle) + 1) // 2 if guesses else 0
-        ids = self.take_ids(len(idle))
-        sends: Sends = []
-        for id, payload, device in zip(ids, ask(idle, ids), idle, strict=True):
-            deadline, round_trip = self.deadline * device.timing.stretch, device.timing.round_trip
-            request = FitRequest(id, stage, deadline, round_trip or 0.0, payload)
-            unanswered = self._unanswered.setdefault(device.name, [])
-            if len(unanswered) == _REQUESTS_REMEMBERED:
-                del unanswered[1]  # The oldest is the likeliest to be answered late.
-            unanswered.append(Sent(request, now, self.number, self.deadline))
-            sends.append((device.name, request))
-        self._awaited = {d.name for d in idle if d.timing.punctual or math.isinf(self.deadline)}
-        return sends
+        rows = np.flatnonzero(present & self._idle(now)[roster.numbers])
+        numbers = roster.numbers[rows]
+        guesses = not (self._fixed or waits_for_all or (timings["need"][numbers] > 0).any())
+        guessing = (len(rows) + 1) // 2
+        self._guessing = guessing if guesses and guessing > len(self._answered) else 0
+        awaited = timings["punctual"][numbers] | math.isinf(self.deadline)
+        self._awaited = set(numbers[awaited].tolist())
+        ids = self.take_ids(len(rows))
+        sent = self._request(numbers, ids, stage, configure(rows, ids), now)
+        return [Group(take(roster.names, rows.tolist()), sent.requests)] if ids else []
 
-    def _is_idle(self, device: Member, now: float) -> bool:
-        """Whether it has no order, or one so overdue that it is taken for lost."""
-        if device.name in self.answers:
-            return False
-        unanswered = self._unanswered.get(device.name)
-        if not unanswered:
-            return True
-        last, usual = unanswered[-1], device.timing.turnaround
-        allowed = last.deadline * device.timing.stretch
-        patience = allowed if usual <= allowed else 1.5 * usual
-        return now >= last.time + max(patience, self.timing.resend_after)
+    def _idle(self, now: float) -> Mask:
+        """By number: who has no request, or one so overdue that it is taken for lost."""
+        timings, idle = self._timings, np.ones(len(self._timings), bool)
+        idle[list(self._answered)] = False
+        if self._unanswered:
+            numbers, time, deadline, _, _ = self._outstanding(latest=True)
+            allowed, usual = deadline * timings["stretch"][numbers], timings.turnaround(numbers)
+            patience = np.where(usual <= allowed, allowed, 1.5 * usual)
+            idle[numbers] = now >= time + np.maximum(patience, self.timing.resend_after)
+        return idle
 
-    def claim(self, name: str, result: FitResult) -> Sent | None:
-        """The order that this answers, which no other reply then can. None if it is stale."""
-        for sent in self._unanswered.get(name, ()):
-            if sent.request.id == result.request:
-                self.withdraw(name)
-                return sent
-        return None
+    def _outstanding(self, *, latest: bool = False) -> tuple[Any, ...]:
+        """The devices at work, and of the oldest or the latest request of each: when it was sent,
+        its deadline, the deadline promised, and its round."""
+        ends = (list(own.values())[-1 if latest else 0] for own in self._unanswered.values())
+        table = np.array([(sent.time, sent.deadline, sent.promised, sent.round) for sent in ends])
+        return np.fromiter(self._unanswered, np.intp), *table.reshape(-1, 4).T
 
-    def count(self, device: Member, sent: Sent, result: FitResult, now: float) -> None:
-        """Keep a reply for the round's close."""
-        timing, turnaround = device.timing, now - sent.time
-        timing.punctual = turnaround <= sent.deadline
-        timing.work_seconds = min(result.seconds, turnaround) if result.seconds > 0 else 0.0
-        timing.round_trip = turnaround - timing.work_seconds
-        if not result.resync:
-            need = turnaround if result.solved else turnaround + timing.work_seconds
-            timing.need = max(need, _MEMORY * (timing.need or 0.0))
-            if not self._fixed and (timing.stretch > 1 or not result.solved):
-                useless = not result.solved and result.theta > _USELESS_THETA
-                stretch = timing.stretch * (4.0 if useless else 0.7)
-                timing.stretch = min(max(stretch, 1.0), _MOST_STRETCH)
-        self.answers[device.name] = Answer(device, sent.request, result, sent.round < self.number)
-        if self._opened_at is None:
+    def _request(
+        self, numbers: Indices, ids: range, stage: int, payloads: Sequence[Payload], now: float
+    ) -> _Sent:
+        """Put the payloads in envelopes, and remember that those are unanswered."""
+        id_column: Any = np.arange(ids.start, ids.stop)
+        deadlines: Any = self.deadline * self._timings["stretch"][numbers]
+        round_trips: Any = np.nan_to_num(self._timings["round_trip"][numbers])
+        requests: Sequence[FitRequest]
+        if isinstance(payloads, Stack):
+            whole = FitRequest(id_column, stage, deadlines, round_trips, payloads.whole)
+            requests = Stack(whole, len(ids))
+        else:
+            rest = zip(deadlines.tolist(), round_trips.tolist(), payloads, strict=True)
+            requests = [FitRequest(id, stage, *own) for id, own in zip(ids, rest, strict=True)]
+        sent = _Sent(id_column, requests, now, self.number, self.deadline, self.deadline)
+        for number, id in zip(numbers.tolist(), ids, strict=True):
+            own = self._unanswered.setdefault(number, {})
+            if len(own) == _REQUESTS_REMEMBERED:
+                del own[list(own)[1]]  # The oldest is the likeliest to be answered late.
+            own[id] = sent
+        return sent
+
+    def receive(
+        self, numbers: Sequence[int], results: Sequence[FitResult], times: Sequence[float]
+    ) -> list[int]:
+        """Queue a stack of results, in the order of their requests, or a single one. Returns the
+        devices whose results were not stale. Any other result of theirs now is."""
+        taken: list[int] = []
+        ids, unanswered = values(results, "request"), self._unanswered
+        by_round: dict[_Sent, list[int]] = defaultdict(list)
+        for position, number in enumerate(numbers):
+            if (own := unanswered.get(number)) and (sent := own.get(ids[position])):
+                del unanswered[number]
+                by_round[sent].append(position)
+        for sent, positions in by_round.items():
+            places: Any = sent.ids.searchsorted(take(ids, positions))
+            single = len(positions) == 1  # Cutting out one message is quicker than a stack of one.
+            answers = Answers(
+                take(numbers, positions),
+                [sent.requests[places[0]]] if single else take(sent.requests, places),
+                [results[positions[0]]] if single else take(results, positions),
+                take(times, positions),
+                sent,
+            )
+            self.answers.append(answers)
+            taken += answers.numbers
+        self._answered.update(taken)
+        self._awaited.difference_update(taken)
+        if taken and self._opened_at is None:
             self.stop_resting()
-        elif len(self.answers) == self._guessing:
-            known = max(_HEADROOM * (now - self._opened_at), self.timing.shortest_deadline)
-            self.deadline = min(self.deadline, known)
-            for name in self._awaited:
-                self._unanswered[name][-1].deadline = self.deadline
+        elif self._opened_at is not None and 0 < self._guessing <= len(self._answered):
+            self._shorten_deadline(self._opened_at)
+        return taken
 
-    def close(
-        self, aggregation: Aggregation | None, devices: Sequence[Member], now: float
-    ) -> dict[int, Outcome]:
-        """Returns the outcome for each device that a reply was counted for, by its number."""
+    def _shorten_deadline(self, opened_at: float) -> None:
+        """Half of the devices have answered, which shows what they need."""
+        waited = max(max(each.times) for each in self.answers) - opened_at
+        self.deadline = min(self.deadline, max(_HEADROOM * waited, self.timing.shortest_deadline))
+        self._guessing = 0
+        for number in self._awaited:
+            next(reversed(self._unanswered[number].values())).deadline = self.deadline
+
+    def answered(self) -> Indices:
+        """The devices of the queued `answers`, in their order."""
+        return np.fromiter(chain.from_iterable(each.numbers for each in self.answers), np.intp)
+
+    def close(self, aggregation: Aggregation | None, roster: Roster, now: float) -> bytes:
+        """Returns an `Outcome` for each device, by its number."""
+        timings, outcomes = self._timings, np.full(len(self._timings), Outcome.ABSENT, np.uint8)
+        outcomes[roster.numbers] = Outcome.MISSING
+        if aggregation:
+            self._count(aggregation, outcomes)
+        timings["missed_rounds"][np.flatnonzero(outcomes == Outcome.MISSING)] += 1
+        if self._unanswered:
+            numbers, time, deadline, _, _ = self._outstanding()
+            timings["punctual"][numbers[now >= time + deadline]] = False
+            self._free_answered_requests()
+        self.answers, self._answered, self._opened_at = [], set(), None
         self.number += 1
-        outcomes: dict[int, Outcome] = {}
-        work = (
-            zip(aggregation.passes.tolist(), aggregation.theta.tolist(), strict=True)
-            if aggregation
-            else ()
-        )
-        for i, (answer, (passes, theta)) in enumerate(
-            zip(self.answers.values(), work, strict=True)
-        ):
-            if aggregation and i not in aggregation.rejected:
-                timing, solved = answer.device.timing, answer.result.solved
-                timing.last_round = self.number
-                if not math.isnan(passes):
-                    timing.passes, timing.theta, timing.solved = passes, theta, solved
-                    timing.total_passes += passes
-                on_time = Outcome.REPLIED if solved else Outcome.PARTIAL
-                outcomes[answer.device.number] = Outcome.LATE if answer.late else on_time
-        for device in devices:
-            if device.number not in outcomes:
-                device.timing.missed_rounds += 1
-                unanswered = self._unanswered.get(device.name)
-                if unanswered and now >= unanswered[0].time + unanswered[0].deadline:
-                    device.timing.punctual = False
-        self.answers.clear()
-        self._opened_at = None
-        return outcomes
+        return outcomes.tobytes()
 
-    def silent(self, devices: Sequence[Member], elapsed: float) -> list[Member]:
+    def _count(self, aggregation: Aggregation, outcomes: Indices) -> None:
+        """Note in each device's timing how it answered."""
+        answers, numbers, timings = self.answers, self.answered(), self._timings
+        results = Chain([each.results for each in answers])
+        seconds, solved, left = (results.column(f)[:, 0] for f in ("seconds", "solved", "theta"))
+        of_parts = [
+            (each.sent.time, each.sent.deadline, each.sent.round, wholes(each.results)[0].resync)
+            for each in answers
+        ]
+        sent_at, deadline, round, resync = np.repeat(of_parts, np.diff(results.starts), axis=0).T
+        solved, worked = solved > 0, resync == 0
+        turnaround = np.fromiter(chain.from_iterable(x.times for x in answers), float) - sent_at
+        work = np.where(seconds > 0, np.minimum(seconds, turnaround), 0.0)
+        timings.write(
+            numbers,
+            punctual=turnaround <= deadline,
+            work_seconds=work,
+            round_trip=turnaround - work,
+        )
+        need = np.fmax(turnaround + work * ~solved, _MEMORY * timings["need"][numbers])
+        timings.write(numbers, worked, need=need)
+        if not self._fixed:
+            useless = ~solved & (left > _USELESS_THETA)
+            stretch = timings["stretch"][numbers] * np.where(useless, 4.0, 0.7)
+            timings.write(numbers, worked, stretch=stretch.clip(1.0, _MOST_STRETCH))
+        counted, passes = np.ones(len(numbers), bool), aggregation.passes
+        counted[list(aggregation.rejected)] = False
+        timings["last_round"][numbers[counted]] = self.number + 1
+        timings.write(
+            numbers,
+            counted & ~np.isnan(passes),
+            passes=passes,
+            total_passes=timings["total_passes"][numbers] + passes,
+            theta=aggregation.theta,
+            solved=solved,
+        )
+        on_time = np.where(solved, Outcome.REPLIED, Outcome.PARTIAL)
+        outcomes[numbers[counted]] = np.where(round < self.number, Outcome.LATE, on_time)[counted]
+
+    def _free_answered_requests(self) -> None:
+        """Or one unanswered request would keep its whole round's alive."""
+        still: dict[_Sent, list[int]] = defaultdict(list)
+        for own in self._unanswered.values():
+            for id, sent in own.items():
+                still[sent].append(id)
+        for sent, ids in still.items():
+            places: Any = sent.ids.searchsorted(sorted(ids))
+            sent.ids, sent.requests = sent.ids[places], take(sent.requests, places)
+
+    def silent(self, roster: Roster, elapsed: float) -> list[Member]:
         """Those that have been for too long. Only rounds that somebody answered are to be told
         here, since an outage is no device's fault."""
-        for device in devices:
-            timing = device.timing
-            timing.silence = 0.0 if timing.last_round == self.number else timing.silence + elapsed
-        return [device for device in devices if device.timing.silence > self.timing.forget_after]
+        timings, numbers = self._timings, roster.numbers
+        heard = timings["last_round"][numbers] == self.number
+        silence = np.where(heard, 0.0, timings["silence"][numbers] + elapsed)
+        timings.write(numbers, silence=silence)
+        return [roster.devices[row] for row in np.flatnonzero(silence > self.timing.forget_after)]
 
     def stragglers_due(
-        self, devices: Sequence[Member], movement: float, late: bool, now: float, *, final: bool
+        self, devices: int, movement: float, late: bool, now: float, *, final: bool
     ) -> float | None:
-        """If the quick devices have little to learn until one still at work replies, when that is
+        """If the quick devices have little to learn until one still at work answers, when that is
         to be expected at the latest."""
-        self._news = movement if late else self._news
-        dues, rounds_ahead = [], 0
-        for device in devices:
-            if unanswered := self._unanswered.get(device.name):
-                oldest = unanswered[0]
-                due = oldest.time + max(oldest.request.deadline, 1.5 * device.timing.turnaround)
-                if now < due:
-                    dues.append(due)
-                    rounds_ahead = max(rounds_ahead, self.number - oldest.round)
-        many = len(dues) >= _MANY_STRAGGLERS * len(devices) and rounds_ahead >= _MOST_ROUNDS_AHEAD
-        many = many if final else 2 * len(dues) > len(devices)
-        return min(dues) if dues and (many or movement <= _AHEAD * self._news) else None
+        self._late_movement = movement if late else self._late_movement
+        if not self._unanswered:
+            return None
+        numbers, time, _, promised, round = self._outstanding()
+        allowed = promised * self._timings["stretch"][numbers]
+        due = time + np.maximum(allowed, 1.5 * self._timings.turnaround(numbers))
+        if not (at_work := now < due).any():
+            return None
+        if final:
+            far_ahead = self.number - round[at_work].min() >= _MOST_ROUNDS_AHEAD
+            many = far_ahead and at_work.sum() >= _MANY_STRAGGLERS * devices
+        else:
+            many = 2 * at_work.sum() > devices
+        little_to_learn = movement <= _AHEAD * self._late_movement
+        return float(due[at_work].min()) if many or little_to_learn else None
 
     def rest(self, now: float, due: float | None = None) -> None:
-        """Any reply ends it."""
+        """Any result ends it."""
         self.pause = min(max(1.5 * self.pause, self.deadline / 4), _LONGEST_PAUSE)
         self._rests_until = max(now + self.pause, min(due or now, now + _LONGEST_PAUSE))
 
@@ -250,20 +383,23 @@ class Scheduler:
         """The device can be asked now. `afresh`, its silence so far is not held against it."""
         self._newcomer, self._rests_until = True, -math.inf
         if afresh:
-            device.timing.silence, device.timing.punctual = 0.0, True
+            self._timings["silence"][device.number] = 0.0
+            self._timings["punctual"][device.number] = True
 
-    def withdraw(self, name: str) -> None:
-        """No reply to an earlier order of this device's will count, and no round waits for one."""
-        self._unanswered.pop(name, None)
-        self._awaited.discard(name)
+    def withdraw(self, number: int) -> None:
+        """No result of the device's earlier requests will count, and no round waits for one."""
+        self._unanswered.pop(number, None)
+        self._awaited.discard(number)
 
-    def discard(self, name: str) -> None:
-        """Withdraw the device's orders, and drop its answer if it has given one."""
-        self.withdraw(name)
-        self.answers.pop(name, None)
+    def discard(self, numbers: set[int]) -> None:
+        """Withdraw the devices' requests, and drop the results that they have sent."""
+        for number in numbers:
+            self.withdraw(number)
+        if not numbers.isdisjoint(self._answered):
+            self._answered -= numbers
+            left = (each.without(numbers) for each in self.answers)
+            self.answers = [each for each in left if each.numbers]
 
     def clear(self) -> None:
-        self._unanswered.clear()
-        self._awaited.clear()
-        self.answers.clear()
+        self.answers, self._answered, self._unanswered, self._awaited = [], set(), {}, set()
         self._opened_at, self._rests_until = None, -math.inf

@@ -11,6 +11,7 @@ from fedmocha.coordinator.plan.stage import Stage
 from fedmocha.core.arrays import Array, Indices, Mask
 from fedmocha.models.model import Model
 from fedmocha.optimize import Certificate
+from fedmocha.protocol.chain import Chain
 from fedmocha.protocol.messages import FitRequest, FitResult, Payload, Setup
 from fedmocha.protocol.outline import Schema
 
@@ -79,18 +80,24 @@ class Strategy(ABC):
 
     @abstractmethod
     def configure(self, rows: Indices, ids: range) -> Sequence[Payload]:
-        """The payloads of a round's requests, which will have these ids."""
+        """The payloads of a round's requests, which will have these ids: a list or a `Stack`."""
 
     @abstractmethod
     def validate(self, row: int, request: FitRequest, result: FitResult) -> str | None:
         """Why the reply cannot be an answer to the order, if it cannot."""
 
+    def validate_stack(
+        self, rows: Indices, requests: Sequence[FitRequest], results: Sequence[FitResult]
+    ) -> list[str | None]:
+        """`validate` for each of some results that came together."""
+        return list(map(self.validate, rows.tolist(), requests, results))
+
     @abstractmethod
     def aggregate(
         self,
         rows: Indices,
-        requests: Sequence[FitRequest],
-        results: Sequence[FitResult],
+        requests: Chain[FitRequest],
+        results: Chain[FitResult],
         ceilings: Array,
     ) -> Aggregation:
         """Take a round's replies. `ceilings` bound the devices' losses under a model of zeros."""

@@ -11,15 +11,16 @@ import numpy as np
 
 from fedmocha.coordinator.delivery import Delivery
 from fedmocha.coordinator.history import History, Outcome, RoundRecord
-from fedmocha.coordinator.member import Member, MemberStatus
+from fedmocha.coordinator.member import Member, MemberStatus, Roster
 from fedmocha.coordinator.membership import Membership
 from fedmocha.coordinator.plan import stopping
 from fedmocha.coordinator.plan.plan import Plan
-from fedmocha.coordinator.scheduler import Scheduler, Sends
+from fedmocha.coordinator.scheduler import Group, Scheduler, Sends
 from fedmocha.coordinator.strategy import Aggregation, Strategy
-from fedmocha.core.arrays import Array, Indices, Mask
+from fedmocha.core.arrays import Array, Mask
 from fedmocha.core.snapshot import Snapshot
-from fedmocha.protocol.messages import Challenge, EvaluateResult, FitResult, Payload
+from fedmocha.protocol.chain import Chain, wholes
+from fedmocha.protocol.messages import Challenge, EvaluateResult, FitResult
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +68,7 @@ class Training:
         self._outdated: set[str] = set()
         """Those whose rows have changed since the models on offer were made."""
         self.plan, self._members, self._scheduler, self._history = plan, members, scheduler, history
-        self._devices, self._timing = members.enrolled(), scheduler.timing
+        self._roster, self._timing = Roster(members.enrolled()), scheduler.timing
         self.phase, self.revision = Phase.ROUNDS, 0
         self.seconds: float = saved.values["seconds"] if saved else 0.0
         self._delivery: Delivery | None = None
@@ -75,8 +76,8 @@ class Training:
         """The models on offer are the best that there are."""
         self._needs_regroup = False
         """Some device that is enrolled has no row yet."""
-        self._informed: set[str] = set()
-        """Those that have replied on their present streams."""
+        self._informed: set[int] = set()
+        """The numbers of those that have sent a result on their present streams."""
         self._sweeps = 0.0
         self._means: list[Array] = []
         """Of a tuning stage: the candidates' scores after each sweep."""
@@ -118,7 +119,7 @@ class Training:
         if self.phase is Phase.ROUNDS and self._expected and not self._scheduler.is_busy:
             return self._expected_by
         if self.phase is Phase.ROUNDS:
-            return self._scheduler.wake_at if self._devices or self._needs_regroup else math.inf
+            return self._scheduler.wake_at if self._roster or self._needs_regroup else math.inf
         if self.phase is Phase.DONE:
             return self._remind_at
         return min(self._remind_at, self._patience_ends) if self._awaited else -math.inf
@@ -188,15 +189,15 @@ class Training:
 
     def release(self, device: Member) -> None:
         """The device's stream has ended, or is starting afresh."""
-        self._scheduler.withdraw(device.name)
-        self._informed.discard(device.name)
+        self._scheduler.withdraw(device.number)
+        self._informed.discard(device.number)
         if self._delivery:
             self._delivery.release(device.name)
 
     def restart(self, device: Member, *, continues: bool) -> None:
         """The device's rows have changed."""
         if device.name in self.strategy.row:
-            self._scheduler.discard(device.name)
+            self._scheduler.discard({device.number})
             self.strategy.reset_row(self.strategy.row[device.name], continues=continues)
             self._outdated.add(device.name)
             self._resume()
@@ -204,17 +205,17 @@ class Training:
     def remove(self, devices: Iterable[Member]) -> None:
         """Erase the vectors of devices that are no longer enrolled."""
         gone = [device for device in devices if device.name in self.strategy.row]
-        for device in gone:
-            self._scheduler.discard(device.name)
-            if self._delivery:
+        self._scheduler.discard({device.number for device in gone})
+        if self._delivery:
+            for device in gone:
                 self._delivery.withdraw(device.name)
         if gone:
             self._regroup()
             self._resume()
 
     def _regroup(self) -> None:
-        self._needs_regroup, self._devices = False, self._members.enrolled()
-        self.strategy.regroup([device.name for device in self._devices])
+        self._needs_regroup, self._roster = False, Roster(self._members.enrolled())
+        self.strategy.regroup(self._roster.names)
 
     def _resume(self) -> None:
         if self.phase is not Phase.ROUNDS:
@@ -223,17 +224,29 @@ class Training:
         self._delivered = self._stalled = False
         self._scheduler.stop_resting()
 
-    def take_fit_result(self, device: Member, result: FitResult, now: float) -> None:
-        if sent := self._scheduler.claim(device.name, result):
-            if not isinstance(result.payload, self.strategy.result_type):
-                self._members.record_error(device, "its result was of another method")
-            elif fault := self.strategy.validate(
-                self.strategy.row[device.name], sent.request, result
-            ):
-                self._members.record_error(device, fault)
+    def take_fit_results(
+        self, numbers: Sequence[int], results: Sequence[FitResult], times: Sequence[float]
+    ) -> None:
+        """One result or a stack of them, each with its device's number and its time of arrival."""
+        self._informed.update(self._scheduler.receive(numbers, results, times))
+
+    def results_before_change(self, numbers: Sequence[int]) -> int:
+        return self._scheduler.results_before_change(numbers)
+
+    def _refuse_invalid_results(self) -> None:
+        strategy, roster, refused = self.strategy, self._roster, set()
+        for numbers, requests, results, _, _ in self._scheduler.answers:
+            rows = roster.rows.take(numbers)
+            if isinstance(wholes(results)[0].payload, strategy.result_type):
+                faults = strategy.validate_stack(rows, requests, results)
             else:
-                self._scheduler.count(device, sent, result, now)
-                self._informed.add(device.name)
+                faults = ["its result was of another method"] * len(rows)
+            if any(faults):
+                for row, number, fault in zip(rows, numbers, faults, strict=True):
+                    if fault:
+                        self._members.record_error(roster.devices[row], fault)
+                        refused.add(number)
+        self._scheduler.discard(refused)
 
     def take_evaluate_result(self, device: Member, result: EvaluateResult) -> None:
         if self._delivery:
@@ -241,6 +254,8 @@ class Training:
             self.revision += self.phase is Phase.DONE
 
     def tick(self, now: float) -> Sends:
+        if now >= self.wake_at:
+            self._refuse_invalid_results()  # Without them, the round may have to stay open.
         if now < self.wake_at:
             return []
         if now >= self._expected_by:
@@ -250,7 +265,9 @@ class Training:
         if self._clock is None:
             self._clock = now
             if self.strategy.patience:
-                self.expect((each.name for each in self._devices if not each.configured), now)
+                self.expect(
+                    (each.name for each in self._roster.devices if not each.configured), now
+                )
         return self._close(now) if self._scheduler.has_round_to_close(now) else self._open(now)
 
     def _open(self, now: float) -> Sends:
@@ -265,32 +282,29 @@ class Training:
             sends = self._begin_stage(self.strategy if self.strategy.stops_itself else None)
         if spent >= limit:
             return self._conclude(now)
-        if not self._devices:
+        if not self._roster:
             return []
         patient, workload = self.strategy.waits_for_all, self.strategy.workload
         return sends + scheduler.open(
-            self._devices,
+            self._roster,
             now,
             self.strategy.setup.key,
-            self._ask,
+            self.strategy.configure,
             waits_for_all=patient,
             workload=workload,
         )
 
-    def _rows(self, devices: Sequence[Member]) -> Indices:
-        row = self.strategy.row
-        return np.array([row[device.name] for device in devices], np.intp)
-
-    def _ask(self, devices: Sequence[Member], ids: range) -> Sequence[Payload]:
-        return self.strategy.configure(self._rows(devices), ids)
-
-    def _tell(self) -> Aggregation | None:
-        if not (answers := self._scheduler.answers.values()):
+    def _aggregate(self) -> Aggregation | None:
+        if not (answers := self._scheduler.answers):
             return None
-        devices, by_row = [each.device for each in answers], self.plan.job.weighting == "row"
-        ceilings = np.array([d.ceiling * (d.rows + d.test_rows if by_row else 1) for d in devices])
-        requests, results = [each.request for each in answers], [each.result for each in answers]
-        aggregation = self.strategy.aggregate(self._rows(devices), requests, results, ceilings)
+        rows = self._roster.rows[self._scheduler.answered()]
+        devices = [self._roster.devices[row] for row in rows.tolist()]
+        ceilings = np.array([device.ceiling for device in devices])
+        if self.plan.job.weighting == "row":
+            ceilings *= [device.rows + device.test_rows for device in devices]
+        requests = Chain([each.requests for each in answers])
+        results = Chain([each.results for each in answers])
+        aggregation = self.strategy.aggregate(rows, requests, results, ceilings)
         for position, fault in (aggregation.suspected | aggregation.rejected).items():
             self._members.record_error(devices[position], fault)
         return aggregation
@@ -299,29 +313,31 @@ class Training:
         assert self._clock is not None
         elapsed, self._clock = now - self._clock, now
         self.seconds += elapsed
-        outcomes = self._scheduler.close(self._tell(), self._devices, now)
-        self._record(outcomes)
-        if not outcomes:
+        outcomes = self._scheduler.close(self._aggregate(), self._roster, now)
+        replied = len(self._roster) - outcomes.count(Outcome.MISSING)
+        self._record(outcomes, replied)
+        if not replied:
             return self._open(now)
         self.revision += 1
         self._delivered = False
         # A device that is about to join changes the problem.
-        if not (self._needs_regroup or self._too_few_present()) and self._is_over(len(outcomes)):
+        if not (self._needs_regroup or self._too_few_present()) and self._is_over(replied):
             return self._conclude(now)
-        for device in (silent := self._scheduler.silent(self._devices, elapsed)):
+        for device in (silent := self._scheduler.silent(self._roster, elapsed)):
             log.warning("%s has stopped replying, and is left out until it is back", device.name)
             self._members.move(device, MemberStatus.FORGOTTEN)
         self.remove(silent)
-        return self._go_on(outcomes, now)
+        return self._go_on(replied, Outcome.LATE in outcomes, now)
 
     def _too_few_present(self) -> bool:
-        away = [device.timing.silence for device in self._devices if not device.configured]
-        just_left = sum(silence < stopping.SECONDS_TO_RETURN for silence in away)
-        return stopping.too_few_present(self.plan.stage, len(self._devices) - len(away), just_left)
+        present = self._roster.present()
+        silences = self._members.timings["silence"][self._roster.numbers[~present]]
+        just_left = int((silences < stopping.SECONDS_TO_RETURN).sum())
+        return stopping.too_few_present(self.plan.stage, int(present.sum()), just_left)
 
     def _is_over(self, replied: int) -> bool:
         stage, strategy = self.plan.stage, self.strategy
-        present = sum(device.configured for device in self._devices)
+        present = int(self._roster.present().sum())
         self._sweeps += replied / max(present, replied)
         if not strategy.stops_itself and stopping.out_of_rounds(stage, self._sweeps):
             return True
@@ -341,12 +357,12 @@ class Training:
         levelled = stopping.levelled_off(self._means, self.plan.best_score, classes=classes)
         return list((levelled | stopping.hopeless(scores)).tolist())
 
-    def _go_on(self, outcomes: Mapping[int, Outcome], now: float) -> Sends:
+    def _go_on(self, replied: int, late: bool, now: float) -> Sends:
         """Open the next round, now or after a rest."""
         strategy, scheduler, stage = self.strategy, self._scheduler, self.plan.stage
-        late, incomplete = Outcome.LATE in outcomes.values(), len(outcomes) < len(self._devices)
+        incomplete = replied < len(self._roster)
         due = scheduler.stragglers_due(
-            self._devices, strategy.movement, late, now, final=stage.final
+            len(self._roster), strategy.movement, late, now, final=stage.final
         )
         still = strategy.movement <= max(stage.tolerance / 100, _STILL)
         stalled = incomplete and stage.final and (still or strategy.converged())
@@ -360,10 +376,7 @@ class Training:
         scheduler.stop_resting()
         return sends + self._open(now)
 
-    def _record(self, outcomes: Mapping[int, Outcome]) -> None:
-        row = bytearray(len(self._members.devices))
-        for device in self._devices:
-            row[device.number] = outcomes.get(device.number, Outcome.MISSING)
+    def _record(self, outcomes: bytes, replied: int) -> None:
         record = RoundRecord(
             round=self._scheduler.number,
             seconds=self.seconds,
@@ -371,9 +384,9 @@ class Training:
             **self.strategy.certificate()._asdict(),
             deadline=self._scheduler.deadline,
             sigma_prime=self.strategy.sigma_prime,
-            replied=len(outcomes),
-            enrolled=len(self._devices),
-            outcomes=bytes(row),
+            replied=replied,
+            enrolled=len(self._roster),
+            outcomes=outcomes,
         )
         self._history.add(record)
 
@@ -382,7 +395,7 @@ class Training:
         due = self.seconds - seconds >= self._timing.offer_every
         due &= self._scheduler.number - number >= _ROUNDS_BETWEEN_OFFERS
         due |= just_stalled and math.isfinite(self._timing.offer_every)
-        if not (due and self.plan.stage.final):
+        if not (due and self.plan.stage.final and self.strategy.entered.any()):
             return []
         return self._conclude(now) if self.challenged else self._offer(now)
 
@@ -392,7 +405,8 @@ class Training:
         self._offered = (self.seconds, self._scheduler.number)
         id, final = self._scheduler.take_ids(1)[0], self.plan.stage.final
         challenge = self.challenged and final
-        self._delivery = Delivery(self.strategy, id, informed=self._informed, challenge=challenge)
+        informed = {each.name for each in self._roster.devices if each.number in self._informed}
+        self._delivery = Delivery(self.strategy, id, informed=informed, challenge=challenge)
         self._delivered, self._outdated = not challenge, set()
         if final and not challenge:
             self.succeeds, self.deliveries = False, self.deliveries + 1
@@ -409,12 +423,11 @@ class Training:
         self._scheduler.clear()
         if self.plan.stage.tuning:
             scores = np.full((len(self.plan.stage.candidates), len(self._members.devices)), np.nan)
-            scores[:, [device.number for device in self._devices]] = self.strategy.scores()
+            scores[:, self._roster.numbers] = self.strategy.scores()
             self.plan.scored(scores)
             return self._begin_stage(self.strategy) + self._open(now)
-        slowest = max(
-            (d.timing.round_trip or 0.0 for d in self._devices if d.configured), default=0.0
-        )
+        present = self._roster.numbers[self._roster.present()]
+        slowest = float(np.nanmax(self._members.timings["round_trip"][present], initial=0.0))
         self._patience_ends = now + self._timing.first_deadline + 2 * slowest
         self._enter(Phase.DELIVERY)
         return self._offer(now)
@@ -433,23 +446,23 @@ class Training:
         )
 
     def _begin_stage(self, before: Strategy | None) -> Sends:
-        entered = np.zeros(len(self._devices), bool)
+        entered = np.zeros(len(self._roster), bool)
         stage = self.plan.stage
         related = issubclass(self.plan.method.strategy_type(), type(before))
         before = before if related and max(stage.parents) >= 0 else None
         if before:
             # Those who kept up stay in the regularizer, so that it need not be learned again.
-            entered = before.entered & [d.configured and d.timing.punctual for d in self._devices]
+            punctual = self._members.timings["punctual"][self._roster.numbers]
+            entered = before.entered & self._roster.present() & punctual
             entered = entered if entered.any() else before.entered
-        self._make_strategy([device.name for device in self._devices], entered)
+        self._make_strategy(self._roster.names, entered)
         if before:
             self.strategy.inherit(before)
         self._scheduler.clear()
         self._enter(Phase.ROUNDS)
         self._delivery, self._sweeps, self._means = None, 0.0, []
-        return [
-            (d.name, self.strategy.setup) for d in self._members.devices.values() if d.configured
-        ]
+        names = [name for name, device in self._members.devices.items() if device.configured]
+        return [Group(names, [self.strategy.setup] * len(names))] if names else []
 
     def _make_strategy(self, names: list[str], entered: Mask) -> None:
         stage = replace(self.plan.stage, quantised=self._timing.bytes_cost)
@@ -477,7 +490,7 @@ class Training:
 
     def _restore(self, values: Mapping[str, Any], state: Mapping[str, Any]) -> None:
         self._make_strategy(values["names"], state["entered"].copy())
-        same = values["names"] == [device.name for device in self._devices]
+        same = values["names"] == self._roster.names
         self.strategy.restore(state, finished=same and values["done"])
         self._sweeps = values["sweeps"]
         if not same:

@@ -1,23 +1,25 @@
 """The coordinator's end of `compression.py`: what each request holds, and what it stands for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
-from fedmocha.core.arrays import Array, Indices, Singles, joined
+from fedmocha.core.arrays import Array, Indices, Mask, Singles
 from fedmocha.methods.dual.compression import Support, quantised
 from fedmocha.optimize import Queries
 from fedmocha.optimize.steps import take_rows
 from fedmocha.preprocessing.transform import Transform
+from fedmocha.protocol.chain import Chain
 from fedmocha.protocol.messages import FitRequest, FitResult
 
 _REQUESTS_KEPT = 8  # As the scheduler remembers them: the oldest, and the latest.
 
 
 class Exchange:
-    """An order holds the change in the centre, w − τ·v, from the one that its base state has.
-    What rounding leaves out is part of the next change, so nothing is lost for good."""
+    """A request holds the change in the centre, w − τ·v, from the one that its base state has.
+    What quantisation leaves out is part of the next change, so nothing is lost for good."""
 
     def __init__(self, transform: Transform, classes: int, shape: tuple[int, int, int]) -> None:
         self._transform, self._classes, self.narrows = transform, classes, transform.narrows
@@ -26,16 +28,16 @@ class Exchange:
         )
         """Rows × problems × weights, where every device has them all."""
         self.taus = np.zeros(shape[:2])
-        """Those of the orders that were last answered."""
+        """Those of the requests that were last answered."""
         self.supports: list[Support | None] = [None] * shape[0]
         self._own: dict[int, Array] = {}
         """The centres of devices that have a support, in its coordinates."""
         self._meant: dict[int, dict[int, tuple[Singles, Array]]] = {}
-        """The whole w of their unanswered orders, and what rounding has added to it."""
+        """The whole w of their unanswered requests, and what quantisation has added to it."""
         self._shape = shape[1:]
 
     def size(self, row: int, request: FitRequest, result: FitResult) -> int | None:
-        """Of one problem's vector in this reply; None if its columns are not known."""
+        """Of one problem's vector in this result; None if its columns are not known."""
         if not self.narrows:
             return self._shape[1]
         support = self._support(row, result)
@@ -48,13 +50,13 @@ class Exchange:
         fits = len(result.payload.columns) == (len(self._transform.used) + 7) // 8
         return Support(self._transform, result.payload.columns) if fits else None
 
-    def send(self, asked: Queries, v: Array, ids: range, bits: int) -> Sequence[Singles]:
-        """It overwrites `v`."""
+    def send(self, asked: Queries, v: Array, ids: range, bits: int) -> Singles | list[Singles]:
+        """Each request's w: one array, unless the devices have supports. It overwrites `v`."""
         v *= asked.tau[:, :, None]
         centres, problems = np.subtract(asked.w, v, out=v), np.array(asked.problems)
         if not self.narrows:
             centres -= self.centres[np.ix_(asked.rows, problems)]
-            return [each.copy() for each in quantised(centres, bits)]
+            return quantised(centres, bits)
         sent = []
         for row, id, centre, w in zip(asked.rows.tolist(), ids, centres, asked.w, strict=True):
             if (support := self.supports[row]) is None:
@@ -78,16 +80,15 @@ class Exchange:
         self,
         asked: Queries,
         v: Callable[[], Array],
-        requests: Sequence[FitRequest],
-        results: Sequence[FitResult],
+        requests: Chain[FitRequest],
+        results: Chain[FitResult],
     ) -> tuple[Queries, Array]:
         """The queries as the devices had them, and their updates, both over all of the weights."""
         if not self.narrows:
             w = self.centres[np.ix_(asked.rows, np.array(asked.problems))]
             w += asked.w
             w += asked.tau[:, :, None] * v()
-            updates = joined([each.payload.delta_v for each in results]).astype(np.float64)
-            return replace(asked, w=w), updates.reshape(w.shape)
+            return replace(asked, w=w), results.column("payload.delta_v").reshape(w.shape)
         w, updates = np.empty((2, *asked.w.shape))
         for i, (row, request) in enumerate(zip(asked.rows.tolist(), requests, strict=True)):
             support, (meant, error) = self.supports[row], self._meant[row][request.id]
@@ -97,13 +98,14 @@ class Exchange:
             support.lift(results[i].payload.delta_v, updates[i])
         return replace(asked, w=w), updates
 
-    def commit(self, rows: Indices, requests: Sequence[FitRequest], taus: Array) -> None:
-        """The replies to these orders, all for the same problems, have been taken."""
-        problems = np.array(requests[0].payload.problems if len(rows) else (), np.intp)
-        if not self.narrows and len(rows):
-            self.centres[np.ix_(rows, problems)] += np.array([each.payload.w for each in requests])
-            self.taus[np.ix_(rows, problems)] = taus
-        for row, request in zip(rows.tolist(), requests, strict=True) if self.narrows else ():
+    def commit(self, sent: Queries, requests: Chain[FitRequest], taken: Mask) -> None:
+        """The results of some of these requests have been taken, so their changes now hold."""
+        rows, problems = sent.rows[taken], np.array(sent.problems)
+        if not self.narrows:
+            self.centres[np.ix_(rows, problems)] += sent.w[taken]
+            self.taus[np.ix_(rows, problems)] = sent.tau[taken]
+            return
+        for row, request in zip(rows.tolist(), compress(requests, taken), strict=True):
             self._own[row][problems] += request.payload.w
             del self._meant[row]
 

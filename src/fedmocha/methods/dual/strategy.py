@@ -1,18 +1,16 @@
-"""The optimiser's queries as orders, and replies as its updates."""
+"""The optimiser's queries as requests, and results as its updates."""
 
 import math
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from operator import attrgetter
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from fedmocha.coordinator.plan.stage import Stage
 from fedmocha.coordinator.strategy import Aggregation, ModelUpdates
-from fedmocha.core.arrays import Array, Indices, Mask, Singles, apart, joined
+from fedmocha.core.arrays import Array, Indices, Mask, rows_of
 from fedmocha.core.job import REGRESSION_LOSSES
 from fedmocha.core.relationships import average
 from fedmocha.methods.dual.compression import UNQUANTISED, models_of
@@ -25,21 +23,30 @@ from fedmocha.optimize.screening import CONTRADICTION, fault, screen_whole
 from fedmocha.optimize.steps import STEPS, Step, take_rows
 from fedmocha.preprocessing.schema import outputs
 from fedmocha.preprocessing.transform import Transform
+from fedmocha.protocol.chain import Chain, wholes
 from fedmocha.protocol.messages import FitRequest, FitResult
 from fedmocha.protocol.outline import Schema
+from fedmocha.protocol.stack import Stack, positions_by_key
 
-_NOTHING: Singles = np.empty(0, np.float32)
 _TUNING_THETA = 0.05
 _COARSEST = {False: 5, True: 3}  # By whether it is tuning.
-# With fewer weights, the rounds that rounding adds cost more bytes than it saves.
+# With fewer weights, the rounds that quantisation adds cost more bytes than it saves.
 _FEWEST_QUANTISED = 64
-_FIRST_BITS = 4  # The first order and reply hold whole vectors, and not changes.
-# Updates get finer once their remainders are this share of the gap.
+_FIRST_BITS = 4  # The first request and result hold whole vectors, and not changes.
+# Updates get more bits once their residuals are this share of the gap.
 _ALLOWED_SHARE = 0.25
 
 
-def _stack(parts: Sequence[Any]) -> Array:
-    return np.array(joined(parts), np.float64).reshape(len(parts), -1)
+def _kind(requests: Sequence[FitRequest], results: Sequence[FitResult]) -> tuple[Any, ...]:
+    """Valid results of one kind have the same shapes, and so have their requests."""
+    asked, resync = wholes(requests)[0].payload, wholes(results)[0].resync
+    return resync, asked.problems, asked.consensus_id, asked.w.size > 0, asked.consensus.size > 0
+
+
+def _all_but(positions: Iterable[int], count: int) -> Mask:
+    mask = np.ones(count, bool)
+    mask[list(positions)] = False
+    return mask
 
 
 class DualStrategy(LinearStrategy):
@@ -80,12 +87,12 @@ class DualStrategy(LinearStrategy):
         )
         regularizer = self.optimizer.problems[0].step.tasks.regularizer
         # The paper's step is kept as the paper has it.
-        self._rounds = stage.quantised and job.method == "splitting" and regularizer.modulus > 0
-        self._rounds &= self._size >= _FEWEST_QUANTISED
-        self._bits = _COARSEST[stage.tuning] if self._rounds else UNQUANTISED * transform.narrows
+        self._quantises = stage.quantised and job.method == "splitting" and regularizer.modulus > 0
+        self._quantises &= self._size >= _FEWEST_QUANTISED
+        self._bits = _COARSEST[stage.tuning] if self._quantises else UNQUANTISED * transform.narrows
         shape = len(names), len(self.optimizer.problems), self._size * bool(self._bits)
         self._exchange = Exchange(transform, self._classes, shape)
-        self.bases = [0] * len(names)
+        self.bases = np.zeros(len(names), np.uint64)
         """For each row, the state of its device that the optimiser's v is of."""
         self._validation = np.full((len(names), len(self.setup.held_out) * stage.tuning), np.nan)
 
@@ -101,103 +108,92 @@ class DualStrategy(LinearStrategy):
     def finished(self) -> bool:
         return not self.optimizer.active
 
-    def configure(self, rows: Indices, ids: range) -> list[DualRequest]:
-        optimizer = self.optimizer
+    def configure(self, rows: Indices, ids: range) -> Sequence[DualRequest]:
+        optimizer, exchange = self.optimizer, self._exchange
         asked, consensus = optimizer.ask(rows), optimizer.consensus()
-        if len(rows):
-            self.sigma_prime = float(asked.sigma_prime.mean())
-        exchange, bits, sent = self._exchange, self._bits, [_NOTHING] * len(rows)
-        if bits and len(rows):
-            bits = max(bits, _FIRST_BITS * (not any(self.bases)))
-            v = optimizer.v(rows, asked.problems)
-            sent = list(
-                exchange.send(
-                    asked,
-                    v,
-                    ids,
-                    min(bits, _COARSEST[False]) if self._rounds else bits,
-                )
-            )
-        elif asked.w.any():
-            # Copies, or one unanswered order would keep the whole round's matrix alive.
-            sent = [each.copy() for each in asked.w]
-        steps = map(apart, (asked.sigma_prime, asked.metric, asked.gap_tolerance))
-        return [
-            DualRequest(
-                base=self.bases[row],
-                problems=asked.problems,
-                w=w,
-                sigma_prime=sigma_prime,
-                metric=metric,
-                gap_tolerance=gap_tolerance,
-                consensus_id=optimizer.consensus_id,
-                consensus=exchange.narrowed(row, consensus[0][row])
-                if consensus and consensus[1][row]
-                else _NOTHING,
-                bits=bits,
-                support=support.id if (support := exchange.supports[row]) else 0,
-            )
-            for row, w, sigma_prime, metric, gap_tolerance in zip(
-                rows.tolist(), sent, *steps, strict=True
-            )
-        ]
+        if not len(rows):
+            return []
+        self.sigma_prime = float(asked.sigma_prime.mean())
+        nothing, bits = np.empty((len(rows), 0), np.float32), self._bits
+        w: Any = asked.w if asked.w.any() else nothing
+        if bits:
+            bits = bits if self.bases.any() else max(bits, _FIRST_BITS)
+            bits_down = min(bits, _COARSEST[False]) if self._quantises else bits
+            w = exchange.send(asked, optimizer.v(rows, asked.problems), ids, bits_down)
+        bases: Any = self.bases[rows]
+        whole = DualRequest(
+            base=bases,
+            problems=asked.problems,
+            w=nothing if exchange.narrows else w,
+            sigma_prime=asked.sigma_prime,
+            metric=asked.metric,
+            gap_tolerance=asked.gap_tolerance,
+            consensus_id=optimizer.consensus_id,
+            consensus=nothing,
+            bits=bits,
+        )
+        unscored = consensus[1][rows] if consensus else np.zeros(len(rows), bool)
+        if not exchange.narrows and unscored.all() == unscored.any():
+            whole.consensus = consensus[0][rows] if consensus and unscored.all() else nothing
+            return Stack(whole, len(rows))
+        # The requests differ in shape.
+        requests = list(Stack(whole, len(rows)))
+        for request, row, own in zip(requests, rows.tolist(), w, strict=True):
+            request.w = own.copy()  # Or an unanswered request would keep all of w alive.
+            if support := exchange.supports[row]:
+                request.support = support.id
+            if consensus and consensus[1][row]:
+                request.consensus = exchange.narrowed(row, consensus[0][row])
+        return requests
 
     def validate(self, row: int, request: FitRequest, result: FitResult) -> str | None:
-        count = len(self.optimizer.problems if result.resync else request.payload.problems)
-        size = self._exchange.size(row, request, result) if request.payload.bits else self._size
+        asked, found = request.payload, result.payload
+        count = len(self.optimizer.problems if result.resync else asked.problems)
+        size = self._exchange.size(row, request, result) if asked.bits else self._size
         if size is None:
             return "its update was not over the columns that it was asked about"
-        if result.payload.delta_v.size != count * size:
-            return f"its update had {result.payload.delta_v.size} values, not {count * size}"
+        if found.delta_v.size != count * size:
+            return f"its update had {found.delta_v.size} values, not {count * size}"
         worked = 0 if result.resync else count
-        if (
-            not result.payload.dual.size
-            == result.payload.loss.size
-            == result.payload.passes.size
-            == result.payload.theta.size
-            == worked
-            or result.payload.residual.size != (worked if request.payload.bits else 0)
-            or result.payload.consensus_loss.size
-            != (worked if request.payload.consensus.size else 0)
-            or result.payload.validation.size != (self._validation.shape[1] if worked else 0)
+        if not (
+            found.dual.size == found.loss.size == found.passes.size == found.theta.size == worked
+            and found.residual.size == (worked if asked.bits else 0)
+            and found.consensus_loss.size == (worked if asked.consensus.size else 0)
+            and found.validation.size == (self._validation.shape[1] if worked else 0)
         ):
             return "its update had the wrong number of scores"
         return None
 
+    def validate_stack(
+        self, rows: Indices, requests: Sequence[FitRequest], results: Sequence[FitResult]
+    ) -> list[str | None]:
+        """Only sizes are checked here, and in a stack those are all the same."""
+        return [self.validate(rows.item(0), requests[0], results[0])] * len(rows)
+
     def aggregate(
         self,
         rows: Indices,
-        requests: Sequence[FitRequest],
-        results: Sequence[FitResult],
+        requests: Chain[FitRequest],
+        results: Chain[FitResult],
         ceilings: Array,
     ) -> Aggregation:
         ceilings = ceilings * max(math.log(self._classes), 1)
-        aggregation = Aggregation({}, {}, *np.full((2, len(rows)), np.nan))
-        alike: defaultdict[tuple[Any, ...], list[int]] = defaultdict(list)
-        for i, (request, result) in enumerate(zip(requests, results, strict=True)):
-            if not result.resync:
-                alike[request.payload.problems, result.payload.consensus_loss.size].append(i)
+        aggregation = Aggregation.blank(len(rows))
+        kinds = positions_by_key(map(_kind, requests.parts, results.parts))
+        for (resync, *_), parts in sorted(kinds.items(), key=lambda each: not each[0][0]):
+            group = rows_of(results.starts, np.array(parts))
+            if resync:
+                for i in group.tolist():
+                    if reason := self._resync(rows[i], requests[i], results[i], ceilings[i]):
+                        aggregation.rejected[i] = reason
                 continue
-            v, asked = (
-                self._exchange.whole(rows[i], result),
-                self._as_sent(rows[i : i + 1], [request]),
-            )
-            if request.payload.bits:  # Its w is a change, and the model says what size to expect.
-                asked = replace(
-                    asked, w=self.optimizer.models(request.payload.problems)[asked.rows]
-                )
-            if reason := screen_whole(v, asked, ceilings[i]):
-                aggregation.rejected[i] = reason
-            else:
-                self.optimizer.tell_whole(rows[i], v)
-                self._exchange.reset(rows[i], result)
-        for group in map(np.array, alike.values()):
-            self._aggregate_alike(
-                group[rows[group].argsort()], rows, requests, results, ceilings, aggregation
-            )
-        for i, (row, result) in enumerate(zip(rows.tolist(), results, strict=True)):
-            if i not in aggregation.rejected:
-                self.bases[row] = result.payload.state
+            order = rows[group].argsort()
+            sent = Chain([requests.parts[part] for part in parts], order)
+            found = Chain([results.parts[part] for part in parts], order)
+            self._aggregate_alike(group[order], rows, sent, found, ceilings, aggregation)
+        states = np.array([wholes(part)[0].payload.state for part in results.parts], np.uint64)
+        taken = _all_but(aggregation.rejected, len(rows))
+        self.bases[rows[taken]] = states.repeat(np.diff(results.starts))[taken]
         entered = self.entered
         self.optimizer.step()
         active = (self.optimizer.problems[number] for number in self.optimizer.active)
@@ -207,19 +203,34 @@ class DualStrategy(LinearStrategy):
             self._reopen()
         return aggregation
 
+    def _resync(
+        self, row: int, request: FitRequest, result: FitResult, ceiling: float
+    ) -> str | None:
+        """Take a device's whole v, or say why not."""
+        v, asked = (
+            self._exchange.whole(row, result),
+            self._as_sent(np.array([row]), Chain([[request]])),
+        )
+        if request.payload.bits:  # Its w is a change, and the model says what size to expect.
+            asked = replace(asked, w=self.optimizer.models(asked.problems)[asked.rows])
+        if reason := screen_whole(v, asked, ceiling):
+            return reason
+        self.optimizer.tell_whole(row, v)
+        self._exchange.reset(row, result)
+        return None
+
     def _aggregate_alike(
         self,
         group: Indices,
         rows: Indices,
-        requests: Sequence[FitRequest],
-        results: Sequence[FitResult],
+        requests: Chain[FitRequest],
+        results: Chain[FitResult],
         ceilings: Array,
         aggregation: Aggregation,
     ) -> None:
-        """The replies at these positions are to the same problems, and of the same shape."""
-        own = [results[i] for i in group.tolist()]
+        """The results are of one `_kind`, and have the positions `group` in the round."""
         passes, theta, validation, consensus_loss = parts = [
-            _stack(list(map(attrgetter(f"payload.{name}"), own)))
+            results.column(f"payload.{name}")
             for name in ("passes", "theta", "validation", "consensus_loss")
         ]
         figures = np.hstack(parts)
@@ -227,68 +238,57 @@ class DualStrategy(LinearStrategy):
             for i in np.flatnonzero(~sound):
                 aggregation.rejected[int(group[i])] = fault(bool(np.isfinite(figures[i]).all()))
             if sound.any():
+                requests = Chain(requests.parts, requests.order[sound])
+                results = Chain(results.parts, results.order[sound])
                 self._aggregate_alike(group[sound], rows, requests, results, ceilings, aggregation)
             return
-        sent = [requests[i] for i in group.tolist()]
-        asked, usable = self._as_sent(rows[group], sent), np.ones(len(group), bool)
+        sent = self._as_sent(rows[group], requests)
         residual: Array | float = 0.0
         if self._bits:
-            v = partial(self.optimizer.v, asked.rows, asked.problems)
-            asked, delta_v = self._exchange.receive(asked, v, sent, own)
-            residual = _stack([result.payload.residual for result in own])
+            v = partial(self.optimizer.v, sent.rows, sent.problems)
+            asked, delta_v = self._exchange.receive(sent, v, requests, results)
+            residual = results.column("payload.residual")
         else:
-            delta_v = _stack([result.payload.delta_v for result in own]).reshape(asked.w.shape)
-        if self.optimizer.problems[0].tied:
-            current = [
-                request.payload.consensus_id == self.optimizer.consensus_id for request in sent
-            ]
-            usable = np.array(current) & bool(consensus_loss.size)
-            consensus_loss[~usable] = np.nan
+            asked, delta_v = sent, results.column("payload.delta_v").reshape(sent.w.shape)
+        # Where devices share a model, only the scores of the present consensus are of use.
+        current = requests[0].payload.consensus_id == self.optimizer.consensus_id
+        usable = not self.optimizer.problems[0].tied or (current and consensus_loss.size > 0)
+        if not usable:
+            consensus_loss[:] = np.nan
         rejections = self.optimizer.tell(
             Updates(
                 asked=asked,
                 delta_v=delta_v,
                 residual=residual,
-                share=_stack([result.payload.dual for result in own]),
-                loss=_stack([result.payload.loss for result in own]),
+                share=results.column("payload.dual"),
+                loss=results.column("payload.loss"),
                 passes=passes,
                 theta=theta,
                 ceiling=ceilings[group],
                 consensus_loss=consensus_loss if consensus_loss.size else None,
             )
         )
+        taken = _all_but(rejections.reasons, len(group))
         if self._bits:
-            taken = [i for i in range(len(group)) if i not in rejections.reasons]
-            self._exchange.commit(asked.rows[taken], [sent[i] for i in taken], asked.tau[taken])
-        aggregation.rejected.update(
-            (int(group[i]), reason) for i, reason in rejections.reasons.items()
-        )
-        aggregation.suspected.update(
-            dict.fromkeys(group[rejections.doubted.any(axis=1)].tolist(), CONTRADICTION)
-        )
+            self._exchange.commit(sent, requests, taken)
+        for i, reason in rejections.reasons.items():
+            aggregation.rejected[int(group[i])] = reason
+        for position in group[rejections.doubted.any(axis=1)].tolist():
+            aggregation.suspected[position] = CONTRADICTION
         aggregation.passes[group], aggregation.theta[group] = passes.mean(axis=1), theta.max(axis=1)
-        if validation.size:
-            usable[list(rejections.reasons)] = False
+        if validation.size and usable:
             trials = np.unique(np.array(asked.problems) // self._outputs)
-            self._validation[np.ix_(asked.rows[usable], trials)] = validation[usable][:, trials]
+            self._validation[np.ix_(asked.rows[taken], trials)] = validation[taken][:, trials]
 
-    def _as_sent(self, rows: Indices, requests: Sequence[FitRequest]) -> Queries:
-        problems = requests[0].payload.problems
-        zero = np.zeros(len(problems) * self._size, np.float32)
-        if self._exchange.narrows:  # Then it is the exchange that knows w.
-            w: Any = np.broadcast_to(zero, (len(rows), len(zero)))
+    def _as_sent(self, rows: Indices, requests: Chain[FitRequest]) -> Queries:
+        first = requests[0].payload
+        shape = len(rows), len(first.problems), self._size
+        if self._exchange.narrows or not first.w.size:  # Of narrowed rows, the exchange knows w.
+            w = np.broadcast_to(0.0, shape)
         else:
-            w = _stack(
-                [request.payload.w if request.payload.w.size else zero for request in requests]
-            )
-        return Queries(
-            rows=rows,
-            problems=problems,
-            w=w.reshape(len(rows), -1, self._size),
-            sigma_prime=_stack([request.payload.sigma_prime for request in requests]),
-            metric=_stack([request.payload.metric for request in requests]),
-            gap_tolerance=_stack([request.payload.gap_tolerance for request in requests]),
-        )
+            w = requests.column("payload.w").reshape(shape)
+        steps = ("payload.sigma_prime", "payload.metric", "payload.gap_tolerance")
+        return Queries(rows, first.problems, w, *map(requests.column, steps))
 
     def prune(self, hopeless: Sequence[bool] = ()) -> None:
         optimizer, each = self.optimizer, self._outputs
@@ -340,7 +340,7 @@ class DualStrategy(LinearStrategy):
         same = np.all(last == best.astype(np.float32), axis=(1, 2)) & exchange.taus.all(axis=1)
         for name in updates.own:
             if same[row := self.row[name]] and self.bases[row]:
-                updates.short[name] = DualState(self.bases[row], exchange.taus[row].copy())
+                updates.short[name] = DualState(self.bases.item(row), exchange.taus[row].copy())
         return updates
 
     def adaptation(self) -> Array:
@@ -364,7 +364,7 @@ class DualStrategy(LinearStrategy):
     def regroup(self, names: list[str]) -> None:
         source = np.array([self.row.get(name, -1) for name in names], np.intp)
         self.row = {name: row for row, name in enumerate(names)}
-        self.bases = [self.bases[row] if row >= 0 else 0 for row in source]
+        self.bases = np.append(self.bases, np.uint64(0))[source]
         self._validation = take_rows(self._validation, source, np.nan)
         self.optimizer.regroup(names, source)
         self._exchange.regroup(source)
@@ -376,7 +376,7 @@ class DualStrategy(LinearStrategy):
         self.bases[row] = 0
         self.optimizer.reset_row(row)
         self._exchange.reset(row)
-        if self._rounds:
+        if self._quantises:
             self._bits = max(_COARSEST[self.stage.tuning], self._bits - 2)
         self._reopen()
 
@@ -385,11 +385,11 @@ class DualStrategy(LinearStrategy):
             self.optimizer.keep_to(range(len(self.optimizer.problems)))
 
     def state(self) -> dict[str, Any]:
-        own = {"bases": np.array(self.bases, np.uint64), "validation": self._validation.copy()}
+        own = {"bases": self.bases.copy(), "validation": self._validation.copy()}
         return self.optimizer.state() | own | {"centres": self._exchange.centres.copy()}
 
     def restore(self, state: Mapping[str, Any], *, finished: bool) -> None:
-        self.bases, self._validation = state["bases"].tolist(), state["validation"].copy()
+        self.bases, self._validation = state["bases"].copy(), state["validation"].copy()
         self.optimizer.restore(state)
         if (centres := state.get("centres")) is not None and centres.size:
             self._exchange.centres = centres.copy()

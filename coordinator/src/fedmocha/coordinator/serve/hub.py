@@ -3,12 +3,13 @@
 import asyncio
 import logging
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from fedmocha.coordinator.machine import Coordinator
+from fedmocha.coordinator.scheduler import Sends, pairs
 from fedmocha.core.errors import PeerError
-from fedmocha.protocol.messages import Downlink, Goodbye, Hello
+from fedmocha.protocol.messages import Goodbye, Hello
 from fedmocha.protos.channel import KEEPALIVE_MS
 from fedmocha.protos.codec import PING, decode_uplink, encode
 from fedmocha.protos.heartbeat import HEARTBEAT
@@ -131,7 +132,7 @@ class Hub:
         else:
             stream.end()
 
-    def _run(self, event: Callable[..., list[tuple[str, Downlink]]], *arguments: object) -> None:
+    def _run(self, event: Callable[..., Sends], *arguments: object) -> None:
         if self.ended.done():
             return
         try:
@@ -147,9 +148,9 @@ class Hub:
                 self._timer.cancel()
             self._timer = None if wake_at == math.inf else self._loop.call_at(wake_at, self.tick)
 
-    def _send(self, sends: Iterable[tuple[str, Downlink]]) -> None:
+    def _send(self, sends: Sends) -> None:
         traffic = self.machine.traffic
-        for name, message in sends:
+        for name, message in pairs(sends):
             stream = self.streams.get(name)
             if stream is None or stream.parted or stream.cut.done():
                 continue

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fedmocha.coordinator.history import History
-from fedmocha.coordinator.member import Member
+from fedmocha.coordinator.member import Member, Timings
 from fedmocha.coordinator.method import Methods, check_job, method_of
 from fedmocha.coordinator.online_metrics import LiveCurve
 from fedmocha.coordinator.results.result import FORMAT_VERSION
@@ -56,7 +56,8 @@ def _run(methods: Methods, result: dict[str, Any], history: History, model: Mode
         raise InputError("there is nothing to report: training has not started")
     job = Job.from_json(result["job"])
     check_job(job, methods)
-    devices = {each["name"]: Member.from_json(each) for each in result["devices"]}
+    timings = Timings()
+    devices = {each["name"]: Member.from_json(each, timings) for each in result["devices"]}
     same = ("phase", "activity", "converged", "gap", "primal", "dual", "sigma_prime", "deadline")
     return Run(
         **{name: result[name] for name in (*same, "bytes_up", "bytes_down")},
