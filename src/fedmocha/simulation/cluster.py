@@ -124,10 +124,8 @@ class Cluster:
             own = shares[index]
             seconds[own] = done.seconds
             answers += [Answers(take(own, each.positions), each.messages) for each in done.answers]
-            if done.restarted:
-                _log.warning(
-                    "a worker was lost, and its %d devices start again", len(done.restarted)
-                )
+            if lost := len(done.restarted):
+                _log.warning("a worker was lost, and its %d devices start again", lost)
                 restarted |= done.restarted
         return Done(answers, seconds, restarted)
 

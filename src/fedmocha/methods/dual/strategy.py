@@ -178,7 +178,7 @@ class DualStrategy(LinearStrategy):
         ceilings: Array,
     ) -> Aggregation:
         ceilings = ceilings * max(math.log(self._classes), 1)
-        aggregation = Aggregation.blank(len(rows))
+        aggregation = Aggregation({}, {}, *np.full((2, len(rows)), np.nan))
         kinds = positions_by_key(map(_kind, requests.parts, results.parts))
         for (resync, *_), parts in sorted(kinds.items(), key=lambda each: not each[0][0]):
             group = rows_of(results.starts, np.array(parts))
