@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from fedmocha.coordinator.machine import Coordinator
-from fedmocha.coordinator.member import DeviceTiming, Member, Scorecard
+from fedmocha.coordinator.member import Member, Scorecard
 from fedmocha.core.job import Job
 from fedmocha.device_agent.meter import FlopMeter
 from fedmocha.estimators import MultiTaskRegressor
@@ -69,7 +69,7 @@ def test_a_codec_that_rounds_the_queries_leaves_the_proof_true(example):
 
 @pytest.mark.parametrize(
     ("state", "owner"),
-    [(Member, "membership"), (DeviceTiming, "scheduler"), (Scorecard, "delivery")],
+    [(Member, "membership"), (Scorecard, "delivery")],
 )
 def test_each_state_has_one_writer(state, owner):
     names = {each.name for each in fields(state)}
@@ -82,6 +82,42 @@ def test_each_state_has_one_writer(state, owner):
         if node.attr in names and ast.unparse(node.value) not in ("self", path.stem)
     }
     assert writers == {owner}
+
+
+def test_the_scheduler_alone_writes_the_devices_timings():
+    writers = {
+        path.stem
+        for path, tree in SOURCES.items()
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Subscript | ast.Attribute)
+        if isinstance(node.ctx, ast.Store) or getattr(node, "attr", "") == "write"
+        if "timings" in ast.unparse(node.value)
+    }
+    assert writers == {"scheduler"}
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        *(f"coordinator/{name}.py" for name in ("machine", "training", "scheduler", "delivery")),
+        *(f"coordinator/{name}.py" for name in ("membership", "stage", "plan/*", "continual/*")),
+        "device_agent/machine.py",
+    ],
+)
+def test_the_state_machines_name_no_method(pattern):
+    # `dual` is left out, since it is also the lower bound that any method may prove.
+    names = {*METHODS, "minibatch", "tree", "forest", "epsilon"}
+    paths = [path for path in SOURCES if path.match(pattern)]
+    assert paths
+    for path in paths:
+        words = re.findall(r"[A-Z]?[a-z]+", path.read_text(encoding="utf-8"))
+        assert not names & {word.lower() for word in words}, path
+
+
+def test_no_method_is_imported_by_a_computed_name():
+    calls = (n for tree in SOURCES.values() for n in ast.walk(tree) if isinstance(n, ast.Call))
+    imports = [ast.unparse(call) for call in calls if "import" in ast.unparse(call.func)]
+    assert not [call for call in imports if "fedmocha.methods" in call]
 
 
 def test_a_checkpoint_made_in_tuning_outlives_a_change_of_the_search(monkeypatch):

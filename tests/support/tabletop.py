@@ -42,7 +42,7 @@ class Tabletop:
         return self.run()
 
     def post(self, sends):
-        for name, message in pairs(sends):
+        for name, message in sends:
             if isinstance(message, Goodbye):
                 self.goodbyes[name] = message
             else:
@@ -63,7 +63,7 @@ class Tabletop:
             if until() or self.coordinator.wake_at > end:
                 return self.coordinator
             self.now = max(self.now, self.coordinator.wake_at)
-            self.post(self.coordinator.tick(self.now))
+            self.post(list(pairs(self.coordinator.tick(self.now))))
 
     def rounds(self, count):
         last = self.coordinator.round + count

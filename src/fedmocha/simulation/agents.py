@@ -63,7 +63,9 @@ class Agents:
     ) -> None:
         make_solver = MeasuredSolver if true_theta else None
         options = {"salt": b"simulated", "alone": alone, "make_solver": make_solver}
-        self._agents = [local_agent(*each, job, nonce, **options) for each in tables.items()]
+        self._agents = [
+            local_agent(name, table, job, nonce, **options) for name, table in tables.items()
+        ]
         self.names = list(tables)
 
     def hellos(self) -> dict[str, Uplink]:

@@ -157,7 +157,8 @@ class _Simulation:
         """Each device gets its messages in order, and those of one kind go together."""
         start, groups = 0, [i for i, each in enumerate(sends) if type(each) is Group]
         for end in [*groups, len(sends)]:
-            singles, turns, keys = list(pairs(sends[start:end])), Counter[str](), []
+            singles, turns = list(pairs(sends[start:end])), Counter[str]()
+            keys: list[tuple[int, Any]] = []
             for name, message in singles:
                 turns[name] = turn = turns.get(name, 0) + 1
                 keys.append((turn, type(message)))

@@ -82,8 +82,8 @@ class Timings:
 
     def of(self, number: int) -> DeviceTiming:
         row = [column.item(number) for column in self._columns.values()]
-        last_round, *others = [value if value == value else None for value in row]
-        return DeviceTiming(last_round and int(last_round), *others)
+        row[0] = int(row[0]) if row[0] > 0 else None
+        return DeviceTiming._make([value if value == value else None for value in row])
 
     def write(self, numbers: Indices, where: Mask | slice = slice(None), **columns: Any) -> None:
         for name, column in columns.items():

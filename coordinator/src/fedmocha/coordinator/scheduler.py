@@ -84,7 +84,7 @@ class Answers(NamedTuple):
 
     def without(self, numbers: set[int]) -> "Answers":
         kept = [i for i, number in enumerate(self.numbers) if number not in numbers]
-        columns: list[Any] = [take(column, kept) for column in self[:-1]]  # type: ignore[arg-type]
+        columns: list[Any] = [take(column, kept) for column in self[:-1]]
         return Answers._make([*columns, self.sent])
 
 
@@ -296,13 +296,13 @@ class Scheduler:
         """Note in each device's timing how it answered."""
         answers, numbers, timings = self.answers, self.answered(), self._timings
         results = Chain([each.results for each in answers])
-        seconds, solved, left = (results.column(f)[:, 0] for f in ("seconds", "solved", "theta"))
+        seconds, left = results.column("seconds")[:, 0], results.column("theta")[:, 0]
         of_parts = [
             (each.sent.time, each.sent.deadline, each.sent.round, wholes(each.results)[0].resync)
             for each in answers
         ]
         sent_at, deadline, round, resync = np.repeat(of_parts, np.diff(results.starts), axis=0).T
-        solved, worked = solved > 0, resync == 0
+        solved, worked = results.column("solved")[:, 0] > 0, resync == 0
         turnaround = np.fromiter(chain.from_iterable(x.times for x in answers), float) - sent_at
         work = np.where(seconds > 0, np.minimum(seconds, turnaround), 0.0)
         timings.write(

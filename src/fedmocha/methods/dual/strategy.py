@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from fedmocha.coordinator.plan.stage import Stage
+from fedmocha.coordinator.stage import Stage
 from fedmocha.coordinator.strategy import Aggregation, ModelUpdates
 from fedmocha.core.arrays import Array, Indices, Mask, rows_of
 from fedmocha.core.job import REGRESSION_LOSSES
@@ -68,7 +68,7 @@ class DualStrategy(LinearStrategy):
             batch=job.batch,
             step_size=job.step_size,
         )
-        self.setup, self.waits_for_all = stage.setup(schema, key, settings), step.exact_work
+        self.setup = stage.setup(schema, key, settings)
         self._classes = outputs(schema) if job.loss == "softmax" else 1
         """Of one problem."""
         self._outputs = outputs(schema) // self._classes
@@ -178,7 +178,7 @@ class DualStrategy(LinearStrategy):
         ceilings: Array,
     ) -> Aggregation:
         ceilings = ceilings * max(math.log(self._classes), 1)
-        aggregation = Aggregation({}, {}, *np.full((2, len(rows)), np.nan))
+        aggregation = Aggregation.blank(len(rows))
         kinds = positions_by_key(map(_kind, requests.parts, results.parts))
         for (resync, *_), parts in sorted(kinds.items(), key=lambda each: not each[0][0]):
             group = rows_of(results.starts, np.array(parts))
@@ -271,8 +271,8 @@ class DualStrategy(LinearStrategy):
         taken = _all_but(rejections.reasons, len(group))
         if self._bits:
             self._exchange.commit(sent, requests, taken)
-        for i, reason in rejections.reasons.items():
-            aggregation.rejected[int(group[i])] = reason
+        for position, reason in rejections.reasons.items():
+            aggregation.rejected[int(group[position])] = reason
         for position in group[rejections.doubted.any(axis=1)].tolist():
             aggregation.suspected[position] = CONTRADICTION
         aggregation.passes[group], aggregation.theta[group] = passes.mean(axis=1), theta.max(axis=1)

@@ -8,9 +8,9 @@ from typing import Any
 
 from fedmocha.coordinator.member import Member, MemberStatus
 from fedmocha.coordinator.online_metrics import plain_points
-from fedmocha.coordinator.plan.stage import choice_of
 from fedmocha.coordinator.results.comparison import Comparison, compare
 from fedmocha.coordinator.results.run import Run
+from fedmocha.coordinator.stage import choice_of
 from fedmocha.coordinator.training import Training
 from fedmocha.core.metrics import Scores
 from fedmocha.core.words import is_number, listing
@@ -73,7 +73,7 @@ def result(run: Run, training: Training | None, schema: Schema | None) -> dict[s
         "empty_cells": sum(device.empty_cells for device in devices),
         "missing": [each.name for each in devices if _missing(run, each) or each.name in missed],
         "tuning": {"trials": run.trials},
-        **(training.strategy.facts() if training and final else {}),
+        **(run.report.facts if final else {}),
         "agreements": run.agreements,
         "live": plain_points(run.live_curve),
         "cut_short": list(run.cut_short),
