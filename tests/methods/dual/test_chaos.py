@@ -27,15 +27,15 @@ def test_rare_storms(seed):
 
 
 def count_repeats(monkeypatch):
-    claim = Scheduler.claim
+    receive = Scheduler.receive
 
-    def forgetful(self, name, reply):
-        unanswered, sent = self._unanswered.get(name), claim(self, name, reply)
-        if sent:
-            self._unanswered[name] = unanswered
-        return sent
+    def forgetful(self, numbers, *others):
+        unanswered = self._unanswered.copy()
+        taken = [] if numbers[0] in self._answered else receive(self, numbers, *others)
+        self._unanswered = unanswered
+        return taken
 
-    monkeypatch.setattr(Scheduler, "claim", forgetful)
+    monkeypatch.setattr(Scheduler, "receive", forgetful)
 
 
 def keep_old_bounds(monkeypatch):
