@@ -61,8 +61,9 @@ class Network:
         return self._batches[serial]
 
     def by_batch(self, arrivals: Any) -> Iterator[tuple[Any, Sequence[Any]]]:
-        """These arrivals, a batch at a time, with their messages."""
+        """These arrivals, a batch at a time and the earliest first, with their messages."""
         arrivals = arrivals.take(np.lexsort((arrivals["position"], arrivals["batch"])))
         edges = np.flatnonzero(np.diff(arrivals["batch"], prepend=-1, append=-1)).tolist()
-        for own in (arrivals[start:end] for start, end in pairwise(edges)):
+        batches = [arrivals[start:end] for start, end in pairwise(edges)]
+        for own in sorted(batches, key=lambda each: each.item(0)):
             yield own, take(self._batches[own["batch"].item(0)], own["position"])
