@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from fedmocha.coordinator.machine import Coordinator
-from fedmocha.coordinator.member import DeviceTiming, Member, Scorecard
+from fedmocha.coordinator.member import Member, Scorecard
 from fedmocha.core.job import Job
 from fedmocha.device_agent.meter import FlopMeter
 from fedmocha.estimators import MultiTaskRegressor
@@ -69,7 +69,7 @@ def test_a_codec_that_rounds_the_queries_leaves_the_proof_true(example):
 
 @pytest.mark.parametrize(
     ("state", "owner"),
-    [(Member, "membership"), (DeviceTiming, "scheduler"), (Scorecard, "delivery")],
+    [(Member, "membership"), (Scorecard, "delivery")],
 )
 def test_each_state_has_one_writer(state, owner):
     names = {each.name for each in fields(state)}
@@ -82,6 +82,18 @@ def test_each_state_has_one_writer(state, owner):
         if node.attr in names and ast.unparse(node.value) not in ("self", path.stem)
     }
     assert writers == {owner}
+
+
+def test_the_scheduler_alone_writes_the_devices_timings():
+    writers = {
+        path.stem
+        for path, tree in SOURCES.items()
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Subscript | ast.Attribute)
+        if isinstance(node.ctx, ast.Store) or getattr(node, "attr", "") == "write"
+        if "timings" in ast.unparse(node.value)
+    }
+    assert writers == {"scheduler"}
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 from collections import deque
 
 from fedmocha.coordinator.machine import Coordinator
+from fedmocha.coordinator.scheduler import pairs
 from fedmocha.coordinator.timing import Timing
 from fedmocha.device_agent.meter import FlopMeter
 from fedmocha.methods.agents import ordinary_agent
@@ -62,7 +63,7 @@ class Tabletop:
             if until() or self.coordinator.wake_at > end:
                 return self.coordinator
             self.now = max(self.now, self.coordinator.wake_at)
-            self.post(self.coordinator.tick(self.now))
+            self.post(list(pairs(self.coordinator.tick(self.now))))
 
     def rounds(self, count):
         last = self.coordinator.round + count
