@@ -272,7 +272,7 @@ def test_a_trees_level_is_no_exact_mean_once_rows_have_changed():
     top.give({"d": Table(x, ("a", "b"), y)})
     replies = [each for name, each in top.said if name == "d" and isinstance(each, FitResult)]
     scales = [scale for each in replies for scale in each.payload.scales]
-    grid = top.coordinator.model().grid
+    grid = top.coordinator.model().bin_edges
     exact = y.std() * (grid.scale / y.std()) ** (2 / 72)
     assert scales and all(abs(scale - exact) > 1e-4 for scale in scales)
 
