@@ -124,9 +124,10 @@ def device_notes(schema: Schema, summary: Summary, scaling: DeviceScaling | None
         notes.append(f"{spell(value)} is read as empty in {listing(columns)}")
     if summary.wild:
         notes.append(wild_note(summary))
-    notes += hint_notes(summary)
+    if summary.hints:
+        notes += hint_notes(summary)
     lone = [each.name for each in summary.left_out if each.reason == "nearly empty"]
-    if lone := without(lone, [each.name for each in schema.left_out]):
+    if lone and (lone := without(lone, [each.name for each in schema.left_out])):
         notes.append(f"too few filled cells to send, so read as empty: {listing(lone)}")
     new = without(summary.classes, schema.classes + schema.rare_labels)
     if new and schema.classes and schema.positive is None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedmocha.core.arrays import Array, Singles
+from fedmocha.core.arrays import Array, Indices, Singles
 from fedmocha.core.columns import among, mismatch, positions, without
 from fedmocha.core.errors import InputError
 from fedmocha.core.limits import MAX_FEATURES
@@ -52,6 +52,7 @@ from fedmocha.protocol.outline import (
     Schema,
     Summary,
 )
+from fedmocha.protocol.stack import positions_by_key
 
 _BLOCK_CELLS = 2**21
 _MOST_SKETCHES = 500
@@ -202,7 +203,7 @@ def agree(
 
 def scaling_for(schema: Schema, summary: Summary, *, rescale: bool = True) -> DeviceScaling | None:
     """For a device that comes once the schema is fixed."""
-    own, gains = _moments(schema, summary), np.full(len(schema.means) + 1, np.nan)
+    own, gains = _moments(schema, [summary])[0], np.full(len(schema.means) + 1, np.nan)
     if rescale and len(schema.spreads) == len(schema.means):
         centre = np.append(schema.means, schema.target_mean)
         spread = np.append(schema.spreads, schema.target_spread)
@@ -331,26 +332,30 @@ def _vote(everyone: Sequence[Summary]) -> dict[str, str]:
     return {each.name: each.reason for each in carried}
 
 
-def _moments(schema: Schema, summary: Summary) -> Singles:
-    """A device's counts, means and spreads for the fleet's numeric columns, and then its target."""
-    width, own_width = len(schema.means), len(summary.means)
-    own = np.zeros((3, own_width + 2), np.float32)  # The last column stands in for absent ones.
-    own[0], own[1, :own_width] = summary.rows, summary.means
-    if summary.empty_cells:
-        own[0, :own_width] -= summary.empty_cells
-    if len(summary.spreads):
-        own[2, :own_width] = summary.spreads
-    own[:, -2] = (0, 0, 0) if schema.classes else (summary.rows, *_target_moments(summary))
-    if summary.names == schema.names and own_width == width:
-        own = own[:, :-1]
-    elif schema.names or not width:
-        own[0, -1] *= summary.sparse  # What a sparse file leaves out is 0, and not empty.
-        own = own[:, [*positions(schema.names, column_names(summary.names, own_width)), -2]]
-    else:
-        own = own[:, [*np.where(np.arange(width) < own_width, np.arange(width), -1), -2]]
-    if schema.left_out and not schema.names:
-        own[0, unused_columns(schema)] = 0
-    return own
+def _moments(schema: Schema, everyone: Sequence[Summary]) -> Singles:
+    """Devices × (counts, means, spreads) × the fleet's numeric columns and then the target."""
+    width = len(schema.means)
+    moments = np.empty((len(everyone), 3, width + 1), np.float32)
+    layouts = ((x.names, len(x.means), len(x.spreads), x.sparse) for x in everyone)
+    for (names, own_width, spreads, sparse), places in positions_by_key(layouts).items():
+        alike = [everyone[place] for place in places]
+        # The last column stands in for absent ones.
+        own = np.zeros((len(alike), 3, own_width + 2), np.float32)
+        own[:, 0] = [[each.rows] for each in alike]
+        own[:, 1, :own_width] = [each.means for each in alike]
+        own[:, 2, :spreads] = [each.spreads for each in alike]
+        for counts, each in zip(own[:, 0, :own_width], alike, strict=True):
+            if each.empty_cells:
+                counts -= each.empty_cells
+        own[..., -2] = 0 if schema.classes else [(x.rows, *_target_moments(x)) for x in alike]
+        if (names, own_width) == (schema.names, width) or (width and not schema.names):
+            columns: Indices = np.where(np.arange(width) < own_width, np.arange(width), -1)
+        else:
+            own[:, 0, -1] *= sparse  # What a sparse file leaves out is 0, and not empty.
+            columns = positions(schema.names, column_names(names, own_width))
+        moments[places] = own[..., np.append(columns, -2)]
+    moments[:, 0, unused_columns(schema)] = 0
+    return moments
 
 
 def _target_moments(summary: Summary) -> tuple[float, float]:
@@ -362,7 +367,7 @@ def _pool_numbers(
 ) -> tuple[Schema, dict[str, DeviceScaling]]:
     everyone = list(summaries.values())
     with_spreads = all(len(each.spreads) == len(each.means) for each in everyone)
-    own = [_moments(schema, each) for each in everyone]
+    own = _moments(schema, everyone)
     # The pooled mean and spread, and the least and the greatest of the devices' means.
     pooled: Array = np.empty((4, len(schema.means) + 1))
     holders = np.empty(len(schema.means) + 1, np.intp)
@@ -371,7 +376,7 @@ def _pool_numbers(
     step = pooled.shape[1] if schema.window else max(_BLOCK_CELLS // len(own), 1)
     for start in range(0, pooled.shape[1], step):
         span = slice(start, start + step)
-        moments = Moments(*np.stack([each[:, span] for each in own], axis=1, dtype=np.float64))
+        moments = Moments(*own[..., span].swapaxes(0, 1).astype(np.float64))
         if span.stop >= pooled.shape[1] and not schema.classes:
             targets = np.array([_target_moments(each) for each in everyone])
             moments.means[:, -1], moments.spreads[:, -1] = targets.T  # In double precision.
@@ -437,7 +442,7 @@ def _scaling(
     sentinels = tuple(each for each in summary.sentinels if each not in schema.sentinels)
     if not (gains or sentinels or withheld or schema.target_sizes):
         return with_own_guards(schema, summary, None)
-    means, width = _moments(schema, summary)[1], len(schema.means)
+    means, width = _moments(schema, [summary])[0, 1], len(schema.means)
     columns = tuple(column for column in gains if column < width)
     centre, gain = schema.target_mean, gains.get(width, 1.0)
     if width in gains:

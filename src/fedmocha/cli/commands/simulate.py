@@ -67,9 +67,11 @@ def run(args: argparse.Namespace) -> int:
     job = job_from(args)
     if args.dask is None:
         tables = fleet_from(args, private=bool(job.epsilon))
+        from fedmocha.simulation.agents import seldom_collecting
         from fedmocha.simulation.fleet import simulate
 
-        return _train(args, partial(simulate, tables, job, _world(args, list(tables))))
+        with seldom_collecting(len(tables)):
+            return _train(args, partial(simulate, tables, job, _world(args, list(tables))))
     with dask_client(args.dask) as client:
         from fedmocha.simulation.cluster import on_cluster
         from fedmocha.simulation.fleet import simulate_devices

@@ -31,7 +31,7 @@ from fedmocha.preprocessing.rows import Rows
 
 MOST_SMALL_CELLS = 20_000
 """Of one device's design matrix. Past it, Python is not what takes the time."""
-_CELLS_A_THREAD = 2**22
+_CELLS_A_THREAD = 2**19
 
 
 class Limits(NamedTuple):
@@ -297,7 +297,8 @@ class GroupSolver:
     def _totals(self, problems: Indices, points: Array, *, dual: bool) -> Array:
         sums = np.empty((len(problems), len(self.sizes)))
         posed = tuple(self._loss), problems, self._targets, self._weights
-        self._share_out(groups.totals, *posed, points, dual, sums, work=len(problems) / 8)
+        work = len(problems) * (2 if self._loss.entropy else 1 / 8)
+        self._share_out(groups.totals, *posed, points, dual, sums, work=work)
         return sums
 
     def _share_out(self, kernel: Callable[..., None], *arguments: Any, work: float) -> None:
