@@ -204,11 +204,11 @@ def test_one_row_more_is_not_shown_by_a_file_in_another_form(tmp_path):
 def test_the_first_v_of_new_rows_is_not_the_last_but_for_a_few_of_them(tmp_path, loss):
     """Even where the device has no time to work, and so sends the α that it kept."""
     clinic = Clinic(tmp_path, 1, Job(lam=0.1, loss=loss), rows=80)
-    work = clinic.agents["d"]._work
+    work = clinic.agents["d"]._client
     before = dict(zip(work.dataset.table.numbers[:, 0], work._latest()[0], strict=True))
     clinic.say("d", clinic.agents["d"].replace_table(table_of(clinic.rows[1:])))
-    clinic.run(lambda: clinic.agents["d"]._work is not work)
-    work = clinic.agents["d"]._work
+    clinic.run(lambda: clinic.agents["d"]._client is not work)
+    work = clinic.agents["d"]._client
     kept = np.array([before[each] for each in work.dataset.table.numbers[:, 0]])
     ratios = work._latest()[0][kept != 0] / kept[kept != 0]
     assert len(np.unique(ratios.round(6))) >= 5 and np.median(ratios) > 0.7
@@ -270,8 +270,8 @@ def test_a_trees_level_is_no_exact_mean_once_rows_have_changed():
     top.give({"d": Table(x, ("a", "b"), y)})
     replies = [each for name, each in top.said if name == "d" and isinstance(each, FitResult)]
     scales = [scale for each in replies if each.growth for scale in each.growth.scales]
-    grid = top.coordinator.model().grid
-    exact = y.std() * (grid.scale / y.std()) ** (2 / 72)
+    edges = top.coordinator.model().bin_edges
+    exact = y.std() * (edges.scale / y.std()) ** (2 / 72)
     assert scales and all(abs(scale - exact) > 1e-4 for scale in scales)
 
 

@@ -326,7 +326,7 @@ class FaultPlan:
         if isinstance(message, Hello):
             data_version = host.agent._local_dataset.data_version
             self.tables[message.data_version] = (
-                data_version.stock.rows if data_version else host.table
+                data_version.rows.last(len(data_version.rows)) if data_version else host.table
             )
         if host.stream is None:
             return

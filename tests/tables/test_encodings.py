@@ -13,6 +13,7 @@ from fedmocha.tables.declarations import private_columns
 from fedmocha.tables.device import read_table
 from fedmocha.tables.fleet import read_fleet
 from fedmocha.tables.growing import GrowingFile
+from fedmocha.tables.pieces import as_table
 
 PLAIN = "x,label\n" + "1.0000000000000000000000,no\n" * 12_000
 
@@ -78,7 +79,7 @@ def test_appended_rows_are_read_as_the_whole_file_is(tmp_path, encoding, start, 
     with path.open("ab") as file:
         file.write(rows_of(later).encode(encoding) + "1,é".encode()[:-1])
     written = [line.split(",")[1] for line in (start + rows_of(later)).splitlines()]
-    assert np.asarray(growing.poll().target)[12_000:].tolist() == written
+    assert np.asarray(as_table(growing.poll()).target)[12_000:].tolist() == written
 
 
 def test_ascii_and_utf8_do_not_load_chardet(tmp_path):

@@ -7,9 +7,11 @@ import pytest
 
 from fedmocha.core.errors import InputError
 from fedmocha.data.row_hashes import row_hashes
+from fedmocha.preprocessing.summary import fingerprint
 from fedmocha.tables import builder, growing
 from fedmocha.tables.device import read_table
 from fedmocha.tables.growing import GrowingFile
+from fedmocha.tables.pieces import Appended, as_table
 
 
 def cells(i):
@@ -39,7 +41,7 @@ def log(path, rows):
 
 
 def settled(source):
-    return next((table for _ in range(6) if (table := source.poll()) is not None), None)
+    return next((as_table(table) for _ in range(6) if (table := source.poll()) is not None), None)
 
 
 @pytest.mark.parametrize("name", STYLES)
@@ -55,7 +57,19 @@ def test_only_what_was_appended_is_read(tmp_path, monkeypatch, name, start):
         range(start + 2, start + 40),
     ):
         log(path, rows)
-        assert np.array_equal(row_hashes(source.poll()), row_hashes(read_table(path)))
+        grown, fresh = source.poll(), read_table(path)
+        assert isinstance(grown, Appended) and len(grown) == rows.stop
+        assert np.array_equal(row_hashes(grown.rows), row_hashes(fresh)[rows.start :])
+    assert np.array_equal(row_hashes(as_table(grown)), row_hashes(fresh))
+
+
+def test_a_grown_table_has_the_fingerprint_of_its_file(tmp_path):
+    """Though another label has become the commonest."""
+    append(path := tmp_path / "a.csv", "x,label\n" + "1,sit\n2,sit\n3,walk\n" * 3)
+    source = GrowingFile(path)
+    source.read()
+    append(path, "4,walk\n" * 4)
+    assert fingerprint(as_table(source.poll()), b"") == fingerprint(read_table(path), b"")
 
 
 def test_half_a_row_waits_for_its_end(tmp_path):
@@ -65,7 +79,7 @@ def test_half_a_row_waits_for_its_end(tmp_path):
     append(path, "7,home,wa")
     assert settled(source) is None
     append(path, "lk\n")
-    assert np.asarray(source.poll().target)[20:].tolist() == ["walk"]
+    assert np.asarray(settled(source).target)[20:].tolist() == ["walk"]
 
 
 def test_a_start_in_the_middle_of_a_row_or_without_a_last_line_end(tmp_path):
@@ -88,11 +102,26 @@ def test_a_typo_is_named_by_its_row_and_mending_it_is_noticed(tmp_path):
         source.poll()
     assert source.poll() is None
     path.write_bytes(path.read_bytes().replace(b"1..5", b"1.25").replace(b"\n100.0,", b"\n777.0,"))
-    source._check_at = 0
     assert np.array_equal(row_hashes(settled(source)), row_hashes(read_table(path)))
     path.unlink()
     with pytest.raises(InputError, match="cannot read"):
         settled(source)
+
+
+@pytest.mark.parametrize("appends", [False, True])
+def test_an_edit_that_keeps_the_length_is_found(tmp_path, monkeypatch, appends):
+    """At once, or else a block at each look, so that an append does not read the whole file."""
+    monkeypatch.setattr(growing, "_BLOCK", 1024)
+    log(path := tmp_path / "a.csv", range(2000))
+    source = GrowingFile(path)
+    source.read()
+    path.write_bytes(path.read_bytes().replace(b"\n100.0,", b"\n777.0,"))
+    if appends:
+        log(path, range(2000, 2005))
+        assert len(source.poll().rows) == 5
+    looks = path.stat().st_size // 1024 + 2 if appends else 2
+    (table,) = filter(None, [source.poll() for _ in range(looks)])
+    assert np.array_equal(row_hashes(table), row_hashes(read_table(path)))
 
 
 @pytest.mark.parametrize("cap", [None, 150])
@@ -103,6 +132,6 @@ def test_a_long_file_grows_too(tmp_path, monkeypatch, cap):
     assert (source.read().whole is None) == bool(cap)
     for start in (30_000, 30_010):
         log(path, range(start, start + 10))
-        table = source.poll()
+        table = as_table(source.poll())
         rows = table.whole(None) if table.whole else table
         assert np.array_equal(row_hashes(rows), row_hashes(read_table(path))[-(cap or 10**6) :])

@@ -18,6 +18,7 @@ from fedmocha.protocol.outline import Wild
 from fedmocha.tables.device import read_table
 from fedmocha.tables.fleet import from_arrays
 from fedmocha.tables.growing import GrowingFile
+from fedmocha.tables.pieces import as_table
 
 
 def draw(count, seed=0):
@@ -93,7 +94,7 @@ def test_appended_lines_are_judged_with_the_whole_file(tmp_path):
     def append():
         with path.open("a") as file:
             file.write("inf,0.5,40\n")
-        return growing.poll()
+        return as_table(growing.poll())
 
     for count in range(1, 17):
         assert np.isnan(clean(append(), None).table.numbers).sum() == count

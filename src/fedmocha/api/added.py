@@ -3,6 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from fedmocha.tables.arrays import as_rows, assemble, target_name
 from fedmocha.tables.declarations import OTHERS, Columns, read_columns
 from fedmocha.tables.layout import Request
 from fedmocha.tables.overflows import has_overflows
-from fedmocha.tables.pieces import check_times, joined, newest
+from fedmocha.tables.pieces import Appended, check_times, joined, newest, with_rows
 from fedmocha.tables.shaping import empty_cells, labelled, shape
 
 _MOST_BATCHES = 256
@@ -41,7 +42,10 @@ class AddedRows:
         self._batches = self._journal.batches()
         self._stored, self._added = len(self._batches), 0
         """Batches in the journal, and the rows among them since it was last made one."""
-        self._changed = bool(self._batches)
+        self._fresh = list(self._batches)
+        """The batches since the last poll."""
+        self._given: Table | Appended | None = None
+        """What that returned, if more rows can be put after it."""
         self._replayed: list[Table] | None = [] if self._batches else None
         """Since a restart, for as long as they only repeat the stored rows from their start."""
 
@@ -64,18 +68,43 @@ class AddedRows:
                 self._journal.append(batch)
                 self._batches.append(batch)
                 self._stored, self._added = self._stored + 1, self._added + len(batch)
-                self._changed, self._replayed = True, None
+                self._fresh.append(batch)
+                self._replayed = None
 
-    def poll(self) -> Table | None:
+    def poll(self) -> Table | Appended | None:
+        """Every row, if any has been added."""
         with self._lock:
-            if not self._changed:
+            fresh, self._fresh = self._fresh, []
+            if not fresh:
                 return None
-            self._changed, table = False, self._whole()
-            crowded = self._stored > max(_MOST_BATCHES, len(table) // _MOST_BATCHES)
-            if crowded or 2 * self._added > (self._max_rows or self._added * 2):
-                self._journal.append(table, alone=True)
+            held, self._given = self._given, None
+            if self._is_crowded():
+                self._journal.append(self._whole(), alone=True)
                 self._stored, self._added = 1, 0
-        return labelled(shape(table, self._request))
+            elif held is not None and (grown := self._after(held, joined(fresh))):
+                self._given = grown
+                return grown
+            table = self._whole()
+        table = shape(table, self._request)
+        shaped = labelled(table)
+        # A row without a label parts the windows around it, so the next rows need to see it.
+        self._given = None if empty_cells(table.target[-1:]).any() else shaped
+        return shaped
+
+    def _after(self, held: Table | Appended, fresh: Table) -> Table | Appended | None:
+        """None where the fresh rows cannot be read apart from the others."""
+        if self._private or (self._max_rows and sum(map(len, self._batches)) > self._max_rows):
+            return None
+        with suppress(InputError):
+            if not empty_cells((fresh := shape(fresh, self._request)).target).any():
+                return with_rows(held, fresh, None)
+        return None
+
+    def _is_crowded(self) -> bool:
+        """Whether the journal is to be made one batch."""
+        if self._max_rows and 2 * self._added > self._max_rows:
+            return True
+        return self._stored > max(_MOST_BATCHES, len(self._batches[0]) // _MOST_BATCHES)
 
     def close(self) -> None:
         with self._lock:
@@ -138,7 +167,7 @@ class AddedRows:
         if stored < FEWEST_ROWS:
             return batch
         expected = held.take(slice(done, done + len(batch)))
-        # Marked together, since a few rows may have other kinds of column than the whole.
+        # Hashed together, since a few rows may have other kinds of column than the whole.
         old, given = np.split(row_hashes(joined([expected, batch])), [len(expected)])
         if np.array_equal(old, given[: len(old)]):
             self._replayed = [*self._replayed, batch] if done + len(old) < stored else None

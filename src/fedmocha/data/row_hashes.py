@@ -70,20 +70,22 @@ class RowDiff(NamedTuple):
     """For each row, its place in the earlier table, or -1."""
     known: int
     """From here on, every row is new."""
-    appended: bool
-    """Nothing else has changed, but that the oldest rows may have gone."""
+
+
+def starts_with(hashes: RowHashes, first: RowHashes) -> bool:
+    return np.array_equal(hashes[: len(first)], first)
 
 
 def diff(before: RowHashes, after: RowHashes) -> RowDiff:
     sources = np.full(len(after), -1)
-    # Tried first, since equal rows could be paired in other ways too.
+    # An append, perhaps with the oldest rows gone. Equal rows could be paired in other ways too.
     for shift in np.flatnonzero(before == after[:1])[:_MOST_SHIFTS_TRIED] if len(after) else ():
         kept = len(before) - int(shift)
         if 2 * kept >= len(before) and np.array_equal(before[shift:], after[:kept]):
             sources[:kept] = np.arange(shift, len(before))
-            return RowDiff(sources, kept, True)
+            return RowDiff(sources, kept)
     sources = pairing(before, after)
-    return RowDiff(sources, int(np.flatnonzero(sources >= 0).max(initial=-1)) + 1, False)
+    return RowDiff(sources, int(np.flatnonzero(sources >= 0).max(initial=-1)) + 1)
 
 
 def pairing(before: RowHashes, after: RowHashes) -> Indices:

@@ -1,38 +1,33 @@
 """A device's file, followed while a logger appends to it or somebody rewrites it."""
 
-import math
-import time
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 from fedmocha.core.errors import InputError
 from fedmocha.data.table import Table
-from fedmocha.preprocessing.summary import fingerprint
 from fedmocha.tables.declarations import Columns, read_columns
 from fedmocha.tables.device import is_line_by_line, read_device
 from fedmocha.tables.encodings import is_wide
 from fedmocha.tables.layout import Request
-from fedmocha.tables.overflows import check_overflows, has_overflows
-from fedmocha.tables.pieces import check_times, joined, newest, read_long
+from fedmocha.tables.pieces import Appended, check_times, last_rows, read_long, with_rows
 from fedmocha.tables.streams import file_encoding, unreadable
 
 _PRIMER_BYTES, _PRIMER_LINES = 2**13, 12
-_BLOCK = 2**20
+_BLOCK, _LAST_BYTES = 2**20, 256
 # A rewrite is waited out for so many looks, in case it is only half done.
 _LOOKS_OF_PATIENCE = 4
-# Of the time, the most that goes on making sure that the rows already read are as they were.
-_CHECKING_SHARE = 0.02
 
 
 class _Mark(NamedTuple):
     """How far a text file has been read, which is to the end of a line."""
 
     end: int
-    crc: int
+    checksums: list[int]
+    """Of each block up to there."""
     last_bytes: bytes
 
 
@@ -48,12 +43,16 @@ class GrowingFile:
     ) -> None:
         self.path, self._max_rows = path, max_rows
         self._request = Request(label, ignore, columns=read_columns(columns))
-        self._table: Table | None = None
+        self._table: Table | Appended | None = None
         self._mark: _Mark | None = None
         self._seen: object = ()
+        """The file's stamp at the last look."""
         self._taken: object = ()
+        """Its stamp when it was last read."""
         self._restless = 0
-        self._check_at, self._checked = -math.inf, True
+        """For how many looks in a row it has been changing."""
+        self._unchecked = self._next_block = 0
+        """How many blocks are still to be checked since it last changed, and which is next."""
 
     def read(self) -> Table:
         """Every row. A last line that has no end counts, unless it is no whole row."""
@@ -66,21 +65,22 @@ class GrowingFile:
                     return self._read_anew(growing=True)
             raise
 
-    def poll(self) -> Table | None:
+    def poll(self) -> Table | Appended | None:
         """Every row, if the file has changed. One that cannot be read raises its error once."""
         before, stamp = self._seen, self._stamp()
-        self._seen = stamp
-        if stamp == self._taken and (self._checked or time.monotonic() < self._check_at):
+        self._seen, changed = stamp, stamp != self._taken
+        if not (changed or self._unchecked):
             return None
-        if stamp is not None and self._is_intact():
+        if stamp is not None and self._is_intact(changed=changed):
             self._taken = stamp
             with suppress(InputError):  # The whole file has the last word, and the row's number.
-                return self._read_appended()
+                return self._read_appended() if changed else None
             return self._read_anew(growing=True)
+        self._mark = None
         self._restless = 0 if stamp == before else self._restless + 1
         if 0 < self._restless < _LOOKS_OF_PATIENCE:
             return None
-        self._taken, self._checked, self._mark = stamp, True, None
+        self._taken, self._unchecked = stamp, 0
         return self._read_anew(growing=True) if self._restless else self.read()
 
     def _stamp(self) -> tuple[int, ...] | None:
@@ -100,16 +100,14 @@ class GrowingFile:
         except OSError as error:
             raise unreadable(self.path, error) from error
 
-    def _crc(self, start: int, end: int, crc: int = 0) -> int:
-        with self._open() as file:
-            file.seek(start)
-            for at in range(start, end, _BLOCK):
-                crc = zlib.crc32(file.read(min(_BLOCK, end - at)), crc)
-        return crc
-
     def _ending(self, end: int, count: int) -> bytes:
         with self._open() as file:
             return file.read(end - file.seek(max(end - count, 0)))
+
+    def _checksum(self, block: int, end: int) -> int:
+        """Of as much of that block as lies before `end`."""
+        stop = min((block + 1) * _BLOCK, end)
+        return zlib.crc32(self._ending(stop, stop - block * _BLOCK))
 
     def _follows_lines(self) -> bool:
         return is_line_by_line(self.path) and not is_wide(self._ending(2, 2))
@@ -119,32 +117,44 @@ class GrowingFile:
         return size - len(tail) + tail.rfind(b"\n") + 1 if b"\n" in tail else size
 
     def _mark_at(self, end: int, since: _Mark | None = None) -> _Mark | None:
-        if not (self._follows_lines() and (last := self._ending(end, 256)).endswith(b"\n")):
+        if not (self._follows_lines() and (last := self._ending(end, _LAST_BYTES)).endswith(b"\n")):
             return None
-        crc = self._crc(since.end, end, since.crc) if since else self._crc(0, end)
-        return _Mark(end, crc, last)
+        checksums, start = (list(since.checksums), since.end) if since else ([], 0)
+        with self._open() as file:
+            file.seek(start)
+            while start < end:
+                count = min(_BLOCK - start % _BLOCK, end - start)
+                so_far = checksums.pop() if start % _BLOCK else 0
+                checksums.append(zlib.crc32(file.read(count), so_far))
+                start += count
+        return _Mark(end, checksums, last)
 
-    def _is_intact(self) -> bool:
-        """Whether the file still starts with what has been read."""
-        mark, start = self._mark, time.monotonic()
+    def _is_intact(self, *, changed: bool) -> bool:
+        """Whether the file still starts with what has been read. An edit that keeps its length may
+        hide behind an append, so each look then checks one block, until all have had their turn."""
+        mark = self._mark
         if mark is None or self._ending(mark.end, len(mark.last_bytes)) != mark.last_bytes:
             return False
-        self._checked = start >= self._check_at
-        if self._checked:
-            if self._crc(0, mark.end) != mark.crc:
-                self._mark = None
-            self._check_at = start + (time.monotonic() - start) / _CHECKING_SHARE
-        return self._mark is not None
+        size = self._size()
+        if changed:
+            self._unchecked = size // _BLOCK + 1
+        for _ in range(self._unchecked if changed and size == mark.end else 1):
+            block = self._next_block % len(mark.checksums)
+            if self._checksum(block, mark.end) != mark.checksums[block]:
+                return False
+            self._unchecked, self._next_block = self._unchecked - 1, block + 1
+        return True
 
     def _read_anew(self, *, growing: bool) -> Table:
         request, mark = self._request, None
         if self._follows_lines():
             end = self._last_line_end() if growing else self._size()
             request, mark = replace(request, spans=((0, end),)), self._mark_at(end)
-        self._table, self._mark = read_long(self.path, request, self._max_rows), mark
-        return self._table
+        table = read_long(self.path, request, self._max_rows)
+        self._table, self._mark = table, mark
+        return table
 
-    def _read_appended(self) -> Table | None:
+    def _read_appended(self) -> Table | Appended | None:
         """The new lines are read after the file's first few, which say how to read them."""
         held, mark, end = self._table, self._mark, self._last_line_end()
         assert held is not None and mark is not None
@@ -161,40 +171,9 @@ class GrowingFile:
         known, both = (
             read_device(self.path, replace(self._request, spans=spans[:count])) for count in (1, 2)
         )
-        if (both.names, list(both.text)) != (held.names, list(held.text)) or (
-            type(both.target) is not type(held.target)
-        ):
-            raise InputError("its columns are not of the kinds that they were")
-        fresh = check_times(both).take(slice(len(known), None))
+        fresh = last_rows(check_times(both), len(both) - len(known))
         fresh = replace(fresh, unlabelled=both.unlabelled - known.unlabelled)
-        if held.whole and has_overflows(fresh):
-            raise InputError("a cell past the limit is judged among rows that are not held")
         if len(fresh):
-            table = _Long.extend(held, fresh) if held.whole else joined([held, fresh])
-            self._table = check_overflows(newest(table, self._max_rows))
+            self._table = with_rows(held, fresh, self._max_rows)
         self._mark = self._mark_at(end, mark)
         return self._table
-
-
-class _Long:
-    """A long file's `Table.whole`, once rows have been appended. The old ones are read once."""
-
-    def __init__(self, first: Callable[[Any], Table], later: Table, read: dict[str, Table]) -> None:
-        self._first, self._later, self._read = first, later, read
-
-    def __call__(self, cut: Any) -> Table:
-        if (how := repr(cut)) not in self._read:
-            self._read.clear()
-            self._read[how] = self._first(cut)
-        return joined([self._read[how], cut(self._later) if cut else self._later])
-
-    @classmethod
-    def extend(cls, held: Table, fresh: Table) -> Table:
-        old = held.whole
-        assert old is not None
-        whole = (
-            cls(old._first, joined([old._later, fresh]), old._read)
-            if isinstance(old, cls)
-            else cls(old, fresh, {})
-        )
-        return replace(held, whole=whole, digest=hash((held.digest, fingerprint(fresh, b""))))

@@ -1,7 +1,7 @@
-"""A long file, read a piece at a time, so that only its windows need be held."""
+"""Tables in pieces: a long file, of which only the windows need be held, and appended rows."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fedmocha.core.arrays import Indices
+from fedmocha.core.errors import InputError
 from fedmocha.core.words import quote
 from fedmocha.data.table import Table, Text
 from fedmocha.preprocessing.kinds.time import read_times, time_columns
@@ -17,9 +18,55 @@ from fedmocha.preprocessing.summary import as_words, fingerprint
 from fedmocha.tables.declarations import Columns, read_columns
 from fedmocha.tables.device import read_device
 from fedmocha.tables.layout import Request
-from fedmocha.tables.overflows import check_overflows
+from fedmocha.tables.overflows import check_overflows, has_overflows
 from fedmocha.tables.shaping import groups_of, labelled
 from fedmocha.tables.values import merge_spellings
+
+Cut = Callable[[Table], Table] | None
+
+
+class Appended:
+    """All of a source's rows: those that it gave last, and `rows` after them. Nothing is copied
+    until somebody needs them as one table."""
+
+    def __init__(self, earlier: "Table | Appended", rows: Table) -> None:
+        self.earlier: Table | Appended | None = earlier
+        self.rows, self._count = rows, len(earlier) + len(rows)
+
+    def __len__(self) -> int:
+        return self._count
+
+
+def with_rows(held: Table | Appended, rows: Table, max_rows: int | None) -> Table | Appended:
+    """The rows after those that are held. An error says that all must be read again together."""
+    if not same_columns(held if isinstance(held, Table) else held.rows, rows):
+        raise InputError("its columns are not of the kinds that they were")
+    grown = Appended(held, rows)
+    if not has_overflows(rows) and len(grown) <= (max_rows or len(grown)):
+        return grown
+    if (table := as_table(grown)).whole:
+        raise InputError("a cell past the limit is judged among rows that are not held")
+    return check_overflows(newest(table, max_rows))
+
+
+def as_table(source: Table | Appended) -> Table:
+    """Join the rows. The result takes the place of the pieces, so it is made and held once."""
+    if isinstance(source, Table):
+        return source
+    pieces: list[Table] = []
+    link: Table | Appended | None = source
+    while isinstance(link, Appended):
+        pieces.append(link.rows)
+        link = link.earlier
+    first, *later = reversed(pieces if link is None else [*pieces, link])
+    if later and isinstance(first.whole, _LongFile):
+        added = joined(later)
+        digest = hash((first.digest, fingerprint(added, b"")))
+        first = replace(first, whole=first.whole.extended(added), digest=digest)
+    elif later:
+        first = as_read(joined([first, *later]))
+    source.earlier, source.rows = None, first
+    return first
 
 
 def read_lazily(
@@ -49,7 +96,8 @@ def read_long(path: Path, request: Request, max_rows: int | None) -> Table:
         note(table)
         table = kept[0]
     if digests and not max_rows:
-        table = replace(table, whole=partial(_whole, path, request), digest=hash(tuple(digests)))
+        whole = _LongFile(partial(_whole, path, request))
+        table = replace(table, whole=whole, digest=hash(tuple(digests)))
     if not len(table):
         raise table.error(f"no row has a label in {quote(request.target)}")
     request.check_found(path)
@@ -64,19 +112,65 @@ def check_times(table: Table) -> Table:
 
 
 def newest(table: Table, max_rows: int | None) -> Table:
-    """The last rows, holding on to nothing of the others."""
-    if not max_rows or (excess := len(table) - max_rows) <= 0:
-        return table
-    table = table.take(np.arange(excess, len(table)))
+    return last_rows(table, max_rows) if max_rows and len(table) > max_rows else table
+
+
+def last_rows(table: Table, count: int) -> Table:
+    """A copy, which holds on to nothing of the other rows."""
+    return _with_each_text(table.take(np.arange(len(table) - count, len(table))), Text.compact)
+
+
+def as_read(table: Table) -> Table:
+    """With its words numbered as a reading of just these rows would: the commonest first, and
+    then the earliest. The fingerprint and the test rows depend on that order."""
+
+    def renumbered(column: Text) -> Text:
+        filled = column.codes[column.codes >= 0]
+        used, firsts, counts = np.unique(filled, return_index=True, return_counts=True)
+        order = used[np.lexsort((firsts, -counts))]
+        codes = np.full(len(column.levels) + 1, -1, np.int32)  # The last is for empty cells.
+        codes[order] = np.arange(len(order))
+        return Text(tuple(column.levels[i] for i in order.tolist()), codes[column.codes])
+
+    return _with_each_text(table, renumbered)
+
+
+def _with_each_text(table: Table, change: Callable[[Text], Text]) -> Table:
     return replace(
         table,
-        target=table.target.compact() if isinstance(table.target, Text) else table.target,
-        text={name: column.compact() for name, column in table.text.items()},
-        grouped_by={name: column.compact() for name, column in table.grouped_by.items()},
+        target=change(table.target) if isinstance(table.target, Text) else table.target,
+        text={name: change(column) for name, column in table.text.items()},
+        grouped_by={name: change(column) for name, column in table.grouped_by.items()},
     )
 
 
-def _whole(path: Path, request: Request, cut: Callable[[Table], Table] | None) -> Table:
+def same_columns(one: Table, other: Table) -> bool:
+    """Whether the same columns are numbers in both, and the same are words."""
+    kinds = [(each.names, list(each.text), type(each.target)) for each in (one, other)]
+    return kinds[0] == kinds[1]
+
+
+@dataclass(frozen=True)
+class _LongFile:
+    """A long file's `Table.whole`. The rows that it had at first are read only once."""
+
+    read: Callable[[Cut], Table]
+    later: Table | None = None
+    cache: dict[str, Table] = field(default_factory=dict)
+
+    def __call__(self, cut: Cut) -> Table:
+        if (how := repr(cut)) not in self.cache:
+            self.cache.clear()
+            self.cache[how] = self.read(cut)
+        if self.later is None:
+            return self.cache[how]
+        return joined([self.cache[how], cut(self.later) if cut else self.later])
+
+    def extended(self, rows: Table) -> "_LongFile":
+        return replace(self, later=rows if self.later is None else joined([self.later, rows]))
+
+
+def _whole(path: Path, request: Request, cut: Cut) -> Table:
     if cut is None:
         return read_device(path, request)
     pieces: list[Table] = []

@@ -138,6 +138,10 @@ class Dataset:
             return table
         return replace(table, text={k: v for k, v in table.text.items() if k not in self._apart})
 
+    @property
+    def identifiers(self) -> list[str]:
+        return [each.name for each in self._cleaned.left_out if each.reason == "identifiers"]
+
     @staticmethod
     def alike(one: Welcome, other: Welcome) -> bool:
         """Whether the same rows make the same dataset under both."""

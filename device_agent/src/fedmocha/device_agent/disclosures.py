@@ -10,6 +10,7 @@ row, has one size for any table, and can only understate how far apart two sets 
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,12 +22,44 @@ from fedmocha.data.table import Table, Text, column_names
 from fedmocha.preprocessing.kinds.text import free_text_columns
 
 Tallies = NDArray[np.uint8]
-"""For each set: its rows in each bucket, modulo 256, and then their marks' sum in 8 bytes."""
+"""For each set: its rows in each bucket, modulo 256, and then their hashes' sum in 8 bytes."""
 
 ALL_ROWS = "rows"
 _TRAINING, _TEST, _USED = "training rows", "test rows", "training and test rows"
-_BUCKETS = 64  # By a mark's top six bits.
+_COLUMN = "column "
+_BUCKETS = 64  # By a hash's top six bits.
 _SETS_KEPT = 256
+
+
+class RowSet(NamedTuple):
+    """Some rows, by their hashes. More can be added without a pass over these."""
+
+    pieces: tuple[RowHashes, ...]
+    tally: Tallies
+
+    @classmethod
+    def of(cls, hashes: RowHashes) -> "RowSet":
+        return cls((hashes,), _tally(hashes))
+
+    @property
+    def hashes(self) -> RowHashes:
+        return np.concatenate(self.pieces)
+
+    def plus(self, hashes: RowHashes) -> "RowSet":
+        return RowSet((*self.pieces, hashes), _combined(np.add, self.tally, _tally(hashes)))
+
+
+RowSets = Mapping[str, RowSet]
+"""Each is named for its part: all rows, the training or test rows, or those that fill a column.
+A column that is not named is filled by all of the rows."""
+
+
+def same_sets(one: RowSets, other: RowSets) -> bool:
+    """Whether both have the same rows and cells, however those are split."""
+    return all(
+        np.array_equal(one.get(part, one[ALL_ROWS]).tally, other.get(part, other[ALL_ROWS]).tally)
+        for part in {*one, *other} - {_TRAINING, _TEST, _USED}
+    )
 
 
 class Disclosures:
@@ -41,49 +74,36 @@ class Disclosures:
     def __bool__(self) -> bool:
         return bool(self._sets)
 
-    def note(self, sets: Mapping[str, RowHashes], *, continual: bool = True) -> None:
-        """Before anything is sent of them. Each is named for its part: all rows, or a column's."""
+    def note(self, sets: RowSets, *, durable: bool = True) -> None:
+        """Record the sets, before anything is sent of them."""
         changed = {}
-        for part, hashes in sets.items():
-            earlier, tally = self._earlier(part), _tally(hashes)
-            if part not in self._sets or not (earlier == tally).all(axis=1).any():
+        for part, rows in sets.items():
+            earlier = self._earlier(part)
+            if part not in self._sets or not (earlier == rows.tally).all(axis=1).any():
                 # The first stays, since a device's first summary is its only exact one.
-                latest = np.vstack([earlier[1:], tally])[1 - _SETS_KEPT :]
+                latest = np.vstack([earlier[1:], rows.tally])[1 - _SETS_KEPT :]
                 changed[part] = np.vstack([earlier[:1], latest])
-        if changed and continual:
+        if changed and durable:
             self._store(self._sets | changed)
         self._sets |= changed
 
     def adopt(self, table: Table, hashes: RowHashes, known: RowHashes) -> None:
         """Begin with rows that were disclosed before any record was kept."""
         old = np.flatnonzero(_found(known, hashes))
-        columns = _columns(table.take(old), hashes[old], self).items()
-        self.note({ALL_ROWS: known} | {_part(name): own[cells] for name, (own, cells) in columns})
+        sets = {ALL_ROWS: RowSet.of(known)}
+        for name, (own, filled) in _columns(table.take(old), hashes[old], self).items():
+            sets[_part(name)] = RowSet.of(own[filled])
+        self.note(sets)
 
-    def is_first(self, part: str, hashes: RowHashes) -> bool:
-        earlier = self._sets.get(part)
-        return earlier is None or bool((earlier[0] == _tally(hashes)).all())
+    def are_first(self, sets: RowSets) -> bool:
+        """Whether no other set came before any of them."""
+        noted = [part for part in sets if part in self._sets]
+        return all(np.array_equal(self._sets[part][0], sets[part].tally) for part in noted)
 
     def follows(self, part: str) -> bool:
         return part in self._sets
 
-    def allows(self, part: str, hashes: RowHashes, fewest: int) -> bool:
-        return self._allows(part, _tally(hashes), fewest)
-
-    def excess(self, part: str, hashes: RowHashes, fewest: int) -> int:
-        """How many of the first rows must go for the others to be allowed."""
-        tally, gone = _tally(hashes), 0
-        while gone < len(hashes) and not self._allows(part, tally, fewest):
-            tally, gone = _without(tally, hashes[gone : gone + 1]), gone + 1
-        return gone
-
-    def _earlier(self, part: str) -> Tallies:
-        """Until a column has an empty cell, the rows that fill it are all of the rows."""
-        fallback = self._sets.get(ALL_ROWS) if part.startswith(_part("")) else None
-        earlier = self._sets.get(part, fallback)
-        return np.empty((0, _BUCKETS + 8), np.uint8) if earlier is None else earlier
-
-    def _allows(self, part: str, tally: Tallies, fewest: int) -> bool:
+    def allows(self, part: str, tally: Tallies, fewest: int) -> bool:
         earlier = self._earlier(part)
         if (earlier == tally).all(axis=1).any():
             return True
@@ -91,6 +111,33 @@ class Disclosures:
         gained, lost = change.clip(min=0).sum(axis=1), -change.clip(max=0).sum(axis=1)
         # Not their sum: an edited row is both gained and lost.
         return bool((np.maximum(gained, lost) >= fewest).all())
+
+    def excess(self, part: str, hashes: RowHashes, fewest: int) -> int:
+        """How many of the first rows must go for the others to be allowed."""
+        tally, gone = _tally(hashes), 0
+        while gone < len(hashes) and not self.allows(part, tally, fewest):
+            tally = _combined(np.subtract, tally, _tally(hashes[gone : gone + 1]))
+            gone += 1
+        return gone
+
+    def with_rows(self, sets: RowSets, rows: Table, hashes: RowHashes, *, tested: bool) -> RowSets:
+        """The sets once these rows have been appended, as test rows or else as training rows."""
+        grown = dict(sets)
+        for part in {ALL_ROWS, _USED, _TEST if tested else _TRAINING}:
+            grown[part] = sets.get(part, RowSet.of(hashes[:0])).plus(hashes)
+        for name, (own, filled) in _columns(rows, hashes, self).items():
+            before, added = sets.get(_part(name), sets[ALL_ROWS]), own[filled]
+            if name in free_text_columns(rows):
+                texts = before.hashes
+                added = np.setdiff1d(added, texts[np.isin(texts, added)])
+            grown[_part(name)] = before.plus(added)
+        return grown
+
+    def _earlier(self, part: str) -> Tallies:
+        """Until a column has an empty cell, the rows that fill it are all of the rows."""
+        fallback = self._sets.get(ALL_ROWS) if part.startswith(_COLUMN) else None
+        earlier = self._sets.get(part, fallback)
+        return np.empty((0, _BUCKETS + 8), np.uint8) if earlier is None else earlier
 
 
 class Selection:
@@ -102,30 +149,31 @@ class Selection:
         disclosures: Disclosures,
         table: Table,
         hashes: RowHashes,
-        last: Mapping[str, RowHashes],
+        last: RowSets,
         fewest: int,
         secret: int,
     ) -> None:
-        """`last` has the sets of the last edition, as far as they are known."""
+        """`last` has the sets of the last data version, as far as they are known."""
         self._disclosures, self._table, self._hashes = disclosures, table, hashes
         self._last, self._fewest, self._secret = last, fewest, secret
 
     def rows(self, end: int) -> Mask:
         """As many as can stay of the rows up to `end`."""
-        hashes, known = self._hashes, self._last.get(ALL_ROWS, self._hashes[:0])
+        hashes, known = self._hashes, self._last[ALL_ROWS].hashes
         change = len(hashes) - len(known)
         if 0 < abs(change) < self._fewest and 2 * _found(known, hashes).sum() < len(known):
             # These may be the same rows in another form, but for the few that have come or gone.
             end = min(end, len(known) if change > 0 else len(known) - self._fewest)
         return self._allowed(ALL_ROWS, hashes, np.arange(len(hashes)) < end)
 
-    def cells(self, keep: Mask) -> tuple[Table, dict[str, RowHashes]]:
+    def cells(self, keep: Mask) -> tuple[Table, dict[str, RowSet]]:
         """Those rows without the cells that must wait, and the sets that they make."""
         table = self._table if keep.all() else self._table.take(np.flatnonzero(keep))
-        sets, hidden = {ALL_ROWS: self._hashes[keep]}, {}
-        for name, (hashes, members) in _columns(table, sets[ALL_ROWS], self._disclosures).items():
+        kept = self._hashes[keep]
+        sets, hidden = {ALL_ROWS: RowSet.of(kept)}, {}
+        for name, (hashes, members) in _columns(table, kept, self._disclosures).items():
             stay = self._allowed(_part(name), hashes, members)
-            sets[_part(name)] = hashes[stay]
+            sets[_part(name)] = RowSet.of(hashes[stay])
             if (waiting := members & ~stay).any():
                 # The copies of a text go with it.
                 free_text = name in free_text_columns(table)
@@ -134,7 +182,7 @@ class Selection:
 
     def split(
         self, hashes: RowHashes, train: Mask, test: Mask
-    ) -> tuple[Mask, Mask, dict[str, RowHashes]]:
+    ) -> tuple[Mask, Mask, dict[str, RowSet]]:
         """As many as can stay of the training and the test rows, and the sets that they make. The
         summary is of the first, scores are of the second, and the last fit is of both."""
         while True:
@@ -145,16 +193,19 @@ class Selection:
             train = self._allowed(_TRAINING, hashes, train)
             used = self._allowed(_USED, hashes, train | test)
             if np.array_equal(used, train | test):
-                scored = {_TEST: hashes[test]} if test.sum() >= self._fewest else {}
-                return train, test, {_TRAINING: hashes[train], _USED: hashes[used]} | scored
+                parts = {_TRAINING: train, _USED: used}
+                if test.sum() >= self._fewest:
+                    parts[_TEST] = test
+                return train, test, {part: RowSet.of(hashes[rows]) for part, rows in parts.items()}
             train, test = train & used, test & used
 
     def _allowed(self, part: str, hashes: RowHashes, members: Mask) -> Mask:
         """Where nothing has gone from the last set, it is enough for the newest to wait. Otherwise
         some leave at random. After a restart the last is not known, and all count as new."""
-        rows, last = np.flatnonzero(members), self._last.get(part, hashes[:0])
-        if self._disclosures.allows(part, hashes[rows], self._fewest):
+        rows = np.flatnonzero(members)
+        if self._disclosures.allows(part, _tally(hashes[rows]), self._fewest):
             return members
+        last = self._last[part].hashes if part in self._last else hashes[:0]
         old = _found(last, hashes[rows])
         order = np.random.default_rng(self._secret).permutation(len(rows))
         if old.sum() == len(last):
@@ -185,7 +236,7 @@ def _emptied(table: Table, cells: Mapping[str, Mask]) -> Table:
 def _columns(
     table: Table, hashes: RowHashes, disclosures: Disclosures
 ) -> dict[str, tuple[RowHashes, Mask]]:
-    """For each column that has empty cells, or has had: a mark for each cell, and those that are
+    """For each column that has empty cells, or has had: a hash for each cell, and those that are
     filled. What a sparse row leaves out is 0, and not empty."""
     filled = {name: column.codes >= 0 for name, column in table.text.items()}
     if not table.sparse:
@@ -208,7 +259,7 @@ def _columns(
 
 
 def _part(column: str) -> str:
-    return f"column {key(column)}"
+    return _COLUMN + key(column)
 
 
 def _tally(hashes: RowHashes) -> Tallies:
@@ -217,7 +268,7 @@ def _tally(hashes: RowHashes) -> Tallies:
     return np.concatenate([buckets.astype(np.uint8), total.view(np.uint8)])
 
 
-def _without(tally: Tallies, hashes: RowHashes) -> Tallies:
-    part = _tally(hashes)
-    total = tally[_BUCKETS:].view("<u8") - part[_BUCKETS:].view("<u8")
-    return np.concatenate([tally[:_BUCKETS] - part[:_BUCKETS], total.view(np.uint8)])
+def _combined(operation: np.ufunc, one: Tallies, other: Tallies) -> Tallies:
+    """The sum or the difference of two tallies."""
+    total = operation(one[_BUCKETS:].view("<u8"), other[_BUCKETS:].view("<u8"))
+    return np.concatenate([operation(one[:_BUCKETS], other[:_BUCKETS]), total.view(np.uint8)])

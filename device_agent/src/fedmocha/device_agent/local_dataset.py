@@ -1,56 +1,45 @@
-"""A device's newest rows, and the edition of them that the fleet trains on.
+"""A device's newest rows, and the version of them that the fleet trains on.
 
-An edition stands still until the coordinator asks for the next, so that rounds have one problem to
+A data version is frozen until the coordinator asks for the next, so that rounds have one problem to
 solve, and so that the rows which have come since are ones that no model has seen.
+
+The next version is made in one of two ways. `append` adds a few rows that fit the schema to the
+present one, at a cost in proportion to them. `rebuild` prepares all rows anew, for a new summary.
 """
 
+import hashlib
 import hmac
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import replace
 
 import numpy as np
 
 from fedmocha.core.limits import FEWEST_ROWS
-from fedmocha.data.row_hashes import RowHashes, diff, pairing, row_hashes
+from fedmocha.data.row_hashes import RowHashes, diff, pairing, starts_with
 from fedmocha.data.table import Table
+from fedmocha.device_agent.appending import cleaned_like, needs_summary
+from fedmocha.device_agent.data_version import DataVersion, HashedRows
 from fedmocha.device_agent.dataset import Dataset, rows_for
-from fedmocha.device_agent.disclosures import ALL_ROWS, Disclosures, Selection
-from fedmocha.preprocessing.cover import Cover
+from fedmocha.device_agent.disclosures import (
+    ALL_ROWS,
+    Disclosures,
+    RowSet,
+    RowSets,
+    Selection,
+    same_sets,
+)
+from fedmocha.preprocessing.cover import NO_COVER, Cover
 from fedmocha.preprocessing.summary import fingerprint
+from fedmocha.preprocessing.transform import Transform
 from fedmocha.preprocessing.windows import training_windows
 from fedmocha.protocol.outline import Welcome
+from fedmocha.tables.pieces import Appended, as_read, as_table
 
-_NO_HASHES = np.empty(0, np.uint64)
+MOST_APPENDED = 0.1
+"""Of the rows of the last summary, the share that may be appended without another."""
+_MOST_BATCHES = 1024  # Beyond these, the batches that have come are joined into one table.
 _MOST_WITHHELD = 200
+_NO_HASHES = np.empty(0, np.uint64)
 _SCORED = "scored rows"
-
-
-@dataclass(frozen=True, eq=False)
-class HashedRows:
-    """Rows as a job counts them, which may be windows."""
-
-    rows: Table
-    version: int
-    short: bool = False
-    """They are not even one whole window."""
-
-    @cached_property
-    def hashes(self) -> RowHashes:
-        return row_hashes(self.rows)
-
-
-@dataclass(frozen=True, eq=False, slots=True)
-class DataVersion:
-    stock: HashedRows
-    dataset: Dataset
-    held_back: bool
-    continues: bool
-    """Most of the edition before it is still there."""
-    sets: Mapping[str, RowHashes] = field(default_factory=dict)
-    """Its rows, and those that fill each column, as `Disclosures` has them."""
-    splits: Mapping[str, RowHashes] = field(default_factory=dict)
-    """Likewise its training and its test rows."""
 
 
 class LocalDataset:
@@ -61,216 +50,322 @@ class LocalDataset:
         min_rows: int,
         disclosures: Disclosures,
         known: RowHashes = _NO_HASHES,
+        summarised: int = 0,
     ) -> None:
-        """`known` are the rows that the fleet had before a restart."""
-        self._name, self._salt, self._min_rows, self._known = name, salt, min_rows, known
+        """`known` are the rows that the fleet had before a restart. If the last of them had been
+        appended, `summarised` is the number of the others."""
+        self._name, self._salt, self._min_rows = name, salt, min_rows
+        self._known, self._summarised = known, summarised
         self._disclosures, self._fewest = disclosures, min(FEWEST_ROWS, max(min_rows, 1))
-        self.table: Table | None = None
+        self._welcome: Welcome | None = None
+        self.table: Table | Appended | None = None
+        """As the source last gave it."""
         self.version = 0
         """Of that table."""
-        self.data_version: DataVersion | None = None
-        self._sound: DataVersion | None = None
-        """The last that the fleet has taken."""
-        self._welcome: Welcome | None = None
         self._newest: HashedRows | None = None
+        """That table's rows or windows, once the job is known."""
+        self._refused = False
+        """They are of no use, until they change again."""
+        self._ready: bool | None = None
+        """Kept until the rows or the data version change."""
+        self.data_version: DataVersion | None = None
+        self._accepted: DataVersion | None = None
+        """The last that the fleet has taken."""
         self._learned: HashedRows | None = None
         """What the device's model may have seen."""
-        self._refused: HashedRows | None = None
-        self._declined: HashedRows | None = None
-        """It has too little that is new to make an edition."""
-        self._offered: tuple[HashedRows, DataVersion] | None = None
-        """The last that `ready` was worked out for."""
 
-    @property
-    def known(self) -> RowHashes:
-        return self._sound.stock.hashes if self._sound else self._known
+    # The newest rows
 
-    @property
-    def has_fallback(self) -> bool:
-        return self._sound is not None and self.data_version is not self._sound
-
-    @property
-    def learned(self) -> bool:
-        """Whether the model has had every row that is free to go to the fleet."""
-        data_version = self.data_version
-        return data_version is not None and data_version.stock is self._learned and not self.ready
-
-    def replace(self, table: Table) -> Table | None:
+    def replace(self, table: Table | Appended) -> Table | None:
         """Returns the rows that have arrived, if any have. After an error, nothing has changed."""
-        version = fingerprint(table, self._salt)
-        if self.table is not None and version == self.version:
-            return None
-        before, welcome = self._newest, self._welcome
-        after = self._stock(table, version, welcome) if welcome else None
-        self.table, self.version, self._newest = table, version, after
-        return _after(before, after) if before and after else None
-
-    def prepare_for(self, welcome: Welcome) -> None:
-        """Have an edition that suits the job, if there are any rows."""
-        if not (self._welcome and Dataset.alike(self._welcome, welcome)):
-            self.data_version = self._sound = self._newest = None
-        self._welcome = welcome
-        if welcome.returning and self._fewest > 1 and not (self._disclosures or len(self._known)):
-            # Its first summary was sent from a state folder that is lost.
-            self._disclosures.note({ALL_ROWS: _NO_HASHES})
-        if self.data_version is None and not self._is_refused:
-            self.take_in(withhold=False)
-
-    def take_in(self, *, withhold: bool) -> None:
-        """Make the next edition. With `withhold`, it leaves out some rows that the model has not
-        seen, on which that can be compared with its successor."""
-        if self.table is None or self._welcome is None:
-            return
-        newest = self._newest = self._newest or self._stock(self.table, self.version, self._welcome)
-        self._refused, self._declined = newest, None
-        end, continues = len(newest.rows), False
-        if len(known := self.known):
-            continues = 2 * int((diff(known, newest.hashes).sources >= 0).sum()) >= len(known)
-            if withhold and self._learned and (unseen := _after(self._learned, newest)):
-                spare = min(len(unseen) // 4, _MOST_WITHHELD, end - self._min_rows)
-                end -= spare if spare >= FEWEST_ROWS else 0
-        if self._fewest > 1 and not newest.short:
-            self.data_version = self._covered_data_version(newest, end, continues)
+        before = self._newest
+        if before and isinstance(table, Appended) and self._can_add(table, before):
+            version = hash((self.version, len(table))) % 2**63
+            newest: HashedRows | None = before.plus(table.rows)
         else:
-            rows = newest.rows if end == len(newest.rows) else newest.rows.take(slice(end))
-            self.data_version = self._data_version(newest, rows, rows, continues)
-        self._refused = None
+            version = fingerprint(whole := as_table(table), self._salt)
+            if self.table is not None and version == self.version:
+                self.table = table
+                return None
+            newest = self._rows_of(whole) if self._welcome else None
+        self.table, self.version, self._newest = table, version, newest
+        self._refused, self._ready = False, None
+        count = newest.count_after(before) if newest and before else 0
+        return newest.last(count) if newest and count else None
 
-    def _data_version(
-        self, newest: HashedRows, rows: Table, shown: Table, continues: bool
-    ) -> DataVersion:
-        """`shown` are the same rows, without any cells that are to wait."""
+    def _can_add(self, table: Appended, newest: HashedRows) -> bool:
+        """Whether the new rows can be put beside the others. Windows must be cut again."""
+        follows = table.earlier is self.table
+        return follows and not newest.table.window and len(newest.batches) < _MOST_BATCHES
+
+    def _joined(self) -> HashedRows:
+        """The newest rows, as one table."""
+        assert self.table is not None
+        if self._newest is None or self._newest.batches:
+            table = as_table(self.table)
+            self._newest, self.version = self._rows_of(table), fingerprint(table, self._salt)
+        return self._newest
+
+    def _rows_of(self, table: Table) -> HashedRows:
         assert self._welcome is not None
-        stock = newest if shown is newest.rows else HashedRows(rows, fingerprint(shown, self._salt))
-        dataset = Dataset(shown, self._welcome, self._min_rows, self._name)
-        return DataVersion(stock, dataset, stock.short or len(rows) < self._min_rows, continues)
-
-    def _covered_data_version(self, newest: HashedRows, end: int, continues: bool) -> DataVersion:
-        """Of as much as can be used without being nearly the same as an earlier edition."""
-        selection, last = self._selection(newest), self._last
-        keep = selection.rows(end)
-        if keep.sum() >= self._min_rows:
-            shown, sets = selection.cells(keep)
-            if last and _same_sets(sets, last.sets):
-                # Rows that are withheld are to be offered again.
-                self._declined = newest if end == len(newest.rows) else None
-                return last
-            rows = newest.rows if keep.all() else newest.rows.take(np.flatnonzero(keep))
-            data_version = self._data_version(newest, rows, shown, continues)
-            if splits := _split(data_version, selection, self._fewest):
-                first = all(self._disclosures.is_first(*each) for each in (sets | splits).items())
-                secret = self._secret(data_version.stock.version)
-                data_version.dataset.cover = Cover(self._fewest, secret, exact=first)
-                self._disclosures.note(sets | splits)
-                return replace(data_version, sets=sets, splits=splits)
-        return replace(
-            self._data_version(newest, newest.rows, newest.rows, continues), held_back=True
-        )
-
-    def _selection(self, newest: HashedRows) -> Selection:
-        if len(self._known) and not self._disclosures:
-            self._disclosures.adopt(newest.rows, newest.hashes, self._known)
-        last = {**self._last.sets, **self._last.splits} if self._last else {ALL_ROWS: self._known}
-        secret = self._secret(newest.version)
-        return Selection(self._disclosures, newest.rows, newest.hashes, last, self._fewest, secret)
+        if len(rows := rows_for(table, self._welcome)):
+            return HashedRows(rows)
+        window = self._welcome.window
+        if not self._min_rows:
+            raise rows.error(
+                f"no stretch of rows with one label and no gap fills a window of {window}: "
+                "give a shorter `window=`"
+            )
+        return HashedRows(training_windows(table, window, "auto", short=True), short=True)
 
     @property
-    def _last(self) -> DataVersion | None:
-        """The last that anything may have been sent of."""
-        return (
-            self.data_version
-            if self.data_version and not self.data_version.held_back
-            else self._sound
-        )
+    def waiting(self) -> int:
+        """How many rows have come since the data version was made."""
+        version, newest = self.data_version, self._newest
+        return newest.count_after(version.rows) if version and newest else 0
+
+    def waiting_rows(self) -> Table | None:
+        return self._newest.last(count) if self._newest and (count := self.waiting) else None
 
     @property
     def newest_cover(self) -> Cover:
         """For a figure of the rows that are waiting."""
-        return Cover(self._fewest, self._secret(self.version), exact=self._fewest == 1)
+        return self._cover(self.version)
+
+    def has(self, rows: RowHashes) -> bool:
+        hashes = self._newest.hashes if self._newest else _NO_HASHES
+        return bool((pairing(hashes[np.isin(hashes, rows)], rows) >= 0).all())
+
+    def may_score(self, rows: RowHashes) -> bool:
+        """Whether their errors may be sent. Rows can arrive twice, as a file is written again."""
+        if self._fewest == 1:
+            return True
+        scored = {_SCORED: RowSet.of(rows)}
+        if allowed := self._allows(scored):
+            self._disclosures.note(scored, durable=False)
+        return allowed
+
+    @property
+    def ready(self) -> bool:
+        """Whether there is a next data version to be made."""
+        if self._ready is None:
+            self._ready = not self._refused and self._has_more()
+        return self._ready
+
+    def _has_more(self) -> bool:
+        version, newest = self.data_version, self._newest
+        if newest is None or (version and version.rows is newest):
+            return False
+        if version is None or version.held_back or self._fewest == 1:
+            return True
+        if len(added := self._added_to(version)):
+            if len(added) < self._fewest:
+                return False
+            if self._allows({ALL_ROWS: version.sets[ALL_ROWS].plus(added)}):
+                return True
+        selection = self._selection(newest := self._joined())
+        _, sets = selection.cells(selection.rows(len(newest)))
+        return not same_sets(sets, version.sets)
+
+    def _added_to(self, version: DataVersion) -> RowHashes:
+        """The newest rows that follow the version's; none if anything else has changed."""
+        hashes = self._newest.hashes if self._newest else _NO_HASHES
+        if starts_with(hashes, version.rows.hashes):
+            return hashes[len(version.rows) :]
+        return _NO_HASHES
+
+    # The data version
+
+    def prepare_for(self, welcome: Welcome) -> None:
+        """Have a data version that suits the job, if there are any rows."""
+        if not (self._welcome and Dataset.alike(self._welcome, welcome)):
+            self.data_version = self._accepted = self._newest = self._ready = None
+            self._refused = False
+        self._welcome = welcome
+        if welcome.returning and self._fewest > 1 and not (self._disclosures or len(self._known)):
+            # Its first summary was sent from a state folder that is lost.
+            self._disclosures.note({ALL_ROWS: RowSet.of(_NO_HASHES)})
+        if self.data_version is None and not (self._refused or self._resume()):
+            self.rebuild()
+
+    def _resume(self) -> bool:
+        """After a restart, put a version that had appended rows together in the same way."""
+        summarised, self._summarised = self._summarised, 0
+        if not summarised or self.table is None:
+            return False
+        newest = self._joined()
+        if not starts_with(newest.hashes, self._known):
+            return False
+        first = HashedRows(as_read(newest.table.take(slice(summarised))))
+        version = self._build(first, summarised, fingerprint(first.table, self._salt), True)
+        if version.held_back or len(version.rows) != summarised:
+            return False
+        added = as_read(newest.table.take(slice(summarised, len(self._known))))
+        rows = newest if len(newest) == len(self._known) else first.plus(added)
+        return self._extend(version, added, rows)
+
+    def append(self, transform: Transform) -> bool:
+        """Make the next data version by adding the new rows to this one, if that will do."""
+        version, newest = self.data_version, self._newest
+        if not (version and newest and version is self._accepted) or self._refused:
+            return False
+        if version.held_back or newest.table.window or not len(added := self._added_to(version)):
+            return False
+        if len(newest) > (1 + MOST_APPENDED) * (version.summarised or len(version.rows)):
+            return False
+        batch = newest.last(len(added))
+        if needs_summary(batch, version.dataset, transform):
+            return False
+        return self._extend(version, batch, newest)
+
+    def _extend(self, version: DataVersion, batch: Table, rows: HashedRows) -> bool:
+        """`rows` are the version's and then the batch. False if they may not be disclosed."""
+        dataset, sets = version.dataset, version.sets
+        if self._fewest > 1:
+            hashes, tested = rows.hashes[len(version.rows) :], dataset.test is not None
+            sets = self._disclosures.with_rows(sets, batch, hashes, tested=tested)
+            if not self._allows(sets):
+                return False
+            self._disclosures.note(sets)
+        summarised = version.summarised or len(version.rows)
+        id = _appended_id(self._salt, dataset, rows.hashes[summarised:])
+        self.data_version = replace(
+            version,
+            id=id,
+            rows=rows,
+            continues=True,
+            cover=self._cover(id),
+            sets=sets,
+            appended=(*version.appended, cleaned_like(dataset, batch)),
+            summarised=summarised,
+        )
+        self._ready = None
+        return True
+
+    def rebuild(self, *, withhold: bool = False) -> None:
+        """Make the next data version from all of the rows. With `withhold`, it leaves out some that
+        the model has not seen, on which that can be compared with its successor."""
+        if self.table is None or self._welcome is None:
+            return
+        newest, continues = self._joined(), False
+        end = len(newest)
+        if len(known := self.known):
+            continues = 2 * int((diff(known, newest.hashes).sources >= 0).sum()) >= len(known)
+            if withhold and self._learned:
+                unseen = newest.count_after(self._learned)
+                spare = min(unseen // 4, _MOST_WITHHELD, end - self._min_rows)
+                end -= spare if spare >= FEWEST_ROWS else 0
+        self._refused, self._ready = True, None  # If it fails, these rows are not tried again.
+        self.data_version = self._build(newest, end, self.version, continues)
+        self._refused = False
+
+    def _build(self, rows: HashedRows, end: int, id: int, continues: bool) -> DataVersion:
+        """Of the rows up to `end`, as much as is not nearly the same as an earlier version. `id`
+        is for a version that has every row and cell."""
+
+        def version_of(kept: Table, shown: Table) -> DataVersion:
+            assert self._welcome is not None
+            return DataVersion(
+                id=id if shown is rows.table else fingerprint(shown, self._salt),
+                rows=rows if kept is rows.table else HashedRows(kept),
+                dataset=Dataset(shown, self._welcome, self._min_rows, self._name),
+                held_back=rows.short or len(kept) < self._min_rows,
+                continues=continues,
+            )
+
+        if self._fewest == 1 or rows.short:
+            kept = rows.table if end == len(rows) else rows.table.take(slice(end))
+            return version_of(kept, kept)
+        selection = self._selection(rows)
+        keep = selection.rows(end)
+        if keep.sum() >= self._min_rows:
+            shown, sets = selection.cells(keep)
+            if (last := self._last) and not last.appended and same_sets(sets, last.sets):
+                return last
+            version = version_of(
+                rows.table if keep.all() else rows.table.take(np.flatnonzero(keep)), shown
+            )
+            if splits := _split(version, selection, self._fewest):
+                sets |= splits
+                cover = self._cover(version.id, exact=self._disclosures.are_first(sets))
+                version.dataset.cover = cover
+                self._disclosures.note(sets)
+                return replace(version, cover=cover, sets=sets)
+        return replace(version_of(rows.table, rows.table), held_back=True)
+
+    def _selection(self, rows: HashedRows) -> Selection:
+        if len(self._known) and not self._disclosures:
+            self._disclosures.adopt(rows.table, rows.hashes, self._known)
+        last = self._last.sets if self._last else {ALL_ROWS: RowSet.of(self._known)}
+        secret = self._secret(self.version)
+        return Selection(self._disclosures, rows.table, rows.hashes, last, self._fewest, secret)
+
+    @property
+    def _last(self) -> DataVersion | None:
+        """The last version that anything may have been sent of."""
+        version = self.data_version
+        return version if version and not version.held_back else self._accepted
+
+    def _allows(self, sets: RowSets) -> bool:
+        allows = self._disclosures.allows
+        return all(allows(part, rows.tally, self._fewest) for part, rows in sets.items())
+
+    def _cover(self, version: int, *, exact: bool = False) -> Cover:
+        return NO_COVER if self._fewest == 1 else Cover(self._fewest, self._secret(version), exact)
 
     def _secret(self, version: int) -> int:
         return int.from_bytes(hmac.digest(self._salt, version.to_bytes(8), "sha256"))
 
-    def has(self, rows: RowHashes) -> bool:
-        return self._newest is not None and bool((pairing(self._newest.hashes, rows) >= 0).all())
-
-    def may_score(self, rows: RowHashes) -> bool:
-        """Whether their errors may be sent. Rows can arrive twice, as a file is written again."""
-        allowed = self._fewest == 1 or self._disclosures.allows(_SCORED, rows, self._fewest)
-        if allowed and self._fewest > 1:
-            self._disclosures.note({_SCORED: rows}, continual=False)
-        return allowed
+    # What the fleet has made of it
 
     def confirm(self) -> None:
-        """The fleet has taken the edition."""
-        self._sound, self._known = self.data_version, _NO_HASHES
+        """The fleet has taken the data version."""
+        self._accepted, self._known = self.data_version, _NO_HASHES
+
+    @property
+    def known(self) -> RowHashes:
+        """The rows that the fleet has."""
+        return self._accepted.rows.hashes if self._accepted else self._known
+
+    @property
+    def summarised(self) -> int:
+        """If the last of those were appended, the number of the others."""
+        return self._accepted.summarised if self._accepted else 0
+
+    @property
+    def has_fallback(self) -> bool:
+        return self._accepted is not None and self.data_version is not self._accepted
 
     def fall_back(self) -> None:
         """The newest rows are of no use, until they change again."""
-        self.data_version, self._refused = self._sound, self._newest
+        self.data_version, self._refused, self._ready = self._accepted, True, None
 
     def note_model(self) -> None:
-        self._learned = self.data_version.stock if self.data_version else None
+        self._learned = self.data_version.rows if self.data_version else None
 
     @property
-    def _is_refused(self) -> bool:
-        return self._newest is not None and self._newest is self._refused
-
-    @property
-    def ready(self) -> bool:
-        """Whether there is a next edition to be made."""
-        newest, data_version = self._newest, self.data_version
-        if newest is None or self._is_refused:
-            return False
-        if data_version is None or data_version.held_back or data_version.stock is newest:
-            return data_version is None or data_version.stock is not newest
-        if self._fewest == 1:
-            return True
-        if newest is not self._declined and self._offered != (newest, data_version):
-            selection = self._selection(newest)
-            _, sets = selection.cells(selection.rows(len(newest.rows)))
-            if _same_sets(sets, data_version.sets):
-                self._declined = newest
-            self._offered = newest, data_version
-        return newest is not self._declined
-
-    def waiting(self) -> Table | None:
-        """The rows that have come since the edition was made."""
-        return (
-            _after(self.data_version.stock, self._newest)
-            if self.data_version and self._newest
-            else None
-        )
-
-    def _stock(self, table: Table, version: int, welcome: Welcome) -> HashedRows:
-        if len(rows := rows_for(table, welcome)):
-            return HashedRows(rows, version)
-        if not self._min_rows:
-            raise rows.error(
-                f"no stretch of rows with one label and no gap fills a window of "
-                f"{welcome.window}: give a shorter `window=`"
-            )
-        return HashedRows(
-            training_windows(table, welcome.window, "auto", short=True), version, True
-        )
+    def learned(self) -> bool:
+        """Whether the model has had every row that is free to go to the fleet."""
+        version = self.data_version
+        return version is not None and version.rows is self._learned and not self.ready
 
 
-def _same_sets(one: Mapping[str, RowHashes], other: Mapping[str, RowHashes]) -> bool:
-    """A column that one of them does not name is filled by all of its rows."""
-    sums = [
-        [each.get(part, each[ALL_ROWS]).sum() for part in {**one, **other}] for each in (one, other)
+def _appended_id(salt: bytes, dataset: Dataset, appended: RowHashes) -> int:
+    """It does not depend on the batches that the rows came in, so a restart finds it again."""
+    hashes, table = dataset.hashes, dataset.table
+    splits = [
+        None if rows is None else hashes[rows].sum() for rows in (dataset.train, dataset.test)
     ]
-    return sums[0] == sums[1]
+    facts = hashes.sum(), splits, appended.sum(), dict(table.declared), table.declared_target
+    return int.from_bytes(hashlib.sha256(salt + ascii(facts).encode()).digest()[:8]) >> 1
 
 
-def _split(data_version: DataVersion, selection: Selection, fewest: int) -> dict[str, RowHashes]:
+def _split(version: DataVersion, selection: Selection, fewest: int) -> dict[str, RowSet]:
     """Narrows the dataset's training and test rows to those that may be disclosed, and returns
     their sets; nothing if too few are left."""
-    dataset, rows = data_version.dataset, np.arange(len(data_version.dataset.table))
-    # The dataset's own marks change with the cells that wait.
-    hashes = (
-        data_version.stock.hashes if len(rows) == len(data_version.stock.rows) else dataset.hashes
-    )
+    dataset, rows = version.dataset, np.arange(len(version.dataset.table))
+    # The dataset's own hashes change with the cells that wait.
+    hashes = version.rows.hashes if len(rows) == len(version.rows) else dataset.hashes
     train = np.ones(len(rows), bool) if dataset.train is None else np.isin(rows, dataset.train)
     test = np.isin(rows, () if dataset.test is None else dataset.test)
     train, test, sets = selection.split(hashes, train, test)
@@ -279,14 +374,3 @@ def _split(data_version: DataVersion, selection: Selection, fewest: int) -> dict
     dataset.train = None if train.all() else rows[train]
     dataset.test = rows[test] if test.any() else None
     return sets
-
-
-def _after(before: HashedRows, after: HashedRows) -> Table | None:
-    """The rows that follow all of those before."""
-    if before is after:
-        return None
-    known = diff(before.hashes, after.hashes).known
-    # Windows with no match may only be cut at other places.
-    if known == len(after.rows) or (not known and after.rows.window):
-        return None
-    return after.rows.take(slice(known, None))

@@ -151,7 +151,7 @@ class Agent:
 
     def _hello(self) -> Hello:
         local_dataset, data_version = self._local_dataset, self._local_dataset.data_version
-        version = data_version.stock.version if data_version else local_dataset.version
+        version = data_version.id if data_version else local_dataset.version
         if local_dataset.table is None and self._saved:
             version = self._saved.values["data"]
         continues = data_version is not None and data_version.continues
@@ -188,11 +188,10 @@ class Agent:
         if self._told is None:
             return []
         local_dataset = self._local_dataset
-        waiting = local_dataset.waiting()
         change = DataChanged(
             ready=local_dataset.ready,
             idle=local_dataset.data_version is None and not self.held_back,
-            waiting=0 if waiting is None else len(waiting),
+            waiting=local_dataset.waiting,
             trouble=self._unreadable or self._unusable,
         )
         told, self._told = self._told, change
@@ -221,7 +220,7 @@ class Agent:
         if self._told is None:
             return None
         if isinstance(message, PullData):
-            self._local_dataset.take_in(withhold=message.withhold)
+            self._local_dataset.rebuild(withhold=message.withhold)
             self._unusable = ""
             return self._greeting()
         if isinstance(message, SchemaMismatch):
@@ -286,7 +285,7 @@ class Agent:
             work: Client = half_of(setup.method, "device")(
                 setup, transform, data_version.dataset, self._factories, before
             )
-            self._client, self._worked_on, self._last_request = work, data_version.stock.version, 0
+            self._client, self._worked_on, self._last_request = work, data_version.id, 0
             saved, self._saved = self._saved, None
             if saved and saved.values["stage"] == setup.key:
                 unchanged = saved.values["data"] == self._worked_on and not same_stage
@@ -338,7 +337,7 @@ class Agent:
         result = work.score(offer) if work else EvaluateResult(offer.id, None, None)
         if result.test and result.test.rows < min(self._min_rows, FEWEST_ROWS):
             result = replace(result, test=None)
-        if offer.challenge and work and self.model and (rows := self._local_dataset.waiting()):
+        if offer.challenge and work and self.model and (rows := self._local_dataset.waiting_rows()):
             challenger = work.model(offer, self.name, meter)
             challenge = unseen.challenge(
                 self.model, challenger, rows, self._local_dataset.newest_cover
