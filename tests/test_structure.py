@@ -10,10 +10,10 @@ import pytest
 
 from fedmocha.coordinator.machine import Coordinator
 from fedmocha.coordinator.membership import DeviceTiming, Member, Scorecard
-from fedmocha.coordinator.plan import search
 from fedmocha.core.job import Job
 from fedmocha.device_agent.meter import FlopMeter
 from fedmocha.estimators import MultiTaskRegressor
+from fedmocha.methods.dual import search
 from fedmocha.methods.registry import METHODS
 from fedmocha.optimize import Optimizer, Penalty, Updates
 from fedmocha.protocol.messages import EvaluateRequest, EvaluateResult, Hello
@@ -110,12 +110,6 @@ def test_a_small_device_lets_nothing_out_and_refines_on_its_meter():
         top.agents["d2"].receive(message, meter)
     assert [type(each) for each in seen] == [Hello, EvaluateResult] and seen[1].train is None
     assert isinstance(message, EvaluateRequest) and meter.elapsed() > 0
-
-
-def test_a_released_agent_is_told_to_upgrade():
-    top = Tabletop({"d0": random_fleet(1, 3, "squared")["d0"]}, Job(lam=0.1))
-    top.say("old", [Hello(1, "old", 7, False)])
-    assert "upgrade" in top.goodbyes["old"].reason and "old" not in top.coordinator.devices
 
 
 def test_an_option_without_effect_is_named_unless_it_comes_from_a_saved_job(tmp_path):

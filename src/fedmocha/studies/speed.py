@@ -1,4 +1,4 @@
-"""The paper's studies of progress against time: networks, stragglers and dropped replies."""
+"""The paper's studies of progress against time: networks, stragglers and lost results."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,8 @@ from statistics import mean
 
 from fedmocha.core.errors import InputError
 from fedmocha.core.job import Job
-from fedmocha.core.methods import FLEET_METHODS, SIMULATED_METHODS
+from fedmocha.methods.dual.method import Dual
+from fedmocha.methods.minibatch.method import Minibatch
 from fedmocha.simulation.fleet import MAX_ROUNDS
 from fedmocha.simulation.world import NETWORKS, World
 from fedmocha.studies.accuracy import split
@@ -96,14 +97,14 @@ def _race(study: Study, worlds: Mapping[str, World], deadlines: Sequence[float])
         ],
         {name: replace(w, time_limit=_PATIENCE * times[name]) for name, w in worlds.items()},
     )
-    methods = FLEET_METHODS + SIMULATED_METHODS
+    methods = Dual.names + Minibatch.names
     return {
-        name: {each: min(tried[name, each], key=partial(_status, horizon)) for each in methods}
+        name: {each: min(tried[name, each], key=partial(_rank, horizon)) for each in methods}
         for name, horizon in times.items()
     }
 
 
-def _status(horizon: float, curve: Curve) -> tuple[float, float]:
+def _rank(horizon: float, curve: Curve) -> tuple[float, float]:
     """Settings that never reach the last level are judged by where they are when CoCoA ends."""
     return curve.time_to(_LEVELS[-1]), curve.left_at(horizon)
 

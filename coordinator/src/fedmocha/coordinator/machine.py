@@ -12,9 +12,9 @@ from fedmocha.coordinator.continual.monitor import Monitor
 from fedmocha.coordinator.delivery import erase_scores
 from fedmocha.coordinator.history import History
 from fedmocha.coordinator.membership import Member, Membership, MemberStatus
-from fedmocha.coordinator.method import Methods
+from fedmocha.coordinator.method import Methods, Trials, check_job, method_of
 from fedmocha.coordinator.plan.plan import Plan
-from fedmocha.coordinator.plan.search import Size
+from fedmocha.coordinator.plan.stage import Size
 from fedmocha.coordinator.results.folder import Outputs
 from fedmocha.coordinator.results.result import loss_reason, result
 from fedmocha.coordinator.results.run import Run
@@ -68,16 +68,18 @@ class Coordinator:
         *,
         continual: bool = False,
     ) -> None:
-        """`nonce` is 31 random bits, new at each start. A `continual` fleet agrees anew as its rows
+        """`nonce` is 31 random bits, new at each start. A `continual` fleet retrains as its rows
         change, and waits for better ones where it cannot agree."""
         if not 0 < expected <= MAX_DEVICES:
             raise InputError(f"a fleet has 1 to {MAX_DEVICES:,} devices, not {expected:,}")
-        self._methods = methods
+        check_job(job, methods)
+        self._methods, self._method = methods, method_of(job, methods)
         self._given, self.expected, self._nonce = job, expected, nonce
         values = checkpoint.migrated(saved.values) if saved else {"devices": []}
         resumes = saved is not None and "plan" in values and checkpoint.same_problem(saved, job)
-        continual &= not job.epsilon
-        self.members = Membership(job, nonce + 1, continual=continual, bytes_cost=timing.bytes_cost)
+        self.members = Membership(
+            self._method, job, nonce + 1, continual=continual, bytes_cost=timing.bytes_cost
+        )
         self.history, self.traffic = History(), Traffic()
         self.monitor = Monitor(self.members, timing, values.get("upkeep", {}) if resumes else {})
         self._champion: Champion | None = None
@@ -90,10 +92,8 @@ class Coordinator:
             return
         schema = unpack_schema(Snapshot(values["schema"], unnest("schema", saved.arrays)))
         self.members.restore(values, schema)
-        self.history, self.traffic = (
-            History.from_json(values["history"]),
-            Traffic(**values["traffic"]),
-        )
+        self.history = History.from_json(values["history"])
+        self.traffic = Traffic(**values["traffic"])
         plan = Plan.resume(
             methods, job, schema, Snapshot(values["plan"], unnest("plan", saved.arrays))
         )
@@ -148,7 +148,7 @@ class Coordinator:
         if isinstance(message, Summary):
             return self._survey(device, message, now)
         if isinstance(message, DataChanged):
-            return self.monitor.hear(device, message, now, training=training is not None)
+            return self.monitor.on_data_changed(device, message, now, training=training is not None)
         if training is None or not device.configured:
             return []
         if device.status is MemberStatus.FORGOTTEN and not device.misbehaved:
@@ -170,16 +170,18 @@ class Coordinator:
     def tick(self, now: float) -> Sends:
         if (training := self.training) is None:
             return []
-        if now >= self._review_at and (reasons := self.monitor.review(self._given, now)):
-            return self._start_retraining(reasons, now)
+        if now >= self._review_at:
+            reasons = self.monitor.review(now, tuned=self._method.tunes(self._given))
+            if reasons:
+                return self._start_retraining(reasons, now)
         deliveries, sends = training.deliveries, training.tick(now)
         if (challenges := training.challenges) is not None:
             sends += self._judge(training, challenges, now)
         if training.deliveries > deliveries:
             self._champion = None
-            self.monitor.rest(now)
+            self.monitor.pause_pulls(now)
         elif now >= self._pull_data_at:
-            pull_data = self.monitor.take_in()
+            pull_data = self.monitor.pull_data()
             training.expect((name for name, _ in pull_data), now)
             sends += pull_data
         return sends
@@ -193,9 +195,9 @@ class Coordinator:
 
     @property
     def _pull_data_at(self) -> float:
-        return (
-            self.monitor.pull_data_at if self.training and self.training.may_take_rows else math.inf
-        )
+        if self.training and self.training.may_take_rows:
+            return self.monitor.pull_data_at
+        return math.inf
 
     def retrain(self, now: float) -> Sends:
         """Agree on the columns and classes again, tune again and train."""
@@ -236,7 +238,7 @@ class Coordinator:
         return self._change_over(plan, now, withhold=False)
 
     def _change_over(self, plan: Plan, now: float, *, withhold: bool) -> Sends:
-        """Each device answers with a Hello, and is then briefed as any that arrives."""
+        """Each device answers with a Hello, and is then configured as any that arrives."""
         present = [name for name, device in self.devices.items() if device.connected]
         self._train(plan).expect(present, now)
         return [(name, PullData(withhold)) for name in present]
@@ -251,7 +253,7 @@ class Coordinator:
             self.members.record_error(self.devices[name], reason)
 
     def leave_out(self, name: str, now: float) -> Sends:
-        """Erase the device's vectors and statistics. It is still offered the fleet's model."""
+        """Erase the device's vectors and statistics. It is still sent the fleet's model."""
         device = self.members.named(name)
         self._withdraw(device, MemberStatus.LEFT_OUT)
         self.history.forget(device.number)
@@ -285,7 +287,9 @@ class Coordinator:
         sends: Sends = [(device.name, self.members.welcome(device))]
         if self.members.owes_summary(device):
             return sends
-        return sends + (self._enrol if device.surveyed else self._configure)(device, now)
+        if device.surveyed:
+            return sends + self._enrol(device, now)
+        return sends + self._configure(device, now)
 
     def _survey(self, device: Member, summary: Summary, now: float) -> Sends:
         if not self.members.owes_summary(device):
@@ -331,10 +335,9 @@ class Coordinator:
             return self.training.configure(device, now)
         if self.members.joined < self.expected:
             return []
-        odd = self.members.mismatches().items()
-        sends = [
-            s for name, why in odd for s in self._turn_down(self.devices[name], InputError(why))
-        ]
+        sends: Sends = []
+        for name, why in self.members.mismatches().items():
+            sends += self._turn_down(self.devices[name], InputError(why))
         if self.members.joined < self.expected or not self.members.enrolled():
             return sends
         return sends + self._start(now)
@@ -347,16 +350,16 @@ class Coordinator:
         except InputError as error:
             if not self.members.continual:
                 raise
-            if (
-                obstacle := f"Training cannot start on these rows: {error}."
-            ) != self.monitor.obstacle:
+            obstacle = f"Training cannot start on these rows: {error}."
+            if obstacle != self.monitor.obstacle:
                 log.warning("%s", obstacle)
             self.monitor.obstacle = obstacle
             return []
         size = self._size()
         self.monitor.agreed(size.rows)
         training = self._train(Plan(self._methods, self._given, schema, size, self._nonce))
-        log.info("Training %s. %s", count(size.devices, "device"), loss_reason(run := self.run()))
+        run = self.run()
+        log.info("Training %s. %s", count(size.devices, "device"), loss_reason(run))
         for note in run.notes():
             log.info("%s", note)
         ready = (each for each in joined if each.connected and not self.members.owes_summary(each))
@@ -398,9 +401,10 @@ class Coordinator:
 
     @property
     def exit_status(self) -> int:
-        whole = all(each.status is not MemberStatus.FORGOTTEN for each in self.devices.values())
-        whole &= not self.run().missed
-        return EXIT_DONE if self.converged and whole else EXIT_STOPPED_SHORT
+        forgotten = any(each.status is MemberStatus.FORGOTTEN for each in self.devices.values())
+        if self.converged and not forgotten and not self.run().report.missed():
+            return EXIT_DONE
+        return EXIT_STOPPED_SHORT
 
     @property
     def round(self) -> int:
@@ -417,9 +421,9 @@ class Coordinator:
 
     def bounds(self) -> Certificate:
         """Of the stage under way, over the devices that have entered it."""
-        return (
-            self.training.strategy.certificate() if self.training else Certificate(None, None, None)
-        )
+        if self.training is None:
+            return Certificate(None, None, None)
+        return self.training.strategy.certificate()
 
     @property
     def primal(self) -> float | None:
@@ -434,12 +438,12 @@ class Coordinator:
         return self.bounds().gap
 
     @property
-    def trials(self) -> list[dict[str, Any]]:
+    def trials(self) -> Trials:
         """The candidates that cross-validation has scored."""
         return self.training.plan.trials if self.training else []
 
     def model(self) -> Model | None:
-        """The best so far; None until the job's own fit has had a reply."""
+        """The best so far; None until the job's own fit has had a result."""
         training = self.training
         if self._champion:
             return self._champion.model
@@ -451,6 +455,7 @@ class Coordinator:
     def run(self) -> Run:
         """Copies nothing, so it costs the same for any fleet."""
         training, schema, monitor = self.training, self.members.schema, self.monitor
+        report_type = method_of(self.job, self._methods).report_type()
         return Run(
             job=self.job,
             phase=self.phase,
@@ -473,7 +478,7 @@ class Coordinator:
             fleet_notes=[*filter(None, (monitor.obstacle, monitor.outcome)), *self.members.notes],
             live_curve=monitor.curve.points,
             agreements=monitor.agreements,
-            privacy=lambda: training.strategy.facts().get("privacy") if training else None,
+            report=report_type(self.job, training.strategy.facts if training else dict),
             cut_short=training.plan.cut_short if training else (),
             refitted=training is not None and training.plan.stage.refit,
             has_model=training.has_scored if training else lambda _: False,

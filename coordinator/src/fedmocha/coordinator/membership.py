@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from enum import StrEnum
 from typing import Any, Self
 
+from fedmocha.coordinator.method import CoordinatorMethod
 from fedmocha.coordinator.online_metrics import LiveScore
 from fedmocha.core.errors import InputError
 from fedmocha.core.figures import count
@@ -73,36 +74,36 @@ _JOINED = (MemberStatus.ENROLLED, MemberStatus.HELD_BACK)
 
 @dataclass(slots=True)
 class DeviceTiming:
-    """How a device keeps up. It is the scheduler's to write."""
+    """How a device keeps up. Only the scheduler writes it."""
 
     last_round: int | None = None
-    """The last round in which a reply of its was counted."""
+    """The last round in which a result of its was counted."""
     missed_rounds: int = 0
     passes: float = 0.0
-    """In its last reply."""
+    """In its last result."""
     total_passes: float = 0.0
     theta: float | None = None
     solved: bool = True
     work_seconds: float = 0.0
     round_trip: float | None = None
     need: float | None = None
-    """Seconds from an order to its reply that it takes to solve its subproblem, as estimated."""
+    """Seconds from a request to its result, if it is to solve its subproblem. An estimate."""
     stretch: float = 1.0
     """How many adaptive deadlines it is allowed, because one is too short for useful work."""
     punctual: bool = True
     """It met its previous deadline, so a round waits for it."""
     silence: float = 0.0
-    """Seconds for which others have been training since its last counted reply."""
+    """Seconds for which others have been training since its last counted result."""
 
     @property
     def turnaround(self) -> float:
-        """Seconds from its last answered order to the reply."""
+        """Seconds from its last answered request to the result."""
         return self.work_seconds + (self.round_trip or 0.0)
 
 
 @dataclass(slots=True)
 class Scorecard:
-    """How a device's models did. It is the delivery's to write."""
+    """How a device's models did. Only the delivery writes it."""
 
     train: Scores | None = None
     test: Scores | None = None
@@ -113,7 +114,7 @@ class Scorecard:
 
 @dataclass(slots=True)
 class OnlineMetrics:
-    """What a device has said of its newest rows. It is the upkeep's to write."""
+    """What a device has said of its newest rows. Only the monitor writes it."""
 
     waiting: int = 0
     """Rows that are not in training yet."""
@@ -135,7 +136,7 @@ class Member:
     held_back: bool = False
     """It says that it has too few rows to take part."""
     misbehaved: bool = False
-    """It was forgotten for replies that were no good, so another does not bring it back."""
+    """It was forgotten for invalid results, so another does not bring it back."""
     hello: Hello | None = None
     """Its last, whose rows may yet be refused."""
     data_version: int = 0
@@ -144,7 +145,7 @@ class Member:
     settled: bool = False
     """Some earlier rows of its were accepted, so rows that do not fit are no cause to end it."""
     introduced: bool = False
-    """A private device has gone by this name, in this job or an earlier one."""
+    """It has sent an inexact summary under this name, in this job or an earlier one."""
     rows: int = 0
     test_rows: int = 0
     empty_cells: int = 0
@@ -198,9 +199,11 @@ def _plain(scores: Scores | None) -> dict[str, Any] | None:
 
 
 class Membership:
-    def __init__(self, job: Job, salt: int, *, continual: bool, bytes_cost: bool) -> None:
-        self.continual = continual
-        """The fleet may agree anew."""
+    def __init__(
+        self, method: CoordinatorMethod, job: Job, salt: int, *, continual: bool, bytes_cost: bool
+    ) -> None:
+        self.continual = continual and method.exact_summaries
+        """The fleet may retrain under a new schema."""
         self.devices: dict[str, Member] = {}
         self.schema: Schema | None = None
         self.notes: list[str] = []
@@ -208,13 +211,13 @@ class Membership:
         """Devices that count towards the start of training."""
         self.revision = 0
         self.summaries: dict[str, Summary] = {}
-        """Each device's last, fit or not, for as long as an agreement may be to come."""
-        self._salt = salt
-        self._job, self._rescales = job, job.scale != "none" and not job.epsilon
+        """Each device's last, whether it fits or not, for as long as the schema may change."""
+        self._method, self._job, self._salt = method, job, salt
+        self._rescales = job.scale != "none" and method.exact_summaries
         classes = job.positive is not None or job.loss in CLASSIFICATION_LOSSES
         # Unless they scale the columns, spreads only check units and rank the page's columns.
         digits = 4 if job.scale == "center" and job.kernel == "linear" else 9
-        self._welcome = Welcome(
+        welcome = Welcome(
             protocol=PROTOCOL_VERSION,
             seed=job.seed,
             test_fraction=job.test_fraction,
@@ -229,11 +232,10 @@ class Membership:
             salt=salt,
             wants_sketch=job.scale == "rank" or job.model == "auto",
             window="" if job.window is None else str(job.window),
-            epsilon=job.epsilon or 0.0,
-            delta=job.delta if job.epsilon else 0.0,
             unscaled=job.scale == "none",
-            digits=digits if bytes_cost and not job.epsilon else 0,
+            digits=digits if bytes_cost else 0,
         )
+        self._welcome = method.welcome(job, welcome)
         if job.window is not None:
             parse_window(job.window)
 
@@ -256,27 +258,13 @@ class Membership:
 
     def welcome(self, device: Member) -> Welcome:
         owed = self.owes_summary(device)
-        returning = device.introduced if self._job.epsilon else device.settled
+        returning = device.settled if self._method.exact_summaries else device.introduced
         if owed and not returning:
             return self._welcome
         return replace(self._welcome, wants_summary=owed, returning=returning)
 
     def admit(self, hello: Hello) -> Member:
-        if hello.protocol != PROTOCOL_VERSION:
-            raise InputError(
-                f"the agent speaks version {hello.protocol} of the protocol and the coordinator "
-                f"version {PROTOCOL_VERSION}: upgrade fedmocha until both have the same"
-            )
-        if hello.private and not self._job.epsilon:
-            raise InputError(
-                "this device has a privacy budget, and the fleet's job is not private: give the "
-                "coordinator `epsilon=`"
-            )
-        if self._job.epsilon and not hello.private:
-            raise InputError(
-                f"the fleet's job is private, and asks for up to epsilon {self._job.epsilon:g}: "
-                "give this device its own budget with `epsilon=`"
-            )
+        self._method.admit(self._job, hello)
         if hello.name not in self.devices:
             check_device_name(hello.name)
             if len(self.devices) >= MAX_DEVICES:
@@ -294,21 +282,21 @@ class Membership:
         """The schema as this device is to have it."""
         assert self.schema is not None
         device.configured = True
-        # A stray label may be anything that somebody typed on another device.
+        # A rare label may be anything that somebody typed on another device.
         schema = replace(self.schema, rare_labels=()) if self.schema.rare_labels else self.schema
         if late := tuple(name for name in device.absent if name not in schema.optional):
             schema = replace(schema, optional=schema.optional + late)
-        return (
-            without_withheld(replace(schema, scaling=device.scaling)) if device.scaling else schema
-        )
+        if device.scaling:
+            return without_withheld(replace(schema, scaling=device.scaling))
+        return schema
 
     def online(self, device: Member) -> OnlineMetrics:
-        """Made only for a device that has had news, which most in a simulation never do."""
+        """Made at its first `DataChanged`, which most devices of a simulation never send."""
         device.online = device.online or OnlineMetrics()
         return device.online
 
-    def record_error(self, device: Member, fault: str | None) -> None:
-        device.last_error = fault or device.last_error
+    def record_error(self, device: Member, error: str | None) -> None:
+        device.last_error = error or device.last_error
 
     def move(self, device: Member, status: MemberStatus) -> None:
         assert status is device.status or status in _MOVES[device.status]
@@ -342,17 +330,18 @@ class Membership:
                 raise InputError(NO_CLASS)
         if schema or not summary.sealed_labels:
             check_match(schema or summary, summary, self._welcome.target)
-        device.introduced |= hello.private
+        exact = self._method.exact_summaries
+        device.introduced |= not exact
         # Rows that only grow are read as they were, until the fleet next agrees.
         alike = device.status is not MemberStatus.JOINING and (hello.continues or not changed)
         device.data_version, device.surveyed, device.last_error = hello.data_version, True, None
-        device.rows, device.test_rows = 0 if hello.private else summary.rows, summary.test_rows
+        device.rows, device.test_rows = summary.rows if exact else 0, summary.test_rows
         self.revision += 1
         if schema is not None:
             own = scaling_for(schema, summary, rescale=self._rescales)
             alike &= bool(device.scaling or not schema.target_sizes)
             kept = with_own_guards(schema, summary, device.scaling)
-            self._keep_outline(device, summary, kept if alike else own)
+            self._keep_from_summary(device, summary, kept if alike else own)
         return changed
 
     def mismatches(self) -> dict[str, str]:
@@ -393,14 +382,14 @@ class Membership:
             self.reopen(schema, {}, [])
         self.schema, self.notes = schema, fleet_notes(schema, partly_read)
         for name, summary in summaries.items():
-            self._keep_outline(self.devices[name], summary, scaling.get(name))
+            self._keep_from_summary(self.devices[name], summary, scaling.get(name))
         self._drop_summaries()
         return schema
 
     def reopen(
         self, schema: Schema, scaling: Mapping[str, DeviceScaling], notes: list[str]
     ) -> None:
-        """Under another schema, every device is to be surveyed and briefed again."""
+        """Under another schema, every device is to be surveyed and configured again."""
         self.schema, self.notes = schema, notes
         for name, device in self.devices.items():
             device.surveyed, device.configured, device.scaling = False, False, scaling.get(name)
@@ -412,7 +401,7 @@ class Membership:
         if not self.continual or self._job.fixed_columns:
             self._welcome = replace(self._welcome, salt=0)
 
-    def _keep_outline(
+    def _keep_from_summary(
         self, device: Member, summary: Summary, scaling: DeviceScaling | None
     ) -> None:
         """Keep only the little of a summary that is still needed once the schema is fixed."""
@@ -432,17 +421,13 @@ class Membership:
         device.empty_cells, device.ceiling = filled_cells(schema, summary), _CEILING_MARGIN * loss
 
     def restore(self, values: Mapping[str, Any], schema: Schema | None) -> None:
-        """Without a schema the devices are to train anew, and keep only their places."""
+        """Without a schema the devices are to train afresh, and keep only their places."""
         for device in map(Member.from_json, values["devices"]):
             device.settled |= device.surveyed
-            status = (
-                MemberStatus.LEFT_OUT
-                if device.status is MemberStatus.LEFT_OUT
-                else MemberStatus.JOINING
-            )
-            device.introduced |= device.settled and bool(values["job"].get("epsilon"))
-            anew = Member(device.name, device.number, status, introduced=device.introduced)
-            self.devices[device.name] = device if schema else anew
+            left_out = device.status is MemberStatus.LEFT_OUT
+            status = MemberStatus.LEFT_OUT if left_out else MemberStatus.JOINING
+            blank = Member(device.name, device.number, status, introduced=device.introduced)
+            self.devices[device.name] = device if schema else blank
         if schema:
             self.schema, self.notes = schema, values["notes"]
             self._welcome = replace(

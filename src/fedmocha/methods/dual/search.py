@@ -5,22 +5,22 @@ candidates that have none.
 """
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fedmocha.coordinator.plan.stage import Stage, features_of
+from fedmocha.coordinator.plan.stage import SearchState, Stage, choice_of, features_of
 from fedmocha.core.arrays import Array
-from fedmocha.core.job import WITH_RIDGE, Job
+from fedmocha.core.job import DEFAULT_WIDTH, WITH_RIDGE, Job
+from fedmocha.methods.trees.method import Trees, suits_trees
 from fedmocha.preprocessing.kinds.time import has_trend
 from fedmocha.preprocessing.schema import outputs
 from fedmocha.preprocessing.transform import Transform
-from fedmocha.protocol.outline import Features, Schema
+from fedmocha.protocol.outline import Features
 
-DEFAULT_WIDTH = 0.5
 # Further folds cost time and bytes, and seldom change the choice once this many rows are scored.
 _ENOUGH_SCORED_ROWS = 2_000
 # Of all the trials in one stage, each of which the coordinator holds some twenty copies of.
@@ -40,40 +40,9 @@ _WORTHWHILE_ERROR, _WORTHWHILE_RMSE = 0.01, 0.001
 _NEGLIGIBLE_LOSS = 5e-4
 # Of `mixed`, at the first guess: how much more a departure costs than the shared model.
 _SHARING = 30
-# And the pull on an intercept, in rows: a prior with a variance of 2.
+# And the shrinkage of an intercept, in rows: a prior with a variance of 2.
 _LEVEL = 0.25
 _WORTH_A_LOOK = 1.1  # Another scaling gets a search of its own if it starts this near the best.
-
-
-@dataclass(frozen=True)
-class Size:
-    """Of the fleet when training started."""
-
-    devices: int
-    rows: int
-
-
-class Choice(NamedTuple):
-    """The options that tuning settles."""
-
-    regularizer: str
-    scale: str | None
-    width: float | None
-    lam: float | None
-    ridge: float | None
-    shared: float | None = None
-    intercept_ridge: float | None = None
-    trend: bool | None = None
-    model: str = "linear"
-
-
-def choice_of(job: Job) -> Choice:
-    return Choice(*(getattr(job, name) for name in Choice._fields))
-
-
-def for_trees(job: Job, schema: Schema) -> Job:
-    loss = "softmax" if len(schema.classes) > 2 else job.loss
-    return replace(job, loss=loss, scale=job.scale or "standard")
 
 
 class _Unscored(Exception):
@@ -93,27 +62,20 @@ class _Point(NamedTuple):
     apart: int = 0
     """Of `mixed`: the departures' strength beside the shared model's, in factors of √10."""
     level: int = 0
-    """Of `mixed`: the pull on the intercepts, in factors of 30."""
+    """Of `mixed`: the shrinkage of the intercepts, in factors of 30."""
 
 
 _DESIGN = _Point._fields.index("strength")  # The fields before it settle the design matrix.
 
 
 class Search:
-    def __init__(
-        self,
-        job: Job,
-        schema: Schema,
-        size: Size,
-        known: Mapping[Choice, Array],
-        previous: Sequence[Choice],
-    ) -> None:
-        """`known` has scores by device number, or NaN. The last stage scored `previous`."""
-        self._job, self._schema, self._size = job, schema, size
-        self._known, self._previous = known, previous
+    def __init__(self, job: Job, state: SearchState) -> None:
+        schema, size = state.schema, state.size
+        self._job, self._schema, self._size, self._state = job, schema, size, state
         bits = math.log2(max(len(schema.classes), 2))  # What a row tells, at most.
         folds = math.ceil(job.folds * _ENOUGH_SCORED_ROWS / bits / size.rows)
-        design = Transform(schema, Features("center", job.components * (job.kernel == "rbf"), 1.0))
+        components = job.components if job.kernel == "rbf" else 0
+        design = Transform(schema, Features("center", components, 1.0))
         self._room = max(_MOST_WEIGHTS // (size.devices * len(design.used) * outputs(schema)), 1)
         """Trials that one stage may hold."""
         self._held_out = tuple(range(min(job.folds, folds, self._room)))
@@ -121,7 +83,7 @@ class Search:
         """Of the points that this run of the search has come to."""
         self._candidate = cache(self._job_at)
         self._better = 1 - (_WORTHWHILE_ERROR if schema.classes else _WORTHWHILE_RMSE)
-        self._negligible = _NEGLIGIBLE_LOSS * (job.loss in ("logistic", "softmax"))
+        self._negligible = _NEGLIGIBLE_LOSS if job.loss in ("logistic", "softmax") else 0.0
         self._mixed = job.regularizer in ("auto", "mixed")
         self._scales = [job.scale or "standard"]
         # Where the columns are of one size, centring them is as good as scaling them. Where they
@@ -133,13 +95,13 @@ class Search:
         if job.model == "auto" and schema.quantiles.size and free and job.kernel == "linear":
             self._scales.append("rank")
 
-    def next_stage(self, *, hurried: bool = False) -> Stage:
+    def next_stage(self) -> Stage:
         """More candidates to score or, at the end, the best one to train on every row."""
         folds = len(self._held_out)
         try:
             self._search()
         except _Unscored as wanted:
-            if not hurried:
+            if not self._state.hurried:
                 parents = [
                     -1 if parent < 0 else parent * folds + fold
                     for parent in map(self._parent, wanted.args)
@@ -171,7 +133,7 @@ class Search:
         elif job.regularizer in WITH_RIDGE and job.ridge is None and not self._mixed:
             self._line(self._best(), "ratio", 1, (-1, 1, 2))
         self._line(self._best(), "strength", 1, (-1, 1))
-        if job.model == "auto" and job.suits_trees:
+        if job.model == "auto" and suits_trees(job):
             self._score([_Point("standard", trend=job.trend is None, trees=True)])
 
     def _try(self, **design: Any) -> None:
@@ -214,8 +176,8 @@ class Search:
     def _score(self, wanted: Sequence[_Point]) -> None:
         fresh = []
         for point in dict.fromkeys(wanted):
-            if (choice := choice_of(self._candidate(point))) in self._known:
-                self._scores[point] = self._known[choice]
+            if (choice := choice_of(self._candidate(point))) in self._state.scores:
+                self._scores[point] = self._state.scores[choice]
             else:
                 fresh.append(point)
         if fresh:  # A stage has one design matrix.
@@ -228,7 +190,7 @@ class Search:
         points = {choice_of(self._candidate(each)): each for each in self._scores}
         distances = {
             place: int(np.abs(np.subtract(other[_DESIGN:], point[_DESIGN:])).sum())
-            for place, choice in enumerate(self._previous)
+            for place, choice in enumerate(self._state.previous)
             if (other := points.get(choice)) and other[:_DESIGN] == point[:_DESIGN]
         }
         return min(distances, key=distances.__getitem__, default=-1)
@@ -251,17 +213,16 @@ class Search:
 
     def _best(self) -> _Point:
         means = self._means()
-        # Of equal scores, the strongest regularizer is the safest.
-        best = min(
-            means,
+
+        def rank(point: _Point) -> tuple[float, int]:
             # What is not plainly linear has to earn its place, and so has each tenfold weakening.
-            key=lambda p: (
-                (means[p] - self._negligible * p.strength / 2)
-                / self._better ** ((p.trees or p.trend) + (p.scale == "rank") - p.strength / 2),
-                -p.strength,
-            ),
-            default=_Point(self._scales[0]),
-        )
+            decades = point.strength / 2
+            handicaps = int(point.trees or point.trend) + int(point.scale == "rank") - decades
+            score = (means[point] - self._negligible * decades) / self._better**handicaps
+            # Of equal scores, the strongest regularizer is the safest.
+            return score, -point.strength
+
+        best = min(means, key=rank, default=_Point(self._scales[0]))
         # Where candidates tie within noise, the one that shares more is the likelier to last.
         rivals = [p for p in means if p._replace(apart=0) == best._replace(apart=0)]
         ties = (p for p in rivals if p.apart > best.apart and self._ties(p, best))
@@ -281,7 +242,7 @@ class Search:
         model = "trees" if point.trees else "linear"
         job = replace(job, scale=point.scale, method="splitting", model=model, trend=trend)
         if point.trees:
-            return for_trees(job, self._schema)
+            return Trees().candidate(job, self._schema, tuning=True)
         if job.lam is not None:
             return job
         if job.kernel == "rbf" and job.width is None:
