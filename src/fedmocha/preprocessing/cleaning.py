@@ -157,15 +157,6 @@ def with_targets(table: Table, asked: str = "auto") -> Table:
     return table.take(np.delete(np.arange(len(table)), wild))
 
 
-def holds_usual_codes(table: Table) -> bool:
-    parts = [table.numbers.data if table.sparse else table.numbers, table.target]
-    return any(
-        np.isin(each, _SENTINELS.astype(each.dtype)).any()
-        for each in parts
-        if isinstance(each, np.ndarray)
-    )
-
-
 def looks_private(counts: dict[str, int], most: int) -> bool:
     """Whether these are identifiers or free text, and not the names of a few kinds."""
     once = sum(count == 1 for count in counts.values())

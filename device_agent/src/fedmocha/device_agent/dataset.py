@@ -202,10 +202,6 @@ class Dataset:
         left_out = self._findings.cleaned.left_out
         return [each.name for each in left_out if each.reason == "identifiers"]
 
-    @property
-    def identifiers(self) -> list[str]:
-        return [each.name for each in self._cleaned.left_out if each.reason == "identifiers"]
-
     @staticmethod
     def alike(one: Welcome, other: Welcome) -> bool:
         """Whether the same rows make the same dataset under both."""
