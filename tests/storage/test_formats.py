@@ -11,8 +11,8 @@ from fedmocha.coordinator.machine import Coordinator
 from fedmocha.coordinator.timing import Timing
 from fedmocha.core.job import Job
 from fedmocha.device_agent.link.state import saved_state
-from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.meter import ClockMeter
+from fedmocha.methods.agents import ordinary_agent
 from fedmocha.methods.registry import METHODS
 from fedmocha.protocol.messages import FitResult
 from fedmocha.storage.archive import read_archive
@@ -47,7 +47,7 @@ def test_a_recording_opens_whole(folder):
     for file in sorted((folder / "data").iterdir()):
         name, table = file.stem, read_table(file, label=None, ignore=())
         assert read_model(folder / name / "model.npz").devices == (name,)
-        agents[name] = Agent(name, table, 1, saved=saved_state(folder / name))
+        agents[name] = ordinary_agent(name, table, 1, saved=saved_state(folder / name))
         sends += coordinator.receive(name, agents[name].hello(), 0.0)
     sends += coordinator.tick(0.0)
     answers = [each for name, sent in sends for each in agents[name].receive(sent, ClockMeter())]

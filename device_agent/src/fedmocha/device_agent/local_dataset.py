@@ -259,6 +259,20 @@ class LocalDataset:
         self.data_version = self._build(newest, end, self.version, continues)
         self._refused = False
 
+    def consolidate(self) -> None:
+        """Make one dataset of a version that has appended rows, so that it can be summarised."""
+        version = self.data_version
+        if version is None or not version.appended:
+            return
+        if version.rows is self._newest:
+            self.rebuild()
+        else:
+            rows = HashedRows(as_read(version.rows.last(len(version.rows))))
+            id = fingerprint(rows.table, self._salt)
+            self.data_version, self._ready = self._build(rows, len(rows), id, True), None
+        if self._accepted is version:
+            self._accepted = self.data_version
+
     def _build(self, rows: HashedRows, end: int, id: int, continues: bool) -> DataVersion:
         """Of the rows up to `end`, as much as is not nearly the same as an earlier version. `id`
         is for a version that has every row and cell."""

@@ -45,8 +45,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from fedmocha.device_agent.machine import Agent
     from fedmocha.device_agent.meter import ClockMeter
+    from fedmocha.methods.agents import ordinary_agent
     from fedmocha.preprocessing.windows import parse_window
     from fedmocha.protocol.messages import PROTOCOL_VERSION, Hello, Uplink
     from fedmocha.protocol.outline import Summary, Welcome
@@ -61,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
     name = args.name or device_name(args.file)
     sent: list[Uplink] = []
     # Alone, it leaves in clear the values that it would seal, so that they can be shown.
-    agent = Agent(
+    agent = ordinary_agent(
         name,
         table,
         0,
@@ -103,7 +103,7 @@ def _privately(args: argparse.Namespace) -> int:
     from fedmocha.cli.private_inspection import draft, messages
     from fedmocha.core.job import Job
     from fedmocha.core.privacy import Budget
-    from fedmocha.device_agent.private.declared import Declared
+    from fedmocha.methods.private.declared import Declared
     from fedmocha.tables.declarations import private_columns
     from fedmocha.tables.device import device_name, read_table
 
