@@ -10,7 +10,7 @@ import pytest
 from scipy import stats
 
 from fedmocha.core.privacy import FIRST_GRADIENT, STEPS, sums_of
-from fedmocha.methods.private import machine
+from fedmocha.methods.private import client, holder
 from fedmocha.methods.private.noise import Noise
 from support.private import Interrogation, OnDisk, columns_for, declared, draw
 
@@ -32,7 +32,9 @@ def standard_noise(monkeypatch, kind, runs):
     released, found = [answers(table)[0] for _ in range(runs)], []
     for step in range(STEPS):
         noise = np.array([each[step] for each in released]) - exact[step]
-        for each in sums_of(step, WIDTH + 1, 3 if kind == "three" else 1, quantity=kind != "three"):
+        for each in sums_of(
+            step, WIDTH + 1, 3 if kind == "three" else 1, regression=kind != "three"
+        ):
             deviations = np.full(each.size, (2 * budget.rho * each.share) ** -0.5)
             if each.kind == "moment":
                 deviations[WIDTH + 1 :] /= 2**0.5  # Each entry off the diagonal stands for two.
@@ -69,7 +71,7 @@ def test_every_sum_has_independent_noise_of_the_variance_that_it_pays_for(monkey
 
 
 def no_noise_in_the_first_rounds(monkeypatch):
-    release = machine.release
+    release = client.release
 
     class Silent:
         def gaussian(self, sigma, count):
@@ -79,11 +81,11 @@ def no_noise_in_the_first_rounds(monkeypatch):
         noise = noise if wanted.kind == "gradient" else Silent()
         return release(batch, wanted, frame, w, rho, noise)
 
-    monkeypatch.setattr(machine, "release", planted)
+    monkeypatch.setattr(client, "release", planted)
 
 
 def a_fixed_seed(monkeypatch):
-    monkeypatch.setattr(machine, "Noise", lambda _: Noise(random.Random(0).randbytes))
+    monkeypatch.setattr(holder, "Noise", lambda _: Noise(random.Random(0).randbytes))
 
 
 def one_value_for_a_vector(monkeypatch):
