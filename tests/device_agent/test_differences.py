@@ -12,8 +12,9 @@ import pytest
 from fedmocha.core.job import Job
 from fedmocha.data.table import Declaration, Table, Text
 from fedmocha.device_agent.link.state import stored_disclosures
-from fedmocha.protocol.messages import DataChanged, FitResult
+from fedmocha.protocol.messages import DataAppended, DataChanged, FitResult
 from fedmocha.protocol.outline import Summary
+from fedmocha.tables.pieces import joined
 from support.chaos import as_stored
 from support.tabletop import Tabletop
 
@@ -120,13 +121,15 @@ def test_no_two_summaries_isolate_a_few_rows(tmp_path, seed):
 
 
 @pytest.mark.parametrize("seed", range(16))
-def test_no_two_sets_of_rows_in_use_are_a_few_rows_apart_in_any_column(tmp_path, seed):
+def test_no_two_sets_of_rows_in_use_are_a_few_rows_apart_in_any_column(tmp_path, seed, monkeypatch):
     """And a deleted row is in none that comes after."""
+    monkeypatch.setattr("fedmocha.device_agent.local_dataset.MOST_APPENDED", seed % 2 * 1.0)
     clinic, used = Clinic(tmp_path, seed), []
     for _ in range(14):
         clinic.disturb()
         if clinic.coordinator.devices["d"].status == "enrolled":
-            numbers = clinic.agents["d"].holder.data.data_version.dataset.table.numbers
+            version = clinic.agents["d"].holder.data.data_version
+            numbers = joined([version.dataset.table, *version.appended]).numbers
             # The first three cells are always filled, and name a row.
             rows = [tuple(row[:3]) for row in numbers]
             used.append([set(compress(rows, ~np.isnan(column))) for column in numbers.T])
@@ -214,6 +217,28 @@ def test_the_first_v_of_new_rows_is_not_the_last_but_for_a_few_of_them(tmp_path,
     kept = np.array([before[each] for each in client.examples.datasets[0].table.numbers[:, 0]])
     ratios = client._latest().alpha[0][kept != 0] / kept[kept != 0]
     assert len(np.unique(ratios.round(6))) >= 5 and np.median(ratios) > 0.7
+
+
+def test_nor_is_it_where_rows_are_appended_without_a_summary(tmp_path):
+    clinic = Clinic(tmp_path, 1, Job(lam=0.1, loss="logistic"), rows=80)
+    holder = clinic.agents["d"].holder
+    client = holder.seat.client
+    before = client._latest().alpha[0]
+    rows = clinic.rows + [complete(clinic) for _ in range(5)]
+    clinic.say("d", clinic.agents["d"].replace_table(table_of(rows)))
+    clinic.run(lambda: holder.seat.client is not client)
+    ratios = holder.seat.client._latest().alpha[0][:80] / before
+    assert clinic.sent(DataAppended) and len(np.unique(ratios.round(6))) >= 40
+
+
+def test_appended_rows_are_on_record_before_they_are_told_of(tmp_path):
+    """So a device that is then killed, and loses one of them, does not come back a row short."""
+    clinic = Clinic(tmp_path, 0, rows=80)
+    clinic.change(clinic.rows + [complete(clinic) for _ in range(6)])
+    assert [each.rows for each in clinic.sent(DataAppended)] == [86]
+    clinic.rows.pop()
+    clinic.kill()
+    assert clinic.coordinator.devices["d"].rows <= 80
 
 
 def test_rows_that_arrive_twice_are_not_scored_a_row_apart(tmp_path):

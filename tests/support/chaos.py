@@ -22,11 +22,13 @@ from fedmocha.core.errors import InputError
 from fedmocha.core.job import Job
 from fedmocha.core.snapshot import Snapshot
 from fedmocha.data.table import Table
+from fedmocha.device_agent import local_dataset
 from fedmocha.device_agent.meter import FlopMeter
 from fedmocha.methods.agents import ordinary_agent
 from fedmocha.methods.dual import strategy as dual
 from fedmocha.methods.registry import METHODS
 from fedmocha.protocol.messages import (
+    DataAppended,
     EvaluateRequest,
     EvaluateResult,
     FitRequest,
@@ -35,7 +37,7 @@ from fedmocha.protocol.messages import (
     Hello,
 )
 from fedmocha.protos.codec import decode_downlink, decode_uplink, encode
-from fedmocha.tables.pieces import joined
+from fedmocha.tables.pieces import Appended, joined
 from support.objectives import given_omega, optimum
 
 FEATURES = 3
@@ -123,6 +125,7 @@ def least_objective(fleet, job):
 class Host:
     def __init__(self, name, table, speed):
         self.name, self.table, self.speed = name, table, speed
+        self.source = table
         self.agent, self.backups = None, [None]
         self.stream = None
         self.cut_until = self.busy_until = 0.0
@@ -235,6 +238,7 @@ class FaultPlan:
 
     def crash_agent(self, host):
         self.break_stream(host)
+        host.source = host.table
         saved, salt = self.some_backup(host.backups), self.random.randbytes(8)
         host.agent = ordinary_agent(
             host.name,
@@ -262,7 +266,7 @@ class FaultPlan:
         host.cut_until = min(self.now + self.random.expovariate(0.7), FAULT_SECONDS)
 
     def change_rows(self, host):
-        host.table = self.draw_table()
+        host.table = host.source = self.draw_table()
         self.tell_of_rows(host)
 
     def draw_more(self, table):
@@ -272,11 +276,12 @@ class FaultPlan:
         return more
 
     def append_rows(self, host):
-        host.table = joined([host.table, self.draw_more(host.table)])
+        more = self.draw_more(host.table)
+        host.table, host.source = joined([host.table, more]), Appended(host.source, more)
         self.tell_of_rows(host)
 
     def tell_of_rows(self, host):
-        for change in host.agent.replace_table(host.table):
+        for change in host.agent.replace_table(host.source):
             self.send(host, "up", change, self.now)
 
     def retrain(self):
@@ -323,11 +328,10 @@ class FaultPlan:
             self.send(self.hosts[name], "down", message, self.now)
 
     def send(self, host, way, message, time):
-        if isinstance(message, Hello):
-            data_version = host.agent.holder.data.data_version
-            self.tables[message.data_version] = (
-                data_version.stock.rows if data_version else host.table
-            )
+        if isinstance(message, Hello | DataAppended):
+            version = host.agent.holder.data.data_version
+            rows = version.rows.last(len(version.rows)) if version else host.table
+            self.tables[message.data_version] = rows
         if host.stream is None:
             return
         arrive = self.arrive_up if way == "up" else self.arrive_down
@@ -357,10 +361,9 @@ class FaultPlan:
         for answer in answers:
             if isinstance(answer, FitResult):
                 client, update = host.agent.holder.seat.client, answer.payload
-                table, state = (
-                    client.examples.datasets[0].table,
-                    client.states.held[0][update.state],
-                )
+                version = host.agent.holder.data.data_version
+                table = joined([version.dataset.table, *version.appended])
+                state = client.states.held[0][update.state]
                 rows = among_classes(table, client.examples.schema.classes)
                 self.true_v[update.state] = v = state.alpha @ design(rows)
                 if self.now < FAULT_SECONDS and self.luck.random() < self.lies:
@@ -436,12 +439,17 @@ class FaultPlan:
                 self.check_safety()
 
 
+def freely_appended():
+    """These tables are so small that any rows would be more than the usual share."""
+    return patch.object(local_dataset, "MOST_APPENDED", 2.0)
+
+
 def run_fault_plan(seed):
     """Run one storm, and return how many proven gaps were checked on the way."""
     plan = FaultPlan(seed)
     try:
         # Half of the storms have their short vectors rounded, as long ones are.
-        with patch.object(dual, "_FEWEST_QUANTISED", seed % 2 * 64):
+        with patch.object(dual, "_FEWEST_QUANTISED", seed % 2 * 64), freely_appended():
             plan.run()
     except Exception as error:
         error.add_note(f"seed {seed}, at {plan.now:.3f} s, round {plan.coordinator.round}")

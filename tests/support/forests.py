@@ -18,7 +18,7 @@ from fedmocha.methods.trees import strategy as strategy
 from fedmocha.methods.trees.booster import adapt
 from fedmocha.protocol.messages import EvaluateRequest, FitResult
 from fedmocha.protos.codec import decode_downlink
-from support.chaos import FAULT_SECONDS, FaultPlan
+from support.chaos import FAULT_SECONDS, FaultPlan, freely_appended
 
 KINDS = ("two", "several", "quantity")
 
@@ -102,8 +102,11 @@ class TreesFaultPlan(FaultPlan):
             own = host.agent.model
             assert np.array_equal(own.weights[0], model.weights_of(name)), f"{name}'s is stale"
             assert np.array_equal(own.leaves, model.leaves)
-            rows = host.agent.holder.seat.client.examples.rows[0]
-            assert_own_values(model, host.table if rows is None else host.table.take(rows), name)
+            holder, table = host.agent.holder, host.table
+            if (rows := holder.seat.client.examples.rows[0]) is not None:
+                appended = np.arange(holder.data.data_version.summarised or len(table), len(table))
+                table = table.take(np.concatenate([rows, appended]))
+            assert_own_values(model, table, name)
         fresh = table_for(self.kind, self.numbers, 200)
         errors = [error_of(model, fresh, name) for name in self.hosts]
         assert np.mean(errors) < (0.9 if self.kind == "quantity" else 0.3), "it learned nothing"
@@ -112,7 +115,7 @@ class TreesFaultPlan(FaultPlan):
 def blow(seed):
     plan = TreesFaultPlan(seed)
     try:
-        with patch.object(strategy, "_MOST_TUNED_TREES", 120):
+        with patch.object(strategy, "_MOST_TUNED_TREES", 120), freely_appended():
             plan.run()
     except Exception as error:
         error.add_note(f"seed {seed}, at {plan.now:.3f} s, round {plan.coordinator.round}")

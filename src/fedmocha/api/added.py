@@ -42,7 +42,7 @@ class AddedRows:
         self._batches = self._journal.batches()
         self._stored, self._added = len(self._batches), 0
         """Batches in the journal, and the rows among them since it was last made one."""
-        self._fresh = list(self._batches)
+        self._fresh: list[Table] = []
         """The batches since the last poll."""
         self._given: Table | Appended | None = None
         """What that returned, if more rows can be put after it."""
@@ -71,25 +71,33 @@ class AddedRows:
                 self._fresh.append(batch)
                 self._replayed = None
 
+    def read(self) -> Table | None:
+        """Every row, if there are any."""
+        with self._lock:
+            self._fresh, self._given = [], None
+            if not self._batches:
+                return None
+            table = self._whole()
+            if self._is_crowded():
+                self._journal.append(table, alone=True)
+                self._stored, self._added = 1, 0
+        table = shape(table, self._request)
+        rows = labelled(table)
+        # A row without a label parts the windows around it, so the next rows need to see it.
+        self._given = None if empty_cells(table.target[-1:]).any() else rows
+        return rows
+
     def poll(self) -> Table | Appended | None:
-        """Every row, if any has been added."""
+        """Every row, if any has been added since."""
         with self._lock:
             fresh, self._fresh = self._fresh, []
             if not fresh:
                 return None
-            held, self._given = self._given, None
-            if self._is_crowded():
-                self._journal.append(self._whole(), alone=True)
-                self._stored, self._added = 1, 0
-            elif held is not None and (grown := self._after(held, joined(fresh))):
-                self._given = grown
-                return grown
-            table = self._whole()
-        table = shape(table, self._request)
-        shaped = labelled(table)
-        # A row without a label parts the windows around it, so the next rows need to see it.
-        self._given = None if empty_cells(table.target[-1:]).any() else shaped
-        return shaped
+            if self._given is not None and not self._is_crowded():
+                self._given = self._after(self._given, joined(fresh))
+                if self._given is not None:
+                    return self._given
+        return self.read()
 
     def _after(self, held: Table | Appended, fresh: Table) -> Table | Appended | None:
         """None where the fresh rows cannot be read apart from the others."""

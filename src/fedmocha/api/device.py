@@ -133,7 +133,7 @@ class Device:
                 read_or_create(folder / _NAME_FILE, lambda: self.name)
                 self._rows = AddedRows(folder, label, ignore, columns, max_rows, bool(epsilon))
                 stack.callback(self._rows.close)
-                table = self._rows.poll()
+                table = self._rows.read()
             memory = max_memory * 2**20 if max_memory else psutil.virtual_memory().total / 2
             nonce = secrets.randbits(31)
             if epsilon:

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from fedmocha.core.arrays import Array, Indices
+from fedmocha.core.arrays import Array, Floats, Indices
 
 # Cells widened to float64 at a time: they stay in the processor's cache.
 _BLOCK_CELLS = 2**17
 _LEAST_BLOCK_ROWS = 128
+_SPARE_ROOM = 1.125
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, weakref_slot=True)
 class Rows:
     """Row i is `matrix[i] - offset`. The last column is the constant 1.
 
@@ -24,10 +25,30 @@ class Rows:
     """A C-ordered float32 or float64 array, or a SciPy CSR array."""
     offset: Array | None = None
     """Centres a sparse matrix without filling it in."""
+    room: Floats | None = None
+    """Once rows have been appended: a longer array, of which the matrix is the start."""
+    known_norms: Array | None = None
 
     @property
     def sparse(self) -> bool:
         return not isinstance(self.matrix, np.ndarray)
+
+    def norms(self) -> Array:
+        """Each dense row's squared length."""
+        if self.known_norms is not None:
+            return self.known_norms
+        return np.asarray(np.einsum("ij,ij->i", self.matrix, self.matrix, dtype=np.float64))
+
+    def plus(self, more: "Rows") -> "Rows":
+        """Dense rows with more after them. These are copied only if there is no room behind them,
+        so a second call overwrites the rows of the first."""
+        start, end, room = len(self.matrix), len(self.matrix) + len(more.matrix), self.room
+        if room is None or len(room) < end:
+            room = np.empty((int(_SPARE_ROOM * end), self.matrix.shape[1]), self.matrix.dtype)
+            room[:start] = self.matrix
+        room[start:end] = more.matrix
+        norms = np.concatenate([self.norms(), Rows(room[start:end]).norms()])
+        return Rows(room[:end], room=room, known_norms=norms)
 
     def scores(self, models: Array) -> Array:
         """Each model's score of each row: k × D to k × n."""

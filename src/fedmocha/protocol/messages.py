@@ -5,7 +5,8 @@ sent the Schema and a Setup. From then on it answers FitRequests and EvaluateReq
 lost, repeated or reordered without harm, as may their results.
 
 A device with new rows sends DataChanged. When the coordinator is ready for them it sends PullData,
-which the device answers with a Hello, as if the stream had just opened.
+which the device answers with a Hello, as if the stream had just opened. If the rows only follow its
+old ones and fit the schema, it answers with DataAppended instead, and is sent the Setup again.
 
 A Setup, the requests and a FitResult are envelopes, whose payloads are in `methods/*/messages.py`.
 Matrices arrive flat, so whoever receives one reshapes it, and thereby checks its size.
@@ -86,6 +87,17 @@ class PullData:
 
     withhold: bool = False
     """But for some that its model has not seen: a Challenge is to come."""
+    may_append: bool = False
+    """The schema stands, so a DataAppended will do."""
+
+
+@dataclass(frozen=True, slots=True)
+class DataAppended:
+    """The device's last Summary holds, but for these. It does no work until its next Setup."""
+
+    data_version: int
+    rows: int
+    test_rows: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -206,7 +218,7 @@ class Goodbye:
     exit_status: int
 
 
-Uplink = Hello | Summary | FitResult | EvaluateResult | DataChanged
+Uplink = Hello | Summary | FitResult | EvaluateResult | DataChanged | DataAppended
 Downlink = (
     Welcome | Schema | Setup | FitRequest | EvaluateRequest | Goodbye | PullData | SchemaMismatch
 )

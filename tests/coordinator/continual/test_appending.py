@@ -63,6 +63,7 @@ class Logging(Tabletop):
 
 
 def test_four_messages_come_before_the_first_round_and_no_old_row_is_touched(monkeypatch):
+    monkeypatch.setattr("fedmocha.device_agent.solver.group.MOST_SMALL_CELLS", 0)
     top, heard, transformed = Logging(), [], []
     receive, rows = top.agents["d"].receive, Transform.rows
     monkeypatch.setattr("fedmocha.device_agent.local_dataset.Dataset", None)
@@ -86,14 +87,16 @@ def test_four_messages_come_before_the_first_round_and_no_old_row_is_touched(mon
 
 @pytest.mark.parametrize("test_fraction", [0.0, 0.2])
 @pytest.mark.parametrize("loss", ["squared", "hinge", "logistic"])
-def test_it_reaches_the_optimum_of_a_fresh_fit(loss, test_fraction):
+def test_it_reaches_the_optimum_of_a_fresh_fit(loss, test_fraction, monkeypatch):
+    if test_fraction:  # A large device's design matrix grows in place.
+        monkeypatch.setattr("fedmocha.device_agent.solver.group.MOST_SMALL_CELLS", 0)
     job, classes = replace(PLAIN, loss=loss, test_fraction=test_fraction), loss != "squared"
     top, fresh = Logging(job, classes=classes), Logging(job, first=ALL, classes=classes)
+    wanted = fresh.coordinator.model().weights
+    distance = abs(top.coordinator.model().weights - wanted).max()
     grown = top.grow_to(205, 210, ALL)
     assert grown.converged and len(top.sent(DataAppended)) == 3 and not top.sent(Summary)
-    wanted = fresh.coordinator.model().weights
-    assert grown.model().weights == pytest.approx(wanted, abs=5e-3)
-    assert abs(Logging(job, classes=classes).coordinator.model().weights - wanted).max() > 1e-2
+    assert grown.model().weights == pytest.approx(wanted, abs=distance / 10)
     device = grown.devices["d"]
     assert (device.rows, device.test_rows) == ((160, 56) if test_fraction else (ALL, 0))
     assert device.scores.train.rows == ALL

@@ -32,6 +32,7 @@ from fedmocha.optimize import Certificate
 from fedmocha.optimize.regularizers import check_names
 from fedmocha.protocol.messages import (
     Challenge,
+    DataAppended,
     DataChanged,
     EvaluateResult,
     FitResult,
@@ -41,7 +42,7 @@ from fedmocha.protocol.messages import (
     SchemaMismatch,
     Uplink,
 )
-from fedmocha.protocol.outline import Summary
+from fedmocha.protocol.outline import Schema, Summary
 from fedmocha.storage.schema_file import pack_schema, unpack_schema
 
 log = logging.getLogger(__name__)
@@ -148,6 +149,8 @@ class Coordinator:
             return []
         if isinstance(message, Summary):
             return self._survey(device, message, now)
+        if isinstance(message, DataAppended):
+            return self._take_appended(device, message, now)
         if isinstance(message, DataChanged):
             return self.monitor.on_data_changed(device, message, now, training=training is not None)
         if training is None or not device.configured:
@@ -305,6 +308,18 @@ class Coordinator:
         if changed and self.training:
             self.training.restart(device, continues=continues)
         return self._enrol(device, now)
+
+    def _take_appended(self, device: Member, appended: DataAppended, now: float) -> Sends:
+        assert device.hello is not None
+        hello = replace(device.hello, data_version=appended.data_version, continues=True)
+        if not (self.training and self.members.take_appended(device, hello, appended)):
+            return self._greet(hello, now)  # Which asks for a summary after all.
+        self.monitor.release(device, greeted=True)
+        self.monitor.surveyed(device)
+        self.training.release(device)
+        self.training.restart(device, continues=True)
+        sends = self.training.configure(device, now)
+        return [(name, message) for name, message in sends if not isinstance(message, Schema)]
 
     def _turn_down(self, device: Member, error: FedmochaError) -> Sends:
         if self.training:

@@ -34,7 +34,7 @@ from fedmocha.preprocessing.summary import shortened
 from fedmocha.preprocessing.unshared import without_withheld
 from fedmocha.preprocessing.wellformed import check_summary
 from fedmocha.preprocessing.windows import has_slopes, parse_window
-from fedmocha.protocol.messages import PROTOCOL_VERSION, Hello
+from fedmocha.protocol.messages import PROTOCOL_VERSION, DataAppended, Hello
 from fedmocha.protocol.outline import DeviceScaling, Schema, Summary, Welcome
 
 # Covers a fold's rows having a greater mean loss than all of the device's.
@@ -206,6 +206,18 @@ class Membership:
             kept = with_own_guards(schema, summary, device.scaling)
             self._keep_from_summary(device, summary, kept if alike else own)
         return changed
+
+    def take_appended(self, device: Member, hello: Hello, appended: DataAppended) -> bool:
+        """Accept the new counts in place of a summary, if the device's last one still stands."""
+        before, after = device.rows + device.test_rows, appended.rows + appended.test_rows
+        stands = device.configured and not self.owes_summary(device)
+        grown = device.rows <= appended.rows and before < after <= 2 * before
+        if not (device.status is MemberStatus.ENROLLED and stands and grown):
+            return False
+        device.hello, device.data_version = hello, hello.data_version
+        device.rows, device.test_rows = appended.rows, appended.test_rows
+        self.revision += 1
+        return True
 
     def mismatches(self) -> dict[str, str]:
         summaries, unlabelled = self._readable()

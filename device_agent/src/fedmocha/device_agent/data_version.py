@@ -64,11 +64,24 @@ class DataVersion:
     held_back: bool
     continues: bool
     """Most rows of the version before it are still there."""
-    cover: Cover = NO_COVER
     sets: RowSets = field(default_factory=dict)
     """As `Disclosures` has them."""
     appended: tuple[Table, ...] = ()
-    """The rows since that summary, cleaned as the dataset's were. If the dataset has test rows then
-    these are test rows too, being the newest."""
+    """The batches since that summary, cleaned as the dataset was. If that has test rows then these
+    are test rows too, being the newest."""
     summarised: int = 0
-    """Where there are any such, how many rows came before them."""
+    """Where there are any, how many rows came before them."""
+    cover: Cover = NO_COVER
+    """Likewise, it takes the place of the dataset's."""
+
+    def follows(self, other: "DataVersion") -> bool:
+        """Whether it is the other and one more batch."""
+        return self.dataset is other.dataset and len(self.appended) == len(other.appended) + 1
+
+    def row_counts(self) -> tuple[int, int]:
+        """Of the training rows and of the test rows, in a version that has appended ones."""
+        dataset, appended = self.dataset, len(self.rows) - self.summarised
+        training = len(dataset.table if dataset.train is None else dataset.train)
+        if dataset.test is None:
+            return training + appended, 0
+        return training, len(dataset.test) + appended

@@ -1,18 +1,24 @@
 """A group of devices' rows as one stage trains on them. The devices' rows lie end to end."""
 
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from fedmocha.core.arrays import Array, Indices, starts_of
+from fedmocha.data.row_hashes import RowHashes, row_hashes
 from fedmocha.data.table import Table, Text
 from fedmocha.device_agent.dataset import Dataset
 from fedmocha.device_agent.weighting import class_weights
+from fedmocha.preprocessing.cover import Cover
 from fedmocha.preprocessing.rows import Rows
 from fedmocha.preprocessing.transform import Transform
 from fedmocha.protocol.messages import Setup
+from fedmocha.tables.pieces import joined
 
 
 class Selected:
@@ -31,17 +37,39 @@ class Selected:
         self._parts = list(zip(transforms, tables, rows, strict=True))
         if len(tables) > 1 and len(set(map(id, transforms))) == 1 and _are_plain(tables):
             self._parts = [(transforms[0], _joined(tables, rows), None)]
+        self._batches: tuple[Table, ...] = ()
+        """Rows that have been appended to a group of one."""
+        self._last_design: Callable[[], Rows | None] = lambda: None
+        """The last that was made, for as long as a client holds on to it."""
+        self._earlier_design: Rows | None = None
+        """Of all rows but the last batch."""
+
+    def plus(self, *batches: Table) -> Self:
+        """With these rows after those of its one device."""
+        grown = copy(self)
+        grown.sizes = self.sizes + sum(map(len, batches))
+        grown.starts, grown._batches = starts_of(grown.sizes), self._batches + batches
+        grown._earlier_design = self._last_design() if len(batches) == 1 else None
+        grown._last_design = lambda: None
+        return grown
+
+    def _all_parts(self) -> list[tuple[Transform, Table, Indices | None]]:
+        appended = [(self._parts[0][0], joined(self._batches), None)] if self._batches else []
+        return self._parts + appended
 
     def design(self) -> Rows:
         """Only dense rows can be those of more than one device."""
-        designs = [transform.rows(table, which) for transform, table, which in self._parts]
-        if len(designs) == 1:
-            return designs[0]
-        return Rows(np.concatenate([each.matrix for each in designs]))
+        earlier, self._earlier_design = self._earlier_design, None
+        if earlier and not earlier.sparse:
+            design = earlier.plus(self._parts[0][0].rows(self._batches[-1], None))
+        else:
+            design = _stacked([own.rows(table, which) for own, table, which in self._all_parts()])
+        self._last_design = weakref.ref(design)
+        return design
 
     def targets(self) -> Array:
         """Outputs × rows."""
-        targets = [transform.targets(table, which) for transform, table, which in self._parts]
+        targets = [transform.targets(table, which) for transform, table, which in self._all_parts()]
         return np.concatenate(targets, axis=1)
 
     def all_labelled(self) -> bool:
@@ -50,6 +78,17 @@ class Selected:
     def owners(self) -> Indices:
         """Each row's device."""
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
+
+
+def _stacked(designs: Sequence[Rows]) -> Rows:
+    first, matrices = designs[0], [each.matrix for each in designs]
+    if len(designs) == 1:
+        return first
+    if not first.sparse:
+        return Rows(np.concatenate(matrices))
+    from scipy.sparse import vstack
+
+    return Rows(vstack(matrices, format="csr"), first.offset)
 
 
 def _are_plain(tables: Sequence[Table]) -> bool:
@@ -90,6 +129,32 @@ class Examples:
             self._select()
         self.starts, self.targets = self.fitted.starts, self.fitted.targets()
         self.class_weights = class_weights(self.targets, self.schema, setup.balanced)
+        self.cover = datasets[0].cover
+        self._appended_tests: tuple[Table, ...] = ()
+
+    def plus(self, rows: Table, cover: Cover) -> Self:
+        """A group of one, with appended rows. Being the newest, they are test rows if any are."""
+        grown, tested = copy(self), self.datasets[0].test is not None
+        grown.cover = cover
+        if tested:
+            grown._appended_tests += (rows,)
+        if self._setup.refit or not tested:
+            targets = self.transforms[0].targets(rows, None)
+            weights = class_weights(targets, self.schema, self._setup.balanced)
+            grown.fitted = self.fitted.plus(rows)
+            grown.starts = grown.fitted.starts
+            grown.targets = np.concatenate([self.targets, targets], axis=1)
+            grown.class_weights = np.concatenate([self.class_weights, weights])
+            grown.hashes = np.concatenate([self.hashes, row_hashes(rows)])
+            if max(self._setup.held_out) >= 0:
+                grown.folds = np.append(self.folds, np.full(len(rows), not tested, np.int8))
+        return grown
+
+    @cached_property
+    def hashes(self) -> RowHashes:
+        """Of the rows of a group of one."""
+        hashes, rows = self.datasets[0].hashes, self.rows[0]
+        return hashes if rows is None else hashes[rows]
 
     def _select(self) -> None:
         self.rows = list(self._train)
@@ -133,8 +198,11 @@ class Examples:
         """The positions of those members that have test rows, and these rows."""
         positions = [i for i, member in enumerate(members) if self._test[member] is not None]
         devices = [members[i] for i in positions]
-        return positions, Selected(
+        selected = Selected(
             [self.datasets[device].table for device in devices],
             [self.transforms[device] for device in devices],
             [self._test[device] for device in devices],
         )
+        if positions and self._appended_tests:
+            selected = selected.plus(*self._appended_tests)
+        return positions, selected

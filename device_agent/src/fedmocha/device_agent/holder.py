@@ -14,6 +14,7 @@ from fedmocha.device_agent.client import Client, Evaluation
 from fedmocha.models.model import Model
 from fedmocha.protocol.messages import (
     Challenge,
+    DataAppended,
     DataChanged,
     Hello,
     PullData,
@@ -21,6 +22,7 @@ from fedmocha.protocol.messages import (
     Uplink,
 )
 from fedmocha.protocol.outline import Schema, Summary, Welcome
+from fedmocha.tables.pieces import Appended
 
 
 class Seat(NamedTuple):
@@ -53,7 +55,7 @@ class Holder(ABC):
         """Whether the model has had all of the rows that it is going to have."""
 
     @abstractmethod
-    def replace_table(self, table: Table) -> None:
+    def replace_table(self, table: Table | Appended) -> None:
         """These are all of the device's rows now. After an InputError, nothing has changed."""
 
     @abstractmethod
@@ -86,7 +88,7 @@ class Holder(ABC):
     ) -> list[Seat | None]:
         """Start a stage. A holder that has nothing to work on gets no seat."""
 
-    def pull(self, request: PullData) -> Uplink | None:
+    def pull(self, request: PullData) -> Hello | DataAppended | None:
         """Go on to the newest rows."""
         return None
 

@@ -14,6 +14,7 @@ from dataclasses import replace
 import numpy as np
 
 from fedmocha.core.limits import FEWEST_ROWS
+from fedmocha.core.snapshot import Snapshot
 from fedmocha.data.row_hashes import RowHashes, diff, pairing, starts_with
 from fedmocha.data.table import Table
 from fedmocha.device_agent.appending import cleaned_like, needs_summary
@@ -49,13 +50,13 @@ class LocalDataset:
         salt: bytes,
         min_rows: int,
         disclosures: Disclosures,
-        known: RowHashes = _NO_HASHES,
-        summarised: int = 0,
+        saved: Snapshot | None,
     ) -> None:
-        """`known` are the rows that the fleet had before a restart. If the last of them had been
-        appended, `summarised` is the number of the others."""
         self._name, self._salt, self._min_rows = name, salt, min_rows
-        self._known, self._summarised = known, summarised
+        self._known = saved.arrays.get("known", _NO_HASHES) if saved else _NO_HASHES
+        """The rows that the fleet had before a restart."""
+        self._summarised: int = saved.values.get("summarised", 0) if saved else 0
+        """If the last of those had been appended, the number of the others."""
         self._disclosures, self._fewest = disclosures, min(FEWEST_ROWS, max(min_rows, 1))
         self._welcome: Welcome | None = None
         self.table: Table | Appended | None = None
@@ -71,6 +72,8 @@ class LocalDataset:
         self.data_version: DataVersion | None = None
         self._accepted: DataVersion | None = None
         """The last that the fleet has taken."""
+        self._fell_back = False
+        """The coordinator may hold a summary of other rows than that version's."""
         self._learned: HashedRows | None = None
         """What the device's model may have seen."""
 
@@ -202,30 +205,30 @@ class LocalDataset:
             return False
         added = as_read(newest.table.take(slice(summarised, len(self._known))))
         rows = newest if len(newest) == len(self._known) else first.plus(added)
-        return self._extend(version, added, rows)
+        return self._extend(version, added, rows) is not None
 
-    def append(self, transform: Transform) -> bool:
+    def append(self, transform: Transform) -> DataVersion | None:
         """Make the next data version by adding the new rows to this one, if that will do."""
         version, newest = self.data_version, self._newest
-        if not (version and newest and version is self._accepted) or self._refused:
-            return False
+        if not (version and newest) or version is not self._accepted or self._fell_back:
+            return None
         if version.held_back or newest.table.window or not len(added := self._added_to(version)):
-            return False
+            return None
         if len(newest) > (1 + MOST_APPENDED) * (version.summarised or len(version.rows)):
-            return False
+            return None
         batch = newest.last(len(added))
         if needs_summary(batch, version.dataset, transform):
-            return False
+            return None
         return self._extend(version, batch, newest)
 
-    def _extend(self, version: DataVersion, batch: Table, rows: HashedRows) -> bool:
-        """`rows` are the version's and then the batch. False if they may not be disclosed."""
+    def _extend(self, version: DataVersion, batch: Table, rows: HashedRows) -> DataVersion | None:
+        """`rows` are the version's and then the batch. None if they may not be disclosed."""
         dataset, sets = version.dataset, version.sets
         if self._fewest > 1:
             hashes, tested = rows.hashes[len(version.rows) :], dataset.test is not None
             sets = self._disclosures.with_rows(sets, batch, hashes, tested=tested)
             if not self._allows(sets):
-                return False
+                return None
             self._disclosures.note(sets)
         summarised = version.summarised or len(version.rows)
         id = _appended_id(self._salt, dataset, rows.hashes[summarised:])
@@ -234,13 +237,13 @@ class LocalDataset:
             id=id,
             rows=rows,
             continues=True,
-            cover=self._cover(id),
             sets=sets,
             appended=(*version.appended, cleaned_like(dataset, batch)),
             summarised=summarised,
+            cover=self._cover(id),
         )
         self._ready = None
-        return True
+        return self.data_version
 
     def rebuild(self, *, withhold: bool = False) -> None:
         """Make the next data version from all of the rows. With `withhold`, it leaves out some that
@@ -257,13 +260,14 @@ class LocalDataset:
                 end -= spare if spare >= FEWEST_ROWS else 0
         self._refused, self._ready = True, None  # If it fails, these rows are not tried again.
         self.data_version = self._build(newest, end, self.version, continues)
-        self._refused = False
+        self._refused = self._fell_back = False
 
-    def consolidate(self) -> None:
-        """Make one dataset of a version that has appended rows, so that it can be summarised."""
+    def consolidate(self) -> bool:
+        """Make one dataset of a version that has appended rows, so that it can be summarised.
+        False if it has none."""
         version = self.data_version
         if version is None or not version.appended:
-            return
+            return False
         if version.rows is self._newest:
             self.rebuild()
         else:
@@ -272,6 +276,7 @@ class LocalDataset:
             self.data_version, self._ready = self._build(rows, len(rows), id, True), None
         if self._accepted is version:
             self._accepted = self.data_version
+        return True
 
     def _build(self, rows: HashedRows, end: int, id: int, continues: bool) -> DataVersion:
         """Of the rows up to `end`, as much as is not nearly the same as an earlier version. `id`
@@ -301,10 +306,10 @@ class LocalDataset:
             )
             if splits := _split(version, selection, self._fewest):
                 sets |= splits
-                cover = self._cover(version.id, exact=self._disclosures.are_first(sets))
-                version.dataset.cover = cover
+                exact = self._disclosures.are_first(sets)
+                version.dataset.cover = self._cover(version.id, exact=exact)
                 self._disclosures.note(sets)
-                return replace(version, cover=cover, sets=sets)
+                return replace(version, sets=sets)
         return replace(version_of(rows.table, rows.table), held_back=True)
 
     def _selection(self, rows: HashedRows) -> Selection:
@@ -342,17 +347,13 @@ class LocalDataset:
         return self._accepted.rows.hashes if self._accepted else self._known
 
     @property
-    def summarised(self) -> int:
-        """If the last of those were appended, the number of the others."""
-        return self._accepted.summarised if self._accepted else 0
-
-    @property
     def has_fallback(self) -> bool:
         return self._accepted is not None and self.data_version is not self._accepted
 
     def fall_back(self) -> None:
         """The newest rows are of no use, until they change again."""
-        self.data_version, self._refused, self._ready = self._accepted, True, None
+        self.data_version, self._ready = self._accepted, None
+        self._refused = self._fell_back = True
 
     def note_model(self) -> None:
         self._learned = self.data_version.rows if self.data_version else None

@@ -33,6 +33,7 @@ from fedmocha.protocol.messages import (
 )
 from fedmocha.protocol.outline import Schema, Welcome
 from fedmocha.protocol.stack import positions_by_key, take, values
+from fedmocha.tables.pieces import Appended
 
 _CELLS_FOR_A_THREAD = 2**15  # With fewer, threads only wait for each other.
 _libraries = cache(ThreadpoolController)
@@ -70,7 +71,7 @@ class Agent:
         """The first message of each stream."""
         return self._release([self._start_over(self.holder.hello())])[0]
 
-    def replace_table(self, table: Table) -> list[Uplink]:
+    def replace_table(self, table: Table | Appended) -> list[Uplink]:
         """These are all of the device's rows now."""
         try:
             self.holder.replace_table(table)
@@ -129,6 +130,7 @@ class Agent:
         elif isinstance(message, SchemaMismatch):
             return self._fall_back(InputError(message.reason), message.reason)
         elif isinstance(message, PullData) and (answer := self.holder.pull(message)):
+            self._seat = None  # Until the Setup that shows the answer to have arrived.
             return [self._start_over(answer) if isinstance(answer, Hello) else answer]
         return []
 

@@ -17,6 +17,7 @@ from fedmocha.data.row_hashes import RowHashes, row_hashes
 from fedmocha.data.table import Table
 from fedmocha.device_agent import unseen
 from fedmocha.device_agent.client import Client, DeviceMethod, Evaluation, MakeSolver
+from fedmocha.device_agent.data_version import DataVersion
 from fedmocha.device_agent.dataset import Dataset, summaries_of
 from fedmocha.device_agent.disclosures import Disclosures
 from fedmocha.device_agent.examples import Examples
@@ -29,6 +30,7 @@ from fedmocha.preprocessing.transform import Transform
 from fedmocha.protocol.messages import (
     PROTOCOL_VERSION,
     Challenge,
+    DataAppended,
     DataChanged,
     ErrorSums,
     Hello,
@@ -36,6 +38,7 @@ from fedmocha.protocol.messages import (
     Setup,
 )
 from fedmocha.protocol.outline import Schema, Summary, Welcome
+from fedmocha.tables.pieces import Appended, joined
 
 _UNCHANGED, _NO_ERRORS = DataChanged(), ErrorSums()
 _log = logging.getLogger(__name__)
@@ -67,12 +70,11 @@ class OrdinaryHolder(Holder):
         if saved and saved.values.get("min_rows", min_rows) == min_rows:
             salt = bytes.fromhex(saved.values["salt"])
         self._salt = salt or secrets.token_bytes(16)
-        known = [saved.arrays["known"]] if saved and "known" in saved.arrays else []
         disclosures = Disclosures() if disclosures is None else disclosures
-        self.data = LocalDataset(name, self._salt, min_rows, disclosures, *known)
+        self.data = LocalDataset(name, self._salt, min_rows, disclosures, saved)
         self.seat: Seat | None = None
-        self._seated_version = 0
-        """Of the rows that the seat's client has."""
+        self._seated: DataVersion | None = None
+        """The one that the seat's client has."""
         self._announced: Hello | None = None
         self._told = _UNCHANGED
         self._unreadable = self._unusable = ""
@@ -98,7 +100,7 @@ class OrdinaryHolder(Holder):
         stuck = self.data.table is None or bool(self._unusable)
         return self._model is not None and (stuck or self.data.learned)
 
-    def replace_table(self, table: Table) -> None:
+    def replace_table(self, table: Table | Appended) -> None:
         before = self.data.version
         arrived = self.data.replace(table)
         self._unreadable = ""
@@ -117,11 +119,10 @@ class OrdinaryHolder(Holder):
         self._unreadable = trouble
 
     def data_change(self) -> DataChanged | None:
-        waiting = self.data.waiting()
         change = DataChanged(
             ready=self.data.ready,
             idle=self.data.data_version is None and not self.held_back,
-            waiting=0 if waiting is None else len(waiting),
+            waiting=self.data.waiting,
             trouble=self._unreadable or self._unusable,
         )
         told, self._told = self._told, change
@@ -136,7 +137,7 @@ class OrdinaryHolder(Holder):
 
     def _present_hello(self) -> Hello:
         current = self.data.data_version
-        version = current.stock.version if current else self.data.version
+        version = current.id if current else self.data.version
         if self.data.table is None and self._saved:
             version = self._saved.values["data"]
         continues = current is not None and current.continues
@@ -154,6 +155,8 @@ class OrdinaryHolder(Holder):
         self.data.prepare_for(welcome)
         # Only now is it known how many windows there are, and which rows the fleet has had.
         now = self._present_hello()
+        if welcome.wants_summary and not self._has_moved_on(now) and self.data.consolidate():
+            return self.hello()
         if self._has_moved_on(now) or (welcome.wants_summary and said.continues != now.continues):
             return self.hello()
         return None
@@ -209,11 +212,29 @@ class OrdinaryHolder(Holder):
         return [seats.get(holder, holder.seat) for holder in holders]
 
     def _is_seated(self, setup: Setup, schema: Schema) -> bool:
+        return self._seated is self.data.data_version and self._has_stage(setup, schema)
+
+    def _has_stage(self, setup: Setup, schema: Schema) -> bool:
         if self.seat is None or self.seat.client.setup.key != setup.key:
             return False
-        examples, member = self.seat.client.examples, self.seat.member
-        same_scaling = examples.transforms[member].schema.scaling == schema.scaling
-        return examples.datasets[member] is self._dataset and same_scaling
+        own = self.seat.client.examples.transforms[self.seat.member]
+        return own.schema.scaling == schema.scaling
+
+    def _examples(
+        self, setup: Setup, datasets: list[Dataset], transforms: list[Transform]
+    ) -> Examples:
+        """Of the group that this is the first of. A device that has appended rows is alone."""
+        version, seated = self.data.data_version, self._seated
+        assert version is not None
+        if self.seat and seated and (examples := self.seat.client.examples).datasets == datasets:
+            if seated is version and examples.serves(setup, transforms):
+                return examples
+            if version.follows(seated) and self._has_stage(setup, transforms[0].schema):
+                return examples.plus(version.appended[-1], version.cover)
+        examples = Examples(setup, datasets, transforms)
+        if version.appended:
+            return examples.plus(joined(version.appended), version.cover)
+        return examples
 
     @classmethod
     def _seat_together(
@@ -229,30 +250,32 @@ class OrdinaryHolder(Holder):
         same_stage = before is not None and before.setup.key == setup.key
         if same_stage and len(holders) == 1:
             first._saved = first.snapshot()
-        if before and (same_stage or before.examples.datasets != datasets):
+        same_rows = first._seated is first.data.data_version
+        if before and (same_stage or not same_rows or before.examples.datasets != datasets):
             before = None
+        examples = first._examples(setup, datasets, transforms)
         for holder in holders:
             holder.seat = None
-        if before and before.examples.serves(setup, transforms):
-            examples = before.examples
-        else:
-            examples = Examples(setup, datasets, transforms)
         client = kind(setup, examples, before, first._make_solver)
         for member, holder in enumerate(holders):
-            assert holder.data.data_version is not None
-            holder.seat = Seat(client, member)
-            holder._seated_version = holder.data.data_version.stock.version
+            holder.seat, holder._seated = Seat(client, member), holder.data.data_version
         saved, first._saved = first._saved, None
-        if saved and saved.values["stage"] == setup.key:
-            unchanged = saved.values["data"] == first._seated_version and not same_stage
+        if saved and first._seated and saved.values["stage"] == setup.key:
+            unchanged = saved.values["data"] == first._seated.id and not same_stage
             # Release 0.2 trained on the wild cells that are now emptied.
             if unchanged and (saved.values.get("cleaned") or not datasets[0].table.wild):
                 client.restore(saved.arrays)
             else:
                 client.carry_over(saved.arrays)
 
-    def pull(self, request: PullData) -> Hello:
-        self.data.take_in(withhold=request.withhold)
+    def pull(self, request: PullData) -> Hello | DataAppended:
+        if request.may_append and self.seat:
+            transform = self.seat.client.examples.transforms[self.seat.member]
+            if version := self.data.append(transform):
+                self._told = _UNCHANGED
+                self._announced = self._present_hello()
+                return DataAppended(version.id, *version.row_counts())
+        self.data.rebuild(withhold=request.withhold)
         self._unusable = ""
         return self.hello()
 
@@ -275,7 +298,7 @@ class OrdinaryHolder(Holder):
         return evaluation
 
     def challenge(self, challenger: Callable[[], Model]) -> Challenge | None:
-        if self._model is None or not (rows := self.data.waiting()):
+        if self._model is None or not (rows := self.data.waiting_rows()):
             return None
         return unseen.challenge(self._model, challenger(), rows, self.data.newest_cover)
 
@@ -288,10 +311,11 @@ class OrdinaryHolder(Holder):
         if self.seat is None and self._saved is not None:
             return self._saved
         values = {"salt": self._salt.hex(), "min_rows": self._min_rows}
-        if self.seat is None:
+        if self.seat is None or self._seated is None:
             return Snapshot(values | {"data": self.data.version, "stage": None}, {})
-        client = self.seat.client
-        values |= {"data": self._seated_version, "stage": client.setup.key, "cleaned": True}
+        client, version = self.seat.client, self._seated
+        values |= {"data": version.id, "stage": client.setup.key, "cleaned": True}
+        values["summarised"] = version.summarised
         return Snapshot(values, client.state() | {"known": self.data.known})
 
 

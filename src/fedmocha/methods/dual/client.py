@@ -10,7 +10,7 @@ import numpy as np
 from fedmocha.core.arrays import Array, Indices, Singles, no_doubles, rows_of
 from fedmocha.core.errors import PeerError
 from fedmocha.core.losses import make_loss, row_losses
-from fedmocha.data.row_hashes import RowHashes, diff
+from fedmocha.data.row_hashes import diff, starts_with
 from fedmocha.device_agent.client import REQUEST_MISMATCH, Client, MakeSolver, time_for_work
 from fedmocha.device_agent.dataset import Dataset
 from fedmocha.device_agent.examples import Examples
@@ -313,12 +313,8 @@ class DualClient(LinearClient):
         models = weights.reshape(len(members), -1, self._size).swapaxes(0, 1)
         return self._solver.take(members).scores(models).reshape(len(self.examples.targets), -1)
 
-    def _row_hashes(self) -> RowHashes:
-        hashes, rows = self.examples.datasets[0].hashes, self.examples.rows[0]
-        return hashes if rows is None else hashes[rows]
-
     def state(self) -> dict[str, Any]:
-        arrays: dict[str, Any] = {"marks": self._row_hashes()}
+        arrays: dict[str, Any] = {"marks": self.examples.hashes}
         for name, (_, alpha, v, centre) in self.states.held[0].items():
             arrays[f"alpha.{name}"], arrays[f"v.{name}"] = alpha, v[:, 0]
             arrays[f"centre.{name}"] = centre[:, 0] if centre.size else centre
@@ -341,11 +337,16 @@ class DualClient(LinearClient):
         earlier = [each for key, each in state.items() if key.startswith(("start", "alpha."))]
         if not earlier or "marks" not in state:
             return
-        sources = diff(state["marks"], self._row_hashes()).sources
-        alpha = earlier[-1].reshape(-1, len(state["marks"]))[:, sources] * (sources >= 0)
+        before, after = state["marks"], self.examples.hashes
+        alpha = earlier[-1].reshape(-1, len(before))
+        if starts_with(after, before):
+            alpha = np.pad(alpha, ((0, 0), (0, len(after) - len(before))))
+        else:
+            sources = diff(before, after).sources
+            alpha = alpha[:, sources] * (sources >= 0)
         if self.setup.weighting == "device":
-            alpha *= len(state["marks"]) / len(sources)
-        if (weights := self.examples.datasets[0].cover.weights(len(sources))) is not None:
+            alpha *= len(before) / len(after)
+        if (weights := self.examples.cover.weights(len(after))) is not None:
             # If these stayed as they were, v would differ from the last by a few rows alone.
             alpha *= 1 - _STIRRING * np.exp(-weights)
         if alpha.size == math.prod(self._shape):

@@ -29,6 +29,7 @@ from fedmocha.preprocessing.transform import Transform
 from fedmocha.preprocessing.windows import parse_window
 from fedmocha.protocol.messages import PROTOCOL_VERSION, Hello, Setup, Uplink
 from fedmocha.protocol.outline import Features, Schema, Summary, Welcome
+from fedmocha.tables.pieces import Appended, as_table
 
 _log = logging.getLogger(__name__)
 
@@ -78,9 +79,9 @@ class PrivateHolder(Holder):
     def caught_up(self) -> bool:
         return self._finishing is not None or self._stored_model is not None
 
-    def replace_table(self, table: Table) -> None:
+    def replace_table(self, table: Table | Appended) -> None:
         """Its own model takes the rows in at once. The fleet's does when the next batch opens."""
-        self._take(table)
+        self._take(as_table(table))
         if self._finishing:
             self.keep(self._finishing.released)
 

@@ -99,11 +99,7 @@ class TreesClient(Client):
         make_solver: MakeSolver | None = None,
     ) -> None:
         super().__init__(setup, examples, before)
-        (self.transform,), (dataset,), schema = (
-            examples.transforms,
-            examples.datasets,
-            examples.schema,
-        )
+        (self.transform,), schema, cover = examples.transforms, examples.schema, examples.cover
         self._targets, self._by_class = examples.targets, examples.class_weights
         loss = "softmax" if len(self._targets) > 1 else "logistic" if schema.classes else "squared"
         if setup.loss != loss or setup.features.components:
@@ -111,8 +107,8 @@ class TreesClient(Client):
         self._tuning = setup.tuning
         self._used = list(map(examples.trained_on, setup.held_out))
         # With so few rows left out, a trial's figures could be subtracted from the summary's.
-        few = any(0 < (~used).sum() < dataset.cover.fewest_rows for used in self._used)
-        self._cover = dataset.cover._replace(exact=dataset.cover.exact and not few)
+        few = any(0 < (~used).sum() < cover.fewest_rows for used in self._used)
+        self._cover = cover._replace(exact=cover.exact and not few)
         self._bin_edges: BinEdges | None = None
         self._bin_edges_id = 0
         self._batches: list[_Held] = []

@@ -104,7 +104,7 @@ class Monitor:
 
     def pull_data(self) -> Sends:
         names, self._ready = sorted(self._ready), set()
-        return [(name, PullData()) for name in names]
+        return [(name, PullData(may_append=True)) for name in names]
 
     def review(self, now: float, *, tuned: bool) -> list[str]:
         """The reasons to retrain, if there are any. Only a `tuned` job can be outgrown."""

@@ -24,6 +24,7 @@ from fedmocha.protocol.messages import Goodbye, Uplink
 from fedmocha.protos.invite import Invite
 from fedmocha.storage.autosave import Autosave, Write
 from fedmocha.storage.model_file import write_model
+from fedmocha.tables.pieces import Appended
 
 _POLL_SECONDS = 0.5
 _READING_SHARE = 0.2  # Of the time, at most.
@@ -32,7 +33,7 @@ _log = logging.getLogger(__name__)
 
 
 class Source(Protocol):
-    def poll(self) -> Table | None:
+    def poll(self) -> Table | Appended | None:
         """All of the rows, if they have changed."""
 
 

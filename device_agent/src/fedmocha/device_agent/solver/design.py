@@ -53,7 +53,7 @@ class Design:
             else:
                 self.dense = doubles(matrix)
                 layout = RowLayout(DOUBLES, width, width, self.dense)
-            self.norms = np.einsum("ij,ij->i", matrix, matrix, dtype=np.float64)
+            self.norms = rows.norms()
         self.layout = layout
         """The layout to work in: the Gram matrix, once there is one."""
         self.width = layout.dot_flops

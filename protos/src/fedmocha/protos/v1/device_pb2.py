@@ -27,7 +27,7 @@ from fedmocha.protos.v1 import payloads_pb2 as fedmocha_dot_protos_dot_v1_dot_pa
 from fedmocha.protos.v1 import scores_pb2 as fedmocha_dot_protos_dot_v1_dot_scores__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x66\x65\x64mocha/protos/v1/device.proto\x12\x0b\x66\x65\x64mocha.v1\x1a fedmocha/protos/v1/outline.proto\x1a!fedmocha/protos/v1/payloads.proto\x1a\x1f\x66\x65\x64mocha/protos/v1/scores.proto\"\x99\x02\n\x06Uplink\x12#\n\x05hello\x18\x01 \x01(\x0b\x32\x12.fedmocha.v1.HelloH\x00\x12\'\n\x07summary\x18\x02 \x01(\x0b\x32\x14.fedmocha.v1.SummaryH\x00\x12,\n\nfit_result\x18\x03 \x01(\x0b\x32\x16.fedmocha.v1.FitResultH\x00\x12\x36\n\x0f\x65valuate_result\x18\x04 \x01(\x0b\x32\x1b.fedmocha.v1.EvaluateResultH\x00\x12\x30\n\x0c\x64\x61ta_changed\x18\x05 \x01(\x0b\x32\x18.fedmocha.v1.DataChangedH\x00\x12!\n\x04ping\x18\x0f \x01(\x0b\x32\x11.fedmocha.v1.PingH\x00\x42\x06\n\x04kind\"\xa1\x03\n\x08\x44ownlink\x12\'\n\x07welcome\x18\x01 \x01(\x0b\x32\x14.fedmocha.v1.WelcomeH\x00\x12%\n\x06schema\x18\x02 \x01(\x0b\x32\x13.fedmocha.v1.SchemaH\x00\x12#\n\x05setup\x18\x03 \x01(\x0b\x32\x12.fedmocha.v1.SetupH\x00\x12.\n\x0b\x66it_request\x18\x04 \x01(\x0b\x32\x17.fedmocha.v1.FitRequestH\x00\x12\x38\n\x10\x65valuate_request\x18\x05 \x01(\x0b\x32\x1c.fedmocha.v1.EvaluateRequestH\x00\x12\'\n\x07goodbye\x18\x06 \x01(\x0b\x32\x14.fedmocha.v1.GoodbyeH\x00\x12*\n\tpull_data\x18\x07 \x01(\x0b\x32\x15.fedmocha.v1.PullDataH\x00\x12\x36\n\x0fschema_mismatch\x18\x08 \x01(\x0b\x32\x1b.fedmocha.v1.SchemaMismatchH\x00\x12!\n\x04ping\x18\x0f \x01(\x0b\x32\x11.fedmocha.v1.PingH\x00\x42\x06\n\x04kind\"\x06\n\x04Ping\"t\n\x05Hello\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x14\n\x0c\x64\x61ta_version\x18\x03 \x01(\x04\x12\x11\n\theld_back\x18\x04 \x01(\x08\x12\x11\n\tcontinues\x18\x05 \x01(\x08\x12\x0f\n\x07private\x18\x06 \x01(\x08\"9\n\tErrorSums\x12\x0c\n\x04rows\x18\x01 \x01(\x04\x12\r\n\x05total\x18\x02 \x01(\x01\x12\x0f\n\x07squares\x18\x03 \x01(\x01\"r\n\x0b\x44\x61taChanged\x12\r\n\x05ready\x18\x01 \x01(\x08\x12\x0c\n\x04idle\x18\x02 \x01(\x08\x12\x0f\n\x07waiting\x18\x03 \x01(\x04\x12\x0f\n\x07trouble\x18\x04 \x01(\t\x12$\n\x04live\x18\x05 \x01(\x0b\x32\x16.fedmocha.v1.ErrorSums\"\x1c\n\x08PullData\x12\x10\n\x08withhold\x18\x01 \x01(\x08\" \n\x0eSchemaMismatch\x12\x0e\n\x06reason\x18\x01 \x01(\t\"\x94\x02\n\x05Setup\x12\x0b\n\x03key\x18\x01 \x01(\x04\x12\'\n\x08\x66\x65\x61tures\x18\x02 \x01(\x0b\x32\x15.fedmocha.v1.Features\x12\x0c\n\x04loss\x18\x03 \x01(\t\x12\x12\n\nloss_width\x18\x04 \x01(\x01\x12\x11\n\tweighting\x18\x05 \x01(\t\x12\x10\n\x08\x62\x61lanced\x18\x06 \x01(\x08\x12\r\n\x05\x66olds\x18\x07 \x01(\r\x12\x10\n\x08held_out\x18\x08 \x03(\x11\x12\x0f\n\x07parents\x18\t \x03(\x11\x12\x0e\n\x06method\x18\n \x01(\t\x12\r\n\x05refit\x18\x0b \x01(\x08\x12\x32\n\rdual_settings\x18\x0c \x01(\x0b\x32\x19.fedmocha.v1.DualSettingsH\x00\x42\t\n\x07payload\"\xda\x01\n\nFitRequest\x12\n\n\x02id\x18\x01 \x01(\x04\x12\r\n\x05stage\x18\x02 \x01(\x04\x12\x10\n\x08\x64\x65\x61\x64line\x18\x03 \x01(\x01\x12\x12\n\nround_trip\x18\x04 \x01(\x01\x12\x30\n\x0c\x64ual_request\x18\x08 \x01(\x0b\x32\x18.fedmocha.v1.DualRequestH\x00\x12)\n\x08\x62oosting\x18\t \x01(\x0b\x32\x15.fedmocha.v1.BoostingH\x00\x12#\n\x05query\x18\n \x01(\x0b\x32\x12.fedmocha.v1.QueryH\x00\x42\t\n\x07payload\"\xe7\x01\n\tFitResult\x12\x0f\n\x07request\x18\x01 \x01(\x04\x12\x0f\n\x07seconds\x18\x02 \x01(\x01\x12\x0e\n\x06solved\x18\x03 \x01(\x08\x12\r\n\x05theta\x18\x04 \x01(\x01\x12\x0e\n\x06resync\x18\x05 \x01(\x08\x12.\n\x0b\x64ual_result\x18\x08 \x01(\x0b\x32\x17.fedmocha.v1.DualResultH\x00\x12%\n\x06growth\x18\t \x01(\x0b\x32\x13.fedmocha.v1.GrowthH\x00\x12\'\n\x07release\x18\n \x01(\x0b\x32\x14.fedmocha.v1.ReleaseH\x00\x42\t\n\x07payload\"\xe3\x01\n\x0f\x45valuateRequest\x12\n\n\x02id\x18\x01 \x01(\x04\x12\r\n\x05stage\x18\x02 \x01(\x04\x12\x0c\n\x04keep\x18\x03 \x01(\x08\x12\x11\n\tchallenge\x18\x04 \x01(\x08\x12\x34\n\x0elinear_weights\x18\x08 \x01(\x0b\x32\x1a.fedmocha.v1.LinearWeightsH\x00\x12,\n\ndual_state\x18\t \x01(\x0b\x32\x16.fedmocha.v1.DualStateH\x00\x12%\n\x06\x66orest\x18\n \x01(\x0b\x32\x13.fedmocha.v1.ForestH\x00\x42\t\n\x07payload\"C\n\tChallenge\x12\x0e\n\x06\x62\x65\x66ore\x18\x01 \x01(\x01\x12&\n\x06\x65xcess\x18\x02 \x01(\x0b\x32\x16.fedmocha.v1.ErrorSums\"\x93\x01\n\x0e\x45valuateResult\x12\x0f\n\x07request\x18\x01 \x01(\x04\x12\"\n\x05train\x18\x02 \x01(\x0b\x32\x13.fedmocha.v1.Scores\x12!\n\x04test\x18\x03 \x01(\x0b\x32\x13.fedmocha.v1.Scores\x12)\n\tchallenge\x18\x04 \x01(\x0b\x32\x16.fedmocha.v1.Challenge\".\n\x07Goodbye\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x13\n\x0b\x65xit_status\x18\x02 \x01(\r2C\n\x08Training\x12\x37\n\x05Train\x12\x13.fedmocha.v1.Uplink\x1a\x15.fedmocha.v1.Downlink(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x66\x65\x64mocha/protos/v1/device.proto\x12\x0b\x66\x65\x64mocha.v1\x1a fedmocha/protos/v1/outline.proto\x1a!fedmocha/protos/v1/payloads.proto\x1a\x1f\x66\x65\x64mocha/protos/v1/scores.proto\"\xcd\x02\n\x06Uplink\x12#\n\x05hello\x18\x01 \x01(\x0b\x32\x12.fedmocha.v1.HelloH\x00\x12\'\n\x07summary\x18\x02 \x01(\x0b\x32\x14.fedmocha.v1.SummaryH\x00\x12,\n\nfit_result\x18\x03 \x01(\x0b\x32\x16.fedmocha.v1.FitResultH\x00\x12\x36\n\x0f\x65valuate_result\x18\x04 \x01(\x0b\x32\x1b.fedmocha.v1.EvaluateResultH\x00\x12\x30\n\x0c\x64\x61ta_changed\x18\x05 \x01(\x0b\x32\x18.fedmocha.v1.DataChangedH\x00\x12\x32\n\rdata_appended\x18\x06 \x01(\x0b\x32\x19.fedmocha.v1.DataAppendedH\x00\x12!\n\x04ping\x18\x0f \x01(\x0b\x32\x11.fedmocha.v1.PingH\x00\x42\x06\n\x04kind\"\xa1\x03\n\x08\x44ownlink\x12\'\n\x07welcome\x18\x01 \x01(\x0b\x32\x14.fedmocha.v1.WelcomeH\x00\x12%\n\x06schema\x18\x02 \x01(\x0b\x32\x13.fedmocha.v1.SchemaH\x00\x12#\n\x05setup\x18\x03 \x01(\x0b\x32\x12.fedmocha.v1.SetupH\x00\x12.\n\x0b\x66it_request\x18\x04 \x01(\x0b\x32\x17.fedmocha.v1.FitRequestH\x00\x12\x38\n\x10\x65valuate_request\x18\x05 \x01(\x0b\x32\x1c.fedmocha.v1.EvaluateRequestH\x00\x12\'\n\x07goodbye\x18\x06 \x01(\x0b\x32\x14.fedmocha.v1.GoodbyeH\x00\x12*\n\tpull_data\x18\x07 \x01(\x0b\x32\x15.fedmocha.v1.PullDataH\x00\x12\x36\n\x0fschema_mismatch\x18\x08 \x01(\x0b\x32\x1b.fedmocha.v1.SchemaMismatchH\x00\x12!\n\x04ping\x18\x0f \x01(\x0b\x32\x11.fedmocha.v1.PingH\x00\x42\x06\n\x04kind\"\x06\n\x04Ping\"t\n\x05Hello\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x14\n\x0c\x64\x61ta_version\x18\x03 \x01(\x04\x12\x11\n\theld_back\x18\x04 \x01(\x08\x12\x11\n\tcontinues\x18\x05 \x01(\x08\x12\x0f\n\x07private\x18\x06 \x01(\x08\"9\n\tErrorSums\x12\x0c\n\x04rows\x18\x01 \x01(\x04\x12\r\n\x05total\x18\x02 \x01(\x01\x12\x0f\n\x07squares\x18\x03 \x01(\x01\"r\n\x0b\x44\x61taChanged\x12\r\n\x05ready\x18\x01 \x01(\x08\x12\x0c\n\x04idle\x18\x02 \x01(\x08\x12\x0f\n\x07waiting\x18\x03 \x01(\x04\x12\x0f\n\x07trouble\x18\x04 \x01(\t\x12$\n\x04live\x18\x05 \x01(\x0b\x32\x16.fedmocha.v1.ErrorSums\"0\n\x08PullData\x12\x10\n\x08withhold\x18\x01 \x01(\x08\x12\x12\n\nmay_append\x18\x02 \x01(\x08\"E\n\x0c\x44\x61taAppended\x12\x14\n\x0c\x64\x61ta_version\x18\x01 \x01(\x04\x12\x0c\n\x04rows\x18\x02 \x01(\x04\x12\x11\n\ttest_rows\x18\x03 \x01(\x04\" \n\x0eSchemaMismatch\x12\x0e\n\x06reason\x18\x01 \x01(\t\"\x94\x02\n\x05Setup\x12\x0b\n\x03key\x18\x01 \x01(\x04\x12\'\n\x08\x66\x65\x61tures\x18\x02 \x01(\x0b\x32\x15.fedmocha.v1.Features\x12\x0c\n\x04loss\x18\x03 \x01(\t\x12\x12\n\nloss_width\x18\x04 \x01(\x01\x12\x11\n\tweighting\x18\x05 \x01(\t\x12\x10\n\x08\x62\x61lanced\x18\x06 \x01(\x08\x12\r\n\x05\x66olds\x18\x07 \x01(\r\x12\x10\n\x08held_out\x18\x08 \x03(\x11\x12\x0f\n\x07parents\x18\t \x03(\x11\x12\x0e\n\x06method\x18\n \x01(\t\x12\r\n\x05refit\x18\x0b \x01(\x08\x12\x32\n\rdual_settings\x18\x0c \x01(\x0b\x32\x19.fedmocha.v1.DualSettingsH\x00\x42\t\n\x07payload\"\xda\x01\n\nFitRequest\x12\n\n\x02id\x18\x01 \x01(\x04\x12\r\n\x05stage\x18\x02 \x01(\x04\x12\x10\n\x08\x64\x65\x61\x64line\x18\x03 \x01(\x01\x12\x12\n\nround_trip\x18\x04 \x01(\x01\x12\x30\n\x0c\x64ual_request\x18\x08 \x01(\x0b\x32\x18.fedmocha.v1.DualRequestH\x00\x12)\n\x08\x62oosting\x18\t \x01(\x0b\x32\x15.fedmocha.v1.BoostingH\x00\x12#\n\x05query\x18\n \x01(\x0b\x32\x12.fedmocha.v1.QueryH\x00\x42\t\n\x07payload\"\xe7\x01\n\tFitResult\x12\x0f\n\x07request\x18\x01 \x01(\x04\x12\x0f\n\x07seconds\x18\x02 \x01(\x01\x12\x0e\n\x06solved\x18\x03 \x01(\x08\x12\r\n\x05theta\x18\x04 \x01(\x01\x12\x0e\n\x06resync\x18\x05 \x01(\x08\x12.\n\x0b\x64ual_result\x18\x08 \x01(\x0b\x32\x17.fedmocha.v1.DualResultH\x00\x12%\n\x06growth\x18\t \x01(\x0b\x32\x13.fedmocha.v1.GrowthH\x00\x12\'\n\x07release\x18\n \x01(\x0b\x32\x14.fedmocha.v1.ReleaseH\x00\x42\t\n\x07payload\"\xe3\x01\n\x0f\x45valuateRequest\x12\n\n\x02id\x18\x01 \x01(\x04\x12\r\n\x05stage\x18\x02 \x01(\x04\x12\x0c\n\x04keep\x18\x03 \x01(\x08\x12\x11\n\tchallenge\x18\x04 \x01(\x08\x12\x34\n\x0elinear_weights\x18\x08 \x01(\x0b\x32\x1a.fedmocha.v1.LinearWeightsH\x00\x12,\n\ndual_state\x18\t \x01(\x0b\x32\x16.fedmocha.v1.DualStateH\x00\x12%\n\x06\x66orest\x18\n \x01(\x0b\x32\x13.fedmocha.v1.ForestH\x00\x42\t\n\x07payload\"C\n\tChallenge\x12\x0e\n\x06\x62\x65\x66ore\x18\x01 \x01(\x01\x12&\n\x06\x65xcess\x18\x02 \x01(\x0b\x32\x16.fedmocha.v1.ErrorSums\"\x93\x01\n\x0e\x45valuateResult\x12\x0f\n\x07request\x18\x01 \x01(\x04\x12\"\n\x05train\x18\x02 \x01(\x0b\x32\x13.fedmocha.v1.Scores\x12!\n\x04test\x18\x03 \x01(\x0b\x32\x13.fedmocha.v1.Scores\x12)\n\tchallenge\x18\x04 \x01(\x0b\x32\x16.fedmocha.v1.Challenge\".\n\x07Goodbye\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x13\n\x0b\x65xit_status\x18\x02 \x01(\r2C\n\x08Training\x12\x37\n\x05Train\x12\x13.fedmocha.v1.Uplink\x1a\x15.fedmocha.v1.Downlink(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,35 +35,37 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'fedmocha.protos.v1.device_p
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_UPLINK']._serialized_start=151
-  _globals['_UPLINK']._serialized_end=432
-  _globals['_DOWNLINK']._serialized_start=435
-  _globals['_DOWNLINK']._serialized_end=852
-  _globals['_PING']._serialized_start=854
-  _globals['_PING']._serialized_end=860
-  _globals['_HELLO']._serialized_start=862
-  _globals['_HELLO']._serialized_end=978
-  _globals['_ERRORSUMS']._serialized_start=980
-  _globals['_ERRORSUMS']._serialized_end=1037
-  _globals['_DATACHANGED']._serialized_start=1039
-  _globals['_DATACHANGED']._serialized_end=1153
-  _globals['_PULLDATA']._serialized_start=1155
-  _globals['_PULLDATA']._serialized_end=1183
-  _globals['_SCHEMAMISMATCH']._serialized_start=1185
-  _globals['_SCHEMAMISMATCH']._serialized_end=1217
-  _globals['_SETUP']._serialized_start=1220
-  _globals['_SETUP']._serialized_end=1496
-  _globals['_FITREQUEST']._serialized_start=1499
-  _globals['_FITREQUEST']._serialized_end=1717
-  _globals['_FITRESULT']._serialized_start=1720
-  _globals['_FITRESULT']._serialized_end=1951
-  _globals['_EVALUATEREQUEST']._serialized_start=1954
-  _globals['_EVALUATEREQUEST']._serialized_end=2181
-  _globals['_CHALLENGE']._serialized_start=2183
-  _globals['_CHALLENGE']._serialized_end=2250
-  _globals['_EVALUATERESULT']._serialized_start=2253
-  _globals['_EVALUATERESULT']._serialized_end=2400
-  _globals['_GOODBYE']._serialized_start=2402
-  _globals['_GOODBYE']._serialized_end=2448
-  _globals['_TRAINING']._serialized_start=2450
-  _globals['_TRAINING']._serialized_end=2517
+  _globals['_UPLINK']._serialized_end=484
+  _globals['_DOWNLINK']._serialized_start=487
+  _globals['_DOWNLINK']._serialized_end=904
+  _globals['_PING']._serialized_start=906
+  _globals['_PING']._serialized_end=912
+  _globals['_HELLO']._serialized_start=914
+  _globals['_HELLO']._serialized_end=1030
+  _globals['_ERRORSUMS']._serialized_start=1032
+  _globals['_ERRORSUMS']._serialized_end=1089
+  _globals['_DATACHANGED']._serialized_start=1091
+  _globals['_DATACHANGED']._serialized_end=1205
+  _globals['_PULLDATA']._serialized_start=1207
+  _globals['_PULLDATA']._serialized_end=1255
+  _globals['_DATAAPPENDED']._serialized_start=1257
+  _globals['_DATAAPPENDED']._serialized_end=1326
+  _globals['_SCHEMAMISMATCH']._serialized_start=1328
+  _globals['_SCHEMAMISMATCH']._serialized_end=1360
+  _globals['_SETUP']._serialized_start=1363
+  _globals['_SETUP']._serialized_end=1639
+  _globals['_FITREQUEST']._serialized_start=1642
+  _globals['_FITREQUEST']._serialized_end=1860
+  _globals['_FITRESULT']._serialized_start=1863
+  _globals['_FITRESULT']._serialized_end=2094
+  _globals['_EVALUATEREQUEST']._serialized_start=2097
+  _globals['_EVALUATEREQUEST']._serialized_end=2324
+  _globals['_CHALLENGE']._serialized_start=2326
+  _globals['_CHALLENGE']._serialized_end=2393
+  _globals['_EVALUATERESULT']._serialized_start=2396
+  _globals['_EVALUATERESULT']._serialized_end=2543
+  _globals['_GOODBYE']._serialized_start=2545
+  _globals['_GOODBYE']._serialized_end=2591
+  _globals['_TRAINING']._serialized_start=2593
+  _globals['_TRAINING']._serialized_end=2660
 # @@protoc_insertion_point(module_scope)

@@ -30,6 +30,7 @@ class Uplink(_message.Message):
     FIT_RESULT_FIELD_NUMBER: _builtins.int
     EVALUATE_RESULT_FIELD_NUMBER: _builtins.int
     DATA_CHANGED_FIELD_NUMBER: _builtins.int
+    DATA_APPENDED_FIELD_NUMBER: _builtins.int
     PING_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def hello(self) -> Global___Hello: ...
@@ -42,6 +43,8 @@ class Uplink(_message.Message):
     @_builtins.property
     def data_changed(self) -> Global___DataChanged: ...
     @_builtins.property
+    def data_appended(self) -> Global___DataAppended: ...
+    @_builtins.property
     def ping(self) -> Global___Ping: ...
     def __init__(
         self,
@@ -51,13 +54,14 @@ class Uplink(_message.Message):
         fit_result: Global___FitResult | None = ...,
         evaluate_result: Global___EvaluateResult | None = ...,
         data_changed: Global___DataChanged | None = ...,
+        data_appended: Global___DataAppended | None = ...,
         ping: Global___Ping | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["data_changed", b"data_changed", "evaluate_result", b"evaluate_result", "fit_result", b"fit_result", "hello", b"hello", "kind", b"kind", "ping", b"ping", "summary", b"summary"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["data_appended", b"data_appended", "data_changed", b"data_changed", "evaluate_result", b"evaluate_result", "fit_result", b"fit_result", "hello", b"hello", "kind", b"kind", "ping", b"ping", "summary", b"summary"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data_changed", b"data_changed", "evaluate_result", b"evaluate_result", "fit_result", b"fit_result", "hello", b"hello", "kind", b"kind", "ping", b"ping", "summary", b"summary"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data_appended", b"data_appended", "data_changed", b"data_changed", "evaluate_result", b"evaluate_result", "fit_result", b"fit_result", "hello", b"hello", "kind", b"kind", "ping", b"ping", "summary", b"summary"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["hello", "summary", "fit_result", "evaluate_result", "data_changed", "ping"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["hello", "summary", "fit_result", "evaluate_result", "data_changed", "data_appended", "ping"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -247,20 +251,51 @@ class PullData(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     WITHHOLD_FIELD_NUMBER: _builtins.int
+    MAY_APPEND_FIELD_NUMBER: _builtins.int
     withhold: _builtins.bool
     """But for some that its model has not seen: a Challenge is to come."""
+    may_append: _builtins.bool
+    """The schema stands, so a DataAppended will do."""
     def __init__(
         self,
         *,
         withhold: _builtins.bool = ...,
+        may_append: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["withhold", b"withhold"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["may_append", b"may_append", "withhold", b"withhold"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___PullData: _TypeAlias = PullData  # noqa: Y015
+
+@_typing.final
+class DataAppended(_message.Message):
+    """The device's last Summary holds, but for these. It does no work until its next Setup."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DATA_VERSION_FIELD_NUMBER: _builtins.int
+    ROWS_FIELD_NUMBER: _builtins.int
+    TEST_ROWS_FIELD_NUMBER: _builtins.int
+    data_version: _builtins.int
+    rows: _builtins.int
+    test_rows: _builtins.int
+    def __init__(
+        self,
+        *,
+        data_version: _builtins.int = ...,
+        rows: _builtins.int = ...,
+        test_rows: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data_version", b"data_version", "rows", b"rows", "test_rows", b"test_rows"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DataAppended: _TypeAlias = DataAppended  # noqa: Y015
 
 @_typing.final
 class SchemaMismatch(_message.Message):
