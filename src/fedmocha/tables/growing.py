@@ -45,6 +45,8 @@ class GrowingFile:
         self._request = Request(label, ignore, columns=read_columns(columns))
         self._table: Table | Appended | None = None
         self._mark: _Mark | None = None
+        self._primer: tuple[tuple[int, int], Table] | None = None
+        """The span of its first few lines, and their rows."""
         self._seen: object = ()
         """The file's stamp at the last look."""
         self._taken: object = ()
@@ -151,7 +153,7 @@ class GrowingFile:
             end = self._last_line_end() if growing else self._size()
             request, mark = replace(request, spans=((0, end),)), self._mark_at(end)
         table = read_long(self.path, request, self._max_rows)
-        self._table, self._mark = table, mark
+        self._table, self._mark, self._primer = table, mark, None
         return table
 
     def _read_appended(self) -> Table | Appended | None:
@@ -168,9 +170,9 @@ class GrowingFile:
             primer = len(b"".join(file.readlines(_PRIMER_BYTES)))
             primer += sum(len(file.readline()) for _ in range(_PRIMER_LINES))
         spans = (0, min(primer, mark.end)), (mark.end, end)
-        known, both = (
-            read_device(self.path, replace(self._request, spans=spans[:count])) for count in (1, 2)
-        )
+        if self._primer is None or self._primer[0] != spans[0]:
+            self._primer = spans[0], read_device(self.path, replace(self._request, spans=spans[:1]))
+        known, both = self._primer[1], read_device(self.path, replace(self._request, spans=spans))
         fresh = last_rows(check_times(both), len(both) - len(known))
         fresh = replace(fresh, unlabelled=both.unlabelled - known.unlabelled)
         if len(fresh):

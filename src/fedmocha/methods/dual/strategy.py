@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from fedmocha.coordinator.plan.stage import Stage
+from fedmocha.coordinator.stage import Stage
 from fedmocha.coordinator.strategy import Aggregation, ModelUpdates
 from fedmocha.core.arrays import Array, Indices, Mask, Singles, apart, joined
 from fedmocha.core.job import REGRESSION_LOSSES
@@ -61,7 +61,7 @@ class DualStrategy(LinearStrategy):
             batch=job.batch,
             step_size=job.step_size,
         )
-        self.setup, self.waits_for_all = stage.setup(schema, key, settings), step.exact_work
+        self.setup = stage.setup(schema, key, settings)
         self._classes = outputs(schema) if job.loss == "softmax" else 1
         """Of one problem."""
         self._outputs = outputs(schema) // self._classes
