@@ -38,6 +38,7 @@ class Clinic(Tabletop):
     def __init__(self, folder, seed, job=None, rows=40):
         self.folder, self.chance = folder, random.Random(seed)
         self.rows, other = ([person(self.chance) for _ in range(n)] for n in (rows, 60))
+        self.salts = random.Random(seed)
         self.ever, self.checkpoints = list(self.rows), []
         fleet = {"other": table_of(other), "d": table_of(self.rows)}
         super().__init__(fleet, job or Job(lam=0.1), continual=True, min_rows=10)
@@ -46,6 +47,7 @@ class Clinic(Tabletop):
     def join(self, name, table, **options):
         if name == "d":
             options["disclosures"] = stored_disclosures(self.folder)
+            options["salt"] = self.salts.randbytes(16)
         super().join(name, table, **options)
 
     def newcomer(self):
@@ -297,8 +299,8 @@ def test_a_trees_level_is_no_exact_mean_once_rows_have_changed():
     top.give({"d": Table(x, ("a", "b"), y)})
     replies = [each for name, each in top.said if name == "d" and isinstance(each, FitResult)]
     scales = [scale for each in replies for scale in each.payload.scales]
-    grid = top.coordinator.model().grid
-    exact = y.std() * (grid.scale / y.std()) ** (2 / 72)
+    edges = top.coordinator.model().bin_edges
+    exact = y.std() * (edges.scale / y.std()) ** (2 / 72)
     assert scales and all(abs(scale - exact) > 1e-4 for scale in scales)
 
 
