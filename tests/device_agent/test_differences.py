@@ -122,13 +122,16 @@ def test_no_two_summaries_isolate_a_few_rows(tmp_path, seed):
     assert all(each.live.rows >= 5 for each in clinic.sent(DataChanged) if each.live)
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(20))
 def test_no_two_sets_of_rows_in_use_are_a_few_rows_apart_in_any_column(tmp_path, seed, monkeypatch):
-    """And a deleted row is in none that comes after."""
-    monkeypatch.setattr("fedmocha.device_agent.local_dataset.MOST_APPENDED", seed % 2 * 1.0)
+    """And a deleted row is in none that comes after. The last seeds append without summaries."""
+    monkeypatch.setattr("fedmocha.device_agent.local_dataset.MOST_APPENDED", 1.0)
     clinic, used = Clinic(tmp_path, seed), []
-    for _ in range(14):
-        clinic.disturb()
+    for step in range(14):
+        if seed >= 16 and step % 3 < 2:
+            clinic.change([*clinic.rows, clinic.newcomer(), *(complete(clinic) for _ in range(5))])
+        else:
+            clinic.disturb()
         if clinic.coordinator.devices["d"].status == "enrolled":
             version = clinic.agents["d"].holder.data.data_version
             numbers = joined([version.dataset.table, *version.appended]).numbers
@@ -140,6 +143,7 @@ def test_no_two_sets_of_rows_in_use_are_a_few_rows_apart_in_any_column(tmp_path,
     for one, other in combinations(used, 2):
         for ours, theirs in zip(one, other, strict=True):
             assert max(len(ours - theirs), len(theirs - ours)) not in range(1, 5)
+    assert seed < 16 or clinic.sent(DataAppended)
 
 
 def test_the_property_test_finds_the_rows_of_a_device_that_does_not_hide_them():

@@ -1,14 +1,16 @@
 """Appended rows that fit the schema join training without a new summary."""
 
 from dataclasses import replace
+from itertools import permutations
 
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 
 from fedmocha.api.added import AddedRows
 from fedmocha.coordinator.machine import Coordinator
 from fedmocha.core.job import Job
-from fedmocha.data.table import Table, Text
+from fedmocha.data.table import Declaration, Table, Text
 from fedmocha.device_agent.link.state import stored_disclosures
 from fedmocha.methods.registry import METHODS
 from fedmocha.preprocessing.transform import Transform
@@ -122,6 +124,41 @@ def test_trees_are_fitted_on_the_new_rows_as_after_a_summary(test_fraction, monk
     top.grow_to(ALL)
     assert top.sent(Summary) and appended < before - 0.1
     assert appended == pytest.approx(bias(), abs=(before - appended) / 3)
+
+
+def with_times(rows):
+    days = np.datetime64("2024-01-01T00:00") + np.arange(len(rows)) * np.timedelta64(7, "h")
+    return rows.with_column("when", Text(tuple(map(str, days)), np.arange(len(rows))))
+
+
+def with_notes(rows):
+    words = ["fever", "cough", "dizzy", "tired", "rash", "chills", "pain", "sleepy"]
+    notes = [" ".join(each) for each in permutations(words, 3)][: len(rows)]
+    rows = rows.with_column("note", Text(tuple(notes), np.arange(len(rows))))
+    return replace(rows, declared={"note": Declaration("text")})
+
+
+KINDS = {
+    "times": with_times,
+    "free text": with_notes,
+    "sparse": lambda rows: Table(csr_array(rows.numbers), None, rows.target),
+    "three classes": lambda rows: replace(rows, target=np.digitize(rows.target, [0, 1]) * 1.0),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_kind_of_table_is_fitted_as_after_a_summary(kind, monkeypatch):
+    fleet, models = {name: KINDS[kind](rows_of(seed)) for seed, name in enumerate("de")}, []
+    for share in (0.1, 0.0):
+        monkeypatch.setattr("fedmocha.device_agent.local_dataset.MOST_APPENDED", share)
+        first = as_read(fleet["d"].take(slice(FIRST)))
+        top = Tabletop(fleet | {"d": first}, PLAIN, continual=True, min_rows=10)
+        models.append(top.run().model().weights)
+        rows = last_rows(fleet["d"].take(slice(ALL)), ALL - FIRST)
+        models.append(top.give({"d": Appended(first, rows)}).model().weights)
+        assert any(isinstance(each, DataAppended) for _, each in top.said) == bool(share)
+    before, appended, _, summarised = models
+    assert abs(appended - summarised).max() < abs(before - summarised).max() / 10
 
 
 def changed(rows, column=None, cells=None, **fields):
