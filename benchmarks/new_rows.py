@@ -10,6 +10,7 @@ import numpy as np
 
 from benchmarks.table import header, row
 from fedmocha.coordinator.machine import Coordinator
+from fedmocha.coordinator.scheduler import pairs
 from fedmocha.coordinator.timing import Timing
 from fedmocha.core.job import Job
 from fedmocha.device_agent.meter import FlopMeter
@@ -45,14 +46,14 @@ class Pair:
     def say(self, messages):
         for message in messages:
             self.messages += 1
-            self.unread.extend(self.coordinator.receive("d", message, self.now))
+            self.unread.extend(pairs(self.coordinator.receive("d", message, self.now)))
 
     def run(self, until=()):
         """To the end, or until the device's next message is of this type."""
         while self.unread or self.coordinator.wake_at < self.now + 3600:
             if not self.unread:
                 self.now = max(self.now, self.coordinator.wake_at)
-                self.unread.extend(self.coordinator.tick(self.now))
+                self.unread.extend(pairs(self.coordinator.tick(self.now)))
             elif isinstance(self.unread[0][1], until):
                 return
             else:

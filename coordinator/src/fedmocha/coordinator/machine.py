@@ -333,7 +333,8 @@ class Coordinator:
         self.monitor.surveyed(device)
         self.training.release(device)
         self.training.restart(device, continues=True)
-        sends = self.training.configure(device, now)
+        self._keep_retired(self.training)
+        sends = pairs(self.training.configure(device, now))
         return [(name, message) for name, message in sends if not isinstance(message, Schema)]
 
     def _turn_down(self, device: Member, error: FedmochaError) -> Sends:
