@@ -36,9 +36,9 @@ class World:
     variability: float = 0.0
     """In each round a device loses a uniformly random share of its speed, up to this."""
     drop: float | Callable[[str, int], float] = 0.0
-    """The chance that a reply is lost: one for all, or by device and round."""
+    """The chance that a result is lost: one for all, or by device and round."""
     late: Mapping[str, int] = field(default_factory=dict)
-    """Rounds for which a device's replies are held up."""
+    """Rounds for which a device's results are held up."""
     patient: bool = False
     """Unless the job sets a deadline, every round waits for every device to finish."""
     true_theta: bool = False

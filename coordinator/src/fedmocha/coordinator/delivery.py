@@ -1,12 +1,12 @@
 """Getting each device its model, and its scores back. Nothing else writes a `Scorecard`."""
 
 import math
-from collections.abc import Iterable, Set
+from collections.abc import Iterable
 
 from fedmocha.coordinator.member import Member
 from fedmocha.coordinator.scheduler import Sends
 from fedmocha.coordinator.strategy import Strategy
-from fedmocha.protocol.messages import Challenge, EvaluateRequest, EvaluateResult
+from fedmocha.protocol.messages import Challenge, EvaluateRequest, EvaluateResult, Payload
 
 
 def erase_scores(device: Member) -> None:
@@ -15,49 +15,62 @@ def erase_scores(device: Member) -> None:
 
 
 class Delivery:
-    """One version of the fleet's models, on offer until another replaces it."""
+    """The version of the fleet's models that is on offer, until another replaces it."""
 
-    def __init__(
-        self,
-        strategy: Strategy,
-        id: int,
-        *,
-        scored: bool = False,
-        informed: Set[str] = frozenset(),
-        challenge: bool = False,
-    ) -> None:
-        """`scored` says that these are the models that the devices scored before a restart. The
-        `informed` have replied on their present streams. In a `challenge` nobody keeps them."""
-        self.unacknowledged: set[str] = set()
-        self.unscored = set() if scored else set(strategy.row)
-        self.offered_at = math.inf
-        """When the longest wait for a receipt began, or the offers were last repeated."""
-        self._id, self._stage, self._baseline = id, strategy.setup.key, strategy.stage.baseline
-        self._own, self._fleet, short = strategy.model_updates()
-        self._short = {name: offer for name, offer in short.items() if name in informed}
+    def __init__(self) -> None:
+        self.current = False
+        """The models on offer are the best that there are."""
+        self.outdated: set[str] = set()
+        """Devices whose rows have changed since those were made."""
+        self.informed: set[int] = set()
+        """The numbers of those that have sent a FitResult on their present streams."""
+        self.cancel()
+
+    def cancel(self) -> None:
+        self.id: int | None = None
+        """None while nothing is on offer."""
+        self.awaited: set[str] = set()
+        self.unscored: set[str] = set()
         self.challenges: dict[str, Challenge] = {}
-        self._challenge = challenge
+        self.offered_at = math.inf
+        """When the longest wait for an EvaluateResult began, or the requests were last repeated."""
+        self._own: dict[str, Payload] = {}
+        self._short: dict[str, Payload] = {}
+
+    def begin(
+        self, strategy: Strategy, id: int, *, scored: bool = False, challenge: bool = False
+    ) -> None:
+        """`scored` says that these are the models that the devices scored before a restart. In a
+        `challenge` nobody keeps them."""
+        self.cancel()
+        self.id, self._stage, self._baseline = id, strategy.setup.key, strategy.stage.baseline
+        self._own, self._fleet, self._short = strategy.model_updates()
+        self.unscored, self._challenge = set() if scored else set(strategy.row), challenge
 
     def offer(self, devices: Iterable[Member], now: float, *, again: bool = False) -> Sends:
-        """A member is offered its own model, and any other device the fleet's to refine."""
-        if again or not self.unacknowledged:
+        """A device is offered its own model or, if it has none, the fleet's to refine."""
+        if self.id is None:
+            return []
+        if again or not self.awaited:
             self.offered_at = now
         sends: Sends = []
+        keep = not (self._baseline or self._challenge)
         for device in devices:
             name = device.name
-            if device.configured and (name in self._own or not (self._baseline or self._challenge)):
-                payload = self._short.pop(name, None) or self._own.get(name, self._fleet)
-                keep = not (self._baseline or self._challenge)
-                request = EvaluateRequest(self._id, self._stage, payload, keep, self._challenge)
+            if device.configured and (keep or name in self._own):
+                payload, short = self._own.get(name, self._fleet), self._short.pop(name, None)
+                if short and device.number in self.informed:
+                    payload = short
+                request = EvaluateRequest(self.id, self._stage, payload, keep, self._challenge)
                 sends.append((name, request))
-                self.unacknowledged.add(name)
+                self.awaited.add(name)
         return sends
 
     def acknowledge(self, device: Member, result: EvaluateResult) -> str | None:
-        """Returns what is wrong with the receipt, if anything is."""
-        if result.request != self._id:
+        """Returns what is wrong with the result, if anything is."""
+        if result.request != self.id:
             return None
-        self.unacknowledged.discard(device.name)
+        self.awaited.discard(device.name)
         if not all(each.sound for each in (result.train, result.test) if each):
             return "its scores were negative or not finite"
         if self._challenge:
@@ -72,9 +85,10 @@ class Delivery:
                 device.scores.baselines[self._baseline] = result.test
         return None
 
-    def release(self, name: str) -> None:
-        """The device's stream has ended, so no receipt is awaited."""
-        self.unacknowledged.discard(name)
+    def release(self, device: Member) -> None:
+        """The device's stream has ended, so no result is awaited."""
+        self.awaited.discard(device.name)
+        self.informed.discard(device.number)
 
     def withdraw(self, name: str) -> None:
         """Erase the device's own model."""

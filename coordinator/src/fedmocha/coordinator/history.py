@@ -22,7 +22,7 @@ class Outcome(IntEnum):
     ABSENT = 0  # Not part of the fleet in this round.
     REPLIED = 1
     PARTIAL = 2  # Its time was up before its subproblem was solved.
-    LATE = 3  # It answered an earlier round's order.
+    LATE = 3  # It answered an earlier round's request.
     MISSING = 4
 
 

@@ -6,7 +6,7 @@ done on arrays, once a round. Devices go by `Member.number`, and nothing else wr
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ import numpy as np
 
 from fedmocha.coordinator.history import Outcome
 from fedmocha.coordinator.member import Member, Roster, Timings
-from fedmocha.coordinator.strategy import Aggregation
+from fedmocha.coordinator.strategy import Aggregation, Strategy
 from fedmocha.coordinator.timing import Timing
 from fedmocha.core.arrays import Indices, Mask
 from fedmocha.protocol.chain import Chain, wholes
@@ -92,17 +92,13 @@ class Scheduler:
     """A device's unanswered requests all have one base, so at most one of their results counts."""
 
     def __init__(
-        self,
-        timing: Timing,
-        timings: Timings,
-        fixed_deadline: float | None,
-        nonce: int,
-        number: int,
+        self, timing: Timing, timings: Timings, deadline: float | None, nonce: int, number: int
     ) -> None:
+        """A `deadline` that is given is every round's."""
         self.timing, self._timings = timing, timings
         self.number = number
         """Of the last round closed."""
-        self.deadline = fixed_deadline or timing.first_deadline
+        self.deadline = deadline or timing.first_deadline
         self.pause = 0.0
         """The last rest between two rounds, which spares batteries and bandwidth."""
         self.answers: list[Answers] = []
@@ -119,7 +115,7 @@ class Scheduler:
         """How far the last late result moved its model."""
         self._guessing = 0
         """While the deadline is only a guess: how many results it takes to know better."""
-        self._fixed, self._last_id = fixed_deadline is not None, nonce << 32
+        self._fixed, self._last_id = deadline is not None, nonce << 32
 
     @property
     def wake_at(self) -> float:
@@ -162,16 +158,7 @@ class Scheduler:
         self._last_id += count + 1
         return range(self._last_id - count, self._last_id)
 
-    def open(
-        self,
-        roster: Roster,
-        now: float,
-        stage: int,
-        configure: Callable[[Indices, range], Sequence[Payload]],
-        *,
-        waits_for_all: bool,
-        workload: float,
-    ) -> Sends:
+    def open(self, roster: Roster, strategy: Strategy, now: float, *, waits_for_all: bool) -> Sends:
         timings, present = self._timings, roster.present()
         needs = np.sort(timings["need"][roster.numbers[present]])
         needs = needs[needs > 0]
@@ -179,7 +166,7 @@ class Scheduler:
             self.deadline = math.inf
         elif needs.size and not self._fixed:
             median = needs.item((len(needs) - 1) // 2)
-            wanted = min(_HEADROOM * median * workload, _LONGEST_DEADLINE)
+            wanted = min(_HEADROOM * median * strategy.workload, _LONGEST_DEADLINE)
             self.deadline = max(wanted, self.timing.shortest_deadline)
         self._opened_at, self._newcomer, self._rests_until = now, False, -math.inf
         rows = np.flatnonzero(present & self._idle(now)[roster.numbers])
@@ -190,7 +177,7 @@ class Scheduler:
         awaited = timings["punctual"][numbers] | math.isinf(self.deadline)
         self._awaited = set(numbers[awaited].tolist())
         ids = self.take_ids(len(rows))
-        sent = self._request(numbers, ids, stage, configure(rows, ids), now)
+        sent = self._request(numbers, ids, strategy.setup.key, strategy.configure(rows, ids), now)
         return [Group(take(roster.names, rows.tolist()), sent.requests)] if ids else []
 
     def _idle(self, now: float) -> Mask:
@@ -305,12 +292,8 @@ class Scheduler:
         solved, worked = results.column("solved")[:, 0] > 0, resync == 0
         turnaround = np.fromiter(chain.from_iterable(x.times for x in answers), float) - sent_at
         work = np.where(seconds > 0, np.minimum(seconds, turnaround), 0.0)
-        timings.write(
-            numbers,
-            punctual=turnaround <= deadline,
-            work_seconds=work,
-            round_trip=turnaround - work,
-        )
+        timings.write(numbers, work_seconds=work, round_trip=turnaround - work)
+        timings.write(numbers, punctual=turnaround <= deadline)
         need = np.fmax(turnaround + work * ~solved, _MEMORY * timings["need"][numbers])
         timings.write(numbers, worked, need=need)
         if not self._fixed:
@@ -320,14 +303,9 @@ class Scheduler:
         counted, passes = np.ones(len(numbers), bool), aggregation.passes
         counted[list(aggregation.rejected)] = False
         timings["last_round"][numbers[counted]] = self.number + 1
-        timings.write(
-            numbers,
-            counted & ~np.isnan(passes),
-            passes=passes,
-            total_passes=timings["total_passes"][numbers] + passes,
-            theta=aggregation.theta,
-            solved=solved,
-        )
+        useful, total = counted & ~np.isnan(passes), timings["total_passes"][numbers] + passes
+        timings.write(numbers, useful, passes=passes, total_passes=total)
+        timings.write(numbers, useful, theta=aggregation.theta, solved=solved)
         on_time = np.where(solved, Outcome.REPLIED, Outcome.PARTIAL)
         outcomes[numbers[counted]] = np.where(round < self.number, Outcome.LATE, on_time)[counted]
 

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from enum import Enum, auto
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -54,36 +55,33 @@ class Training:
         succeeds: bool = False,
         challenged: bool = False,
     ) -> None:
+        self.plan, self._members, self._scheduler, self._history = plan, members, scheduler, history
+        self._timing, self._roster = scheduler.timing, Roster(members.enrolled())
+        self._needs_regroup = False
+        """Some device that is enrolled is not in the roster yet."""
+        self.phase, self.revision = Phase.ROUNDS, 0
+
+        # Rounds
+        self.seconds: float = saved.values["seconds"] if saved else 0.0
+        self._counted_until: float | None = None
+        """The time up to which `seconds` has been counted; None until rounds begin or resume."""
+        self._first_round: int = saved.values.get("first_round", 0) if saved else scheduler.number
+        """Of this spell of training, which `max_rounds` limits."""
+        self._stalled = False
+        """The devices that answer have nothing left to learn without the others."""
+        self._expected: set[str] = set()
+        """Devices that are about to be configured, and that the next round waits a while for."""
+        self._expected_by, self._expected_in_round = -math.inf, scheduler.number
+
+        # Models
         self.succeeds = succeeds
         """The devices have an earlier training's models, and keep them until these are ready."""
         self.challenged = challenged
         """And until these have been compared with those."""
-        self.deliveries = 0
-        self._first_round: int = saved.values.get("first_round", 0) if saved else scheduler.number
-        """Of this spell of training, which `max_rounds` limits."""
-        self._stalled = False
-        self._expected: set[str] = set()
-        """Devices that are about to be briefed, and that the next round waits a while for."""
-        self._expected_by = -math.inf
-        self._outdated: set[str] = set()
-        """Those whose rows have changed since the models on offer were made."""
-        self.plan, self._members, self._scheduler, self._history = plan, members, scheduler, history
-        self._roster, self._timing = Roster(members.enrolled()), scheduler.timing
-        self.phase, self.revision = Phase.ROUNDS, 0
-        self.seconds: float = saved.values["seconds"] if saved else 0.0
-        self._delivery: Delivery | None = None
-        self._delivered = False
-        """The models on offer are the best that there are."""
-        self._needs_regroup = False
-        """Some device that is enrolled has no row yet."""
-        self._informed: set[int] = set()
-        """The numbers of those that have sent a result on their present streams."""
-        self._sweeps = 0.0
-        self._means: list[Array] = []
-        """Of a tuning stage: the candidates' scores after each sweep."""
-        self._clock: float | None = None
-        self._offered, self._patience_ends = (self.seconds, scheduler.number), math.inf
-        self._changed_in = scheduler.number
+        self._delivery, self.deliveries = Delivery(), 0
+        self._offered_at_seconds, self._offered_in_round = self.seconds, scheduler.number
+        self._delivery_ends = math.inf
+
         if saved and "names" in saved.values:
             self._restore(saved.values, saved.arrays)
         else:
@@ -104,14 +102,14 @@ class Training:
         """Whether the devices have models of their present rows, as good as are to be had soon."""
         if self.succeeds or self._expected or not self.plan.stage.final:
             return False
-        long = self._offered[1] - self._changed_in >= _ROUNDS_BETWEEN_OFFERS
+        long = self._offered_in_round - self._expected_in_round >= _ROUNDS_BETWEEN_OFFERS
         return self.phase is Phase.DONE or self._stalled or long
 
     @property
     def challenges(self) -> list[Challenge] | None:
         """What the devices have found, once it is time for the verdict."""
         if self.challenged and self.phase is Phase.DONE:
-            return list(self._delivery.challenges.values()) if self._delivery else []
+            return list(self._delivery.challenges.values())
         return None
 
     @property
@@ -122,15 +120,11 @@ class Training:
             return self._scheduler.wake_at if self._roster or self._needs_regroup else math.inf
         if self.phase is Phase.DONE:
             return self._remind_at
-        return min(self._remind_at, self._patience_ends) if self._awaited else -math.inf
-
-    @property
-    def _awaited(self) -> set[str]:
-        return self._delivery.unacknowledged if self._delivery else set()
+        return min(self._remind_at, self._delivery_ends) if self._delivery.awaited else -math.inf
 
     @property
     def _remind_at(self) -> float:
-        if self._delivery is None or not self._awaited:
+        if not self._delivery.awaited:
             return math.inf
         usual = min(self._scheduler.deadline, self._timing.first_deadline)
         return self._delivery.offered_at + max(self._timing.resend_after, usual)
@@ -142,31 +136,26 @@ class Training:
 
     def configure(self, device: Member, now: float) -> Sends:
         """Bring a device that has just connected up to date."""
-        strategy = self.strategy
-        sends: Sends = [
-            (device.name, self._members.configure(device)),
-            (device.name, strategy.setup),
-        ]
-        if device.status is MemberStatus.ENROLLED and device.name not in strategy.row:
+        strategy, delivery, name = self.strategy, self._delivery, device.name
+        sends: Sends = [(name, self._members.configure(device)), (name, strategy.setup)]
+        if device.status is MemberStatus.ENROLLED and name not in strategy.row:
             self._needs_regroup = True
             self._resume()
-        self._expected.discard(device.name)
+        self._expected.discard(name)
         self._scheduler.expect(device)
-        if self.succeeds or device.name in self._outdated:
+        if self.succeeds or name in delivery.outdated:
             return sends
-        if self._delivery is None and self.plan.stage.final and strategy.entered.any():
-            self._delivery = Delivery(
-                strategy, self._scheduler.take_ids(1)[0], scored=self._delivered
-            )
-            self._delivered = self.phase is Phase.DONE
-        return sends + (self._delivery.offer([device], now) if self._delivery else [])
+        if delivery.id is None and self.plan.stage.final and strategy.entered.any():
+            delivery.begin(strategy, self._scheduler.take_ids(1)[0], scored=delivery.current)
+            delivery.current = self.phase is Phase.DONE
+        return sends + delivery.offer([device], now)
 
     def expect(self, names: Iterable[str], now: float) -> None:
         """These have been asked for their newest rows, or have only just left."""
         self._expected.update(names)
         patience = self.strategy.patience or self._timing.first_deadline
         self._expected_by, self._stalled = now + patience, False
-        self._changed_in = self._scheduler.number
+        self._expected_in_round = self._scheduler.number
 
     def do_without(self, device: Member) -> None:
         self._expected.discard(device.name)
@@ -175,11 +164,8 @@ class Training:
         """Its stream has ended."""
         self.release(device)
         self.do_without(device)
-        if (
-            self.strategy.patience
-            and self.phase is Phase.ROUNDS
-            and device.name in self.strategy.row
-        ):
+        at_work = self.phase is Phase.ROUNDS and device.name in self.strategy.row
+        if at_work and self.strategy.patience:
             self.expect([device.name], now)
 
     def next_batch(self) -> bool:
@@ -190,25 +176,22 @@ class Training:
     def release(self, device: Member) -> None:
         """The device's stream has ended, or is starting afresh."""
         self._scheduler.withdraw(device.number)
-        self._informed.discard(device.number)
-        if self._delivery:
-            self._delivery.release(device.name)
+        self._delivery.release(device)
 
     def restart(self, device: Member, *, continues: bool) -> None:
         """The device's rows have changed."""
         if device.name in self.strategy.row:
             self._scheduler.discard({device.number})
             self.strategy.reset_row(self.strategy.row[device.name], continues=continues)
-            self._outdated.add(device.name)
+            self._delivery.outdated.add(device.name)
             self._resume()
 
     def remove(self, devices: Iterable[Member]) -> None:
         """Erase the vectors of devices that are no longer enrolled."""
         gone = [device for device in devices if device.name in self.strategy.row]
         self._scheduler.discard({device.number for device in gone})
-        if self._delivery:
-            for device in gone:
-                self._delivery.withdraw(device.name)
+        for device in gone:
+            self._delivery.withdraw(device.name)
         if gone:
             self._regroup()
             self._resume()
@@ -219,22 +202,22 @@ class Training:
 
     def _resume(self) -> None:
         if self.phase is not Phase.ROUNDS:
-            self._clock, self._first_round = None, self._scheduler.number
+            self._counted_until, self._first_round = None, self._scheduler.number
         self._enter(Phase.ROUNDS)
-        self._delivered = self._stalled = False
+        self._delivery.current = self._stalled = False
         self._scheduler.stop_resting()
 
     def take_fit_results(
         self, numbers: Sequence[int], results: Sequence[FitResult], times: Sequence[float]
     ) -> None:
         """One result or a stack of them, each with its device's number and its time of arrival."""
-        self._informed.update(self._scheduler.receive(numbers, results, times))
+        self._delivery.informed.update(self._scheduler.receive(numbers, results, times))
 
     def results_before_change(self, numbers: Sequence[int]) -> int:
         return self._scheduler.results_before_change(numbers)
 
     def _refuse_invalid_results(self) -> None:
-        strategy, roster, refused = self.strategy, self._roster, set()
+        strategy, roster, refused = self.strategy, self._roster, set[int]()
         for numbers, requests, results, _, _ in self._scheduler.answers:
             rows = roster.rows.take(numbers)
             if isinstance(wholes(results)[0].payload, strategy.result_type):
@@ -242,16 +225,14 @@ class Training:
             else:
                 faults = ["its result was of another method"] * len(rows)
             if any(faults):
-                for row, number, fault in zip(rows, numbers, faults, strict=True):
-                    if fault:
-                        self._members.record_error(roster.devices[row], fault)
-                        refused.add(number)
+                refused.update(compress(numbers, faults))
+                for row, fault in zip(rows, faults, strict=True):
+                    self._members.record_error(roster.devices[row], fault)
         self._scheduler.discard(refused)
 
     def take_evaluate_result(self, device: Member, result: EvaluateResult) -> None:
-        if self._delivery:
-            self._members.record_error(device, self._delivery.acknowledge(device, result))
-            self.revision += self.phase is Phase.DONE
+        self._members.record_error(device, self._delivery.acknowledge(device, result))
+        self.revision += self.phase is Phase.DONE
 
     def tick(self, now: float) -> Sends:
         if now >= self.wake_at:
@@ -262,12 +243,10 @@ class Training:
             self._expected.clear()
         if self.phase is not Phase.ROUNDS:
             return self._deliver(now)
-        if self._clock is None:
-            self._clock = now
+        if self._counted_until is None:
+            self._counted_until = now
             if self.strategy.patience:
-                self.expect(
-                    (each.name for each in self._roster.devices if not each.configured), now
-                )
+                self.expect(compress(self._roster.names, ~self._roster.present()), now)
         return self._close(now) if self._scheduler.has_round_to_close(now) else self._open(now)
 
     def _open(self, now: float) -> Sends:
@@ -285,15 +264,7 @@ class Training:
         if not self._roster:
             return []
         patient = self.plan.method.waits_for_all(self.plan.stage.candidates[0])
-        workload = self.strategy.workload
-        return sends + scheduler.open(
-            self._roster,
-            now,
-            self.strategy.setup.key,
-            self.strategy.configure,
-            waits_for_all=patient,
-            workload=workload,
-        )
+        return sends + scheduler.open(self._roster, self.strategy, now, waits_for_all=patient)
 
     def _aggregate(self) -> Aggregation | None:
         if not (answers := self._scheduler.answers):
@@ -311,8 +282,8 @@ class Training:
         return aggregation
 
     def _close(self, now: float) -> Sends:
-        assert self._clock is not None
-        elapsed, self._clock = now - self._clock, now
+        assert self._counted_until is not None
+        elapsed, self._counted_until = now - self._counted_until, now
         self.seconds += elapsed
         outcomes = self._scheduler.close(self._aggregate(), self._roster, now)
         replied = len(self._roster) - outcomes.count(Outcome.MISSING)
@@ -320,9 +291,11 @@ class Training:
         if not replied:
             return self._open(now)
         self.revision += 1
-        self._delivered = False
+        self._delivery.current = False
+        present = self._roster.present()
         # A device that is about to join changes the problem.
-        if not (self._needs_regroup or self._too_few_present()) and self._is_over(replied):
+        undecided = self._needs_regroup or self._too_few_present(present)
+        if not undecided and self._is_over(replied, int(present.sum())):
             return self._conclude(now)
         for device in (silent := self._scheduler.silent(self._roster, elapsed)):
             log.warning("%s has stopped replying, and is left out until it is back", device.name)
@@ -330,15 +303,13 @@ class Training:
         self.remove(silent)
         return self._go_on(replied, Outcome.LATE in outcomes, now)
 
-    def _too_few_present(self) -> bool:
-        present = self._roster.present()
+    def _too_few_present(self, present: Mask) -> bool:
         silences = self._members.timings["silence"][self._roster.numbers[~present]]
         just_left = int((silences < stopping.SECONDS_TO_RETURN).sum())
         return stopping.too_few_present(self.plan.stage, int(present.sum()), just_left)
 
-    def _is_over(self, replied: int) -> bool:
+    def _is_over(self, replied: int, present: int) -> bool:
         stage, strategy = self.plan.stage, self.strategy
-        present = int(self._roster.present().sum())
         self._sweeps += replied / max(present, replied)
         if not strategy.stops_itself and stopping.out_of_rounds(stage, self._sweeps):
             return True
@@ -371,7 +342,8 @@ class Training:
         self._stalled = stalled
         if self.phase is not Phase.ROUNDS:
             return sends
-        if stalled or (incomplete and due is not None) or self._too_few_present():
+        too_few = not stage.final and self._too_few_present(self._roster.present())
+        if stalled or too_few or (incomplete and due is not None):
             scheduler.rest(now, due)
             return sends
         scheduler.stop_resting()
@@ -392,9 +364,8 @@ class Training:
         self._history.add(record)
 
     def _offer_progress(self, now: float, *, just_stalled: bool) -> Sends:
-        seconds, number = self._offered
-        due = self.seconds - seconds >= self._timing.offer_every
-        due &= self._scheduler.number - number >= _ROUNDS_BETWEEN_OFFERS
+        due = self.seconds - self._offered_at_seconds >= self._timing.offer_every
+        due &= self._scheduler.number - self._offered_in_round >= _ROUNDS_BETWEEN_OFFERS
         due |= just_stalled and math.isfinite(self._timing.offer_every)
         if not (due and self.plan.stage.final and self.strategy.entered.any()):
             return []
@@ -403,19 +374,18 @@ class Training:
     def _offer(self, now: float) -> Sends:
         if not self.strategy.entered.any():
             return []
-        self._offered = (self.seconds, self._scheduler.number)
+        self._offered_at_seconds, self._offered_in_round = self.seconds, self._scheduler.number
         id, final = self._scheduler.take_ids(1)[0], self.plan.stage.final
         challenge = self.challenged and final
-        informed = {each.name for each in self._roster.devices if each.number in self._informed}
-        self._delivery = Delivery(self.strategy, id, informed=informed, challenge=challenge)
-        self._delivered, self._outdated = not challenge, set()
+        self._delivery.begin(self.strategy, id, challenge=challenge)
+        self._delivery.current, self._delivery.outdated = not challenge, set()
         if final and not challenge:
             self.succeeds, self.deliveries = False, self.deliveries + 1
         return self._delivery.offer(self._members.devices.values(), now)
 
     def promote(self, now: float) -> Sends:
-        """The contest is won, so the devices are to have these models."""
-        self.challenged, self._clock = False, None
+        """The challenge is won, so the devices are to have these models."""
+        self.challenged, self._counted_until = False, None
         self._enter(Phase.ROUNDS)
         return self._conclude(now) if self.strategy.finished else self._offer(now)
 
@@ -429,22 +399,21 @@ class Training:
             return self._begin_stage(self.strategy) + self._open(now)
         present = self._roster.numbers[self._roster.present()]
         slowest = float(np.nanmax(self._members.timings["round_trip"][present], initial=0.0))
-        self._patience_ends = now + self._timing.first_deadline + 2 * slowest
+        self._delivery_ends = now + self._timing.first_deadline + 2 * slowest
         self._enter(Phase.DELIVERY)
         return self._offer(now)
 
     def _deliver(self, now: float) -> Sends:
-        """Repeat the offers that stay unacknowledged, and move on once none is or time is up."""
-        if self.phase is Phase.DELIVERY and (not self._awaited or now >= self._patience_ends):
+        """Repeat the requests that stay unanswered, and move on once none is or time is up."""
+        awaited = self._delivery.awaited
+        if self.phase is Phase.DELIVERY and (not awaited or now >= self._delivery_ends):
             if not self.plan.stage.final:
                 self.plan.fitted(converged=self.strategy.converged())
                 return self._begin_stage(None) + self._open(now)
             self._enter(Phase.DONE)
-        if self._delivery is None or now < self._remind_at:
+        if now < self._remind_at:
             return []
-        return self._delivery.offer(
-            map(self._members.named, sorted(self._awaited)), now, again=True
-        )
+        return self._delivery.offer(map(self._members.named, sorted(awaited)), now, again=True)
 
     def _begin_stage(self, before: Strategy | None) -> Sends:
         entered = np.zeros(len(self._roster), bool)
@@ -461,29 +430,34 @@ class Training:
             self.strategy.inherit(before)
         self._scheduler.clear()
         self._enter(Phase.ROUNDS)
-        self._delivery, self._sweeps, self._means = None, 0.0, []
+        self._delivery.cancel()
         names = [name for name, device in self._members.devices.items() if device.configured]
         return [Group(names, [self.strategy.setup] * len(names))] if names else []
 
     def _make_strategy(self, names: list[str], entered: Mask) -> None:
         stage = replace(self.plan.stage, quantised=self._timing.bytes_cost)
         assert self._members.schema is not None
-        # Models are handed on, and stray labels are not to go with them.
+        # Models are handed on, and rare labels are not to go with them.
         schema = replace(self._members.schema, rare_labels=())
         kind = self.plan.method.strategy_type()
         self.strategy: Strategy = kind(stage, schema, self.plan.key, names, entered)
+        self._sweeps = 0.0
+        """The stage's results so far, in units of one from every device that is present."""
+        self._means: list[Array] = []
+        """Of a tuning stage: the candidates' mean scores after each sweep."""
 
     def has_scored(self, device: Member) -> bool:
         """Whether the device's scores are of the best model, and not of an earlier one."""
-        current = self.plan.stage.final and self._delivered and device.name in self.strategy.row
-        return current and not (self._delivery and device.name in self._delivery.unscored)
+        current = self.plan.stage.final and self._delivery.current
+        scored = device.name in self.strategy.row and device.name not in self._delivery.unscored
+        return current and scored
 
     def snapshot(self) -> Snapshot:
         values = {
             "names": list(self.strategy.row),
             "done": self.phase is Phase.DONE and not self.challenged,
             "first_round": self._first_round,
-            "delivered": self._delivered and not (self._delivery and self._delivery.unscored),
+            "delivered": self._delivery.current and not self._delivery.unscored,
             "seconds": self.seconds,
             "sweeps": self._sweeps,
         }
@@ -497,4 +471,4 @@ class Training:
         if not same:
             self._regroup()
         elif values["done"] and self.strategy.converged():
-            self.phase, self._delivered = Phase.DONE, values["delivered"]
+            self.phase, self._delivery.current = Phase.DONE, values["delivered"]

@@ -180,7 +180,7 @@ class DualStrategy(LinearStrategy):
         ceilings = ceilings * max(math.log(self._classes), 1)
         aggregation = Aggregation.blank(len(rows))
         kinds = positions_by_key(map(_kind, requests.parts, results.parts))
-        for (resync, *_), parts in sorted(kinds.items(), key=lambda each: not each[0][0]):
+        for (resync, *_), parts in sorted(kinds.items(), reverse=True):  # Resynchronisations first.
             group = rows_of(results.starts, np.array(parts))
             if resync:
                 for i in group.tolist():
@@ -207,10 +207,8 @@ class DualStrategy(LinearStrategy):
         self, row: int, request: FitRequest, result: FitResult, ceiling: float
     ) -> str | None:
         """Take a device's whole v, or say why not."""
-        v, asked = (
-            self._exchange.whole(row, result),
-            self._as_sent(np.array([row]), Chain([[request]])),
-        )
+        v = self._exchange.whole(row, result)
+        asked = self._as_sent(np.array([row]), Chain([[request]]))
         if request.payload.bits:  # Its w is a change, and the model says what size to expect.
             asked = replace(asked, w=self.optimizer.models(asked.problems)[asked.rows])
         if reason := screen_whole(v, asked, ceiling):
