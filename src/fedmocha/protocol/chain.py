@@ -32,10 +32,10 @@ class Chain(Sequence[Message]):
     def column(self, field: str) -> Array:
         """Messages × values, of a field that is not shared and has the same size in all."""
         found = list(map(attrgetter(field), self._wholes))
-        if all(isinstance(each, np.ndarray) for each in found):
-            flat = joined(found)
+        if np.ndarray not in (kinds := set(map(type, found))):
+            flat = np.array(found)
         else:
-            flat = np.concatenate(found, axis=None)
+            flat = joined(found) if len(kinds) == 1 else np.concatenate(found, axis=None)
         return np.asarray(flat.reshape(self.starts[-1], -1)[self.order], np.float64)
 
 

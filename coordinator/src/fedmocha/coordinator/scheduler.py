@@ -72,6 +72,11 @@ class _Sent:
     promised: float
     """The deadline that the requests gave, before each device's `stretch`."""
 
+    def request(self, id: int) -> FitRequest:
+        if type(self.requests) is Stack:  # Where one is wanted by itself, the others will be too.
+            self.requests = list(self.requests)
+        return self.requests[self.ids.searchsorted(id)]
+
 
 class Answers(NamedTuple):
     """A stack of results to one round's requests, or a single result."""
@@ -233,15 +238,12 @@ class Scheduler:
                 del unanswered[number]
                 by_round[sent].append(position)
         for sent, positions in by_round.items():
-            places: Any = sent.ids.searchsorted(take(ids, positions))
-            single = len(positions) == 1  # Cutting out one message is quicker than a stack of one.
-            answers = Answers(
-                take(numbers, positions),
-                [sent.requests[places[0]]] if single else take(sent.requests, places),
-                [results[positions[0]]] if single else take(results, positions),
-                take(times, positions),
-                sent,
-            )
+            if type(results) is Stack:
+                places: Any = sent.ids.searchsorted(take(ids, positions))
+                asked = take(numbers, positions), take(sent.requests, places)
+                answers = Answers(*asked, take(results, positions), take(times, positions), sent)
+            else:
+                answers = Answers(numbers, [sent.request(ids[0])], results, times, sent)
             self.answers.append(answers)
             taken += answers.numbers
         self._answered.update(taken)

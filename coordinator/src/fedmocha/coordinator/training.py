@@ -218,8 +218,9 @@ class Training:
 
     def _refuse_invalid_results(self) -> None:
         strategy, roster, refused = self.strategy, self._roster, set[int]()
+        every_row, end = roster.rows[self._scheduler.answered()], 0
         for numbers, requests, results, _, _ in self._scheduler.answers:
-            rows = roster.rows.take(numbers)
+            rows, end = every_row[end : end + len(numbers)], end + len(numbers)
             if isinstance(wholes(results)[0].payload, strategy.result_type):
                 faults = strategy.validate_stack(rows, requests, results)
             else:
