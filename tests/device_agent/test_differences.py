@@ -12,8 +12,9 @@ import pytest
 from fedmocha.core.job import Job
 from fedmocha.data.table import Declaration, Table, Text
 from fedmocha.device_agent.link.state import stored_disclosures
-from fedmocha.protocol.messages import DataChanged, FitResult
+from fedmocha.protocol.messages import DataAppended, DataChanged, FitResult
 from fedmocha.protocol.outline import Summary
+from fedmocha.tables.pieces import joined
 from support.chaos import as_stored
 from support.tabletop import Tabletop
 
@@ -37,6 +38,7 @@ class Clinic(Tabletop):
     def __init__(self, folder, seed, job=None, rows=40):
         self.folder, self.chance = folder, random.Random(seed)
         self.rows, other = ([person(self.chance) for _ in range(n)] for n in (rows, 60))
+        self.salts = random.Random(seed)
         self.ever, self.checkpoints = list(self.rows), []
         fleet = {"other": table_of(other), "d": table_of(self.rows)}
         super().__init__(fleet, job or Job(lam=0.1), continual=True, min_rows=10)
@@ -45,6 +47,7 @@ class Clinic(Tabletop):
     def join(self, name, table, **options):
         if name == "d":
             options["disclosures"] = stored_disclosures(self.folder)
+            options["salt"] = self.salts.randbytes(16)
         super().join(name, table, **options)
 
     def newcomer(self):
@@ -119,14 +122,19 @@ def test_no_two_summaries_isolate_a_few_rows(tmp_path, seed):
     assert all(each.live.rows >= 5 for each in clinic.sent(DataChanged) if each.live)
 
 
-@pytest.mark.parametrize("seed", range(16))
-def test_no_two_sets_of_rows_in_use_are_a_few_rows_apart_in_any_column(tmp_path, seed):
-    """And a deleted row is in none that comes after."""
+@pytest.mark.parametrize("seed", range(20))
+def test_no_two_sets_of_rows_in_use_are_a_few_rows_apart_in_any_column(tmp_path, seed, monkeypatch):
+    """And a deleted row is in none that comes after. The last seeds append without summaries."""
+    monkeypatch.setattr("fedmocha.device_agent.local_dataset.MOST_APPENDED", 1.0)
     clinic, used = Clinic(tmp_path, seed), []
-    for _ in range(14):
-        clinic.disturb()
+    for step in range(14):
+        if seed >= 16 and step % 3 < 2:
+            clinic.change([*clinic.rows, clinic.newcomer(), *(complete(clinic) for _ in range(5))])
+        else:
+            clinic.disturb()
         if clinic.coordinator.devices["d"].status == "enrolled":
-            numbers = clinic.agents["d"].holder.data.data_version.dataset.table.numbers
+            version = clinic.agents["d"].holder.data.data_version
+            numbers = joined([version.dataset.table, *version.appended]).numbers
             # The first three cells are always filled, and name a row.
             rows = [tuple(row[:3]) for row in numbers]
             used.append([set(compress(rows, ~np.isnan(column))) for column in numbers.T])
@@ -135,6 +143,7 @@ def test_no_two_sets_of_rows_in_use_are_a_few_rows_apart_in_any_column(tmp_path,
     for one, other in combinations(used, 2):
         for ours, theirs in zip(one, other, strict=True):
             assert max(len(ours - theirs), len(theirs - ours)) not in range(1, 5)
+    assert seed < 16 or clinic.sent(DataAppended)
 
 
 def test_the_property_test_finds_the_rows_of_a_device_that_does_not_hide_them():
@@ -216,6 +225,28 @@ def test_the_first_v_of_new_rows_is_not_the_last_but_for_a_few_of_them(tmp_path,
     assert len(np.unique(ratios.round(6))) >= 5 and np.median(ratios) > 0.7
 
 
+def test_nor_is_it_where_rows_are_appended_without_a_summary(tmp_path):
+    clinic = Clinic(tmp_path, 1, Job(lam=0.1, loss="logistic"), rows=80)
+    holder = clinic.agents["d"].holder
+    client = holder.seat.client
+    before = client._latest().alpha[0]
+    rows = clinic.rows + [complete(clinic) for _ in range(5)]
+    clinic.say("d", clinic.agents["d"].replace_table(table_of(rows)))
+    clinic.run(lambda: holder.seat.client is not client)
+    ratios = holder.seat.client._latest().alpha[0][:80] / before
+    assert clinic.sent(DataAppended) and len(np.unique(ratios.round(6))) >= 40
+
+
+def test_appended_rows_are_on_record_before_they_are_told_of(tmp_path):
+    """So a device that is then killed, and loses one of them, does not come back a row short."""
+    clinic = Clinic(tmp_path, 0, rows=80)
+    clinic.change(clinic.rows + [complete(clinic) for _ in range(6)])
+    assert [each.rows for each in clinic.sent(DataAppended)] == [86]
+    clinic.rows.pop()
+    clinic.kill()
+    assert clinic.coordinator.devices["d"].rows <= 80
+
+
 def test_rows_that_arrive_twice_are_not_scored_a_row_apart(tmp_path):
     clinic = Clinic(tmp_path, 0)
     clinic.frozen.add("d")
@@ -272,8 +303,8 @@ def test_a_trees_level_is_no_exact_mean_once_rows_have_changed():
     top.give({"d": Table(x, ("a", "b"), y)})
     replies = [each for name, each in top.said if name == "d" and isinstance(each, FitResult)]
     scales = [scale for each in replies for scale in each.payload.scales]
-    grid = top.coordinator.model().grid
-    exact = y.std() * (grid.scale / y.std()) ** (2 / 72)
+    edges = top.coordinator.model().bin_edges
+    exact = y.std() * (edges.scale / y.std()) ** (2 / 72)
     assert scales and all(abs(scale - exact) > 1e-4 for scale in scales)
 
 
