@@ -7,8 +7,10 @@ import pytest
 
 from fedmocha.coordinator.checkpoint import job_changes
 from fedmocha.coordinator.machine import Coordinator
+from fedmocha.coordinator.strategy import Strategy
 from fedmocha.core.errors import InputError
 from fedmocha.core.job import Job
+from fedmocha.methods.dual.strategy import DualStrategy
 from fedmocha.methods.registry import METHODS
 from fedmocha.simulation.fleet import check_start, simulate
 from fedmocha.simulation.world import NETWORKS, World
@@ -166,6 +168,31 @@ def test_tuning_goes_on_without_a_few_devices_but_waits_for_most(at_work, waits)
     table.rounds(1)
     began = table.now
     assert table.rounds(2).activity == "tuning" and (table.now > began + 1) == waits
+
+
+def test_a_device_that_takes_many_rounds_over_any_request_is_heard_at_last(fleet):
+    world = World(drop=lambda name, round: (name, round) == ("d0", 1), slowdown={"d0": 1e8})
+    assert simulate(fleet, replace(JOB, max_rounds=200), world).devices["d0"].timing.last_round
+
+
+def test_one_result_of_a_stack_is_refused_and_the_others_count(fleet, monkeypatch):
+    monkeypatch.setattr(DualStrategy, "validate_stack", Strategy.validate_stack)
+    monkeypatch.setattr(DualStrategy, "validate", lambda _, row, *rest: "bad" if row == 1 else None)
+    devices = simulate(fleet, replace(JOB, max_rounds=3)).devices.values()
+    assert [each.timing.last_round for each in devices] == [3, None, 3, 3]
+    assert [each.last_error for each in devices] == [None, "bad", None, None]
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "reason"),
+    [("payload", None, "its result was of another method"), ("request", 2**64 - 1, None)],
+)
+def test_a_round_with_no_valid_result_stays_open_until_its_deadline(fleet, field, value, reason):
+    table = Tabletop(fleet, replace(JOB, deadline=4.0))
+    table.tamper = dict.fromkeys(fleet, lambda result: setattr(result, field, value))
+    coordinator = table.rounds(2)
+    assert table.now == 8.0 and coordinator.model() is None
+    assert {each.last_error for each in coordinator.devices.values()} == {reason}
 
 
 def test_a_simulation_repeats_exactly_from_its_seed(fleet):

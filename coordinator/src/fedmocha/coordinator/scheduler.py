@@ -237,6 +237,11 @@ class Scheduler:
             if (own := unanswered.get(number)) and (sent := own.get(ids[position])):
                 del unanswered[number]
                 by_round[sent].append(position)
+            elif own and len(own) == _REQUESTS_REMEMBERED:
+                oldest, recent, *_ = own
+                if oldest < ids[position] < recent:
+                    # Its requests are replaced and forgotten faster than it can answer one.
+                    self._timings["work_seconds"][number] = times[position] - own[recent].time
         for sent, positions in by_round.items():
             if type(results) is Stack:
                 places: Any = sent.ids.searchsorted(take(ids, positions))
