@@ -42,3 +42,7 @@ class Chain(Sequence[Message]):
 def wholes(messages: Sequence[Message]) -> Sequence[Message]:
     """The objects that hold the messages' fields: one for a whole stack."""
     return [messages.whole] if type(messages) is Stack else messages
+
+
+def kind_of(messages: Sequence[Any]) -> type:
+    return type(wholes(messages)[0])

@@ -1,9 +1,10 @@
 """Drives a coordinator and its agents on a virtual clock."""
 
 import math
-from collections import Counter, deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,9 @@ from fedmocha.core.job import Job
 from fedmocha.data.table import Table
 from fedmocha.device_agent.machine import Answers
 from fedmocha.methods.registry import METHODS
-from fedmocha.protocol.chain import wholes
+from fedmocha.protocol.chain import kind_of
 from fedmocha.protocol.messages import Downlink, FitRequest, FitResult, Goodbye, Uplink
-from fedmocha.protocol.stack import Stack, positions_by_key, take
+from fedmocha.protocol.stack import Stack, take
 from fedmocha.simulation.agents import Agents, Devices, seldom_collecting
 from fedmocha.simulation.network import Network
 from fedmocha.simulation.world import World
@@ -31,8 +32,15 @@ Watch = Callable[[Coordinator], object]
 """Is called after each round, and ends the run by returning True."""
 
 
-def _kind(messages: Sequence[Any]) -> type:
-    return type(wholes(messages)[0])
+def _by_kind(timed: Iterable[tuple[tuple[str, Downlink], float]]) -> Iterator[tuple[Group, Array]]:
+    """Single messages as groups of one kind, in which each device still gets its own in order."""
+    turns, groups = Counter[str](), defaultdict(list)
+    for (name, message), time in timed:
+        turns[name] += 1
+        groups[turns[name], type(message)].append((name, message, time))
+    for key in sorted(groups, key=lambda each: each[0]):
+        names, messages, times = zip(*groups[key], strict=True)
+        yield Group(names, messages), np.array(times)
 
 
 def _timing(world: World) -> Timing:
@@ -107,15 +115,12 @@ class _Simulation:
 
     def _deliver(self, arrivals: Any) -> None:
         """Hand over the first of these, as far as they come before the coordinator would act."""
-        network = self._network
-        serials = np.unique(arrivals["batch"]).tolist()
-        results = [serial for serial in serials if _kind(network.batch(serial)) is FitResult]
-        if len(results) == len(serials):
-            self._deliver_results(arrivals)
-            return
-        is_result = np.isin(arrivals["batch"], results)
-        same_as_first = arrivals[: np.argmax(is_result != is_result[0]) or None]
-        (self._deliver_results if is_result[0] else self._deliver_singly)(same_as_first)
+        is_result = arrivals["is_fit_result"]
+        like_the_first = arrivals[: np.argmax(is_result != is_result[0]) or None]
+        if is_result[0]:
+            self._deliver_results(like_the_first)
+        else:
+            self._deliver_singly(like_the_first)
 
     def _deliver_results(self, arrivals: Any) -> None:
         network, training = self._network, self.coordinator.training
@@ -137,13 +142,13 @@ class _Simulation:
         coordinator, network, count = self.coordinator, self._network, 0
         sends: Sends = []
         times: list[float] = []
-        for time, device, batch, position in arrivals.tolist():
+        for time, device, batch, position, _ in arrivals.tolist():
             if time > self._now:
                 if count and time > coordinator.wake_at:
                     break
                 self._now = time
             name, count = self._names[device], count + 1
-            if answers := coordinator.receive(name, network.batch(batch)[position], self._now):
+            if answers := coordinator.receive(name, network.batches[batch][position], self._now):
                 sends += answers
                 times += [self._now] * len(answers)
                 if member := coordinator.devices.get(name):
@@ -154,24 +159,14 @@ class _Simulation:
     # To the devices
 
     def _send(self, sends: Sends, times: list[float]) -> None:
-        """Each device gets its messages in order, and those of one kind go together."""
-        start, groups = 0, [i for i, each in enumerate(sends) if type(each) is Group]
-        for end in [*groups, len(sends)]:
-            singles, turns = list(pairs(sends[start:end])), Counter[str]()
-            keys: list[tuple[int, Any]] = []
-            for name, message in singles:
-                turns[name] = turn = turns.get(name, 0) + 1
-                keys.append((turn, type(message)))
-            for _, own in sorted(positions_by_key(keys).items(), key=lambda each: each[0][0]):
-                names, messages = zip(*take(singles, own), strict=True)
-                self._send_group(Group(names, messages), np.array(times[start:end])[own])
-            if end < len(sends) and isinstance(group := sends[end], Group):
-                self._send_group(group, np.array(times[end]))
-            start = end + 1
+        timed: Iterable[Any] = zip(sends, times, strict=True)
+        for grouped, run in groupby(timed, lambda each: type(each[0]) is Group):
+            for group, sent_at in run if grouped else _by_kind(run):
+                self._send_group(group, sent_at)
 
-    def _send_group(self, group: Group, times: Array) -> None:
+    def _send_group(self, group: Group, times: Array | float) -> None:
         messages: Sequence[Any] = group.messages
-        if (kind := _kind(messages)) is Goodbye:
+        if (kind := kind_of(messages)) is Goodbye:
             raise InputError(messages[0].reason)
         devices = np.array([self._place[name] for name in group.names])
         arrivals = self._network.send_down(devices, messages, times)
@@ -201,7 +196,7 @@ class _Simulation:
     def _work(self, devices: Indices, messages: Sequence[Downlink], arrivals: Array) -> None:
         if not len(devices):
             return
-        world, speeds, fitting = self._world, self._speed[devices], _kind(messages) is FitRequest
+        world, speeds, fitting = self._world, self._speed[devices], kind_of(messages) is FitRequest
         if fitting and world.variability:
             speeds *= 1 - world.variability * self._random.random(len(devices))
         answers, seconds, restarted = self._devices.receive(devices, messages, speeds)

@@ -75,7 +75,7 @@ class _Sent:
     def request(self, id: int) -> FitRequest:
         if type(self.requests) is Stack:  # Where one is wanted by itself, the others will be too.
             self.requests = list(self.requests)
-        return self.requests[self.ids.searchsorted(id)]
+        return self.requests[int(self.ids.searchsorted(id))]
 
 
 class Answers(NamedTuple):
@@ -89,8 +89,7 @@ class Answers(NamedTuple):
 
     def without(self, numbers: set[int]) -> "Answers":
         kept = [i for i, number in enumerate(self.numbers) if number not in numbers]
-        columns: list[Any] = [take(column, kept) for column in self[:-1]]
-        return Answers._make([*columns, self.sent])
+        return Answers._make([*(take(column, kept) for column in self[:-1]), self.sent])
 
 
 class Scheduler:
@@ -132,7 +131,8 @@ class Scheduler:
         return self._opened_at + self.deadline
 
     def results_before_change(self, numbers: Sequence[int]) -> int:
-        """Of results from these devices in turn, how many may come before `wake_at` can move."""
+        """How many results, from these devices in turn, it takes before `wake_at` may move. A
+        driver may hand over as many at once."""
         if self._opened_at is None:
             return 1 if self._unanswered else len(numbers)
         if self._guessing:
