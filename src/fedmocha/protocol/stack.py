@@ -7,7 +7,8 @@ fields.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from itertools import repeat
 from typing import Any, TypeVar
 
 import numpy as np
@@ -30,6 +31,22 @@ class Stack(Sequence[Message]):
             return column.item(position) if column.ndim == 1 else column[position]
 
         return _by_field(cut, self.whole)
+
+    def __iter__(self) -> Iterator[Message]:
+        return _messages_of(self.whole)
+
+
+def _messages_of(whole: Any) -> Iterator[Any]:
+    columns: list[Iterable[Any]] = []
+    for name in whole.__match_args__:
+        column = getattr(whole, name)
+        if name in whole.SHARED:
+            columns.append(repeat(column))
+        elif name == "payload":
+            columns.append(_messages_of(column))
+        else:
+            columns.append(column.tolist() if column.ndim == 1 else column)
+    return map(type(whole), *columns)
 
 
 def _by_field(make: Callable[..., Any], first: Any, *others: Any) -> Any:
