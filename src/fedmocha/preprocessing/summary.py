@@ -23,6 +23,7 @@ _NOTHING = np.empty(0, np.float32)
 _FEWEST_SHORTENED = 64
 _DIGITS_OF_MEANS = 6
 _NO_WEIGHT = 1e-9
+_UNDECLARED = Declaration()
 
 Outline = TypeVar("Outline", Summary, Schema)
 
@@ -172,7 +173,7 @@ def fingerprint(table: Table, salt: bytes) -> int:
             parts.append(column.codes)
         elif column is not None:
             parts.append(column)
-    if table.declared or table.declared_target != Declaration():
+    if table.declared or table.declared_target != _UNDECLARED:
         words += (dict(table.declared), table.declared_target)
     if table.digest:
         words.append(table.digest)

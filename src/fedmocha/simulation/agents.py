@@ -66,6 +66,8 @@ class Agents:
         self._agents = [
             local_agent(name, table, job, nonce, **options) for name, table in tables.items()
         ]
+        for agent in self._agents:
+            agent.keeps_models = False
         self.names = list(tables)
 
     def hellos(self) -> dict[str, Uplink]:

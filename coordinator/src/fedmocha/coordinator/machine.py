@@ -262,8 +262,8 @@ class Coordinator:
         return [(name, PullData(withhold)) for name in present]
 
     def _size(self) -> Size:
-        enrolled = self.members.enrolled()
-        return Size(len(enrolled), sum(each.rows for each in enrolled))
+        rows = [each.rows for each in self.devices.values() if each.status is MemberStatus.ENROLLED]
+        return Size(len(rows), sum(rows))
 
     def refuse(self, name: str, reason: str) -> None:
         """Note a message that the driver could not read."""
@@ -371,7 +371,7 @@ class Coordinator:
         sends: Sends = []
         for name, why in self.members.mismatches().items():
             sends += self._turn_down(self.devices[name], InputError(why))
-        if self.members.joined < self.expected or not self.members.enrolled():
+        if self.members.joined < self.expected or not self._size().devices:
             return sends
         return sends + self._start(now)
 

@@ -106,7 +106,9 @@ class LocalDataset:
         assert self.table is not None
         if self._newest is None or self._newest.batches:
             table = as_table(self.table)
-            self._newest, self.version = self._rows_of(table), fingerprint(table, self._salt)
+            self._newest = self._rows_of(table)
+            if isinstance(self.table, Appended):
+                self.version = fingerprint(table, self._salt)
         return self._newest
 
     def _rows_of(self, table: Table) -> HashedRows:

@@ -53,6 +53,8 @@ class Agent:
         """`nonce` is 31 random bits, new at each start."""
         check_device_name(holder.name)
         self.holder, self.name = holder, holder.name
+        self.keeps_models = True
+        """False where nobody will ask it for one, as in a simulation."""
         self.revision = 0
         """Grows whenever the holder's snapshot is worth writing again."""
         self._outlet = Outlet(observe=observe)
@@ -138,7 +140,7 @@ class Agent:
         self, request: EvaluateRequest, evaluation: Evaluation, model: Callable[[], Model]
     ) -> EvaluateResult:
         challenge = self.holder.challenge(model) if request.challenge else None
-        if request.keep and not _overtaken(request.id, self._last_kept):
+        if request.keep and self.keeps_models and not _overtaken(request.id, self._last_kept):
             self.holder.keep(model())
             self._last_kept = request.id
         return EvaluateResult(request.id, *self.holder.screened(evaluation), challenge)
