@@ -1,6 +1,7 @@
 """Drives a coordinator and its agents on a virtual clock."""
 
 import math
+import random
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -72,7 +73,7 @@ class _Simulation:
         """For a busy device: the request that it takes up next, unless another overtakes it."""
         self._held: list[tuple[int, int, FitResult]] = []
         """The results of the world's `late` devices, each with the round that releases it."""
-        self._now, self._random = 0.0, np.random.default_rng(job.seed)
+        self._now, self._random = 0.0, random.Random(job.seed)
 
     def run(self, watch: Watch | None) -> Coordinator:
         coordinator, watched = self.coordinator, 0
@@ -197,8 +198,8 @@ class _Simulation:
         if not len(devices):
             return
         world, speeds, fitting = self._world, self._speed[devices], kind_of(messages) is FitRequest
-        if fitting and world.variability:
-            speeds *= 1 - world.variability * self._random.random(len(devices))
+        if fitting and (world.variability or world.drop):
+            speeds *= [1 - world.variability * self._random.random() for _ in devices]
         answers, seconds, restarted = self._devices.receive(devices, messages, speeds)
         self._work_ends[devices] = np.maximum(self._work_ends[devices], arrivals) + seconds
         if fitting and (world.drop or world.late):
@@ -214,10 +215,10 @@ class _Simulation:
         """The results that the world neither loses nor holds up."""
         drop, round, kept = self._world.drop, self.coordinator.round, []
         results: Sequence[Any] = answers.messages
-        draws = self._random.random(len(results)).tolist()
         for i, device in enumerate(devices[answers.positions].tolist()):
             name = self._names[device]
-            if draws[i] < (drop(name, round + 1) if callable(drop) else drop):
+            chance = drop(name, round + 1) if callable(drop) else drop
+            if chance > 0 and self._random.random() < chance:
                 continue
             if rounds := self._world.late.get(name):
                 self._held.append((round + rounds, device, results[i]))
