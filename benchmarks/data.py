@@ -12,7 +12,6 @@ from fedmocha.tables.fleet import read_fleet
 
 ROOT = Path(__file__).parents[1]
 HAR_SITTING = 4
-ROWS = FEATURES = 20
 """Of each made-up device."""
 MADE_UP_LAM = 1e-2
 
@@ -50,12 +49,12 @@ def arrays(name):
         return data["X"], data["y"], data["task"]
 
 
-def made_up(devices):
+def made_up(devices, rows=20, features=20):
     """The same three, for noisy classes whose models differ between devices in three directions."""
     random = np.random.default_rng(0)
-    models = random.normal(size=(devices, 3)) @ random.normal(size=(3, FEATURES))
-    models += random.normal(size=FEATURES)
+    models = random.normal(size=(devices, 3)) @ random.normal(size=(3, features))
+    models += random.normal(size=features)
     models /= np.linalg.norm(models, axis=1, keepdims=True)
-    x = random.normal(size=(devices, ROWS, FEATURES))
-    y = np.sign(np.einsum("mnd,md->mn", x, models) + random.normal(0, 0.3, (devices, ROWS)))
-    return x.reshape(-1, FEATURES), y.ravel(), np.repeat(np.arange(devices), ROWS)
+    x = random.normal(size=(devices, rows, features))
+    y = np.sign(np.einsum("mnd,md->mn", x, models) + random.normal(0, 0.3, (devices, rows)))
+    return x.reshape(-1, features), y.ravel(), np.repeat(np.arange(devices), rows)

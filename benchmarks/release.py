@@ -1,4 +1,4 @@
-"""A whole command, by this checkout or by the last release, which is taken from git."""
+"""A whole command, by this checkout or by a release, which is taken from git."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from typing import NamedTuple
 from benchmarks.data import ROOT, MissingData
 from benchmarks.processes import Processes, peak_megabytes
 
-RELEASE = "c23e32e"
+_COMMITS = {"0.1.0": "c23e32e", "0.2.0": "aedb530"}
 _SOURCES = ("src", "protos/src", "coordinator/src", "device_agent/src")
 _MOST_MEGABYTES = 8_000
 
@@ -27,12 +27,12 @@ class Spent(NamedTuple):
 
 
 @cache
-def _released():
-    folder = ROOT / ".venv-peers" / RELEASE
+def _released(commit):
+    folder = ROOT / ".venv-peers" / commit
     if not folder.exists():
-        archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
+        archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
         if archive.returncode:
-            raise MissingData(f"needs the commit {RELEASE}")
+            raise MissingData(f"needs the commit {commit}")
         folder.mkdir(parents=True)
         subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
     paths = os.pathsep.join(str(folder / each) for each in _SOURCES)
@@ -43,8 +43,8 @@ def _released():
     return env
 
 
-def command(*words, release=False, most_seconds=900):
-    env = _released() if release else None
+def command(*words, release=None, most_seconds=900):
+    env = _released(_COMMITS[release]) if release else None
     with Processes() as processes:
         start, cpu_before, peak = time.perf_counter(), sum(os.times()[2:4]), 0.0
         out = ("--out", processes.folder)

@@ -9,7 +9,7 @@ from sklearn.datasets import dump_svmlight_file
 from sklearn.feature_extraction.text import HashingVectorizer
 
 from benchmarks.data import HAR_SITTING, shared
-from benchmarks.release import RELEASE, command
+from benchmarks.release import command
 from benchmarks.table import header, row
 from fedmocha.preprocessing.summary import as_labels
 from fedmocha.tables.fleet import read_fleet
@@ -54,10 +54,10 @@ def report():
             "The reviews as text": [shared() / "league" / "reviews" / "train"],
         }
         for name, words in fleets.items():
-            for release in (False, True)[: 1 + ("text" not in name)]:
+            for release in (None, "0.1.0")[: 1 + ("text" not in name)]:
                 seconds, _, peak, result = command(
                     "simulate", *words, release=release, most_seconds=90
                 )
                 sent = (result["bytes_up"] + result["bytes_down"]) / 1e6 if result else ""
                 rounds = result["rounds"] if result else "stopped"
-                row(name, RELEASE if release else "fedmocha", rounds, sent, peak, seconds)
+                row(name, release or "fedmocha", rounds, sent, peak, seconds)

@@ -28,7 +28,7 @@ from fedmocha.device_agent.meter import ClockMeter
 from fedmocha.tables.pieces import read_lazily
 start = time.process_time()
 agent = ordinary_agent("phone", read_lazily(Path(sys.argv[1])), 0)
-welcome = Welcome(PROTOCOL_VERSION, 0, 0.0, None, "auto", True, True, window="128")
+welcome = Welcome(0, 0.0, None, "auto", True, True, window="128")
 print(agent.receive(welcome, ClockMeter())[0].rows, time.process_time() - start)
 """
 

@@ -12,11 +12,10 @@ from fedmocha.core.losses import make_loss
 from fedmocha.core.metrics import evaluate, evaluate_each
 from fedmocha.device_agent.dataset import Dataset, summaries_of
 from fedmocha.preprocessing.cover import Cover
-from fedmocha.protocol.messages import PROTOCOL_VERSION
 from fedmocha.protocol.outline import Hint, LeftOut, Sentinel, Welcome, Wild
 from fedmocha.tables.arrays import table_of
 
-WELCOME = Welcome(PROTOCOL_VERSION, 0, 0.0, None, "auto", True, True, salt=1)
+WELCOME = Welcome(0, 0.0, None, "auto", True, True, salt=1)
 TARGETS = {
     "classes": lambda x: np.where(x[:, 0] > 0, 1.0, -1.0),
     "quantity": lambda x: x[:, 0] + x[:, 2],

@@ -13,13 +13,12 @@ from fedmocha.preprocessing.kinds.text import buckets_of, with_free_text_declare
 from fedmocha.preprocessing.schema import agree
 from fedmocha.preprocessing.transform import Transform
 from fedmocha.preprocessing.wellformed import check_summary
-from fedmocha.protocol.messages import PROTOCOL_VERSION
 from fedmocha.protocol.outline import Features, Vocabulary, Welcome
 from fedmocha.protos.codec import encode
 from fedmocha.tables.arrays import table_of
 from support.tables import diary, run_of
 
-WELCOME = Welcome(PROTOCOL_VERSION, 0, 0.0, None, "auto", True, True, salt=1)
+WELCOME = Welcome(0, 0.0, None, "auto", True, True, salt=1)
 TEXT = {"note": {"kind": "text"}}
 
 

@@ -11,7 +11,6 @@ from fedmocha.core.job import Job
 from fedmocha.device_agent.dataset import Dataset, rows_for, summaries_of
 from fedmocha.preprocessing.guards import column_limits, never_negative, sampling_steps
 from fedmocha.preprocessing.schema import agree
-from fedmocha.protocol.messages import PROTOCOL_VERSION
 from fedmocha.protocol.outline import Welcome, Wild
 from fedmocha.protos.codec import encode
 from fedmocha.storage.model_file import read_model, write_model
@@ -23,7 +22,7 @@ from support.tabletop import Tabletop
 
 DAY = 86_400
 START = 1_709_510_400  # 4 March 2024.
-WELCOME = Welcome(PROTOCOL_VERSION, 0, 0.0, None, "auto", True, True, salt=1)
+WELCOME = Welcome(0, 0.0, None, "auto", True, True, salt=1)
 MODELS = {
     "center": {"lam": 1e-3, "scale": "center", "trend": True},
     "standard": {"lam": 1e-3, "scale": "standard", "trend": True},

@@ -9,14 +9,14 @@ from fedmocha.device_agent.meter import ClockMeter
 from fedmocha.estimators import MultiTaskClassifier
 from fedmocha.methods.agents import ordinary_agent
 from fedmocha.preprocessing.windows import parse_window, training_windows
-from fedmocha.protocol.messages import PROTOCOL_VERSION, Hello
+from fedmocha.protocol.messages import Hello
 from fedmocha.protocol.outline import Welcome
 from fedmocha.tables import builder, cells
 from fedmocha.tables.device import read_table
 from fedmocha.tables.pieces import read_lazily
 from support.tables import contents, stream
 
-WELCOME = Welcome(PROTOCOL_VERSION, 0, 0.0, None, "auto", True, True, window="32")
+WELCOME = Welcome(0, 0.0, None, "auto", True, True, window="32")
 
 
 def saved(tmp_path, frame):

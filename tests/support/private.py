@@ -13,7 +13,7 @@ from fedmocha.methods.private.frames import first_frame
 from fedmocha.methods.private.holder import PrivateHolder
 from fedmocha.methods.private.messages import Query
 from fedmocha.preprocessing.schema import agree, outputs
-from fedmocha.protocol.messages import PROTOCOL_VERSION, FitRequest, Setup
+from fedmocha.protocol.messages import FitRequest, Setup
 from fedmocha.protocol.outline import Features, Welcome
 from fedmocha.tables.arrays import table_of
 from fedmocha.tables.declarations import private_columns
@@ -49,7 +49,7 @@ def declared(kind, x, y):
 
 
 def welcome(**changes):
-    plain = Welcome(PROTOCOL_VERSION, 0, 0.0, None, "auto", True, True, epsilon=100.0, delta=0.1)
+    plain = Welcome(0, 0.0, None, "auto", True, True, epsilon=100.0, delta=0.1)
     return replace(plain, **changes)
 
 

@@ -51,7 +51,7 @@ class HandDevice:
 
     def greet(self):
         """Join as a device that is held back, which needs no rows. Returns the answer."""
-        self.send(Hello(PROTOCOL_VERSION, self.name, 1, True))
+        self.send(Hello(self.name, 1, True))
         return self.receive()
 
     def hang_up(self):

@@ -14,7 +14,6 @@ from fedmocha.preprocessing.cover import NO_COVER
 from fedmocha.preprocessing.schema import agree, check_match
 from fedmocha.preprocessing.summary import summarize
 from fedmocha.preprocessing.wellformed import check_schema, check_summary
-from fedmocha.protocol.messages import PROTOCOL_VERSION
 from fedmocha.protocol.outline import Welcome
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.world import World
@@ -27,7 +26,7 @@ def labelled(labels):
 
 
 def summary_of(table, *, positive=None, target="auto", which=None):
-    welcome = Welcome(PROTOCOL_VERSION, 0, 0.0, positive, target, True, True, salt=1)
+    welcome = Welcome(0, 0.0, positive, target, True, True, salt=1)
     (summary,) = summarize(TableBatch([table]), [which], welcome, [None], NO_COVER, [{}])
     check_summary(summary)
     return summary
@@ -43,7 +42,7 @@ def trained(fleet, **options):
 
 def splits_of(table, name="a", **welcome):
     terms = {"positive": None, "target": "auto", "wants_summary": True, "wants_spreads": True}
-    return Dataset(table, Welcome(PROTOCOL_VERSION, 0, 0.0, **terms | welcome), 0, name).splits
+    return Dataset(table, Welcome(0, 0.0, **terms | welcome), 0, name).splits
 
 
 def schema_of(*tables, positive=None, target="auto"):

@@ -27,7 +27,6 @@ PROTOCOL_VERSION = 3
 class Hello:
     """Opens a stream, and is repeated on it with each new version of the device's data."""
 
-    protocol: int
     name: str
     data_version: int
     """Changes whenever the rows do, and says nothing about them."""

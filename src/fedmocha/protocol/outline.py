@@ -20,7 +20,6 @@ def _nothing() -> Singles:
 class Welcome:
     """What a device needs in order to set its test rows aside and summarise the others."""
 
-    protocol: int
     seed: int
     test_fraction: float
     positive: str | None

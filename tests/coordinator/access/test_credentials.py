@@ -14,7 +14,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from fedmocha.cli.main import main
 from fedmocha.coordinator.access.gate import FAILURES_AT_ONCE
-from fedmocha.protocol.messages import PROTOCOL_VERSION, Hello
+from fedmocha.protocol.messages import Hello
 from fedmocha.protocol.outline import Welcome
 from fedmocha.protos.channel import open_channel
 from fedmocha.protos.codec import PING
@@ -88,7 +88,7 @@ def test_a_device_speaks_only_as_itself(fleet):
     assert_refused(fleet, invite, "victim", secret, "is that of 'poser'")
     assert_refused(fleet, fleet.invite(), "victim", new_secret(), "is taken")
     with HandDevice(invite, "poser", secret) as device:
-        device.send(Hello(PROTOCOL_VERSION, "victim", 1, True))
+        device.send(Hello("victim", 1, True))
         assert device.ending() == (Code.INVALID_ARGUMENT, "'poser' may speak only as itself")
     assert audited(fleet)[-1]["event"] == "refused"
     assert "victim" not in fleet.status()["devices"]

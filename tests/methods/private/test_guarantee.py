@@ -17,7 +17,6 @@ from fedmocha.methods.private.frames import first_frame
 from fedmocha.methods.private.ledger import Ledger
 from fedmocha.methods.private.noise import Noise
 from fedmocha.protocol.messages import (
-    PROTOCOL_VERSION,
     EvaluateRequest,
     FitResult,
     PullData,
@@ -254,7 +253,7 @@ def test_a_job_that_is_not_private_is_refused():
     with pytest.raises(PeerError, match="not a private one"):
         device.say(replace(SETUP, method="splitting"))
     with pytest.raises(InputError, match="not private"):
-        device.say(Welcome(PROTOCOL_VERSION, 0, 0.0, None, "auto", True, True))
+        device.say(Welcome(0, 0.0, None, "auto", True, True))
 
 
 def test_a_window_is_a_slot_of_the_clock_and_is_spent_once(no_noise):

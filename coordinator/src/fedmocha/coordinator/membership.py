@@ -34,7 +34,7 @@ from fedmocha.preprocessing.summary import shortened
 from fedmocha.preprocessing.unshared import without_withheld
 from fedmocha.preprocessing.wellformed import check_summary
 from fedmocha.preprocessing.windows import has_slopes, parse_window
-from fedmocha.protocol.messages import PROTOCOL_VERSION, DataAppended, Hello
+from fedmocha.protocol.messages import DataAppended, Hello
 from fedmocha.protocol.outline import DeviceScaling, Schema, Summary, Welcome
 
 # Covers a fold's rows having a greater mean loss than all of the device's.
@@ -82,7 +82,6 @@ class Membership:
         # Unless they scale the columns, spreads only check units and rank the page's columns.
         digits = 4 if job.scale == "center" and job.kernel == "linear" else 9
         welcome = Welcome(
-            protocol=PROTOCOL_VERSION,
             seed=job.seed,
             test_fraction=job.test_fraction,
             positive=job.positive,

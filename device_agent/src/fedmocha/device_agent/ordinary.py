@@ -28,7 +28,6 @@ from fedmocha.device_agent.request_checks import TooLarge, check_memory, check_s
 from fedmocha.models.model import Model
 from fedmocha.preprocessing.transform import Transform
 from fedmocha.protocol.messages import (
-    PROTOCOL_VERSION,
     Challenge,
     DataAppended,
     DataChanged,
@@ -141,7 +140,7 @@ class OrdinaryHolder(Holder):
         if self.data.table is None and self._saved:
             version = self._saved.values["data"]
         continues = current is not None and current.continues
-        return Hello(PROTOCOL_VERSION, self.name, version, self.held_back, continues)
+        return Hello(self.name, version, self.held_back, continues)
 
     def _has_moved_on(self, now: Hello) -> bool:
         said = self._announced or now

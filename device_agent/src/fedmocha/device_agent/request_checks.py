@@ -10,7 +10,7 @@ from fedmocha.data.table import Table
 from fedmocha.preprocessing.schema import outputs
 from fedmocha.preprocessing.transform import Transform
 from fedmocha.preprocessing.wellformed import check_window
-from fedmocha.protocol.messages import PROTOCOL_VERSION, Setup
+from fedmocha.protocol.messages import Setup
 from fedmocha.protocol.outline import Schema, Welcome
 
 # Arrays of one number for each problem and row, or weight: targets, weights, scores and states.
@@ -24,11 +24,6 @@ class TooLarge(PeerError):
 
 
 def check_welcome(welcome: Welcome) -> None:
-    if welcome.protocol != PROTOCOL_VERSION:
-        raise PeerError(
-            f"the coordinator speaks version {welcome.protocol} of the protocol and this agent "
-            f"version {PROTOCOL_VERSION}: install the same fedmocha on both"
-        )
     known = welcome.target in ("auto", "classes", "numbers") and welcome.split in SPLITS
     if not (known and 0 <= welcome.test_fraction < 1):
         raise PeerError("the coordinator's welcome is malformed")

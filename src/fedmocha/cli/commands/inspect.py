@@ -72,7 +72,6 @@ def run(args: argparse.Namespace) -> int:
     )
     agent.hello()
     welcome = Welcome(
-        PROTOCOL_VERSION,
         0,
         0.0,
         None,
@@ -87,7 +86,7 @@ def run(args: argparse.Namespace) -> int:
     hello = [each for each in sent if isinstance(each, Hello)][-1]
     lines = [
         "What would leave this device",
-        f"  name: {hello.name!r}; protocol: {hello.protocol}; held_back: {hello.held_back}",
+        f"  name: {hello.name!r}; protocol: {PROTOCOL_VERSION}; held_back: {hello.held_back}",
         "  data_version: a salted hash, which changes with the rows",
     ]
     if isinstance(summary := sent[-1], Summary):

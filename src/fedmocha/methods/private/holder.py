@@ -27,7 +27,7 @@ from fedmocha.methods.private.vouching import Word
 from fedmocha.models.model import Model
 from fedmocha.preprocessing.transform import Transform
 from fedmocha.preprocessing.windows import parse_window
-from fedmocha.protocol.messages import PROTOCOL_VERSION, Hello, Setup, Uplink
+from fedmocha.protocol.messages import Hello, Setup, Uplink
 from fedmocha.protocol.outline import Features, Schema, Summary, Welcome
 from fedmocha.tables.pieces import Appended, as_table
 
@@ -136,7 +136,7 @@ class PrivateHolder(Holder):
         _log.info("on its owner's word, the next batch may have %s", count(new, unit))
 
     def hello(self) -> Hello:
-        return Hello(PROTOCOL_VERSION, self.name, 0, False, private=True)
+        return Hello(self.name, 0, False, private=True)
 
     def accept(self, welcome: Welcome) -> None:
         if not (LEAST_EPSILON <= welcome.epsilon <= MOST_EPSILON and 1e-30 <= welcome.delta < 1):

@@ -144,13 +144,11 @@ class Hello(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    PROTOCOL_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     DATA_VERSION_FIELD_NUMBER: _builtins.int
     HELD_BACK_FIELD_NUMBER: _builtins.int
     CONTINUES_FIELD_NUMBER: _builtins.int
     PRIVATE_FIELD_NUMBER: _builtins.int
-    protocol: _builtins.int
     name: _builtins.str
     data_version: _builtins.int
     """Changes whenever the rows do, and says nothing about them."""
@@ -163,7 +161,6 @@ class Hello(_message.Message):
     def __init__(
         self,
         *,
-        protocol: _builtins.int = ...,
         name: _builtins.str = ...,
         data_version: _builtins.int = ...,
         held_back: _builtins.bool = ...,
@@ -172,7 +169,7 @@ class Hello(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["continues", b"continues", "data_version", b"data_version", "held_back", b"held_back", "name", b"name", "private", b"private", "protocol", b"protocol"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["continues", b"continues", "data_version", b"data_version", "held_back", b"held_back", "name", b"name", "private", b"private"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -24,7 +24,6 @@ class Welcome(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    PROTOCOL_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
     TEST_FRACTION_FIELD_NUMBER: _builtins.int
     POSITIVE_FIELD_NUMBER: _builtins.int
@@ -41,7 +40,6 @@ class Welcome(_message.Message):
     RETURNING_FIELD_NUMBER: _builtins.int
     WITHOUT_SLOPES_FIELD_NUMBER: _builtins.int
     UNSCALED_FIELD_NUMBER: _builtins.int
-    protocol: _builtins.int
     seed: _builtins.int
     test_fraction: _builtins.float
     positive: _builtins.str
@@ -71,7 +69,6 @@ class Welcome(_message.Message):
     def __init__(
         self,
         *,
-        protocol: _builtins.int = ...,
         seed: _builtins.int = ...,
         test_fraction: _builtins.float = ...,
         positive: _builtins.str | None = ...,
@@ -91,7 +88,7 @@ class Welcome(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "positive", b"positive"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "delta", b"delta", "digits", b"digits", "epsilon", b"epsilon", "positive", b"positive", "protocol", b"protocol", "returning", b"returning", "salt", b"salt", "seed", b"seed", "split", b"split", "target", b"target", "test_fraction", b"test_fraction", "unscaled", b"unscaled", "wants_sketch", b"wants_sketch", "wants_spreads", b"wants_spreads", "wants_summary", b"wants_summary", "window", b"window", "without_slopes", b"without_slopes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "delta", b"delta", "digits", b"digits", "epsilon", b"epsilon", "positive", b"positive", "returning", b"returning", "salt", b"salt", "seed", b"seed", "split", b"split", "target", b"target", "test_fraction", b"test_fraction", "unscaled", b"unscaled", "wants_sketch", b"wants_sketch", "wants_spreads", b"wants_spreads", "wants_summary", b"wants_summary", "window", b"window", "without_slopes", b"without_slopes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__positive: _TypeAlias = _typing.Literal["positive"]  # noqa: Y015
     _WhichOneofArgType__positive: _TypeAlias = _typing.Literal["_positive", b"_positive"]  # noqa: Y015
