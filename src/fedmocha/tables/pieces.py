@@ -39,7 +39,9 @@ class Appended:
 
 def with_rows(held: Table | Appended, rows: Table, max_rows: int | None) -> Table | Appended:
     """The rows after those that are held. An error says that all must be read again together."""
-    if not same_columns(held if isinstance(held, Table) else held.rows, rows):
+    earlier = held if isinstance(held, Table) else held.rows
+    old, new = ((each.names, list(each.text), type(each.target)) for each in (earlier, rows))
+    if old != new:
         raise InputError("its columns are not of the kinds that they were")
     grown = Appended(held, rows)
     if not has_overflows(rows) and len(grown) <= (max_rows or len(grown)):
@@ -142,12 +144,6 @@ def _with_each_text(table: Table, change: Callable[[Text], Text]) -> Table:
         text={name: change(column) for name, column in table.text.items()},
         grouped_by={name: change(column) for name, column in table.grouped_by.items()},
     )
-
-
-def same_columns(one: Table, other: Table) -> bool:
-    """Whether the same columns are numbers in both, and the same are words."""
-    kinds = [(each.names, list(each.text), type(each.target)) for each in (one, other)]
-    return kinds[0] == kinds[1]
 
 
 @dataclass(frozen=True)

@@ -128,7 +128,8 @@ def test_trees_are_fitted_on_the_new_rows_as_after_a_summary(test_fraction, monk
 
 def with_times(rows):
     days = np.datetime64("2024-01-01T00:00") + np.arange(len(rows)) * np.timedelta64(7, "h")
-    return rows.with_column("when", Text(tuple(map(str, days)), np.arange(len(rows))))
+    when = Text(tuple(map(str, days)), np.arange(len(rows)))
+    return replace(rows, text={"when": when} | rows.text)
 
 
 def with_notes(rows):

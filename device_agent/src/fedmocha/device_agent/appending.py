@@ -16,7 +16,6 @@ from fedmocha.preprocessing.kinds.text import free_text_columns
 from fedmocha.preprocessing.kinds.time import time_columns
 from fedmocha.preprocessing.transform import Transform
 from fedmocha.protocol.outline import Schema
-from fedmocha.tables.pieces import same_columns
 
 _GLANCE = 64  # Rows that show most columns not to be empty.
 # Targets that are larger than this, beside the dataset's, could make its losses look absurd.
@@ -26,7 +25,7 @@ _LARGEST_TARGETS = 3.0
 def needs_summary(rows: Table, dataset: Dataset, transform: Transform) -> bool:
     """Whether the rows hold anything that the coordinator, or the device's cleaning, must judge."""
     table, schema = dataset.table, transform.schema
-    if not same_columns(rows, table):
+    if isinstance(rows.target, Text) and not schema.classes:
         return True
     if dataset.test is not None and (table.groups is not None or len(dataset.test) < FEWEST_ROWS):
         return True  # The test rows are to be chosen again.

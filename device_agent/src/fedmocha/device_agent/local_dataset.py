@@ -104,9 +104,12 @@ class LocalDataset:
     def _joined(self) -> HashedRows:
         """The newest rows, as one table."""
         assert self.table is not None
-        if self._newest is None or self._newest.batches:
-            table = as_table(self.table)
-            self._newest, self.version = self._rows_of(table), fingerprint(table, self._salt)
+        if (pieces := self._newest) and not pieces.batches:
+            return pieces
+        table = as_table(self.table)
+        self._newest, self.version = self._rows_of(table), fingerprint(table, self._salt)
+        if pieces:
+            self._newest.hashes = pieces.hashes
         return self._newest
 
     def _rows_of(self, table: Table) -> HashedRows:
