@@ -12,6 +12,7 @@ from fedmocha.core.words import key
 from fedmocha.data.table import Table, Text
 
 RowHashes = NDArray[np.uint64]
+NO_HASHES: RowHashes = np.empty(0, np.uint64)
 _MOST_SHIFTS_TRIED = 64
 
 

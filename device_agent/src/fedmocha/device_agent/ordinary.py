@@ -126,7 +126,9 @@ class OrdinaryHolder(Holder):
             trouble=self._unreadable or self._unusable,
         )
         told, self._told = self._told, change
-        if self._live.rows >= FEWEST_ROWS and self.data.may_score(np.concatenate(self._scored)):
+        if self._live.rows >= FEWEST_ROWS and self.data.maker.may_score(
+            np.concatenate(self._scored)
+        ):
             change = replace(change, live=self._live)
             self._live, self._scored = _NO_ERRORS, []
         return None if change == told else change
@@ -300,7 +302,8 @@ class OrdinaryHolder(Holder):
     def challenge(self, challenger: Callable[[], Model]) -> Challenge | None:
         if self._model is None or not (rows := self.data.waiting_rows()):
             return None
-        return unseen.challenge(self._model, challenger(), rows, self.data.newest_cover)
+        cover = self.data.maker.cover(self.data.version)
+        return unseen.challenge(self._model, challenger(), rows, cover)
 
     def keep(self, model: Model) -> None:
         self._model = model
