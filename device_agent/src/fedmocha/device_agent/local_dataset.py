@@ -92,9 +92,11 @@ class LocalDataset:
         if (pieces := self._newest) and not pieces.batches:
             return pieces
         table = as_table(self.table)
-        self._newest, self.version = self._rows_of(table), fingerprint(table, self._salt)
+        self._newest = self._rows_of(table)
         if pieces:
             self._newest.hashes = pieces.hashes
+        if isinstance(self.table, Appended):
+            self.version = fingerprint(table, self._salt)
         return self._newest
 
     def _rows_of(self, table: Table) -> HashedRows:
