@@ -2,6 +2,8 @@
 
 from dataclasses import fields, is_dataclass, replace
 from functools import partial
+from importlib import import_module
+from pathlib import Path
 from types import UnionType
 from typing import get_args, get_origin, get_type_hints
 
@@ -9,17 +11,14 @@ import numpy as np
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
+from fedmocha import methods
 from fedmocha.core.arrays import Array, Singles
-from fedmocha.methods.dual import messages as dual
-from fedmocha.methods.linear import messages as linear
-from fedmocha.methods.private import messages as private
-from fedmocha.methods.trees import messages as trees
 from fedmocha.protos.v1 import device_pb2
 
 PAYLOADS = {
     name: kind
-    for module in (dual, linear, private, trees)
-    for name, kind in vars(module).items()
+    for file in sorted(Path(methods.__file__).parent.glob("*/messages.py"))
+    for name, kind in vars(import_module(f"fedmocha.methods.{file.parent.name}.messages")).items()
     if is_dataclass(kind)
 }
 """And their parts."""

@@ -13,6 +13,10 @@ class FedAvg(Method):
         if job.loss not in (None, "logistic", "squared"):
             raise InputError("fedavg takes the logistic or the squared loss")
 
+    def unread(self, job):
+        ignored = ("regularizer", "ridge", "class_weight", "weighting")
+        return dict.fromkeys(ignored, "fedavg fits one model, and weighs every device alike")
+
     def resolve(self, job, schema):
         loss = job.loss or ("logistic" if schema.classes else "squared")
         return super().resolve(replace(job, loss=loss, lam=job.lam or 0.01), schema)
