@@ -143,6 +143,9 @@ class GroupSolver:
         unfinished, in_time = ~done & (passes < limits.max_passes), np.ones(len(meters), bool)
         for device in np.flatnonzero(unfinished.any(axis=0)).tolist():
             left, span = unfinished[:, device], self._span(device)
+            if not meters[device].grant() and passes[left, device].all():
+                in_time[device] = False  # A solver's least step would make it late.
+                continue
             own = alpha[:, span].copy()
             rest = self._solver(device).improve(
                 own,
