@@ -15,11 +15,11 @@ from fedmocha.simulation.world import World
 HOSTILE = "</script><script>alert(1)</script><!--$head"
 
 
-def write_run(folder, job, devices=6):
+def write_run(folder, job, devices=6, drop=0.1):
     tables = demo_fleet(devices)
     tables[HOSTILE] = tables.pop("wrist-1")
     folder.mkdir(exist_ok=True)
-    simulate(tables, job, World(drop=0.1)).outputs().write(folder)
+    simulate(tables, job, World(drop=drop)).outputs().write(folder)
     return folder
 
 
@@ -95,7 +95,8 @@ def test_a_simulations_report_says_what_was_learned_and_why_it_is_wrong(tmp_path
     ],
 )
 def test_other_kinds_of_run_have_a_report(tmp_path, page, options, says):
-    open_report(page, write_run(tmp_path, Job(lam=0.1, **options), devices=3))
+    # A method that waits for every device would stop at the first lost result.
+    open_report(page, write_run(tmp_path, Job(lam=0.1, **options), devices=3, drop=0))
 
     assert says in page.inner_text("main")
     assert page.locator("#tuning").is_hidden() and page.locator("#comparison").is_hidden()
