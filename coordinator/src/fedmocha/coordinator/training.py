@@ -145,7 +145,8 @@ class Training:
         self._scheduler.expect(device)
         if self.succeeds or name in delivery.outdated:
             return sends
-        if delivery.id is None and self.plan.stage.final and strategy.entered.any():
+        may_have_model = self._scheduler.number > 0 and self.plan.stage.final
+        if delivery.id is None and may_have_model and strategy.entered.any():
             delivery.begin(strategy, self._scheduler.take_ids(1)[0], scored=delivery.current)
             delivery.current = self.phase is Phase.DONE
         return sends + delivery.offer([device], now)

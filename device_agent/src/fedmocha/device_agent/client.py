@@ -91,10 +91,9 @@ class Client(ABC):
 
     @property
     def cells(self) -> int:
-        """Of one device's dense design matrix, or else 0. Large clients get a thread each."""
-        examples = self.examples
-        alone = len(examples.datasets) == 1 and not examples.transforms[0].narrows
-        return int(examples.starts[-1]) * examples.transforms[0].size if alone else 0
+        """Of its design matrix if that is dense, or else 0. Large clients get a thread each."""
+        transform = self.examples.transforms[0]
+        return 0 if transform.narrows else int(self.examples.starts[-1]) * transform.size
 
     def seed(self, serial: int) -> int:
         return self.examples.datasets[0].seed + serial % 2**32
