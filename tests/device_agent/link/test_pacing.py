@@ -17,7 +17,7 @@ async def until(condition):
             await asyncio.sleep(0.005)
 
 
-def test_a_device_that_never_reads_is_owed_only_the_newest_order_and_offer():
+def test_a_device_that_never_reads_is_owed_only_the_newest_request_of_each_kind():
     async def drain():
         mailbox = Mailbox()
         mailbox.put(Setup, "stage 1")

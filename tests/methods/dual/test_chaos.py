@@ -10,7 +10,7 @@ from support.chaos import run_fault_plan
 
 
 @pytest.mark.parametrize("first", range(0, 100, 10))
-def test_storms(first):
+def test_fault_plans(first):
     assert sum(run_fault_plan(seed) for seed in range(first, first + 10)) > 0
 
 
@@ -22,7 +22,7 @@ def test_storms(first):
         pytest.param(2073, id="a device is forgotten just after it reconnects"),
     ],
 )
-def test_rare_storms(seed):
+def test_rare_fault_plans(seed):
     assert run_fault_plan(seed) > 0
 
 

@@ -312,7 +312,7 @@ BAD_ORDERS = {
 
 
 @pytest.mark.parametrize("fault", [*BAD_ORDERS, "grid", "linear", "offer"])
-def test_a_malformed_order_is_refused(fault):
+def test_a_malformed_request_is_refused(fault):
     top = Tabletop(fleet_for("two"), JOB)
     top.rounds(3)
     top.frozen.add("d0")

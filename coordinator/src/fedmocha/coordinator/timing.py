@@ -12,7 +12,7 @@ class Timing:
     shortest_deadline: float = 0.25
     """Below this, schedulers and radios decide who is late."""
     resend_after: float = 30.0
-    """An unanswered order is replaced no sooner. A stream loses nothing while it stays up, and
+    """An unanswered request is replaced no sooner. A stream loses nothing while it stays up, and
     replacements would only pile up on a slow link; where messages do get lost, this is 0."""
     forget_after: float = 3600.0
     """How long a silent device may keep the others from their certificate."""

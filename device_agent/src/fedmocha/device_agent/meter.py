@@ -8,7 +8,7 @@ _SLICE_FLOPS = 1e7
 
 
 class Meter(Protocol):
-    """Starts running when an order is taken up."""
+    """Starts running when a request is taken up."""
 
     def limit(self, seconds: float) -> None:
         """Allow this much time in all."""

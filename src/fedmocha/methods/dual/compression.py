@@ -10,13 +10,13 @@ from fedmocha.preprocessing.rows import Rows
 from fedmocha.preprocessing.transform import Transform
 
 UNQUANTISED = 14
-"""From this fineness on, a vector is sent as it is."""
+"""From this many bits on, a vector is sent as it is."""
 
 
 def quantised(vectors: Array, bits: Any) -> Singles:
-    """To multiples of a power of two that is 2^-fineness of each vector's typical entry, or less.
+    """To multiples of a power of two that is 2^-bits of each vector's typical entry, or less.
     That takes about `bits` + 2.5 bits an entry, once `protos/packing.py` has coded them.
-    The `bits` is one for all, or one a vector."""
+    `bits` is one number for all, or one a vector."""
     if isinstance(bits, int) and bits >= UNQUANTISED:
         return vectors.astype(np.float32)
     wanted = np.sqrt(np.vecdot(vectors, vectors) * (4.0**-bits / vectors.shape[-1]))

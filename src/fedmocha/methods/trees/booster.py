@@ -80,7 +80,7 @@ class Booster:
     ) -> None:
         self._classes, self._rows = bool(schema.classes), np.flatnonzero(used).astype(np.uint32)
         self._weight = class_weights(targets, schema, balanced) * used
-        # Few rows reach a leaf, so its sums would differ from the last edition's by one or two.
+        # Few rows reach a leaf, so its sums would differ from the last version's by one or two.
         self._weight *= cover.milder_weights(len(used))
         if self._classes:
             self.start, self.scale = prior(schema, balanced), 1.0
