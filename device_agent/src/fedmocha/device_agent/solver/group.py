@@ -23,7 +23,6 @@ from fedmocha.device_agent.solver import Solver, clip_to_domain, warm_up
 from fedmocha.device_agent.solver.attempt import make_scratch
 from fedmocha.device_agent.solver.design import Design
 from fedmocha.device_agent.solver.kernels import groups
-from fedmocha.device_agent.solver.kernels.jit import load_rest
 from fedmocha.device_agent.solver.schedule import FIRST_FLOPS
 from fedmocha.device_agent.solver.spectral import EIGEN_FLOPS, LEAST_ROWS, move
 from fedmocha.device_agent.solver.state import DONE, DOUBLES, SOLVER_STATE, RowLayout, pass_flops
@@ -73,7 +72,6 @@ class GroupSolver:
             self._alone = make_solver(rows)
             return
         warm_up()
-        load_rest()
         self._matrix = np.ascontiguousarray(rows.matrix, np.float64)
         self._norms = np.einsum("ij,ij->i", self._matrix, self._matrix)
         self._longest = Design(self._rows(int(self.sizes.argmax())))

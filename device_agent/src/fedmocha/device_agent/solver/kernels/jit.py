@@ -101,7 +101,13 @@ def warm_up() -> None:
             if not done.exists():
                 subprocess.run(_COMPILE, stdin=subprocess.DEVNULL, capture_output=True, check=True)
                 done.touch()
-    load_rest()
+    try:
+        with _LOADING, _hiding(_unwanted):
+            load()
+    except (OSError, RuntimeError) as error:
+        raise FedmochaError(
+            f"cannot keep the compiled solver ({error}): set NUMBA_CACHE_DIR to a writable folder"
+        ) from error
 
 
 def do_without_blas() -> None:
@@ -119,14 +125,3 @@ def _hiding(modules: list[str]) -> Iterator[None]:
     finally:
         for name in hidden:
             del sys.modules[name]
-
-
-def load_rest() -> None:
-    """Load the kernels of any module that has been imported since."""
-    try:
-        with _LOADING, _hiding(_unwanted):
-            load()
-    except (OSError, RuntimeError) as error:
-        raise FedmochaError(
-            f"cannot keep the compiled solver ({error}): set NUMBA_CACHE_DIR to a writable folder"
-        ) from error
