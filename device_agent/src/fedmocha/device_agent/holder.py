@@ -62,6 +62,9 @@ class Holder(ABC):
     def cannot_read(self, error: InputError) -> None:
         """There may be newer rows, but this is what came of reading them."""
 
+    def forget(self) -> None:  # noqa: B027
+        """Its owner has ordered rows erased, so their loss is no reason to refuse a new model."""
+
     def refresh(self, read_rows: Callable[[], list[Uplink]]) -> list[Uplink]:
         """Look at whatever its owner may have changed."""
         return read_rows()
