@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fedmocha.core import forks
 from fedmocha.core.columns import among, without
 from fedmocha.core.errors import InputError
 from fedmocha.core.limits import FEWEST_ROWS
@@ -49,6 +50,7 @@ class AddedRows:
         self._replayed: list[Table] | None = [] if self._batches else None
         """Since a restart, for as long as they only repeat the stored rows from their start."""
 
+    @forks.deferred()
     def add(self, rows: Any, labels: Any) -> None:
         """After an error, nothing has changed."""
         request = self._request
@@ -71,6 +73,7 @@ class AddedRows:
                 self._fresh.append(batch)
                 self._replayed = None
 
+    @forks.deferred()
     def read(self) -> Table | None:
         """Every row, if there are any."""
         with self._lock:
@@ -87,6 +90,7 @@ class AddedRows:
         self._given = None if empty_cells(table.target[-1:]).any() else rows
         return rows
 
+    @forks.deferred()
     def poll(self) -> Table | Appended | None:
         """Every row, if any has been added since."""
         with self._lock:
@@ -114,6 +118,7 @@ class AddedRows:
             return True
         return self._stored > max(_MOST_BATCHES, len(self._batches[0]) // _MOST_BATCHES)
 
+    @forks.deferred()
     def close(self) -> None:
         with self._lock:
             self._journal.close()

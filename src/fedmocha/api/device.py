@@ -1,16 +1,15 @@
 """One device of a fleet, on threads beside the program that it serves."""
 
 import asyncio
-import logging
 import math
 import os
 import secrets
 import threading
+import time
 from collections.abc import Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -19,6 +18,7 @@ from numpy.typing import NDArray
 
 from fedmocha.api.added import AddedRows
 from fedmocha.api.predictor import Predictor, Rows
+from fedmocha.core import forks
 from fedmocha.core.arrays import Array
 from fedmocha.core.errors import FedmochaError, InputError
 from fedmocha.core.job import Job, Option
@@ -27,6 +27,7 @@ from fedmocha.device_agent.link import credential
 from fedmocha.device_agent.link.daemon import Daemon
 from fedmocha.device_agent.link.link import check_parting
 from fedmocha.device_agent.link.state import (
+    MODEL_FILE,
     saved_model,
     saved_state,
     stored_disclosures,
@@ -48,16 +49,34 @@ from fedmocha.tables.device import device_name
 from fedmocha.tables.growing import GrowingFile
 
 _NAME_FILE = "device.name"
-_log = logging.getLogger(__name__)
+_SECONDS_BETWEEN_LOOKS = 0.5
 
 
-@cache
-def _loop() -> asyncio.AbstractEventLoop:
-    """One serves every device of the process, as gRPC would have it."""
-    loop = asyncio.new_event_loop()
-    loop.set_exception_handler(lambda _, context: _log.debug("%s", context["message"]))
-    threading.Thread(target=loop.run_forever, name="fedmocha", daemon=True).start()
-    return loop
+class _Inheritance(forks.Watcher):
+    """What a forked child has of a device: its model, and each later one that the parent saves."""
+
+    def __init__(self, daemon: Daemon, folder: Path) -> None:
+        self.in_child = False
+        self._daemon, self._folder = daemon, folder.absolute()
+        forks.watch(self)
+
+    def after_fork(self) -> None:
+        self.in_child, self._model = True, self._daemon.model
+        self._stamp, self._look_at = self._saved_stamp(), 0.0
+
+    @property
+    def model(self) -> Model | None:
+        if (now := time.monotonic()) >= self._look_at:
+            self._look_at = now + _SECONDS_BETWEEN_LOOKS
+            if (stamp := self._saved_stamp()) != self._stamp:
+                self._stamp, self._model = stamp, saved_model(self._folder) or self._model
+        return self._model
+
+    def _saved_stamp(self) -> tuple[int, int] | None:
+        with suppress(OSError):
+            status = (self._folder / MODEL_FILE).stat()
+            return status.st_ino, status.st_mtime_ns
+        return None
 
 
 class Device:
@@ -65,10 +84,10 @@ class Device:
 
     The keywords are the options of `fedmocha agent`, with times in seconds and `max_memory` in MiB.
     With a `file` it follows that; otherwise it has the rows that are given to `add`.
+    In a forked child it only predicts.
     """
 
-    _starting = threading.Lock()
-
+    @forks.deferred()
     def __init__(
         self,
         state: str | os.PathLike[str],
@@ -160,17 +179,26 @@ class Device:
         self._predictor: tuple[Model, Predictor] | None = None
         self._folder, self._give_up_after = folder, give_up_after
         self._running: Future[str] | None = None
-        self._closed = False
+        self._closed, self._starting = False, threading.Lock()
+        self._inheritance = _Inheritance(self._daemon, folder)
         # One without rows would count as joined, and the fleet might start without waiting for any.
         if table is not None or trouble:
             self._start()
 
+    def _check_process(self) -> None:
+        if self._inheritance.in_child:
+            raise FedmochaError(
+                "this device belongs to the process that made it: a forked child can predict with "
+                "it, or open a `Device` of its own on another folder"
+            )
+
     def _start(self) -> "Future[str]":
+        self._check_process()
         with self._starting:
             if self._closed:
                 raise FedmochaError("the device is closed")
             if self._running is None:
-                self._running = asyncio.run_coroutine_threadsafe(self._serve(), _loop())
+                self._running = asyncio.run_coroutine_threadsafe(self._serve(), forks.event_loop())
             return self._running
 
     async def _serve(self) -> str:
@@ -182,6 +210,7 @@ class Device:
 
     def add(self, rows: Rows, labels: Any) -> None:
         """Rows to learn from, each with a label or a quantity. They are stored at once."""
+        self._check_process()
         if not isinstance(self._rows, AddedRows):
             raise InputError("this device follows a file: append its rows to that")
         if self._closed:
@@ -194,6 +223,7 @@ class Device:
     def vouch(self, last: int | Literal["all"]) -> None:
         """Tell a private device that so many of its last rows have never been spent, where it
         cannot tell that by itself. Any row before those counts as spent."""
+        self._check_process()
         if last != "all":
             Option(int, "", least=0).check("`last`", last)
         give_word(self._folder, last)
@@ -202,7 +232,7 @@ class Device:
     @property
     def model(self) -> Predictor | None:
         """The latest, which may be from before a restart; None until there is one."""
-        model = self._daemon.model
+        model = (self._inheritance if self._inheritance.in_child else self._daemon).model
         if model is not None and (self._predictor is None or self._predictor[0] is not model):
             self._predictor = model, Predictor(model)
         return self._predictor[1] if self._predictor else None
@@ -237,10 +267,13 @@ class Device:
 
     def stop(self) -> None:
         """Ask it to end, without waiting. Safe in a signal handler."""
-        self._daemon.stop()
+        if not self._inheritance.in_child:
+            self._daemon.stop()
 
     def close(self) -> None:
         """Save, and let go of the state folder. `predict` goes on working."""
+        if self._inheritance.in_child:
+            return
         with self._starting:
             self._closed, running = True, self._running
         with self._resources:

@@ -19,8 +19,9 @@ class FolderInUse(FedmochaError):
 
 @contextmanager
 def holding(folder: Path, patience: float = 1.0, *, private: bool = True) -> Iterator[None]:
-    """Make the folder if need be, and lock it. The lock ends with the process, however it ends."""
-    lock = FileLock(folder / ".lock", mode=0o600)
+    """Make the folder if need be, and lock it. The lock ends with the process, however it ends,
+    and a forked child has no part in it."""
+    lock = FileLock(folder / ".lock", mode=0o600, thread_local=False)
     try:
         new = [each for each in (folder, *folder.parents) if not each.exists()]
         folder.mkdir(0o700 if private else 0o777, parents=True, exist_ok=True)

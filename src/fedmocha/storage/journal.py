@@ -4,60 +4,135 @@ import io
 import json
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fedmocha.core import forks
 from fedmocha.core.errors import FedmochaError, InputError
 from fedmocha.data.table import Table, Text
+from fedmocha.storage.atomic import sync_folder
 
 JOURNAL_FILE = "rows.db"
 _VERSION = 1
+_PATIENCE_SECONDS = 30.0
 _SPARSE = ("data", "indices", "indptr")
 
 
-class Journal:
-    """A batch outlives the process once `append` has returned. Not for two threads at once."""
+class Erased(Exception):
+    """The rows have been erased since they were read."""
+
+
+class Journal(forks.Watcher):
+    """A batch outlives a power cut once `append` has returned. Not for two threads at once."""
 
     def __init__(self, folder: Path) -> None:
-        self._path = folder / JOURNAL_FILE
-        with self._explained():
+        self._path = folder.absolute() / JOURNAL_FILE
+        self._db: sqlite3.Connection | None = None
+        self._closed = False
+        forks.watch(self)
+        with self._using() as db:
+            self._erasures = _erasures(db)
+            sync_folder(folder)
+
+    def batches(self) -> list[Table]:
+        with self._using() as db:
+            db.execute("BEGIN")
+            self._erasures = _erasures(db)
+            stored = db.execute("SELECT header, arrays FROM batches ORDER BY rowid")
+            return [_unpack(*each) for each in stored]
+
+    def append(self, batch: Table, *, alone: bool = False) -> None:
+        """Store a batch. With `alone`, it replaces all the others. Raises `Erased` in its place,
+        so that no erased row comes back."""
+        with self._using() as db:
+            db.execute("BEGIN IMMEDIATE")
+            if _erasures(db) != self._erasures:
+                raise Erased
+            if alone:
+                db.execute("DELETE FROM batches")
+            db.execute("INSERT INTO batches VALUES (?, ?)", _pack(batch))
+
+    def was_erased(self) -> bool:
+        """By any process, since the batches were last read."""
+        with self._using() as db:
+            return _erasures(db) != self._erasures
+
+    def erase(self) -> None:
+        """Leave nothing of any row in the database or in its log."""
+        with self._using() as db:
+            db.execute("BEGIN IMMEDIATE")
+            db.execute("DELETE FROM batches")
+            db.execute("CREATE TABLE IF NOT EXISTS erasures (id INTEGER PRIMARY KEY)")
+            db.execute("INSERT INTO erasures VALUES (NULL)")
+            db.commit()
+            db.execute("VACUUM")
+            if db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                raise sqlite3.OperationalError("another program is reading it: try again")
+
+    def before_fork(self) -> None:
+        """SQLite forbids a child to use or to close a connection, so it inherits none."""
+        self._disconnect()
+
+    @forks.deferred()
+    def close(self) -> None:
+        self._closed = True
+        self._disconnect()
+
+    def _disconnect(self) -> None:
+        if self._db is not None:
+            self._db.close()
+            self._db = None
+
+    @contextmanager
+    def _using(self) -> Iterator[sqlite3.Connection]:
+        if self._closed:
+            raise FedmochaError("the device is closed")
+        try:
+            with forks.deferred():
+                self._db = self._db or self._connect()
+                with self._db:
+                    yield self._db
+        except (sqlite3.Error, OSError) as error:
+            raise FedmochaError(f"cannot use {self._path}: {error}") from error
+
+    def _connect(self) -> sqlite3.Connection:
+        if not self._path.exists():
             self._path.touch(0o600)
-            self._db = sqlite3.connect(self._path, check_same_thread=False)
-            if (version := self._db.execute("PRAGMA user_version").fetchone()[0]) > _VERSION:
+        with ExitStack() as stack:
+            db = sqlite3.connect(self._path, _PATIENCE_SECONDS, check_same_thread=False)
+            stack.callback(db.close)
+            if (version := db.execute("PRAGMA user_version").fetchone()[0]) > _VERSION:
                 raise InputError(
                     f"{self._path} has format version {version}, and this fedmocha reads up to "
                     f"version {_VERSION}: upgrade fedmocha"
                 )
-            self._db.executescript(
-                "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON;"
-                f"PRAGMA user_version = {_VERSION};"
+            db.executescript(
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;"
                 "CREATE TABLE IF NOT EXISTS batches (header TEXT, arrays BLOB)"
             )
+            if version < _VERSION:
+                db.execute(f"PRAGMA user_version = {_VERSION}")
+            stack.pop_all()
+        return db
 
-    def batches(self) -> list[Table]:
-        with self._explained():
-            stored = self._db.execute("SELECT header, arrays FROM batches ORDER BY rowid")
-            return [_unpack(*each) for each in stored]
 
-    def append(self, batch: Table, *, alone: bool = False) -> None:
-        """Store a batch. With `alone`, it replaces all the others."""
-        with self._explained(), self._db:
-            if alone:
-                self._db.execute("DELETE FROM batches")
-            self._db.execute("INSERT INTO batches VALUES (?, ?)", _pack(batch))
+def erase_journal(folder: Path) -> bool:
+    """Erase the folder's added rows, whether or not its device runs. False if it takes none."""
+    if not (folder / JOURNAL_FILE).exists():
+        return False
+    with closing(Journal(folder)) as journal:
+        journal.erase()
+    return True
 
-    def close(self) -> None:
-        self._db.close()
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.Error, OSError) as error:
-            raise FedmochaError(f"cannot use {self._path}: {error}") from error
+def _erasures(db: sqlite3.Connection) -> int:
+    """The first one makes the table, so that merely opening an older file writes nothing."""
+    if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'erasures'").fetchall():
+        return 0
+    return int(db.execute("SELECT count(*) FROM erasures").fetchone()[0])
 
 
 def _pack(table: Table) -> tuple[str, bytes]:

@@ -5,17 +5,17 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
+from fedmocha.core import forks
 from fedmocha.core.errors import InputError
 from fedmocha.core.figures import count
 from fedmocha.core.token_bucket import TokenBucket
 from fedmocha.data.table import Table
-from fedmocha.device_agent.link import credential
+from fedmocha.device_agent.link import credential, relay
 from fedmocha.device_agent.link.conversation import Chore
 from fedmocha.device_agent.link.link import Dialler
 from fedmocha.device_agent.link.state import MODEL_FILE, save_state
@@ -54,9 +54,9 @@ class Daemon(Dialler):
             agent, invite, secret, self._in_thread, longest_solve=longest_solve, known=known
         )
         self._source, self._state, self._prepare = source, state, prepare
-        self._thread = ThreadPoolExecutor(1)
+        self._thread = forks.Workers(1)
         self._holder = agent.holder
-        self._finisher = ThreadPoolExecutor(1)
+        self._finisher = forks.Workers(1)
         """Where a holder that fits its model in secret does so."""
         # A stale checkpoint costs a few rounds, and flash memory wears out.
         self._checkpoints = Autosave(lambda: agent.revision, self._checkpoint, burst=1, period=30.0)
@@ -127,6 +127,9 @@ class Daemon(Dialler):
             watch.result()
         return None if link.cancelled() else link.result()
 
+    def dial(self, invite: Invite) -> AbstractAsyncContextManager[Any]:
+        return relay.open_channel(invite)
+
     async def admitted(self) -> None:
         _log.info("connected to %s as %s", self._invite.place, self._agent.name)
         if not self._invite.insecure:
@@ -171,11 +174,13 @@ class Daemon(Dialler):
     def _checkpoint(self) -> Write:
         def write() -> None:
             snapshot = self._thread.submit(self._holder.snapshot).result()
-            save_state(self._state, snapshot)
+            with forks.deferred():
+                save_state(self._state, snapshot)
 
         return write
 
     def _model(self) -> Write:
+        @forks.deferred()
         def write() -> None:
             if self._published and self.model is not None:
                 write_model(self._state / MODEL_FILE, self.model)

@@ -66,6 +66,9 @@ class Dialler:
             self._headers.append(("authorization", f"Bearer {secret}"))
             self._headers.append((wire.INVITE_HEADER, invite.secret))
 
+    def dial(self, invite: Invite) -> AbstractAsyncContextManager[grpc.aio.Channel]:
+        return wire.open_device_channel(invite)
+
     async def admitted(self) -> None:
         """The coordinator has accepted this device."""
 
@@ -82,7 +85,7 @@ class Dialler:
 
         `dial` is for devices that share a channel on loopback, and so need no heartbeats.
         """
-        alone, dial = dial is None, dial or wire.open_device_channel
+        alone, dial = dial is None, dial or self.dial
         now = asyncio.get_running_loop().time
         pause, said, give_up_at = _FIRST_PAUSE, "", now() + give_up_after
         while True:
