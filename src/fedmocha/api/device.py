@@ -25,7 +25,6 @@ from fedmocha.core.job import Job, Option
 from fedmocha.core.limits import check_device_name
 from fedmocha.device_agent.link import credential
 from fedmocha.device_agent.link.daemon import Daemon
-from fedmocha.device_agent.link.link import check_parting
 from fedmocha.device_agent.link.state import (
     MODEL_FILE,
     saved_model,
@@ -203,22 +202,22 @@ class Device:
 
     async def _serve(self) -> str:
         goodbye = await self._daemon.serve(self._give_up_after)
-        if goodbye is None:
-            return "stopped"
-        check_parting(goodbye)
-        return goodbye.reason
+        return "stopped" if goodbye is None else goodbye.reason
 
     def add(self, rows: Rows, labels: Any) -> None:
-        """Rows to learn from, each with a label or a quantity. They are stored at once."""
+        """Rows to learn from, each with a label or a quantity. They are stored once it
+        returns, and not at all if it raises."""
         self._check_process()
         if not isinstance(self._rows, AddedRows):
             raise InputError("this device follows a file: append its rows to that")
         if self._closed:
             raise FedmochaError("the device is closed")
+        if self._running and self._daemon.ended:
+            self._running.result()  # Raises the fault that ended it, before anything is stored.
         self._rows.add(rows, labels)
         self._daemon.poke()
-        if (running := self._start()).done():
-            running.result()
+        with suppress(FedmochaError):  # Another thread has closed it, and the rows are stored.
+            self._start()
 
     def vouch(self, last: int | Literal["all"]) -> None:
         """Tell a private device that so many of its last rows have never been spent, where it

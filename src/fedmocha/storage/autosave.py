@@ -81,9 +81,10 @@ class Autosave:
                 if trouble is not None:
                     _log.info("writing works again")
                 trouble = None
-            except FedmochaError as error:
+            except Exception as error:
                 if trouble != str(error):
-                    _log.error("%s; the last good copy is intact, and work goes on", error)
+                    line = "%s; the last good copy is intact, and work goes on"
+                    _log.error(line, error, exc_info=not isinstance(error, FedmochaError))
                 trouble = str(error)
                 self.poke()
             # A large state is written more rarely. One slow write may be only a hiccup of the disk.

@@ -1,6 +1,7 @@
 """gRPC channels to a coordinator, the options that both ends share, and what their errors mean."""
 
 import asyncio
+import re
 import ssl
 import threading
 import time
@@ -61,6 +62,8 @@ _REFUSALS = {
     grpc.StatusCode.NOT_FOUND,
 }
 """The coordinator's answer to what the user gave: asking again will not change it."""
+_REVOCATION = re.compile(r"the (credential of|device) .+ has been (revoked|replaced)")
+"""As every release words it. Its status is also that of a coordinator which has lost its state."""
 
 _STRANGER = (
     "it is not the coordinator that made the invite, so nothing was sent: check the address, or "
@@ -208,8 +211,14 @@ async def open_device_channel(invite: Invite) -> AsyncIterator[grpc.aio.Channel]
 
 
 def is_final(error: grpc.RpcError) -> bool:
-    """Trying again cannot help."""
+    """Trying again cannot help, until somebody mends the cause."""
     return error.code() in _REFUSALS or _is_too_large(error)
+
+
+def is_revocation(error: grpc.RpcError) -> bool:
+    """An operator has put this device out, or another in its place."""
+    refused = error.code() == grpc.StatusCode.UNAUTHENTICATED
+    return refused and _REVOCATION.fullmatch(error.details() or "") is not None
 
 
 def _is_too_large(error: grpc.RpcError) -> bool:

@@ -2,22 +2,24 @@
 
 import asyncio
 import logging
+import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from fedmocha.core import forks
-from fedmocha.core.errors import InputError
+from fedmocha.core.errors import FedmochaError, InputError
 from fedmocha.core.figures import count
 from fedmocha.core.token_bucket import TokenBucket
 from fedmocha.data.table import Table
 from fedmocha.device_agent.link import credential, relay
 from fedmocha.device_agent.link.conversation import Chore
-from fedmocha.device_agent.link.link import Dialler
+from fedmocha.device_agent.link.link import Dialler, check_parting
+from fedmocha.device_agent.link.setbacks import GaveUp, Order, Setbacks
 from fedmocha.device_agent.link.state import MODEL_FILE, save_state
 from fedmocha.device_agent.machine import Agent
 from fedmocha.protocol.messages import Goodbye, Uplink
@@ -29,7 +31,10 @@ from fedmocha.tables.pieces import Appended
 _POLL_SECONDS = 0.5
 _READING_SHARE = 0.2  # Of the time, at most.
 _SECONDS_BETWEEN_LINES = 60.0
+_PROBATION_SECONDS = 5.0
 _log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
 
 
 class Source(Protocol):
@@ -70,7 +75,11 @@ class Daemon(Dialler):
         self._caught_up, self._stopping = agent.model is not None, False
         self._lines, self._took = TokenBucket(8, _SECONDS_BETWEEN_LINES), 0.0
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._woken = asyncio.Event()
+        self._woken, self._stopped = asyncio.Event(), asyncio.Event()
+        self._setback: Exception | None = None
+        """The failure that it is waiting out just now."""
+        self._announcement: asyncio.TimerHandle | None = None
+        """Logs that it is connected."""
 
     def poke(self) -> None:
         """The source has new rows. From any thread, as are the next two."""
@@ -79,9 +88,12 @@ class Daemon(Dialler):
 
     def stop(self) -> None:
         self._stopping = True
+        if self._loop:
+            self._loop.call_soon_threadsafe(self._stopped.set)
         self._wake()
 
     def wait_for_model(self, timeout: float | None) -> None:
+        """Raises the failure that keeps the model from coming, if there is one."""
         with self._changed:
             pokes, revision = self._pokes, self._holder.model_revision
             self._wake()
@@ -91,7 +103,9 @@ class Daemon(Dialler):
                 fresh = self._caught_up or self._published > revision + 1
                 return self.ended or (self._answered >= pokes and fresh and self.model is not None)
 
-            self._changed.wait_for(arrived, timeout)
+            self._changed.wait_for(lambda: arrived() or self._setback, timeout)
+            if self._setback and not arrived():
+                raise self._setback.with_traceback(None)
 
     def _wake(self) -> None:
         if self._loop:
@@ -110,13 +124,12 @@ class Daemon(Dialler):
                 self._changed.notify_all()
 
     async def _serve(self, give_up_after: float) -> Goodbye | None:
-        # It holds the salt of the rows' version, which must not change with a restart.
-        await self._checkpoints.flush()
-        await asyncio.to_thread(self._prepare)
-        await self._in_thread(self._look)
-        self._report_rows()
-        link = asyncio.create_task(self.run(give_up_after=give_up_after))
-        watch = asyncio.create_task(self._follow_rows())
+        if not await self._outlast(self._get_ready):
+            return None
+        link = asyncio.create_task(
+            self._outlast(partial(self._take_part, give_up_after), give_up_after)
+        )
+        watch = asyncio.create_task(self._outlast(self._follow_rows))
         async with self._checkpoints.running(), self._models.running():
             await asyncio.wait([link, watch], return_when=asyncio.FIRST_COMPLETED)
             link.cancel()
@@ -127,17 +140,70 @@ class Daemon(Dialler):
             watch.result()
         return None if link.cancelled() else link.result()
 
+    async def _outlast(
+        self, work: Callable[[], Awaitable[Result]], give_up_after: float = math.inf
+    ) -> Result | None:
+        """Once the device has had a model, only an order ends it, and work that fails in any other
+        way is begun again. None where it was stopped meanwhile."""
+        setbacks = Setbacks()
+        while True:
+            try:
+                return await work()
+            except Exception as error:
+                has_had_model = self.model is not None or (self._state / MODEL_FILE).exists()
+                if isinstance(error, Order) or not has_had_model:
+                    raise
+                setback, pause = error, setbacks.pause_after(error)
+            if give_up_after < math.inf and (left := self.time_left(give_up_after)) < pause:
+                await self._sit_out(setback, left)
+                if not self._stopping:
+                    raise GaveUp(f"gave up after {give_up_after:g} s: {setback}") from setback
+            await self._sit_out(setback, pause)
+            if self._stopping:
+                return None
+
+    async def _sit_out(self, setback: Exception, seconds: float) -> None:
+        with self._changed:
+            self._setback = setback
+            self._changed.notify_all()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(0 if self._stopping else seconds):
+                await self._stopped.wait()
+        with self._changed:
+            self._setback = None
+
+    async def _get_ready(self) -> bool:
+        # It holds the salt of the rows' version, which must not change with a restart.
+        await self._checkpoints.flush()
+        await asyncio.to_thread(self._prepare)
+        await self._in_thread(self._look)
+        self._report_rows()
+        return True
+
+    async def _take_part(self, give_up_after: float) -> Goodbye:
+        try:
+            check_parting(goodbye := await self.run(give_up_after=give_up_after))
+        finally:
+            if self._announcement:
+                self._announcement.cancel()
+        return goodbye
+
     def dial(self, invite: Invite) -> AbstractAsyncContextManager[Any]:
         return relay.open_channel(invite)
 
     async def admitted(self) -> None:
-        _log.info("connected to %s as %s", self._invite.place, self._agent.name)
+        # One that was sent away may be so again at once, and the log has the cause already.
+        sent_away = self._announcement is not None and self._announcement.cancelled()
+        line = "connected to %s as %s", self._invite.place, self._agent.name
+        later = asyncio.get_running_loop().call_later
+        self._announcement = later(_PROBATION_SECONDS if sent_away else 0, _log.info, *line)
         if not self._invite.insecure:
             await asyncio.to_thread(credential.remember, self._invite, self._state)
 
     async def leaving(self) -> None:
         if not self._holder.fits_in_secret:
-            await self._models.flush()
+            with suppress(FedmochaError):  # It is written again later.
+                await self._models.flush()
 
     async def _in_thread(self, work: Chore) -> list[Uplink]:
         def noticed() -> list[Uplink]:

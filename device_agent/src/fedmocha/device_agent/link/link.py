@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 import random
+import time
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any
@@ -12,6 +13,7 @@ import grpc
 
 from fedmocha.core.errors import EXIT_BAD_INPUT, EXIT_DONE, FedmochaError, InputError
 from fedmocha.device_agent.link.conversation import Compute, Conversation, write
+from fedmocha.device_agent.link.setbacks import LONGEST_PAUSE, GaveUp, Revoked
 from fedmocha.device_agent.machine import Agent
 from fedmocha.protocol.messages import PROTOCOL_VERSION, Goodbye, Uplink
 from fedmocha.protos import channel as wire
@@ -60,6 +62,8 @@ class Dialler:
         """The Hello goes with the call, which saves a round trip. But gRPC may report a write that
         fails in place of the refusal behind it, so the attempt after a refusal waits its turn."""
         self._conversation: Conversation | None = None
+        self._served_at: float | None = None
+        """The end of the last stream that was of use, or else when dialling began."""
         self._headers: list[tuple[str, str | bytes]] = [(wire.NAME_HEADER, agent.name.encode())]
         self._headers.append((wire.PROTOCOL_HEADER, str(PROTOCOL_VERSION)))
         if not invite.insecure:
@@ -80,18 +84,22 @@ class Dialler:
         if self._conversation is not None:
             await self._conversation.send(messages)
 
+    def time_left(self, give_up_after: float) -> float:
+        self._served_at = self._served_at or time.monotonic()
+        return self._served_at + give_up_after - time.monotonic()
+
     async def run(self, dial: Dial | None = None, give_up_after: float = math.inf) -> Goodbye:
         """Each attempt dials anew, since gRPC waits minutes to look an unknown name up again.
 
         `dial` is for devices that share a channel on loopback, and so need no heartbeats.
         """
         alone, dial = dial is None, dial or self.dial
-        now = asyncio.get_running_loop().time
-        pause, said, give_up_at = _FIRST_PAUSE, "", now() + give_up_after
+        pause, said = _FIRST_PAUSE, ""
         while True:
             self._conversation, eager = None, self._eager
             try:
-                patience = asyncio.timeout_at(None if give_up_at == math.inf else give_up_at)
+                left = self.time_left(give_up_after)
+                patience = asyncio.timeout(None if left == math.inf else left)
                 async with patience, dial(self._invite) as channel:
                     return await self._attempt(channel, patience, alone)
             except (grpc.aio.AioRpcError, ConnectionError, TimeoutError) as error:
@@ -102,14 +110,16 @@ class Dialler:
                     trouble = said or trouble
             self.situation = trouble
             if self._conversation is not None:
-                pause, said, give_up_at = _FIRST_PAUSE, "", now() + give_up_after
+                pause, said, self._served_at = _FIRST_PAUSE, "", time.monotonic()
                 _log.warning("lost the coordinator, and will reconnect: %s", trouble)
-            elif now() >= give_up_at:
-                raise FedmochaError(f"gave up after {give_up_after:g} s: {trouble}")
+            elif self.time_left(give_up_after) <= 0:
+                raise GaveUp(f"gave up after {give_up_after:g} s: {trouble}")
             elif trouble != said:
                 said = trouble
                 _log.warning("%s (trying again until it answers)", trouble)
-            await asyncio.sleep(min(random.uniform(pause / 2, pause), give_up_at - now()))
+            await asyncio.sleep(
+                min(random.uniform(pause / 2, pause), self.time_left(give_up_after))
+            )
             pause = min(2 * pause, _LONGEST_PAUSE)
 
     def _diagnose(self, error: Exception) -> str:
@@ -119,6 +129,8 @@ class Dialler:
             place = invite.place + wire.describe_proxy(invite)
             return str(error) or f"the coordinator does not answer at {place}"
         explained = wire.explain(error, invite)
+        if wire.is_revocation(error):
+            raise Revoked(explained) from error
         # Of several addresses, one may well be another machine's on this device's own network.
         mistaken = wire.is_wrong_end(error) and not self._known and len(invite.addresses) == 1
         if mistaken or wire.is_final(error):
@@ -131,6 +143,7 @@ class Dialler:
         eager, self._eager = self._eager, False
         hello = await self._compute(lambda: [self._agent.hello()]) if eager else []
         call: Any = channel.stream_stream(wire.TRAIN_METHOD)(metadata=self._headers)
+        began = time.monotonic()
         try:
             for message in hello:
                 await write(call, encode(message))
@@ -153,3 +166,5 @@ class Dialler:
             return goodbye
         finally:
             call.cancel()
+            if self._conversation is not None and time.monotonic() - began > LONGEST_PAUSE:
+                self._served_at = time.monotonic()
