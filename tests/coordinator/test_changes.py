@@ -108,7 +108,7 @@ def test_a_device_that_never_returns_is_named_then_forgotten_and_may_come_back(t
 
             coordinator.kill()
             fleet.coordinator("--devices", 2, *LONG_JOB, "--forget-after", 2)
-            result = settle(fleet, files[:1])
+            result = settle(fleet, files[:1], absent=["d1"])
             assert result["missing"] == ["d1"]
             assert fleet.status()["devices"]["d1"]["state"] == "forgotten"
 

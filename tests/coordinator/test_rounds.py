@@ -32,7 +32,7 @@ def without(fleet, name):
 
 
 def assert_optimal(coordinator, fleet):
-    assert coordinator.converged and set(coordinator.model().devices) == set(fleet)
+    assert coordinator.converged and set(coordinator.training.model().devices) == set(fleet)
     assert coordinator.primal == pytest.approx(optimum(fleet, JOB), rel=2e-5)
 
 
@@ -69,6 +69,7 @@ def test_the_others_are_certified_without_a_device_that_never_returns(fleet):
     coordinator = top.run(lambda: top.coordinator.phase == "finished")
     assert_optimal(coordinator, without(fleet, "d0"))
     assert coordinator.result()["missing"] == ["d0"] and coordinator.exit_status == 3
+    assert "d0" in coordinator.model().devices
     assert coordinator.round < 200, "those present should rest while they wait"
     top.frozen.clear()
     assert_optimal(top.run(), fleet)

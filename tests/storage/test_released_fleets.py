@@ -149,7 +149,7 @@ def test_the_incumbent_serves_until_the_new_agreement_ends(folder):
     assert coordinator.activity == "tuning"
     np.testing.assert_equal(coordinator.model().weights, champion.weights)
     assert fleet.run().converged and coordinator.result()["agreements"] == 1
-    assert "incumbent" not in coordinator.snapshot().values
+    assert "fallback" not in coordinator.snapshot().values
     for name in NAMES:
         own = coordinator.model().weights_of(name)
         assert fleet.agents[name].model.weights_of(name) == pytest.approx(own, abs=1e-5)

@@ -408,19 +408,29 @@ class FaultPlan:
     def check_outcome(self):
         coordinator = self.coordinator
         assert coordinator.phase == "finished" and coordinator.converged, "it did not converge"
-        model = coordinator.model()
-        assert set(model.devices) == set(self.hosts), "a device is missing from the model"
+        model = self.check_delivered()
         for name, host in self.hosts.items():
             trained = self.tables[coordinator.devices[name].data_version]
-            assert np.array_equal(trained.numbers, host.table.numbers), f"{name} has rows waiting"
+            # A device whose rows have shrunk withholds its newest from a model that is on trial.
+            used = host.table.numbers[slice(*host.agent.holder.champion.span())]
+            assert np.array_equal(trained.numbers, used), f"{name} has rows waiting"
         new = sum((host.table.target == NEW_CLASS).sum() for host in self.hosts.values())
         declined = "earlier settings stay" in coordinator.monitor.outcome
         assert new < 3 or declined or str(NEW_CLASS) in model.schema.classes, "a class is left out"
         reached, least = self.judge(model)
         assert reached <= least * (1 + 1.2e-4) + 1e-7, "it ended above the optimum"
+
+    def check_delivered(self, tolerance=1e-5):
+        """Each device and the coordinator use the trained model, unless the device has declined it.
+        Returns that model."""
+        trained, in_use = self.coordinator.training.model(), self.coordinator.model()
+        assert set(trained.devices) == set(in_use.devices) == set(self.hosts), "a device is missing"
         for name, host in self.hosts.items():
-            own = host.agent.model.weights[0]
-            assert np.allclose(own, model.weights_of(name), atol=1e-5), f"{name} has a stale model"
+            if not self.coordinator.devices[name].scores.declined:
+                for model in (host.agent.model, in_use.of(name)):
+                    weights = model.weights_of(name), trained.weights_of(name)
+                    assert np.allclose(*weights, rtol=0, atol=tolerance), f"{name}'s model is stale"
+        return trained
 
     def run(self):
         self.at(FAULT_SECONDS, self.readmit_everyone)

@@ -108,12 +108,11 @@ class FedAvgFaultPlan(FaultPlan):
     def check_outcome(self):
         coordinator = self.coordinator
         assert coordinator.phase == "finished" and coordinator.converged, "it did not converge"
-        model = coordinator.model()
-        assert set(model.devices) == set(self.hosts), "a device is missing from the model"
-        wanted = fixed_point([host.table for host in self.hosts.values()], self.job)
-        for name, host in self.hosts.items():
+        model = self.check_delivered(tolerance=0)
+        versions = (coordinator.devices[name].data_version for name in self.hosts)
+        wanted = fixed_point(list(map(self.tables.get, versions)), self.job)
+        for name in self.hosts:
             np.testing.assert_allclose(model.weights_of(name)[0], wanted, atol=1e-3)
-            assert np.array_equal(host.agent.model.weights[0], model.weights_of(name)), "stale"
 
 
 def run_seeds(first, last):

@@ -88,21 +88,18 @@ class TreesFaultPlan(FaultPlan):
         if self.luck.random() < 0.05 and (model := coordinator.model()):
             assert np.isfinite(model.weights).all()
             statuses = {coordinator.devices[name].status for name in model.devices}
-            # The models that stay in use while others train lose only those who are left out.
             assert "left-out" not in statuses
-            assert statuses == {"enrolled"} or coordinator._champion
             self.checks += 1
 
     def check_outcome(self):
         coordinator = self.coordinator
         assert coordinator.phase == "finished" and coordinator.converged, "it did not converge"
-        model = coordinator.model()
-        assert set(model.devices) == set(self.hosts), "a device is missing from the model"
+        model = self.check_delivered(tolerance=0)
         for name, host in self.hosts.items():
-            own = host.agent.model
-            assert np.array_equal(own.weights[0], model.weights_of(name)), f"{name}'s is stale"
-            assert np.array_equal(own.leaves, model.leaves)
-            holder, table = host.agent.holder, host.table
+            declined = coordinator.devices[name].scores.declined
+            assert declined or np.array_equal(host.agent.model.leaves, model.leaves)
+            holder = host.agent.holder
+            table = host.table.take(slice(*holder.champion.span()))
             if (rows := holder.seat.client.examples.rows[0]) is not None:
                 appended = np.arange(holder.data.data_version.summarised or len(table), len(table))
                 table = table.take(np.concatenate([rows, appended]))

@@ -56,10 +56,11 @@ def models_in(folder):
         return dict(zip(model["devices"].tolist(), weights, strict=True))
 
 
-def assert_optimal(folder, files):
-    """The folder holds the best models for exactly these devices, and bounds that are true."""
+def assert_optimal(folder, files, absent=()):
+    """The folder holds the best models for exactly these devices, and bounds that are true. The
+    `absent` have kept theirs."""
     result, models = result_in(folder), models_in(folder)
-    assert result["converged"] and sorted(models) == sorted(file.stem for file in files)
+    assert result["converged"] and set(models) == {*(file.stem for file in files), *absent}
     fleet, job = {file.stem: Rows(file) for file in files}, Job.from_json(result["job"])
     least = optimum(fleet, job)
     reached = optimum(fleet, job, np.array([models[name] for name in fleet]))
@@ -69,7 +70,7 @@ def assert_optimal(folder, files):
     return reached / least - 1
 
 
-def settle(fleet, files, after=0):
+def settle(fleet, files, after=0, absent=()):
     """Wait until a round later than `after` has ended training, and check the outcome."""
     names = sorted(file.stem for file in files)
 
@@ -80,7 +81,7 @@ def settle(fleet, files, after=0):
         return done and sorted(enrolled) == names and result
 
     result = wait_until(written, "training to end")
-    assert_optimal(fleet.state, files)
+    assert_optimal(fleet.state, files, absent)
     return result
 
 

@@ -22,6 +22,7 @@ from fedmocha.models.other_units import FEWEST_CELLS
 from fedmocha.models.row_checks import wild_note
 from fedmocha.preprocessing.guards import column_limits, never_negative, sentinels_of
 from fedmocha.preprocessing.schema import numeric_sources
+from fedmocha.protocol.outline import Schema
 from fedmocha.storage.model_file import model_path, read_model
 from fedmocha.tables.arrays import as_rows, assemble
 from fedmocha.tables.layout import Request
@@ -100,7 +101,7 @@ class Predictor:
         rows = as_rows(rows)
         if not (rows.shape[0] if hasattr(rows, "shape") else len(rows)):
             return np.empty((model.weights.shape[1], 0))
-        table = self._table(rows)
+        table = _table(rows, model.of(device).schema)
         if wild := model.check_rows(table, device):
             warnings.warn(wild_note(wild), stacklevel=3)
         return model.scores(table, device)
@@ -108,7 +109,8 @@ class Predictor:
     def _line(self, model: Model, device: str | None) -> "_Line | None":
         """None where there is more to the model than its coefficients and intercepts."""
         model.weights_of(device)  # Refuses an unknown device.
-        if not self._plain or sentinels_of(model.transform_of(device).schema):
+        plain = self._plain and model.of(device) is model
+        if not plain or sentinels_of(model.transform_of(device).schema):
             return None
         return _Line(model, device)
 
@@ -130,18 +132,18 @@ class Predictor:
         fits = rows.ndim == 2 and rows.shape[1] == len(self.columns) and rows.dtype.kind in "fiub"
         return rows.astype(np.float64, copy=False) if fits else None
 
-    def _table(self, rows: Any) -> Table:
-        schema = self._model.schema
-        request = Request(need_target=False, schema=schema)
-        table = assemble(rows, None, "", request=request)
-        if table.names is None and (schema.names or not table.sparse):
-            if request.words or table.numbers.shape[1] != len(self.columns):
-                raise InputError(
-                    f"the rows have {table.numbers.shape[1]:,} columns without names, and the "
-                    f"model's are {listing([*self.columns, *request.words], 30)}"
-                )
-            table = replace(table, names=self.columns if schema.names else None)
-        return shape(table, request)
+
+def _table(rows: Any, schema: Schema) -> Table:
+    request = Request(need_target=False, schema=schema)
+    table, columns = assemble(rows, None, "", request=request), request.numbers
+    if table.names is None and (schema.names or not table.sparse):
+        if request.words or table.numbers.shape[1] != len(columns):
+            raise InputError(
+                f"the rows have {table.numbers.shape[1]:,} columns without names, and the "
+                f"model's are {listing([*columns, *request.words], 30)}"
+            )
+        table = replace(table, names=columns if schema.names else None)
+    return shape(table, request)
 
 
 class _Line:

@@ -148,6 +148,11 @@ class TreeModel(Model):
     def has_coef(self) -> bool:
         return False
 
+    def is_like(self, other: Model) -> bool:
+        if not (isinstance(other, TreeModel) and super().is_like(other)):
+            return False
+        return other.bin_edges is self.bin_edges and np.array_equal(other.leaves, self.leaves)
+
     @cached_property
     def roots(self) -> Indices:
         """Where each tree starts."""

@@ -1,16 +1,16 @@
 """A trained fleet's models, and what they say about new rows."""
 
 from collections import Counter
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedmocha.core.arrays import Array, Indices, Singles
-from fedmocha.core.columns import among, without
+from fedmocha.core.columns import among, positions, without
 from fedmocha.core.errors import InputError
 from fedmocha.core.limits import FEWEST_ROWS
 from fedmocha.core.losses import log_probabilities, make_loss
@@ -29,6 +29,18 @@ from fedmocha.preprocessing.transform import Transform
 from fedmocha.preprocessing.windows import blended, has_slopes, scoring_windows
 from fedmocha.protocol.messages import Setup
 from fedmocha.protocol.outline import DeviceScaling, Features, Schema
+
+_NEVER = -1e6  # The score of a class that a model does not know.
+
+
+class Basis(NamedTuple):
+    """What a device's own model rests on. The next one is judged by how much of that it has."""
+
+    rows: int = 0
+    fleet_rows: int = 0
+    terms: int = 0
+    """As its `EvaluateRequest` had them; 0 if that is not known."""
+    settled: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +67,44 @@ class Model:
     pads: bool = False
     """Whether it scores streams as the models of 0.2 do: a stretch that is too short is repeated
     until it fills a window, and each row gets the scores of the nearest window."""
+    basis: Basis | None = None
+    """Of a device's own copy."""
+    earlier: "tuple[Model, ...]" = ()
+    """Of earlier trainings, for the devices that still use those. They may have other columns and
+    be of another kind. Such a device's `weights` here only stand in for its own."""
+
+    def of(self, device: str | None) -> "Model":
+        """This model or, for a device that uses an earlier one, that."""
+        return self._earlier_of.get(device or "", self)
+
+    @cached_property
+    def _earlier_of(self) -> "dict[str, Model]":
+        return {name: model for model in self.earlier for name in model.devices}
+
+    def generations(self) -> "list[Model]":
+        """Newest first, each with just the devices that use it."""
+        newest = replace(self, earlier=()).without(self._earlier_of.keys())
+        return [newest, *self.earlier] if newest else list(self.earlier)
+
+    def beside(self, earlier: "Sequence[Model]") -> Self:
+        """With these for the devices that they have. Any that it lacks come after its own."""
+        if not earlier:
+            return self
+        names = tuple(n for model in earlier for n in model.devices if n not in self.positions)
+        means = np.repeat(self._mean[None], len(names), axis=0).astype(self.weights.dtype)
+        weights = np.concatenate([self.weights, means])
+        return replace(self, devices=self.devices + names, weights=weights, earlier=tuple(earlier))
+
+    def _as_own_scores(self, other: "Model", scores: Array, unknown: float = _NEVER) -> Array:
+        """The other model's scores, or any part of them, for the classes that this one has."""
+        classes = self.schema.classes
+        if other.schema.classes == classes:
+            return scores
+        if len(scores) == 1:
+            scores = np.concatenate([-scores, scores]) / (2 if self.loss == "softmax" else 1)
+        scores = np.concatenate([scores, np.full_like(scores[:1], unknown)])
+        scores = scores[positions(classes, other.schema.classes)]
+        return scores if len(classes) > 2 else scores[1:] - scores[:1]
 
     @cached_property
     def transform(self) -> Transform:
@@ -113,6 +163,14 @@ class Model:
         coef, intercept = _unscaled(self.weights, self.transform)
         for name in self.scaling.keys() & self.positions.keys():
             coef[self.positions[name]], intercept[self.positions[name]] = self.in_users_units(name)
+        for device, model in self._earlier_of.items():
+            # Where these features can express its model, that takes the stand-in's place.
+            if model.has_coef and not (model.features.components or self.features.components):
+                places = positions(model.feature_names, self.feature_names)
+                if (places >= 0).all():
+                    (own, level), row = model.in_users_units(device), self.positions[device]
+                    coef[row], intercept[row] = 0, self._as_own_scores(model, level)
+                    coef[row][:, places] = self._as_own_scores(model, own, unknown=0)
         return coef, intercept
 
     def weights_of(self, device: str | None) -> Array:
@@ -128,6 +186,8 @@ class Model:
     def scores(self, table: Table, device: str | None = None) -> Array:
         """Outputs × rows. For a regression these are the predictions. They are NaN for the rows of
         a stream's stretch that is too short for a window."""
+        if (own := self.of(device)) is not self:
+            return self._as_own_scores(own, own.scores(table, device))
         weights, transform = self.weights_of(device), self.transform_of(device)
         if self.schema.window and not table.window:
             return self._stream_scores(table, device)
@@ -152,6 +212,10 @@ class Model:
             return np.full((self.weights.shape[1], len(table)), np.nan)
         return blended(self.scores(windows, device), places)
 
+    def is_like(self, other: "Model") -> bool:
+        """Whether they are of one stage of training, and differ only in their devices' weights."""
+        return other.schema is self.schema
+
     def score_rows(self, rows: Rows, weights: Array) -> Array:
         return rows.scores(weights)
 
@@ -165,7 +229,7 @@ class Model:
     def check_rows(self, table: Table, device: str | None = None) -> Counter[str]:
         """Refuse a column in other units, or a stream at another rate. Returns how many of each
         column's cells are wild, which `scores` takes for empty."""
-        return self.checks_of(device).check(table)
+        return self.of(device).checks_of(device).check(table)
 
     def checks_of(self, device: str | None) -> RowChecks:
         owner = device if device in self.scaling else None
@@ -182,7 +246,8 @@ class Model:
         wild: Counter[str] = Counter()
         few = []
         for name, own in rows.items():
-            if len(own) < FEWEST_CELLS and name not in self.scaling and not self.schema.window:
+            usual = name not in self.scaling and name not in self._earlier_of
+            if len(own) < FEWEST_CELLS and usual and not self.schema.window:
                 few.append(own)
             else:
                 prefix = f"{table.source}: " if table.source else ""
@@ -194,7 +259,8 @@ class Model:
     def as_is(self) -> Self:
         """The same model, for which no cell is wild and no column or rate is refused."""
         scaling = {name: scaling_without_checks(each) for name, each in self.scaling.items()}
-        return replace(self, schema=without_checks(self.schema), scaling=scaling)
+        earlier = tuple(model.as_is for model in self.earlier)
+        return replace(self, schema=without_checks(self.schema), scaling=scaling, earlier=earlier)
 
     def check_columns(self, table: Table) -> None:
         """Refuse rows without a column that every device had."""
@@ -245,8 +311,11 @@ class Model:
         chances = np.exp(log_probabilities(loss, np.nan_to_num(scores)))
         return np.where(np.isnan(scores[0]), np.nan, chances)
 
-    def without(self, names: Set[str]) -> Self | None:
+    def without(self, names: Set[str]) -> "Model | None":
         """The model without these devices; None if no other is left."""
+        if self.earlier:
+            left = [rest for each in self.generations() if (rest := each.without(names))]
+            return left[0].beside(left[1:]) if left else None
         if not (rows := [row for row, name in enumerate(self.devices) if name not in names]):
             return None
         return replace(

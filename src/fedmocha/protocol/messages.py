@@ -66,6 +66,15 @@ class ErrorSums:
 
 
 @dataclass(frozen=True, slots=True)
+class Drift:
+    """A device's verdict on its live error."""
+
+    drifted: bool
+    usual: float = 0.0
+    """If it has drifted: roughly the mean of its errors before."""
+
+
+@dataclass(frozen=True, slots=True)
 class DataChanged:
     """What has become of a device's rows since its Hello."""
 
@@ -78,6 +87,8 @@ class DataChanged:
     trouble: str = ""
     live: ErrorSums | None = None
     """Of its model on rows that have come since it last said, before any training on them."""
+    drift: Drift | None = None
+    """Beside `live`, unless it cannot tell yet."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -184,19 +195,49 @@ class EvaluateRequest(Generic[AnyPayload]):
     stage: int
     payload: AnyPayload
     keep: bool = True
-    """It is to become the device's model."""
+    """It is to become the device's model, unless that would be a step back."""
     challenge: bool = False
     """It is to be compared with the model that the device has."""
+    settled: bool = True
+    """More rounds would not improve it, for now."""
+    fleet_rows: int = 0
+    """How many it was trained on."""
+    terms: int = 0
+    """Changes with the operator's orders: another job, or a device that is left out."""
 
 
 @dataclass(frozen=True, slots=True)
 class Challenge:
-    """On rows that neither the device's model nor the challenger has seen."""
+    """On rows that neither the device's model nor the challenger has seen, if there are any."""
 
     before: float
     """The total of its own model's errors."""
     excess: ErrorSums
     """The challenger's errors less those, row by row."""
+    seen: bool = False
+    """There were none, so these are the device's newest rows."""
+    optimism: float = 0.0
+    """How much of the excess may be due to its own model having been trained on them."""
+
+    def __add__(self, other: "Challenge") -> "Challenge":
+        return Challenge(
+            self.before + other.before,
+            self.excess + other.excess,
+            self.seen or other.seen,
+            self.optimism + other.optimism,
+        )
+
+    @property
+    def is_clearly_worse(self) -> bool:
+        """The challenger is, by a tenth and by two standard errors; or by half as much again, on
+        rows that have been trained on."""
+        rows, noise = self.excess.rows, self.excess.variance**0.5
+        excess = (self.excess.total - self.optimism) / rows
+        return bool(excess > max(0.1 * self.before / rows, 2 * noise) * (1.5 if self.seen else 1))
+
+    @property
+    def sound(self) -> bool:
+        return self.excess.sound and all(0 <= x < 1e150 for x in (self.before, self.optimism))
 
 
 @dataclass(frozen=True, slots=True)
@@ -207,6 +248,8 @@ class EvaluateResult:
     train: Scores | None
     test: Scores | None
     challenge: Challenge | None = None
+    declined: bool = False
+    """The device keeps the model that it had."""
 
 
 @dataclass(frozen=True, slots=True)

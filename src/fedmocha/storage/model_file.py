@@ -8,7 +8,7 @@ import numpy as np
 
 from fedmocha.core.errors import InputError, PeerError
 from fedmocha.core.relationships import Relationships
-from fedmocha.core.snapshot import Snapshot
+from fedmocha.core.snapshot import Snapshot, nest, unnest
 from fedmocha.models.forest import (
     TreeModel,
     check_bin_edges,
@@ -16,7 +16,7 @@ from fedmocha.models.forest import (
     read_trees,
     unpack_bin_edges,
 )
-from fedmocha.models.model import Model
+from fedmocha.models.model import Basis, Model
 from fedmocha.preprocessing.schema import outputs
 from fedmocha.protocol.outline import Features
 from fedmocha.storage.archive import read_archive, write_archive
@@ -56,6 +56,10 @@ def pack_model(model: Model) -> Snapshot:
     values |= {"schema": schema.values, "features": asdict(model.features)}
     values["pads"] = model.pads
     values["units"] = {name: asdict(scaling) for name, scaling in model.scaling.items()}
+    values["basis"], values["earlier"] = model.basis, []
+    for number, earlier in enumerate(map(pack_model, model.earlier)):
+        values["earlier"].append(earlier.values)
+        arrays |= nest(f"earlier{number}", earlier.arrays)
     return Snapshot(values, arrays)
 
 
@@ -88,6 +92,11 @@ def unpack_model(packed: Snapshot) -> Model:
         privacy=str(arrays.get("privacy", "")),
         pads=bool(schema.window) and values.get("pads", True),
         scaling={name: own for name, own in scaling.items() if own is not None},
+        basis=Basis(*values["basis"]) if values.get("basis") else None,
+        earlier=tuple(
+            unpack_model(Snapshot(earlier, unnest(f"earlier{number}", arrays)))
+            for number, earlier in enumerate(values.get("earlier", ()))
+        ),
         **{name: values[name] for name in _SETTINGS},
     )
     size = model.transform.size

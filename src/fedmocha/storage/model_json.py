@@ -19,20 +19,29 @@ from fedmocha.preprocessing.windows import has_slopes, parse_window
 from fedmocha.protocol.outline import Schema
 
 _SINCE_VERSION_3 = {"wave", "spread", "buckets", "vector", "window", "trees", "ranks"}
+_OF_A_TRAINING = ("loss", "classes", "inputs", "window", "trees", "random_features")
 _WORD_BUCKETS = 2**20  # The buckets for runs of letters come after these.
 
 
 def to_json(model: Model, device: str | None = None) -> dict[str, Any]:
     """With `device`, nothing of any other device's model is included."""
+    model = model.of(device)
     features = _features(model, model.transform_of(device))
     devices = {name: _own_part(model, name) for name in ((device,) if device else model.devices)}
     for name, own in model.scaling.items():
         has_own_inputs = own.columns or own.sentinels or own.ranges or own.times or own.step
         if has_own_inputs and not device and name in devices:
             devices[name] |= _features(model, model.transform_of(name))
+    version = _version(model, features, devices)
+    for earlier in () if device else model.earlier:
+        for name in earlier.devices:
+            whole, version = to_json(earlier, name), 4
+            # None stands in the way of what only the newer model has.
+            devices[name] = dict.fromkeys(features) | whole["default"]
+            devices[name] |= {key: whole[key] for key in _OF_A_TRAINING if key in whole}
     return {
         "format": "fedmocha-model",
-        "version": _version(model, features, devices),
+        "version": version,
         "loss": model.loss,
         **({"privacy": model.privacy} if model.privacy else {}),
         "classes": list(model.schema.classes),

@@ -70,6 +70,8 @@ def test_four_messages_come_before_the_first_round_and_no_old_row_is_touched(mon
     receive, rows = top.agents["d"].receive, Transform.rows
     monkeypatch.setattr("fedmocha.device_agent.local_dataset.Dataset", None)
     monkeypatch.setattr("fedmocha.device_agent.local_dataset.fingerprint", None)
+    # But for the bounded sample on which the device checks a new model.
+    monkeypatch.setattr("fedmocha.device_agent.champion._MOST_COMPARED", 5)
 
     def noting_rows(transform, table, which):
         transformed.append(len(table if which is None else which))

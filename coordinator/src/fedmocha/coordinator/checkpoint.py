@@ -4,12 +4,15 @@ Requests in flight are not kept. Devices that have moved on since resynchronise,
 earlier checkpoint a correct place to resume from.
 """
 
+import hashlib
+import json
+from collections.abc import Iterable
 from dataclasses import fields
 from typing import Any
 
 from fedmocha.coordinator.stage import Choice
 from fedmocha.core.job import Job
-from fedmocha.core.snapshot import Snapshot
+from fedmocha.core.snapshot import Snapshot, nest, unnest
 
 # These leave the problem and its solution so far as they are.
 _LIMITS = ("tol", "max_rounds", "deadline", "fixed_columns")
@@ -27,6 +30,38 @@ def job_changes(saved: Snapshot, job: Job) -> list[str]:
 
 def same_problem(saved: Snapshot, job: Job) -> bool:
     return all(name in _LIMITS for name in _differing(Job.from_json(saved.values["job"]), job))
+
+
+def terms_of(job: Job, left_out: Iterable[str]) -> int:
+    """A number for what the operator has ordered, which is never 0."""
+    problem = {name: value for name, value in job.to_json().items() if name not in _LIMITS}
+    given = {name: value for name, value in problem.items() if value != getattr(Job, name, None)}
+    words = json.dumps([given, sorted(left_out)], sort_keys=True)
+    return int.from_bytes(hashlib.blake2b(words.encode(), digest_size=6).digest()) + 1
+
+
+def part(saved: Snapshot, name: str) -> Snapshot | None:
+    if name not in saved.values:
+        return None
+    return Snapshot(saved.values[name], unnest(name, saved.arrays))
+
+
+def with_parts(saved: Snapshot, **parts: Snapshot | None) -> Snapshot:
+    values, arrays = dict(saved.values), dict(saved.arrays)
+    for name, each in parts.items():
+        if each:
+            values[name], arrays = each.values, arrays | nest(name, each.arrays)
+    return Snapshot(values, arrays)
+
+
+def fallback_of(saved: Snapshot) -> Snapshot | None:
+    """Format 2 has it within the champion, whose model has the schema and the scaling."""
+    champion = part(saved, "incumbent")
+    if champion is None or not champion.values.get("plan"):
+        return part(saved, "fallback")
+    model = champion.values["model"]
+    values = champion.values | {"schema": model["schema"], "units": model.get("units", {})}
+    return Snapshot(values, nest("schema", unnest("model", champion.arrays)))
 
 
 def _change(name: str, *values: object) -> str:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 
 from fedmocha.coordinator.member import Member
 from fedmocha.coordinator.scheduler import Sends
@@ -12,6 +13,7 @@ from fedmocha.protocol.messages import Challenge, EvaluateRequest, EvaluateResul
 def erase_scores(device: Member) -> None:
     device.scores.train = device.scores.test = None
     device.scores.baselines.clear()
+    device.scores.declined = False
 
 
 class Delivery:
@@ -37,15 +39,13 @@ class Delivery:
         self._own: dict[str, Payload] = {}
         self._short: dict[str, Payload] = {}
 
-    def begin(
-        self, strategy: Strategy, id: int, *, scored: bool = False, challenge: bool = False
-    ) -> None:
-        """`scored` says that these are the models that the devices scored before a restart. In a
-        `challenge` nobody keeps them."""
+    def begin(self, strategy: Strategy, request: EvaluateRequest, *, scored: bool = False) -> None:
+        """Each device is sent this `request`, with its model for a payload. `scored` says that
+        these are the models that the devices scored before a restart."""
         self.cancel()
-        self.id, self._stage, self._baseline = id, strategy.setup.key, strategy.stage.baseline
+        self.id, self._request, self._baseline = request.id, request, strategy.stage.baseline
         self._own, self._fleet, self._short = strategy.model_updates()
-        self.unscored, self._challenge = set() if scored else set(strategy.row), challenge
+        self.unscored = set() if scored else set(strategy.row)
 
     def offer(self, devices: Iterable[Member], now: float, *, again: bool = False) -> Sends:
         """A device is offered its own model or, if it has none, the fleet's to refine."""
@@ -54,15 +54,13 @@ class Delivery:
         if again or not self.awaited:
             self.offered_at = now
         sends: Sends = []
-        keep = not (self._baseline or self._challenge)
         for device in devices:
             name = device.name
-            if device.configured and (keep or name in self._own):
+            if device.configured and (self._request.keep or name in self._own):
                 payload, short = self._own.get(name, self._fleet), self._short.pop(name, None)
                 if short and device.number in self.informed:
                     payload = short
-                request = EvaluateRequest(self.id, self._stage, payload, keep, self._challenge)
-                sends.append((name, request))
+                sends.append((name, replace(self._request, payload=payload)))
                 self.awaited.add(name)
         return sends
 
@@ -73,17 +71,24 @@ class Delivery:
         self.awaited.discard(device.name)
         if not all(each.sound for each in (result.train, result.test) if each):
             return "its scores were negative or not finite"
-        if self._challenge:
+        if self._request.challenge:
             found = result.challenge
-            if found and found.excess.sound and 0 <= found.before < math.inf:
+            if found and found.sound:
                 self.challenges[device.name] = found
         elif device.name in self._own:
             self.unscored.discard(device.name)
-            if not self._baseline:
-                device.scores.train, device.scores.test = result.train, result.test
-            elif result.test:
+            if self._baseline and result.test:
                 device.scores.baselines[self._baseline] = result.test
+            elif not self._baseline:
+                device.scores.declined = result.declined
+                if not result.declined:
+                    device.scores.train, device.scores.test = result.train, result.test
         return None
+
+    def is_taken(self, device: Member, result: EvaluateResult) -> bool:
+        """Whether the device says that it now uses its own model of those on offer."""
+        answers = result.request == self.id and device.name in self._own
+        return answers and self._request.keep and not result.declined
 
     def release(self, device: Member) -> None:
         """The device's stream has ended, so no result is awaited."""

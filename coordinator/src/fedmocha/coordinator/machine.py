@@ -6,9 +6,10 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from fedmocha.coordinator import checkpoint
-from fedmocha.coordinator.continual.challenge import judge
+from fedmocha.coordinator.continual.challenge import TOO_FEW, judge
 from fedmocha.coordinator.continual.champion import Champion
-from fedmocha.coordinator.continual.monitor import Monitor
+from fedmocha.coordinator.continual.fallback import Fallback
+from fedmocha.coordinator.continual.monitor import ASKED, Monitor
 from fedmocha.coordinator.delivery import erase_scores
 from fedmocha.coordinator.history import History
 from fedmocha.coordinator.member import Member, MemberStatus
@@ -84,7 +85,8 @@ class Coordinator:
         )
         self.history, self.traffic = History(), Traffic()
         self.monitor = Monitor(self.members, timing, values.get("upkeep", {}) if resumes else {})
-        self._champion: Champion | None = None
+        self.champion = Champion(checkpoint.part(saved, "incumbent") if saved and resumes else None)
+        self._fallback: Fallback | None = None
         self._past_revisions = 0
         self.devices = self.members.devices
         last_round = values["round"] if resumes else 0
@@ -103,13 +105,11 @@ class Coordinator:
         progress = Snapshot(values["training"], unnest("fit", saved.arrays))
         if "upkeep" not in values:
             self.monitor.agreed(plan.size.rows)
-        if "incumbent" in values:
-            packed = Snapshot(values["incumbent"], unnest("incumbent", saved.arrays))
-            self._champion = Champion.restore(packed)
+        if fallback := checkpoint.fallback_of(saved):
+            self._fallback = Fallback.restore(fallback)
         self._train(plan, progress)
 
     def _train(self, plan: Plan, progress: Snapshot | None = None) -> Training:
-        champion = self._champion
         if self.training:
             self._past_revisions += self.training.revision
             begun = {"seconds": self.seconds, "first_round": self.round}
@@ -119,20 +119,12 @@ class Coordinator:
             self.members,
             self._scheduler,
             self.history,
+            self.champion,
             progress,
-            succeeds=champion is not None and champion.plan is not None,
-            challenged=champion is not None and champion.challenged,
+            succeeds=self._fallback is not None,
+            challenged=self._fallback is not None and self._fallback.challenged,
         )
-        self._keep_retired(self.training)
         return self.training
-
-    def _keep_retired(self, training: Training) -> None:
-        """A model that the strategy has given up becomes the champion, unless it was itself still
-        to replace one. This follows every call that may change the strategy's devices."""
-        retired, training.strategy.retired = training.strategy.retired, None
-        if retired and not training.succeeds:
-            model, notes = self._with_scaling(retired.model), self.members.notes
-            self._champion = Champion(model, None, notes, challenged=False, facts=retired.facts)
 
     def snapshot(self) -> Snapshot:
         devices = [device.to_json() for device in self.devices.values()]
@@ -146,10 +138,11 @@ class Coordinator:
         values |= {"round": self.round, "traffic": asdict(self.traffic)}
         arrays = nest("schema", schema.arrays) | nest("plan", plan.arrays)
         values["upkeep"] = self.monitor.to_json()
-        if self._champion:
-            packed = self._champion.snapshot()
-            values["incumbent"], arrays = packed.values, arrays | nest("incumbent", packed.arrays)
-        return Snapshot(values, arrays | nest("fit", progress.arrays))
+        return checkpoint.with_parts(
+            Snapshot(values, arrays | nest("fit", progress.arrays)),
+            incumbent=self.champion.snapshot(),
+            fallback=self._fallback.snapshot() if self._fallback else None,
+        )
 
     def receive(self, name: str, message: Uplink, now: float) -> Sends:
         if isinstance(message, Hello):
@@ -192,13 +185,12 @@ class Coordinator:
         if (challenges := training.challenges) is not None:
             sends += self._judge(training, challenges, now)
         if training.deliveries > deliveries:
-            self._champion = None
+            self._fallback = None
             self.monitor.pause_pulls(now)
         elif now >= self._pull_data_at:
             pull_data = self.monitor.pull_data()
             training.expect((name for name, _ in pairs(pull_data)), now)
             sends += pull_data
-        self._keep_retired(training)
         return sends
 
     @property
@@ -215,44 +207,52 @@ class Coordinator:
         return math.inf
 
     def retrain(self, now: float) -> Sends:
-        """Agree on the columns and classes again, tune again and train."""
+        """Agree on the columns and classes again, tune again and train. If too few devices are
+        present, that starts once `members.shortfall` is over."""
         if self.training is None:
             raise InputError("training has not started yet: the fleet is waiting for devices")
         if self.training.next_batch():
             return []
         if not self.members.continual:
             raise InputError("this coordinator ends with its training, so it does not retrain")
-        if not self.members.summaries:
-            raise InputError("no device has been connected since the coordinator started")
-        return self._start_retraining(["the operator asked"], now)
+        if self.members.shortfall():
+            self.monitor.request()
+            return []
+        return self._start_retraining([ASKED], now)
 
     def _start_retraining(self, reasons: list[str], now: float) -> Sends:
         assert self.training is not None
-        before, champion = self.training.plan, self._champion
-        if champion is None and (model := self.model()):
-            champion = Champion(model, None, self.members.notes)
-        schema = self.members.fix_schema()
-        if champion:
-            way_back = champion.plan or before.snapshot().values
-            self._champion = replace(champion, plan=way_back, challenged=True)
+        before, members = self.training.plan, self.members
+        fallback = self._fallback
+        if fallback is None and before.stage.final and members.schema:
+            self.training.secure_progress()
+            plan_values = before.snapshot().values
+            fallback = Fallback(members.schema, members.scaling(), plan_values, members.notes)
+        schema = members.fix_schema()
+        self._fallback = replace(fallback, challenged=True) if fallback and self.model() else None
         size, run = self._size(), self._scheduler.take_ids(1)[0]
         self.monitor.agreed(size.rows, reasons)
         job = before.succeeding(self._given, schema)
         plan = Plan(self._methods, job, schema, size, run)
-        return self._change_over(plan, now, withhold=champion is not None)
+        return self._change_over(plan, now, withhold=self._fallback is not None)
 
     def _judge(self, training: Training, challenges: list[Challenge], now: float) -> Sends:
-        champion = self._champion
-        verdict = judge(challenges, classes=bool(training.strategy.schema.classes))
-        if verdict.accepted or champion is None:
+        fallback, members = self._fallback, self.members
+        assert fallback is not None and members.schema is not None
+        verdict = judge(challenges, classes=bool(members.schema.classes))
+        if not members.are_most(int(training.strategy.entered.sum())):
+            verdict = TOO_FEW
+        if verdict.accepted:
             self.monitor.accepted(verdict.text)
             return training.promote(now)
-        assert champion.plan is not None
         self.monitor.report(verdict.text)
-        self._champion, model = replace(champion, challenged=False), champion.model
-        self.members.reopen(model.schema, model.scaling, champion.notes)
-        values = champion.plan | {"run": self._scheduler.take_ids(1)[0]}
-        plan = Plan.resume(self._methods, self._given, model.schema, Snapshot(values, {}))
+        self._fallback = replace(fallback, challenged=False)
+        if members.most_fit(fallback.schema):
+            members.reopen(fallback.schema, fallback.scaling, fallback.notes)
+        else:  # Their columns have changed, and only the settings can go back.
+            members.reopen(members.schema, members.scaling(), members.notes)
+        values = fallback.plan | {"run": self._scheduler.take_ids(1)[0]}
+        plan = Plan.resume(self._methods, self._given, members.schema, Snapshot(values, {}))
         return self._change_over(plan, now, withhold=False)
 
     def _change_over(self, plan: Plan, now: float, *, withhold: bool) -> Sends:
@@ -275,7 +275,9 @@ class Coordinator:
         device = self.members.named(name)
         self._withdraw(device, MemberStatus.LEFT_OUT)
         self.history.forget(device.number)
-        self._champion = self._champion and self._champion.without(name)
+        self.champion.erase(name)
+        self.monitor.recount()
+        self._fallback = self._fallback and self._fallback.without(name)
         if self.training:
             self.training.plan.forget(device.number)
         return self._configure(device, now) if device.connected and not device.configured else []
@@ -321,7 +323,6 @@ class Coordinator:
         self.monitor.surveyed(device, replaced=known and changed and not continues)
         if changed and self.training:
             self.training.restart(device, continues=continues)
-            self._keep_retired(self.training)
         return self._enrol(device, now)
 
     def _take_appended(self, device: Member, appended: DataAppended, now: float) -> Sends:
@@ -333,7 +334,6 @@ class Coordinator:
         self.monitor.surveyed(device)
         self.training.release(device)
         self.training.restart(device, continues=True)
-        self._keep_retired(self.training)
         sends = pairs(self.training.configure(device, now))
         return [(name, message) for name, message in sends if not isinstance(message, Schema)]
 
@@ -361,7 +361,6 @@ class Coordinator:
         erase_scores(device)
         if self.training:
             self.training.remove([device])
-            self._keep_retired(self.training)
 
     def _configure(self, device: Member, now: float) -> Sends:
         if self.training:
@@ -476,22 +475,17 @@ class Coordinator:
         return self.training.plan.trials if self.training else []
 
     def model(self) -> Model | None:
-        """The best so far; None until the job's own fit has had a result."""
-        training = self.training
-        if self._champion:
-            return self._champion.model
-        if not (training and training.plan.stage.final and training.strategy.entered.any()):
-            return None
-        return self._with_scaling(training.strategy.model())
-
-    def _with_scaling(self, model: Model) -> Model:
-        scaling = {name: each.scaling for name, each in self.devices.items() if each.scaling}
-        return replace(model, scaling=scaling)
+        """The models in use or, until training first comes to rest, the best so far. None until
+        the job's own fit has had a result."""
+        if not self.champion.settled and self.training and (so_far := self.training.model()):
+            return self.champion.with_progress(so_far)
+        return self.champion.model
 
     def _facts(self) -> dict[str, Any]:
-        if self._champion and self._champion.facts:
-            return self._champion.facts
-        return self.training.strategy.facts() if self.training else {}
+        strategy = self.training and self.training.strategy
+        if strategy and (strategy.entered.any() or not self.champion.facts):
+            return strategy.facts()
+        return self.champion.facts
 
     def run(self) -> Run:
         """Copies nothing, so it costs the same for any fleet."""

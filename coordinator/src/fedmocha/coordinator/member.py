@@ -11,7 +11,7 @@ import numpy as np
 from fedmocha.coordinator.online_metrics import LiveScore
 from fedmocha.core.arrays import Array, Indices, Mask
 from fedmocha.core.metrics import Scores
-from fedmocha.protocol.messages import Hello
+from fedmocha.protocol.messages import Drift, Hello
 from fedmocha.protocol.outline import DeviceScaling
 from fedmocha.storage.schema_file import unpack_scaling
 
@@ -102,6 +102,8 @@ class Scorecard:
     """Of the last model that it acknowledged, and of that as fitted without the test rows."""
     baselines: dict[str, Scores] = field(default_factory=dict)
     """Its test scores under the baselines of a comparison."""
+    declined: bool = False
+    """It has declined the last model, so those scores are of an earlier one."""
 
 
 @dataclass(slots=True)
@@ -112,6 +114,12 @@ class OnlineMetrics:
     """Rows that are not in training yet."""
     trouble: str = ""
     live: LiveScore = field(default_factory=LiveScore)
+    drift: Drift | None = None
+    """None while it cannot tell."""
+
+    @property
+    def drifted(self) -> bool:
+        return self.drift is not None and self.drift.drifted
 
 
 @dataclass(slots=True)
@@ -168,9 +176,11 @@ class Member:
         values["units"] = self.scaling and asdict(self.scaling)
         values["train"], values["test"] = _plain(self.scores.train), _plain(self.scores.test)
         values["baselines"] = {name: _plain(each) for name, each in self.scores.baselines.items()}
+        values["declined"] = self.scores.declined
         if online := self.online:
             live = online.live.to_json()
             values["lately"] = {"waiting": online.waiting, "trouble": online.trouble, "live": live}
+            values["lately"]["drift"] = online.drift and asdict(online.drift)
         return values
 
     @classmethod
@@ -184,10 +194,13 @@ class Member:
         )
         baselines = {name: Scores.from_json(each) for name, each in values["baselines"].items()}
         if online := values.get("lately"):
-            own["online"] = OnlineMetrics(**online | {"live": LiveScore.from_json(online["live"])})
+            live, drift = LiveScore.from_json(online["live"]), online.get("drift")
+            parts = {"live": live, "drift": drift and Drift(**drift)}
+            own["online"] = OnlineMetrics(**online | parts)
         timing = DeviceTiming(**{name: values[name] for name in _TIMING if name in values})
         timings.add(own["number"], timing)
-        return cls(**own, timings=timings, scores=Scorecard(train, test, baselines))
+        scores = Scorecard(train, test, baselines, values.get("declined", False))
+        return cls(**own, timings=timings, scores=scores)
 
 
 _TIMING = DeviceTiming._fields[:-1]  # Silence is not held against a device after a restart.

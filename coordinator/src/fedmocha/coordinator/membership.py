@@ -4,13 +4,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from fedmocha.coordinator.checkpoint import terms_of
 from fedmocha.coordinator.member import Member, MemberStatus, OnlineMetrics, Timings
 from fedmocha.coordinator.method import CoordinatorMethod
+from fedmocha.coordinator.quorum import has_quorum
+from fedmocha.core.columns import without
 from fedmocha.core.errors import InputError
 from fedmocha.core.figures import count
 from fedmocha.core.job import CLASSIFICATION_LOSSES, Job
 from fedmocha.core.limits import MAX_DEVICES, check_device_name
-from fedmocha.core.words import natural
+from fedmocha.core.words import in_order, key, natural
 from fedmocha.preprocessing.fleet_guards import with_own_guards
 from fedmocha.preprocessing.notes import device_notes, fleet_notes
 from fedmocha.preprocessing.rare_labels import (
@@ -106,6 +109,33 @@ class Membership:
         """By name, so that the order in which devices happened to join changes nothing."""
         enrolled = (each for each in self.devices.values() if each.status is MemberStatus.ENROLLED)
         return sorted(enrolled, key=lambda device: natural(device.name))
+
+    def scaling(self) -> dict[str, DeviceScaling]:
+        return {name: each.scaling for name, each in self.devices.items() if each.scaling}
+
+    def terms(self) -> int:
+        devices = self.devices.values()
+        return terms_of(self._job, (d.name for d in devices if d.status is MemberStatus.LEFT_OUT))
+
+    def _learners(self) -> list[Member]:
+        """All whose rows the fleet has ever taken, unless they have been left out."""
+        settled = (each for each in self.devices.values() if each.settled)
+        return [each for each in settled if each.status is not MemberStatus.LEFT_OUT]
+
+    def are_most(self, devices: int) -> bool:
+        return 2 * devices > len(self._learners())
+
+    def shortfall(self) -> str:
+        """What it would take to agree and tune again; nothing if enough devices are present."""
+        enrolled = self.enrolled()
+        present = sum(each.connected and each.name in self.summaries for each in enrolled)
+        if has_quorum(present, len(enrolled)) and self.are_most(present):
+            return ""
+        return f"more devices: {present:,} of {len(self._learners()):,} are present"
+
+    def most_fit(self, schema: Schema) -> bool:
+        summaries, target = self._readable()[0].values(), self._welcome.target
+        return 2 * sum(_matches(schema, each, target) for each in summaries) > len(summaries)
 
     def named(self, name: str) -> Member:
         if name not in self.devices:
@@ -249,7 +279,10 @@ class Membership:
             odd = mismatches(summaries, target)
             fit = {name: each for name, each in summaries.items() if name not in odd}
             agreed = agree(fit, target, rescale=rescale, own_scale=own_scale)
-        return agreed._replace(schema=shortened(agreed.schema, self._welcome.digits)), fit
+        schema = agreed.schema
+        if self.schema and any(each.name not in self.summaries for each in self._learners()):
+            schema = _with_classes_of(self.schema, schema)  # They may be on those devices alone.
+        return agreed._replace(schema=shortened(schema, self._welcome.digits)), fit
 
     def fix_schema(self) -> Schema:
         (schema, scaling, partly_read), summaries = self.propose()
@@ -314,6 +347,20 @@ class Membership:
                 without_slopes=bool(schema.window) and not has_slopes(schema),
             )
             self._drop_summaries()
+
+
+def _with_classes_of(before: Schema, schema: Schema) -> Schema:
+    if not (schema.classes and without(before.classes, schema.classes)) or schema.positive:
+        return schema
+    shares = {
+        key(label): share
+        for each in (before, schema)
+        for label, share in zip(each.classes, each.class_shares, strict=True)
+    }
+    classes, total = in_order([*schema.classes, *before.classes]), sum(shares.values())
+    return replace(
+        schema, classes=classes, class_shares=tuple(shares[key(each)] / total for each in classes)
+    )
 
 
 def _matches(schema: Schema, summary: Summary, target: str) -> bool:

@@ -7,10 +7,7 @@ from typing import Any, NamedTuple, Self
 
 from fedmocha.protocol.messages import ErrorSums
 
-_BLOCK_ROWS, _MOST_BLOCKS = 25, 20
-_RECENT_ROWS = 50
-# A device has drifted once its recent error is this many standard errors, and times, its usual one.
-_DRIFT_ERRORS, _DRIFT_RATIO = 3.0, 1.5
+_BLOCK_ROWS, _RECENT_ROWS = 25, 50
 _POINT_SECONDS, _MOST_POINTS = 5.0, 240
 
 
@@ -28,39 +25,25 @@ class LiveScore:
     def add(self, tally: ErrorSums) -> None:
         if self.blocks and self.blocks[-1].rows < _BLOCK_ROWS:
             tally += self.blocks.pop()
-        self.blocks = [*self.blocks[1 - _MOST_BLOCKS :], tally]
+        self.blocks.append(tally)
+        self._trim()
 
-    @property
-    def _first_recent(self) -> int:
-        first, rows = len(self.blocks), 0
-        while first and rows < _RECENT_ROWS:
-            first -= 1
-            rows += self.blocks[first].rows
-        return first
+    def _trim(self) -> None:
+        while sum(each.rows for each in self.blocks[1:]) >= _RECENT_ROWS:
+            del self.blocks[0]
 
     @property
     def recent(self) -> ErrorSums:
-        return sum(self.blocks[self._first_recent :], ErrorSums())
-
-    @property
-    def usual(self) -> ErrorSums:
-        """Of the rows before the recent ones."""
-        return sum(self.blocks[: self._first_recent], ErrorSums())
-
-    @property
-    def drifted(self) -> bool:
-        usual, recent = self.usual, self.recent
-        if 2 * usual.rows < _RECENT_ROWS:
-            return False
-        noise = _DRIFT_ERRORS * math.sqrt(usual.variance + recent.variance)
-        return recent.mean > max(_DRIFT_RATIO * usual.mean, usual.mean + noise)
+        return sum(self.blocks, ErrorSums())
 
     def to_json(self) -> list[Any]:
         return list(map(astuple, self.blocks))
 
     @classmethod
     def from_json(cls, values: list[Any]) -> Self:
-        return cls([ErrorSums(*each) for each in values])
+        score = cls([ErrorSums(*each) for each in values])
+        score._trim()
+        return score
 
 
 class Period(NamedTuple):

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from fedmocha.coordinator.continual.champion import Champion
 from fedmocha.coordinator.delivery import Delivery
 from fedmocha.coordinator.history import History, Outcome, RoundRecord
 from fedmocha.coordinator.member import Member, MemberStatus, Roster
@@ -20,8 +21,9 @@ from fedmocha.coordinator.scheduler import Group, Scheduler, Sends
 from fedmocha.coordinator.strategy import Aggregation, Strategy
 from fedmocha.core.arrays import Array, Mask
 from fedmocha.core.snapshot import Snapshot
+from fedmocha.models.model import Model
 from fedmocha.protocol.chain import Chain, wholes
-from fedmocha.protocol.messages import Challenge, EvaluateResult, FitResult
+from fedmocha.protocol.messages import Challenge, EvaluateRequest, EvaluateResult, FitResult
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +52,7 @@ class Training:
         members: Membership,
         scheduler: Scheduler,
         history: History,
+        champion: Champion,
         saved: Snapshot | None = None,
         *,
         succeeds: bool = False,
@@ -74,6 +77,7 @@ class Training:
         self._expected_by, self._expected_in_round = -math.inf, scheduler.number
 
         # Models
+        self._champion = champion
         self.succeeds = succeeds
         """The devices have an earlier training's models, and keep them until these are ready."""
         self.challenged = challenged
@@ -147,7 +151,7 @@ class Training:
             return sends
         may_have_model = self._scheduler.number > 0 and self.plan.stage.final
         if delivery.id is None and may_have_model and strategy.entered.any():
-            delivery.begin(strategy, self._scheduler.take_ids(1)[0], scored=delivery.current)
+            self._begin_delivery(settled=self.phase is Phase.DONE, scored=delivery.current)
             delivery.current = self.phase is Phase.DONE
         return sends + delivery.offer([device], now)
 
@@ -234,7 +238,9 @@ class Training:
 
     def take_evaluate_result(self, device: Member, result: EvaluateResult) -> None:
         self._members.record_error(device, self._delivery.acknowledge(device, result))
-        self.revision += self.phase is Phase.DONE
+        if self._delivery.is_taken(device, result):
+            self._champion.take(device.name)
+        self.revision += self.phase is not Phase.DELIVERY
 
     def tick(self, now: float) -> Sends:
         if now >= self.wake_at:
@@ -307,8 +313,10 @@ class Training:
 
     def _too_few_present(self, present: Mask) -> bool:
         silences = self._members.timings["silence"][self._roster.numbers[~present]]
-        just_left = int((silences < stopping.SECONDS_TO_RETURN).sum())
-        return stopping.too_few_present(self.plan.stage, int(present.sum()), just_left)
+        # A fleet that lasts can wait for its devices for as long as they belong to it.
+        patience = math.inf if self._members.continual else stopping.SECONDS_TO_RETURN
+        awaited = int((silences < patience).sum())
+        return stopping.too_few_present(self.plan.stage, int(present.sum()), awaited)
 
     def _is_over(self, replied: int, present: int) -> bool:
         stage, strategy = self.plan.stage, self.strategy
@@ -340,8 +348,8 @@ class Training:
         )
         still = strategy.movement <= max(stage.tolerance / 100, _STILL)
         stalled = incomplete and stage.final and (still or strategy.converged())
-        sends = self._offer_progress(now, just_stalled=stalled and scheduler.pause == 0)
         self._stalled = stalled
+        sends = self._offer_progress(now, just_stalled=stalled and scheduler.pause == 0)
         if self.phase is not Phase.ROUNDS:
             return sends
         too_few = not stage.final and self._too_few_present(self._roster.present())
@@ -377,13 +385,42 @@ class Training:
         if not self.strategy.entered.any():
             return []
         self._offered_at_seconds, self._offered_in_round = self.seconds, self._scheduler.number
-        id, final = self._scheduler.take_ids(1)[0], self.plan.stage.final
+        final = self.plan.stage.final
         challenge = self.challenged and final
-        self._delivery.begin(self.strategy, id, challenge=challenge)
+        self._begin_delivery(settled=self._stalled or self.phase is not Phase.ROUNDS)
         self._delivery.current, self._delivery.outdated = not challenge, set()
         if final and not challenge:
             self.succeeds, self.deliveries = False, self.deliveries + 1
         return self._delivery.offer(self._members.devices.values(), now)
+
+    def _begin_delivery(self, *, settled: bool, scored: bool = False) -> None:
+        final, rows = self.plan.stage.final, 0
+        for device in compress(self._roster.devices, self.strategy.entered.tolist()):
+            rows += device.rows + device.test_rows
+        request = EvaluateRequest(
+            id=self._scheduler.take_ids(1)[0],
+            stage=self.strategy.setup.key,
+            payload=None,
+            keep=final and not self.challenged,
+            challenge=final and self.challenged,
+            settled=settled,
+            fleet_rows=rows,
+            terms=self._members.terms(),
+        )
+        self._delivery.begin(self.strategy, request, scored=scored)
+        if request.keep and (model := self.model()):
+            self._champion.offer(model, self.strategy.facts(), settled=settled)
+
+    def model(self) -> Model | None:
+        """As it is now, whether or not anybody has been offered it."""
+        if not (self.plan.stage.final and self.strategy.entered.any()):
+            return None
+        return replace(self.strategy.model(), scaling=self._members.scaling())
+
+    def secure_progress(self) -> None:
+        """This training is to be given up. If it is the first, what it has reached is to stay."""
+        if not self._champion.settled and (model := self.model()):
+            self._champion.offer(model, self.strategy.facts(), settled=False)
 
     def promote(self, now: float) -> Sends:
         """The challenge is won, so the devices are to have these models."""
@@ -470,6 +507,13 @@ class Training:
         same = values["names"] == self._roster.names
         self.strategy.restore(state, finished=same and values["done"])
         self._sweeps = values["sweeps"]
+        # Checkpoints of the earlier formats have a champion only while the fleet retrains.
+        if retired := self.strategy.retired:
+            model = replace(retired.model, scaling=self._members.scaling())
+            self._champion.offer(model, retired.facts, settled=True)
+        elif self._champion.model is None and values["done"] and (done := self.model()):
+            self._champion.offer(done, self.strategy.facts(), settled=True)
+        self.strategy.retired = None
         if not same:
             self._regroup()
         elif values["done"] and self.strategy.converged():

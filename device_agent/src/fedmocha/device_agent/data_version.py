@@ -6,12 +6,16 @@ from typing import Self
 
 import numpy as np
 
-from fedmocha.data.row_hashes import RowHashes, diff, row_hashes, starts_with
-from fedmocha.data.table import Table
+from fedmocha.core.arrays import Array
+from fedmocha.core.limits import FEWEST_ROWS
+from fedmocha.data.row_hashes import RowHashes, diff, mixed, row_hashes, starts_with, word_hashes
+from fedmocha.data.table import Table, Text, column_names
 from fedmocha.device_agent.dataset import Dataset
 from fedmocha.device_agent.disclosures import RowSets
 from fedmocha.preprocessing.cover import NO_COVER, Cover
-from fedmocha.tables.pieces import joined, last_rows
+from fedmocha.tables.pieces import as_read, joined, last_rows
+
+_COLUMNS_COMPARED = 32
 
 
 @dataclass(eq=False)
@@ -44,13 +48,42 @@ class HashedRows:
                 break
         return joined(pieces[::-1])
 
+    def span(self, start: int, end: int) -> "HashedRows":
+        if (start, end) == (0, len(self)):
+            return self
+        whole = self.last(len(self) - start) if self.batches or start else self.table
+        rows = HashedRows(as_read(whole.take(slice(end - start))), self.short)
+        rows.hashes = self.hashes[start:end]
+        return rows
+
+    def sample(self, start: int, end: int, most: int) -> Table:
+        """Evenly spaced rows of those."""
+        whole = joined([self.table, *self.batches]) if end > len(self.table) else self.table
+        return whole.take(np.linspace(start, end - 1, min(end - start, most)).astype(np.intp))
+
     def count_after(self, before: "HashedRows") -> int:
         """How many rows follow all of those before."""
         if before is self or starts_with(self.hashes, before.hashes):
             return len(self) - len(before)
         known = diff(before.hashes, self.hashes).known
+        if not known and len(before) and self._are_in_another_form(before):
+            known = len(before)
         # Windows with no match may only be cut at other places.
-        return 0 if self.table.window and not known else len(self) - known
+        return 0 if self.table.window and not known else max(len(self) - known, 0)
+
+    def _are_in_another_form(self, before: "HashedRows") -> bool:
+        """Whether the rows are those before, with some column added, removed or corrected."""
+        count = min(len(self.table), len(before.table))
+        old, new = (each.table.take(slice(count)) for each in (before, self))
+        names = [*column_names(old.names, old.numbers.shape[1])[:_COLUMNS_COMPARED], *old.text]
+        pairs = [(old.target, new.target), *((old.column(n), new.column(n)) for n in names)]
+        return any(_same_cells(*pair) for pair in pairs)
+
+
+def _same_cells(one: Text | Array, other: Text | Array) -> bool:
+    """And so varied that this is no accident."""
+    old, new = (mixed(word_hashes(x) if isinstance(x, Text) else x) for x in (one, other))
+    return np.array_equal(old, new) and int((old[1:] != old[:-1]).sum()) >= FEWEST_ROWS
 
 
 @dataclass(frozen=True, eq=False, slots=True)

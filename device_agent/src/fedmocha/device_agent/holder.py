@@ -16,6 +16,7 @@ from fedmocha.protocol.messages import (
     Challenge,
     DataAppended,
     DataChanged,
+    EvaluateRequest,
     Hello,
     PullData,
     Setup,
@@ -35,7 +36,7 @@ class Seat(NamedTuple):
 class Holder(ABC):
     name: str
     model_revision = 0
-    """Grows with each new model."""
+    """Grows with each new model, whether it is taken or not."""
     fits_in_secret = False
     """Its model is fitted when first asked for, and no message may wait for that, since the
     coordinator could time the fit."""
@@ -108,11 +109,12 @@ class Holder(ABC):
         return evaluation
 
     def challenge(self, challenger: Callable[[], Model]) -> Challenge | None:
-        """Compare it with the device's model, if there are rows that neither has seen."""
+        """Compare it with the device's model, if there is one."""
         return None
 
     @abstractmethod
-    def keep(self, model: Model) -> None: ...
+    def keep(self, model: Model, offer: EvaluateRequest) -> bool:
+        """Make it the device's model, unless that would be a step back. False says so openly."""
 
     @abstractmethod
     def snapshot(self) -> Snapshot: ...

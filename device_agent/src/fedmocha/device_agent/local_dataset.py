@@ -27,7 +27,6 @@ from fedmocha.tables.pieces import Appended, as_read, as_table
 MOST_APPENDED = 0.1
 """Of the rows of the last summary, the share that may be appended without another."""
 _MOST_BATCHES = 1024  # Beyond these, the batches that have come are joined into one table.
-_MOST_WITHHELD = 200
 
 
 class LocalDataset:
@@ -48,8 +47,11 @@ class LocalDataset:
         """As the source last gave it."""
         self.version = 0
         """Of that table."""
-        self._newest: HashedRows | None = None
+        self.rows: HashedRows | None = None
         """That table's rows or windows, once the job is known."""
+        self._span: tuple[int, int] | None = None
+        """Where those start and end that are to be trained on, unless that is all of them."""
+        self._narrowed: HashedRows | None = None
         self._refused = False
         """They are of no use, until they change again."""
         self._ready: bool | None = None
@@ -59,27 +61,49 @@ class LocalDataset:
         """The last that the fleet has taken."""
         self._fell_back = False
         """The coordinator may hold a summary of other rows than that version's."""
-        self._learned: HashedRows | None = None
-        """What the device's model may have seen."""
+        self._answered: HashedRows | None = None
+        """The rows that the fleet last sent a model of."""
 
     # The newest rows
 
-    def replace(self, table: Table | Appended) -> Table | None:
-        """Returns the rows that have arrived, if any have. After an error, nothing has changed."""
-        before = self._newest
+    def replace(self, table: Table | Appended) -> None:
+        """After an error, nothing has changed."""
+        before = self.rows
         if before and isinstance(table, Appended) and self._can_add(table, before):
             version = hash((self.version, len(table))) % 2**63
-            newest: HashedRows | None = before.plus(table.rows)
+            rows: HashedRows | None = before.plus(table.rows)
+            if self._narrowed and self._span and self._span[1] == len(before):
+                self._narrowed = self._narrowed.plus(table.rows)
+                self._span = self._span[0], len(before) + len(table.rows)
+            else:
+                self._span = self._narrowed = None
         else:
             version = fingerprint(whole := as_table(table), self._salt)
             if self.table is not None and version == self.version:
                 self.table = table
-                return None
-            newest = self._rows_of(whole) if self.maker.welcome else None
-        self.table, self.version, self._newest = table, version, newest
+                return
+            rows = self._rows_of(whole) if self.maker.welcome else None
+            self._span = self._narrowed = None
+        self.table, self.version, self.rows = table, version, rows
         self._refused, self._ready = False, None
-        count = newest.count_after(before) if newest and before else 0
-        return newest.last(count) if newest and count else None
+
+    def narrow(self, start: int, end: int) -> None:
+        """Train on these rows alone, until the rows next change. Those after them wait."""
+        assert self.rows is not None
+        end = max(end, min(start + self._min_rows, len(self.rows)))
+        span = None if (start, end) == (0, len(self.rows)) else (start, end)
+        if span != self._span:
+            self._span, self._narrowed = span, span and self.rows.span(*span)
+            self._refused, self._ready = False, None
+
+    @property
+    def _newest(self) -> HashedRows | None:
+        """The rows that the next data version is to have."""
+        return self._narrowed or self.rows
+
+    @property
+    def _newest_id(self) -> int:
+        return hash((self.version, self._span)) % 2**63 if self._span else self.version
 
     def _can_add(self, table: Appended, newest: HashedRows) -> bool:
         """Whether the new rows can be put beside the others. Windows must be cut again."""
@@ -87,17 +111,19 @@ class LocalDataset:
         return follows and not newest.table.window and len(newest.batches) < _MOST_BATCHES
 
     def _joined(self) -> HashedRows:
-        """The newest rows, as one table."""
+        """The rows of the next data version, as one table."""
         assert self.table is not None
-        if (pieces := self._newest) and not pieces.batches:
-            return pieces
-        table = as_table(self.table)
-        self._newest = self._rows_of(table)
-        if pieces:
-            self._newest.hashes = pieces.hashes
-        if isinstance(self.table, Appended):
-            self.version = fingerprint(table, self._salt)
-        return self._newest
+        if (pieces := self.rows) is None or pieces.batches:
+            table = as_table(self.table)
+            self.rows = self._rows_of(table)
+            if pieces:
+                self.rows.hashes = pieces.hashes
+            if isinstance(self.table, Appended):
+                self.version = fingerprint(table, self._salt)
+        assert self.rows is not None
+        if self._span and self._narrowed and self._narrowed.batches:
+            self._narrowed = self.rows.span(*self._span)
+        return self._narrowed or self.rows
 
     def _rows_of(self, table: Table) -> HashedRows:
         welcome = self.maker.welcome
@@ -113,15 +139,19 @@ class LocalDataset:
 
     @property
     def waiting(self) -> int:
-        """How many rows have come since the data version was made."""
+        """How many rows follow those of the data version."""
         version, newest = self.data_version, self._newest
-        return newest.count_after(version.rows) if version and newest else 0
+        if not (version and newest):
+            return 0
+        return newest.count_after(version.rows) + self._left_out
 
-    def waiting_rows(self) -> Table | None:
-        return self._newest.last(count) if self._newest and (count := self.waiting) else None
+    @property
+    def _left_out(self) -> int:
+        """Of the newest rows, by `narrow`."""
+        return len(self.rows) - self._span[1] if self.rows and self._span else 0
 
     def has(self, rows: RowHashes) -> bool:
-        hashes = self._newest.hashes if self._newest else NO_HASHES
+        hashes = self.rows.hashes if self.rows else NO_HASHES
         return bool((pairing(hashes[np.isin(hashes, rows)], rows) >= 0).all())
 
     @property
@@ -139,7 +169,7 @@ class LocalDataset:
             return True
         if (enough := self.maker.are_enough(self._added_to(version), version)) is not None:
             return enough
-        return self.maker.differ(self._joined(), self.version, version)
+        return self.maker.differ(self._joined(), self._newest_id, version)
 
     def _added_to(self, version: DataVersion) -> RowHashes:
         """The newest rows that follow the version's; none if anything else has changed."""
@@ -150,12 +180,17 @@ class LocalDataset:
 
     # The data version
 
-    def prepare_for(self, welcome: Welcome) -> None:
-        """Have a data version that suits the job, if there are any rows."""
+    def read_for(self, welcome: Welcome) -> None:
+        """Have the `rows` as the job counts them, if there are any."""
         if not (self.maker.welcome and Dataset.alike(self.maker.welcome, welcome)):
-            self.data_version = self._accepted = self._newest = self._ready = None
-            self._refused = False
+            self.data_version = self._accepted = self.rows = self._ready = None
+            self._refused, self._span, self._narrowed = False, None, None
         self.maker.prepare_for(welcome)
+        if self.rows is None and self.table is not None and not self._refused:
+            self._joined()
+
+    def prepare(self) -> None:
+        """Have a data version of them."""
         if self.data_version is None and not (self._refused or self._resume()):
             self.rebuild()
 
@@ -194,22 +229,20 @@ class LocalDataset:
             self.data_version, self._ready = extended, None
         return extended
 
-    def rebuild(self, *, withhold: bool = False) -> None:
-        """Make the next data version from all of the rows. With `withhold`, it leaves out some that
-        the model has not seen, on which that can be compared with its successor."""
+    def rebuild(self, *, withhold: int = 0) -> None:
+        """Make the next data version from all of the rows, but for so many of the newest."""
         if self.table is None or self.maker.welcome is None:
             return
         newest, continues = self._joined(), False
         end = len(newest)
         if len(known := self.known):
             continues = 2 * int((diff(known, newest.hashes).sources >= 0).sum()) >= len(known)
-            if withhold and self._learned:
-                unseen = newest.count_after(self._learned)
-                spare = min(unseen // 4, _MOST_WITHHELD, end - self._min_rows)
-                end -= spare if spare >= FEWEST_ROWS else 0
+        if not self._left_out:
+            spare = min(withhold, end - max(self._min_rows, 1))
+            end -= spare if spare >= FEWEST_ROWS else 0
         self._refused, self._ready = True, None  # If it fails, these rows are not tried again.
         self.data_version = self.maker.build(
-            newest, end, self.version, self._last, continues=continues
+            newest, end, self._newest_id, self._last, continues=continues
         )
         self._refused = self._fell_back = False
 
@@ -236,8 +269,8 @@ class LocalDataset:
     @property
     def _last(self) -> DataVersion | None:
         """The last version that anything may have been sent of."""
-        version = self.data_version
-        return version if version and not version.held_back else self._accepted
+        versions = self.data_version, self._accepted
+        return next((each for each in versions if each and not each.held_back), None)
 
     # What the fleet has made of it
 
@@ -260,10 +293,10 @@ class LocalDataset:
         self._refused = self._fell_back = True
 
     def note_model(self) -> None:
-        self._learned = self.data_version.rows if self.data_version else None
+        self._answered = self.data_version.rows if self.data_version else None
 
     @property
     def learned(self) -> bool:
-        """Whether the model has had every row that is free to go to the fleet."""
+        """Whether the fleet has sent a model of every row that is free to go to it."""
         version = self.data_version
-        return version is not None and version.rows is self._learned and not self.ready
+        return version is not None and version.rows is self._answered and not self.ready

@@ -61,6 +61,8 @@ class Agent:
         self._serial = nonce << 32
         self._last_fit = self._last_kept = 0
         """The ids of the last requests that were taken up."""
+        self._declined = False
+        """The last model that it was to keep."""
         self._welcomed = False
         self._schema: Schema | None = None
         self._seat: Seat | None = None
@@ -87,8 +89,10 @@ class Agent:
 
     def receive(self, message: Downlink, meter: Meter) -> list[Uplink]:
         """May compute for as long as `meter` lets it. A Goodbye is the driver's to act on."""
-        if isinstance(message, FitRequest | EvaluateRequest):
+        if isinstance(message, FitRequest):
             return self._release(self._answers(message, meter))
+        if isinstance(message, EvaluateRequest):
+            return self._release(self._answers(message, meter)) + self._data_change()
         if isinstance(message, Welcome):
             check_welcome(message)
         elif isinstance(message, Schema):
@@ -141,9 +145,10 @@ class Agent:
     ) -> EvaluateResult:
         challenge = self.holder.challenge(model) if request.challenge else None
         if request.keep and self.keeps_models and not _overtaken(request.id, self._last_kept):
-            self.holder.keep(model())
+            self._declined = not self.holder.keep(model(), request)
             self._last_kept = request.id
-        return EvaluateResult(request.id, *self.holder.screened(evaluation), challenge)
+        declined = request.keep and self._declined
+        return EvaluateResult(request.id, *self.holder.screened(evaluation), challenge, declined)
 
 
 def _overtaken(id: int, last: int) -> bool:

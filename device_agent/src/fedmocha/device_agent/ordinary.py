@@ -16,6 +16,7 @@ from fedmocha.core.snapshot import Snapshot
 from fedmocha.data.row_hashes import RowHashes, row_hashes
 from fedmocha.data.table import Table
 from fedmocha.device_agent import unseen
+from fedmocha.device_agent.champion import Champion, rows_to_withhold
 from fedmocha.device_agent.client import Client, DeviceMethod, Evaluation, MakeSolver
 from fedmocha.device_agent.data_version import DataVersion
 from fedmocha.device_agent.dataset import Dataset, summaries_of
@@ -25,13 +26,14 @@ from fedmocha.device_agent.holder import Holder, Seat
 from fedmocha.device_agent.local_dataset import LocalDataset
 from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.request_checks import TooLarge, check_memory, check_setup
-from fedmocha.models.model import Model
+from fedmocha.models.model import Basis, Model
 from fedmocha.preprocessing.transform import Transform
 from fedmocha.protocol.messages import (
     Challenge,
     DataAppended,
     DataChanged,
     ErrorSums,
+    EvaluateRequest,
     Hello,
     PullData,
     Setup,
@@ -62,7 +64,8 @@ class OrdinaryHolder(Holder):
     ) -> None:
         """`salt` hides the rows' fingerprint. `alone`, it is the whole of a fleet in its user's own
         process, and seals no text."""
-        self.name, self._methods, self._model, self._saved = name, methods, model, saved
+        self.name, self._methods, self._saved = name, methods, saved
+        self.champion = Champion(model, saved.values.get("champion") if saved else None)
         self._positive, self._min_rows, self._max_memory = positive, min_rows, max_memory
         self._alone, self._make_solver = alone, make_solver
         # Another least number of rows may move the test rows, which makes it another version.
@@ -85,7 +88,7 @@ class OrdinaryHolder(Holder):
 
     @property
     def model(self) -> Model | None:
-        return self._model
+        return self.champion.model
 
     @property
     def held_back(self) -> bool:
@@ -97,20 +100,33 @@ class OrdinaryHolder(Holder):
     @property
     def caught_up(self) -> bool:
         stuck = self.data.table is None or bool(self._unusable)
-        return self._model is not None and (stuck or self.data.learned)
+        return self.model is not None and (stuck or self.data.learned)
 
     def replace_table(self, table: Table | Appended) -> None:
         before = self.data.version
-        arrived = self.data.replace(table)
+        self.data.replace(table)
         self._unreadable = ""
         if self.data.version != before:
             self._unusable = ""
         if self._scored and not self.data.has(np.concatenate(self._scored)):
             # A row that has gone stops counting, and could otherwise be scored again and again.
             self._live, self._scored = _NO_ERRORS, []
-        if arrived is not None and self._model is not None:
-            self._live += unseen.tally(unseen.errors(self._model, arrived))
+        self._show_rows()
+
+    def _show_rows(self) -> None:
+        """The champion scores those that are new, and says which are to be trained on."""
+        if self.data.rows is None:
+            return
+        arrived, errors = self.champion.see(self.data.rows)
+        if arrived is not None:
+            self._live += unseen.tally(errors)
             self._scored.append(row_hashes(arrived))
+        self.data.narrow(*self.champion.span())
+
+    def forget(self) -> None:
+        self.champion.forget()
+        self.model_revision += self.model is not None
+        self._show_rows()
 
     def cannot_read(self, error: InputError) -> None:
         if (trouble := _discreet(error)) != self._unreadable:
@@ -128,7 +144,7 @@ class OrdinaryHolder(Holder):
         if self._live.rows >= FEWEST_ROWS and self.data.maker.may_score(
             np.concatenate(self._scored)
         ):
-            change = replace(change, live=self._live)
+            change = replace(change, live=self._live, drift=self.champion.drift)
             self._live, self._scored = _NO_ERRORS, []
         return None if change == told else change
 
@@ -153,7 +169,9 @@ class OrdinaryHolder(Holder):
             raise PeerError("the fleet's job is private, and this device has no budget")
         said = self._announced = self._announced or self._present_hello()
         self._told = _UNCHANGED
-        self.data.prepare_for(welcome)
+        self.data.read_for(welcome)
+        self._show_rows()
+        self.data.prepare()
         # Only now is it known how many windows there are, and which rows the fleet has had.
         now = self._present_hello()
         if welcome.wants_summary and not self._has_moved_on(now) and self.data.consolidate():
@@ -250,7 +268,7 @@ class OrdinaryHolder(Holder):
         before = first.seat.client if first.seat else None
         same_stage = before is not None and before.setup.key == setup.key
         if same_stage and len(holders) == 1:
-            first._saved = first.snapshot()
+            first._saved = first._work()
         same_rows = first._seated is first.data.data_version
         if before and (same_stage or not same_rows or before.examples.datasets != datasets):
             before = None
@@ -276,14 +294,14 @@ class OrdinaryHolder(Holder):
                 self._told = _UNCHANGED
                 self._announced = self._present_hello()
                 return DataAppended(version.id, *version.row_counts())
-        self.data.rebuild(withhold=request.withhold)
+        self.data.rebuild(withhold=rows_to_withhold(self.champion.unseen) * request.withhold)
         self._unusable = ""
         return self.hello()
 
     def can_outlast(self, error: FedmochaError) -> bool:
         """Rows that have never been of use are the user's to mend before the agent runs."""
         if isinstance(error, InputError):
-            return self.data.has_fallback or self._model is not None
+            return self.data.has_fallback or self.model is not None
         return isinstance(error, TooLarge) and self.data.has_fallback
 
     def fall_back(self, error: FedmochaError, reason: str | None = None) -> Hello | None:
@@ -299,17 +317,26 @@ class OrdinaryHolder(Holder):
         return evaluation
 
     def challenge(self, challenger: Callable[[], Model]) -> Challenge | None:
-        if self._model is None or not (rows := self.data.waiting_rows()):
+        if self.model is None:
             return None
         cover = self.data.maker.cover(self.data.version)
-        return unseen.challenge(self._model, challenger(), rows, cover)
+        return self.champion.challenge(challenger(), self.data.waiting, cover)
 
-    def keep(self, model: Model) -> None:
-        self._model = model
+    def keep(self, model: Model, offer: EvaluateRequest) -> bool:
+        version = self.data.data_version
+        rows = len(version.rows) if version else 0
+        basis = Basis(rows, offer.fleet_rows, offer.terms, offer.settled)
+        taken = self.champion.consider(model, basis, self.data.waiting)
         self.model_revision += 1
         self.data.note_model()
+        self._show_rows()  # If a trial has ended, the rows that were withheld for it are free.
+        return taken
 
     def snapshot(self) -> Snapshot:
+        work = self._work()
+        return Snapshot(work.values | {"champion": self.champion.to_json()}, work.arrays)
+
+    def _work(self) -> Snapshot:
         if self.seat is None and self._saved is not None:
             return self._saved
         values = {"salt": self._salt.hex(), "min_rows": self._min_rows}

@@ -13,6 +13,8 @@ from fedmocha.preprocessing.cover import NO_COVER, Cover
 from fedmocha.preprocessing.guards import target_limits
 from fedmocha.protocol.messages import Challenge, ErrorSums
 
+_MOST_ROWS_SHOWN = 0.9
+
 
 def errors(model: Model, rows: Table, judge: Model | None = None) -> Array:
     """1 for each mistake, or each squared error. Empty if the model cannot score these rows.
@@ -46,14 +48,46 @@ def tally(each: Array) -> ErrorSums:
 
 
 def challenge(
-    champion: Model, challenger: Model, rows: Table, cover: Cover = NO_COVER
+    champion: Model, challenger: Model, rows: Table, cover: Cover = NO_COVER, seen: int = 0
 ) -> Challenge | None:
-    if bool(champion.schema.classes) != bool(challenger.schema.classes):
+    """None where the two cannot be compared. The champion was trained on `seen` of the rows."""
+    if champion.target_kind != challenger.target_kind:
         return None
     old, new = errors(champion, rows, challenger), errors(challenger, rows)
     if len(old) != len(new) or len(old) < FEWEST_ROWS:
         return None
+    flattery = seen * optimism(champion, rows, float(old.mean())) if seen else 0.0
     # The old model's errors on most of these rows have been sent already, in other groups.
     weights = cover.milder_weights(len(old))
     old, new = old * weights, new * weights
-    return Challenge(float(old.sum()), tally(new - old))
+    return Challenge(float(old.sum()), tally(new - old), bool(seen), float(f"{flattery:.2g}"))
+
+
+def optimism(model: Model, rows: Table, error: float) -> float:
+    """By how much a model's mean `error` on rows that it was trained on may flatter it.
+
+    With rows enough that is Akaike's correction. A model with more weights than rows could have
+    learned them by heart, and is granted a quarter of its lead over the naive guess."""
+    trained_on = max(model.basis.rows if model.basis else 0, len(rows))
+    rows = with_targets(rows, model.target_kind)
+    if model.schema.classes:
+        classes = choices(model.transform.targets(rows, None))
+        naive = 1 - np.bincount(classes).max() / len(classes)
+    else:
+        naive = rows.target.var()
+    weights_a_row = min(model.weights.size / trained_on, 1.0)
+    return weights_a_row * float(min(2 * error, naive) + max(naive - error, 0) / 4)
+
+
+def are_alike(model: Model, before: Table, after: Table) -> bool:
+    """Whether the later rows are as varied as the earlier, by what the model makes of them. A
+    spell of one activity, or of one season, is not."""
+    old, new = model.scores(before), model.scores(after)
+    targets = after.target.codes if isinstance(after.target, Text) else after.target
+    if np.ptp(targets) == 0:
+        return False
+    if not model.schema.classes:
+        return bool(max(abs(new.mean() - old.mean()), old.std() / 2) <= new.std())
+    classes = len(model.schema.classes)
+    shown = np.bincount(choices(new), minlength=classes) >= FEWEST_ROWS
+    return bool(shown[choices(old)].mean() >= _MOST_ROWS_SHOWN)

@@ -36,6 +36,7 @@ def run(args: argparse.Namespace) -> None:
     from fedmocha.tables.device import device_name, read_table
 
     fleet = model_from(args).as_is if args.as_is else model_from(args)
+    fleet = replace(fleet.generations()[0], basis=None)
     name = args.name or (device_name(args.file) if args.file else "fleet")
     check_device_name(name)
     path = args.out if args.out.suffix.lower() == ".npz" else args.out / "model.npz"

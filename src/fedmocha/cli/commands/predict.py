@@ -41,6 +41,7 @@ def run(args: argparse.Namespace) -> None:
     from fedmocha.tables.layout import Request
 
     model = model_from(args).as_is if args.as_is else model_from(args)
+    model = model.of(args.device)
     model.weights_of(args.device)  # An unknown name is refused before a large file is read.
     columns = read_columns(args.columns)
     request = Request(args.label, args.ignore, args.device_column, False, model.schema, columns)

@@ -5,8 +5,7 @@ predicts a row that it was fitted without. So a fleet that is no help does no ha
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 
 import numpy as np
 
@@ -22,27 +21,18 @@ _MOST_NEWTON_STEPS = 12
 _LARGEST_WEIGHT = 1e12
 
 
-@dataclass(frozen=True, eq=False)
-class Finishing:
-    """Shares nothing that changes, so any thread may ask for its model."""
-
-    released: Model
-    rows: Table
-
-    @cached_property
-    def model(self) -> Model:
-        """Where the fit fails, the released one: a device that ended would tell of its rows."""
-        released = self.released
-        if not len(self.rows):
-            return released
-        try:
-            with np.errstate(all="ignore"):
-                weights = finish(batch_of(self.rows, released.transform), released.weights[0])
-        except (np.linalg.LinAlgError, MemoryError):
-            return released
-        if not np.isfinite(weights).all():
-            return released
-        return replace(released, weights=weights[None], privacy="finished")
+def finished(released: Model, rows: Table) -> Model:
+    """Where the fit fails, the released one: a device that ended would tell of its rows."""
+    if not len(rows):
+        return released
+    try:
+        with np.errstate(all="ignore"):
+            weights = finish(batch_of(rows, released.transform), released.weights[0])
+    except (np.linalg.LinAlgError, MemoryError):
+        return released
+    if not np.isfinite(weights).all():
+        return released
+    return replace(released, weights=weights[None], privacy="finished")
 
 
 def finish(batch: Batch, fleets: Array | None) -> Array:

@@ -20,14 +20,14 @@ from fedmocha.device_agent.holder import Holder, Seat
 from fedmocha.methods.private.budget import MOST_FEATURES, Budget
 from fedmocha.methods.private.client import Account, PrivateClient, unit_of_privacy
 from fedmocha.methods.private.declared import Declared, schema_for
-from fedmocha.methods.private.finish import Finishing
+from fedmocha.methods.private.keeper import Keeper
 from fedmocha.methods.private.ledger import Ledger, Record
 from fedmocha.methods.private.noise import Entropy, Noise
 from fedmocha.methods.private.vouching import Word
-from fedmocha.models.model import Model
+from fedmocha.models.model import Basis, Model
 from fedmocha.preprocessing.transform import Transform
 from fedmocha.preprocessing.windows import parse_window
-from fedmocha.protocol.messages import Hello, Setup, Uplink
+from fedmocha.protocol.messages import EvaluateRequest, Hello, Setup, Uplink
 from fedmocha.protocol.outline import Features, Schema, Summary, Welcome
 from fedmocha.tables.pieces import Appended, as_table
 
@@ -49,6 +49,7 @@ class PrivateHolder(Holder):
         record: Record = lambda _: None,
         take_word: Callable[[], Word | None] = lambda: None,
         model: Model | None = None,
+        saved: Snapshot | None = None,
         entropy: Entropy = os.urandom,
     ) -> None:
         """`window` is the unit of privacy; without one, that is a row."""
@@ -62,28 +63,30 @@ class PrivateHolder(Holder):
                 f"{unit_of_privacy(window)} its rows would be spent twice: give it "
                 f"{_window_option(spent_on)}"
             )
-        self._take_word, self._stored_model = take_word, model
+        self._take_word = take_word
+        self._keeper = Keeper(model, saved.values.get("champion") if saved else None)
         self._declared: Declared | None = None
         self._summary: Summary | None = None
-        self._finishing: Finishing | None = None
         self._doubted = False
         if table is not None:
             self._take(table)
 
     @property
     def model(self) -> Model | None:
-        finishing = self._finishing
-        return finishing.model if finishing else self._stored_model
+        return self._keeper.model
 
     @property
     def caught_up(self) -> bool:
-        return self._finishing is not None or self._stored_model is not None
+        return self._keeper.has_model
 
     def replace_table(self, table: Table | Appended) -> None:
         """Its own model takes the rows in at once. The fleet's does when the next batch opens."""
         self._take(as_table(table))
-        if self._finishing:
-            self.keep(self._finishing.released)
+        self.model_revision += self._keeper.released is not None
+
+    def forget(self) -> None:
+        self._keeper.forget()
+        self.model_revision += self._keeper.released is not None
 
     def cannot_read(self, error: InputError) -> None:
         _log.warning("keeping the rows as they were: %s", error)
@@ -102,6 +105,7 @@ class PrivateHolder(Holder):
             raise table.error("its columns have changed: start the device again to declare them")
         before, rows = self.account.rows, declared.protect(table)
         self.account.rows = rows
+        self._keeper.take_rows(rows.rows)
         # Only its owner is told: a device that ended for this would tell of its rows.
         if self._window and not len(rows.rows) and (before is None or len(before.rows)):
             _log.warning(
@@ -182,13 +186,13 @@ class PrivateHolder(Holder):
             raise PeerError("the coordinator's stage is not a private one")
         return Seat(PrivateClient(setup, transform, self.account), 0)
 
-    def keep(self, model: Model) -> None:
-        assert self.account.rows is not None
-        self._finishing = Finishing(model, self.account.rows.rows)
+    def keep(self, model: Model, offer: EvaluateRequest) -> bool:
+        self._keeper.take_release(model, Basis(terms=offer.terms, settled=offer.settled))
         self.model_revision += 1
+        return True
 
     def snapshot(self) -> Snapshot:
-        return Snapshot({"private": True}, {})
+        return Snapshot({"private": True, "champion": self._keeper.state}, {})
 
 
 def _same_unit(window: str, other: str) -> bool:

@@ -1,37 +1,89 @@
-"""The old models, which stay in use while new ones train. Nothing else keeps any."""
+"""The models in use: for each device, the last that it has taken. Nothing else keeps any.
 
-from dataclasses import dataclass, replace
-from typing import Any, Self
+Training comes and goes beneath them. A device that is away, has too few rows or declines a newer
+model keeps its place here, and only `erase` takes that from it.
+"""
+
+from collections.abc import Set
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
 
 from fedmocha.core.snapshot import Snapshot, nest, unnest
 from fedmocha.models.model import Model
 from fedmocha.storage.model_file import pack_model, unpack_model
 
-_STORED = ("plan", "notes", "challenged", "facts")
 
-
-@dataclass(frozen=True)
 class Champion:
-    model: Model
-    """It has the schema, and the devices' scaling."""
-    plan: dict[str, Any] | None
-    """To go back to if the new models lose; None while its own stage is still the one under way."""
-    notes: list[str]
-    challenged: bool = True
-    """The new models have to beat it. If not, they need only be delivered."""
-    facts: dict[str, Any] | None = None
-    """What the result says of it, if its strategy has retired it."""
+    def __init__(self, saved: Snapshot | None = None) -> None:
+        self.settled = False
+        """Training has come to rest once. Until then, any model is better than the one before."""
+        self.facts: dict[str, Any] = {}
+        """What the result says of the last models that were offered."""
+        self._model: Model | None = None
+        self._offered: Model | None = None
+        self._takers: set[str] = set()
+        """Of that offer, and not yet in `_model`."""
+        if saved:
+            packed = Snapshot(saved.values["model"], unnest("model", saved.arrays))
+            self._model, self.facts = unpack_model(packed), saved.values.get("facts") or {}
+            self.settled = saved.values.get("settled", True)
+        self._before, self._taken = self._model, set[str]()
+        """The models in use when the offer was made, and all who have taken it."""
 
-    def without(self, name: str) -> Self | None:
-        model = self.model.without({name})
-        return replace(self, model=model) if model else None
+    @property
+    def model(self) -> Model | None:
+        if self._takers and self._offered:
+            self._taken |= self._takers
+            self._model, self._takers = _updated(self._before, self._offered, self._taken), set()
+        return self._model
 
-    def snapshot(self) -> Snapshot:
-        model = pack_model(self.model)
-        values = {name: getattr(self, name) for name in _STORED}
-        return Snapshot(values | {"model": model.values}, nest("model", model.arrays))
+    def with_progress(self, model: Model) -> Model:
+        """What there is so far, while the first training goes on."""
+        return _updated(self.model, model, set(model.devices))
 
-    @classmethod
-    def restore(cls, saved: Snapshot) -> Self:
-        model = unpack_model(Snapshot(saved.values["model"], unnest("model", saved.arrays)))
-        return cls(model, **{name: saved.values[name] for name in _STORED if name in saved.values})
+    def offer(self, model: Model, facts: dict[str, Any], *, settled: bool) -> None:
+        """A device that has nothing to lose by it need not answer."""
+        before = self._before = self.model
+        self._offered, self.facts, self._taken = model, facts, set()
+        self._takers = set(model.devices) - set(before.devices if before and self.settled else ())
+        self.settled |= settled
+
+    def take(self, name: str) -> None:
+        if self._offered and name in self._offered.positions and name not in self._taken:
+            self._takers.add(name)
+
+    def erase(self, name: str) -> None:
+        self._model, self._before, self._offered = (
+            each and each.without({name}) for each in (self.model, self._before, self._offered)
+        )
+        self._taken.discard(name)
+
+    def snapshot(self) -> Snapshot | None:
+        if (model := self.model) is None:
+            return None
+        packed = pack_model(model)
+        values = {"model": packed.values, "facts": self.facts, "settled": self.settled}
+        return Snapshot(values, nest("model", packed.arrays))
+
+
+def _updated(before: Model | None, offered: Model, takers: Set[str]) -> Model:
+    """The offered model, with their former ones for the devices that have not taken it."""
+    rest = before and before.without(takers)
+    model, earlier = offered, []
+    for each in rest.generations() if rest else ():
+        if offered.is_like(each):
+            model = _with_devices_of(model, each)
+        elif each.target_kind == offered.target_kind:
+            earlier.append(each)
+    return model.beside(earlier)
+
+
+def _with_devices_of(model: Model, other: Model) -> Model:
+    """Those that it lacks come last, so that the others keep their places in Ω."""
+    own = dict(zip(model.devices, model.weights, strict=True))
+    own |= zip(other.devices, other.weights, strict=True)
+    scaling = {name: each for name, each in model.scaling.items() if name not in other.positions}
+    scaling |= {name: each for name, each in other.scaling.items() if name in other.positions}
+    return replace(model, devices=tuple(own), weights=np.array(list(own.values())), scaling=scaling)

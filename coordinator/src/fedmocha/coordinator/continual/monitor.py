@@ -9,15 +9,16 @@ from fedmocha.coordinator.continual.review import changes
 from fedmocha.coordinator.member import Member, MemberStatus
 from fedmocha.coordinator.membership import Membership
 from fedmocha.coordinator.online_metrics import LiveCurve, plain_points
-from fedmocha.coordinator.quorum import has_quorum
 from fedmocha.coordinator.scheduler import Sends
 from fedmocha.coordinator.timing import Timing
 from fedmocha.core.errors import InputError
 from fedmocha.core.limits import MAX_TEXT_LENGTH
+from fedmocha.core.words import listing
 from fedmocha.protocol.messages import DataChanged, PullData
 
+ASKED = "the operator asked"
 _GROWTH = 2.0
-_DRIFTED_SHARE = 1 / 3
+_DRIFTED_SHARE, _RELEARNING_SHARE = 1 / 3, 0.01
 # What has been tried is tried again once this share of the rows is new.
 _FRESH_SHARE = 0.25
 _REVIEW_SECONDS = 1e-3  # For each device, so that a large fleet is reviewed more rarely.
@@ -42,7 +43,9 @@ class Monitor:
         """The devices whose rows have been replaced since the fleet last retrained."""
         self._ready: set[str] = set()
         self._pull_data_at = self._review_at = -math.inf
-        self._unreviewed = False
+        self._asked: bool = saved.get("asked", False)
+        """To retrain, while too few devices were present."""
+        self._unreviewed, self._short_of_devices = False, self._asked
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -53,6 +56,7 @@ class Monitor:
             "tried": list(self._tried),
             "arrived": self._arrived,
             "replaced": sorted(self._replaced),
+            "asked": self._asked,
         }
 
     def on_data_changed(
@@ -66,10 +70,13 @@ class Monitor:
             self.revision += 1
         online.trouble, online.waiting = trouble, change.waiting
         enrolled = device.status is MemberStatus.ENROLLED
-        if change.live and not change.live.sound:
+        usual = change.drift.usual if change.drift else 0.0
+        if change.live and not (change.live.sound and 0 <= usual < math.inf):
             self._members.record_error(device, "its live score was not finite")
         elif change.live and enrolled:
             online.live.add(change.live)
+            self.revision += online.drifted != bool(change.drift and change.drift.drifted)
+            online.drift = change.drift
             self.curve.add(now + self._timing.calendar, change.live)
             self._arrived += change.live.rows
         self._ready.discard(device.name)
@@ -82,13 +89,24 @@ class Monitor:
     def release(self, device: Member, *, greeted: bool = False) -> None:
         """Its stream has ended or, if `greeted`, starts afresh, so it will report again."""
         self._ready.discard(device.name)
+        if greeted:
+            self.recount()
         if greeted and device.online:
             device.online.trouble, device.online.waiting = "", 0
+
+    def recount(self) -> None:
+        """There may now be devices enough for a review that had too few."""
+        self._unreviewed |= self._short_of_devices
 
     def surveyed(self, device: Member, *, replaced: bool = False) -> None:
         self._unreviewed = self._members.continual
         if replaced:
             self._replaced.add(device.number)
+
+    def request(self) -> None:
+        """Retrain as soon as enough devices are present."""
+        self._asked = self._unreviewed = True
+        self.revision += 1
 
     @property
     def pull_data_at(self) -> float:
@@ -110,8 +128,9 @@ class Monitor:
         """The reasons to retrain, if there are any. Only a `tuned` job can be outgrown."""
         members, enrolled = self._members, self._members.enrolled()
         self._unreviewed, self._review_at = False, now + _REVIEW_SECONDS * len(enrolled)
-        present = sum(each.connected and each.name in members.summaries for each in enrolled)
-        if members.schema is None or not enrolled or not has_quorum(present, len(enrolled)):
+        self._short_of_devices = bool(shortfall := members.shortfall())
+        if shortfall or members.schema is None:
+            self.obstacle = f"Retraining waits for {shortfall}." if self._asked else ""
             return []
         try:
             fresh, summaries = members.propose()
@@ -124,22 +143,29 @@ class Monitor:
         reasons = list(changes(members.schema, fresh.schema, summaries.values()))
         if tuned:
             reasons += self._outgrown(enrolled, rows)
+        if self._asked:
+            return [ASKED, *reasons]
         return reasons if set(reasons) - set(self._tried) else []
 
     def _outgrown(self, enrolled: list[Member], rows: int) -> Iterator[str]:
         before = self._agreed_rows
-        drifted = sum(bool(each.online and each.online.live.drifted) for each in enrolled)
-        if not before / _GROWTH < rows < before * _GROWTH:
+        drifted = [each for each in enrolled if each.online and each.online.drifted]
+        relearning = [each.name for each in drifted if each.number in self._replaced]
+        fresh = self._arrived >= _FRESH_SHARE * rows
+        if len(relearning) >= _RELEARNING_SHARE * len(enrolled):
+            yield f"the labels of {listing(relearning)} have changed their meaning"
+        elif not before / _GROWTH < rows < before * _GROWTH:
             yield f"the rows have gone from {before:,} to {rows:,}"
         elif 2 * sum(each.rows for each in enrolled if each.number in self._replaced) > rows:
             yield "most of the rows have been replaced"
-        elif drifted >= _DRIFTED_SHARE * len(enrolled) and self._arrived >= _FRESH_SHARE * rows:
+        elif len(drifted) >= _DRIFTED_SHARE * len(enrolled) and fresh:
             yield "many devices have drifted"
 
     def agreed(self, rows: int, reasons: list[str] | None = None) -> None:
         """Note a new schema: the first, or one to retrain under for these `reasons`."""
         self._agreed_rows, self._arrived, self._replaced = rows, 0, set()
         self._unreviewed, self._ready, self.obstacle = False, set(), ""
+        self._asked = self._short_of_devices = False
         if reasons is not None:
             self.agreements, self._tried = self.agreements + 1, reasons
             self.report(f"The fleet is agreeing and tuning anew, since {' and '.join(reasons)}.")

@@ -18,9 +18,9 @@ _STILL_LOSS, _STILL_RMSE, _SHARE_OF_LAG = 0.01, 0.001, 0.25
 SECONDS_TO_RETURN = 15.0
 
 
-def too_few_present(stage: Stage, present: int, just_left: int) -> bool:
+def too_few_present(stage: Stage, present: int, awaited: int) -> bool:
     """After an outage, the first devices to be back must not make the choices for everybody."""
-    return not stage.final and not has_quorum(present, present + just_left)
+    return not stage.final and not has_quorum(present, present + awaited)
 
 
 def out_of_rounds(stage: Stage, sweeps: float) -> bool:

@@ -59,6 +59,10 @@ class Run:
         for device in self.devices.values() if self.live else ():
             for note in device.notes:
                 named[note].append(device.name)
+            if device.scores.declined:
+                named["an earlier model stays in use, since the newest was a step back"].append(
+                    device.name
+                )
         lines = [f"On {listing(names, _MOST_NAMES)}: {note}." for note, names in named.items()]
         if len(lines) > 2 * _MOST_NAMES:
             lines[_MOST_NAMES:] = [f"Devices have {len(lines) - _MOST_NAMES:,} more such notes."]

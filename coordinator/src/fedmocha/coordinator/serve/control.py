@@ -50,11 +50,11 @@ class ControlService(ControlServicer):
         async with aborting(context):
             if self._hub.ended.done():
                 raise Unfinished(f"nothing was done: {_STOPPING}")
-            self._hub.retrain()
+            waits_for = self._hub.retrain()
         self._gate.record("retrained", host=host_of(context.peer()))
         async with aborting(context, "retraining has begun, but that is not saved yet", _RETRYING):
             await self._save()
-        return wire.RetrainResponse()
+        return wire.RetrainResponse(waits_for=waits_for)
 
     async def LeaveOut(
         self, request: wire.LeaveOutRequest, context: Context

@@ -112,10 +112,13 @@ class Hub:
     def readmit(self, name: str) -> None:
         self._run(self.machine.readmit, name)
 
-    def retrain(self) -> None:
-        """Raises why it cannot be done."""
+    def retrain(self) -> str:
+        """Returns what it has to wait for, if anything, and raises why it cannot be done."""
+        members = self.machine.members
+        waits_for = members.shortfall() if members.continual else ""
         sends = self.machine.retrain(self._loop.time())
         self._run(lambda _: sends)
+        return waits_for
 
     def tick(self) -> None:
         self._wake_at = math.inf

@@ -150,6 +150,9 @@ def drift(run: Run, survey: Survey) -> Finding | None:
     detail = (
         f"Each of {count(len(survey.live), 'device')} scores new rows before it trains on them."
     )
+    if survey.undecided and not survey.drifted:
+        detail = f"More rows must come on {count(survey.undecided, 'device')}. {detail}"
+        return _finding("neutral", f"Live {figure}, and too early to tell of drift", detail)
     if not survey.drifted:
         return _finding("good", f"Live {figure}, and no drift", detail)
     names = [each.name for each in survey.ranked if each.name in survey.drifted]

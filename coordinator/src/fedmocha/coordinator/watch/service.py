@@ -88,6 +88,7 @@ class StatusService(status_pb2_grpc.StatusServicer):
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, "there is no model yet")
         if request.name not in model.positions:
             await context.abort(grpc.StatusCode.NOT_FOUND, f"{quote(request.name)} has no model")
+        model = model.of(request.name)
         try:
             coef, intercept = model.in_users_units(request.name)
         except InputError as error:  # It is not linear.

@@ -18,6 +18,7 @@ from fedmocha.coordinator.results.run import Run
 from fedmocha.core.figures import count, duration, error_text
 from fedmocha.core.metrics import Scores
 from fedmocha.core.words import natural
+from fedmocha.protocol.messages import ErrorSums
 from fedmocha.protos.v1.status_pb2 import Baseline, DeviceScores, DeviceStatus
 
 TROUBLED = ("forgotten", "offline", "missing", "late")
@@ -42,6 +43,7 @@ _DEADLINES_OF_SILENCE = 3
 # An error stands out this many interquartile ranges above the upper quartile, of so many devices.
 _FAR_OUT, _FEWEST_TO_JUDGE = 2.0, 8
 _LOSERS_NAMED = 12
+_DECLINED = "keeps an earlier model, since the newest would be a step back; its log says why"
 _FIXED_REASONS = {
     "forgotten": "silent for so long that training went on without it",
     "joining": "has not described its rows yet",
@@ -110,6 +112,7 @@ class Survey:
             self._reason(device, state),
             self.outliers.get(device.name),
             self.drifted.get(device.name),
+            _DECLINED if device.scores.declined else None,
         )
         online, report = device.online or OnlineMetrics(), self._run.report
         return DeviceStatus(
@@ -131,6 +134,7 @@ class Survey:
             live_error=self.live.get(device.name),
             live_rows=online.live.recent.rows,
             drifted=device.name in self.drifted,
+            declined=device.scores.declined,
             waiting_rows=online.waiting,
             notes=device.notes,
             train_error=device.scores.train.error if device.scores.train else None,
@@ -148,12 +152,15 @@ class Survey:
         self.live: dict[str, float] = {}
         self.drifted: dict[str, str] = {}
         """For each device that has, that in words."""
+        self.undecided = 0
+        """Devices that have scored rows, and cannot tell yet."""
         classes, measure = bool(self._run.classes), self._run.error_measure
         for device in members:
             if device.online and (score := device.online.live).blocks:
                 self.live[device.name] = error = error_of(score.recent, classes=classes)
-                if score.drifted:
-                    now, usual = error, error_of(score.usual, classes=classes)
+                self.undecided += device.online.drift is None
+                if (drift := device.online.drift) and drift.drifted:
+                    now, usual = error, error_of(ErrorSums(1, drift.usual), classes=classes)
                     texts = f"{error_text(now, measure)}, up from {error_text(usual, measure)}"
                     self.drifted[device.name] = f"has drifted: its live error is {texts}"
         self.live_error = fmean(self.live.values()) if self.live else None
@@ -234,7 +241,7 @@ class Survey:
         severity: float = _SEVERITY[state]
         if _fault(device) is not None:
             severity = min(severity, len(TROUBLED) - 1)
-        if device.name in self.outliers or device.name in self.drifted:
+        if device.name in self.outliers or device.name in self.drifted or device.scores.declined:
             severity = min(severity, len(TROUBLED) - 0.5)
         missed, error = device.timing.missed_rounds, self.error(device) or 0
         return (severity, -missed, -error) if state in TROUBLED else (severity, -error, -missed)

@@ -52,7 +52,9 @@ class Views:
 
     def _weigh(self) -> columns.Effects | None:
         model = self.model()
-        return None if model is None or columns.why_none(model) else columns.Effects(model)
+        if model is None or columns.why_none(model):
+            return None
+        return columns.Effects(model.generations()[0] if model.earlier else model)
 
     def status(
         self, offset: int = 0, limit: int = 0, match: str = "", order: str = "", lost_to: str = ""

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n fedmocha/protos/v1/control.proto\x12\x0b\x66\x65\x64mocha.v1\"!\n\x0bStopRequest\x12\x12\n\nagents_too\x18\x01 \x01(\x08\"\x0e\n\x0cStopResponse\"\x10\n\x0eRetrainRequest\"\x11\n\x0fRetrainResponse\"-\n\x0fLeaveOutRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04undo\x18\x02 \x01(\x08\"\x12\n\x10LeaveOutResponse\"@\n\rRevokeRequest\x12\x0e\n\x04name\x18\x01 \x01(\tH\x00\x12\x15\n\x0b\x61ll_invites\x18\x02 \x01(\x08H\x00\x42\x08\n\x06target\"M\n\x0eRevokeResponse\x12\x14\n\x0copen_invites\x18\x01 \x01(\r\x12\x15\n\rended_invites\x18\x02 \x01(\r\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\x08\"g\n\x06Invite\x12\x11\n\taddresses\x18\x01 \x03(\t\x12\x13\n\x0b\x61uthorities\x18\x02 \x03(\x0c\x12\x13\n\x0bserver_name\x18\x03 \x01(\t\x12\x0e\n\x06secret\x18\x04 \x01(\t\x12\x10\n\x08operator\x18\x05 \x01(\x08\x32\x98\x02\n\x07\x43ontrol\x12;\n\x04Stop\x12\x18.fedmocha.v1.StopRequest\x1a\x19.fedmocha.v1.StopResponse\x12\x44\n\x07Retrain\x12\x1b.fedmocha.v1.RetrainRequest\x1a\x1c.fedmocha.v1.RetrainResponse\x12G\n\x08LeaveOut\x12\x1c.fedmocha.v1.LeaveOutRequest\x1a\x1d.fedmocha.v1.LeaveOutResponse\x12\x41\n\x06Revoke\x12\x1a.fedmocha.v1.RevokeRequest\x1a\x1b.fedmocha.v1.RevokeResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n fedmocha/protos/v1/control.proto\x12\x0b\x66\x65\x64mocha.v1\"!\n\x0bStopRequest\x12\x12\n\nagents_too\x18\x01 \x01(\x08\"\x0e\n\x0cStopResponse\"\x10\n\x0eRetrainRequest\"$\n\x0fRetrainResponse\x12\x11\n\twaits_for\x18\x01 \x01(\t\"-\n\x0fLeaveOutRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04undo\x18\x02 \x01(\x08\"\x12\n\x10LeaveOutResponse\"@\n\rRevokeRequest\x12\x0e\n\x04name\x18\x01 \x01(\tH\x00\x12\x15\n\x0b\x61ll_invites\x18\x02 \x01(\x08H\x00\x42\x08\n\x06target\"M\n\x0eRevokeResponse\x12\x14\n\x0copen_invites\x18\x01 \x01(\r\x12\x15\n\rended_invites\x18\x02 \x01(\r\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\x08\"g\n\x06Invite\x12\x11\n\taddresses\x18\x01 \x03(\t\x12\x13\n\x0b\x61uthorities\x18\x02 \x03(\x0c\x12\x13\n\x0bserver_name\x18\x03 \x01(\t\x12\x0e\n\x06secret\x18\x04 \x01(\t\x12\x10\n\x08operator\x18\x05 \x01(\x08\x32\x98\x02\n\x07\x43ontrol\x12;\n\x04Stop\x12\x18.fedmocha.v1.StopRequest\x1a\x19.fedmocha.v1.StopResponse\x12\x44\n\x07Retrain\x12\x1b.fedmocha.v1.RetrainRequest\x1a\x1c.fedmocha.v1.RetrainResponse\x12G\n\x08LeaveOut\x12\x1c.fedmocha.v1.LeaveOutRequest\x1a\x1d.fedmocha.v1.LeaveOutResponse\x12\x41\n\x06Revoke\x12\x1a.fedmocha.v1.RevokeRequest\x1a\x1b.fedmocha.v1.RevokeResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,17 +38,17 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RETRAINREQUEST']._serialized_start=100
   _globals['_RETRAINREQUEST']._serialized_end=116
   _globals['_RETRAINRESPONSE']._serialized_start=118
-  _globals['_RETRAINRESPONSE']._serialized_end=135
-  _globals['_LEAVEOUTREQUEST']._serialized_start=137
-  _globals['_LEAVEOUTREQUEST']._serialized_end=182
-  _globals['_LEAVEOUTRESPONSE']._serialized_start=184
-  _globals['_LEAVEOUTRESPONSE']._serialized_end=202
-  _globals['_REVOKEREQUEST']._serialized_start=204
-  _globals['_REVOKEREQUEST']._serialized_end=268
-  _globals['_REVOKERESPONSE']._serialized_start=270
-  _globals['_REVOKERESPONSE']._serialized_end=347
-  _globals['_INVITE']._serialized_start=349
-  _globals['_INVITE']._serialized_end=452
-  _globals['_CONTROL']._serialized_start=455
-  _globals['_CONTROL']._serialized_end=735
+  _globals['_RETRAINRESPONSE']._serialized_end=154
+  _globals['_LEAVEOUTREQUEST']._serialized_start=156
+  _globals['_LEAVEOUTREQUEST']._serialized_end=201
+  _globals['_LEAVEOUTRESPONSE']._serialized_start=203
+  _globals['_LEAVEOUTRESPONSE']._serialized_end=221
+  _globals['_REVOKEREQUEST']._serialized_start=223
+  _globals['_REVOKEREQUEST']._serialized_end=287
+  _globals['_REVOKERESPONSE']._serialized_start=289
+  _globals['_REVOKERESPONSE']._serialized_end=366
+  _globals['_INVITE']._serialized_start=368
+  _globals['_INVITE']._serialized_end=471
+  _globals['_CONTROL']._serialized_start=474
+  _globals['_CONTROL']._serialized_end=754
 # @@protoc_insertion_point(module_scope)

@@ -75,12 +75,17 @@ Global___RetrainRequest: _TypeAlias = RetrainRequest  # noqa: Y015
 class RetrainResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    WAITS_FOR_FIELD_NUMBER: _builtins.int
+    waits_for: _builtins.str
+    """If it cannot start yet, what it waits for. It then starts by itself."""
     def __init__(
         self,
+        *,
+        waits_for: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["waits_for", b"waits_for"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

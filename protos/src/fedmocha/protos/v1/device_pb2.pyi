@@ -213,6 +213,7 @@ class DataChanged(_message.Message):
     WAITING_FIELD_NUMBER: _builtins.int
     TROUBLE_FIELD_NUMBER: _builtins.int
     LIVE_FIELD_NUMBER: _builtins.int
+    DRIFT_FIELD_NUMBER: _builtins.int
     ready: _builtins.bool
     """It has a new data version to offer."""
     idle: _builtins.bool
@@ -224,6 +225,10 @@ class DataChanged(_message.Message):
     def live(self) -> Global___ErrorSums:
         """Of its model on rows that have come since it last said, before any training on them."""
 
+    @_builtins.property
+    def drift(self) -> Global___Drift:
+        """Beside `live`, unless it cannot tell yet."""
+
     def __init__(
         self,
         *,
@@ -232,14 +237,40 @@ class DataChanged(_message.Message):
         waiting: _builtins.int = ...,
         trouble: _builtins.str = ...,
         live: Global___ErrorSums | None = ...,
+        drift: Global___Drift | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["live", b"live"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["drift", b"drift", "live", b"live"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["idle", b"idle", "live", b"live", "ready", b"ready", "trouble", b"trouble", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["drift", b"drift", "idle", b"idle", "live", b"live", "ready", b"ready", "trouble", b"trouble", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DataChanged: _TypeAlias = DataChanged  # noqa: Y015
+
+@_typing.final
+class Drift(_message.Message):
+    """A device's verdict on its live error."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DRIFTED_FIELD_NUMBER: _builtins.int
+    USUAL_FIELD_NUMBER: _builtins.int
+    drifted: _builtins.bool
+    usual: _builtins.float
+    """If it has drifted: roughly the mean of its errors before."""
+    def __init__(
+        self,
+        *,
+        drifted: _builtins.bool = ...,
+        usual: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["drifted", b"drifted", "usual", b"usual"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Drift: _TypeAlias = Drift  # noqa: Y015
 
 @_typing.final
 class PullData(_message.Message):
@@ -485,15 +516,24 @@ class EvaluateRequest(_message.Message):
     STAGE_FIELD_NUMBER: _builtins.int
     KEEP_FIELD_NUMBER: _builtins.int
     CHALLENGE_FIELD_NUMBER: _builtins.int
+    SETTLED_FIELD_NUMBER: _builtins.int
+    FLEET_ROWS_FIELD_NUMBER: _builtins.int
+    TERMS_FIELD_NUMBER: _builtins.int
     LINEAR_WEIGHTS_FIELD_NUMBER: _builtins.int
     DUAL_STATE_FIELD_NUMBER: _builtins.int
     FOREST_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     stage: _builtins.int
     keep: _builtins.bool
-    """It is to become the device's model."""
+    """It is to become the device's model, unless that would be a step back."""
     challenge: _builtins.bool
     """It is to be compared with the model that the device has."""
+    settled: _builtins.bool
+    """More rounds would not improve it, for now."""
+    fleet_rows: _builtins.int
+    """How many it was trained on."""
+    terms: _builtins.int
+    """Changes with the operator's orders: another job, or a device that is left out."""
     @_builtins.property
     def linear_weights(self) -> _payloads_pb2.LinearWeights: ...
     @_builtins.property
@@ -507,13 +547,16 @@ class EvaluateRequest(_message.Message):
         stage: _builtins.int = ...,
         keep: _builtins.bool = ...,
         challenge: _builtins.bool = ...,
+        settled: _builtins.bool = ...,
+        fleet_rows: _builtins.int = ...,
+        terms: _builtins.int = ...,
         linear_weights: _payloads_pb2.LinearWeights | None = ...,
         dual_state: _payloads_pb2.DualState | None = ...,
         forest: _payloads_pb2.Forest | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["dual_state", b"dual_state", "forest", b"forest", "linear_weights", b"linear_weights", "payload", b"payload"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["challenge", b"challenge", "dual_state", b"dual_state", "forest", b"forest", "id", b"id", "keep", b"keep", "linear_weights", b"linear_weights", "payload", b"payload", "stage", b"stage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["challenge", b"challenge", "dual_state", b"dual_state", "fleet_rows", b"fleet_rows", "forest", b"forest", "id", b"id", "keep", b"keep", "linear_weights", b"linear_weights", "payload", b"payload", "settled", b"settled", "stage", b"stage", "terms", b"terms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_payload: _TypeAlias = _typing.Literal["linear_weights", "dual_state", "forest"]  # noqa: Y015
     _WhichOneofArgType_payload: _TypeAlias = _typing.Literal["payload", b"payload"]  # noqa: Y015
@@ -529,8 +572,14 @@ class Challenge(_message.Message):
 
     BEFORE_FIELD_NUMBER: _builtins.int
     EXCESS_FIELD_NUMBER: _builtins.int
+    SEEN_FIELD_NUMBER: _builtins.int
+    OPTIMISM_FIELD_NUMBER: _builtins.int
     before: _builtins.float
     """The total of its own model's errors."""
+    seen: _builtins.bool
+    """There were no unseen rows, so these are the device's newest."""
+    optimism: _builtins.float
+    """How much of the excess may be due to its own model having been trained on them."""
     @_builtins.property
     def excess(self) -> Global___ErrorSums:
         """The challenger's errors less those, row by row."""
@@ -540,10 +589,12 @@ class Challenge(_message.Message):
         *,
         before: _builtins.float = ...,
         excess: Global___ErrorSums | None = ...,
+        seen: _builtins.bool = ...,
+        optimism: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["excess", b"excess"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["before", b"before", "excess", b"excess"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["before", b"before", "excess", b"excess", "optimism", b"optimism", "seen", b"seen"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -559,7 +610,10 @@ class EvaluateResult(_message.Message):
     TRAIN_FIELD_NUMBER: _builtins.int
     TEST_FIELD_NUMBER: _builtins.int
     CHALLENGE_FIELD_NUMBER: _builtins.int
+    DECLINED_FIELD_NUMBER: _builtins.int
     request: _builtins.int
+    declined: _builtins.bool
+    """The device keeps the model that it had."""
     @_builtins.property
     def train(self) -> _scores_pb2.Scores: ...
     @_builtins.property
@@ -573,10 +627,11 @@ class EvaluateResult(_message.Message):
         train: _scores_pb2.Scores | None = ...,
         test: _scores_pb2.Scores | None = ...,
         challenge: Global___Challenge | None = ...,
+        declined: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["challenge", b"challenge", "test", b"test", "train", b"train"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["challenge", b"challenge", "request", b"request", "test", b"test", "train", b"train"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["challenge", b"challenge", "declined", b"declined", "request", b"request", "test", b"test", "train", b"train"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

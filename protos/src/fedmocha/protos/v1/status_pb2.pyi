@@ -473,6 +473,7 @@ class DeviceStatus(_message.Message):
     EPSILON_FIELD_NUMBER: _builtins.int
     DELTA_FIELD_NUMBER: _builtins.int
     EPSILON_SPENT_FIELD_NUMBER: _builtins.int
+    DECLINED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     state: _builtins.str
     """From worst to best: "forgotten", "offline", "missing", "late", "partial", "joining",
@@ -513,6 +514,8 @@ class DeviceStatus(_message.Message):
     """In a private job, where `rows` is 0: its budget, and what it has spent at that δ."""
     delta: _builtins.float
     epsilon_spent: _builtins.float
+    declined: _builtins.bool
+    """It has declined the fleet's newest model, and uses an earlier one."""
     @_builtins.property
     def baseline_errors(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """With --compare: its test error under each `Baseline`."""
@@ -557,10 +560,11 @@ class DeviceStatus(_message.Message):
         epsilon: _builtins.float | None = ...,
         delta: _builtins.float | None = ...,
         epsilon_spent: _builtins.float | None = ...,
+        declined: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_delta", b"_delta", "_epsilon", b"_epsilon", "_epsilon_spent", b"_epsilon_spent", "_last_error", b"_last_error", "_last_round", b"_last_round", "_live_error", b"_live_error", "_round_trip", b"_round_trip", "_test_auc", b"_test_auc", "_test_balanced_error", b"_test_balanced_error", "_test_error", b"_test_error", "_test_log_loss", b"_test_log_loss", "_theta", b"_theta", "_train_error", b"_train_error", "delta", b"delta", "epsilon", b"epsilon", "epsilon_spent", b"epsilon_spent", "last_error", b"last_error", "last_round", b"last_round", "live_error", b"live_error", "round_trip", b"round_trip", "test_auc", b"test_auc", "test_balanced_error", b"test_balanced_error", "test_error", b"test_error", "test_log_loss", b"test_log_loss", "theta", b"theta", "train_error", b"train_error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_delta", b"_delta", "_epsilon", b"_epsilon", "_epsilon_spent", b"_epsilon_spent", "_last_error", b"_last_error", "_last_round", b"_last_round", "_live_error", b"_live_error", "_round_trip", b"_round_trip", "_test_auc", b"_test_auc", "_test_balanced_error", b"_test_balanced_error", "_test_error", b"_test_error", "_test_log_loss", b"_test_log_loss", "_theta", b"_theta", "_train_error", b"_train_error", "baseline_errors", b"baseline_errors", "connected", b"connected", "delta", b"delta", "drifted", b"drifted", "empty_cells", b"empty_cells", "epsilon", b"epsilon", "epsilon_spent", b"epsilon_spent", "last_error", b"last_error", "last_round", b"last_round", "live_error", b"live_error", "live_rows", b"live_rows", "lost_to", b"lost_to", "missed_rounds", b"missed_rounds", "name", b"name", "notes", b"notes", "passes", b"passes", "reason", b"reason", "round_trip", b"round_trip", "rows", b"rows", "state", b"state", "test_auc", b"test_auc", "test_balanced_error", b"test_balanced_error", "test_error", b"test_error", "test_log_loss", b"test_log_loss", "theta", b"theta", "total_passes", b"total_passes", "train_error", b"train_error", "waiting_rows", b"waiting_rows", "work_seconds", b"work_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_delta", b"_delta", "_epsilon", b"_epsilon", "_epsilon_spent", b"_epsilon_spent", "_last_error", b"_last_error", "_last_round", b"_last_round", "_live_error", b"_live_error", "_round_trip", b"_round_trip", "_test_auc", b"_test_auc", "_test_balanced_error", b"_test_balanced_error", "_test_error", b"_test_error", "_test_log_loss", b"_test_log_loss", "_theta", b"_theta", "_train_error", b"_train_error", "baseline_errors", b"baseline_errors", "connected", b"connected", "declined", b"declined", "delta", b"delta", "drifted", b"drifted", "empty_cells", b"empty_cells", "epsilon", b"epsilon", "epsilon_spent", b"epsilon_spent", "last_error", b"last_error", "last_round", b"last_round", "live_error", b"live_error", "live_rows", b"live_rows", "lost_to", b"lost_to", "missed_rounds", b"missed_rounds", "name", b"name", "notes", b"notes", "passes", b"passes", "reason", b"reason", "round_trip", b"round_trip", "rows", b"rows", "state", b"state", "test_auc", b"test_auc", "test_balanced_error", b"test_balanced_error", "test_error", b"test_error", "test_log_loss", b"test_log_loss", "theta", b"theta", "total_passes", b"total_passes", "train_error", b"train_error", "waiting_rows", b"waiting_rows", "work_seconds", b"work_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__delta: _TypeAlias = _typing.Literal["delta"]  # noqa: Y015
     _WhichOneofArgType__delta: _TypeAlias = _typing.Literal["_delta", b"_delta"]  # noqa: Y015

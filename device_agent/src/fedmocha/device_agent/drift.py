@@ -1,0 +1,80 @@
+"""Whether a device's live error has risen, and since which row."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fedmocha.core.arrays import Array
+from fedmocha.device_agent.unseen import tally
+from fedmocha.protocol.messages import Drift, ErrorSums
+
+_STEP, _RECENT_ROWS, _USUAL_ROWS = 25, 100, 500
+_FEWEST_TO_ALARM, _FEWEST_TO_CLEAR = 10, 50
+# The recent error has risen once it is this many times the usual one, by so many standard errors.
+_RATIO, _ALARM_ERRORS, _DOUBT_ERRORS = 1.5, 4.0, 2.0
+
+
+class DriftDetector:
+    """The usual error stands still while the alarm is on, so only recovery ends that."""
+
+    def __init__(self, usual: ErrorSums) -> None:
+        self.usual = usual
+        self.since: ErrorSums | None = None
+        """While the alarm is on, the errors since the change."""
+        self._recent: Array = np.empty(0)
+
+    def add(self, errors: Array) -> None:
+        for start in range(0, len(errors), _STEP):
+            self._add(errors[start : start + _STEP])
+
+    def _add(self, errors: Array) -> None:
+        recent = np.concatenate([self._recent, errors])
+        aged, self._recent = recent[:-_RECENT_ROWS], recent[-_RECENT_ROWS:]
+        if self.since is not None:
+            self.since += tally(errors)
+            if len(self._recent) >= _FEWEST_TO_CLEAR and not self._has_risen(_DOUBT_ERRORS / 2):
+                # Errors from before the recovery are not to become the usual ones.
+                self.since, self._recent = None, self._recent[-_FEWEST_TO_CLEAR:]
+            return
+        self.usual = _faded(self.usual + tally(aged))
+        if len(self._recent) >= _FEWEST_TO_ALARM and self._has_risen(_ALARM_ERRORS):
+            # The change is where the errors that follow exceed the midway level by the most.
+            midway = (self.usual.mean + self._recent[-_FEWEST_TO_CLEAR:].mean()) / 2
+            count = int(np.cumsum((self._recent - midway)[::-1]).argmax()) + 1
+            self._recent = self._recent[-max(count, _FEWEST_TO_ALARM) :]
+            self.since = tally(self._recent[-count:])
+
+    def _has_risen(self, standard_errors: float) -> bool:
+        usual, recent = self.usual, tally(self._recent[-_FEWEST_TO_CLEAR:])
+        # Were there no change, both would have one spread.
+        spread = (pooled := usual + recent).variance * pooled.rows
+        noise = math.sqrt(max(spread / recent.rows, recent.variance / 2) + usual.variance)
+        return recent.mean > max(_RATIO * usual.mean, usual.mean + standard_errors * noise)
+
+    @property
+    def verdict(self) -> Drift | None:
+        """None while it cannot tell."""
+        if self.since is not None:
+            # Roughly, so that it cannot be subtracted from the sums that were sent.
+            return Drift(True, float(f"{self.usual.mean:.2g}"))
+        if len(self._recent) < _FEWEST_TO_CLEAR or self._has_risen(_DOUBT_ERRORS):
+            return None
+        return Drift(False)
+
+    def to_json(self) -> dict[str, Any]:
+        """Sums only, since a single row's error tells of that row."""
+        sums = {"usual": self.usual, "since": self.since}
+        return {name: each and [each.rows, each.total, each.squares] for name, each in sums.items()}
+
+    @classmethod
+    def from_json(cls, values: dict[str, Any]) -> "DriftDetector":
+        detector = cls(ErrorSums(*values["usual"]))
+        detector.since = ErrorSums(*values["since"]) if values["since"] else None
+        return detector
+
+
+def _faded(errors: ErrorSums) -> ErrorSums:
+    """As if of no more than the usual number of rows, so that older ones count ever less."""
+    share = min(_USUAL_ROWS / errors.rows, 1.0)
+    return ErrorSums(min(errors.rows, _USUAL_ROWS), share * errors.total, share * errors.squares)
