@@ -189,7 +189,7 @@ def test_rows_are_known_again_when_a_column_is_added(job):
 )
 def test_a_device_relearns_when_its_labels_change_their_meaning(job, kind, chunk):
     top = Living(JOBS[job], rows=1500, kind=kind, devices=3)
-    before, _ = top.errors("d0")
+    (before, _), (others, _) = top.errors("d0"), top.errors("d1")
     for number in range(500 // chunk):
         top.append(d0=top.draw(chunk, sign=-1))
         if number == 1:
@@ -198,7 +198,7 @@ def test_a_device_relearns_when_its_labels_change_their_meaning(job, kind, chunk
         if top.errors("d0", sign=-1)[0] > 0.5:
             assert top.status("d0").drifted and "'d0'" in top.status().drift.detail
     assert max(top.errors("d0", sign=-1)) < 2 * before + 0.02
-    assert max(top.errors("d1")) < 1.1 * before + 0.015
+    assert max(top.errors("d1")) < 1.1 * others + 0.015
     for _ in range(3):
         top.append(d0=top.draw(60, sign=-1))
     assert not top.status("d0").drifted

@@ -151,6 +151,7 @@ class Monitor:
         before = self._agreed_rows
         drifted = [each for each in enrolled if each.online and each.online.drifted]
         relearning = [each.name for each in drifted if each.number in self._replaced]
+        declined = sum(each.scores.declined for each in enrolled)
         fresh = self._arrived >= _FRESH_SHARE * rows
         if len(relearning) >= _RELEARNING_SHARE * len(enrolled):
             yield f"the labels of {listing(relearning)} have changed their meaning"
@@ -160,6 +161,8 @@ class Monitor:
             yield "most of the rows have been replaced"
         elif len(drifted) >= _DRIFTED_SHARE * len(enrolled) and fresh:
             yield "many devices have drifted"
+        elif declined >= _DRIFTED_SHARE * len(enrolled) and rows >= (1 + _FRESH_SHARE) * before:
+            yield "many devices have declined their models"
 
     def agreed(self, rows: int, reasons: list[str] | None = None) -> None:
         """Note a new schema: the first, or one to retrain under for these `reasons`."""
