@@ -32,6 +32,16 @@ def table_for(kind, random, rows, *, shift=0.0, size=1.0, features=4):
     return Table(x, tuple(f"f{j}" for j in range(features)), target.astype(float))
 
 
+def odd_table_for(kind, need, random, rows):
+    """Of a device that needs another `column`, another `range` of one, or another `rule`."""
+    table = table_for(kind, random, rows)
+    x, y = table.numbers, table.target
+    if need == "rule":
+        return replace(table, target={"two": 1 - y, "several": (y + 1) % 3}.get(kind, 23 - y))
+    moved = np.column_stack([0.4 * x[:, 0] + 1.5, x[:, 1:]])
+    return replace(table, numbers=moved if need == "range" else x[:, ::-1].copy())
+
+
 def fleet_for(kind, devices=4, rows=120, seed=0, **options):
     random = np.random.default_rng(seed)
     return {f"d{t}": table_for(kind, random, rows, **options) for t in range(devices)}
@@ -103,7 +113,8 @@ class TreesFaultPlan(FaultPlan):
             if (rows := holder.seat.client.examples.rows[0]) is not None:
                 appended = np.arange(holder.data.data_version.summarised or len(table), len(table))
                 table = table.take(np.concatenate([rows, appended]))
-            assert_own_values(model, table, name)
+            # A device that has been set apart has a shrinkage of its own.
+            assert_own_values(replace(model, shrinkage=own.shrinkage), table, name)
         fresh = table_for(self.kind, self.numbers, 200)
         errors = [error_of(model, fresh, name) for name in self.hosts]
         assert np.mean(errors) < (0.9 if self.kind == "quantity" else 0.3), "it learned nothing"

@@ -150,6 +150,14 @@ class Booster:
             -np.log(np.minimum(guesses[:, np.arange(len(rows)), target.argmax(1)], 1))
         )
 
+    def errors(self, guess: Array) -> Array:
+        """For each row: whether its class is mistaken, or the squared error."""
+        if not self._classes:
+            return np.asarray((self.scale * (guess - self._target)[:, 0]) ** 2)
+        if guess.shape[1] == 1:
+            return np.asarray((guess > 1)[:, 0] != self._target[:, 0], np.float64)
+        return np.asarray(guess.argmax(axis=1) != self._target.argmax(axis=1), np.float64)
+
     def grow(
         self, bins: Bins, guess: Array, count: int, random: np.random.Generator, meter: Meter
     ) -> bytes:

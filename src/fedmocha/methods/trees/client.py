@@ -27,7 +27,9 @@ from fedmocha.device_agent.client import (
 from fedmocha.device_agent.examples import Examples
 from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.request_checks import MALFORMED_STAGE
+from fedmocha.methods.trees.bin_edges import bin_edges_from
 from fedmocha.methods.trees.booster import Booster, adapt, routed, scores_of
+from fedmocha.methods.trees.check import FEWEST_ROWS_CHECKED, MOST_ROWS_CHECKED, cross_validate
 from fedmocha.methods.trees.messages import Boosting, Forest, Growth, Sketch, TreeBatch
 from fedmocha.methods.trees.terms import (
     FULL_SUM,
@@ -63,6 +65,7 @@ from fedmocha.protocol.messages import FitRequest, FitResult, Setup
 
 _NO_SINGLES: Singles = np.empty(0, np.float32)
 _NO_DOUBLES: Array = np.empty(0)
+_LONGEST_CHECK = 600.0  # Seconds.
 
 
 class _Held(NamedTuple):
@@ -168,7 +171,9 @@ class TreesClient(Client):
         meter.limit(time_for_work(rounds * request.deadline, request.round_trip))
         solved = self._catch_up(replay, meter)
         growth = replace(self._report(asked, replay), applied=len(replay.values) - before)
-        if solved:
+        if solved and asked.checks:
+            growth = replace(growth, losses=self._check(asked.shrinkage, meter, self.seed(serial)))
+        elif solved:
             growth = self._go_on(asked, replay, growth, meter, self.seed(serial))
         return [FitResult(request.id, growth, meter.elapsed(), solved, theta=float(not solved))]
 
@@ -187,6 +192,34 @@ class TreesClient(Client):
             spread = float(np.cov(targets[0], ddof=0, aweights=cover.weights(rows))) ** 0.5
         flat = np.concatenate([_NO_SINGLES, *points])
         return Growth(rows, Sketch(tuple(columns.tolist()), flat, spread))
+
+    def _check(self, shrinkage: float, meter: Meter, seed: int) -> Singles:
+        """On the rows of its sketch. No round waits for it, so it has no deadline."""
+        rows, schema = np.flatnonzero(self._used[-1]), self.transform.schema
+        sketch = self._sketch(meter).sketch
+        if len(rows) < FEWEST_ROWS_CHECKED or not (sketch and sketch.columns):
+            return _NO_SINGLES
+        assert self._bin_edges
+        own_edges, random = (
+            bin_edges_from([(sketch, len(rows))], schema),
+            np.random.default_rng(seed),
+        )
+        rows = np.sort(random.permutation(rows)[:MOST_ROWS_CHECKED])
+        design, targets = self._design(), self._targets[:, rows]
+        labels = np.unique(targets > 0, axis=1, return_inverse=True)[1].ravel()
+        terms = schema, self.setup.balanced, self._bin_edges.scale, self._cover
+        meter.limit(meter.elapsed() + _LONGEST_CHECK)
+        errors = cross_validate(
+            lambda used: Booster(targets, used, *terms),
+            labels if schema.classes else np.zeros_like(labels),
+            [(each.leaves[-1], each.shared[-1]) for each in self._batches],
+            shrinkage,
+            self._bins.take(rows, axis=1),
+            bins_of(Rows(design.matrix[rows], design.offset), own_edges),
+            random,
+            meter,
+        )
+        return errors if schema.classes else np.sqrt(errors)
 
     def _id_at(self, count: int) -> int:
         return self._batches[count - 1].id if count else self._bin_edges_id

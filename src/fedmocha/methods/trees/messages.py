@@ -6,6 +6,9 @@ from fedmocha.core.arrays import Singles, no_singles
 from fedmocha.models.forest import BinEdges
 from fedmocha.protocol.messages import Payload
 
+CHECK = 0
+"""The id of a batch without trees, which asks for a check. No other batch has it."""
+
 
 @dataclass(frozen=True, slots=True)
 class TreeBatch:
@@ -40,6 +43,11 @@ class Boosting(Payload):
     forest: int
     """The id of the bin edges, which tells this forest from an earlier one."""
 
+    @property
+    def checks(self) -> bool:
+        """The device is to compare the finished forest with trees of its own."""
+        return self.measure is not None and self.measure.id == CHECK
+
 
 @dataclass(frozen=True, slots=True)
 class Sketch:
@@ -73,7 +81,8 @@ class Growth(Payload):
     applied: int = 0
     """The batches that it applied in this round."""
     losses: Singles = field(default_factory=no_singles)
-    """In tuning: its loss on held-out rows, for each batch newly reported and each shrinkage."""
+    """In tuning: its loss on held-out rows, for each batch newly reported and each shrinkage.
+    In answer to a check: its error with the forest, and at most what it would be alone."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,10 @@
 """What is shown of boosted trees: how many there are, and how far their values are shared."""
 
+from collections.abc import Sequence
+
 from fedmocha.coordinator.report import Facts, Report
 from fedmocha.core.figures import count
+from fedmocha.core.words import listing
 
 
 class TreesReport(Report):
@@ -10,6 +13,12 @@ class TreesReport(Report):
     def job_text(self) -> str:
         return self._after_loss("boosted trees")
 
+    def missed(self) -> Sequence[str]:
+        return tuple(self.facts.get("trees", {}).get("underserved", ()))
+
+    def missed_advice(self, names: str) -> str:
+        return f"The forest was grown without {names}, which would do clearly better alone."
+
     def outcome(self, result: Facts, cost: str) -> str:
         text = super().outcome(result, cost)
         return f"{text}: {count(result['trees']['count'], 'tree')}" if "trees" in result else text
@@ -17,6 +26,13 @@ class TreesReport(Report):
     def settings(self, result: Facts) -> str:
         if "trees" not in result:
             return ""
-        if (pull := result["trees"]["pull"]) is None:
-            return "Every device has the fleet's values in them."
-        return f"Each device has its own values in them, with a pull of {pull:g} to the fleet's."
+        trees = result["trees"]
+        if (pull := trees["pull"]) is None:
+            text = "Every device has the fleet's values in them"
+        else:
+            text = f"Each device has its own values in them, with a pull of {pull:g} to the fleet's"
+        if apart := trees.get("apart"):
+            text += f", except for {listing(apart)}, for which the forest was grown again"
+        if underserved := trees.get("underserved"):
+            return f"{text}. {self.missed_advice(listing(underserved))}"
+        return f"{text}."

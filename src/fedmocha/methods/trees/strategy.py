@@ -6,10 +6,9 @@ what it missed.
 """
 
 import math
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from itertools import accumulate, compress, pairwise
 from statistics import median_low
 from typing import Any, Self
@@ -19,10 +18,20 @@ import numpy as np
 from fedmocha.coordinator.quorum import has_quorum
 from fedmocha.coordinator.stage import Stage
 from fedmocha.coordinator.strategy import Aggregation, ModelUpdates, Retired, Strategy
-from fedmocha.core.arrays import Array, Indices, Mask, Singles
+from fedmocha.core.arrays import Array, Indices, Mask
 from fedmocha.core.errors import PeerError
 from fedmocha.core.snapshot import unnest
-from fedmocha.methods.trees.messages import Boosting, Forest, Growth, Sketch, TreeBatch
+from fedmocha.methods.trees.bin_edges import bin_edges_from
+from fedmocha.methods.trees.curves import PATIENCE, best_choice, has_levelled_off
+from fedmocha.methods.trees.guards import (
+    check_comparison,
+    check_model,
+    check_sketch,
+    read_losses,
+    read_sums,
+)
+from fedmocha.methods.trees.messages import CHECK, Boosting, Forest, Growth, Sketch, TreeBatch
+from fedmocha.methods.trees.say import APART_WAIT, Say, named_devices, period, worth_regrowing
 from fedmocha.methods.trees.terms import (
     FULL_SUM,
     LARGEST_STEP,
@@ -36,20 +45,16 @@ from fedmocha.methods.trees.terms import (
 from fedmocha.models.forest import (
     HALF,
     LEAF,
-    MOST_COLUMNS,
     MOST_LEAVES,
-    MOST_THRESHOLDS,
     ROOT,
     BinEdges,
     TreeModel,
     as_weights,
     pack_bin_edges,
-    read_halves,
     read_trees,
     unpack_bin_edges,
 )
 from fedmocha.models.model import model_terms
-from fedmocha.preprocessing.quantiles import group_sizes, thresholds
 from fedmocha.preprocessing.schema import outputs
 from fedmocha.preprocessing.transform import Transform
 from fedmocha.protocol.messages import FitRequest, FitResult
@@ -60,15 +65,13 @@ _UNTUNED_TREES = 500
 # One fold may hold none of what there is to learn, such as a season. So few trees cost little.
 _FEWEST_TREES = 100
 _MOST_FURTHER = 200  # The final stage has more rows, and adds half as many trees again, to this.
-_PATIENCE = 8  # Batches in which the validation loss must fall by `_WORTHWHILE`.
-_WORTHWHILE = 0.004
 _MOST_VALUES, _MOST_VALUES_A_DEVICE = 2**27, 2**23
 _REPLAYS_A_ROUND = 4  # Batches that take as long to apply as a round takes in all.
 _MOST_SKETCHES = 256
 _RECENT = 6  # Rounds for which a silent device is still waited for.
 _MOST_BARREN = 4  # Rounds in a row in which no device could split its rows.
 _MOST_ROWS = 2**40
-_NOTHING: Singles = np.empty(0, np.float32)
+_ROUNDS_TO_DELIVER = 3  # Between the check that finds a forest wanting, and growing it again.
 
 
 @dataclass(slots=True)
@@ -96,6 +99,7 @@ class _Grower:
     """Its values in each trial or, in tuning, its losses: float32, batches × shrinkages."""
     starts: tuple[float, ...] = ()
     scales: tuple[float, ...] = ()
+    say: Say = field(default_factory=Say)
 
 
 _STORED = ("size", "held", "reported", "contributed", "current")
@@ -131,6 +135,8 @@ class TreesStrategy(Strategy):
         self._moved = True
         self._owed: set[str] | None = None
         """While a retired forest is grown again: the devices that had values in that one."""
+        self._regrowths = 0
+        """For devices that were underserved."""
         self._members = [_Grower(0.0) for _ in names]
         self._start_afresh()
 
@@ -147,7 +153,10 @@ class TreesStrategy(Strategy):
         self._open: TreeBatch | None = None
         self._sums: list[Array] = []
         self._grown: list[list[bytes]] = []
-        self._members = [_Grower(self._age) for _ in self._members]
+        self._tries = 0
+        """The results that devices which are apart have sent for their next batch."""
+        self._regrow_at = math.inf
+        self._members = [_Grower(self._age, say=x.say.in_next_forest()) for x in self._members]
 
     def _renew(self) -> None:
         if self.stage.final and self._stopped and self.entered.any():
@@ -178,7 +187,8 @@ class TreesStrategy(Strategy):
     @property
     def finished(self) -> bool:
         if not self.stage.tuning:
-            return super().finished
+            checked = not any(map(self._is_to_check, self._members))
+            return super().finished and checked and self._regrow_at == math.inf
         best = self._choice()[0] if self._stopped else math.inf
         return self._stopped and all(each.reported >= best for each in self._recent())
 
@@ -186,8 +196,36 @@ class TreesStrategy(Strategy):
         behind = (each.size and each.reported < len(self._batches) for each in self._members)
         return self._stopped and not any(behind)
 
+    def _sharing(self) -> list[_Grower]:
+        """Those whose sums make the fleet's leaf values."""
+        return [each for each in self._members if not each.say.apart] or self._members
+
     def _recent(self) -> list[_Grower]:
-        return [each for each in self._members if each.heard > self._age - _RECENT]
+        return [each for each in self._sharing() if each.heard > self._age - _RECENT]
+
+    def _is_awaited(self, member: _Grower) -> bool:
+        return member.say.apart and member.heard > self._age - APART_WAIT
+
+    def _is_to_check(self, member: _Grower) -> bool:
+        return self._stopped and self.stage.final and member.say.owes_check(max(member.size, 1))
+
+    def _says(self) -> list[Say]:
+        return [each.say for each in self._members]
+
+    def _is_apart(self, batch: int) -> bool:
+        """Whether the batch at this place is for the devices that are apart."""
+        every = period(self._says(), self._wanted)
+        return every > 0 and batch % every == 0
+
+    def _waits_for_trees(self) -> bool:
+        """A slow device may send one tree at a time."""
+        sent = max([self._tries, *map(len, self._grown)])
+        place = len(self._batches) + bool(self._open)
+        lacking = self._is_apart(place) and sent < min(self._room(), TREES_A_BATCH)
+        return lacking and any(map(self._is_awaited, self._members))
+
+    def _shrinkage_of(self, member: _Grower) -> float:
+        return self._shrinkages[0] if member.say.apart else self._shrinkage
 
     def _id_at(self, count: int) -> int:
         return self._batches[count - 1].id if count else self._bin_edges_id
@@ -199,7 +237,10 @@ class TreesStrategy(Strategy):
         if len(batches) >= most or self._barren >= _MOST_BARREN:
             return 0
         values = min(_MOST_VALUES // max(len(self._members), 1), _MOST_VALUES_A_DEVICE)
-        wanted = min(self._wanted, max(values // (MOST_LEAVES * self._outputs), TREES_A_BATCH))
+        wanted = self._wanted
+        if every := period(self._says(), wanted):
+            wanted += wanted // (every - 1)
+        wanted = min(wanted, max(values // (MOST_LEAVES * self._outputs), TREES_A_BATCH))
         return max(wanted - sum(max(map(_count, each.trees)) for each in batches), 0)
 
     def configure(self, rows: Indices, ids: range) -> list[Boosting]:
@@ -213,21 +254,29 @@ class TreesStrategy(Strategy):
             return [0] * len(members)
         rows = np.array([max(member.size, 1) for member in members], np.float64)
         needs = np.minimum(rows, 10 * np.median(rows)) * [each.error for each in members] + 1e-9
+        if self._waits_for_trees():
+            needs *= [each.say.apart for each in members]
+        elif not all(each.say.apart for each in self._members):
+            needs *= [not each.say.apart for each in members]
+        if not needs.any():
+            return [0] * len(members)
         random = np.random.default_rng([self.stage.candidates[0].seed, seed])
         return list(random.multinomial(count, needs / needs.sum()).tolist())
 
     def _boosting(self, member: _Grower, grow: int) -> Boosting:
         held, unmeasured = max(member.held, 0), self._open and self._open.id != member.measured
-        settled = self._batches[held:]
+        settled, measure = self._batches[held:], self._open if unmeasured else None
+        if self._is_to_check(member):
+            measure = TreeBatch(CHECK, (b"",) * len(self._trials), ())
         return Boosting(
             bin_edges=self._bin_edges if member.held < 0 else None,
             held=held,
             after=self._id_at(held),
             settled=tuple(replace(x, trees=()) if x.id == member.measured else x for x in settled),
             reported=member.reported,
-            measure=self._open if unmeasured else None,
+            measure=measure,
             grow=grow,
-            shrinkage=self._shrinkage,
+            shrinkage=self._shrinkage_of(member),
             forest=self._bin_edges_id,
         )
 
@@ -256,6 +305,7 @@ class TreesStrategy(Strategy):
         aggregation = Aggregation.blank(len(rows))
         self._age += math.sqrt(len(rows) / len(self._members))
         self._moved, tried = False, False
+        everybody_shares = len(self._sharing()) == len(self._members)
         for i, (row, request, result) in enumerate(
             zip(rows.tolist(), requests, results, strict=True)
         ):
@@ -269,18 +319,35 @@ class TreesStrategy(Strategy):
                 if growth.sketch:
                     self._take_sketch(row, growth.sketch, growth.rows, ceilings[i])
                 else:
-                    self._take(member, asked, growth, ceilings[i])
+                    shares = everybody_shares or not member.say.apart
+                    self._take(member, asked, growth, ceilings[i], shares=shares)
             except PeerError as error:
                 aggregation.rejected[i] = str(error)
             else:
                 aggregation.passes[i] = growth.applied * TREES_A_BATCH
                 aggregation.theta[i] = not result.solved
-                tried |= bool(growth.trees)
+                self._tries += bool(growth.trees) and member.say.apart
+                tried |= bool(growth.trees) and (everybody_shares or not member.say.apart)
         if tried:
             self._barren = 0 if any(self._grown) else self._barren + 1
         self._advance(requests[0].id)
+        self._regrow_if_underserved()
         self._check_regrown()
         return aggregation
+
+    def _regrow_if_underserved(self) -> None:
+        """Not at once, so that the others are first offered the forest that they have finished."""
+        rounds_left = (self.stage.candidates[0].max_rounds or math.inf) / 2 - self._age
+        in_time = rounds_left > APART_WAIT + 3 * len(self._batches)
+        if not (self._stopped and in_time and worth_regrowing(self._says(), self._regrowths)):
+            self._regrow_at = math.inf
+        elif self._age < self._regrow_at:
+            self._regrow_at = min(self._regrow_at, self._age + _ROUNDS_TO_DELIVER)
+        else:
+            self._regrowths += 1
+            self._renew()
+            for member in self._members:
+                member.say.apart |= member.say.underserved
 
     def _check_regrown(self) -> None:
         if self._owed is None or not self.converged():
@@ -289,27 +356,23 @@ class TreesStrategy(Strategy):
             self._owed = None
 
     def _take_sketch(self, row: int, sketch: Sketch, rows: int, ceiling: float) -> None:
-        columns = sketch.columns
-        if not (
-            len(set(columns)) == len(columns) <= MOST_COLUMNS
-            and max(columns, default=-1) < self._width
-            and sketch.points.size == len(columns) * len(group_sizes(rows))
-            and np.isfinite(sketch.points).all()
-            and 0 <= sketch.spread <= 10 * math.sqrt(ceiling)
-        ):
-            raise PeerError("its sketch of its columns was malformed")
+        check_sketch(sketch, rows, self._width, ceiling)
         member = self._members[row]
-        if columns and (row in self._sketches or len(self._sketches) < _MOST_SKETCHES):
+        wanted = member.say.apart or row in self._sketches or len(self._sketches) < _MOST_SKETCHES
+        if sketch.columns and wanted:
             self._sketches[row] = sketch, rows
         member.heard, member.contributed, member.current = self._age, True, True
+        member.say.steps = 1
 
-    def _take(self, member: _Grower, asked: Boosting, growth: Growth, ceiling: float) -> None:
+    def _take(
+        self, member: _Grower, asked: Boosting, growth: Growth, ceiling: float, *, shares: bool
+    ) -> None:
         """Nothing changes unless all of the result is sound."""
         assert self._bin_edges
         outcome = self._outcome(asked, growth, ceiling)
         trees = [read_trees(each, self._bin_edges, asked.grow) for each in growth.trees]
         measured = zip(growth.sums, asked.measure.trees if asked.measure else (), strict=False)
-        sums = [self._read_sums(*each) for each in measured]
+        sums = [read_sums(*each, self.schema) for each in measured]
         end = asked.held + len(asked.settled)
         further = growth.reached > member.applied
         self._moved |= further
@@ -323,10 +386,14 @@ class TreesStrategy(Strategy):
         member.size, member.held, member.error = growth.rows, end, growth.need
         member.applied, member.reported = growth.reached, max(member.reported, growth.reached)
         member.starts, member.scales = growth.starts, growth.scales
-        if sums and asked.measure:
+        if asked.checks:
+            if growth.reached == end:
+                member.say.take_check(growth.losses, growth.rows)
+        elif sums and asked.measure:
             member.measured = asked.measure.id
             if self._open and self._open.id == member.measured:
-                weight = growth.rows if self.setup.weighting == "row" else 1
+                weight = shares * (growth.rows if self.setup.weighting == "row" else 1)
+                member.say.count_batch(asked.grow, max(map(_count, growth.trees), default=0))
                 self._sums = [x + weight * own for x, own in zip(self._sums, sums, strict=True)]
                 member.contributed = member.current = True
         if any(map(len, trees)) and not self._stopped:
@@ -336,39 +403,14 @@ class TreesStrategy(Strategy):
                 grown += [leaves[a:b].tobytes() for a, b in pairwise([*starts, len(leaves)])]
             member.contributed = member.current = True
 
-    def _read_sums(self, data: bytes, trees: bytes) -> Singles:
-        roots = np.flatnonzero(np.frombuffer(trees, LEAF)["parent"] == ROOT)
-        sums = read_halves(data, (len(trees) // LEAF.itemsize, 2, self._outputs), FULL_SUM)
-        # A regression's gradients have no bound of their own, and so are only cut leaf by leaf.
-        bounded = sums if self.schema.classes else sums[:, 1]
-        if roots.size and not (
-            sums[:, 1].min() >= 0 and np.add.reduceat(abs(bounded), roots).max() <= 1.01 * FULL_SUM
-        ):
-            raise PeerError("its sums in the leaves were more than its rows can give")
-        return sums
-
     def _outcome(self, asked: Boosting, growth: Growth, ceiling: float) -> list[bytes]:
         assert self._bin_edges
         if self.stage.tuning:
-            losses = growth.losses
-            count = max(growth.reached + 1 - asked.reported, 0) * len(self._shrinkages)
-            if losses.size != count or not ((losses >= 0) & (losses < np.inf)).all():
-                raise PeerError("its scores were too few, too many, negative or not finite")
-            # So that no one device can decide for the fleet.
-            most = min(2 * ceiling * max(math.log(self._outputs), 1), 1e38)
-            return [np.minimum(losses, most).astype(np.float32).tobytes()]
+            return [read_losses(asked, growth, self.schema, ceiling)]
         largest = 10 * (math.sqrt(ceiling) + self._bin_edges.scale)
-        if not (
-            len(growth.values) == len(self._trials)
-            and len(growth.starts) == len(growth.scales)
-            and len(growth.starts) == (0 if self.schema.classes else len(self._trials))
-            and all(abs(start) <= largest for start in growth.starts)
-            and all(0 < scale <= largest for scale in growth.scales)
-        ):
-            raise PeerError("its model was malformed, or far beyond its targets")
-        for trial, data in enumerate(growth.values):
-            size = sum(len(x.trees[trial]) for x in self._batches[asked.reported : growth.reached])
-            read_halves(data, (size // LEAF.itemsize, self._outputs), RATE * LARGEST_STEP)
+        check_comparison(asked, growth)
+        batches = self._batches[asked.reported : growth.reached]
+        check_model(growth, len(self._trials), batches, self.schema, largest)
         return list(growth.values)
 
     def _advance(self, id: int) -> None:
@@ -376,7 +418,9 @@ class TreesStrategy(Strategy):
         named nothing yet."""
         recent = self._recent()
         if self._bin_edges is None:
-            if recent and has_quorum(sum(each.current for each in recent), len(recent)):
+            awaited = any(self._is_awaited(each) and not each.current for each in self._members)
+            sketched = sum(each.current for each in recent)
+            if recent and has_quorum(sketched, len(recent)) and not awaited:
                 self._bin_edges, self._bin_edges_id, self._moved = self._agree_bin_edges(), id, True
             return
         if self._open:
@@ -385,36 +429,37 @@ class TreesStrategy(Strategy):
                 return
             self._fix_leaf_values(self._open)
         room = 0 if self._stopped or self._has_levelled_off() else self._room()
+        if room and self._waits_for_trees():
+            return
         if room and any(self._grown):
+            for member in self._members:
+                if member.say.apart and not self._is_awaited(member):
+                    member.say.steps = 0  # So this forest does not count as grown for it.
             count = min(room, TREES_A_BATCH)
             self._open = TreeBatch(id, tuple(b"".join(each[:count]) for each in self._grown), ())
             shapes = ((len(x) // LEAF.itemsize, 2, self._outputs) for x in self._open.trees)
             self._sums, self._moved = list(map(np.zeros, shapes)), True
+            self._tries = 0
+        if not (room or self._stopped):
+            for member in self._members:
+                if not member.say.took_part(len(self._batches)):
+                    member.say.vouched = 0
         self._grown, self._stopped = [], not room
 
     def _agree_bin_edges(self) -> BinEdges:
-        found, self._sketches = [self._sketches[row] for row in sorted(self._sketches)], {}
-        spreads = [sketch.spread for sketch, _ in found if sketch.spread > 0]
-        scale = median_low(spreads) if spreads else self.schema.target_spread or 1.0
-        if not found:
-            return BinEdges((), b"", _NOTHING, scale)
-        votes = Counter(column for sketch, _ in found for column in sketch.columns)
-        columns = np.array(sorted(column for column, _ in votes.most_common(MOST_COLUMNS)), np.intp)
-        aligned = []
-        for sketch, _ in found:
-            points = sketch.points.reshape(len(sketch.columns), -1)
-            _, ours, theirs = np.intersect1d(columns, sketch.columns, return_indices=True)
-            aligned.append(np.full((len(columns), points.shape[1]), np.nan, np.float32))
-            aligned[-1][ours] = points[theirs]
-        edges = thresholds(aligned, [rows for _, rows in found], MOST_THRESHOLDS)
-        counts = (edges < np.inf).sum(axis=1, dtype=np.uint8)
-        kept = tuple(columns[counts > 0].tolist())
-        return BinEdges(kept, counts[counts > 0].tobytes(), edges[edges < np.inf], scale)
+        sketches, self._sketches = self._sketches, {}
+        found = [sketches[row] for row in sorted(sketches)]
+        if apart := [sketches[row] for row in sorted(sketches) if self._members[row].say.apart]:
+            share = (len(found) - len(apart)) // 2  # They count for a third.
+            found += apart * (share // len(apart) - 1)
+        return bin_edges_from(found, self.schema)
 
     def _fix_leaf_values(self, batch: TreeBatch) -> None:
         unit = largest_gradient(self.schema, self.setup.balanced) / FULL_SUM
         if self.setup.weighting != "row":
             unit *= median_low([each.size for each in self._members if each.size] or [1])
+        if self._is_apart(len(self._batches)):
+            unit = 0.0  # The others validated a number of trees, and more would overfit.
         steps = (unit * sums[:, 0] / (unit * sums[:, 1] + 1) for sums in self._sums)
         shared = (np.clip(x, -LARGEST_STEP, LARGEST_STEP).astype(HALF).tobytes() for x in steps)
         self._batches.append(replace(batch, shared=tuple(shared)))
@@ -437,28 +482,15 @@ class TreesStrategy(Strategy):
         return np.array(rows, np.intp), curves if self.schema.classes else np.sqrt(2 * curves)
 
     def _choice(self) -> tuple[int, int]:
-        """The best number of batches and the best shrinkage. Of those that tie within noise, the
-        one that shares more is the likelier to last."""
-        curves = self._curves()[1]
-        if not len(curves):
-            return 0, 1
-        lengths = curves.mean(axis=0).argmin(axis=0)
-        scores = curves[:, lengths, np.arange(len(lengths))]
-        behind = scores - scores[:, [scores.mean(axis=0).argmin()]]
-        noise = behind.std(axis=0) / math.sqrt(max(len(behind) - 1, 1))
-        shrinkage = int(np.flatnonzero(behind.mean(axis=0) <= noise)[-1])
-        return int(lengths[shrinkage]), shrinkage
+        return best_choice(self._curves()[1])
 
     def _has_levelled_off(self) -> bool:
         if not self.stage.tuning or not len(curves := self._curves()[1]):
             return False
         means = curves.mean(axis=0)
-        if len(means) > _PATIENCE:
+        if len(means) > PATIENCE:
             self._shrinkage = self._shrinkages[means[-1, :-1].argmin()]
-        best = np.minimum.accumulate(means.min(axis=1))
-        # A loss that is next to nothing may go on falling by any share.
-        enough = _WORTHWHILE * max(best[-1], best[0] / 50)
-        return len(best) > _PATIENCE and bool(best[-1 - _PATIENCE] - best[-1] <= enough)
+        return has_levelled_off(means)
 
     def scores(self) -> Array:
         (rows, curves), (length, shrinkage) = self._curves(), self._choice()
@@ -489,6 +521,8 @@ class TreesStrategy(Strategy):
                 old = before._members[before.row[name]]
                 member.held, member.error = min(old.held, length), old.error
                 member.contributed, member.current = old.contributed, old.current
+                if old.say.took_part(len(before._batches)):
+                    member.say = Say(steps=1 + length, vouched=old.size)
 
     def regroup(self, names: list[str]) -> None:
         """A forest that a device helped to shape goes with it, and is grown again."""
@@ -506,8 +540,9 @@ class TreesStrategy(Strategy):
 
     def reset_row(self, row: int, *, continues: bool) -> None:
         old = self._members[row]
+        say = old.say if continues else Say(apart=old.say.apart)
         self._members[row] = _Grower(
-            self._age, contributed=old.contributed, current=old.current and continues
+            self._age, contributed=old.contributed, current=old.current and continues, say=say
         )
         self._sketches.pop(row, None)
         self._renew_if_outgrown()
@@ -516,9 +551,10 @@ class TreesStrategy(Strategy):
         """Once half of the devices have had no say in the forest."""
         current = sum(each.current for each in self._members)
         if self._bin_edges and 2 * current <= len(self._members):
-            # Nor does the length that the others validated speak for them.
-            self._wanted = max(self._wanted, _UNTUNED_TREES // 2)
+            # Nor do the length and the shrinkage that the others validated speak for them.
             self._renew()
+            self._shrinkage = min(self._shrinkage, self._shrinkages[1])
+            self._wanted = max(self._wanted, _UNTUNED_TREES // 2)
 
     def _joined(self, trial: int) -> tuple[bytes, bytes]:
         """The trees and the fleet's values."""
@@ -552,9 +588,10 @@ class TreesStrategy(Strategy):
         values = zip(*map(self._values, self._trials), strict=True)
         for name, member, own in zip(self.row, self._members, values, strict=True):
             if member.size:
-                updates.own[name] = replace(whole, values=own)
+                shrinkage = self._shrinkage_of(member)
+                updates.own[name] = replace(whole, values=own, shrinkage=shrinkage)
                 if member.reported == member.applied == len(self._batches):
-                    updates.short[name] = short
+                    updates.short[name] = replace(short, shrinkage=shrinkage)
         return updates
 
     def model(self) -> TreeModel:
@@ -574,7 +611,8 @@ class TreesStrategy(Strategy):
     def facts(self) -> dict[str, Any]:
         count = sum(_count(each.trees[0]) for each in self._batches)
         shrinkage = None if self._shrinkage == math.inf else self._shrinkage
-        return {"trees": {"count": count, "pull": shrinkage}}
+        named = named_devices(dict(zip(self.row, self._says(), strict=True)))
+        return {"trees": {"count": count, "pull": shrinkage, **named}}
 
     def state(self) -> dict[str, Any]:
         """Without the sketches, and the trees that are not fixed: those are asked for again."""
@@ -583,6 +621,8 @@ class TreesStrategy(Strategy):
             "entered": self.entered,
             "pull": np.array(self._shrinkage),
             "progress": np.array([self._wanted, self._stopped]),
+            "says": np.array([astuple(each.say) for each in members], np.int64),
+            "regrowths": np.array(self._regrowths),
         }
         if self._owed is not None:
             state["owed"] = np.array([name in self._owed for name in self.row], bool)
@@ -612,6 +652,10 @@ class TreesStrategy(Strategy):
         self._shrinkage = float(state["pull"])
         self._wanted, stopped = state["progress"].tolist()
         self._start_afresh()
+        self._regrowths = int(state.get("regrowths", 0))
+        for member, stored in zip(self._members, state.get("says", ()), strict=False):
+            steps, vouched, underserved, apart = stored.tolist()
+            member.say = Say(steps * ("ids" in state), vouched, bool(underserved), bool(apart))
         if "ids" not in state:
             return
         self._bin_edges, self._stopped = unpack_bin_edges(state), bool(stopped)
@@ -626,6 +670,10 @@ class TreesStrategy(Strategy):
         for member, facts in zip(self._members, state["members"].tolist(), strict=True):
             for name, value in zip(_STORED, facts, strict=True):
                 setattr(member, name, value)
+            if "says" not in state and member.current:  # Release 0.2.0 kept no count.
+                member.say = Say(steps=1 + len(ids), vouched=member.size)
+            elif "says" not in state and finished:
+                member.say = Say(vouched=member.size)
             if member.size:
                 member.outcome = [next(parts)] if self.stage.tuning else list(take(parts))
                 if not (self.stage.tuning or self.schema.classes):
