@@ -6,19 +6,37 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fedmocha.core import forks
 from fedmocha.core.errors import FedmochaError, InputError
+from fedmocha.data.row_hashes import NO_HASHES, RowHashes
 from fedmocha.data.table import Table, Text
 from fedmocha.storage.atomic import sync_folder
 
 JOURNAL_FILE = "rows.db"
-_VERSION = 1
+_VERSION = 2
+# Version 2 only adds tables, so this also migrates.
+_TABLES = f"""
+    BEGIN IMMEDIATE;
+    CREATE TABLE IF NOT EXISTS batches (header TEXT, arrays BLOB);
+    CREATE TABLE IF NOT EXISTS dropped (rows INTEGER, marks BLOB);
+    CREATE TABLE IF NOT EXISTS erasures (id INTEGER PRIMARY KEY);
+    PRAGMA user_version = {_VERSION};
+    COMMIT;
+"""
 _PATIENCE_SECONDS = 30.0
 _SPARSE = ("data", "indices", "indptr")
+
+
+class Dropped(NamedTuple):
+    """The rows before the stored ones, which `max_rows` has pushed out."""
+
+    rows: int = 0
+    marks: RowHashes = NO_HASHES
+    """The hashes of some, by which a replay is known."""
 
 
 class Erased(Exception):
@@ -44,16 +62,26 @@ class Journal(forks.Watcher):
             stored = db.execute("SELECT header, arrays FROM batches ORDER BY rowid")
             return [_unpack(*each) for each in stored]
 
-    def append(self, batch: Table, *, alone: bool = False) -> None:
-        """Store a batch. With `alone`, it replaces all the others. Raises `Erased` in its place,
-        so that no erased row comes back."""
+    def dropped(self) -> Dropped:
         with self._using() as db:
-            db.execute("BEGIN IMMEDIATE")
-            if _erasures(db) != self._erasures:
-                raise Erased
-            if alone:
-                db.execute("DELETE FROM batches")
+            rows, marks = db.execute("SELECT * FROM dropped").fetchone() or (0, b"")
+        return Dropped(rows, np.frombuffer(marks, "<u8"))
+
+    def append(
+        self,
+        batch: Table,
+    ) -> None:
+        with self._writing() as db:
             db.execute("INSERT INTO batches VALUES (?, ?)", _pack(batch))
+
+    def rewrite(self, table: Table, dropped: Dropped) -> None:
+        """Make it the only batch."""
+        with self._writing() as db:
+            db.execute("DELETE FROM batches")
+            db.execute("DELETE FROM dropped")
+            db.execute("INSERT INTO batches VALUES (?, ?)", _pack(table))
+            marks = dropped.marks.astype("<u8").tobytes()
+            db.execute("INSERT INTO dropped VALUES (?, ?)", (dropped.rows, marks))
 
     def was_erased(self) -> bool:
         """By any process, since the batches were last read."""
@@ -65,7 +93,7 @@ class Journal(forks.Watcher):
         with self._using() as db:
             db.execute("BEGIN IMMEDIATE")
             db.execute("DELETE FROM batches")
-            db.execute("CREATE TABLE IF NOT EXISTS erasures (id INTEGER PRIMARY KEY)")
+            db.execute("DELETE FROM dropped")
             db.execute("INSERT INTO erasures VALUES (NULL)")
             db.commit()
             db.execute("VACUUM")
@@ -87,6 +115,15 @@ class Journal(forks.Watcher):
             self._db = None
 
     @contextmanager
+    def _writing(self) -> Iterator[sqlite3.Connection]:
+        """Raises `Erased`, so that no erased row comes back."""
+        with self._using() as db:
+            db.execute("BEGIN IMMEDIATE")
+            if _erasures(db) != self._erasures:
+                raise Erased
+            yield db
+
+    @contextmanager
     def _using(self) -> Iterator[sqlite3.Connection]:
         if self._closed:
             raise FedmochaError("the device is closed")
@@ -95,7 +132,7 @@ class Journal(forks.Watcher):
                 self._db = self._db or self._connect()
                 with self._db:
                     yield self._db
-        except (sqlite3.Error, OSError) as error:
+        except (sqlite3.Error, OSError, OverflowError) as error:
             raise FedmochaError(f"cannot use {self._path}: {error}") from error
 
     def _connect(self) -> sqlite3.Connection:
@@ -111,10 +148,9 @@ class Journal(forks.Watcher):
                 )
             db.executescript(
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;"
-                "CREATE TABLE IF NOT EXISTS batches (header TEXT, arrays BLOB)"
             )
             if version < _VERSION:
-                db.execute(f"PRAGMA user_version = {_VERSION}")
+                db.executescript(_TABLES)
             stack.pop_all()
         return db
 
@@ -129,9 +165,6 @@ def erase_journal(folder: Path) -> bool:
 
 
 def _erasures(db: sqlite3.Connection) -> int:
-    """The first one makes the table, so that merely opening an older file writes nothing."""
-    if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'erasures'").fetchall():
-        return 0
     return int(db.execute("SELECT count(*) FROM erasures").fetchone()[0])
 
 
