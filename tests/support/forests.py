@@ -114,7 +114,8 @@ class TreesFaultPlan(FaultPlan):
                 appended = np.arange(holder.data.data_version.summarised or len(table), len(table))
                 table = table.take(np.concatenate([rows, appended]))
             # A device that has been set apart has a shrinkage of its own.
-            assert_own_values(replace(model, shrinkage=own.shrinkage), table, name)
+            shrinkage = host.agent.model.shrinkage
+            assert_own_values(replace(model, shrinkage=shrinkage), table, name)
         fresh = table_for(self.kind, self.numbers, 200)
         errors = [error_of(model, fresh, name) for name in self.hosts]
         assert np.mean(errors) < (0.9 if self.kind == "quantity" else 0.3), "it learned nothing"
