@@ -13,11 +13,11 @@ from fedmocha.coordinator.machine import Coordinator
 from fedmocha.coordinator.scheduler import pairs
 from fedmocha.coordinator.timing import Timing
 from fedmocha.core.job import Job
+from fedmocha.device_agent.files.followed import FollowedRows
 from fedmocha.device_agent.meter import FlopMeter
 from fedmocha.methods.agents import ordinary_agent
 from fedmocha.methods.registry import METHODS
 from fedmocha.protocol.messages import FitRequest
-from fedmocha.tables.growing import GrowingFile
 
 COLUMNS, NEW_ROWS, APPENDS = 12, 5, 10
 JOBS = {
@@ -66,7 +66,7 @@ def measure(path, rows, job):
     random, seconds = np.random.default_rng(0), []
     path.write_text(",".join([*(f"x{i}" for i in range(COLUMNS)), "label\n"]))
     append_rows(path, rows, random)
-    source = GrowingFile(path)
+    source = FollowedRows(path)
     pair = Pair(job, source.read())
     for _ in range(APPENDS):
         pair.run()

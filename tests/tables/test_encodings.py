@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from fedmocha.core.errors import InputError
+from fedmocha.device_agent.files.followed import FollowedRows
 from fedmocha.tables import read_columns
 from fedmocha.tables.declarations import private_columns
 from fedmocha.tables.device import read_table
 from fedmocha.tables.fleet import read_fleet
-from fedmocha.tables.growing import GrowingFile
 from fedmocha.tables.pieces import as_table
 
 PLAIN = "x,label\n" + "1.0000000000000000000000,no\n" * 12_000
@@ -49,7 +49,7 @@ def test_a_named_encoding_is_for_the_files_that_are_not_utf8(tmp_path):
     (fleet / "c.csv").write_bytes(text.encode())
     (path := tmp_path / "columns.toml").write_text('encoding = "cp850"\n')
     tables = [*read_fleet(fleet, columns=path).values()]
-    tables += [GrowingFile(fleet / "a.csv", columns=private_columns(path)).read()]
+    tables += [FollowedRows(fleet / "a.csv", columns=private_columns(path)).read()]
     assert [table.target.levels for table in tables] == [("Köln",)] * 4
     with pytest.raises(InputError, match="'latin-99' is not the name of an encoding"):
         read_columns({"encoding": "latin-99"})
@@ -74,7 +74,7 @@ def test_damaged_utf8_is_refused_at_its_row_and_spoils_one_private_cell(tmp_path
 )
 def test_appended_rows_are_read_as_the_whole_file_is(tmp_path, encoding, start, later):
     (path := tmp_path / "a.csv").write_bytes((PLAIN + start).encode(encoding))
-    growing = GrowingFile(path)
+    growing = FollowedRows(path)
     growing.read()
     with path.open("ab") as file:
         file.write(rows_of(later).encode(encoding) + "1,é".encode()[:-1])

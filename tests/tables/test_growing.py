@@ -7,10 +7,10 @@ import pytest
 
 from fedmocha.core.errors import InputError
 from fedmocha.data.row_hashes import row_hashes
+from fedmocha.device_agent.files.followed import FollowedRows
 from fedmocha.preprocessing.summary import fingerprint
 from fedmocha.tables import builder, growing
 from fedmocha.tables.device import read_table
-from fedmocha.tables.growing import GrowingFile
 from fedmocha.tables.pieces import Appended, as_table
 
 
@@ -48,9 +48,9 @@ def settled(source):
 @pytest.mark.parametrize("start", [6, 3000])
 def test_only_what_was_appended_is_read(tmp_path, monkeypatch, name, start):
     log(path := tmp_path / name, range(start))
-    source = GrowingFile(path)
+    source = FollowedRows(path)
     assert len(source.read()) == start and source.poll() is None
-    monkeypatch.setattr(growing, "read_long", None)
+    monkeypatch.setattr(growing, "read_newest", None)
     for rows in (
         range(start, start + 1),
         range(start + 1, start + 2),
@@ -66,7 +66,7 @@ def test_only_what_was_appended_is_read(tmp_path, monkeypatch, name, start):
 def test_a_grown_table_has_the_fingerprint_of_its_file(tmp_path):
     """Though another label has become the commonest."""
     append(path := tmp_path / "a.csv", "x,label\n" + "1,sit\n2,sit\n3,walk\n" * 3)
-    source = GrowingFile(path)
+    source = FollowedRows(path)
     source.read()
     append(path, "4,walk\n" * 4)
     assert fingerprint(as_table(source.poll()), b"") == fingerprint(read_table(path), b"")
@@ -74,7 +74,7 @@ def test_a_grown_table_has_the_fingerprint_of_its_file(tmp_path):
 
 def test_half_a_row_waits_for_its_end(tmp_path):
     log(path := tmp_path / "a.csv", range(20))
-    source = GrowingFile(path)
+    source = FollowedRows(path)
     source.read()
     append(path, "7,home,wa")
     assert settled(source) is None
@@ -85,9 +85,9 @@ def test_half_a_row_waits_for_its_end(tmp_path):
 def test_a_start_in_the_middle_of_a_row_or_without_a_last_line_end(tmp_path):
     log(path := tmp_path / "d.jsonl", range(20))
     append(path, '{"x": 1, "place": "home", "la')
-    assert len(GrowingFile(path).read()) == 20
+    assert len(FollowedRows(path).read()) == 20
     append(path, 'bel": "sit"}')
-    source = GrowingFile(path)
+    source = FollowedRows(path)
     assert len(source.read()) == 21
     append(path, "\n" + json.dumps(cells(1)) + "\n")
     assert len(settled(source)) == 22
@@ -95,7 +95,7 @@ def test_a_start_in_the_middle_of_a_row_or_without_a_last_line_end(tmp_path):
 
 def test_a_typo_is_named_by_its_row_and_mending_it_is_noticed(tmp_path):
     log(path := tmp_path / "a.csv", range(2000))
-    source = GrowingFile(path)
+    source = FollowedRows(path)
     source.read()
     append(path, "1..5,home,sit\n")
     with pytest.raises(InputError, match="row 2002, column 'x'"):
@@ -113,7 +113,7 @@ def test_an_edit_that_keeps_the_length_is_found(tmp_path, monkeypatch, appends):
     """At once, or else a block at each look, so that an append does not read the whole file."""
     monkeypatch.setattr(growing, "_BLOCK", 1024)
     log(path := tmp_path / "a.csv", range(2000))
-    source = GrowingFile(path)
+    source = FollowedRows(path)
     source.read()
     path.write_bytes(path.read_bytes().replace(b"\n100.0,", b"\n777.0,"))
     if appends:
@@ -128,7 +128,7 @@ def test_an_edit_that_keeps_the_length_is_found(tmp_path, monkeypatch, appends):
 def test_a_long_file_grows_too(tmp_path, monkeypatch, cap):
     monkeypatch.setattr(builder, "PIECE_ROWS", 50)
     log(path := tmp_path / "d.jsonl", range(30_000))
-    source = GrowingFile(path, max_rows=cap)
+    source = FollowedRows(path, max_rows=cap)
     assert (source.read().whole is None) == bool(cap)
     for start in (30_000, 30_010):
         log(path, range(start, start + 10))

@@ -12,12 +12,12 @@ from fedmocha.api import load_model
 from fedmocha.api.predictor import Predictor
 from fedmocha.cli.main import main
 from fedmocha.core.errors import InputError
+from fedmocha.device_agent.files.followed import FollowedRows
 from fedmocha.estimators import MultiTaskClassifier, MultiTaskRegressor
 from fedmocha.preprocessing.cleaning import clean
 from fedmocha.protocol.outline import Wild
 from fedmocha.tables.device import read_table
 from fedmocha.tables.fleet import from_arrays
-from fedmocha.tables.growing import GrowingFile
 from fedmocha.tables.pieces import as_table
 
 
@@ -88,7 +88,7 @@ def test_only_a_model_with_a_range_takes_it(form):
 
 def test_appended_lines_are_judged_with_the_whole_file(tmp_path):
     draw(300).to_csv(path := tmp_path / "a.csv", index=False)
-    growing = GrowingFile(path)
+    growing = FollowedRows(path)
     growing.read()
 
     def append():

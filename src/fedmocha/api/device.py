@@ -23,6 +23,7 @@ from fedmocha.core.arrays import Array
 from fedmocha.core.errors import FedmochaError, InputError
 from fedmocha.core.job import Job, Option
 from fedmocha.core.limits import check_device_name
+from fedmocha.device_agent.files.followed import FollowedRows
 from fedmocha.device_agent.link import credential
 from fedmocha.device_agent.link.daemon import Daemon
 from fedmocha.device_agent.link.state import (
@@ -44,8 +45,7 @@ from fedmocha.protos.address import Address
 from fedmocha.protos.invite import Invite
 from fedmocha.storage.folder import holding, read_or_create
 from fedmocha.tables.declarations import Columns, private_columns
-from fedmocha.tables.device import device_name
-from fedmocha.tables.growing import GrowingFile
+from fedmocha.tables.file_names import FileNames
 
 _NAME_FILE = "device.name"
 _SECONDS_BETWEEN_LOOKS = 0.5
@@ -127,20 +127,10 @@ class Device:
                     "`epsilon=` cannot be combined with `max_rows=`: one row would push another out"
                 )
         positive = None if positive is None else str(positive)
-        self._rows: GrowingFile | AddedRows
+        self._rows: FollowedRows | AddedRows
         table, trouble = None, None
-        if file is not None:
-            name = device_name(Path(file)) if name is None else name
-            self._rows = GrowingFile(
-                Path(file), label=label, ignore=ignore, columns=columns, max_rows=max_rows
-            )
-            try:
-                table = self._rows.read()
-            except InputError as error:
-                # A device that has been at work goes on with its model until the file is mended.
-                if epsilon or not Path(file).exists() or saved_model(folder) is None:
-                    raise
-                trouble = error
+        if file is not None and name is None:
+            name = FileNames(Path(file)).device_name
         if name is not None:
             check_device_name(name)
         invite = _invite(folder, join, coordinator, insecure)
@@ -152,6 +142,23 @@ class Device:
                 self._rows = AddedRows(folder, label, ignore, columns, max_rows, bool(epsilon))
                 stack.callback(self._rows.close)
                 table = self._rows.read()
+            else:
+                self._rows = FollowedRows(
+                    Path(file),
+                    folder,
+                    label=label,
+                    ignore=ignore,
+                    columns=columns,
+                    max_rows=max_rows,
+                )
+                stack.callback(self._rows.close)
+                try:
+                    table = self._rows.read()
+                except InputError as error:
+                    # A device that has been at work goes on with its model until the file is back.
+                    if saved_model(folder) is None:
+                        raise
+                    trouble = error
             memory = max_memory * 2**20 if max_memory else psutil.virtual_memory().total / 2
             nonce = secrets.randbits(31)
             if epsilon:

@@ -21,7 +21,7 @@ from fedmocha.preprocessing.kinds.moments import is_time_of_day
 from fedmocha.preprocessing.kinds.vector import element_of, stacked, with_vectors
 from fedmocha.preprocessing.summary import as_labels, as_words, could_be_classes
 from fedmocha.tables.clocks import joined_name, named_pairs
-from fedmocha.tables.layout import Request, lay_out
+from fedmocha.tables.layout import NoRowsError, Request, lay_out
 from fedmocha.tables.meanings import (
     TYPED_GAPS,
     are_codes,
@@ -261,7 +261,8 @@ class Builder:
 
     def add(self, row_numbers: Sequence[int] | Indices, columns: Any) -> None:
         """`columns[position]` is a column's `Cells` for these rows."""
-        if self._request.sink and len(self._row_numbers) >= PIECE_ROWS and not self._device:
+        full = min(PIECE_ROWS, self._request.piece_cells / len(self._columns))
+        if self._request.sink and len(self._row_numbers) >= full and not self._device:
             self._request.sink(self.finish()[0])
             self._values, self._row_numbers = bytearray(), array("q")
             for column in self._columns:
@@ -283,7 +284,7 @@ class Builder:
     def finish(self) -> tuple[Table, Text | None]:
         """The table and, if there is a device column, whose each row is."""
         if not self._row_numbers:
-            raise InputError(f"{self._source} has a header and no rows")
+            raise NoRowsError(f"{self._source} has a header and no rows")
         matrix = np.frombuffer(self._values).reshape(len(self._row_numbers), len(self._columns))
         read = [self._finish(each, matrix[:, i]) for i, each in enumerate(self._columns)]
         target = (read.pop() or matrix[:, -1].copy()) if self._target else None

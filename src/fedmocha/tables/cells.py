@@ -16,7 +16,7 @@ import numpy as np
 from fedmocha.core.arrays import Array, Indices
 from fedmocha.core.errors import InputError
 from fedmocha.core.limits import MAX_FEATURES
-from fedmocha.tables.layout import Request
+from fedmocha.tables.layout import NoRowsError, Request
 from fedmocha.tables.streams import MAX_LINE, unpacked
 
 Row = tuple[int, list[str]]
@@ -64,13 +64,13 @@ def open_sheets(path: Path, request: Request) -> Iterator[list[Sheet]]:
         if request.lenient:  # No cell's length may decide whether the file is read.
             csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
         with request.open_lines(path) as lines:
-            yield _with_rows(path, [_delimited(path, lines)])
+            yield _with_rows(path, [_delimited(path, lines, request)])
 
 
 def _with_rows(path: Path, sheets: Iterable[Sheet]) -> list[Sheet]:
     if filled := [sheet for sheet in sheets if sheet.head]:
         return filled
-    raise InputError(f"{path} is empty")
+    raise NoRowsError(f"{path} is empty")
 
 
 def _sheet(name: str, rows: Iterable[Row], separator: str = "") -> Sheet:
@@ -93,14 +93,16 @@ def _head(rows: Iterator[_T], size: Callable[[_T], int], most: int) -> list[_T]:
     return head
 
 
-def _delimited(path: Path, lines: Iterator[str]) -> Sheet:
+def _delimited(path: Path, lines: Iterator[str], request: Request) -> Sheet:
     head = _head(lines, len, MAX_LINE)
+    usual = request.header.separator.strip(" ") if request.header else ""
     if head and (declared := _DECLARED.fullmatch(head[0])):
         separator, head[0] = declared[1], "\n"
     else:
-        separator = max(_SEPARATORS, key=lambda each: _even_rows(head, each))
+        separator = max(usual + _SEPARATORS, key=lambda each: _even_rows(head, each))
         if not _even_rows(head, separator):
-            separator = " " if unpacked(path).suffix.lower() in (".txt", ".dat") else ","
+            suffix = request.suffix or unpacked(path).suffix.lower()
+            separator = " " if suffix in (".txt", ".dat") else ","
     lines = chain(head, lines)
     if separator == "," and sum(bool(_ENDED.search(line)) for line in head) > len(head) / 2:
         lines = (_ENDED.sub("", line) for line in lines)

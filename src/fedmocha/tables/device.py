@@ -21,10 +21,10 @@ from fedmocha.tables.svmlight import is_svmlight, read_svmlight
 
 ARCHIVES = (".npz", ".mat")
 _SHEETS = (".csv", ".tsv", ".tab", *WORKBOOKS)
-_JSON_LINES = (".jsonl", ".ndjson")
+JSON_LINES = (".jsonl", ".ndjson")
 PARQUET = (".parquet", ".pq")
 _SVMLIGHT = (".svm", ".svmlight", ".libsvm")
-TABLES = ARCHIVES + _SHEETS + _JSON_LINES + PARQUET + _SVMLIGHT
+TABLES = ARCHIVES + _SHEETS + JSON_LINES + PARQUET + _SVMLIGHT
 
 
 def device_name(path: Path) -> str:
@@ -36,7 +36,7 @@ def is_line_by_line(path: Path) -> bool:
     suffix = path.suffix.lower()
     if unpacked(path) != path or not path.is_file() or suffix in ARCHIVES + PARQUET + WORKBOOKS:
         return False
-    return suffix in _SHEETS + _JSON_LINES or not (suffix in _SVMLIGHT or is_svmlight(path))
+    return suffix in _SHEETS + JSON_LINES or not (suffix in _SVMLIGHT or is_svmlight(path))
 
 
 def parquet_parts(folder: Path) -> list[Path]:
@@ -75,7 +75,7 @@ def read_device(path: Path, request: Request) -> Table:
 
 def read_rows(path: Path, request: Request) -> tuple[Table, Any]:
     """All of a file's rows and, where it says, whose each is."""
-    suffix = unpacked(path).suffix.lower()
+    suffix = request.suffix or unpacked(path).suffix.lower()
     if unpacked(path) != path and suffix in ARCHIVES + PARQUET + WORKBOOKS:
         raise InputError(f"{path}: only text is read compressed, so unpack it")
     if suffix in ARCHIVES:
@@ -84,7 +84,7 @@ def read_rows(path: Path, request: Request) -> tuple[Table, Any]:
         from fedmocha.tables.parquet import read_parquet
 
         return read_parquet(path, parquet_parts(path) if path.is_dir() else [path], request)
-    if suffix in _JSON_LINES:
+    if suffix in JSON_LINES:
         return read_json_lines(path, request)
     if suffix in _SVMLIGHT or (suffix not in _SHEETS and path.is_file() and is_svmlight(path)):
         return read_svmlight(path, request)

@@ -12,7 +12,7 @@ from fedmocha.core.words import tidy
 from fedmocha.data.table import Table, Text
 from fedmocha.tables.builder import Builder, batch_rows
 from fedmocha.tables.declarations import OTHERS
-from fedmocha.tables.layout import Request
+from fedmocha.tables.layout import NoRowsError, Request
 from fedmocha.tables.numbers import Number
 from fedmocha.tables.streams import FREE_ARRAYS, check_growth
 
@@ -29,7 +29,7 @@ def read_json_lines(path: Path, request: Request) -> tuple[Table, Text | None]:
         names |= cells
         count += 1
     if not (names or request.lenient):
-        raise InputError(f"{path} is empty")
+        raise NoRowsError(f"{path} is empty")
     if request.lenient:
         if OTHERS in request.columns:
             raise InputError(

@@ -1,8 +1,9 @@
 """What is asked of a table, and which of its columns answers to what."""
 
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -28,6 +29,20 @@ class NoTargetError(InputError):
     """A file has no column for the target, so it may not be a table at all."""
 
 
+class NoRowsError(InputError):
+    """A file is empty, or has only its header."""
+
+
+@dataclass
+class Header:
+    """A text file's header, which stands in once a rotation has left the file without one."""
+
+    cells: list[str] = field(default_factory=list)
+    separator: str = ""
+    on_top: bool = False
+    """No title came before it."""
+
+
 @dataclass(frozen=True)
 class Request:
     label: str | None = None
@@ -41,7 +56,17 @@ class Request:
     """Grows by the key of each name in `ignore` or `columns` that a file turns out to have."""
     sink: Callable[[Table], object] | None = None
     """Takes a long file's rows a piece at a time. The reader then returns only the last."""
+    piece_cells: float = math.inf
+    """Cuts those pieces shorter."""
     spans: Spans = ()
+    suffix: str = ""
+    """The format of a file whose name does not end in it, as `rows.csv.1` does not."""
+    header: Header | None = None
+    """Is used for a file that has none, and becomes that of a file that has one."""
+    rotated: bool = False
+    """The file may have been emptied under its logger, so its first line may be half of one."""
+    bad_lines: frozenset[int] | None = None
+    """The numbers of lines to pass over. If given, so is a last line that has no end."""
 
     @property
     def target(self) -> str:
@@ -56,8 +81,16 @@ class Request:
         """Whether a row that cannot be read is passed over, as private training needs."""
         return any(each.lenient for each in self.columns.values())
 
-    def open_lines(self, path: Path) -> AbstractContextManager[Iterator[str]]:
-        return open_lines(path, self.spans, self.encoding, lenient=self.lenient)
+    @contextmanager
+    def open_lines(self, path: Path) -> Iterator[Iterator[str]]:
+        with open_lines(path, self.spans, self.encoding, lenient=self.lenient) as lines:
+            if (bad := self.bad_lines) is None:
+                yield lines
+            else:
+                yield (
+                    line if line.endswith(("\n", "\r")) and number not in bad else "\n"
+                    for number, line in enumerate(lines, 1)
+                )
 
     def renamed(self, header: str) -> str:
         """The name of the declaration whose `header` fits this one, if there is any."""

@@ -61,7 +61,7 @@ def as_table(source: Table | Appended) -> Table:
         pieces.append(link.rows)
         link = link.earlier
     first, *later = reversed(pieces if link is None else [*pieces, link])
-    if later and isinstance(first.whole, _LongFile):
+    if later and isinstance(first.whole, LongFile):
         added = joined(later)
         digest = hash((first.digest, fingerprint(added, b"")))
         first = replace(first, whole=first.whole.extended(added), digest=digest)
@@ -74,21 +74,15 @@ def as_table(source: Table | Appended) -> Table:
 def read_lazily(
     path: Path, *, label: str | None = None, ignore: Sequence[str] = (), columns: Columns = None
 ) -> Table:
-    """As `read_table`, with a long file as `read_long` has it."""
-    return read_long(path, Request(label, ignore, columns=read_columns(columns)), None)
-
-
-def read_long(path: Path, request: Request, max_rows: int | None) -> Table:
-    """A long file is checked whole. Its last `max_rows` are kept or else only its first piece,
-    since an agent does not know until it is welcomed whether the job has windows."""
+    """As `read_table`. A long file is checked whole, and only its first piece is held until it is
+    known whether the job has windows."""
+    request = Request(label, ignore, columns=read_columns(columns))
     kept: list[Table] = []
     digests: list[int] = []
 
     def note(piece: Table) -> None:
         digests.append(fingerprint(piece := check_times(labelled(piece)), b""))
-        if max_rows:
-            kept[:] = [newest(joined([*kept, piece]), max_rows)]
-        elif not kept or len(kept[0]) < len(piece):
+        if not kept or len(kept[0]) < len(piece):
             kept[:] = [piece]
 
     table = read_device(
@@ -96,14 +90,12 @@ def read_long(path: Path, request: Request, max_rows: int | None) -> Table:
     )
     if digests:
         note(table)
-        table = kept[0]
-    if digests and not max_rows:
-        whole = _LongFile(partial(_whole, path, request))
-        table = replace(table, whole=whole, digest=hash(tuple(digests)))
+        whole = LongFile(partial(_whole, path, request))
+        table = replace(kept[0], whole=whole, digest=hash(tuple(digests)))
     if not len(table):
         raise table.error(f"no row has a label in {quote(request.target)}")
     request.check_found(path)
-    return check_times(check_overflows(newest(table, max_rows), request.target))
+    return check_times(check_overflows(table, request.target))
 
 
 def check_times(table: Table) -> Table:
@@ -119,7 +111,12 @@ def newest(table: Table, max_rows: int | None) -> Table:
 
 def last_rows(table: Table, count: int) -> Table:
     """A copy, which holds on to nothing of the other rows."""
-    return _with_each_text(table.take(np.arange(len(table) - count, len(table))), Text.compact)
+    return compact(table.take(np.arange(len(table) - count, len(table))))
+
+
+def compact(table: Table) -> Table:
+    """Without the words that none of its rows has."""
+    return _with_each_text(table, Text.compact)
 
 
 def as_read(table: Table) -> Table:
@@ -147,7 +144,7 @@ def _with_each_text(table: Table, change: Callable[[Text], Text]) -> Table:
 
 
 @dataclass(frozen=True)
-class _LongFile:
+class LongFile:
     """A long file's `Table.whole`. The rows that it had at first are read only once."""
 
     read: Callable[[Cut], Table]
@@ -162,7 +159,7 @@ class _LongFile:
             return self.cache[how]
         return joined([self.cache[how], cut(self.later) if cut else self.later])
 
-    def extended(self, rows: Table) -> "_LongFile":
+    def extended(self, rows: Table) -> "LongFile":
         return replace(self, later=rows if self.later is None else joined([self.later, rows]))
 
 

@@ -12,7 +12,7 @@ from fedmocha.data.table import Table, Text
 from fedmocha.preprocessing.kinds.moments import looks_like_date
 from fedmocha.tables.builder import Builder, batch_rows
 from fedmocha.tables.cells import Row, Sheet, open_sheets
-from fedmocha.tables.layout import NoTargetError, Request
+from fedmocha.tables.layout import Header, NoTargetError, Request
 from fedmocha.tables.numbers import is_numeral
 from fedmocha.tables.values import unguard
 
@@ -29,18 +29,16 @@ def read_sheet(path: Path, request: Request) -> tuple[Table, Text | None]:
             raise InputError(f"{path} has {width:,} columns, and the limit is {MAX_FEATURES:,}")
         sheet = _choose(path, sheets, request)
         source = f"{path}, sheet {quote(sheet.name)}" if len(sheets) > 1 else str(path)
-        at = _header_position(sheet.head, request, source)
-        header = _header(sheet.head[at][1], source)
+        written, body = _header_and_body(sheet, request, source)
+        header = _header(written, source)
         builder = Builder(header, request, source, separator=sheet.separator)
-        body = sheet.head[at + 1 :]
         units = 0 if request.lenient else _unit_rows(body, builder)
         if units:
             log.info("%s: what is above row %d is taken for headers", source, body[units][0])
-        # Files that were joined end to end repeat their header.
-        repeated = sheet.head[at][1]
 
         def add(rows: Iterable[Row]) -> None:
-            rows = (row for row in rows if row[1] != repeated)
+            # Files that were joined end to end repeat their header.
+            rows = (row for row in rows if row[1] != written)
             regular = (_fitting if request.lenient else _regular)(rows, header, source)
             while batch := list(islice(regular, batch_rows(len(header)))):
                 numbers, cells = zip(*batch, strict=True)
@@ -57,6 +55,30 @@ def read_sheet(path: Path, request: Request) -> tuple[Table, Text | None]:
                     builder.add(*batch)
         add(chain(body, sheet.rest))
     return builder.finish()
+
+
+def _header_and_body(sheet: Sheet, request: Request, source: str) -> tuple[list[str], list[Row]]:
+    """The header's cells, and the first rows under it."""
+    known = request.header if sheet.records else None
+    if known and known.cells and _is_headless(sheet.head, known):
+        first, *rest = sheet.head
+        # A logger that was cut off in the middle of a line writes the rest of it first.
+        return known.cells, rest if len(first[1]) < len(known.cells) else sheet.head
+    at = _header_position(sheet.head, request, source)
+    if known and key(request.target) in map(key, map(request.renamed, sheet.head[at][1])):
+        known.cells, known.separator, known.on_top = sheet.head[at][1], sheet.separator, at == 0
+    return sheet.head[at][1], sheet.head[at + 1 :]
+
+
+def _is_headless(head: Sequence[Row], known: Header) -> bool:
+    """Whether rows come before any header. A logger that restarts may write one later on."""
+    names = {key(cell) for cell in known.cells if cell.strip() and not is_numeral(cell)}
+    for position, (_, cells) in enumerate(head):
+        shared = len(names.intersection(map(key, cells)))
+        if 2 * shared > len(names) or (shared and not any(map(_is_reading, cells))):
+            above = (row for _, row in head[:position] if len(row) == len(cells))
+            return known.on_top and cells == known.cells and any(all(row[:2]) for row in above)
+    return True
 
 
 def _is_plain(rows: Sequence[Row]) -> bool:

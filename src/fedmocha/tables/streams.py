@@ -22,7 +22,9 @@ FREE_TEXT = 64 * 2**20
 FREE_ARRAYS = 512 * 2**20
 _SAMPLE_BYTES = 2**18  # The encoding is told from this many.
 _BLOCK = 2**16  # Characters.
+_FAULTS = (OSError, EOFError, BadZipFile, lzma.LZMAError, zlib.error)
 _USUAL_GROWTH = 16
+_HOLE = bytes(4)  # Text in any encoding starts with fewer.
 
 
 Spans = tuple[tuple[int, int], ...]
@@ -58,6 +60,7 @@ def _unzip(path: Path) -> IO[bytes]:
 
 
 _UNPACKERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zip": _unzip}
+PACKED = tuple(_UNPACKERS)
 
 
 def unpacked(path: Path) -> Path:
@@ -82,7 +85,7 @@ def open_lines(
                 yield chain.from_iterable(
                     blocks if wide else _decoded(path, blocks, spans, encoding, errors)
                 )
-    except (OSError, EOFError, BadZipFile, lzma.LZMAError, zlib.error) as error:
+    except _FAULTS as error:
         raise unreadable(path, error) from error
     except UnicodeError as error:
         raise InputError(f"{path} is not text in one known encoding: {ASK_ENCODING}") from error
@@ -91,7 +94,28 @@ def open_lines(
 def _open(path: Path, spans: Spans) -> "io.BufferedReader[Any]":
     unpack = _UNPACKERS.get(path.suffix.lower())
     raw = unpack(path) if unpack else _Excerpt(path, spans) if spans else io.FileIO(path)
-    return io.BufferedReader(raw, _BLOCK)
+    file = io.BufferedReader(raw, _BLOCK)
+    skip_hole(file)
+    return file
+
+
+def skip_hole(file: "io.BufferedReader[Any]") -> int:
+    """Pass over the NULs that come first where a file was emptied under a logger that went on
+    writing at its old place. Returns how many there were."""
+    skipped = 0
+    if file.peek().startswith(_HOLE):
+        while count := len(block := file.peek()) - len(block.lstrip(b"\0")):
+            skipped += len(file.read(count))
+    return skipped
+
+
+def first_bytes(path: Path, count: int) -> bytes:
+    """Of what the file unpacks to."""
+    try:
+        with _open(path, ()) as file:
+            return file.read(count)
+    except _FAULTS as error:
+        raise unreadable(path, error) from error
 
 
 def file_encoding(path: Path, end: int | None = None, named: str = "") -> str | None:

@@ -11,12 +11,12 @@ from fedmocha.api.added import AddedRows
 from fedmocha.coordinator.machine import Coordinator
 from fedmocha.core.job import Job
 from fedmocha.data.table import Declaration, Table, Text
+from fedmocha.device_agent.files.followed import FollowedRows
 from fedmocha.device_agent.link.state import stored_disclosures
 from fedmocha.methods.registry import METHODS
 from fedmocha.preprocessing.transform import Transform
 from fedmocha.protocol.messages import DataAppended, Hello
 from fedmocha.protocol.outline import Summary
-from fedmocha.tables.growing import GrowingFile
 from fedmocha.tables.pieces import Appended, as_read, as_table, last_rows
 from support.chaos import as_stored
 from support.tabletop import TIMING, Tabletop
@@ -223,7 +223,7 @@ def test_a_restart_with_the_same_file_is_the_same_data_version(tmp_path, test_fr
 
     path.write_text("a,b,c,place,label\n")
     write(0, FIRST)
-    source, job = GrowingFile(path), replace(PLAIN, test_fraction=test_fraction)
+    source, job = FollowedRows(path), replace(PLAIN, test_fraction=test_fraction)
     top = Logging(job, rows=source.read(), classes=True, disclosures=stored_disclosures(tmp_path))
     for start, end in ((FIRST, 206), (206, ALL), (ALL, ALL + 2)):
         write(start, end)
@@ -232,7 +232,7 @@ def test_a_restart_with_the_same_file_is_the_same_data_version(tmp_path, test_fr
     saved, top.options = as_stored(top.agents["d"].holder.snapshot()), {}
     top.post(top.coordinator.disconnected("d", top.now))
     disclosures = stored_disclosures(tmp_path)
-    top.join("d", GrowingFile(path).read(), min_rows=10, saved=saved, disclosures=disclosures)
+    top.join("d", FollowedRows(path).read(), min_rows=10, saved=saved, disclosures=disclosures)
     assert top.run().round == last_round and top.sent(Hello)[-1].data_version == version
     assert not top.sent(Summary)
 

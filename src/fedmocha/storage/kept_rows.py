@@ -1,0 +1,257 @@
+"""`kept.db`: a copy of the rows of a device's files, so that they outlast a rotation."""
+
+import io
+import json
+import logging
+import sqlite3
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedmocha.core import forks
+from fedmocha.core.errors import FedmochaError, InputError
+from fedmocha.data.row_hashes import RowHashes, row_hashes
+from fedmocha.data.sizes import row_bytes
+from fedmocha.data.table import Declaration, Table, Text
+
+KEPT_FILE = "kept.db"
+_VERSION = 1
+_SPARSE = ("data", "indices", "indptr")
+_SETUP = """
+    PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
+    PRAGMA secure_delete = ON;
+    CREATE TABLE IF NOT EXISTS facts (name TEXT PRIMARY KEY, value TEXT) WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS batches (
+        id INTEGER PRIMARY KEY, part INTEGER, place INTEGER, header TEXT, arrays BLOB
+    );
+"""
+_log = logging.getLogger(__name__)
+
+
+class Unusable(InputError):
+    """The disk is full or has failed."""
+
+
+@dataclass(eq=False)
+class Batch:
+    """Some rows of one part, which is what one file held between two rotations."""
+
+    part: int
+    place: int
+    """Batches are in the order of this, and then of their ids."""
+    id: int
+    hashes: RowHashes
+    size: float
+    """In bytes."""
+    rows: Table | None
+    """Held in memory only while they are not on the disk."""
+
+    def __len__(self) -> int:
+        return len(self.hashes)
+
+
+class KeptRows(forks.Watcher):
+    """Changes are made in memory, and `save` writes them, all or none."""
+
+    def __init__(self, folder: Path | None) -> None:
+        """Without a folder, nothing outlasts the process."""
+        self._path = folder and folder.absolute() / KEPT_FILE
+        self._db: sqlite3.Connection | None = None
+        self.batches: list[Batch] = []
+        self._facts: dict[str, str] = {}
+        """As they are on the disk."""
+        self._removed: list[int] = []
+        self._scrub = self._failing = False
+        forks.watch(self)
+        try:
+            if self._path and self._path.exists():
+                self._read()
+        except InputError:
+            raise
+        except (sqlite3.DatabaseError, ValueError, EOFError, KeyError) as error:
+            if isinstance(error, sqlite3.OperationalError):
+                raise FedmochaError(f"cannot use {self._path}: {error}") from error
+            _log.error("%s is damaged, so the rows that it kept are lost: %s", self._path, error)
+            self.erase()
+        self._last_id = max((max(each.id, each.place) for each in self.batches), default=0)
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What was saved with the rows."""
+        return {name: json.loads(value) for name, value in self._facts.items()}
+
+    def add(self, part: int, rows: Table, place: int | None = None) -> None:
+        """After all others, unless it takes the `place` of one."""
+        self._last_id = id = self._last_id + 1
+        size = row_bytes(rows) * len(rows)
+        self.batches.append(Batch(part, place or id, id, row_hashes(rows), size, rows))
+        if place:
+            self.batches.sort(key=lambda each: (each.place, each.id))
+
+    def remove(self, batches: Sequence[Batch], *, scrub: bool = True) -> None:
+        """With `scrub`, the database's log is to keep nothing of them either."""
+        gone = set(batches)
+        self.batches = [each for each in self.batches if each not in gone]
+        self._removed += [each.id for each in batches]
+        self._scrub |= scrub and bool(batches)
+
+    def rows(self, batch: Batch) -> Table | None:
+        """None if they have been removed."""
+        if batch.rows is not None:
+            return batch.rows
+        with self._explained(), self._using() as db:
+            found = db.execute("SELECT header, arrays FROM batches WHERE id = ?", (batch.id,))
+            return next((_unpack(*each) for each in found.fetchall()), None)
+
+    def save(self, facts: Mapping[str, Any]) -> bool:
+        """If the disk is full, the rows stay in memory, and are written with the next."""
+        written = {name: json.dumps(value) for name, value in facts.items()}
+        changed = [each for each in written.items() if self._facts.get(each[0]) != each[1]]
+        gone = [(name,) for name in self._facts.keys() - written.keys()]
+        new = [each for each in self.batches if each.rows is not None]
+        if self._path is None or not (changed or gone or new or self._removed):
+            self._removed = []
+            return True
+        try:
+            with self._explained(), self._using() as db:
+                db.executemany("DELETE FROM batches WHERE id = ?", zip(self._removed))
+                db.executemany("DELETE FROM facts WHERE name = ?", gone)
+                db.executemany("REPLACE INTO facts VALUES (?, ?)", changed)
+                db.executemany("REPLACE INTO batches VALUES (?, ?, ?, ?, ?)", map(_record, new))
+                db.commit()
+                # A checkpoint also makes sure that the rows outlast a power cut.
+                if self._scrub or gone or any(name not in self._facts for name, _ in changed):
+                    db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        except Unusable as error:
+            if not self._failing:
+                _log.error("%s; the rows are kept in memory meanwhile, and work goes on", error)
+            self._failing = True
+            return False
+        for each in new:
+            each.rows = None
+        self._facts, self._removed, self._scrub, self._failing = written, [], False, False
+        return True
+
+    def erase(self) -> None:
+        """Delete the database, with its log."""
+        self.close()
+        self.batches, self._facts, self._removed = [], {}, []
+        if self._path:
+            for ending in ("", "-wal", "-shm"):
+                Path(f"{self._path}{ending}").unlink(missing_ok=True)
+
+    def before_fork(self) -> None:
+        """SQLite forbids a child to use or to close a connection, so it inherits none."""
+        self._disconnect()
+
+    @forks.deferred()
+    def close(self) -> None:
+        self._disconnect()
+
+    def _disconnect(self) -> None:
+        if self._db is not None:
+            self._db.close()
+            self._db = None
+
+    def _read(self) -> None:
+        with self._using() as db:
+            self._facts = dict(db.execute("SELECT name, value FROM facts"))
+            stored = db.execute("SELECT part, place, id FROM batches ORDER BY place, id").fetchall()
+            for part, place, id in stored:
+                found = db.execute("SELECT header, arrays FROM batches WHERE id = ?", (id,))
+                rows = _unpack(*found.fetchone())
+                size = row_bytes(rows) * len(rows)
+                self.batches.append(Batch(part, place, id, row_hashes(rows), size, None))
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            raise Unusable(f"cannot use {self._path}: {error}") from error
+
+    @contextmanager
+    def _using(self) -> Iterator[sqlite3.Connection]:
+        with forks.deferred():
+            self._db = self._db or self._connect()
+            with self._db:
+                yield self._db
+
+    def _connect(self) -> sqlite3.Connection:
+        assert self._path is not None
+        if not self._path.exists():
+            self._path.touch(0o600)
+        with ExitStack() as stack:
+            db = sqlite3.connect(self._path, check_same_thread=False)
+            stack.callback(db.close)
+            if (version := db.execute("PRAGMA user_version").fetchone()[0]) > _VERSION:
+                raise InputError(
+                    f"{self._path} has format version {version}, and this fedmocha reads up to "
+                    f"version {_VERSION}: upgrade fedmocha"
+                )
+            db.executescript(_SETUP + f"PRAGMA user_version = {_VERSION};" * (version < _VERSION))
+            stack.pop_all()
+        return db
+
+
+def _record(batch: Batch) -> tuple[int, int, int, str, bytes]:
+    table = batch.rows
+    assert table is not None
+    columns = [table.target, *table.text.values(), *table.grouped_by.values()]
+    header = {
+        "names": table.names,
+        "text": list(table.text),
+        "grouped_by": list(table.grouped_by),
+        "levels": [each.levels if isinstance(each, Text) else None for each in columns],
+        "sparse": table.numbers.shape if table.sparse else None,
+        "declared": {name: _said(each) for name, each in table.declared.items()},
+        "declared_target": _said(table.declared_target),
+        "unlabelled": table.unlabelled,
+        "gaps": table.places is not None,
+    }
+    arrays = [each.codes if isinstance(each, Text) else each for each in columns]
+    arrays += (
+        [getattr(table.numbers, each) for each in _SPARSE] if table.sparse else [table.numbers]
+    )
+    file = io.BytesIO()
+    for array in arrays if table.places is None else [*arrays, table.places]:
+        np.save(file, array, allow_pickle=False)
+    return batch.id, batch.part, batch.place, json.dumps(header), file.getvalue()
+
+
+def _unpack(text: str, data: bytes) -> Table:
+    header, file = json.loads(text), io.BytesIO(data)
+    target, *words = [
+        np.load(file) if levels is None else Text(tuple(levels), np.load(file))
+        for levels in header["levels"]
+    ]
+    numbers: Any = np.load(file)
+    if header["sparse"]:
+        from scipy.sparse import csr_array
+
+        numbers = csr_array((numbers, np.load(file), np.load(file)), shape=header["sparse"])
+    return Table(
+        numbers,
+        None if header["names"] is None else tuple(header["names"]),
+        target,
+        dict(zip(header["text"], words, strict=False)),
+        declared={name: _declaration(each) for name, each in header["declared"].items()},
+        declared_target=_declaration(header["declared_target"]),
+        grouped_by=dict(zip(header["grouped_by"], words[len(header["text"]) :], strict=True)),
+        unlabelled=header["unlabelled"],
+        places=np.load(file) if header["gaps"] else None,
+    )
+
+
+def _said(declaration: Declaration) -> dict[str, Any]:
+    unsaid = Declaration()
+    return {k: value for k, value in asdict(declaration).items() if value != getattr(unsaid, k)}
+
+
+def _declaration(said: Mapping[str, Any]) -> Declaration:
+    fields: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in said.items()}
+    return Declaration(**fields)
