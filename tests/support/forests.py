@@ -16,6 +16,7 @@ from fedmocha.data.table import Table
 from fedmocha.device_agent.meter import FlopMeter
 from fedmocha.methods.trees import strategy
 from fedmocha.methods.trees.booster import adapt
+from fedmocha.methods.trees.terms import shrinkages
 from fedmocha.protocol.messages import EvaluateRequest, FitResult
 from fedmocha.protos.codec import decode_downlink
 from support.chaos import FAULT_SECONDS, FaultPlan, freely_appended
@@ -114,7 +115,8 @@ class TreesFaultPlan(FaultPlan):
                 appended = np.arange(holder.data.data_version.summarised or len(table), len(table))
                 table = table.take(np.concatenate([rows, appended]))
             # A device that has been set apart has a shrinkage of its own.
-            shrinkage = host.agent.model.shrinkage
+            apart = name in coordinator.result()["trees"].get("apart", ())
+            shrinkage = shrinkages(model.schema)[0] if apart else model.shrinkage
             assert_own_values(replace(model, shrinkage=shrinkage), table, name)
         fresh = table_for(self.kind, self.numbers, 200)
         errors = [error_of(model, fresh, name) for name in self.hosts]
