@@ -9,7 +9,7 @@ import numpy as np
 
 from fedmocha.core.errors import InputError
 from fedmocha.core.snapshot import Snapshot
-from fedmocha.storage.atomic import replacing
+from fedmocha.storage.atomic import replacing, spare_of
 
 
 def write_archive(
@@ -23,6 +23,15 @@ def write_archive(
 
 def read_archive(path: Path, kind: str, version: int) -> Snapshot:
     """Read a file of this `kind` whose format is at `version` or an earlier one."""
+    try:
+        return _read(path, kind, version)
+    except InputError:
+        if not (path.exists() and spare_of(path).exists()):
+            raise
+    return _read(spare_of(path), kind, version)
+
+
+def _read(path: Path, kind: str, version: int) -> Snapshot:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             # NumPy would trust a damaged shape, and stop reading short of the checksum.
