@@ -21,7 +21,7 @@ from fedmocha.protos.codec import encode
 from fedmocha.protos.invite import Invite
 
 _FIRST_PAUSE = 0.1
-_LONGEST_PAUSE = 3.0
+_LONGEST_REDIAL = 3.0
 _log = logging.getLogger(__name__)
 
 Dial = Callable[[Invite], AbstractAsyncContextManager[grpc.aio.Channel]]
@@ -36,6 +36,17 @@ def check_parting(goodbye: Goodbye) -> None:
 
 def _is_internal(error: Exception) -> bool:
     return isinstance(error, grpc.aio.AioRpcError) and error.code() == grpc.StatusCode.INTERNAL
+
+
+class _OlderCoordinator(ConnectionError):
+    pass
+
+
+def _awaits_upgrade(error: Exception) -> bool:
+    """That may take weeks, and an older coordinator logs each attempt."""
+    if isinstance(error, grpc.aio.AioRpcError):
+        return error.code() == grpc.StatusCode.FAILED_PRECONDITION
+    return isinstance(error, _OlderCoordinator)
 
 
 class Dialler:
@@ -106,6 +117,7 @@ class Dialler:
                 if self._conversation is None and _is_internal(error) and eager:
                     continue
                 trouble = self._diagnose(error)
+                longest = LONGEST_PAUSE if _awaits_upgrade(error) else _LONGEST_REDIAL
                 if isinstance(error, TimeoutError):
                     trouble = said or trouble
             self.situation = trouble
@@ -120,7 +132,7 @@ class Dialler:
             await asyncio.sleep(
                 min(random.uniform(pause / 2, pause), self.time_left(give_up_after))
             )
-            pause = min(2 * pause, _LONGEST_PAUSE)
+            pause = min(2 * pause, longest)
 
     def _diagnose(self, error: Exception) -> str:
         """Raises what waiting cannot cure."""
@@ -152,7 +164,7 @@ class Dialler:
                 await call.read()
                 raise ConnectionError(f"what answers at {self._invite.place} is no coordinator")
             if headers[wire.ADMITTED_HEADER] != str(PROTOCOL_VERSION):
-                raise ConnectionError(
+                raise _OlderCoordinator(
                     f"the coordinator speaks version 2 or earlier of the protocol and this agent "
                     f"version {PROTOCOL_VERSION}: upgrade fedmocha on the coordinator"
                 )
