@@ -96,7 +96,7 @@ def test_a_fleet_is_stopped_changed_and_resumed(tmp_path):
         assert after["primal"] == pytest.approx(before["primal"], rel=1e-3)
 
         write_devices(tmp_path / "data", 1, rows=70, seed=1)
-        fleet.wait_for(lambda s: finished(s) and s["devices"]["d0"]["rows"] == 70)
+        fleet.wait_for(lambda s: finished(s) and s["devices"]["d0"]["rows"] == 40 + 70)
 
         assert fedmocha("leave-out", "d1", "--state", fleet.state).returncode == 0
         wait_until(lambda: list(np.load(fleet.state / "model.npz")["devices"]) == ["d0"])
