@@ -10,19 +10,23 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
-import psutil
 from numpy.typing import NDArray
 
 from fedmocha.api.added import AddedRows
+from fedmocha.api.bounded import BoundedRows
+from fedmocha.api.forgetting import Forgetful, finish_forgetting, forget
 from fedmocha.api.predictor import Predictor, Rows
+from fedmocha.api.room import Room
 from fedmocha.core import forks
 from fedmocha.core.arrays import Array
 from fedmocha.core.errors import FedmochaError, InputError
 from fedmocha.core.job import Job, Option
 from fedmocha.core.limits import check_device_name
+from fedmocha.device_agent.files.bounds import Bounds
 from fedmocha.device_agent.files.followed import FollowedRows
 from fedmocha.device_agent.link import credential
 from fedmocha.device_agent.link.daemon import Daemon
@@ -36,6 +40,7 @@ from fedmocha.device_agent.machine import Agent
 from fedmocha.device_agent.solver import warm_up
 from fedmocha.methods.agents import ordinary_agent
 from fedmocha.methods.private.budget import Budget
+from fedmocha.methods.private.dropping import let_go
 from fedmocha.methods.private.folder import private_holder
 from fedmocha.methods.private.vouching import give_word
 from fedmocha.methods.registry import checked
@@ -127,8 +132,8 @@ class Device:
                     "`epsilon=` cannot be combined with `max_rows=`: one row would push another out"
                 )
         positive = None if positive is None else str(positive)
-        self._rows: FollowedRows | AddedRows
-        table, trouble = None, None
+        self._added: AddedRows | None = None
+        files, table, trouble, room = None, None, None, Room(max_memory)
         if file is not None and name is None:
             name = FileNames(Path(file)).device_name
         if name is not None:
@@ -137,34 +142,32 @@ class Device:
         with ExitStack() as stack:
             stack.enter_context(holding(folder))
             self.name: str = name or _remembered_name(folder)
+            finish_forgetting(folder)
+            bounds = Bounds(max_rows, room.left, private=bool(epsilon))
+            source: FollowedRows | BoundedRows
             if file is None:
                 read_or_create(folder / _NAME_FILE, lambda: self.name)
-                self._rows = AddedRows(folder, label, ignore, columns, max_rows, bool(epsilon))
-                stack.callback(self._rows.close)
-                table = self._rows.read()
+                self._added = AddedRows(folder, label, ignore, columns, max_rows, bool(epsilon))
+                stack.callback(self._added.close)
+                table = (source := BoundedRows(self._added, bounds)).read()
             else:
-                self._rows = FollowedRows(
-                    Path(file),
-                    folder,
-                    label=label,
-                    ignore=ignore,
-                    columns=columns,
-                    max_rows=max_rows,
+                source = files = FollowedRows(
+                    Path(file), folder, label=label, ignore=ignore, columns=columns, bounds=bounds
                 )
-                stack.callback(self._rows.close)
+                stack.callback(files.close)
                 try:
-                    table = self._rows.read()
+                    table = files.read()
                 except InputError as error:
                     # A device that has been at work goes on with its model until the file is back.
                     if saved_model(folder) is None:
                         raise
                     trouble = error
-            memory = max_memory * 2**20 if max_memory else psutil.virtual_memory().total / 2
             nonce = secrets.randbits(31)
             if epsilon:
                 budget = Budget(epsilon, delta)
                 holder = private_holder(folder, self.name, table, budget, window or "", positive)
                 agent = Agent(holder, nonce)
+                bounds.spare = partial(let_go, holder.account, window or "", positive)
             else:
                 agent = ordinary_agent(
                     self.name,
@@ -172,18 +175,23 @@ class Device:
                     nonce,
                     positive=positive,
                     min_rows=min_rows,
-                    max_memory=memory,
+                    max_memory=room.left,
                     saved=saved_state(folder),
                     model=saved_model(folder),
                     disclosures=stored_disclosures(folder),
                 )
             if trouble:
                 agent.cannot_read(trouble)
-            prepare = (lambda: None) if epsilon else warm_up
-            self._daemon = Daemon(agent, self._rows, invite, folder, max_work, prepare)
+
+            def prepare() -> None:
+                room.load((lambda: None) if epsilon else warm_up)
+                bounds.room = room.left
+
+            obedient = Forgetful(source, files, agent.holder, folder)
+            self._daemon = Daemon(agent, obedient, invite, folder, max_work, prepare)
             self._resources = stack.pop_all()
         self._predictor: tuple[Model, Predictor] | None = None
-        self._folder, self._give_up_after = folder, give_up_after
+        self._folder, self._give_up_after = folder.absolute(), give_up_after
         self._running: Future[str] | None = None
         self._closed, self._starting = False, threading.Lock()
         self._inheritance = _Inheritance(self._daemon, folder)
@@ -215,13 +223,13 @@ class Device:
         """Rows to learn from, each with a label or a quantity. They are stored once it
         returns, and not at all if it raises."""
         self._check_process()
-        if not isinstance(self._rows, AddedRows):
+        if self._added is None:
             raise InputError("this device follows a file: append its rows to that")
         if self._closed:
             raise FedmochaError("the device is closed")
         if self._running and self._daemon.ended:
             self._running.result()  # Raises the fault that ended it, before anything is stored.
-        self._rows.add(rows, labels)
+        self._added.add(rows, labels)
         self._daemon.poke()
         with suppress(FedmochaError):  # Another thread has closed it, and the rows are stored.
             self._start()
@@ -234,6 +242,12 @@ class Device:
             Option(int, "", least=0).check("`last`", last)
         give_word(self._folder, last)
         self._daemon.poke()
+
+    def forget(self) -> None:
+        """Erase the rows that were added, or kept from rotated files. They are off the disk once it
+        returns. The model stays until the fleet sends the next."""
+        self._check_process()
+        forget(self._folder, self._daemon.poke)
 
     @property
     def model(self) -> Predictor | None:

@@ -24,6 +24,7 @@ COMMANDS = {
     "invite": "print a string that lets a device or an operator join",
     "agent": "be one device of a fleet",
     "vouch": "tell a private agent which of its rows are new, where it cannot tell",
+    "forget": "erase the rows that a device has kept",
     "status": "show how a running fleet is doing",
     "stop": "stop a running coordinator",
     "retrain": "have a running fleet rebuild its schema, tune again and train",

@@ -10,7 +10,7 @@ from fedmocha.core.errors import InputError
 _SIGNS_OF_STATE = ("state.npz", "access.db", "device.key")
 _RESULTS = ("model.npz", "result.json", "history.json")
 _STATE = re.compile(
-    r"(state|ledger|disclosed)\.npz|(access|rows)\.db.*|audit\.log.*|(authority|operator)\..+"
+    r"(state|ledger|disclosed)\.npz|(access|rows|kept)\.db.*|audit\.log.*|(authority|operator)\..+"
     r"|device\.(key|name)|fleet\.invite|vouched|\.lock"
 )
 # These put a whole run's results in the place of the last one's.

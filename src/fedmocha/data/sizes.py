@@ -3,7 +3,7 @@
 from fedmocha.data.table import Table, Text
 
 # Preparing and training hold several copies of each cell at their peak, and some numbers a row.
-_COPIES, _BYTES_A_ROW = 8, 400
+_COPIES, _BYTES_A_ROW = 9, 400
 _BYTES_A_WORD = 60  # Besides its letters.
 FEWEST_HELD = 100
 """A device holds so many rows however little memory it may use."""
@@ -18,6 +18,11 @@ def row_bytes(table: Table) -> float:
     return float(8 * len(columns) + (8 * cells + words) / max(len(table), 1))
 
 
+def training_bytes(bytes_a_row: float) -> float:
+    """What a row of this size takes at the peak of a job with one problem."""
+    return _COPIES * bytes_a_row + _BYTES_A_ROW
+
+
 def rows_in(room: float, bytes_a_row: float) -> int:
     """How many rows of this size can be trained on in so many bytes."""
-    return int(min(max(room / (_COPIES * bytes_a_row + _BYTES_A_ROW), FEWEST_HELD), 2**62))
+    return int(min(max(room / training_bytes(bytes_a_row), FEWEST_HELD), 2**62))

@@ -6,6 +6,7 @@ from collections.abc import Container
 from fedmocha.core.errors import PeerError
 from fedmocha.core.job import CLASSIFICATION_LOSSES, REGRESSION_LOSSES, SPLITS
 from fedmocha.core.limits import MAX_FOLDS
+from fedmocha.data.sizes import FEWEST_HELD, row_bytes, training_bytes
 from fedmocha.data.table import Table
 from fedmocha.preprocessing.schema import outputs
 from fedmocha.preprocessing.transform import Transform
@@ -14,13 +15,21 @@ from fedmocha.protocol.messages import Setup
 from fedmocha.protocol.outline import Schema, Welcome
 
 # Arrays of one number for each problem and row, or weight: targets, weights, scores and states.
-_ARRAYS_A_PROBLEM = 9
+_ARRAYS_A_PROBLEM = 20
+_DESIGN_COPIES = 3
+_SHARE_OF_THE_JOB = 0.6  # Rows that a job leaves out are still held.
+_TOLERANCE = 1.05  # The source has sized its rows by a slightly different sample.
 _MOST_TRIALS = 1_000
 MALFORMED_STAGE = "the coordinator's stage is malformed"
 
 
 class TooLarge(PeerError):
     """The job needs more memory than this device allows it."""
+
+    def __init__(self, message: str, fitting: int = 0) -> None:
+        super().__init__(message)
+        self.fitting = fitting
+        """With so many rows it would fit; 0 if that is too few to be of use."""
 
 
 def check_welcome(welcome: Welcome) -> None:
@@ -46,17 +55,19 @@ def check_setup(setup: Setup, schema: Schema, methods: Container[str]) -> None:
 
 
 def check_memory(setup: Setup, transform: Transform, table: Table, max_memory: float) -> None:
+    """`max_memory` is what is left for the rows and the job, in bytes."""
     if max_memory == math.inf:
         return
-    components, rows = setup.features.components, len(table)
+    components, size = setup.features.components, row_bytes(table)
     problems = len(setup.held_out) * outputs(transform.schema)
-    needed = 8 * _ARRAYS_A_PROBLEM * problems * (rows + transform.size)
-    if components:
-        needed += 4 * components * (rows + transform.inputs)
-    elif not (table.sparse or transform.sparse):
-        needed += table.numbers.itemsize * rows * transform.size
-    if needed > max_memory:
+    fixed = 8 * _ARRAYS_A_PROBLEM * problems * transform.size + 4 * components * transform.inputs
+    a_row = training_bytes(size) + 8 * _ARRAYS_A_PROBLEM * (problems - 1)
+    if components or not (table.sparse or transform.sparse):
+        a_row += _DESIGN_COPIES * max((4 if components else 8) * transform.size - size, 0)
+    if (needed := fixed + len(table) * a_row) > max_memory * _TOLERANCE:
+        fitting = int((_SHARE_OF_THE_JOB * max_memory - fixed) / a_row)
         raise TooLarge(
             f"the job needs about {needed / 2**20:,.0f} MiB on this device, and `max_memory=` "
-            f"allows {max_memory / 2**20:,.0f} MiB"
+            f"leaves {max_memory / 2**20:,.0f} MiB",
+            fitting if fitting >= FEWEST_HELD else 0,
         )

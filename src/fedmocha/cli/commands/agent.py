@@ -28,7 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "file",
         type=Path,
         metavar="FILE",
-        help="this device's rows; followed as it grows or changes",
+        help="this device's rows: a file, a folder or a quoted pattern, followed as it grows, "
+        "changes or is rotated",
     )
     add_state_argument(parser, "where to keep the credential, the state and model.npz")
     parser.add_argument("--name", help="the device's name (default: FILE's stem)")
@@ -51,7 +52,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--max-memory",
         type=whole_number(1, 10**9),
         metavar="MIB",
-        help="refuse a job that needs more (default: half of this machine's)",
+        help="the most for the whole agent, which drops its oldest rows to keep to it "
+        "(default: half of this machine's)",
     )
     parser.add_argument(
         "--max-work",
@@ -96,10 +98,14 @@ def run(args: argparse.Namespace) -> int:
         _give_way()
 
     from fedmocha.api.device import Device
+    from fedmocha.api.room import count_whole_process
     from fedmocha.device_agent.link.credential import FLEET_FILE
+    from fedmocha.device_agent.link.relay import do_without_relay
     from fedmocha.device_agent.solver.kernels.jit import do_without_blas
 
     do_without_blas()
+    do_without_relay()
+    count_whole_process()
     # An enrolled device needs its invite no more, so the file may have been cleared away.
     if args.join_file and not args.join_file.exists() and (args.state / FLEET_FILE).exists():
         args.join_file = None

@@ -1,5 +1,6 @@
 """A private device's holder, on its state folder."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -53,3 +54,23 @@ def private_holder(
         take_word=partial(take_word, folder),
         model=model,
     )
+
+
+def _stored_ledger(folder: Path) -> Ledger | None:
+    """None too for one of format 1, which held no cells."""
+    if not (folder / LEDGER_FILE).exists():
+        return None
+    saved = read_archive(folder / LEDGER_FILE, *_LEDGER)
+    return None if is_format_1(saved) else Ledger.restore(saved)
+
+
+def watches_rows(folder: Path) -> bool:
+    """Whether the folder has a ledger that may hold the cells of rows."""
+    ledger = _stored_ledger(folder)
+    return ledger is not None and len(ledger.rows.watched) > 0
+
+
+def change_ledger(folder: Path, change: Callable[[Ledger], Ledger]) -> None:
+    """If there is one. No device may be running on the folder."""
+    if ledger := _stored_ledger(folder):
+        write_archive(folder / LEDGER_FILE, *_LEDGER, change(ledger).snapshot(), private=True)

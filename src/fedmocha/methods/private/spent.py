@@ -35,7 +35,7 @@ class SpentRows:
     watched: RowHashes = field(default_factory=_no_marks)
     """The rows of either kind that the table is expected to have, in its order."""
     cells: Singles = field(default_factory=lambda: np.empty((0, 0), np.float32))
-    """Of the watched rows."""
+    """Of the watched rows; infinite where they are not known."""
     vouched_for: RowHashes = field(default_factory=_no_marks)
     """Rows that are new on the owner's word, whatever they look like, until the next batch."""
     inherited: bool = False
@@ -53,7 +53,7 @@ class SpentRows:
 
     def spend(self, rows: Protected) -> tuple[Self, Indices]:
         """With the new rows spent, and the positions of those."""
-        unknown, missing = self._unknown(rows), self._missing(rows)
+        unknown, missing = self.unknown(rows), self._missing(rows)
         new, awaited = unknown.copy(), missing[:0]
         if self.doubt(rows):
             new[:] = False
@@ -61,7 +61,7 @@ class SpentRows:
             awaited = missing[np.count_nonzero(pairing(self.watched, rows.hashes) < 0) :]
         elif len(self.watched):
             new[self._stand_ins(rows, missing, unknown)] = False
-            new[new] = ~repeats(self.cells[np.isfinite(self.cells[:, -1])], rows.cells[new])
+            new[new] = ~repeats(self._known_cells(rows), rows.cells[new])
         new[unknown] |= pairing(self.vouched_for, rows.hashes[unknown]) >= 0
         if len(rows.slots):
             new &= ~np.isin(rows.slots, self.slots)
@@ -101,7 +101,19 @@ class SpentRows:
         )
         return after, int(new.sum())
 
-    def _unknown(self, rows: Protected) -> Mask:
+    def unwatched(self, gone: RowHashes) -> Self:
+        """These rows have left for a known reason, so no other can be one of them, edited."""
+        stay = pairing(gone, self.watched) < 0
+        return replace(self, watched=self.watched[stay], cells=self.cells[stay])
+
+    def _known_cells(self, rows: Protected) -> Singles:
+        """Those that were erased are taken from the table again, if it still has their rows."""
+        cells, places = self.cells.copy(), pairing(rows.hashes, self.watched)
+        if (places >= 0).any():
+            cells[places >= 0] = rows.cells[places[places >= 0]]
+        return np.asarray(cells[np.isfinite(cells[:, -1])])
+
+    def unknown(self, rows: Protected) -> Mask:
         return pairing(np.concatenate([self.spent, self.withheld]), rows.hashes) < 0
 
     def _missing(self, rows: Protected) -> Indices:

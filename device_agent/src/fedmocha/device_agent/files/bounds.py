@@ -12,26 +12,31 @@ from fedmocha.tables.alignment import aligned
 KEPT_BYTES = 128 * 2**20
 # The oldest rows go a tenth at a time, since the rest must then be prepared again.
 _AFTER_A_DROP = 0.9
-_PIECES_TO_THE_ROOM, _FEWEST_PIECE_CELLS = 16, 2**15
+_PIECES_TO_THE_ROOM, _FEWEST_PIECE_CELLS = 48, 2**15
 _log = logging.getLogger(__name__)
 
 
 class Bounds:
     def __init__(self, max_rows: int | None, room: float, *, private: bool) -> None:
-        self.max_rows, self._room, self._private = max_rows, room, private
-        self.piece_cells = max(room / _PIECES_TO_THE_ROOM / 8, _FEWEST_PIECE_CELLS)
+        """`room` is the memory for the rows and for training on them, in bytes."""
+        self.max_rows, self.room, self._private = max_rows, room, private
         self.spare: Callable[[Table], int] = lambda _: 0
         """How many of these oldest rows a private device can do without."""
         self._refused_at = 0
         """How many rows were stored when it could last spare too few."""
         self._said: set[str] = set()
 
+    @property
+    def piece_cells(self) -> float:
+        """So many are read at a time."""
+        return max(self.room / _PIECES_TO_THE_ROOM / 8, _FEWEST_PIECE_CELLS)
+
     def rows_to_store(self, like: Table) -> int:
         return 2**62 if self._private else min(self._most(row_bytes(like)), self.max_rows or 2**62)
 
     def rows_to_hold(self, like: Table) -> int:
         """When a table is made, which leaves it room to grow."""
-        return 2**62 if self._private else int(_AFTER_A_DROP * rows_in(self._room, row_bytes(like)))
+        return 2**62 if self._private else int(_AFTER_A_DROP * rows_in(self.room, row_bytes(like)))
 
     def enforce(self, parts: Parts) -> None:
         batches = parts.store.batches
@@ -46,10 +51,20 @@ class Bounds:
             self._drop_spent(parts, stored, stored - left)
             return
         parts.drop_oldest(stored - left)
-        if wanted > most == rows_in(self._room, size):
+        if wanted > most == rows_in(self.room, size):
             self.tell_of_drop(left)
         elif wanted > most:
             self._say_once(f"a rotation will leave the device only its newest {left:,} rows or so")
+
+    def left_of_added(self, rows: int, bytes_a_row: float) -> int | None:
+        """How many of the rows given to `add` are to stay, unless all may."""
+        if rows <= (most := rows_in(self.room, bytes_a_row)):
+            return None
+        if self._private:
+            self._say_once("a private device drops no added row, so it may outgrow `max_memory=`")
+            return None
+        self.tell_of_drop(left := int(_AFTER_A_DROP * most))
+        return left
 
     def tell_of_drop(self, left: int) -> None:
         self._say_once(
@@ -57,7 +72,7 @@ class Bounds:
         )
 
     def _most(self, bytes_a_row: float) -> int:
-        in_memory = rows_in(self._room, bytes_a_row)
+        in_memory = rows_in(self.room, bytes_a_row)
         return in_memory if self.max_rows else min(in_memory, int(KEPT_BYTES / bytes_a_row))
 
     def _drop_spent(self, parts: Parts, stored: int, excess: int) -> None:
@@ -78,7 +93,7 @@ class Bounds:
         self._refused_at = stored - spare if spare < excess else 0
         if 2 * spare < excess:
             self._say_once(
-                "a private device drops only rotated rows that it has spent, so it may now "
+                "only rotated rows that have been spent are dropped, so a private device may "
                 "outgrow `max_memory=` and the bound on kept rows: rotate its file, and have the "
                 "fleet retrain"
             )

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import math
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -44,18 +45,17 @@ class FollowedRows:
         ignore: Sequence[str] = (),
         columns: Columns = None,
         max_rows: int | None = None,
-        room: float = math.inf,
+        bounds: Bounds | None = None,
     ) -> None:
-        """Rows are kept in `state`. `room` is the memory for them and for training, in bytes."""
+        """Rows are kept in `state`. Without `bounds`, memory is taken to be plenty."""
         self._names = FileNames(path, state)
-        self._path, request = path, Request(label, ignore, columns=read_columns(columns))
-        self.bounds = Bounds(max_rows, room, private=request.lenient)
-        self._request = replace(request, piece_cells=self.bounds.piece_cells)
+        self._path, self._request = path, Request(label, ignore, columns=read_columns(columns))
+        self.bounds = bounds or Bounds(max_rows, math.inf, private=self._request.lenient)
         self._store = KeptRows(state)
         facts = self._store.facts
         self._headers = {name: Header(**each) for name, each in facts.get("headers", {}).items()}
         """By the file's name, and the latest of all by an empty one."""
-        self._options: list[str] = facts.get("options", _options(request))
+        self._options: list[str] = facts.get("options", _options(self._request))
         """That the stored rows were read with."""
         self._siblings = Siblings(facts["siblings"]) if "siblings" in facts else None
         self._begin()
@@ -118,12 +118,16 @@ class FollowedRows:
             return InputError(f"cannot read {self._path}: No such file or directory")
         return InputError(f"{self._path} holds no table: no file is there, or none that fits")
 
+    def rotated(self) -> list[Table]:
+        return self._parts.rotated()
+
     def forget(self) -> None:
         """Erase the kept rows. The next `poll` has only what FILE names, which may be nothing."""
         self._store.erase()
         self._siblings = None
         self._begin()
         self._parts.changed = self._unsaved = True
+        self._store.save({"headers": self._facts_of_headers()})
 
     def close(self) -> None:
         self._store.close()
@@ -135,7 +139,7 @@ class FollowedRows:
         self._starting = False
         self._missed = 0 if listing.files else self._missed + (_LOOKS_TO_MISS if starting else 1)
         for part in self._parts if starting else ():
-            part.name = self._names.respelled(part.name, listing)
+            part.name, part.live = self._names.respelled(part.name, listing), False
         if self._siblings is None:
             # What was rotated before the device first looked is not its own.
             self._siblings, self._unsaved = Siblings({}), True
@@ -173,6 +177,7 @@ class FollowedRows:
                 _log.info("%s has gone, and its rows stay", name)
                 self._parts.changed |= not self._parts.is_whole(part)
             self._parts.release(part)
+            self._unsaved = True
 
     def _follow(self, name: str, starting: bool) -> bool:
         """Take what was appended, and say whether the file is to be read whole."""
@@ -276,6 +281,7 @@ class FollowedRows:
         return replace(
             self._request,
             seen=set(self._request.seen),
+            piece_cells=self.bounds.piece_cells,
             suffix=suffix_of(path),
             header=replace(header),
             rotated=self._parts.latest(name) is not None,
@@ -305,9 +311,11 @@ class FollowedRows:
 
     def _facts(self) -> dict[str, Any]:
         assert self._siblings is not None
-        headers = {name: asdict(each) for name, each in self._headers.items()}
-        own = {"headers": headers, "options": self._options, "siblings": self._siblings.facts()}
-        return own | self._parts.facts()
+        own = {"options": self._options, "siblings": self._siblings.facts()}
+        return own | {"headers": self._facts_of_headers()} | self._parts.facts()
+
+    def _facts_of_headers(self) -> dict[str, Any]:
+        return {name: asdict(each) for name, each in self._headers.items()}
 
     # What the holder gets
 
@@ -366,10 +374,15 @@ def _options(request: Request) -> list[str]:
     return [key(request.target), hashlib.sha256(ascii(said).encode()).hexdigest()]
 
 
+def rotated_rows(state: Path) -> list[Table]:
+    """Of a device that is not running, as of its last look."""
+    with closing(KeptRows(state)) as store:
+        return Parts(store).rotated()
+
+
 def erase_kept_rows(state: Path) -> None:
     """Of a device that is not running. The header stays, since its file may no longer have one."""
-    store = KeptRows(state)
-    headers = store.facts.get("headers")
-    store.erase()
-    store.save({"headers": headers} if headers else {})
-    store.close()
+    with closing(KeptRows(state)) as store:
+        headers = store.facts.get("headers")
+        store.erase()
+        store.save({"headers": headers} if headers else {})

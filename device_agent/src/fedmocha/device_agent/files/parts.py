@@ -31,7 +31,18 @@ _GROWTH = 1.1  # A part is compared with the others again each time that it has 
 _FALSE_ALARMS = 3
 ROWS_TO_A_KIND = 50  # Fewer cannot show that a column of numbers has become one of words.
 _SHARED = "it still has some of its rows"
-_SAVED = ("id", "name", "turn", "count", "start", "modified", "open_line", "follows", "form")
+_SAVED = (
+    "id",
+    "name",
+    "turn",
+    "count",
+    "start",
+    "modified",
+    "open_line",
+    "follows",
+    "form",
+    "live",
+)
 _log = logging.getLogger(__name__)
 
 
@@ -90,6 +101,11 @@ class Parts:
 
     def is_whole(self, part: Part) -> bool:
         return sum(map(len, self.batches(part))) >= part.count
+
+    def rotated(self) -> list[Table]:
+        """The rows that no file has any more."""
+        kept = [each for each in self.store.batches if not self._parts[each.part].live]
+        return [aligned(self.tables(kept))] if kept else []
 
     def tables(self, batches: Iterable[Batch]) -> list[Table]:
         return [rows for each in batches if (rows := self.store.rows(each)) is not None]

@@ -1,0 +1,67 @@
+"""The memory that is left for a device's rows and its work on them."""
+
+import logging
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from fedmocha.core.errors import InputError
+
+_MIB = 2**20
+# For what is loaded or set aside later, whatever the rows: the link, readers and their buffers.
+_RESERVE, _LEAST = 32 * _MIB, 4 * _MIB
+_CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_log = logging.getLogger(__name__)
+_whole_process = False
+
+
+def count_whole_process() -> None:
+    """For an agent. In a program, the cap is on what the device adds to the program's own."""
+    global _whole_process
+    _whole_process = True
+
+
+class Room:
+    def __init__(self, max_memory: int | None) -> None:
+        """`max_memory` is in MiB."""
+        self._cap = max_memory * _MIB if max_memory else _machine() / 2
+        self._taken = _resident() if _whole_process else 0
+        if max_memory and self._cap < self._taken:
+            raise InputError(
+                f"`max_memory=` is {max_memory:,} MiB, and the agent takes "
+                f"{self._taken / _MIB:,.0f} MiB before it has any rows"
+            )
+
+    @property
+    def left(self) -> float:
+        """In bytes."""
+        return max(self._cap - self._taken - _RESERVE, _LEAST)
+
+    def load(self, solver: Callable[[], None]) -> None:
+        """What that takes is not left for rows."""
+        before = _resident()
+        solver()
+        if _whole_process:
+            self._taken += max(_resident() - before, 0)
+        if self.left <= _LEAST:
+            _log.warning(
+                "a `max_memory=` of %.0f MiB leaves next to no room for rows, and may be exceeded: "
+                "the device needs about %.0f MiB without any",
+                self._cap / _MIB,
+                (self._taken + _RESERVE) / _MIB,
+            )
+
+
+def _resident() -> int:
+    return int(psutil.Process().memory_info().rss)
+
+
+def _machine() -> float:
+    """Its memory, or a container's limit if that is less."""
+    limit = math.inf
+    with suppress(OSError, ValueError):
+        limit = int(_CGROUP_LIMIT.read_text())
+    return float(min(psutil.virtual_memory().total, limit))
