@@ -5,12 +5,13 @@ mended when more of the file shows, and a wrong "yes" loses rows.
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from fedmocha.core.arrays import Array, Mask
-from fedmocha.core.columns import among
+from fedmocha.core.columns import among, positions
 from fedmocha.core.limits import FEWEST_ROWS
 from fedmocha.core.words import quote
 from fedmocha.data.row_hashes import RowHashes, mixed, number_hashes, pairing, word_hashes
@@ -22,7 +23,7 @@ from fedmocha.preprocessing.summary import as_words
 _RUN_LENGTHS = (1, 4, 16, 64)
 _SURPRISE = math.log(1e6)  # What chance would give once in a million times is no accident.
 _MOST = 0.75
-_GLANCE = 64
+_GLANCE, _MOST_DECIMALS = 64, 6
 _FEWEST_IN_STEP, _IN_STEP = 12, 0.99
 
 
@@ -76,8 +77,13 @@ class Comparison:
         for at, name in enumerate(self._names):
             if self._same_but_for(at):
                 return f"they are the same but for {'the target' if name is None else quote(name)}"
-        if not later and self._in_step():
+        if later:
+            return ""
+        if self._in_step() or self._same_when_rounded():
             return "they are the same but for their rounding or their units"
+        # On a private device, a correction that passed for a rotation would be spent twice.
+        if self._new.declared_target.lenient and any(map(self._same_in, range(len(self._names)))):
+            return "one of their columns is the same"
         return ""
 
     def _pair(self, name: str | None) -> list[Text | Array]:
@@ -105,6 +111,33 @@ class Comparison:
             )
         return self._beyond_chance(old, new, math.prod(self._chances) / self._chances[at + 1])
 
+    def _same_in(self, at: int) -> bool:
+        old, new = self._cells(at)
+        if (pairing(old, new) >= 0).sum() < _MOST * min(len(old), len(new)):
+            return False
+        return self._beyond_chance(old, new, self._chances[at + 1])
+
+    def _same_when_rounded(self) -> bool:
+        tables = self._old, self._new
+        if any(each.sparse for each in tables):
+            return False
+        names = [column_names(each.names, each.numbers.shape[1]) for each in tables]
+        shared = tuple(among(*names))
+        old, new = (
+            each.numbers[:, positions(shared, own)] for each, own in zip(tables, names, strict=True)
+        )
+        of_old, of_new = _decimals(old), _decimals(new)
+        if np.array_equal(of_old, of_new):
+            return False
+        for numbers in (old, new):
+            numbers *= 10.0 ** np.minimum(of_old, of_new)
+            numbers.round(out=numbers)
+        rounded = (
+            replace(t, numbers=n, names=shared) for t, n in zip(tables, (old, new), strict=True)
+        )
+        comparison = Comparison(*rounded)
+        return 2 * comparison.repeated().sum() >= min(map(len, tables)) and comparison.shares_rows()
+
     def _beyond_chance(self, old: RowHashes, new: RowHashes, chance: float) -> bool:
         """`chance` is that of two rows being equal, if their columns were independent. Where rows
         take few values, only many of them in the same order tell anything."""
@@ -126,7 +159,7 @@ class Comparison:
 
     def _in_step(self) -> bool:
         """Whether most columns of numbers rise and fall together, row by row."""
-        count, together = min(len(self._old), len(self._new), 16 * _GLANCE), []
+        count, together = min(len(self._old), len(self._new), _GLANCE), []
         for name in self._names if count >= _FEWEST_IN_STEP else ():
             old, new = (each[:count] for each in self._pair(name))
             if isinstance(old, Text) or isinstance(new, Text):
@@ -145,6 +178,13 @@ def _sparse_hashes(table: Table) -> RowHashes:
     if not table.sparse:
         return np.zeros(len(table), np.uint64)
     return number_hashes(table, mixed(-np.arange(1, table.numbers.shape[1] + 1)) | np.uint64(1))
+
+
+def _decimals(numbers: Array) -> Array:
+    """To how many each column is written, going by some of its rows."""
+    cells = np.nan_to_num(numbers[:: len(numbers) // (4 * _GLANCE) + 1])
+    exact = [(cells.round(each) == cells).all(axis=0) for each in range(_MOST_DECIMALS)]
+    return np.asarray(_MOST_DECIMALS - np.sum(exact, axis=0), float)
 
 
 def _chance(cells: RowHashes) -> float:

@@ -54,6 +54,7 @@ EXPORTS = {
     "other spellings": lambda old: old.assign(smoker=old.smoker.str.lower(), label=old.label * 1.0),
     "single precision": lambda old: old.astype({"a": np.float32}).astype({"a": float}),
     "other units": lambda old: old.assign(a=old.a * 0.3),
+    "other units in two columns": lambda old: old.assign(a=old.a * 0.3, b=old.b - 1),
     "a few rows rounded": lambda old: pd.concat([old[:8].round(1), old[8:]]),
     "a few cells edited": lambda old: old.assign(b=old.b.mask(old.index < 4, 3.21)),
     "twice over": lambda old: pd.concat([old, old]),
