@@ -4,12 +4,14 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from fedmocha.api import Device
+from fedmocha.core import forks as forking
 from fedmocha.storage.journal import Journal
 from support.processes import Fleet
 
@@ -29,6 +31,22 @@ def test_children_predict_and_train_and_leave_the_parents_device_alone(tmp_path,
         assert last == "taken over" and coordinator.log.count("parent connected") == 2
     with closing(Journal(tmp_path / "parent")) as journal:
         assert sum(map(len, journal.batches())) == int(added) + 60
+
+
+def test_a_fork_waits_for_work_that_holds_a_lock():
+    lock, begun = threading.Lock(), threading.Event()
+
+    def work():
+        with lock:
+            begun.set()
+            time.sleep(0.2)
+
+    with forking.Workers(1) as workers:
+        workers.submit(work)
+        begun.wait()
+        # Any `preexec_fn` makes this a true fork, with Python's hooks.
+        done = subprocess.run(["true"], preexec_fn=lambda: os._exit(lock.locked()))
+    assert done.returncode == 0
 
 
 def test_any_thread_can_release_the_folder(tmp_path):
