@@ -43,7 +43,6 @@ from support.objectives import given_omega, optimum
 
 FEATURES = 3
 NEW_CLASS = 7
-FAULT_SECONDS = 6.0  # Seconds of faults.
 RECOVERY_SECONDS = 3_000.0  # Seconds allowed afterwards.
 TIMING = Timing(
     first_deadline=0.3,
@@ -134,6 +133,8 @@ class Host:
 
 
 class FaultPlan:
+    fault_seconds, timing = 6.0, TIMING
+
     def __init__(self, seed):
         self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
         self.job = self.draw_job()
@@ -149,8 +150,11 @@ class FaultPlan:
         self.coordinator = self.new_coordinator(None)
         for _ in range(self.expected):
             self.join()
+        self.plan_faults()
+
+    def plan_faults(self):
         for _ in range(self.random.randint(5, 40)):
-            self.at(self.random.uniform(0, FAULT_SECONDS), self.strike)
+            self.at(self.random.uniform(0, self.fault_seconds), self.strike)
 
     def draw_job(self):
         pick = self.random.choices
@@ -195,7 +199,7 @@ class FaultPlan:
             METHODS,
             self.job,
             self.expected,
-            TIMING,
+            self.timing,
             next(self.ids),
             saved and as_stored(saved),
             continual=True,
@@ -264,7 +268,7 @@ class FaultPlan:
             self.at(self.now + self.random.expovariate(3), self.connect, host)
 
     def partition(self, host):
-        host.cut_until = min(self.now + self.random.expovariate(0.7), FAULT_SECONDS)
+        host.cut_until = min(self.now + self.random.expovariate(0.7), self.fault_seconds)
 
     def change_rows(self, host):
         host.table = host.source = self.draw_table()
@@ -328,11 +332,14 @@ class FaultPlan:
             assert not isinstance(message, Goodbye), message
             self.send(self.hosts[name], "down", message, self.now)
 
+    def note_version(self, host, message):
+        version = host.agent.holder.data.data_version
+        rows = version.rows.last(len(version.rows)) if version else host.table
+        self.tables[message.data_version] = rows
+
     def send(self, host, way, message, time):
         if isinstance(message, Hello | DataAppended):
-            version = host.agent.holder.data.data_version
-            rows = version.rows.last(len(version.rows)) if version else host.table
-            self.tables[message.data_version] = rows
+            self.note_version(host, message)
         if host.stream is None:
             return
         arrive = self.arrive_up if way == "up" else self.arrive_down
@@ -340,7 +347,7 @@ class FaultPlan:
         if not isinstance(message, UNRELIABLE):
             host.in_order[way] = time = max(time, host.cut_until)
             self.at(time, arrive, host, host.stream, encode(message))
-        elif self.now >= FAULT_SECONDS:
+        elif self.now >= self.fault_seconds:
             self.at(time, arrive, host, host.stream, encode(message))
         elif self.now >= host.cut_until:
             copies = self.random.choices([0, 1, 2, 3], [self.loss, 0.7, 0.15, 0.05])[0]
@@ -367,7 +374,7 @@ class FaultPlan:
                 state = client.states.held[0][update.state]
                 rows = among_classes(table, client.examples.schema.classes)
                 self.true_v[update.state] = v = state.alpha @ design(rows)
-                if self.now < FAULT_SECONDS and self.luck.random() < self.lies:
+                if self.now < self.fault_seconds and self.luck.random() < self.lies:
                     self.falsify(update, message.payload, v, state)
             self.send(host, "up", answer, self.now + meter.elapsed())
 
@@ -433,11 +440,11 @@ class FaultPlan:
         return trained
 
     def run(self):
-        self.at(FAULT_SECONDS, self.readmit_everyone)
+        self.at(self.fault_seconds, self.readmit_everyone)
         while True:
             wake_at = max(self.coordinator.wake_at, self.now)
             next_event = self.events[0][0] if self.events else math.inf
-            if min(wake_at, next_event) > FAULT_SECONDS + RECOVERY_SECONDS:
+            if min(wake_at, next_event) > self.fault_seconds + RECOVERY_SECONDS:
                 return self.check_outcome()
             if next_event <= wake_at:
                 self.now, _, action, arguments = heapq.heappop(self.events)

@@ -19,7 +19,7 @@ from fedmocha.device_agent.meter import FlopMeter
 from fedmocha.methods.registry import METHODS
 from fedmocha.protocol.messages import FitResult
 from fedmocha.protos.codec import decode_downlink
-from support.chaos import FAULT_SECONDS, FaultPlan, design
+from support.chaos import FaultPlan, design
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "tests/methods/fedavg"
@@ -92,7 +92,7 @@ class FedAvgFaultPlan(FaultPlan):
         if host.stream is None or stream not in (None, host.stream):
             return
         for answer in host.agent.receive(decode_downlink(data), FlopMeter(host.speed)):
-            lies = self.now < FAULT_SECONDS and self.luck.random() < self.lies
+            lies = self.now < self.fault_seconds and self.luck.random() < self.lies
             if lies and isinstance(answer, FitResult):
                 weights = answer.payload.weights
                 answer.payload.weights = self.luck.choice([weights * np.nan, weights[1:], -weights])

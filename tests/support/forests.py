@@ -19,7 +19,7 @@ from fedmocha.methods.trees.booster import adapt
 from fedmocha.methods.trees.terms import shrinkages
 from fedmocha.protocol.messages import EvaluateRequest, FitResult
 from fedmocha.protos.codec import decode_downlink
-from support.chaos import FAULT_SECONDS, FaultPlan, freely_appended
+from support.chaos import FaultPlan, freely_appended
 
 KINDS = ("two", "several", "quantity")
 
@@ -89,7 +89,7 @@ class TreesFaultPlan(FaultPlan):
             assert isinstance(message, EvaluateRequest) and not message.payload.bin_edges
             return
         for answer in answers:
-            lies = self.now < FAULT_SECONDS and self.luck.random() < self.lies
+            lies = self.now < self.fault_seconds and self.luck.random() < self.lies
             if lies and isinstance(answer, FitResult) and not answer.resync:
                 self.falsify(answer)
             self.send(host, "up", answer, self.now + meter.elapsed())

@@ -19,9 +19,13 @@ _DISCLOSURES = ("record of disclosures", 1)
 _log = logging.getLogger(__name__)
 
 
+def stored_state(folder: Path) -> Snapshot | None:
+    return read_archive(path, *_STATE) if (path := folder / STATE_FILE).exists() else None
+
+
 def saved_state(folder: Path) -> Snapshot | None:
     """Of a device without a privacy budget."""
-    saved = read_archive(path, *_STATE) if (path := folder / STATE_FILE).exists() else None
+    saved = stored_state(folder)
     if (folder / LEDGER_FILE).exists() or (saved and "private" in saved.values):
         raise InputError(
             f"{folder} is a private device's: give `epsilon=` as before, or its rows would be "
