@@ -18,7 +18,11 @@ from support.loggers import shift
 
 COLUMNS = ("fa", "fb", "fc")
 ADDED_COLUMN = "fd"
-TARGETS = {"two": {"values": [0, 1]}, "three": {"values": [0, 1, 2]}, "quantity": {"range": [-9, 9]}}
+TARGETS = {
+    "two": {"values": [0, 1]},
+    "three": {"values": [0, 1, 2]},
+    "quantity": {"range": [-9, 9]},
+}
 
 
 class Truth:
@@ -34,7 +38,7 @@ class Truth:
         x = self.numbers.normal(size=(count, len(self.direction))).round(5)
         score = x @ self.direction + self.numbers.normal(size=count) / 5
         labels = {"two": score > 0, "three": np.digitize(score, [-0.7, 0.7]), "quantity": score}
-        return np.column_stack([x, labels[self.kind].round(5)])
+        return np.column_stack([x, labels[self.kind].astype(float).round(5)])
 
     def draw_fresh(self):
         rows = self.draw(1000)
@@ -99,7 +103,9 @@ class FieldHost(Host):
 
     def text(self, rows, header):
         rows = rows[:, [*range(len(self.columns)), -1]].tolist()
-        lines = [",".join([*self.columns, "label"])] * header + [",".join(map(repr, r)) for r in rows]
+        lines = [",".join([*self.columns, "label"])] * header + [
+            ",".join(map(repr, r)) for r in rows
+        ]
         return "".join(f"{line}\n" for line in lines)
 
     def write(self, text, mode="a"):

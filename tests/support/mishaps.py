@@ -63,14 +63,16 @@ class MishapPlan(FaultPlan):
         # Those that wait for every device need a deadline where messages get lost.
         baseline = Job(lam=1e-3, regularizer="mean", deadline=0.1, max_rounds=60)
         if self.method == "minibatch":
-            return replace(baseline, method=pick(["minibatch-sdca", "minibatch-sgd"]), max_rounds=30)
+            return replace(
+                baseline, method=pick(["minibatch-sdca", "minibatch-sgd"]), max_rounds=30
+            )
         papers = replace(baseline, method=pick(["mocha", "cocoa"]))
         return pick([Job(), Job(), Job(lam=1e-3), Job(lam=1e-3, test_fraction=0.2), papers])
 
     def join(self):
         name, options = f"d{len(self.hosts)}", {}
         if self.job.epsilon:
-            columns = {"*": {"range": [-5, 5]}, "label": TARGETS[self.kind]}
+            columns = {name: {"range": [-5, 5]} for name in COLUMNS} | {"label": TARGETS[self.kind]}
             options = {"epsilon": self.job.epsilon, "columns": columns}
         elif self.random.random() < 0.15:
             options = {"max_rows": ROWS + 30}  # As one that has outgrown its memory.

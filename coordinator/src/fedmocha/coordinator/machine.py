@@ -357,6 +357,8 @@ class Coordinator:
         return self._configure(device, now)
 
     def _withdraw(self, device: Member, status: MemberStatus) -> None:
+        if self.training and device.status is MemberStatus.ENROLLED:
+            self.training.secure_progress()  # While its scaling is still known.
         self.members.move(device, status)
         erase_scores(device)
         if self.training:

@@ -13,6 +13,8 @@ Facts = Mapping[str, Any]
 class Report:
     """The defaults suit a method that proves no gap and has nothing of its own to show."""
 
+    how_missed = "missed every round"
+    """Of the devices that `missed` lists."""
     while_training = "Rounds go on until the models settle."
     """If empty, progress is told by the duality gap."""
     when_converged = (

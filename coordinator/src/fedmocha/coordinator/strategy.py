@@ -45,7 +45,7 @@ class ModelUpdates(NamedTuple):
 
 
 class Retired(NamedTuple):
-    """A finished model that its strategy has given up, in order to train another from scratch."""
+    """A finished model that a checkpoint of format 2 holds beside the one that is to replace it."""
 
     model: Model
     facts: dict[str, Any]
@@ -63,7 +63,7 @@ class Strategy(ABC):
     sigma_prime = 1.0
     """The last round's σ′, for the history."""
     retired: Retired | None = None
-    """The coordinator takes it away, and serves it as the champion until the next delivery."""
+    """Set by `restore`, for the champion to take."""
 
     def __init__(
         self, stage: Stage, schema: Schema, key: int, names: list[str], entered: Mask

@@ -186,6 +186,7 @@ class Training:
     def restart(self, device: Member, *, continues: bool) -> None:
         """The device's rows have changed."""
         if device.name in self.strategy.row:
+            self.secure_progress()
             self._scheduler.discard({device.number})
             self.strategy.reset_row(self.strategy.row[device.name], continues=continues)
             self._delivery.outdated.add(device.name)
@@ -202,6 +203,7 @@ class Training:
             self._resume()
 
     def _regroup(self) -> None:
+        self.secure_progress()
         self._needs_regroup, self._roster = False, Roster(self._members.enrolled())
         self.strategy.regroup(self._roster.names)
 
@@ -418,8 +420,8 @@ class Training:
         return replace(self.strategy.model(), scaling=self._members.scaling())
 
     def secure_progress(self) -> None:
-        """This training is to be given up. If it is the first, what it has reached is to stay."""
-        if not self._champion.settled and (model := self.model()):
+        """The strategy may be about to lose models, and nobody has been offered any yet."""
+        if self._champion.model is None and (model := self.model()):
             self._champion.offer(model, self.strategy.facts(), settled=False)
 
     def promote(self, now: float) -> Sends:

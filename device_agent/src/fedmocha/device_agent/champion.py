@@ -16,10 +16,9 @@ from fedmocha.core.arrays import Array
 from fedmocha.core.errors import InputError
 from fedmocha.core.figures import count
 from fedmocha.core.limits import FEWEST_ROWS
-from fedmocha.data.row_hashes import RowHashes
 from fedmocha.data.table import Table
 from fedmocha.device_agent import unseen
-from fedmocha.device_agent.data_version import HashedRows
+from fedmocha.device_agent.data_version import HashedRows, KnownRows
 from fedmocha.device_agent.drift import DriftDetector
 from fedmocha.models.model import Basis, Model
 from fedmocha.preprocessing.cover import NO_COVER, Cover
@@ -47,20 +46,20 @@ def rows_to_withhold(unseen_rows: int) -> int:
 
 
 class Champion:
-    """It is shown the device's rows whenever they change. Its counts run back from the newest."""
+    """It is shown the device's rows whenever they change."""
 
     def __init__(self, model: Model | None, saved: dict[str, Any] | None = None) -> None:
         self.model, self._saved = model, saved
         self._rows: HashedRows | None = None
-        self._learned: HashedRows | None = None
+        self._learned: KnownRows | None = None
         """The rows as they were when the model was taken."""
         self._untrained = 0
         """The last so many of those were not in its training."""
         self._arrived = 0
         """Rows that have come since then, whether or not they are still there."""
         self._drift: DriftDetector | None = None
-        self._recent = 0
-        """If the labels have changed their meaning, how many rows have the new one."""
+        self._aside: KnownRows | None = None
+        """If the labels have changed their meaning, the rows from before that."""
         self._relearning = False
         """The model is still of the old meaning."""
         self._shrunk = False
@@ -87,20 +86,17 @@ class Champion:
         saved = self._saved or {}
         if self.model.basis is None:
             self.model = replace(self.model, basis=Basis(len(rows)))
-        bookmark = np.array(saved.get("bookmark", ()), np.uint64)
-        known = _place_after(bookmark, rows.hashes) or min(saved.get("rows", len(rows)), len(rows))
-        self._learned = rows.span(0, known)
-        self._untrained, self._recent = saved.get("unseen", 0), saved.get("recent", 0)
+        self._learned = _restored(saved.get("rows"), rows) or rows.known()
+        self._untrained, self._aside = saved.get("unseen", 0), _restored(saved.get("aside"), rows)
         self._relearning, self._shrunk = saved.get("relearning", False), saved.get("shrunk", False)
         self._drift = DriftDetector.from_json(saved["drift"]) if saved.get("drift") else None
-        return len(rows) - known
+        return rows.count_after(self._learned)
 
     def _score(self, count: int) -> tuple[Table | None, Array]:
         assert self.model is not None and self._rows is not None
         if not count:
             return None, _NO_ERRORS
         self._arrived += count
-        self._recent += count if self._recent else 0
         errors = unseen.errors(self.model, arrived := self._rows.last(count))
         if drift := self._drift or self._first_detector():
             self._drift = drift
@@ -110,10 +106,11 @@ class Champion:
 
     def _first_detector(self) -> DriftDetector | None:
         """Until rows have come, the usual error is that of training, with a margin."""
-        assert self.model is not None and self._learned is not None
-        if len(self._learned) < FEWEST_ROWS:
+        assert self.model is not None and self._rows is not None
+        start, learned = len(self._rows) - self._recent, len(self._rows) - self.unseen
+        if learned - start < FEWEST_ROWS:
             return None
-        rows = self._learned.sample(0, len(self._learned), _MOST_COMPARED)
+        rows = self._rows.sample(start, learned, _MOST_COMPARED)
         if len(errors := unseen.errors(self.model, rows)) < FEWEST_ROWS:
             return None
         mean = errors.mean() + 2 * unseen.optimism(self.model, rows, float(errors.mean()))
@@ -126,8 +123,8 @@ class Champion:
         assert model is not None and rows is not None
         if since is None and self._relearning:
             _log.info("the model does well again, so it goes back to learning from all rows")
-            self._recent, self._relearning = 0, False
-        start = max(len(rows) - self._recent, 0) if self._recent else 0
+            self._aside, self._relearning = None, False
+        start = len(rows) - self._recent
         if since is None or not _FEWEST_TO_RELEARN <= since.rows < len(rows) - start - FEWEST_ROWS:
             return
         if since.mean < drift.usual.mean * (2 if model.schema.classes else 4):
@@ -138,7 +135,7 @@ class Champion:
         except InputError:
             return
         if alike:
-            self._recent, self._relearning = since.rows, True
+            self._aside, self._relearning = rows.known(len(rows) - since.rows), True
             _log.warning(
                 "the labels seem to have changed their meaning %s ago, so the older rows are set "
                 "aside while a model is learned from the newer",
@@ -156,10 +153,17 @@ class Champion:
             return 0
         return min(self._rows.count_after(self._learned) + self._untrained, len(self._rows))
 
-    def span(self, most: int | None = None) -> tuple[int, int]:
+    @property
+    def _recent(self) -> int:
+        """How many of the newest rows have labels of the present meaning."""
+        if self._rows is None:
+            return 0
+        return self._rows.count_after(self._aside) if self._aside else len(self._rows)
+
+    def span(self) -> tuple[int, int]:
         """Where the rows start and end that the next model is to be trained on."""
         rows = len(self._rows) if self._rows else 0
-        usable = min(self._recent or rows, rows, most or rows)
+        usable = min(max(self._recent, 1), rows)
         self._shrunk = self._has_shrunk(usable)
         withheld = rows_to_withhold(usable) if self._relearning or self._shrunk else 0
         return rows - usable, rows - withheld
@@ -168,7 +172,7 @@ class Champion:
         """Rows have been erased by order, so the next model need not have as many."""
         if self.model is not None:
             self.model = replace(self.model, basis=Basis(terms=_NO_ONES_TERMS))
-        self._recent, self._relearning, self._drift = 0, False, None
+        self._aside, self._relearning, self._drift = None, False, None
         if self._declined:
             self.consider(*self._declined)
 
@@ -200,8 +204,8 @@ class Champion:
     def _compare(self, model: Model, cover: Cover = NO_COVER) -> Challenge | None:
         assert self.model is not None and self._rows is not None
         fresh = self.unseen
-        wanted = fresh if fresh >= _FEWEST_COMPARED else self._recent or len(self._rows)
-        rows = self._rows.last(min(wanted, len(self._rows), _MOST_COMPARED))
+        wanted = fresh if fresh >= _FEWEST_COMPARED else self._recent
+        rows = self._rows.last(min(wanted, _MOST_COMPARED))
         return unseen.challenge(self.model, model, rows, cover, seen=max(len(rows) - fresh, 0))
 
     def consider(self, model: Model, basis: Basis, untrained: int) -> bool:
@@ -214,7 +218,10 @@ class Champion:
             _log.info("the newest model is taken again")
         self._declined = (model, basis, untrained) if refusal else None
         if not refusal:
-            self.model, self._learned = replace(model, basis=basis), self._rows
+            if (before := self.model and self.model.basis) and before.terms == basis.terms:
+                basis = basis._replace(settled=basis.settled or before.settled)
+            self.model = replace(model, basis=basis)
+            self._learned = self._rows.known() if self._rows is not None else None
             self._untrained, self._arrived = untrained, 0
             self._relearning = self._shrunk = False
         return not refusal
@@ -228,6 +235,8 @@ class Champion:
         before = old.basis or Basis()
         if not len(unseen.errors(old, self._rows.last(min(len(self._rows), FEWEST_ROWS)))):
             return ""  # The columns have changed, and the old one is of no more use.
+        if self._aside and self._recent < FEWEST_ROWS:
+            return "has no rows whose labels are of the present meaning"
         ordered = basis.settled and before.terms not in (0, basis.terms)
         deserted = self._are_far_fewer(basis.fleet_rows, before.fleet_rows)
         deserted &= not ordered and self._arrived < before.rows
@@ -240,6 +249,8 @@ class Champion:
             )
         if ordered or not before.settled or (found := self._compare(model)) is None:
             return ""
+        if basis.stage == before.stage:  # Under the same settings, both are flattered alike.
+            found = replace(found, optimism=0.0)
         worse = found.is_clearly_worse and found.excess.rows >= _FEWEST_COMPARED
         # One that training has not finished with can wait, if it is any worse at all.
         worse |= not basis.settled and found.excess.total > 0
@@ -263,10 +274,9 @@ class Champion:
         if self.model is None or self._rows is None:
             return self._saved
         return {
-            "rows": len(self._rows),
-            "bookmark": self._rows.hashes[-_BOOKMARK_ROWS:].tolist(),
+            "rows": _bookmark(self._rows.known()),
             "unseen": self.unseen,
-            "recent": self._recent,
+            "aside": _bookmark(self._aside),
             "relearning": self._relearning,
             "shrunk": self._shrunk,
             "drift": self._drift and self._drift.to_json(),
@@ -278,9 +288,17 @@ def _task(model: Model) -> tuple[object, ...]:
     return model.target_kind, model.schema.window, model.schema.positive
 
 
-def _place_after(run: RowHashes, hashes: RowHashes) -> int:
-    """Where the rows end that last have these hashes in a row; 0 if none have."""
-    for end in np.flatnonzero(hashes == run[-1])[::-1].tolist() if len(run) else ():
-        if np.array_equal(hashes[max(end + 1 - len(run), 0) : end + 1], run):
-            return int(end) + 1
-    return 0
+def _bookmark(rows: KnownRows | None) -> dict[str, Any] | None:
+    """Enough to find where these rows end."""
+    return rows and {"count": len(rows.hashes), "last": rows.hashes[-_BOOKMARK_ROWS:].tolist()}
+
+
+def _restored(bookmark: dict[str, Any] | None, rows: HashedRows) -> KnownRows | None:
+    """If its last rows have changed or gone, as many of the first rows as there were."""
+    if not bookmark:
+        return None
+    hashes, last = rows.hashes, np.array(bookmark["last"], np.uint64)
+    for end in np.flatnonzero(hashes == last[-1:])[::-1].tolist() if len(last) else ():
+        if np.array_equal(hashes[max(end + 1 - len(last), 0) : end + 1], last):
+            return rows.known(end + 1)
+    return rows.known(bookmark["count"])

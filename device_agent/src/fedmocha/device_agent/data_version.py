@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from fedmocha.device_agent.disclosures import RowSets
 from fedmocha.preprocessing.cover import NO_COVER, Cover
 from fedmocha.tables.pieces import as_read, joined, last_rows
 
-_COLUMNS_COMPARED = 32
+_HEAD, _COLUMNS_COMPARED = 64, 32
 
 
 @dataclass(eq=False)
@@ -61,23 +61,41 @@ class HashedRows:
         whole = joined([self.table, *self.batches]) if end > len(self.table) else self.table
         return whole.take(np.linspace(start, end - 1, min(end - start, most)).astype(np.intp))
 
-    def count_after(self, before: "HashedRows") -> int:
+    def known(self, count: int | None = None) -> "KnownRows":
+        """Of its first so many, or all."""
+        hashes = self.hashes[:count]
+        return KnownRows(
+            hashes, self.table.take(np.arange(min(len(hashes), len(self.table), _HEAD)))
+        )
+
+    def count_after(self, before: "HashedRows | KnownRows") -> int:
         """How many rows follow all of those before."""
-        if before is self or starts_with(self.hashes, before.hashes):
-            return len(self) - len(before)
+        if before is self:
+            return 0
+        if starts_with(self.hashes, before.hashes):
+            return len(self) - len(before.hashes)
         known = diff(before.hashes, self.hashes).known
-        if not known and len(before) and self._are_in_another_form(before):
-            known = len(before)
+        if not known and _are_in_another_form(before.table, self.table):
+            known = len(before.hashes)
         # Windows with no match may only be cut at other places.
         return 0 if self.table.window and not known else max(len(self) - known, 0)
 
-    def _are_in_another_form(self, before: "HashedRows") -> bool:
-        """Whether the rows are those before, with some column added, removed or corrected."""
-        count = min(len(self.table), len(before.table))
-        old, new = (each.table.take(slice(count)) for each in (before, self))
-        names = [*column_names(old.names, old.numbers.shape[1])[:_COLUMNS_COMPARED], *old.text]
-        pairs = [(old.target, new.target), *((old.column(n), new.column(n)) for n in names)]
-        return any(_same_cells(*pair) for pair in pairs)
+
+class KnownRows(NamedTuple):
+    """As little of some rows as it takes to know them again."""
+
+    hashes: RowHashes
+    table: Table
+    """The first few."""
+
+
+def _are_in_another_form(before: Table, after: Table) -> bool:
+    """Whether both start with the same rows, but for some column that was added or corrected."""
+    count = min(len(before), len(after), _HEAD)
+    old, new = before.take(slice(count)), after.take(slice(count))
+    names = [*column_names(old.names, old.numbers.shape[1])[:_COLUMNS_COMPARED], *old.text]
+    pairs = [(old.target, new.target), *((old.column(n), new.column(n)) for n in names)]
+    return any(_same_cells(*pair) for pair in pairs)
 
 
 def _same_cells(one: Text | Array, other: Text | Array) -> bool:

@@ -325,7 +325,7 @@ class OrdinaryHolder(Holder):
     def keep(self, model: Model, offer: EvaluateRequest) -> bool:
         version = self.data.data_version
         rows = len(version.rows) if version else 0
-        basis = Basis(rows, offer.fleet_rows, offer.terms, offer.settled)
+        basis = Basis(rows, offer.fleet_rows, offer.terms, offer.settled, offer.stage)
         taken = self.champion.consider(model, basis, self.data.waiting)
         self.model_revision += 1
         self.data.note_model()

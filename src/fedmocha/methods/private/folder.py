@@ -8,7 +8,13 @@ from pathlib import Path
 from fedmocha.core.errors import InputError
 from fedmocha.data.table import Table
 from fedmocha.device_agent.link.credential import KEY_FILE
-from fedmocha.device_agent.link.state import LEDGER_FILE, MODEL_FILE, STATE_FILE, saved_model, stored_state
+from fedmocha.device_agent.link.state import (
+    LEDGER_FILE,
+    MODEL_FILE,
+    STATE_FILE,
+    saved_model,
+    stored_state,
+)
 from fedmocha.methods.private.budget import Budget
 from fedmocha.methods.private.holder import PrivateHolder
 from fedmocha.methods.private.ledger import Ledger, is_format_1, migrated

@@ -171,8 +171,8 @@ class TreesClient(Client):
         meter.limit(time_for_work(rounds * request.deadline, request.round_trip))
         solved = self._catch_up(replay, meter)
         growth = replace(self._report(asked, replay), applied=len(replay.values) - before)
-        if solved and asked.checks:
-            growth = replace(growth, losses=self._check(asked.shrinkage, meter, self.seed(serial)))
+        if solved and asked.check:
+            growth = replace(growth, errors=self._check(asked.shrinkage, meter, self.seed(serial)))
         elif solved:
             growth = self._go_on(asked, replay, growth, meter, self.seed(serial))
         return [FitResult(request.id, growth, meter.elapsed(), solved, theta=float(not solved))]

@@ -51,8 +51,7 @@ def read_losses(asked: Boosting, growth: Growth, schema: Schema, ceiling: float)
 
 
 def check_comparison(asked: Boosting, growth: Growth) -> None:
-    """In a final stage, only a check of the forest has losses."""
-    if growth.losses.size not in (0, 2 * asked.checks) or not (growth.losses >= 0).all():
+    if growth.errors.size not in (0, 2 * asked.check) or not (growth.errors >= 0).all():
         raise PeerError("its check of the forest was malformed")
 
 

@@ -6,9 +6,6 @@ from fedmocha.core.arrays import Singles, no_singles
 from fedmocha.models.forest import BinEdges
 from fedmocha.protocol.messages import Payload
 
-CHECK = 0
-"""The id of a batch without trees, which asks for a check. No other batch has it."""
-
 
 @dataclass(frozen=True, slots=True)
 class TreeBatch:
@@ -42,11 +39,8 @@ class Boosting(Payload):
     """Of the device's values towards the fleet's."""
     forest: int
     """The id of the bin edges, which tells this forest from an earlier one."""
-
-    @property
-    def checks(self) -> bool:
-        """The device is to compare the finished forest with trees of its own."""
-        return self.measure is not None and self.measure.id == CHECK
+    check: bool = False
+    """The device is to compare the finished forest with trees of its own."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,8 +75,9 @@ class Growth(Payload):
     applied: int = 0
     """The batches that it applied in this round."""
     losses: Singles = field(default_factory=no_singles)
-    """In tuning: its loss on held-out rows, for each batch newly reported and each shrinkage.
-    In answer to a check: its error with the forest, and at most what it would be alone."""
+    """In tuning: its loss on held-out rows, for each batch newly reported and each shrinkage."""
+    errors: Singles = field(default_factory=no_singles)
+    """In answer to a check: its error with the forest, and at most what it would be alone."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ from fedmocha.core.words import listing
 
 
 class TreesReport(Report):
+    how_missed = "would do better alone"
     while_training = "Trees are added for as long as they help."
 
     def job_text(self) -> str:

@@ -9,7 +9,7 @@ import math
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import astuple, dataclass, field, replace
-from itertools import accumulate, compress, pairwise
+from itertools import accumulate, pairwise
 from statistics import median_low
 from typing import Any, Self
 
@@ -30,7 +30,7 @@ from fedmocha.methods.trees.guards import (
     read_losses,
     read_sums,
 )
-from fedmocha.methods.trees.messages import CHECK, Boosting, Forest, Growth, Sketch, TreeBatch
+from fedmocha.methods.trees.messages import Boosting, Forest, Growth, Sketch, TreeBatch
 from fedmocha.methods.trees.say import APART_WAIT, Say, named_devices, period, worth_regrowing
 from fedmocha.methods.trees.terms import (
     FULL_SUM,
@@ -133,8 +133,8 @@ class TreesStrategy(Strategy):
         """In rounds. One with few results counts for less, or a quick device would soon be taken
         for the whole fleet."""
         self._moved = True
-        self._owed: set[str] | None = None
-        """While a retired forest is grown again: the devices that had values in that one."""
+        self._regrowing = False
+        """A forest that replaces a finished one is nobody's model until it is whole."""
         self._regrowths = 0
         """For devices that were underserved."""
         self._members = [_Grower(0.0) for _ in names]
@@ -159,21 +159,12 @@ class TreesStrategy(Strategy):
         self._members = [_Grower(self._age, say=x.say.in_next_forest()) for x in self._members]
 
     def _renew(self) -> None:
-        if self.stage.final and self._stopped and self.entered.any():
-            self._retire(self)
+        self._regrowing |= self.stage.final and self._stopped and bool(self.entered.any())
         self._start_afresh()
-
-    def _retire(self, finished: "TreesStrategy") -> None:
-        self.retired = Retired(finished.model(), finished.facts())
-        self._owed = set(self.retired.model.devices)
 
     @property
     def entered(self) -> Mask:
-        """A forest that replaces a retired one is nobody's model until it is whole."""
-        return self._have_values() if self._owed is None else np.zeros(len(self.row), bool)
-
-    def _have_values(self) -> Mask:
-        return np.array([member.size > 0 for member in self._members], bool)
+        return np.array([each.size > 0 and not self._regrowing for each in self._members], bool)
 
     @property
     def movement(self) -> float:
@@ -266,8 +257,6 @@ class TreesStrategy(Strategy):
     def _boosting(self, member: _Grower, grow: int) -> Boosting:
         held, unmeasured = max(member.held, 0), self._open and self._open.id != member.measured
         settled, measure = self._batches[held:], self._open if unmeasured else None
-        if self._is_to_check(member):
-            measure = TreeBatch(CHECK, (b"",) * len(self._trials), ())
         return Boosting(
             bin_edges=self._bin_edges if member.held < 0 else None,
             held=held,
@@ -278,6 +267,7 @@ class TreesStrategy(Strategy):
             grow=grow,
             shrinkage=self._shrinkage_of(member),
             forest=self._bin_edges_id,
+            check=self._is_to_check(member),
         )
 
     def validate(self, row: int, request: FitRequest, result: FitResult) -> str | None:
@@ -331,8 +321,8 @@ class TreesStrategy(Strategy):
         if tried:
             self._barren = 0 if any(self._grown) else self._barren + 1
         self._advance(requests[0].id)
+        self._regrowing &= not self._stopped
         self._regrow_if_underserved()
-        self._check_regrown()
         return aggregation
 
     def _regrow_if_underserved(self) -> None:
@@ -348,12 +338,6 @@ class TreesStrategy(Strategy):
             self._renew()
             for member in self._members:
                 member.say.apart |= member.say.underserved
-
-    def _check_regrown(self) -> None:
-        if self._owed is None or not self.converged():
-            return
-        if all(self._members[self.row[name]].size for name in self._owed & self.row.keys()):
-            self._owed = None
 
     def _take_sketch(self, row: int, sketch: Sketch, rows: int, ceiling: float) -> None:
         check_sketch(sketch, rows, self._width, ceiling)
@@ -386,9 +370,9 @@ class TreesStrategy(Strategy):
         member.size, member.held, member.error = growth.rows, end, growth.need
         member.applied, member.reported = growth.reached, max(member.reported, growth.reached)
         member.starts, member.scales = growth.starts, growth.scales
-        if asked.checks:
+        if asked.check:
             if growth.reached == end:
-                member.say.take_check(growth.losses, growth.rows)
+                member.say.take_check(growth.errors, growth.rows)
         elif sums and asked.measure:
             member.measured = asked.measure.id
             if self._open and self._open.id == member.measured:
@@ -529,7 +513,6 @@ class TreesStrategy(Strategy):
         if any(each.contributed for each in self._keep(names)) or self._bin_edges is None:
             self._renew()
         self._renew_if_outgrown()
-        self._check_regrown()
 
     def _keep(self, names: list[str]) -> list[_Grower]:
         """Returns the others."""
@@ -623,9 +606,8 @@ class TreesStrategy(Strategy):
             "progress": np.array([self._wanted, self._stopped]),
             "says": np.array([astuple(each.say) for each in members], np.int64),
             "regrowths": np.array(self._regrowths),
+            "regrowing": np.array(self._regrowing),
         }
-        if self._owed is not None:
-            state["owed"] = np.array([name in self._owed for name in self.row], bool)
         if self._bin_edges is None:
             return state
         parts = [part for each in batches for part in (*each.trees, *each.shared)]
@@ -646,9 +628,8 @@ class TreesStrategy(Strategy):
             old = copy(self)
             old.restore(former, finished=True)
             if old.entered.any():
-                self._retire(old)
-        elif "owed" in state:
-            self._owed = set(compress(self.row, state["owed"]))
+                self.retired = Retired(old.model(), old.facts())
+        self._regrowing = bool(state.get("regrowing", self.retired is not None))
         self._shrinkage = float(state["pull"])
         self._wanted, stopped = state["progress"].tolist()
         self._start_afresh()

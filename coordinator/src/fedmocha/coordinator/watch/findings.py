@@ -80,7 +80,9 @@ def health(run: Run, survey: Survey) -> Finding:
         return _finding("neutral", "No devices yet", "`fedmocha invite` lets one join.")
     if missed := run.report.missed():
         detail = run.report.missed_advice(listing(missed, _NAMED))
-        return _finding("warning", f"{count(len(missed), 'device')} missed every round", detail)
+        return _finding(
+            "warning", f"{count(len(missed), 'device')} {run.report.how_missed}", detail
+        )
     worst = survey.describe(survey.ranked[0])
     worst_case = f"{worst.name}: {worst.last_error or worst.reason}."
     troubled = sum(states[state] for state in TROUBLED)

@@ -314,6 +314,7 @@ class Boosting(_message.Message):
     GROW_FIELD_NUMBER: _builtins.int
     SHRINKAGE_FIELD_NUMBER: _builtins.int
     FOREST_FIELD_NUMBER: _builtins.int
+    CHECK_FIELD_NUMBER: _builtins.int
     held: _builtins.int
     """The batches that the device is taken to hold."""
     after: _builtins.int
@@ -326,6 +327,8 @@ class Boosting(_message.Message):
     """Of the device's values towards the fleet's."""
     forest: _builtins.int
     """The id of the bin edges, which tells this forest from an earlier one."""
+    check: _builtins.bool
+    """The device is to compare the finished forest with trees of its own."""
     @_builtins.property
     def bin_edges(self) -> Global___BinEdges:
         """For a device that holds nothing."""
@@ -348,10 +351,11 @@ class Boosting(_message.Message):
         grow: _builtins.int = ...,
         shrinkage: _builtins.float = ...,
         forest: _builtins.int = ...,
+        check: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["bin_edges", b"bin_edges", "measure", b"measure"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "bin_edges", b"bin_edges", "forest", b"forest", "grow", b"grow", "held", b"held", "measure", b"measure", "reported", b"reported", "settled", b"settled", "shrinkage", b"shrinkage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "bin_edges", b"bin_edges", "check", b"check", "forest", b"forest", "grow", b"grow", "held", b"held", "measure", b"measure", "reported", b"reported", "settled", b"settled", "shrinkage", b"shrinkage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -404,6 +408,7 @@ class Growth(_message.Message):
     NEED_FIELD_NUMBER: _builtins.int
     APPLIED_FIELD_NUMBER: _builtins.int
     LOSSES_FIELD_NUMBER: _builtins.int
+    ERRORS_FIELD_NUMBER: _builtins.int
     rows: _builtins.int
     reached: _builtins.int
     """The batches that the device has applied."""
@@ -413,6 +418,8 @@ class Growth(_message.Message):
     """The batches that it applied in this round."""
     losses: _builtins.bytes
     """float32. In tuning: its loss on held-out rows, for each batch newly reported and each shrinkage."""
+    errors: _builtins.bytes
+    """float32. In answer to a check: its error with the forest, and at most what it would be alone."""
     @_builtins.property
     def sketch(self) -> Global___Sketch: ...
     @_builtins.property
@@ -445,10 +452,11 @@ class Growth(_message.Message):
         need: _builtins.float = ...,
         applied: _builtins.int = ...,
         losses: _builtins.bytes = ...,
+        errors: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["sketch", b"sketch"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["applied", b"applied", "losses", b"losses", "need", b"need", "reached", b"reached", "rows", b"rows", "scales", b"scales", "sketch", b"sketch", "starts", b"starts", "sums", b"sums", "trees", b"trees", "values", b"values"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["applied", b"applied", "errors", b"errors", "losses", b"losses", "need", b"need", "reached", b"reached", "rows", b"rows", "scales", b"scales", "sketch", b"sketch", "starts", b"starts", "sums", b"sums", "trees", b"trees", "values", b"values"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
