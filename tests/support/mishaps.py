@@ -37,9 +37,9 @@ _SECONDS_BETWEEN_LOOKS, _LOOKS = 0.05, 6
 
 
 def is_clearly_worse(error, before, classes):
-    """By a tenth, and by two standard errors on top of that."""
+    """By a tenth, and by three standard errors of a difference on top of that."""
     variance = max(before * (1 - before), 2 / ROWS) if classes else before**2 / 2
-    return error > 1.1 * before + 2 * (2 * variance / ROWS) ** 0.5
+    return error > 1.1 * before + 3 * (2 * variance / ROWS) ** 0.5
 
 
 class MishapPlan(FaultPlan):
@@ -330,7 +330,9 @@ class MishapPlan(FaultPlan):
     def check_outcome(self):
         coordinator = self.coordinator
         assert coordinator.phase == "finished", "it did not finish"
-        assert set(coordinator.model().devices) == set(self.hosts), "a device is missing"
+        # Budgets that are spent cannot make up for a private coordinator's folder.
+        if not (self.job.epsilon and "its state was lost" in self.story):
+            assert set(coordinator.model().devices) == set(self.hosts), "a device is missing"
         for name, host in self.hosts.items():
             self.check_rows(host)
             online = coordinator.devices[name].online

@@ -41,7 +41,6 @@ class Basis(NamedTuple):
     terms: int = 0
     """As its `EvaluateRequest` had them; 0 if that is not known."""
     settled: bool = True
-    stage: int = 0
 
 
 @dataclass(frozen=True, eq=False)

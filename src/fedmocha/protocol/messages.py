@@ -227,13 +227,11 @@ class Challenge:
             self.optimism + other.optimism,
         )
 
-    @property
-    def is_clearly_worse(self) -> bool:
-        """The challenger is, by a tenth and by two standard errors; or by half as much again, on
-        rows that have been trained on."""
+    def is_clearly_worse(self, *, classes: bool) -> bool:
+        """The challenger's share of mistakes or its RMSE is, by a tenth and two standard errors."""
         rows, noise = self.excess.rows, self.excess.variance**0.5
-        excess = (self.excess.total - self.optimism) / rows
-        return bool(excess > max(0.1 * self.before / rows, 2 * noise) * (1.5 if self.seen else 1))
+        tenth = (0.1 if classes else 1.1**2 - 1) * self.before / rows
+        return bool((self.excess.total - self.optimism) / rows > max(tenth, 2 * noise))
 
     @property
     def sound(self) -> bool:

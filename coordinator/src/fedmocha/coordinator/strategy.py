@@ -133,6 +133,11 @@ class Strategy(ABC):
         return self.converged() and bool(self.entered.all())
 
     @property
+    def is_whole(self) -> bool:
+        """False while its models are only half built, and so not fit to replace earlier ones."""
+        return True
+
+    @property
     def movement(self) -> float:
         """How far the last round moved the models, relative to their size. Where that is next to
         nothing and some devices are away, rounds slow down."""

@@ -150,7 +150,7 @@ class Training:
         if self.succeeds or name in delivery.outdated:
             return sends
         may_have_model = self._scheduler.number > 0 and self.plan.stage.final
-        if delivery.id is None and may_have_model and strategy.entered.any():
+        if delivery.id is None and may_have_model and self._has_models_to_offer():
             self._begin_delivery(settled=self.phase is Phase.DONE, scored=delivery.current)
             delivery.current = self.phase is Phase.DONE
         return sends + delivery.offer([device], now)
@@ -375,11 +375,15 @@ class Training:
         )
         self._history.add(record)
 
+    def _has_models_to_offer(self) -> bool:
+        has_earlier = self._champion.settled or self.challenged
+        return bool(self.strategy.entered.any()) and (self.strategy.is_whole or not has_earlier)
+
     def _offer_progress(self, now: float, *, just_stalled: bool) -> Sends:
         due = self.seconds - self._offered_at_seconds >= self._timing.offer_every
         due &= self._scheduler.number - self._offered_in_round >= _ROUNDS_BETWEEN_OFFERS
         due |= just_stalled and math.isfinite(self._timing.offer_every)
-        if not (due and self.plan.stage.final and self.strategy.entered.any()):
+        if not (due and self.plan.stage.final and self._has_models_to_offer()):
             return []
         return self._conclude(now) if self.challenged else self._offer(now)
 
@@ -389,7 +393,8 @@ class Training:
         self._offered_at_seconds, self._offered_in_round = self.seconds, self._scheduler.number
         final = self.plan.stage.final
         challenge = self.challenged and final
-        self._begin_delivery(settled=self._stalled or self.phase is not Phase.ROUNDS)
+        at_rest = self._stalled and self.strategy.is_whole
+        self._begin_delivery(settled=at_rest or self.phase is not Phase.ROUNDS)
         self._delivery.current, self._delivery.outdated = not challenge, set()
         if final and not challenge:
             self.succeeds, self.deliveries = False, self.deliveries + 1

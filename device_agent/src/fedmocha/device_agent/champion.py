@@ -33,6 +33,7 @@ _FAR_FEWER, _MORE_WEIGHTS_A_ROW, _NEARLY_ALL = 0.5, 0.05, 0.9
 _PROOF_ERRORS, _PROOF_ROWS = 3.0, 100
 # Older rows are set aside once so many have come with twice the usual error, or RMSE.
 _FEWEST_TO_RELEARN = 60
+_MORE_ROWS = 1.25
 _BOOKMARK_ROWS = 16
 _NO_ONES_TERMS = -1  # So that any model counts as one that was ordered.
 _NO_ERRORS: Array = np.empty(0)
@@ -113,10 +114,11 @@ class Champion:
         rows = self._rows.sample(start, learned, _MOST_COMPARED)
         if len(errors := unseen.errors(self.model, rows)) < FEWEST_ROWS:
             return None
-        mean = errors.mean() + 2 * unseen.optimism(self.model, rows, float(errors.mean()))
-        square = mean if self.model.schema.classes else max(3 * mean**2, np.mean(errors**2))
+        error, naive = float(errors.mean()), unseen.naive_error(self.model, rows)
+        mean = error + min(2 * unseen.optimism(self.model, error, naive), max(naive - error, 0) / 2)
+        square = mean if self.model.schema.classes else max(3 * mean**2, float(np.mean(errors**2)))
         weight = min(len(errors), _PROOF_ROWS)
-        return DriftDetector(ErrorSums(weight, weight * float(mean), weight * float(square)))
+        return DriftDetector(ErrorSums(weight, weight * mean, weight * square))
 
     def _follow_drift(self, drift: DriftDetector) -> None:
         model, rows, since = self.model, self._rows, drift.since
@@ -191,22 +193,31 @@ class Champion:
             return False
         return self.model.weights.size * (1 / max(rows, 1) - 1 / before) > _MORE_WEIGHTS_A_ROW
 
-    def challenge(self, model: Model, untrained: int, cover: Cover = NO_COVER) -> Challenge | None:
+    def challenge(
+        self, model: Model, basis: Basis, untrained: int, cover: Cover = NO_COVER
+    ) -> Challenge | None:
         """Compare the model in use with one that was not trained on the last `untrained` rows. The
-        fairest rows are those that neither has seen, and next those that only the new one has."""
+        fairest rows are those that neither has seen."""
         if self.model is None or not self._rows:
             return None
-        fresh = self.unseen
-        if (neither := min(fresh, untrained)) >= FEWEST_ROWS:
+        if (neither := min(self.unseen, untrained)) >= FEWEST_ROWS:
             return unseen.challenge(self.model, model, self._rows.last(neither), cover)
-        return self._compare(model, cover)
+        return self._compare(model, basis, cover)
 
-    def _compare(self, model: Model, cover: Cover = NO_COVER) -> Challenge | None:
-        assert self.model is not None and self._rows is not None
-        fresh = self.unseen
-        wanted = fresh if fresh >= _FEWEST_COMPARED else self._recent
+    def _compare(self, model: Model, basis: Basis, cover: Cover = NO_COVER) -> Challenge | None:
+        """On rows that only the new model has seen or, with too few of those, on the newest."""
+        old, fresh = self.model, self.unseen
+        assert old is not None and self._rows is not None
+        wanted = fresh if fresh >= _FEWEST_COMPARED else max(self._recent, 1)
         rows = self._rows.last(min(wanted, _MOST_COMPARED))
-        return unseen.challenge(self.model, model, rows, cover, seen=max(len(rows) - fresh, 0))
+        if (found := unseen.challenge(old, model, rows, cover)) is None:
+            return None
+        flattery = 0.0
+        # A fleet with more rows can share more, which fits the device's own rows less closely.
+        if basis.fleet_rows > _MORE_ROWS * (old.basis.fleet_rows if old.basis else 0):
+            error, naive = found.before / found.excess.rows, unseen.naive_error(old, rows)
+            flattery = max(len(rows) - fresh, 0) * unseen.optimism(old, error, naive)
+        return replace(found, seen=True, optimism=float(f"{flattery:.2g}"))
 
     def consider(self, model: Model, basis: Basis, untrained: int) -> bool:
         """Take the model, unless that would be a step back. It was not trained on the last
@@ -247,11 +258,10 @@ class Champion:
                 "rests on far fewer rows, and has not done better on those withheld from it; if "
                 "rows were deleted on purpose, say so with `fedmocha forget`"
             )
-        if ordered or not before.settled or (found := self._compare(model)) is None:
+        if ordered or not before.settled or (found := self._compare(model, basis)) is None:
             return ""
-        if basis.stage == before.stage:  # Under the same settings, both are flattered alike.
-            found = replace(found, optimism=0.0)
-        worse = found.is_clearly_worse and found.excess.rows >= _FEWEST_COMPARED
+        worse = found.is_clearly_worse(classes=bool(old.schema.classes))
+        worse &= found.excess.rows >= _FEWEST_COMPARED
         # One that training has not finished with can wait, if it is any worse at all.
         worse |= not basis.settled and found.excess.total > 0
         return "does worse on the device's newest rows" if worse else ""

@@ -108,7 +108,9 @@ class Holder(ABC):
         """Without the scores that may not leave."""
         return evaluation
 
-    def challenge(self, challenger: Callable[[], Model]) -> Challenge | None:
+    def challenge(
+        self, challenger: Callable[[], Model], offer: EvaluateRequest
+    ) -> Challenge | None:
         """Compare it with the device's model, if there is one."""
         return None
 

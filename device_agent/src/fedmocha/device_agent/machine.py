@@ -143,7 +143,7 @@ class Agent:
     def _conclude(
         self, request: EvaluateRequest, evaluation: Evaluation, model: Callable[[], Model]
     ) -> EvaluateResult:
-        challenge = self.holder.challenge(model) if request.challenge else None
+        challenge = self.holder.challenge(model, request) if request.challenge else None
         if request.keep and self.keeps_models and not _overtaken(request.id, self._last_kept):
             self._declined = not self.holder.keep(model(), request)
             self._last_kept = request.id

@@ -316,17 +316,20 @@ class OrdinaryHolder(Holder):
             return Evaluation(evaluation.train)
         return evaluation
 
-    def challenge(self, challenger: Callable[[], Model]) -> Challenge | None:
+    def _basis(self, offer: EvaluateRequest) -> Basis:
+        rows = len(self.data.data_version.rows) if self.data.data_version else 0
+        return Basis(rows, offer.fleet_rows, offer.terms, offer.settled)
+
+    def challenge(
+        self, challenger: Callable[[], Model], offer: EvaluateRequest
+    ) -> Challenge | None:
         if self.model is None:
             return None
         cover = self.data.maker.cover(self.data.version)
-        return self.champion.challenge(challenger(), self.data.waiting, cover)
+        return self.champion.challenge(challenger(), self._basis(offer), self.data.waiting, cover)
 
     def keep(self, model: Model, offer: EvaluateRequest) -> bool:
-        version = self.data.data_version
-        rows = len(version.rows) if version else 0
-        basis = Basis(rows, offer.fleet_rows, offer.terms, offer.settled, offer.stage)
-        taken = self.champion.consider(model, basis, self.data.waiting)
+        taken = self.champion.consider(model, self._basis(offer), self.data.waiting)
         self.model_revision += 1
         self.data.note_model()
         self._show_rows()  # If a trial has ended, the rows that were withheld for it are free.

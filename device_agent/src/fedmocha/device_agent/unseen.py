@@ -48,35 +48,38 @@ def tally(each: Array) -> ErrorSums:
 
 
 def challenge(
-    champion: Model, challenger: Model, rows: Table, cover: Cover = NO_COVER, seen: int = 0
+    champion: Model, challenger: Model, rows: Table, cover: Cover = NO_COVER
 ) -> Challenge | None:
-    """None where the two cannot be compared. The champion was trained on `seen` of the rows."""
+    """None where the two cannot be compared."""
     if champion.target_kind != challenger.target_kind:
         return None
     old, new = errors(champion, rows, challenger), errors(challenger, rows)
     if len(old) != len(new) or len(old) < FEWEST_ROWS:
         return None
-    flattery = seen * optimism(champion, rows, float(old.mean())) if seen else 0.0
     # The old model's errors on most of these rows have been sent already, in other groups.
     weights = cover.milder_weights(len(old))
     old, new = old * weights, new * weights
-    return Challenge(float(old.sum()), tally(new - old), bool(seen), float(f"{flattery:.2g}"))
+    return Challenge(float(old.sum()), tally(new - old))
 
 
-def optimism(model: Model, rows: Table, error: float) -> float:
+def naive_error(model: Model, rows: Table) -> float:
+    """Of the rows' commonest class, or of their mean."""
+    rows = with_targets(rows, model.target_kind)
+    if not model.schema.classes:
+        return float(rows.target.var())
+    classes = choices(model.transform.targets(rows, None))
+    return float(1 - np.bincount(classes).max() / len(classes))
+
+
+def optimism(model: Model, error: float, naive: float) -> float:
     """By how much a model's mean `error` on rows that it was trained on may flatter it.
 
-    With rows enough that is Akaike's correction. A model with more weights than rows could have
-    learned them by heart, and is granted a quarter of its lead over the naive guess."""
-    trained_on = max(model.basis.rows if model.basis else 0, len(rows))
-    rows = with_targets(rows, model.target_kind)
-    if model.schema.classes:
-        classes = choices(model.transform.targets(rows, None))
-        naive = 1 - np.bincount(classes).max() / len(classes)
-    else:
-        naive = rows.target.var()
-    weights_a_row = min(model.weights.size / trained_on, 1.0)
-    return weights_a_row * float(min(2 * error, naive) + max(naive - error, 0) / 4)
+    As in Akaike's correction, that grows with the weights a row. With as many weights as rows it
+    could have learned them by heart, so a quarter of its lead over the naive guess is in doubt too.
+    """
+    weights_a_row = min(model.weights.size / max(model.basis.rows if model.basis else 0, 1), 1.0)
+    lead = max(naive - error, 0.0)
+    return min(weights_a_row * (error + lead / 4), lead)
 
 
 def are_alike(model: Model, before: Table, after: Table) -> bool:

@@ -187,7 +187,7 @@ class PrivateHolder(Holder):
         return Seat(PrivateClient(setup, transform, self.account), 0)
 
     def keep(self, model: Model, offer: EvaluateRequest) -> bool:
-        self._keeper.take_release(model, Basis(0, 0, offer.terms, offer.settled, offer.stage))
+        self._keeper.take_release(model, Basis(terms=offer.terms, settled=offer.settled))
         self.model_revision += 1
         return True
 

@@ -43,7 +43,7 @@ _MOST_TRIES = 4  # Rounds for which a step waits for a quorum.
 # A later batch is trained on only if its noisy count is this many deviations above none.
 _CLEARLY_SOME = 3.0
 _BATCH_ARRAYS = ("counts", "next", "spent", "exhausted", "replaying", "first", "w", "speed", "late")
-_KEPT_ARRAYS = ("epsilon", "delta", "earlier", "earlier_rows", "numbers", "carried")
+_KEPT_ARRAYS = ("epsilon", "delta", "earlier", "earlier_rows", "precision", "numbers", "carried")
 _SINCE_FORMAT_3 = ("replaying", "first", "carried", "carries")
 _LAST_NUMBER = 2**30
 _NUMBERS = ("batch", "step", "curvature", "empty", "carries")
@@ -61,7 +61,8 @@ class PrivateStrategy(Strategy):
         self._shape = (outputs(schema), Transform(schema, stage.features).size)
         self._epsilon, self._delta, self._earlier_rows = np.zeros((3, len(names)))
         self._earlier = np.zeros((len(names), *self._shape))
-        """The models of the earlier batches, averaged by their noisy counts."""
+        self._precision = np.zeros(len(names))
+        """The mean of the earlier batches' models, and the sum of their weights in it."""
         self._numbers = np.zeros(len(names))
         """What each device's ledger calls the fleet's batch. One that comes from another fleet, or
         has outlived the coordinator's state, is further on."""
@@ -87,7 +88,8 @@ class PrivateStrategy(Strategy):
 
     def next_batch(self) -> bool:
         if self.finished:
-            self._earlier, self._earlier_rows = self.weights(), self._rows()
+            after = self.weights(), self._rows(), self._precision + self._batch_precision()
+            self._earlier, self._earlier_rows, self._precision = after
             self._numbers = self._numbers + 1
             if self._empty:
                 self._carried, self._carries = self._carried + self._first, self._carries + 1
@@ -118,6 +120,10 @@ class PrivateStrategy(Strategy):
         return self._step >= STEPS
 
     def converged(self) -> bool:
+        return self.finished
+
+    @property
+    def is_whole(self) -> bool:
         return self.finished
 
     @property
@@ -269,9 +275,14 @@ class PrivateStrategy(Strategy):
         averaged = max(self._step - (STEPS + FIRST_GRADIENT) // 2, 1)
         self._late = self._late + (self._w - self._late) / averaged
 
+    def _batch_precision(self) -> Array:
+        """The noise in a mean falls as its rows, so its variance as their square. Weighed by its
+        rows alone, a small batch would blur a good model."""
+        return np.asarray((self._rows() - self._earlier_rows) ** 2)
+
     def weights(self, trial: int = 0) -> Array:
-        rows = self._rows()
-        share = ((rows - self._earlier_rows) / np.maximum(rows, 1))[:, None, None]
+        own = self._batch_precision()
+        share = (own / np.maximum(own + self._precision, 1))[:, None, None]
         return np.asarray(
             share * frames.unframed(self._frame, self._late) + (1 - share) * self._earlier
         )
@@ -333,6 +344,7 @@ class PrivateStrategy(Strategy):
         devices = len(state["counts"])
         # Checkpoints of format 2 lack these.
         blank = {name: np.array(getattr(self, f"_{name}")) for name in _SINCE_FORMAT_3}
+        blank["precision"] = state["earlier_rows"] ** 2
         state = blank | {"numbers": np.full(devices, float(state["batch"])), **state}
         for name in _BATCH_ARRAYS + _KEPT_ARRAYS + _NUMBERS:
             value = state[name].item() if name in _NUMBERS else state[name].copy()

@@ -167,6 +167,10 @@ class TreesStrategy(Strategy):
         return np.array([each.size > 0 and not self._regrowing for each in self._members], bool)
 
     @property
+    def is_whole(self) -> bool:
+        return self._stopped
+
+    @property
     def movement(self) -> float:
         return float(self._moved)
 

@@ -27,6 +27,6 @@ def judge(challenges: Iterable[Challenge], *, classes: bool) -> Verdict:
     )
     which = "of the devices' newest" if pooled.seen else "that neither had seen"
     figures = f"{new} against {old}, on {count(rows, 'row')} {which}"
-    if pooled.is_clearly_worse:
+    if pooled.is_clearly_worse(classes=classes):
         return Verdict(False, f"New models did worse ({figures}), so the earlier settings stay.")
     return Verdict(True, f"The new models replaced the old: {figures}.")
