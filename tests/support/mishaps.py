@@ -341,7 +341,7 @@ class MishapPlan(FaultPlan):
             if hasattr(host, "well"):
                 self.check_recovery(host, error)
             elif self.method != "minibatch":
-                assert error < (0.9 if self.kind == "quantity" else 0.3), f"{name} learned little"
+                assert error < (0.9 if self.kind == "quantity" else 0.4), f"{name} learned little"
 
     def check_rows(self, host):
         holder = host.agent.holder

@@ -38,6 +38,7 @@ class Basis(NamedTuple):
 
     rows: int = 0
     fleet_rows: int = 0
+    fleet_devices: int = 0
     terms: int = 0
     """As its `EvaluateRequest` had them; 0 if that is not known."""
     settled: bool = True

@@ -201,7 +201,8 @@ class EvaluateRequest(Generic[AnyPayload]):
     settled: bool = True
     """More rounds would not improve it, for now."""
     fleet_rows: int = 0
-    """How many it was trained on."""
+    fleet_devices: int = 0
+    """How many of each it was trained on."""
     terms: int = 0
     """Changes with the operator's orders: another job, or a device that is left out."""
 

@@ -178,8 +178,8 @@ class Coordinator:
         if (training := self.training) is None:
             return []
         if now >= self._review_at:
-            reasons = self.monitor.review(now, tuned=self._method.tunes(self._given))
-            if reasons:
+            tuned, sets_apart = self._method.tunes(self._given), training.strategy.sets_apart
+            if reasons := self.monitor.review(now, tuned=tuned, sets_apart=sets_apart):
                 return self._start_retraining(reasons, now)
         deliveries, sends = training.deliveries, training.tick(now)
         if (challenges := training.challenges) is not None:

@@ -58,6 +58,8 @@ class Strategy(ABC):
     """The payload of the results that it takes."""
     stops_itself = False
     """Its tuning is of use wherever it ends, and has a limit of its own on its rounds."""
+    sets_apart = False
+    """It serves a device that is unlike the others by itself, with no need to tune again."""
     patience = 0.0
     """Seconds that rounds wait for a device whose stream has ended."""
     sigma_prime = 1.0

@@ -412,6 +412,7 @@ class Training:
             challenge=final and self.challenged,
             settled=settled,
             fleet_rows=rows,
+            fleet_devices=int(self.strategy.entered.sum()),
             terms=self._members.terms(),
         )
         self._delivery.begin(self.strategy, request, scored=scored)

@@ -33,7 +33,7 @@ _FAR_FEWER, _MORE_WEIGHTS_A_ROW, _NEARLY_ALL = 0.5, 0.05, 0.9
 _PROOF_ERRORS, _PROOF_ROWS = 3.0, 100
 # Older rows are set aside once so many have come with twice the usual error, or RMSE.
 _FEWEST_TO_RELEARN = 60
-_MORE_ROWS = 1.25
+_MORE_DEVICES = 1.25
 _BOOKMARK_ROWS = 16
 _NO_ONES_TERMS = -1  # So that any model counts as one that was ordered.
 _NO_ERRORS: Array = np.empty(0)
@@ -213,8 +213,8 @@ class Champion:
         if (found := unseen.challenge(old, model, rows, cover)) is None:
             return None
         flattery = 0.0
-        # A fleet with more rows can share more, which fits the device's own rows less closely.
-        if basis.fleet_rows > _MORE_ROWS * (old.basis.fleet_rows if old.basis else 0):
+        # A larger fleet can share more, which fits the device's own rows less closely.
+        if basis.fleet_devices > _MORE_DEVICES * (old.basis.fleet_devices if old.basis else 0):
             error, naive = found.before / found.excess.rows, unseen.naive_error(old, rows)
             flattery = max(len(rows) - fresh, 0) * unseen.optimism(old, error, naive)
         return replace(found, seen=True, optimism=float(f"{flattery:.2g}"))
@@ -258,13 +258,22 @@ class Champion:
                 "rests on far fewer rows, and has not done better on those withheld from it; if "
                 "rows were deleted on purpose, say so with `fedmocha forget`"
             )
-        if ordered or not before.settled or (found := self._compare(model, basis)) is None:
+        if ordered or not before.settled or not self._is_worse(model, basis, untrained):
             return ""
-        worse = found.is_clearly_worse(classes=bool(old.schema.classes))
-        worse &= found.excess.rows >= _FEWEST_COMPARED
-        # One that training has not finished with can wait, if it is any worse at all.
-        worse |= not basis.settled and found.excess.total > 0
-        return "does worse on the device's newest rows" if worse else ""
+        return "does worse on the device's newest rows"
+
+    def _is_worse(self, model: Model, basis: Basis, untrained: int) -> bool:
+        findings = [self._compare(model, basis)]
+        if min(self.unseen, untrained) >= _FEWEST_COMPARED:
+            findings.append(self.challenge(model, basis, untrained))
+        for found in filter(None, findings):
+            # One that training has not finished with can wait, if it is any worse at all.
+            if not basis.settled and found.excess.total > 0:
+                return True
+            enough = found.excess.rows >= _FEWEST_COMPARED
+            if enough and found.is_clearly_worse(classes=bool(model.schema.classes)):
+                return True
+        return False
 
     def _wins_trial(self, model: Model, untrained: int) -> bool:
         assert self.model is not None and self._rows is not None

@@ -318,7 +318,7 @@ class OrdinaryHolder(Holder):
 
     def _basis(self, offer: EvaluateRequest) -> Basis:
         rows = len(self.data.data_version.rows) if self.data.data_version else 0
-        return Basis(rows, offer.fleet_rows, offer.terms, offer.settled)
+        return Basis(rows, offer.fleet_rows, offer.fleet_devices, offer.terms, offer.settled)
 
     def challenge(
         self, challenger: Callable[[], Model], offer: EvaluateRequest

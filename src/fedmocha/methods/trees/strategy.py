@@ -111,7 +111,7 @@ def _count(trees: bytes) -> int:
 
 class TreesStrategy(Strategy):
     result_type = Growth
-    stops_itself = True
+    stops_itself = sets_apart = True
 
     def __init__(
         self, stage: Stage, schema: Schema, key: int, names: list[str], entered: Mask

@@ -124,7 +124,7 @@ class Monitor:
         names, self._ready = sorted(self._ready), set()
         return [(name, PullData(may_append=True)) for name in names]
 
-    def review(self, now: float, *, tuned: bool) -> list[str]:
+    def review(self, now: float, *, tuned: bool, sets_apart: bool) -> list[str]:
         """The reasons to retrain, if there are any. Only a `tuned` job can be outgrown."""
         members, enrolled = self._members, self._members.enrolled()
         self._unreviewed, self._review_at = False, now + _REVIEW_SECONDS * len(enrolled)
@@ -142,18 +142,18 @@ class Monitor:
             self._tried = []
         reasons = list(changes(members.schema, fresh.schema, summaries.values()))
         if tuned:
-            reasons += self._outgrown(enrolled, rows)
+            reasons += self._outgrown(enrolled, rows, sets_apart)
         if self._asked:
             return [ASKED, *reasons]
         return reasons if set(reasons) - set(self._tried) else []
 
-    def _outgrown(self, enrolled: list[Member], rows: int) -> Iterator[str]:
+    def _outgrown(self, enrolled: list[Member], rows: int, sets_apart: bool) -> Iterator[str]:
         before = self._agreed_rows
         drifted = [each for each in enrolled if each.online and each.online.drifted]
         relearning = [each.name for each in drifted if each.number in self._replaced]
         declined = sum(each.scores.declined for each in enrolled)
         fresh = self._arrived >= _FRESH_SHARE * rows
-        if len(relearning) >= _RELEARNING_SHARE * len(enrolled):
+        if len(relearning) >= _RELEARNING_SHARE * len(enrolled) and not sets_apart:
             yield f"the labels of {listing(relearning)} have changed their meaning"
         elif not before / _GROWTH < rows < before * _GROWTH:
             yield f"the rows have gone from {before:,} to {rows:,}"

@@ -518,6 +518,7 @@ class EvaluateRequest(_message.Message):
     CHALLENGE_FIELD_NUMBER: _builtins.int
     SETTLED_FIELD_NUMBER: _builtins.int
     FLEET_ROWS_FIELD_NUMBER: _builtins.int
+    FLEET_DEVICES_FIELD_NUMBER: _builtins.int
     TERMS_FIELD_NUMBER: _builtins.int
     LINEAR_WEIGHTS_FIELD_NUMBER: _builtins.int
     DUAL_STATE_FIELD_NUMBER: _builtins.int
@@ -531,7 +532,8 @@ class EvaluateRequest(_message.Message):
     settled: _builtins.bool
     """More rounds would not improve it, for now."""
     fleet_rows: _builtins.int
-    """How many it was trained on."""
+    """How many of each it was trained on."""
+    fleet_devices: _builtins.int
     terms: _builtins.int
     """Changes with the operator's orders: another job, or a device that is left out."""
     @_builtins.property
@@ -549,6 +551,7 @@ class EvaluateRequest(_message.Message):
         challenge: _builtins.bool = ...,
         settled: _builtins.bool = ...,
         fleet_rows: _builtins.int = ...,
+        fleet_devices: _builtins.int = ...,
         terms: _builtins.int = ...,
         linear_weights: _payloads_pb2.LinearWeights | None = ...,
         dual_state: _payloads_pb2.DualState | None = ...,
@@ -556,7 +559,7 @@ class EvaluateRequest(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["dual_state", b"dual_state", "forest", b"forest", "linear_weights", b"linear_weights", "payload", b"payload"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["challenge", b"challenge", "dual_state", b"dual_state", "fleet_rows", b"fleet_rows", "forest", b"forest", "id", b"id", "keep", b"keep", "linear_weights", b"linear_weights", "payload", b"payload", "settled", b"settled", "stage", b"stage", "terms", b"terms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["challenge", b"challenge", "dual_state", b"dual_state", "fleet_devices", b"fleet_devices", "fleet_rows", b"fleet_rows", "forest", b"forest", "id", b"id", "keep", b"keep", "linear_weights", b"linear_weights", "payload", b"payload", "settled", b"settled", "stage", b"stage", "terms", b"terms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_payload: _TypeAlias = _typing.Literal["linear_weights", "dual_state", "forest"]  # noqa: Y015
     _WhichOneofArgType_payload: _TypeAlias = _typing.Literal["payload", b"payload"]  # noqa: Y015
