@@ -198,7 +198,7 @@ class MishapPlan(FaultPlan):
         self.switch_on(host)
 
     def absence(self, host):
-        """The others may be told to retrain meanwhile, whether they are most of the fleet or not."""
+        """The others may be told to retrain meanwhile, however few they are."""
         self.switch_off(host)
         yield self.random.random()
         self.retrain()

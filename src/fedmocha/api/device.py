@@ -37,6 +37,7 @@ from fedmocha.device_agent.link.state import (
     stored_disclosures,
 )
 from fedmocha.device_agent.machine import Agent
+from fedmocha.device_agent.ordinary import OrdinaryHolder
 from fedmocha.device_agent.solver import warm_up
 from fedmocha.methods.agents import ordinary_agent
 from fedmocha.methods.private.budget import Budget
@@ -186,6 +187,8 @@ class Device:
             def prepare() -> None:
                 room.load((lambda: None) if epsilon else warm_up)
                 bounds.room = room.left
+                if isinstance(agent.holder, OrdinaryHolder):
+                    agent.holder.max_memory = room.left
 
             obedient = Forgetful(source, files, agent.holder, folder)
             self._daemon = Daemon(agent, obedient, invite, folder, max_work, prepare)

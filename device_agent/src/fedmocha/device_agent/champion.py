@@ -162,10 +162,11 @@ class Champion:
             return 0
         return self._rows.count_after(self._aside) if self._aside else len(self._rows)
 
-    def span(self) -> tuple[int, int]:
-        """Where the rows start and end that the next model is to be trained on."""
+    def span(self, most: int | None = None) -> tuple[int, int]:
+        """Where the rows start and end that the next model is to be trained on. There may be memory
+        for so many at `most`."""
         rows = len(self._rows) if self._rows else 0
-        usable = min(max(self._recent, 1), rows)
+        usable = min(max(self._recent, 1), rows, most or rows)
         self._shrunk = self._has_shrunk(usable)
         withheld = rows_to_withhold(usable) if self._relearning or self._shrunk else 0
         return rows - usable, rows - withheld

@@ -128,6 +128,8 @@ class LocalDataset:
     def _rows_of(self, table: Table) -> HashedRows:
         welcome = self.maker.welcome
         assert welcome is not None
+        if not len(table):  # They have been erased by order.
+            return HashedRows(table, short=True)
         if len(rows := rows_for(table, welcome)):
             return HashedRows(rows)
         if not self._min_rows:

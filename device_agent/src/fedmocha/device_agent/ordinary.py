@@ -66,7 +66,7 @@ class OrdinaryHolder(Holder):
         process, and seals no text."""
         self.name, self._methods, self._saved = name, methods, saved
         self.champion = Champion(model, saved.values.get("champion") if saved else None)
-        self._positive, self._min_rows, self._max_memory = positive, min_rows, max_memory
+        self._positive, self._min_rows, self.max_memory = positive, min_rows, max_memory
         self._alone, self._make_solver = alone, make_solver
         # Another least number of rows may move the test rows, which makes it another version.
         if saved and saved.values.get("min_rows", min_rows) == min_rows:
@@ -80,6 +80,8 @@ class OrdinaryHolder(Holder):
         self._announced: Hello | None = None
         self._told = _UNCHANGED
         self._unreadable = self._unusable = ""
+        self._most_rows: int | None = None
+        """That a job has had room for."""
         self._live = _NO_ERRORS
         self._scored: list[RowHashes] = []
         """The rows of those errors."""
@@ -121,7 +123,7 @@ class OrdinaryHolder(Holder):
         if arrived is not None:
             self._live += unseen.tally(errors)
             self._scored.append(row_hashes(arrived))
-        self.data.narrow(*self.champion.span())
+        self.data.narrow(*self.champion.span(self._most_rows))
 
     def forget(self) -> None:
         self.champion.forget()
@@ -207,11 +209,15 @@ class OrdinaryHolder(Holder):
         unseated, datasets, own_transforms = [], [], []
         for holder, schema in zip(holders, schemas, strict=True):
             transform = transforms[id(schema)]
-            if (dataset := holder._dataset) is None:
+            if holder.data.data_version and not len(holder.data.data_version.rows):
+                holder.seat = holder._seated = None  # Every row has been erased by order.
+                holder.data.confirm()
+                seats[holder] = Seat(_RowlessClient(setup, kind, transform), 0)
+            elif (dataset := holder._dataset) is None:
                 rowless = _RowlessClient(setup, kind, transform)
                 seats[holder] = Seat(rowless, 0) if holder.held_back else None
             elif not holder._is_seated(setup, schema):
-                check_memory(setup, transform, dataset.table, holder._max_memory)
+                check_memory(setup, transform, dataset.table, holder.max_memory)
                 unseated.append(holder)
                 datasets.append(dataset)
                 own_transforms.append(transform)
@@ -302,9 +308,17 @@ class OrdinaryHolder(Holder):
         """Rows that have never been of use are the user's to mend before the agent runs."""
         if isinstance(error, InputError):
             return self.data.has_fallback or self.model is not None
-        return isinstance(error, TooLarge) and self.data.has_fallback
+        return isinstance(error, TooLarge) and (
+            error.fitting >= max(self._min_rows, 1) or self.data.has_fallback
+        )
 
     def fall_back(self, error: FedmochaError, reason: str | None = None) -> Hello | None:
+        if isinstance(error, TooLarge) and error.fitting >= max(self._min_rows, 1):
+            _log.warning("training on only the newest %d rows, since %s", error.fitting, error)
+            self._most_rows = error.fitting
+            self._show_rows()
+            self.data.rebuild()
+            return self.hello()
         _log.warning("keeping the rows as they were: %s", error)
         self._unusable = reason or _discreet(error)
         self.data.fall_back()
