@@ -97,16 +97,18 @@ class GrowingFile:
         self.modified = _modified(stamp or ())
         return None if torn else reading
 
-    def distrust(self) -> None:
-        """Its rows were of no use, so it is read whole when it next changes."""
+    def distrust(self, error: InputError) -> None:
+        """It is read whole when it next changes, or at the next look if the system refused it."""
         self._mark = None
+        if getattr(error.__cause__, "errno", None):
+            self._taken = ()
 
     def open_line(self) -> int:
         """A checksum of a last line that has no end, and 0 if there is none."""
         with suppress(InputError):
             if self._follows_lines():
                 size = self._size()
-                return zlib.crc32(self._ending(size, size - self._last_line_end()))
+                return zlib.crc32(self._ending(size, max(size - self._last_line_end(), 0)))
         return 0
 
     def rereader(self) -> Callable[[Callable[[Table], object]], bool]:

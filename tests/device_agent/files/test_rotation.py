@@ -9,6 +9,8 @@ import stat
 
 import numpy as np
 import pytest
+from arro3.core import Array, Table
+from arro3.io import write_parquet
 
 from fedmocha.core.errors import InputError
 from fedmocha.data.row_hashes import row_hashes, starts_with
@@ -132,6 +134,18 @@ def test_a_bad_line_that_is_deleted_clears(log, device):
     assert len(device.ids()) == 100 and device.faults
     log.write_text(text)
     assert len(device.ids()) == 100 and not device.faults
+
+
+def test_a_file_that_is_locked_for_a_while_is_read_afterwards(log, device, monkeypatch):
+    def locked(*_):
+        raise PermissionError(13, "Permission denied")
+
+    append(log, lines(100, 110))
+    with monkeypatch.context() as patch:
+        patch.setattr(type(log), "open", locked)
+        device.look(20)
+    assert len(device.faults) == 1 and "Permission denied" in device.faults[0]
+    assert device.ids() == [*range(110)] and not device.faults
 
 
 def test_a_typo_among_the_first_rows_is_no_column_of_words(log, device):
@@ -272,6 +286,51 @@ def test_an_archive_that_is_replaced_whole(tmp_path):
         assert len(device.rows()) == 100
         write(60, 120)
         assert device.restart().rows().numbers[:, 0].tolist() == [*range(50), *range(60, 120)]
+
+
+def test_sparse_rows_may_widen(tmp_path):
+    def text(start, end, column):
+        return "".join(f"{i % 2} 1:{i} {column}:{cells(i)['x']}\n" for i in range(start, end))
+
+    append(path := tmp_path / "rows.svm", text(1, 50, 2))
+    with Follower(path) as device:
+        append(path, text(50, 60, 2))
+        shift(path)
+        append(path, text(60, 70, 5))
+        assert device.rows().numbers.shape == device.restart().rows().numbers.shape == (69, 6)
+
+
+def test_groups_span_a_rotation(tmp_path):
+    append(path := tmp_path / "rows.csv", written(range(30), who=lambda row: row["id"] // 20))
+    with Follower(path, columns={"who": {"kind": "group"}}) as device:
+        path.write_text(written(range(30, 60), who=lambda row: row["id"] // 20))
+        assert np.bincount(device.rows().groups).tolist() == [20, 20, 20]
+
+
+@pytest.mark.parametrize(("pattern", "first"), [("", 50), ("*.parquet", 0)])
+def test_a_folder_of_parquet_parts_is_one_table(tmp_path, pattern, first):
+    def write(start):
+        rows = [cells(i) for i in range(start, start + 50)]
+        columns = {name: Array(np.array([row[name] for row in rows])) for name in ("id", "x")}
+        table = Table.from_pydict(columns | {"label": Array(np.arange(50) % 2)})
+        write_parquet(table, folder / f"part-{start}.parquet")
+
+    (folder := tmp_path / "parts").mkdir()
+    write(0)
+    write(50)
+    with Follower(folder / pattern, state=tmp_path / "state") as device:
+        write(100)
+        assert device.ids() == [*range(150)]
+        (folder / "part-0.parquet").unlink()
+        assert device.ids() == [*range(first, 150)]
+
+
+def test_a_restart_may_spell_the_path_otherwise(log, device, monkeypatch):
+    device.stop()
+    log.write_text(HEADER + lines(0, 50))
+    monkeypatch.chdir(log.parent)
+    device.path = log.relative_to(log.parent)
+    assert device.restart().ids() == [*range(50)]
 
 
 def test_max_rows_counts_across_rotations(log):

@@ -220,7 +220,7 @@ class FollowedRows:
             self._read_siblings(name, listing, rotating=True)
         except InputError as error:
             self._faults[name] = error
-            file.distrust()
+            file.distrust(error)
             return
         else:
             part.modified, part.open_line = file.modified, open_line * reading.open_line
