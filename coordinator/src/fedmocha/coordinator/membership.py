@@ -225,6 +225,8 @@ class Membership:
             check_match(schema or summary, summary, self._welcome.target)
         exact = self._method.exact_summaries
         device.introduced |= not exact
+        if changed and not hello.continues and device.online and device.online.drifted:
+            self._set_apart(device)
         # Rows that only grow are read as they were, until the fleet next agrees.
         alike = device.status is not MemberStatus.JOINING and (hello.continues or not changed)
         device.data_version, device.surveyed, device.last_error = hello.data_version, True, None
@@ -236,6 +238,16 @@ class Membership:
             kept = with_own_guards(schema, summary, device.scaling)
             self._keep_from_summary(device, summary, kept if alike else own)
         return changed
+
+    def _set_apart(self, device: Member) -> None:
+        """Once most labels have the new meaning, it is the rest that are apart."""
+        device.apart = True
+        if self.are_most(len(self.apart())):
+            for each in self._learners():
+                each.apart = not each.apart
+
+    def apart(self) -> set[str]:
+        return {name for name, device in self.devices.items() if device.apart}
 
     def take_appended(self, device: Member, hello: Hello, appended: DataAppended) -> bool:
         """Accept the new counts in place of a summary, if the device's last one still stands."""

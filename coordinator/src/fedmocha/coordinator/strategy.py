@@ -4,7 +4,7 @@ Membership, scheduling, delivery and checkpoints know a method through this clas
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -152,6 +152,9 @@ class Strategy(ABC):
 
     def reset_row(self, row: int, *, continues: bool) -> None:  # noqa: B027
         """The device's rows have changed. If it `continues`, most of the old are still there."""
+
+    def set_apart(self, names: Set[str]) -> None:  # noqa: B027
+        """These devices' labels have changed their meaning, and the others' have not."""
 
     def next_batch(self) -> bool:
         """Go on to the rows that have come since, if that is how this method retrains."""

@@ -188,6 +188,8 @@ class Training:
         if device.name in self.strategy.row:
             self.secure_progress()
             self._scheduler.discard({device.number})
+            if not continues:
+                self.strategy.set_apart(self._members.apart())
             self.strategy.reset_row(self.strategy.row[device.name], continues=continues)
             self._delivery.outdated.add(device.name)
             self._resume()
@@ -206,6 +208,7 @@ class Training:
         self.secure_progress()
         self._needs_regroup, self._roster = False, Roster(self._members.enrolled())
         self.strategy.regroup(self._roster.names)
+        self.strategy.set_apart(self._members.apart())
 
     def _resume(self) -> None:
         if self.phase is not Phase.ROUNDS:
@@ -488,6 +491,7 @@ class Training:
         schema = replace(self._members.schema, rare_labels=())
         kind = self.plan.method.strategy_type()
         self.strategy: Strategy = kind(stage, schema, self.plan.key, names, entered)
+        self.strategy.set_apart(self._members.apart())
         self._sweeps = 0.0
         """The stage's results so far, in units of one from every device that is present."""
         self._means: list[Array] = []

@@ -6,7 +6,7 @@ what it missed.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from copy import copy
 from dataclasses import astuple, dataclass, field, replace
 from itertools import accumulate, pairwise
@@ -137,6 +137,8 @@ class TreesStrategy(Strategy):
         """A forest that replaces a finished one is nobody's model until it is whole."""
         self._regrowths = 0
         """For devices that were underserved."""
+        self._set_apart: set[str] = set()
+        """By the coordinator, and not by a check."""
         self._members = [_Grower(0.0) for _ in names]
         self._start_afresh()
 
@@ -207,9 +209,14 @@ class TreesStrategy(Strategy):
     def _says(self) -> list[Say]:
         return [each.say for each in self._members]
 
+    @property
+    def _period(self) -> int:
+        """Tuning is for those that share."""
+        return 0 if self.stage.tuning else period(self._says(), self._wanted)
+
     def _is_apart(self, batch: int) -> bool:
         """Whether the batch at this place is for the devices that are apart."""
-        every = period(self._says(), self._wanted)
+        every = self._period
         return every > 0 and batch % every == 0
 
     def _waits_for_trees(self) -> bool:
@@ -233,7 +240,7 @@ class TreesStrategy(Strategy):
             return 0
         values = min(_MOST_VALUES // max(len(self._members), 1), _MOST_VALUES_A_DEVICE)
         wanted = self._wanted
-        if every := period(self._says(), wanted):
+        if every := self._period:
             wanted += wanted // (every - 1)
         wanted = min(wanted, max(values // (MOST_LEAVES * self._outputs), TREES_A_BATCH))
         return max(wanted - sum(max(map(_count, each.trees)) for each in batches), 0)
@@ -456,7 +463,8 @@ class TreesStrategy(Strategy):
     def _curves(self) -> tuple[Indices, Array]:
         """The rows that have scores, and those × batches × shrinkages as far as most of them
         have come. One that is behind keeps its last."""
-        rows = [row for row, member in enumerate(self._members) if member.outcome]
+        sharing = set(map(id, self._sharing()))
+        rows = [row for row, x in enumerate(self._members) if x.outcome and id(x) in sharing]
         members = [self._members[row] for row in rows]
         reached = [each.reported for each in self._recent() if each.outcome]
         length = 1 + median_low(reached or [each.reported for each in members] or [0])
@@ -504,6 +512,9 @@ class TreesStrategy(Strategy):
         most = self._within_rounds(self.stage.candidates[0].max_rounds)
         self._wanted = kept + min(max(wanted - kept, min(kept // 2, _MOST_FURTHER)), most)
         self._shrinkage = self._shrinkages[shrinkage] if length else self._shrinkages[-2]
+        if self._set_apart:  # The others have validated a length and a shrinkage, and that is all.
+            self._start_afresh()
+            return
         for name, member in zip(self.row, self._members, strict=True):
             if name in before.row:
                 old = before._members[before.row[name]]
@@ -524,6 +535,12 @@ class TreesStrategy(Strategy):
         self._members = [before.pop(x) if x in before else _Grower(self._age) for x in names]
         self.row = {name: row for row, name in enumerate(names)}
         return list(before.values())
+
+    def set_apart(self, names: Set[str]) -> None:
+        for name in names ^ self._set_apart:
+            if name in self.row:
+                self._members[self.row[name]].say.apart = name in names
+        self._set_apart = {name for name in names if name in self.row}
 
     def reset_row(self, row: int, *, continues: bool) -> None:
         old = self._members[row]

@@ -24,6 +24,7 @@ _INTERNAL = {
     "surveyed",
     "settled",
     "introduced",
+    "apart",
     "ceiling",
     "need",
     "stretch",
