@@ -30,7 +30,7 @@ class Truth:
 
     def __init__(self, kind, direction, numbers):
         self.kind, self.numbers = kind, numbers
-        self.direction = direction + numbers.normal(size=len(direction)) / 5
+        self.direction = direction * (1 + numbers.normal(size=len(direction)) / 5)
         self.draw_fresh()
 
     def draw(self, count):

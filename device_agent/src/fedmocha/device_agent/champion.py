@@ -72,6 +72,8 @@ class Champion:
 
     def see(self, rows: HashedRows) -> tuple[Table | None, Array]:
         """Returns the rows that have just come and the model's errors on them, if it has one."""
+        if self.model and self._rows and rows is not self._rows and self._drift is None:
+            self._drift = self._first_detector()  # While the rows of its training are at hand.
         before, self._rows = self._rows, rows
         if self.model is None or before is rows:
             return None, _NO_ERRORS
