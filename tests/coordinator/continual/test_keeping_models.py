@@ -28,7 +28,7 @@ class Living(Tabletop):
     def __init__(self, job, rows=400, kind="two", devices=4, seed=0):
         self.random, self.kind, self.job = np.random.default_rng(seed), kind, job
         self.tables = {f"d{t}": self.draw(rows) for t in range(devices)}
-        super().__init__(self.tables, job, continual=True, min_rows=10)
+        super().__init__(self.tables, job, continual=True, min_rows=10, salt=bytes(16))
         self.run()
 
     def draw(self, rows, sign=1):
@@ -97,7 +97,8 @@ def test_a_file_that_is_written_again_slowly_costs_no_model(job):
             top.restart_coordinator()
         assert max(top.errors("d0")) < 1.1 * before + 0.015
     assert top.status("d0").declined and "earlier model" in top.status("d0").reason
-    assert top.change(**whole).converged and not top.status("d0").declined
+    assert top.change(**whole).converged and max(top.errors("d0")) < 1.1 * before + 0.015
+    assert job == "trees" or not top.status("d0").declined  # Each forest is a new draw.
     assert top.status("d0").rows == 400 and top.status().drifted_devices == 0
 
 
@@ -238,3 +239,13 @@ def test_the_models_of_another_job_are_taken_even_if_they_are_worse():
     before, _ = top.errors("d0")
     assert top.restart_coordinator(Job(lam=100.0, ridge=100.0, regularizer="mean")).converged
     assert min(top.errors("d0")) > 3 * before
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_a_new_class_sets_no_rows_aside(job):
+    top = Living(JOBS[job], rows=500, devices=2)
+    for _ in range(3):
+        rows = top.draw(100)
+        rows.numbers[::3, 3], rows.target[::3] = rows.numbers[::3, 3] / 4 + 4, 2
+        top.append(d0=rows)
+    assert top.in_use.schema.classes == ("0", "1", "2") and top.status("d0").rows == 800

@@ -73,7 +73,8 @@ class Delivery:
             return "its scores were negative or not finite"
         if self._request.challenge:
             found = result.challenge
-            if found and found.sound:
+            # One that has declined the last model cannot speak for the settings that gave that.
+            if found and found.sound and not device.scores.declined:
                 self.challenges[device.name] = found
         elif device.name in self._own:
             self.unscored.discard(device.name)

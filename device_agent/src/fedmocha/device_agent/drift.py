@@ -1,4 +1,4 @@
-"""Whether a device's live error has risen, and since which row."""
+"""Whether a device's live error has risen, since which row, and what that means."""
 
 import math
 from typing import Any
@@ -6,13 +6,20 @@ from typing import Any
 import numpy as np
 
 from fedmocha.core.arrays import Array
+from fedmocha.core.errors import InputError
+from fedmocha.core.limits import FEWEST_ROWS
+from fedmocha.core.metrics import choices
+from fedmocha.data.table import Table, Text
+from fedmocha.device_agent import unseen
 from fedmocha.device_agent.unseen import tally
+from fedmocha.models.model import Model
 from fedmocha.protocol.messages import Drift, ErrorSums
 
 _STEP, _RECENT_ROWS, _USUAL_ROWS = 25, 100, 500
 _FEWEST_TO_ALARM, _FEWEST_TO_CLEAR = 10, 50
 # The recent error has risen once it is this many times the usual one, by so many standard errors.
 _RATIO, _ALARM_ERRORS, _DOUBT_ERRORS = 1.5, 4.0, 2.0
+_MOST_ROWS_SHOWN = 0.9
 
 
 class DriftDetector:
@@ -23,6 +30,17 @@ class DriftDetector:
         self.since: ErrorSums | None = None
         """While the alarm is on, the errors since the change."""
         self._recent: Array = np.empty(0)
+
+    @classmethod
+    def expecting(cls, model: Model, trained_on: Table) -> "DriftDetector | None":
+        """Until rows have come, the usual error is that of training, with a margin."""
+        if len(errors := unseen.errors(model, trained_on)) < FEWEST_ROWS:
+            return None
+        error, naive = float(errors.mean()), unseen.naive_error(model, trained_on)
+        mean = error + min(2 * unseen.optimism(model, error, naive), max(naive - error, 0) / 2)
+        square = mean if model.schema.classes else max(3 * mean**2, float(np.mean(errors**2)))
+        rows = min(len(errors), _RECENT_ROWS)
+        return cls(ErrorSums(rows, rows * mean, rows * square))
 
     def add(self, errors: Array) -> None:
         for start in range(0, len(errors), _STEP):
@@ -72,6 +90,29 @@ class DriftDetector:
         detector = cls(ErrorSums(*values["usual"]))
         detector.since = ErrorSums(*values["since"]) if values["since"] else None
         return detector
+
+
+def has_changed_meaning(model: Model, before: Table, after: Table, usual: float) -> bool:
+    """Whether a model that was trained on both still has twice the `usual` error, or RMSE, on the
+    later rows, though they are as varied as the earlier. A spell of one activity or of one season
+    is not, and a class that the model lacks is no contradiction."""
+    if (known := model.transform.labelled(after)) is not None:
+        after = after.take(np.flatnonzero(known))
+    if len(after) < _FEWEST_TO_CLEAR:
+        return False
+    errors, classes = unseen.errors(model, after), len(model.schema.classes)
+    if not len(errors) or errors.mean() <= usual * (2 if classes else 4):
+        return False
+    if np.ptp(after.target.codes if isinstance(after.target, Text) else after.target) == 0:
+        return False
+    try:
+        old, new = model.scores(before), model.scores(after)
+    except InputError:
+        return False
+    if not classes:
+        return bool(max(abs(new.mean() - old.mean()), old.std() / 2) <= new.std())
+    shown = np.bincount(choices(new), minlength=classes) >= FEWEST_ROWS
+    return bool(shown[choices(old)].mean() >= _MOST_ROWS_SHOWN)
 
 
 def _faded(errors: ErrorSums) -> ErrorSums:

@@ -108,9 +108,7 @@ class Holder(ABC):
         """Without the scores that may not leave."""
         return evaluation
 
-    def challenge(
-        self, challenger: Callable[[], Model], offer: EvaluateRequest
-    ) -> Challenge | None:
+    def challenge(self, model: Callable[[], Model], offer: EvaluateRequest) -> Challenge | None:
         """Compare it with the device's model, if there is one."""
         return None
 

@@ -16,7 +16,7 @@ from fedmocha.core.snapshot import Snapshot
 from fedmocha.data.row_hashes import RowHashes, row_hashes
 from fedmocha.data.table import Table
 from fedmocha.device_agent import unseen
-from fedmocha.device_agent.champion import Champion, rows_to_withhold
+from fedmocha.device_agent.champion import Challenger, Champion, rows_to_withhold
 from fedmocha.device_agent.client import Client, DeviceMethod, Evaluation, MakeSolver
 from fedmocha.device_agent.data_version import DataVersion
 from fedmocha.device_agent.dataset import Dataset, summaries_of
@@ -330,20 +330,19 @@ class OrdinaryHolder(Holder):
             return Evaluation(evaluation.train)
         return evaluation
 
-    def _basis(self, offer: EvaluateRequest) -> Basis:
+    def _challenger(self, model: Model, offer: EvaluateRequest) -> Challenger:
         rows = len(self.data.data_version.rows) if self.data.data_version else 0
-        return Basis(rows, offer.fleet_rows, offer.fleet_devices, offer.terms, offer.settled)
+        basis = Basis(rows, offer.fleet_rows, offer.fleet_devices, offer.terms, offer.settled)
+        return Challenger(model, basis, self.data.waiting)
 
-    def challenge(
-        self, challenger: Callable[[], Model], offer: EvaluateRequest
-    ) -> Challenge | None:
+    def challenge(self, model: Callable[[], Model], offer: EvaluateRequest) -> Challenge | None:
         if self.model is None:
             return None
         cover = self.data.maker.cover(self.data.version)
-        return self.champion.challenge(challenger(), self._basis(offer), self.data.waiting, cover)
+        return self.champion.challenge(self._challenger(model(), offer), cover)
 
     def keep(self, model: Model, offer: EvaluateRequest) -> bool:
-        taken = self.champion.consider(model, self._basis(offer), self.data.waiting)
+        taken = self.champion.consider(self._challenger(model, offer))
         self.model_revision += 1
         self.data.note_model()
         self._show_rows()  # If a trial has ended, the rows that were withheld for it are free.

@@ -13,8 +13,6 @@ from fedmocha.preprocessing.cover import NO_COVER, Cover
 from fedmocha.preprocessing.guards import target_limits
 from fedmocha.protocol.messages import Challenge, ErrorSums
 
-_MOST_ROWS_SHOWN = 0.9
-
 
 def errors(model: Model, rows: Table, judge: Model | None = None) -> Array:
     """1 for each mistake, or each squared error. Empty if the model cannot score these rows.
@@ -80,17 +78,3 @@ def optimism(model: Model, error: float, naive: float) -> float:
     weights_a_row = min(model.weights.size / max(model.basis.rows if model.basis else 0, 1), 1.0)
     lead = max(naive - error, 0.0)
     return min(weights_a_row * (error + lead / 4), lead)
-
-
-def are_alike(model: Model, before: Table, after: Table) -> bool:
-    """Whether the later rows are as varied as the earlier, by what the model makes of them. A
-    spell of one activity, or of one season, is not."""
-    old, new = model.scores(before), model.scores(after)
-    targets = after.target.codes if isinstance(after.target, Text) else after.target
-    if np.ptp(targets) == 0:
-        return False
-    if not model.schema.classes:
-        return bool(max(abs(new.mean() - old.mean()), old.std() / 2) <= new.std())
-    classes = len(model.schema.classes)
-    shown = np.bincount(choices(new), minlength=classes) >= FEWEST_ROWS
-    return bool(shown[choices(old)].mean() >= _MOST_ROWS_SHOWN)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from fedmocha.data.table import Table
-from fedmocha.device_agent.champion import Champion
+from fedmocha.device_agent.champion import Challenger, Champion
 from fedmocha.device_agent.data_version import HashedRows
 from fedmocha.methods.private.finish import finished
 from fedmocha.models.model import Basis, Model
@@ -62,5 +62,6 @@ class Keeper:
         while released and (span := champion.span()) != tried:
             start, end = tried = span
             model = finished(released, rows.span(start, end).table)
-            champion.consider(model, self._offer._replace(rows=end - start), len(rows) - end)
+            basis = self._offer._replace(rows=end - start)
+            champion.consider(Challenger(model, basis, len(rows) - end))
         self.state = champion.to_json()

@@ -88,7 +88,7 @@ class PrivateStrategy(Strategy):
 
     def next_batch(self) -> bool:
         if self.finished:
-            after = self.weights(), self._rows(), self._precision + self._batch_precision()
+            after = self.weights(), self._rows(), self._prior()[1] + self._batch_precision()
             self._earlier, self._earlier_rows, self._precision = after
             self._numbers = self._numbers + 1
             if self._empty:
@@ -280,12 +280,19 @@ class PrivateStrategy(Strategy):
         rows alone, a small batch would blur a good model."""
         return np.asarray((self._rows() - self._earlier_rows) ** 2)
 
+    def _prior(self) -> tuple[Array, Array]:
+        """A device that was in no earlier batch starts from the fleet's model of those."""
+        if not (had := self._precision > 0).any():
+            return self._earlier, self._precision
+        mean = np.average(self._earlier[had], axis=0, weights=self._earlier_rows[had] + 1)
+        usual = np.median(self._precision[had])
+        earlier = np.where(had[:, None, None], self._earlier, mean)
+        return earlier, np.where(had, self._precision, usual)
+
     def weights(self, trial: int = 0) -> Array:
-        own = self._batch_precision()
-        share = (own / np.maximum(own + self._precision, 1))[:, None, None]
-        return np.asarray(
-            share * frames.unframed(self._frame, self._late) + (1 - share) * self._earlier
-        )
+        own, (earlier, precision) = self._batch_precision(), self._prior()
+        share = (own / np.maximum(own + precision, 1))[:, None, None]
+        return np.asarray(share * frames.unframed(self._frame, self._late) + (1 - share) * earlier)
 
     def adaptation(self) -> Array:
         return np.full(self._shape[0], float(self._rows()[self.entered].mean()) ** 0.5 / 10)

@@ -19,7 +19,7 @@ TOO_FEW = Verdict(False, "Most devices left while it tuned, so the earlier setti
 def judge(challenges: Iterable[Challenge], *, classes: bool) -> Verdict:
     pooled = sum(challenges, Challenge(0.0, ErrorSums()))
     if not (rows := pooled.excess.rows):
-        return Verdict(True, "The old models could not score the rows as they are now.")
+        return Verdict(True, "No device had a model of the earlier settings to compare.")
     measure = "error" if classes else "RMSE"
     old, new = (
         error_text(error_of(ErrorSums(rows, total), classes=classes), measure)
