@@ -12,7 +12,7 @@ from fedmocha.core.errors import InputError
 
 _MIB = 2**20
 # For what is loaded or set aside later, whatever the rows: the link, readers and their buffers.
-_RESERVE, _LEAST = 32 * _MIB, 4 * _MIB
+_RESERVE, _LEAST = 44 * _MIB, 4 * _MIB
 _CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _log = logging.getLogger(__name__)
 _whole_process = False
