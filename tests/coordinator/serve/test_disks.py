@@ -11,6 +11,7 @@ from contextlib import suppress
 import pytest
 
 from fedmocha.storage.folder import new_secret
+from support.loggers import append
 from support.outcomes import (
     ENDLESS,
     JOB,
@@ -56,7 +57,8 @@ def test_a_full_disk_spoils_nothing_and_training_goes_on(tmp_path, small_disk):
         assert_refused(fedmocha("invite", "--state", fleet.state), 1, "disk is full")
         newcomer = fleet.agent(files[1])
         newcomer.says("disk is full")
-        (file,) = write_devices(tmp_path / "data", 1, rows=50, seed=1)
+        (more,) = write_devices(tmp_path / "more", 1, rows=10, seed=1)
+        append(file := files[0], more.read_text().partition("\n")[2])
         fleet.wait_for(lambda status: status["converged"] and status["round"] > before["rounds"])
         for process in (coordinator, agent):
             process.says("No space left on device; the last good copy is intact")
@@ -110,7 +112,8 @@ def test_a_coordinator_stops_and_starts_on_a_full_disk(tmp_path, small_disk):
         fleet.agent(files[0])
         before = settle(fleet, files)
         fill(small_disk)
-        write_devices(tmp_path / "data", 1, rows=50, seed=1)
+        (more,) = write_devices(tmp_path / "more", 1, rows=10, seed=1)
+        append(files[0], more.read_text().partition("\n")[2])
         coordinator.says("No space left")
         coordinator.signal(signal.SIGTERM)
         assert coordinator.wait() == 1
