@@ -75,6 +75,26 @@ def test_a_private_device_drops_only_what_it_has_spent(private, monkeypatch, cap
     assert "cannot tell" not in caplog.text and "may outgrow" in caplog.text
 
 
+def test_no_window_is_spent_twice_or_lost_as_old_rows_are_dropped(tmp_path, monkeypatch, caplog):
+    def samples(start, end):
+        return "".join(f"{1_700_000_000 + i},{cells(i)['x']},sit\n" for i in range(start, end))
+
+    monkeypatch.setattr(Noise, "gaussian", lambda self, sigma, count: np.zeros(count, int))
+    monkeypatch.setattr(bounds, "KEPT_BYTES", 4000)
+    columns = {"at": {"kind": "time"}, "x": {"range": [-5, 5]}, "label": COLUMNS["label"]}
+    append(log := tmp_path / "rows.csv", "at,x,label\n" + samples(0, 200))
+    with OnDisk(tmp_path / "state", columns, file=log, window="10s") as device:
+        device.begin()
+        for batch, start in enumerate(range(200, 1200, 200)):
+            assert device.count(batch) == 20
+            append(log, samples(start, start + 3))
+            shift(log, copy=True)
+            append(log, samples(start + 3, start + 200))
+            for _ in range(3):
+                device.look()
+        assert len(device.agent.holder.account.rows.rows) < 70 and "cannot tell" not in caplog.text
+
+
 def test_a_folder_that_is_no_devices_is_left_alone(tmp_path, capsys):
     assert main(["forget", "--state", str(tmp_path)]) == 2
     assert "not a device's" in capsys.readouterr().err and not [*tmp_path.iterdir()]

@@ -4,6 +4,7 @@ import os
 import re
 from contextlib import suppress
 from fnmatch import fnmatch
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from fedmocha.core.words import natural
 from fedmocha.tables.device import PARQUET, TABLES, device_name
 from fedmocha.tables.streams import unpacked
 
+_REMEMBERED = 2**12  # A folder is listed twice a second, with much the same names.
 _WILDCARD = re.compile(r"\[[^\]]+\]|[*?]")
 _DATE = r"[0-9]{4}-?[0-9]{2}-?[0-9]{2}[-_.:T0-9]*"
 # `rows-2.csv` is more likely another device's file than a rotated one.
@@ -100,12 +102,14 @@ class FileNames:
         return path.is_file() and not (self._state and self._state in path.absolute().parents)
 
 
+@lru_cache(maxsize=_REMEMBERED)
 def suffix_of(path: Path) -> str:
     """That of its format, which rotation may have buried: `.csv` for `rows.csv.2.gz`."""
     found = _ROTATED[0].fullmatch((plain := unpacked(path)).name)
     return (Path(found["stem"]) if found else plain).suffix.lower()
 
 
+@lru_cache(maxsize=_REMEMBERED)
 def age_order(path: Path) -> tuple[object, ...]:
     """A sort key: `rows.csv.2`, then `rows.csv.1`, dated ones by their dates, then `rows.csv`."""
     plain = unpacked(path)

@@ -181,14 +181,16 @@ class FollowedRows:
 
     def _follow(self, name: str, starting: bool) -> bool:
         """Take what was appended, and say whether the file is to be read whole."""
-        file, part = self._files[name], self._parts.latest(name)
-        change = Change.REWRITTEN if starting else file.poll()
+        file = self._files[name]
+        if (change := Change.REWRITTEN if starting else file.poll()) is Change.NONE:
+            return False
+        part = self._parts.latest(name)
         if isinstance(change, Table):
             if not (part and part.live):
                 return True
             self._parts.append(part, change)
             part.modified = file.modified
-        elif part and change is not Change.NONE:
+        elif part:
             part.live = False
         return change is Change.REWRITTEN
 

@@ -27,7 +27,6 @@ from fedmocha.tables.shaping import empty_cells
 
 _BATCH_BYTES = 2**19
 _SMALL_BATCHES = 64  # So many are made one.
-_GROWTH = 1.1  # A part is compared with the others again each time that it has grown by this.
 _FALSE_ALARMS = 3
 ROWS_TO_A_KIND = 50  # Fewer cannot show that a column of numbers has become one of words.
 _SHARED = "it still has some of its rows"
@@ -121,9 +120,7 @@ class Parts:
         self.added.append(rows)
         self._merge(part)
         alarm = part.false_alarms < _FALSE_ALARMS and bool(self._holders(hashes))
-        earlier = self._parts.get(part.follows)
-        caught_up = earlier and part.compared_at < earlier.count <= part.count
-        if alarm or caught_up or part.count >= _GROWTH * part.compared_at:
+        if alarm or self._is_due(part):
             part.false_alarms = 0 if self._compare(part) else part.false_alarms + alarm
 
     def resume(self, name: str, reading: Reading, *, live: bool) -> Part | None:
@@ -220,6 +217,14 @@ class Parts:
         )
 
     # No row twice
+
+    def _is_due(self, part: Part) -> bool:
+        """Once it has grown by a tenth, or has become as long as the one before. Beside a long one,
+        its first rows must double."""
+        earlier, then = self._parts.get(part.follows), part.compared_at
+        before = earlier.count if earlier else 0
+        step = max(then / 10, min(then, before / 100))
+        return part.count >= then + step or then < before <= part.count
 
     def _compare(self, part: Part) -> bool:
         """Take from the kept rows those that this part has or corrects, and say if there were any.
