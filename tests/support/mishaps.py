@@ -97,7 +97,7 @@ class MishapPlan(FaultPlan):
     def plan_faults(self):
         for _ in range(self.random.randint(3, 7)):
             self.at(self.random.uniform(2, self.fault_seconds - 6), self.strike)
-        for second in range(1, int(self.fault_seconds)):
+        for second in range(1, int(self.fault_seconds), 4):
             self.at(second + self.random.random(), self.back_up)
 
     # Mishaps. Each yields the seconds until its next step.

@@ -156,6 +156,9 @@ class Strategy(ABC):
     def set_apart(self, names: Set[str]) -> None:  # noqa: B027
         """These devices' labels have changed their meaning, and the others' have not."""
 
+    def recall(self, in_use: Model) -> None:  # noqa: B027
+        """After a `regroup`, for a method that cannot learn a returning device's model again."""
+
     def next_batch(self) -> bool:
         """Go on to the rows that have come since, if that is how this method retrains."""
         return False

@@ -208,6 +208,8 @@ class Training:
         self.secure_progress()
         self._needs_regroup, self._roster = False, Roster(self._members.enrolled())
         self.strategy.regroup(self._roster.names)
+        if in_use := self._champion.settled and self._champion.model:
+            self.strategy.recall(in_use)
         self.strategy.set_apart(self._members.apart())
 
     def _resume(self) -> None:

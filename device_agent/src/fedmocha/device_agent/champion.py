@@ -212,7 +212,8 @@ class Champion:
         ordered = new.basis.settled and before.terms not in (0, new.basis.terms)
         if trial := self._reason_for_trial(new.basis, ordered=ordered):
             return "" if self._wins_trial(old, new, timeline) else trial
-        if ordered or not before.settled or not self._is_worse(new):
+        # The first training's last model always follows those on the way to it.
+        if ordered or (new.basis.settled and not before.settled) or not self._is_worse(new):
             return ""
         return "does worse on the device's newest rows"
 
@@ -248,7 +249,7 @@ class Champion:
             findings.append(self.challenge(new))
         for found in filter(None, findings):
             # One that training has not finished with can wait, if it is any worse at all.
-            if not new.basis.settled and found.excess.total > 0:
+            if self._basis.settled and not new.basis.settled and found.excess.total > 0:
                 return True
             enough = found.excess.rows >= _FEWEST_COMPARED
             if enough and found.is_clearly_worse(classes=bool(new.model.schema.classes)):

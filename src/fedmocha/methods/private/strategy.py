@@ -44,7 +44,7 @@ _MOST_TRIES = 4  # Rounds for which a step waits for a quorum.
 _CLEARLY_SOME = 3.0
 _BATCH_ARRAYS = ("counts", "next", "spent", "exhausted", "replaying", "first", "w", "speed", "late")
 _KEPT_ARRAYS = ("epsilon", "delta", "earlier", "earlier_rows", "precision", "numbers", "carried")
-_SINCE_FORMAT_3 = ("replaying", "first", "carried", "carries")
+_SINCE_FORMAT_3 = ("replaying", "first", "carried", "carries", "precision")
 _LAST_NUMBER = 2**30
 _NUMBERS = ("batch", "step", "curvature", "empty", "carries")
 
@@ -308,9 +308,10 @@ class PrivateStrategy(Strategy):
 
     def model(self) -> Model:
         """A device that has given nothing has the fleet's model."""
+        has_own = self.entered | (self._precision > 0)
         return Model(
             devices=tuple(self.row),
-            weights=np.where(self.entered[:, None, None], self.weights(), self._mean()),
+            weights=np.where(has_own[:, None, None], self.weights(), self._mean()),
             adaptation=self.adaptation(),
             privacy="released",
             **model_terms(self.schema, self.setup),
@@ -341,6 +342,15 @@ class PrivateStrategy(Strategy):
                 fill = values.mean(axis=0)
             setattr(self, f"_{name}", take_rows(values, source, fill))
 
+    def recall(self, in_use: Model) -> None:
+        weighed = self._precision + self._batch_precision()
+        if not (had := weighed > 0).any():
+            return
+        usual = np.median(weighed[had])
+        for name, row in self.row.items():
+            if not had[row] and name in in_use.positions:
+                self._earlier[row], self._precision[row] = in_use.of(name).weights_of(name), usual
+
     def state(self) -> dict[str, Any]:
         names = _BATCH_ARRAYS + _KEPT_ARRAYS + _NUMBERS
         state = {name: np.array(getattr(self, f"_{name}")) for name in names}
@@ -351,10 +361,13 @@ class PrivateStrategy(Strategy):
         devices = len(state["counts"])
         # Checkpoints of format 2 lack these.
         blank = {name: np.array(getattr(self, f"_{name}")) for name in _SINCE_FORMAT_3}
-        blank["precision"] = state["earlier_rows"] ** 2
+        earlier_format = "precision" not in state
         state = blank | {"numbers": np.full(devices, float(state["batch"])), **state}
         for name in _BATCH_ARRAYS + _KEPT_ARRAYS + _NUMBERS:
             value = state[name].item() if name in _NUMBERS else state[name].copy()
             setattr(self, f"_{name}", value)
+        if earlier_format:  # It weighed its batches by their rows, and its models stay as they are.
+            earlier, own = self._earlier_rows, self._rows() - self._earlier_rows
+            self._precision = earlier * np.where(own > 0, own, earlier)
         frame: dict[str, Any] = unnest("frame", state)
         self._frame = Frame(**{k: v if v.ndim else v.item() for k, v in frame.items()})
