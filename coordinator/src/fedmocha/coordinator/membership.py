@@ -201,8 +201,9 @@ class Membership:
         elif status is not MemberStatus.ENROLLED:
             self.summaries.pop(device.name, None)
             device.surveyed, device.scaling, device.notes = False, None, ()
-        if status is MemberStatus.LEFT_OUT:
+        if status in (MemberStatus.LEFT_OUT, MemberStatus.HELD_BACK):
             device.rows = device.test_rows = device.empty_cells = 0
+        if status is MemberStatus.LEFT_OUT:
             device.online = None
         elif status is MemberStatus.JOINING:
             device.configured = False

@@ -285,6 +285,10 @@ class LocalDataset:
         """The rows that the fleet has."""
         return self._accepted.rows.hashes if self._accepted else self.maker.known
 
+    def forget(self) -> None:
+        """Rows have been erased by order, so there is no going back to a version that has them."""
+        self._accepted = None
+
     @property
     def has_fallback(self) -> bool:
         return self._accepted is not None and self.data_version is not self._accepted

@@ -127,6 +127,7 @@ class OrdinaryHolder(Holder):
 
     def forget(self) -> None:
         self.champion.forget()
+        self.data.forget()
         self.model_revision += self.model is not None
         self._show_rows()
 
