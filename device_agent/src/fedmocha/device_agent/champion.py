@@ -152,7 +152,7 @@ class Champion:
             return
         before = timeline.sample_before(since, _MOST_COMPARED)
         after = timeline.newest(min(since, _MOST_COMPARED))
-        if before and has_changed_meaning(newest.model, before, after, drift.usual.mean):
+        if before and has_changed_meaning(drift, newest.model, before, after):
             timeline.set_aside_all_but(since)
             self._relearning = True
             _log.warning(

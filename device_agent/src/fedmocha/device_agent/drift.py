@@ -92,16 +92,19 @@ class DriftDetector:
         return detector
 
 
-def has_changed_meaning(model: Model, before: Table, after: Table, usual: float) -> bool:
-    """Whether a model that was trained on both still has twice the `usual` error, or RMSE, on the
+def has_changed_meaning(drift: DriftDetector, model: Model, before: Table, after: Table) -> bool:
+    """Whether the error has doubled, and a model that was trained on both still does badly on the
     later rows, though they are as varied as the earlier. A spell of one activity or of one season
     is not, and a class that the model lacks is no contradiction."""
+    usual, power = drift.usual.mean, 1 if model.schema.classes else 2  # A quantity's are squared.
+    if drift.since is None or drift.since.mean <= 2**power * usual:
+        return False
     if (known := model.transform.labelled(after)) is not None:
         after = after.take(np.flatnonzero(known))
     if len(after) < _FEWEST_TO_CLEAR:
         return False
     errors, classes = unseen.errors(model, after), len(model.schema.classes)
-    if not len(errors) or errors.mean() <= usual * (2 if classes else 4):
+    if not len(errors) or errors.mean() <= _RATIO**power * usual:
         return False
     if np.ptp(after.target.codes if isinstance(after.target, Text) else after.target) == 0:
         return False
