@@ -144,6 +144,9 @@ class Device:
             stack.enter_context(holding(folder))
             self.name: str = name or _remembered_name(folder)
             finish_forgetting(folder)
+            load_solver = partial(room.load, (lambda: None) if epsilon else warm_up)
+            if room.is_tight:
+                load_solver()
             bounds = Bounds(max_rows, room.left, private=bool(epsilon))
             source: FollowedRows | BoundedRows
             if file is None:
@@ -185,7 +188,7 @@ class Device:
                 agent.cannot_read(trouble)
 
             def prepare() -> None:
-                room.load((lambda: None) if epsilon else warm_up)
+                load_solver()
                 bounds.room = room.left
                 if isinstance(agent.holder, OrdinaryHolder):
                     agent.holder.max_memory = room.left

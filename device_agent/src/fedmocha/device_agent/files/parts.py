@@ -182,7 +182,8 @@ class Parts:
         self._parts[part.id] = part
         if earlier and earlier.id in self._parts:
             part.follows = earlier.id
-            _log.info("%s was rotated: its %s stay", name, count(earlier.count, "earlier row"))
+            kept = count(len(self._hashes(earlier)), "earlier row")
+            _log.info("%s was rotated: keeping %s", name, kept)
         if live:
             self._bind(part, name, reading)
         self._store(part, reading.pieces)
