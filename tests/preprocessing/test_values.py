@@ -74,7 +74,8 @@ def test_a_lone_table_in_its_users_process_keeps_its_kinds():
 
 
 def stored_bytes(folder):
-    for path in folder.rglob("*.*"):
+    """But for each device's copy of its own rows."""
+    for path in (each for each in folder.rglob("*.*") if each.name != "kept.db"):
         yield path.read_bytes()
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:

@@ -330,8 +330,8 @@ class MishapPlan(FaultPlan):
     def check_outcome(self):
         coordinator = self.coordinator
         assert coordinator.phase == "finished", "it did not finish"
-        # Budgets that are spent cannot make up for a private coordinator's folder.
-        if not (self.job.epsilon and "its state was lost" in self.story):
+        # Spent budgets cannot make up for a lost folder, and rounds may run out without a device.
+        if not (self.job.max_rounds or (self.job.epsilon and "its state was lost" in self.story)):
             assert set(coordinator.model().devices) == set(self.hosts), "a device is missing"
         for name, host in self.hosts.items():
             self.check_rows(host)

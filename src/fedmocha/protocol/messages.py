@@ -36,6 +36,8 @@ class Hello:
     """Most rows of the version before are still there."""
     private: bool = False
     """It has a privacy budget, and so the three fields before say nothing."""
+    changed_meaning: bool = False
+    """It has set older rows aside, since its labels have changed their meaning."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -82,7 +82,7 @@ def test_a_fault_ends_a_new_device_and_is_waited_out_by_one_with_a_model(tmp_pat
                 new.add(np.eye(5), range(5))
         with device(tmp_path, address) as settled:
             assert settled.wait(20) == DONE.reason and settled.model is not None
-            assert settled._rows.read() is None
+            assert settled._added.read() is None
     (line,) = [each.message for each in caplog.records if each.levelname == "ERROR"]
     assert cause in line and "trying again" in line
 

@@ -220,7 +220,7 @@ def test_the_old_forest_stays_in_use_until_the_new_one_is_whole(restart):
     saved = top.rounds(3).snapshot()
     if restart == "former":  # As release 0.2.0 stored it.
         finished._keep(list(old.devices))
-        del saved.values["incumbent"], saved.arrays["fit.owed"]
+        del saved.values["incumbent"], saved.arrays["fit.regrowing"]
         saved.arrays.update(nest("fit", nest("former", finished.state())))
     if restart:
         reconnect(top, JOB, saved)

@@ -95,12 +95,12 @@ def test_a_restarted_coordinator_still_serves_it(rounds):
 def test_a_device_that_never_comes_back_is_named_and_stalls_nothing():
     top = finished_without_odd()
     top.run(lambda: is_regrowing(top))
-    old = top.agents["d0"].model
     top.frozen.add("odd")
     top.run(lambda: top.now > 600)
-    assert top.agents["d0"].model is old and top.coordinator.result()["missing"] == ["odd"]
+    assert top.coordinator.result()["missing"] == ["odd"]
+    assert error_of(top.agents["d0"].model, table_for("two", RANDOM(9), 300), "d0") < 0.1
     done = top.run()
-    assert done.converged and done.model().devices == ("d0", "d1", "d2")
+    assert done.converged and done.training.model().devices == ("d0", "d1", "d2")
 
 
 @pytest.mark.parametrize("kind", ["two", "quantity"])
@@ -140,7 +140,7 @@ def test_with_too_few_rounds_to_grow_it_again_the_device_is_named():
 
 @pytest.mark.parametrize("errors", [[1.0], [np.nan, 0.0], [1.0, -1.0]])
 def test_a_malformed_check_is_rejected(errors):
-    top, losses = finished_without_odd(), np.array(errors, np.float32)
-    top.tamper["odd"] = lambda x: setattr(x, "payload", replace(x.payload, losses=losses))
+    top, errors = finished_without_odd(), np.array(errors, np.float32)
+    top.tamper["odd"] = lambda x: setattr(x, "payload", replace(x.payload, errors=errors))
     done = top.rounds(6)
     assert "check" in done.devices["odd"].last_error and not is_regrowing(top)

@@ -146,8 +146,8 @@ class Member:
     """Its summary of this version of its rows has been accepted, under the present schema."""
     settled: bool = False
     """Some earlier rows of its were accepted, so rows that do not fit are no cause to end it."""
-    apart: bool = False
-    """Its labels have changed their meaning."""
+    changed_meaning: bool = False
+    """Its labels have, at some time."""
     introduced: bool = False
     """It has sent an inexact summary under this name, in this job or an earlier one."""
     rows: int = 0

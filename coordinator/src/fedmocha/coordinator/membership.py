@@ -226,8 +226,9 @@ class Membership:
             check_match(schema or summary, summary, self._welcome.target)
         exact = self._method.exact_summaries
         device.introduced |= not exact
-        if changed and not hello.continues and device.online and device.online.drifted:
-            self._set_apart(device)
+        replaced = changed and not hello.continues and device.online and device.online.drifted
+        # One that has room for few rows may have lost the old ones before it could set them aside.
+        device.changed_meaning |= hello.changed_meaning or bool(replaced)
         # Rows that only grow are read as they were, until the fleet next agrees.
         alike = device.status is not MemberStatus.JOINING and (hello.continues or not changed)
         device.data_version, device.surveyed, device.last_error = hello.data_version, True, None
@@ -240,15 +241,14 @@ class Membership:
             self._keep_from_summary(device, summary, kept if alike else own)
         return changed
 
-    def _set_apart(self, device: Member) -> None:
-        """Once most labels have the new meaning, it is the rest that are apart."""
-        device.apart = True
-        if self.are_most(len(self.apart())):
-            for each in self._learners():
-                each.apart = not each.apart
-
     def apart(self) -> set[str]:
-        return {name for name, device in self.devices.items() if device.apart}
+        """The devices whose labels have another meaning than most, or may have."""
+        learners = self._learners()
+        apart = {each.name for each in learners if each.changed_meaning}
+        if self.are_most(len(apart)):
+            apart = {each.name for each in learners} - apart
+        doubtful = apart | {each.name for each in learners if each.online and each.online.drifted}
+        return apart if self.are_most(len(doubtful)) else doubtful
 
     def take_appended(self, device: Member, hello: Hello, appended: DataAppended) -> bool:
         """Accept the new counts in place of a summary, if the device's last one still stands."""

@@ -154,7 +154,7 @@ class Strategy(ABC):
         """The device's rows have changed. If it `continues`, most of the old are still there."""
 
     def set_apart(self, names: Set[str]) -> None:  # noqa: B027
-        """These devices' labels have changed their meaning, and the others' have not."""
+        """These devices' labels have, or may have, another meaning than most."""
 
     def recall(self, in_use: Model) -> None:  # noqa: B027
         """After a `regroup`, for a method that cannot learn a returning device's model again."""

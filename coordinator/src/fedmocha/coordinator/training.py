@@ -186,9 +186,10 @@ class Training:
     def restart(self, device: Member, *, continues: bool) -> None:
         """The device's rows have changed."""
         if device.name in self.strategy.row:
-            self.secure_progress()
+            if self._champion.model is None:  # Or many devices' changes would each copy the models.
+                self.secure_progress()
             self._scheduler.discard({device.number})
-            if not continues:
+            if not continues or (device.online and device.online.drifted):
                 self.strategy.set_apart(self._members.apart())
             self.strategy.reset_row(self.strategy.row[device.name], continues=continues)
             self._delivery.outdated.add(device.name)
@@ -431,8 +432,8 @@ class Training:
         return replace(self.strategy.model(), scaling=self._members.scaling())
 
     def secure_progress(self) -> None:
-        """The strategy may be about to lose models, and nobody has been offered any yet."""
-        if self._champion.model is None and (model := self.model()):
+        """The strategy may be about to lose models, and they are the best that there are so far."""
+        if not self._champion.settled and (model := self.model()):
             self._champion.offer(model, self.strategy.facts(), settled=False)
 
     def promote(self, now: float) -> Sends:

@@ -79,6 +79,12 @@ class Champion:
         return self._drift.verdict if self._drift else None
 
     @property
+    def has_set_aside(self) -> bool:
+        if self._timeline is None:
+            return bool(self._saved and self._saved.get("aside"))
+        return self._timeline.has_set_aside
+
+    @property
     def unseen(self) -> int:
         """How many of the newest rows the model was not trained on."""
         return self._timeline.unseen if self._timeline else 0
@@ -234,26 +240,28 @@ class Champion:
         rows = timeline.newest(min(new.untrained, _MOST_COMPARED)) if new.untrained else None
         if not (found := rows and unseen.challenge(old, new.model, rows)):
             return False
-        excess = found.excess
-        # Of few rows, all may happen to have one outcome, and so no spread.
-        noise = max(excess.variance**0.5, abs(excess.mean) / excess.rows)
-        if excess.mean < -_PROOF_ERRORS * noise:
-            return True
         # Where the labels have become senseless, every model is as good as another.
         may_tie = not self._relearning or self._is_outdated
-        return may_tie and excess.rows >= _PROOF_ROWS and excess.total <= 0
+        ties = found.excess.rows >= _PROOF_ROWS and found.excess.total <= 0
+        return _is_clearly_better(found) or (may_tie and ties)
 
     def _is_worse(self, new: Challenger) -> bool:
-        findings = [self._on_newest_rows(new)]
-        if min(self.unseen, new.untrained) >= _FEWEST_COMPARED:
-            findings.append(self.challenge(new))
-        for found in filter(None, findings):
+        """On the rows that neither has seen, on those that the old one has not, or on all."""
+        assert self._timeline is not None
+        classes, fresh = bool(new.model.schema.classes), self.unseen
+        counts = [each for each in (min(fresh, new.untrained), fresh) if each >= _FEWEST_COMPARED]
+        for rows in sorted(
+            {min(each, _MOST_COMPARED) for each in (*counts, self._timeline.current)}
+        ):
+            if (found := self._on_newest(rows, new)) is None:
+                continue
             # One that training has not finished with can wait, if it is any worse at all.
             if self._basis.settled and not new.basis.settled and found.excess.total > 0:
                 return True
-            enough = found.excess.rows >= _FEWEST_COMPARED
-            if enough and found.is_clearly_worse(classes=bool(new.model.schema.classes)):
+            if rows >= _FEWEST_COMPARED and found.is_clearly_worse(classes=classes):
                 return True
+            if rows >= _PROOF_ROWS and _is_clearly_better(found):
+                return False  # The older rows have no more to say.
         return False
 
     def challenge(self, new: Challenger, cover: Cover = NO_COVER) -> Challenge | None:
@@ -262,22 +270,23 @@ class Champion:
             return None
         if (neither := min(self.unseen, new.untrained)) >= FEWEST_ROWS:
             return unseen.challenge(self.model, new.model, self._timeline.newest(neither), cover)
-        return self._on_newest_rows(new, cover)
+        return self._on_newest(min(self._timeline.current, _MOST_COMPARED), new, cover)
 
-    def _on_newest_rows(self, new: Challenger, cover: Cover = NO_COVER) -> Challenge | None:
-        """Those that only the new model has seen or, with too few of them, that both have."""
-        old, timeline, fresh = self.model, self._timeline, self.unseen
+    def _on_newest(self, count: int, new: Challenger, cover: Cover = NO_COVER) -> Challenge | None:
+        old, timeline = self.model, self._timeline
         assert old is not None and timeline is not None
-        wanted = fresh if fresh >= _FEWEST_COMPARED else max(timeline.current, 1)
-        rows = timeline.newest(min(wanted, _MOST_COMPARED))
-        if (found := unseen.challenge(old, new.model, rows, cover)) is None:
+        if count < FEWEST_ROWS:
+            return None
+        if (
+            found := unseen.challenge(old, new.model, rows := timeline.newest(count), cover)
+        ) is None:
             return None
         flattery = 0.0
         # With more devices or columns to learn from, a better model may fit these less closely.
         more_devices = new.basis.fleet_devices > _MORE_DEVICES * self._basis.fleet_devices
         if more_devices or without(_columns(new.model), _columns(old)):
             error, naive = found.before / found.excess.rows, unseen.naive_error(old, rows)
-            flattery = max(len(rows) - fresh, 0) * unseen.optimism(old, error, naive)
+            flattery = max(len(rows) - self.unseen, 0) * unseen.optimism(old, error, naive)
         # Roughly, since it may be sent.
         return replace(found, seen=True, optimism=float(f"{flattery:.2g}"))
 
@@ -286,6 +295,10 @@ class Champion:
             return self._saved
         own = {"relearning": self._relearning, "shrunk": self._shrunk}
         return own | self._timeline.to_json() | {"drift": self._drift and self._drift.to_json()}
+
+
+def _is_clearly_better(found: Challenge) -> bool:
+    return bool(found.excess.mean < -_PROOF_ERRORS * found.excess.variance**0.5)
 
 
 def _columns(model: Model) -> list[str]:

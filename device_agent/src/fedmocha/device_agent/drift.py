@@ -93,8 +93,8 @@ class DriftDetector:
 
 
 def has_changed_meaning(drift: DriftDetector, model: Model, before: Table, after: Table) -> bool:
-    """Whether the error has doubled, and a model that was trained on both still does badly on the
-    later rows, though they are as varied as the earlier. A spell of one activity or of one season
+    """Whether the error has doubled, and a model that was trained on both does badly on either,
+    though the later rows are as varied as the earlier. A spell of one activity or of one season
     is not, and a class that the model lacks is no contradiction."""
     usual, power = drift.usual.mean, 1 if model.schema.classes else 2  # A quantity's are squared.
     if drift.since is None or drift.since.mean <= 2**power * usual:
@@ -103,8 +103,8 @@ def has_changed_meaning(drift: DriftDetector, model: Model, before: Table, after
         after = after.take(np.flatnonzero(known))
     if len(after) < _FEWEST_TO_CLEAR:
         return False
-    errors, classes = unseen.errors(model, after), len(model.schema.classes)
-    if not len(errors) or errors.mean() <= _RATIO**power * usual:
+    errors, classes = [unseen.errors(model, x) for x in (before, after)], len(model.schema.classes)
+    if not any(len(each) and each.mean() > _RATIO**power * usual for each in errors):
         return False
     if np.ptp(after.target.codes if isinstance(after.target, Text) else after.target) == 0:
         return False

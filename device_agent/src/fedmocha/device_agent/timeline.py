@@ -49,6 +49,10 @@ class Timeline:
         """How many of the newest rows have not been set aside."""
         return self.rows.count_after(self._aside) if self._aside else len(self)
 
+    @property
+    def has_set_aside(self) -> bool:
+        return self._aside is not None
+
     def set_aside_all_but(self, count: int) -> None:
         self._aside = self.rows.known(len(self) - count)
 

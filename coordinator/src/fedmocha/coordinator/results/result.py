@@ -24,7 +24,7 @@ _INTERNAL = {
     "surveyed",
     "settled",
     "introduced",
-    "apart",
+    "changed_meaning",
     "ceiling",
     "need",
     "stretch",

@@ -149,6 +149,7 @@ class Hello(_message.Message):
     HELD_BACK_FIELD_NUMBER: _builtins.int
     CONTINUES_FIELD_NUMBER: _builtins.int
     PRIVATE_FIELD_NUMBER: _builtins.int
+    CHANGED_MEANING_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     data_version: _builtins.int
     """Changes whenever the rows do, and says nothing about them."""
@@ -158,6 +159,8 @@ class Hello(_message.Message):
     """Most rows of the version before are still there."""
     private: _builtins.bool
     """It has a privacy budget, and so the three fields before say nothing."""
+    changed_meaning: _builtins.bool
+    """It has set older rows aside, since its labels have changed their meaning."""
     def __init__(
         self,
         *,
@@ -166,10 +169,11 @@ class Hello(_message.Message):
         held_back: _builtins.bool = ...,
         continues: _builtins.bool = ...,
         private: _builtins.bool = ...,
+        changed_meaning: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["continues", b"continues", "data_version", b"data_version", "held_back", b"held_back", "name", b"name", "private", b"private"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed_meaning", b"changed_meaning", "continues", b"continues", "data_version", b"data_version", "held_back", b"held_back", "name", b"name", "private", b"private"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
