@@ -232,7 +232,9 @@ class MishapPlan(FaultPlan):
     def added_column(self, _):
         others = [each for each in self.hosts.values() if each.feed != "file"]
         busy = sum(each.occupied for each in self.hosts.values()) > 1
-        if not (self.job.epsilon or busy or others):
+        # The baselines share too little to learn a column that a device has in a few rows only.
+        sparse = self.job.max_rounds and min(each.in_file for each in self.hosts.values()) < ROWS
+        if not (self.job.epsilon or busy or others or sparse):
             for host in self.hosts.values():
                 host.columns, host.has_header = (*COLUMNS, ADDED_COLUMN), True
                 host.write(host.live_text(), "w")

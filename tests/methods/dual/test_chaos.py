@@ -9,7 +9,9 @@ from fedmocha.optimize.problem import Problem
 from support.chaos import run_fault_plan
 
 
-@pytest.mark.parametrize("first", range(0, 100, 10))
+@pytest.mark.parametrize(
+    "first", [0, 10, 20, *(pytest.param(n, marks=pytest.mark.slow) for n in range(30, 100, 10))]
+)
 def test_fault_plans(first):
     assert sum(run_fault_plan(seed) for seed in range(first, first + 10)) > 0
 

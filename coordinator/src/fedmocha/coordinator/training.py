@@ -408,8 +408,9 @@ class Training:
 
     def _begin_delivery(self, *, settled: bool, scored: bool = False) -> None:
         final, rows = self.plan.stage.final, 0
+        apart = self._members.apart() if self.strategy.sets_apart else ()
         for device in compress(self._roster.devices, self.strategy.entered.tolist()):
-            rows += device.rows + device.test_rows
+            rows += 0 if device.name in apart else device.rows + device.test_rows
         request = EvaluateRequest(
             id=self._scheduler.take_ids(1)[0],
             stage=self.strategy.setup.key,

@@ -31,6 +31,7 @@ _MOST_WITHHELD = 200
 # Rows are far fewer once half have gone, if that adds this much to the weights a row. A file that
 # is being written again passes through every size, so they stay so until nearly all are back.
 _FAR_FEWER, _MORE_WEIGHTS_A_ROW, _NEARLY_ALL = 0.5, 0.05, 0.9
+_FEWER_IN_FLEET = 0.8  # What that costs shows only on rows that neither model has seen.
 # A model on trial wins by so many standard errors, or by being no worse on so many rows.
 _PROOF_ERRORS, _PROOF_ROWS = 3.0, 100
 _FEWEST_TO_RELEARN = 60
@@ -136,15 +137,15 @@ class Champion:
         """Whether so many rows are too few, beside those that the model in use was trained on."""
         if rows >= _NEARLY_ALL * self._basis.rows or self._is_outdated:
             return False
-        return self._shrunk or self._are_far_fewer(rows, self._basis.rows)
+        return self._shrunk or self._are_fewer(rows, self._basis.rows, _FAR_FEWER)
 
     @property
     def _is_outdated(self) -> bool:
         """As many rows have come as the model was trained on."""
         return self._timeline is not None and self._timeline.arrived >= self._basis.rows
 
-    def _are_far_fewer(self, rows: int, before: int) -> bool:
-        if self.model is None or rows >= _FAR_FEWER * before:
+    def _are_fewer(self, rows: int, before: int, share: float) -> bool:
+        if self.model is None or rows >= share * before:
             return False
         return self.model.weights.size * (1 / max(rows, 1) - 1 / before) > _MORE_WEIGHTS_A_ROW
 
@@ -231,9 +232,10 @@ class Champion:
                 "rests on far fewer rows, and has not done better on those withheld from it; if "
                 "rows were deleted on purpose, say so with `fedmocha forget`"
             )
-        deserted = self._are_far_fewer(basis.fleet_rows, self._basis.fleet_rows)
-        if deserted and not (ordered or self._is_outdated):
-            return "was trained without most of the fleet's rows"
+        deserted = self._are_fewer(basis.fleet_rows, self._basis.fleet_rows, _FEWER_IN_FLEET)
+        has_drifted = self._drift is not None and self._drift.since is not None
+        if deserted and not (ordered or has_drifted or self._is_outdated):
+            return "was trained without many of the fleet's rows"
         return ""
 
     def _wins_trial(self, old: Model, new: Challenger, timeline: Timeline) -> bool:

@@ -1,6 +1,7 @@
 """Whether a device's live error has risen, since which row, and what that means."""
 
 import math
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,9 @@ _MOST_ROWS_SHOWN = 0.9
 class DriftDetector:
     """The usual error stands still while the alarm is on, so only recovery ends that."""
 
-    def __init__(self, usual: ErrorSums) -> None:
-        self.usual = usual
+    def __init__(self, usual: ErrorSums, trained: float) -> None:
+        self.usual, self.trained = usual, trained
+        """The second is the mean error of the first model on rows that it was trained on."""
         self.since: ErrorSums | None = None
         """While the alarm is on, the errors since the change."""
         self._recent: Array = np.empty(0)
@@ -37,10 +39,11 @@ class DriftDetector:
         if len(errors := unseen.errors(model, trained_on)) < FEWEST_ROWS:
             return None
         error, naive = float(errors.mean()), unseen.naive_error(model, trained_on)
-        mean = error + min(2 * unseen.optimism(model, error, naive), max(naive - error, 0) / 2)
+        margin = unseen.optimism(model, error, naive) * (2 if model.schema.classes else 1)
+        mean = error + min(margin, max(naive - error, 0) / 2)
         square = mean if model.schema.classes else max(3 * mean**2, float(np.mean(errors**2)))
         rows = min(len(errors), _RECENT_ROWS)
-        return cls(ErrorSums(rows, rows * mean, rows * square))
+        return cls(ErrorSums(rows, rows * mean, rows * square), error)
 
     def add(self, errors: Array) -> None:
         for start in range(0, len(errors), _STEP):
@@ -83,11 +86,12 @@ class DriftDetector:
     def to_json(self) -> dict[str, Any]:
         """Sums only, since a single row's error tells of that row."""
         sums = {"usual": self.usual, "since": self.since}
-        return {name: each and [each.rows, each.total, each.squares] for name, each in sums.items()}
+        plain = {name: each and astuple(each) for name, each in sums.items()}
+        return plain | {"trained": self.trained}
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "DriftDetector":
-        detector = cls(ErrorSums(*values["usual"]))
+        detector = cls(ErrorSums(*values["usual"]), values["trained"])
         detector.since = ErrorSums(*values["since"]) if values["since"] else None
         return detector
 
@@ -104,7 +108,9 @@ def has_changed_meaning(drift: DriftDetector, model: Model, before: Table, after
     if len(after) < _FEWEST_TO_CLEAR:
         return False
     errors, classes = [unseen.errors(model, x) for x in (before, after)], len(model.schema.classes)
-    if not any(len(each) and each.mean() > _RATIO**power * usual for each in errors):
+    # A flexible model does much better than usual on rows that it was trained on.
+    bad = min(_RATIO**power * usual, _RATIO**power * drift.trained + drift.since.mean / 10)
+    if not any(len(each) and each.mean() > bad for each in errors):
         return False
     if np.ptp(after.target.codes if isinstance(after.target, Text) else after.target) == 0:
         return False
