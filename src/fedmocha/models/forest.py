@@ -25,6 +25,7 @@ ROOT = 255
 LEAF = np.dtype([("parent", "u1"), ("threshold", "u1"), ("column", "<u2")])
 HALF = np.dtype("<f2")
 """The type of leaf values on the wire, which are leaves × outputs."""
+_FREEDOM_A_LEAF = 0.05  # A leaf takes a tenth of a step, and is drawn to the fleet's.
 _BLOCK_CELLS = 2**21
 
 Leaves = NDArray[np.void]
@@ -147,6 +148,10 @@ class TreeModel(Model):
     @property
     def has_coef(self) -> bool:
         return False
+
+    @property
+    def degrees_of_freedom(self) -> float:
+        return super().degrees_of_freedom * _FREEDOM_A_LEAF
 
     def is_like(self, other: Model) -> bool:
         if not (isinstance(other, TreeModel) and super().is_like(other)):

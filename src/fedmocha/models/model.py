@@ -213,6 +213,11 @@ class Model:
             return np.full((self.weights.shape[1], len(table)), np.nan)
         return blended(self.scores(windows, device), places)
 
+    @property
+    def degrees_of_freedom(self) -> float:
+        """Roughly, how many rows one device's model can learn by heart."""
+        return float(self.weights[0].size)
+
     def is_like(self, other: "Model") -> bool:
         """Whether they are of one stage of training, and differ only in their devices' weights."""
         return other.schema is self.schema

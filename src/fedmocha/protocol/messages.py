@@ -90,7 +90,7 @@ class DataChanged:
     live: ErrorSums | None = None
     """Of its model on rows that have come since it last said, before any training on them."""
     drift: Drift | None = None
-    """Beside `live`, unless it cannot tell yet."""
+    """None while it cannot tell."""
 
 
 @dataclass(frozen=True, slots=True)

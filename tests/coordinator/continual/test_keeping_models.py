@@ -249,3 +249,32 @@ def test_a_new_class_sets_no_rows_aside(job):
         rows.numbers[::3, 3], rows.target[::3] = rows.numbers[::3, 3] / 4 + 4, 2
         top.append(d0=rows)
     assert top.in_use.schema.classes == ("0", "1", "2") and top.status("d0").rows == 800
+
+
+def test_rows_that_were_set_aside_come_back_once_the_labels_are_corrected():
+    top = Living(Job(lam=1e-3), rows=600, devices=2)
+    right, old = top.draw(300), top.tables["d0"]
+    top.append(d0=replace(right, target=1 - right.target))
+    assert top.status("d0").rows == 300 and top.status("d0").drifted
+    top.change(d0=joined([old, right]))
+    assert top.status("d0").rows == 900 and not top.status("d0").drifted
+    assert max(top.errors("d0")) < 0.06
+
+
+def test_labels_that_change_while_the_agent_is_stopped_are_named():
+    top = Living(Job(lam=1e-3), rows=600, devices=2)
+    top.tables["d0"] = joined([top.tables["d0"], top.draw(200, sign=-1)])
+    top.restart_agent("d0")
+    top.run()
+    assert top.status("d0").drifted and max(top.errors("d0", sign=-1)) < 0.08
+
+
+def test_a_device_that_returns_without_a_new_column_is_still_scored():
+    top = Living(Job(lam=1e-3), rows=200)
+    top.leave("d3")
+    top.restart_coordinator()
+    wider = {n: t.with_column("e", top.random.normal(size=200)) for n, t in top.tables.items()}
+    del wider["d3"]
+    top.change(**wider)
+    assert "e" in top.come_back("d3").model().of("d3").schema.names
+    assert max(top.errors("d3")) < 0.06

@@ -86,11 +86,6 @@ class Delivery:
                     device.scores.train, device.scores.test = result.train, result.test
         return None
 
-    def is_taken(self, device: Member, result: EvaluateResult) -> bool:
-        """Whether the device says that it now uses its own model of those on offer."""
-        answers = result.request == self.id and device.name in self._own
-        return answers and self._request.keep and not result.declined
-
     def release(self, device: Member) -> None:
         """The device's stream has ended, so no result is awaited."""
         self.awaited.discard(device.name)

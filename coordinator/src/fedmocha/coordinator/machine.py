@@ -156,6 +156,8 @@ class Coordinator:
             return self._take_appended(device, message, now)
         if isinstance(message, DataChanged):
             return self.monitor.on_data_changed(device, message, now, training=training is not None)
+        if isinstance(message, EvaluateResult) and not message.declined:
+            self.champion.take(name, message.request)  # Even if the training has moved on since.
         if training is None or not device.configured:
             return []
         if device.status is MemberStatus.FORGOTTEN and not device.misbehaved:

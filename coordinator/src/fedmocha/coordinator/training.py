@@ -24,6 +24,7 @@ from fedmocha.core.snapshot import Snapshot
 from fedmocha.models.model import Model
 from fedmocha.protocol.chain import Chain, wholes
 from fedmocha.protocol.messages import Challenge, EvaluateRequest, EvaluateResult, FitResult
+from fedmocha.protocol.outline import Schema
 
 log = logging.getLogger(__name__)
 
@@ -78,6 +79,8 @@ class Training:
 
         # Models
         self._champion = champion
+        self._models_schema: Schema | None = None
+        """One for all models of a stage, by which they are known to be alike."""
         self.succeeds = succeeds
         """The devices have an earlier training's models, and keep them until these are ready."""
         self.challenged = challenged
@@ -246,8 +249,6 @@ class Training:
 
     def take_evaluate_result(self, device: Member, result: EvaluateResult) -> None:
         self._members.record_error(device, self._delivery.acknowledge(device, result))
-        if self._delivery.is_taken(device, result):
-            self._champion.take(device.name)
         self.revision += self.phase is not Phase.DELIVERY
 
     def tick(self, now: float) -> Sends:
@@ -424,13 +425,19 @@ class Training:
         )
         self._delivery.begin(self.strategy, request, scored=scored)
         if request.keep and (model := self.model()):
-            self._champion.offer(model, self.strategy.facts(), settled=settled)
+            self._champion.offer(model, self.strategy.facts(), settled=settled, id=request.id)
 
     def model(self) -> Model | None:
         """As it is now, whether or not anybody has been offered it."""
         if not (self.plan.stage.final and self.strategy.entered.any()):
             return None
-        return replace(self.strategy.model(), scaling=self._members.scaling())
+        model = self.strategy.model()
+        # A device that came after the schema was agreed may lack columns that the others all have.
+        lacking = {name for device in self._roster.devices for name in device.absent}
+        optional = (*model.schema.optional, *sorted(lacking.difference(model.schema.optional)))
+        if self._models_schema is None or self._models_schema.optional != optional:
+            self._models_schema = replace(model.schema, optional=optional)
+        return replace(model, schema=self._models_schema, scaling=self._members.scaling())
 
     def secure_progress(self) -> None:
         """The strategy may be about to lose models, and they are the best that there are so far."""
@@ -496,6 +503,7 @@ class Training:
         kind = self.plan.method.strategy_type()
         self.strategy: Strategy = kind(stage, schema, self.plan.key, names, entered)
         self.strategy.set_apart(self._members.apart())
+        self._models_schema = None
         self._sweeps = 0.0
         """The stage's results so far, in units of one from every device that is present."""
         self._means: list[Array] = []

@@ -19,7 +19,7 @@ from fedmocha.core.limits import FEWEST_ROWS
 from fedmocha.data.table import Table
 from fedmocha.device_agent import unseen
 from fedmocha.device_agent.data_version import HashedRows
-from fedmocha.device_agent.drift import DriftDetector, has_changed_meaning
+from fedmocha.device_agent.drift import DriftDetector, agrees_with, has_changed_meaning
 from fedmocha.device_agent.timeline import Timeline
 from fedmocha.models.model import Basis, Model
 from fedmocha.preprocessing.cover import NO_COVER, Cover
@@ -168,6 +168,18 @@ class Champion:
                 count(since, "row"),
             )
 
+    def _take_back_if_need_be(self, newest: Challenger) -> None:
+        """As when the labels have been corrected, or have their old meaning again."""
+        drift, timeline = self._drift, self._timeline
+        if not (drift and timeline) or newest.basis.rows > timeline.current:
+            return
+        aside = timeline.sample_aside(_MOST_COMPARED)
+        if aside and agrees_with(drift, newest.model, aside):
+            _log.info("the rows that were set aside agree with the newer, and are used again")
+            timeline.take_all_back()
+            drift.start_again()
+            self._relearning = False
+
     def forget(self) -> None:
         """Rows have been erased by order, so the next model need not have as many."""
         if self.model is not None:
@@ -191,6 +203,7 @@ class Champion:
         if not refusal:
             self._take(new)
         self._relearn_if_need_be(new)
+        self._take_back_if_need_be(new)
         return not refusal
 
     def _take(self, new: Challenger) -> None:

@@ -66,6 +66,10 @@ class DriftDetector:
             self._recent = self._recent[-max(count, _FEWEST_TO_ALARM) :]
             self.since = tally(self._recent[-count:])
 
+    def start_again(self) -> None:
+        """The rows that it has scored no longer say anything of the model."""
+        self.since, self._recent = None, np.empty(0)
+
     def _has_risen(self, standard_errors: float) -> bool:
         usual, recent = self.usual, tally(self._recent[-_FEWEST_TO_CLEAR:])
         # Were there no change, both would have one spread.
@@ -122,6 +126,12 @@ def has_changed_meaning(drift: DriftDetector, model: Model, before: Table, after
         return bool(max(abs(new.mean() - old.mean()), old.std() / 2) <= new.std())
     shown = np.bincount(choices(new), minlength=classes) >= FEWEST_ROWS
     return bool(shown[choices(old)].mean() >= _MOST_ROWS_SHOWN)
+
+
+def agrees_with(drift: DriftDetector, model: Model, rows: Table) -> bool:
+    """Whether the model does about as well as usual on rows that it was not trained on."""
+    errors = unseen.errors(model, rows)
+    return bool(len(errors) and errors.mean() <= _RATIO * drift.usual.mean)
 
 
 def _faded(errors: ErrorSums) -> ErrorSums:

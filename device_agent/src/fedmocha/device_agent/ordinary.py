@@ -32,6 +32,7 @@ from fedmocha.protocol.messages import (
     Challenge,
     DataAppended,
     DataChanged,
+    Drift,
     ErrorSums,
     EvaluateRequest,
     Hello,
@@ -82,6 +83,8 @@ class OrdinaryHolder(Holder):
         self._unreadable = self._unusable = ""
         self._most_rows: int | None = None
         """That a job has had room for."""
+        self._drift: Drift | None = None
+        """As it was last told."""
         self._live = _NO_ERRORS
         self._scored: list[RowHashes] = []
         """The rows of those errors."""
@@ -142,13 +145,17 @@ class OrdinaryHolder(Holder):
             idle=self.data.data_version is None and not self.held_back,
             waiting=self.data.waiting,
             trouble=self._unreadable or self._unusable,
+            # Its verdict moves on only with the sums, or it would tell of fewer rows than they do.
+            drift=self._drift if self._scored else self.champion.drift,
         )
         told, self._told = self._told, change
         if self._live.rows >= FEWEST_ROWS and self.data.maker.may_score(
             np.concatenate(self._scored)
         ):
-            change = replace(change, live=self._live, drift=self.champion.drift)
+            self._told = change = replace(change, drift=self.champion.drift)
+            change = replace(change, live=self._live)
             self._live, self._scored = _NO_ERRORS, []
+        self._drift = change.drift
         return None if change == told else change
 
     def hello(self) -> Hello:

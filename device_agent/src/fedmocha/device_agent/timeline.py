@@ -67,6 +67,10 @@ class Timeline:
         start, end = len(self) - self.current, len(self) - count
         return self.rows.sample(start, end, most) if start < end else None
 
+    def sample_aside(self, most: int) -> Table | None:
+        aside = len(self) - self.current
+        return self.rows.sample(0, aside, most) if aside else None
+
     def to_json(self) -> dict[str, Any]:
         aside = self._aside and _bookmark(self._aside)
         return {"rows": _bookmark(self.rows), "unseen": self.unseen, "aside": aside}

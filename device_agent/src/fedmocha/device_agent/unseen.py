@@ -75,6 +75,7 @@ def optimism(model: Model, error: float, naive: float) -> float:
     As in Akaike's correction, that grows with the weights a row. With as many weights as rows it
     could have learned them by heart, so a quarter of its lead over the naive guess is in doubt too.
     """
-    weights_a_row = min(model.weights.size / max(model.basis.rows if model.basis else 0, 1), 1.0)
+    trained_on = max(model.basis.rows if model.basis else 0, 1)
+    weights_a_row = min(model.degrees_of_freedom / trained_on, 1.0)
     lead = max(naive - error, 0.0)
     return min(weights_a_row * (error + lead / 4), lead)

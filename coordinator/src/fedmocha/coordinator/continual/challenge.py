@@ -29,4 +29,5 @@ def judge(challenges: Iterable[Challenge], *, classes: bool) -> Verdict:
     figures = f"{new} against {old}, on {count(rows, 'row')} {which}"
     if pooled.is_clearly_worse(classes=classes):
         return Verdict(False, f"New models did worse ({figures}), so the earlier settings stay.")
-    return Verdict(True, f"The new models replaced the old: {figures}.")
+    noise = ", which is not clearly worse" if pooled.excess.total > 0 else ""
+    return Verdict(True, f"The new models replaced the old: {figures}{noise}.")

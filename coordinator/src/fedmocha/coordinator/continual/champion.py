@@ -23,6 +23,7 @@ class Champion:
         """What the result says of the last models that were offered."""
         self._model: Model | None = None
         self._offered: Model | None = None
+        self._request = 0
         self._takers: set[str] = set()
         """Of that offer, and not yet in `_model`."""
         if saved:
@@ -43,15 +44,17 @@ class Champion:
         """What there is so far, while the first training goes on."""
         return _updated(self.model, model, set(model.devices))
 
-    def offer(self, model: Model, facts: dict[str, Any], *, settled: bool) -> None:
-        """A device that has nothing to lose by it need not answer."""
+    def offer(self, model: Model, facts: dict[str, Any], *, settled: bool, id: int = 0) -> None:
+        """`id` is the request's. A device that has nothing to lose by it need not answer."""
         before = self._before = self.model
         self._offered, self.facts, self._taken = model, facts, set()
+        self._request = id
         self._takers = set(model.devices) - set(before.devices if before and self.settled else ())
         self.settled |= settled
 
-    def take(self, name: str) -> None:
-        if self._offered and name in self._offered.positions and name not in self._taken:
+    def take(self, name: str, request: int) -> None:
+        offered = self._offered if request == self._request else None
+        if offered and name in offered.positions and name not in self._taken:
             self._takers.add(name)
 
     def erase(self, name: str) -> None:

@@ -70,13 +70,13 @@ class Monitor:
             self.revision += 1
         online.trouble, online.waiting = trouble, change.waiting
         enrolled = device.status is MemberStatus.ENROLLED
-        usual = change.drift.usual if change.drift else 0.0
-        if change.live and not (change.live.sound and 0 <= usual < math.inf):
+        if enrolled and (change.drift is None or 0 <= change.drift.usual < math.inf):
+            was_drifted, online.drift = online.drifted, change.drift
+            self.revision += online.drifted != was_drifted
+        if change.live and not change.live.sound:
             self._members.record_error(device, "its live score was not finite")
         elif change.live and enrolled:
             online.live.add(change.live)
-            self.revision += online.drifted != bool(change.drift and change.drift.drifted)
-            online.drift = change.drift
             self.curve.add(now + self._timing.calendar, change.live)
             self._arrived += change.live.rows
         self._ready.discard(device.name)

@@ -156,13 +156,17 @@ class Survey:
         """Devices that have scored rows, and cannot tell yet."""
         classes, measure = bool(self._run.classes), self._run.error_measure
         for device in members:
-            if device.online and (score := device.online.live).blocks:
-                self.live[device.name] = error = error_of(score.recent, classes=classes)
-                self.undecided += device.online.drift is None
-                if (drift := device.online.drift) and drift.drifted:
-                    now, usual = error, error_of(ErrorSums(1, drift.usual), classes=classes)
-                    texts = f"{error_text(now, measure)}, up from {error_text(usual, measure)}"
-                    self.drifted[device.name] = f"has drifted: its live error is {texts}"
+            if (online := device.online) is None:
+                continue
+            if online.live.blocks:
+                self.live[device.name] = error_of(online.live.recent, classes=classes)
+                self.undecided += online.drift is None
+            if online.drift and online.drift.drifted:
+                usual = error_of(ErrorSums(1, online.drift.usual), classes=classes)
+                self.drifted[device.name] = (
+                    f"has drifted: its live error has risen from {error_text(usual, measure)}, "
+                    "and no new rows have shown it to be well yet"
+                )
         self.live_error = fmean(self.live.values()) if self.live else None
 
     def _tally(self, devices: list[Member]) -> None:

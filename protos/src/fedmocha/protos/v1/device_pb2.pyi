@@ -231,7 +231,7 @@ class DataChanged(_message.Message):
 
     @_builtins.property
     def drift(self) -> Global___Drift:
-        """Beside `live`, unless it cannot tell yet."""
+        """Absent while it cannot tell."""
 
     def __init__(
         self,
