@@ -32,7 +32,8 @@ _MOST_WITHHELD = 200
 # is being written again passes through every size, so they stay so until nearly all are back.
 _FAR_FEWER, _MORE_WEIGHTS_A_ROW, _NEARLY_ALL = 0.5, 0.05, 0.9
 _FEWER_IN_FLEET = 0.8  # What that costs shows only on rows that neither model has seen.
-# A model on trial wins by so many standard errors, or by being no worse on so many rows.
+# A model on trial wins by so many standard errors. On so many rows, one fewer will do if it halves
+# the error, and it may be enough to be no worse.
 _PROOF_ERRORS, _PROOF_ROWS = 3.0, 100
 _FEWEST_TO_RELEARN = 60
 _MORE_DEVICES = 1.25
@@ -313,7 +314,9 @@ class Champion:
 
 
 def _is_clearly_better(found: Challenge) -> bool:
-    return bool(found.excess.mean < -_PROOF_ERRORS * found.excess.variance**0.5)
+    halves = found.excess.rows >= _PROOF_ROWS and found.excess.total <= -found.before / 2
+    standard_errors = _PROOF_ERRORS - halves
+    return bool(found.excess.mean < -standard_errors * found.excess.variance**0.5)
 
 
 def _columns(model: Model) -> list[str]:

@@ -145,8 +145,11 @@ def caution(run: Run, survey: Survey) -> Finding | None:
 
 def drift(run: Run, survey: Survey) -> Finding | None:
     """Do the models hold on new rows?"""
+    names = [each.name for each in survey.ranked if each.name in survey.drifted]
+    risen = f"The error has risen on {listing(names, _NAMED)}."
     if survey.live_error is None:
-        return None
+        headline = f"Drift on {count(len(names), 'device')}"
+        return _finding("warning", headline, risen) if names else None
     measure = "RMSE" if run.error_measure == "RMSE" else "error"
     figure = f"{measure} {error_text(survey.live_error, run.error_measure)}"
     detail = (
@@ -157,8 +160,7 @@ def drift(run: Run, survey: Survey) -> Finding | None:
         return _finding("neutral", f"Live {figure}, and too early to tell of drift", detail)
     if not survey.drifted:
         return _finding("good", f"Live {figure}, and no drift", detail)
-    names = [each.name for each in survey.ranked if each.name in survey.drifted]
-    detail = f"It has risen on {listing(names, _NAMED)}. {detail}"
+    detail = f"{risen} {detail}"
     return _finding("warning", f"Live {figure}, and drift on {count(len(names), 'device')}", detail)
 
 
