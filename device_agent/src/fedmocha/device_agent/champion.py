@@ -172,10 +172,11 @@ class Champion:
     def _take_back_if_need_be(self, newest: Challenger) -> None:
         """As when the labels have been corrected, or have their old meaning again."""
         drift, timeline = self._drift, self._timeline
-        if not (drift and timeline) or newest.basis.rows > timeline.current:
+        aside = timeline and timeline.sample_aside(_MOST_COMPARED)
+        if not (drift and timeline and aside and 0 < newest.basis.rows <= timeline.current):
             return
-        aside = timeline.sample_aside(_MOST_COMPARED)
-        if aside and agrees_with(drift, newest.model, aside):
+        current = timeline.newest(min(timeline.current, _MOST_COMPARED))
+        if all(agrees_with(drift, newest.model, rows) for rows in (aside, current)):
             _log.info("the rows that were set aside agree with the newer, and are used again")
             timeline.take_all_back()
             drift.start_again()

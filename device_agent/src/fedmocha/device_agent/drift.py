@@ -129,7 +129,7 @@ def has_changed_meaning(drift: DriftDetector, model: Model, before: Table, after
 
 
 def agrees_with(drift: DriftDetector, model: Model, rows: Table) -> bool:
-    """Whether the model does about as well as usual on rows that it was not trained on."""
+    """Whether the model does about as well as usual on these rows."""
     errors = unseen.errors(model, rows)
     return bool(len(errors) and errors.mean() <= _RATIO * drift.usual.mean)
 

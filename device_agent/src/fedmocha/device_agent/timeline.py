@@ -23,6 +23,10 @@ class Timeline:
         """The last so many of those were not in its training."""
         self._aside = _restored(saved.get("aside"), rows)
         """If the labels have changed their meaning, the rows from before that."""
+        self._fullest = rows.known()
+        """The rows as they were when the last new one came."""
+        self._returning = _missing(saved.get("rows"), rows)
+        """So many have gone while the device was stopped, and may be about to come back."""
         self.arrived = rows.count_after(self._learned)
         """Rows that have come since the model was taken, whether or not they are still there."""
 
@@ -32,7 +36,9 @@ class Timeline:
     def advance(self, rows: HashedRows) -> int:
         """Returns how many are new. Those that come back, as a file is written again, are not."""
         before, self.rows = self.rows, rows
-        count = min(rows.count_after(before), self.unseen)
+        if count := min(rows.count_after(before), rows.count_after(self._fullest)):
+            self._fullest, returned = rows.known(), min(count, self._returning)
+            count, self._returning = count - returned, self._returning - returned
         self.arrived += count
         return count
 
@@ -73,20 +79,28 @@ class Timeline:
 
     def to_json(self) -> dict[str, Any]:
         aside = self._aside and _bookmark(self._aside)
-        return {"rows": _bookmark(self.rows), "unseen": self.unseen, "aside": aside}
+        return {"rows": _bookmark(self._fullest), "unseen": self.unseen, "aside": aside}
 
 
-def _bookmark(rows: HashedRows | KnownRows) -> dict[str, Any]:
+def _bookmark(rows: KnownRows) -> dict[str, Any]:
     """Enough to find where these rows end."""
     return {"count": len(rows.hashes), "last": rows.hashes[-_BOOKMARK_ROWS:].tolist()}
 
 
-def _restored(bookmark: dict[str, Any] | None, rows: HashedRows) -> KnownRows | None:
-    """If its last rows have changed or gone, as many of the first rows as there were."""
-    if not bookmark:
-        return None
+def _end_of(bookmark: dict[str, Any], rows: HashedRows) -> int | None:
     hashes, last = rows.hashes, np.array(bookmark["last"], np.uint64)
     for end in np.flatnonzero(hashes == last[-1:])[::-1].tolist() if len(last) else ():
         if np.array_equal(hashes[max(end + 1 - len(last), 0) : end + 1], last):
-            return rows.known(end + 1)
-    return rows.known(bookmark["count"])
+            return int(end) + 1
+    return None
+
+
+def _restored(bookmark: dict[str, Any] | None, rows: HashedRows) -> KnownRows | None:
+    """If its last rows have changed or gone, as many of the first rows as there were."""
+    return rows.known(_end_of(bookmark, rows) or bookmark["count"]) if bookmark else None
+
+
+def _missing(bookmark: dict[str, Any] | None, rows: HashedRows) -> int:
+    if not bookmark or _end_of(bookmark, rows):
+        return 0
+    return max(int(bookmark["count"]) - len(rows), 0)
