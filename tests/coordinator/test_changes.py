@@ -100,7 +100,7 @@ def test_a_device_that_never_returns_is_named_then_forgotten_and_may_come_back(t
         with Forwarder(fleet, delay=0.2) as link:
             fleet.agent(files[0])
             lost = fleet.agent(files[1], *link.words)
-            fleet.wait_for(lambda status: status["devices"].get("d1", {}).get("last_round"))
+            wait_until(lambda: "d1" in models_in(fleet.state), "d1 to have a stored model")
             lost.kill()
             wait_until(lambda: result_in(fleet.state).get("missing") == ["d1"])
             wait_until(lambda: models_in(tmp_path / "d0"), "d0 to get a model meanwhile")

@@ -31,7 +31,9 @@ _MOST_WITHHELD = 200
 # Rows are far fewer once half have gone, if that adds this much to the weights a row. A file that
 # is being written again passes through every size, so they stay so until nearly all are back.
 _FAR_FEWER, _MORE_WEIGHTS_A_ROW, _NEARLY_ALL = 0.5, 0.05, 0.9
-_FEWER_IN_FLEET = 0.8  # What that costs shows only on rows that neither model has seen.
+# Likewise for the fleet's rows. Where a model has weights enough for that to matter, the cost shows
+# only on rows that it has not seen.
+_FEWER_IN_FLEET, _MORE_WEIGHTS_IN_FLEET = 0.8, 0.25
 # A model on trial wins by so many standard errors. On so many rows, one fewer will do if it halves
 # the error, and it may be enough to be no worse.
 _PROOF_ERRORS, _PROOF_ROWS = 3.0, 100
@@ -138,17 +140,19 @@ class Champion:
         """Whether so many rows are too few, beside those that the model in use was trained on."""
         if rows >= _NEARLY_ALL * self._basis.rows or self._is_outdated:
             return False
-        return self._shrunk or self._are_fewer(rows, self._basis.rows, _FAR_FEWER)
+        added = self._weights_added(rows, self._basis.rows)
+        far_fewer = rows < _FAR_FEWER * self._basis.rows and added > _MORE_WEIGHTS_A_ROW
+        return self._shrunk or far_fewer
 
     @property
     def _is_outdated(self) -> bool:
         """As many rows have come as the model was trained on."""
         return self._timeline is not None and self._timeline.arrived >= self._basis.rows
 
-    def _are_fewer(self, rows: int, before: int, share: float) -> bool:
-        if self.model is None or rows >= share * before:
-            return False
-        return self.model.weights.size * (1 / max(rows, 1) - 1 / before) > _MORE_WEIGHTS_A_ROW
+    def _weights_added(self, rows: int, before: int) -> float:
+        """How many more weights a row the model has on these rows than on those before."""
+        weights = self.model.weights.size if self.model else 0
+        return weights * (1 / max(rows, 1) - 1 / max(before, 1))
 
     def _relearn_if_need_be(self, newest: Challenger) -> None:
         """Rows are set aside only once training on the old and the new together has failed."""
@@ -235,7 +239,8 @@ class Champion:
         if trial := self._reason_for_trial(new.basis, ordered=ordered):
             return "" if self._wins_trial(old, new, timeline) else trial
         # The first training's last model always follows those on the way to it.
-        if ordered or (new.basis.settled and not before.settled) or not self._is_worse(new):
+        completes = new.basis.settled and not before.settled and new.basis.rows == before.rows
+        if ordered or completes or not self._is_worse(new):
             return ""
         return "does worse on the device's newest rows"
 
@@ -247,7 +252,9 @@ class Champion:
                 "rests on far fewer rows, and has not done better on those withheld from it; if "
                 "rows were deleted on purpose, say so with `fedmocha forget`"
             )
-        deserted = self._are_fewer(basis.fleet_rows, self._basis.fleet_rows, _FEWER_IN_FLEET)
+        rows, before = basis.fleet_rows, self._basis.fleet_rows
+        deserted = rows < _FEWER_IN_FLEET * before
+        deserted &= self._weights_added(rows, before) > _MORE_WEIGHTS_IN_FLEET
         has_drifted = self._drift is not None and self._drift.since is not None
         if deserted and not (ordered or has_drifted or self._is_outdated):
             return "was trained without many of the fleet's rows"
