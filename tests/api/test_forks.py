@@ -18,7 +18,9 @@ from support.processes import Fleet
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
 
-@pytest.mark.parametrize("forks", [3, pytest.param(300, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "forks", [3, pytest.param(300, marks=[pytest.mark.slow, pytest.mark.timeout(600)])]
+)
 def test_children_predict_and_train_and_leave_the_parents_device_alone(tmp_path, forks):
     with Fleet(tmp_path) as fleet:
         coordinator = fleet.coordinator("--devices", 1, "--lam", 0.01)

@@ -130,7 +130,7 @@ def test_run_certifies_the_rest_and_exits_3_when_a_worker_dies(tmp_path):
         next(child for child in children if "spawn_main" in " ".join(child.cmdline())).kill()
         assert run.wait() == 3
     (missing,) = result_in(fleet.state)["missing"]
-    assert_optimal(fleet.state, [file for file in files if file.stem != missing])
+    assert_optimal(fleet.state, [file for file in files if file.stem != missing], [missing])
 
 
 def test_odd_rows_train_to_the_optimum(tmp_path):

@@ -37,7 +37,7 @@ class Hello:
     private: bool = False
     """It has a privacy budget, and so the three fields before say nothing."""
     changed_meaning: bool = False
-    """It has set older rows aside, since its labels have changed their meaning."""
+    """Its labels have another meaning than they once had."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -147,7 +147,7 @@ class Member:
     settled: bool = False
     """Some earlier rows of its were accepted, so rows that do not fit are no cause to end it."""
     changed_meaning: bool = False
-    """Its labels have, at some time."""
+    """Its labels have, by its own account."""
     introduced: bool = False
     """It has sent an inexact summary under this name, in this job or an earlier one."""
     rows: int = 0

@@ -226,9 +226,7 @@ class Membership:
             check_match(schema or summary, summary, self._welcome.target)
         exact = self._method.exact_summaries
         device.introduced |= not exact
-        replaced = changed and not hello.continues and device.online and device.online.drifted
-        # One that has room for few rows may have lost the old ones before it could set them aside.
-        device.changed_meaning |= hello.changed_meaning or bool(replaced)
+        device.changed_meaning = hello.changed_meaning
         # Rows that only grow are read as they were, until the fleet next agrees.
         alike = device.status is not MemberStatus.JOINING and (hello.continues or not changed)
         device.data_version, device.surveyed, device.last_error = hello.data_version, True, None

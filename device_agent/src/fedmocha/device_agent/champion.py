@@ -71,6 +71,8 @@ class Champion:
         """Rows have been set aside, and the model is still of their meaning."""
         self._shrunk: bool = saved.get("shrunk", False)
         """There are far fewer rows than it was trained on."""
+        self._outlived: bool = saved.get("outlived", False)
+        """The meaning has changed, and no older row was left to be set aside."""
         self._declined: Challenger | None = None
         """The newest, if it was not taken."""
 
@@ -83,10 +85,11 @@ class Champion:
         return self._drift.verdict if self._drift else None
 
     @property
-    def has_set_aside(self) -> bool:
+    def has_new_meaning(self) -> bool:
+        """Whether its labels have another meaning than they once had."""
         if self._timeline is None:
-            return bool(self._saved and self._saved.get("aside"))
-        return self._timeline.has_set_aside
+            return self._outlived or bool(self._saved and self._saved.get("aside"))
+        return self._outlived or self._timeline.has_set_aside
 
     @property
     def unseen(self) -> int:
@@ -160,7 +163,10 @@ class Champion:
         if not (drift and drift.since and timeline and self.model) or self._relearning:
             return
         since = drift.since.rows
-        if since - newest.untrained < _FEWEST_TO_RELEARN or since + FEWEST_ROWS >= timeline.current:
+        if since - newest.untrained < _FEWEST_TO_RELEARN:
+            return
+        if since + FEWEST_ROWS >= timeline.current:
+            self._outlived |= not timeline.has_set_aside and drift.has_doubled(self.model)
             return
         before = timeline.sample_before(since, _MOST_COMPARED)
         after = timeline.newest(min(since, _MOST_COMPARED))
@@ -317,7 +323,7 @@ class Champion:
     def to_json(self) -> dict[str, Any] | None:
         if self._timeline is None:
             return self._saved
-        own = {"relearning": self._relearning, "shrunk": self._shrunk}
+        own = {"relearning": self._relearning, "shrunk": self._shrunk, "outlived": self._outlived}
         return own | self._timeline.to_json() | {"drift": self._drift and self._drift.to_json()}
 
 

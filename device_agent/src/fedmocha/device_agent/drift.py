@@ -66,6 +66,10 @@ class DriftDetector:
             self._recent = self._recent[-max(count, _FEWEST_TO_ALARM) :]
             self.since = tally(self._recent[-count:])
 
+    def has_doubled(self, model: Model) -> bool:
+        """The share of mistakes, or the RMSE, since the change."""
+        return self.since is not None and self.since.mean > 2 ** _power(model) * self.usual.mean
+
     def start_again(self) -> None:
         """The rows that it has scored no longer say anything of the model."""
         self.since, self._recent = None, np.empty(0)
@@ -104,8 +108,8 @@ def has_changed_meaning(drift: DriftDetector, model: Model, before: Table, after
     """Whether the error has doubled, and a model that was trained on both does badly on either,
     though the later rows are as varied as the earlier. A spell of one activity or of one season
     is not, and a class that the model lacks is no contradiction."""
-    usual, power = drift.usual.mean, 1 if model.schema.classes else 2  # A quantity's are squared.
-    if drift.since is None or drift.since.mean <= 2**power * usual:
+    usual, power = drift.usual.mean, _power(model)
+    if drift.since is None or not drift.has_doubled(model):
         return False
     if (known := model.transform.labelled(after)) is not None:
         after = after.take(np.flatnonzero(known))
@@ -132,6 +136,11 @@ def agrees_with(drift: DriftDetector, model: Model, rows: Table) -> bool:
     """Whether the model does about as well as usual on these rows."""
     errors = unseen.errors(model, rows)
     return bool(len(errors) and errors.mean() <= _RATIO * drift.usual.mean)
+
+
+def _power(model: Model) -> int:
+    """A quantity's errors are squared."""
+    return 1 if model.schema.classes else 2
 
 
 def _faded(errors: ErrorSums) -> ErrorSums:

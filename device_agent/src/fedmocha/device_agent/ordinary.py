@@ -168,7 +168,7 @@ class OrdinaryHolder(Holder):
         if self.data.table is None and self._saved:
             version = self._saved.values["data"]
         continues = current is not None and current.continues
-        changed = self.champion.has_set_aside and not self.held_back
+        changed = self.champion.has_new_meaning and not self.held_back
         return Hello(self.name, version, self.held_back, continues, changed_meaning=changed)
 
     def _has_moved_on(self, now: Hello) -> bool:

@@ -160,7 +160,7 @@ class Hello(_message.Message):
     private: _builtins.bool
     """It has a privacy budget, and so the three fields before say nothing."""
     changed_meaning: _builtins.bool
-    """It has set older rows aside, since its labels have changed their meaning."""
+    """Its labels have another meaning than they once had."""
     def __init__(
         self,
         *,
