@@ -91,6 +91,8 @@ class DataChanged:
     """Of its model on rows that have come since it last said, before any training on them."""
     drift: Drift | None = None
     """None while it cannot tell."""
+    changed_meaning: bool = False
+    """As in a Hello, which may not come before its drift has ended."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -147,6 +147,7 @@ class OrdinaryHolder(Holder):
             trouble=self._unreadable or self._unusable,
             # Its verdict moves on only with the sums, or it would tell of fewer rows than they do.
             drift=self._drift if self._scored else self.champion.drift,
+            changed_meaning=self.champion.has_new_meaning,
         )
         told, self._told = self._told, change
         if self._live.rows >= FEWEST_ROWS and self.data.maker.may_score(

@@ -218,6 +218,7 @@ class DataChanged(_message.Message):
     TROUBLE_FIELD_NUMBER: _builtins.int
     LIVE_FIELD_NUMBER: _builtins.int
     DRIFT_FIELD_NUMBER: _builtins.int
+    CHANGED_MEANING_FIELD_NUMBER: _builtins.int
     ready: _builtins.bool
     """It has a new data version to offer."""
     idle: _builtins.bool
@@ -225,6 +226,8 @@ class DataChanged(_message.Message):
     waiting: _builtins.int
     """Rows that have come since."""
     trouble: _builtins.str
+    changed_meaning: _builtins.bool
+    """As in a Hello, which may not come before its drift has ended."""
     @_builtins.property
     def live(self) -> Global___ErrorSums:
         """Of its model on rows that have come since it last said, before any training on them."""
@@ -242,10 +245,11 @@ class DataChanged(_message.Message):
         trouble: _builtins.str = ...,
         live: Global___ErrorSums | None = ...,
         drift: Global___Drift | None = ...,
+        changed_meaning: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["drift", b"drift", "live", b"live"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["drift", b"drift", "idle", b"idle", "live", b"live", "ready", b"ready", "trouble", b"trouble", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed_meaning", b"changed_meaning", "drift", b"drift", "idle", b"idle", "live", b"live", "ready", b"ready", "trouble", b"trouble", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
