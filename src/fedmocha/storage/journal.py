@@ -1,20 +1,19 @@
 """`rows.db`: the rows that a program has given to its `Device`, batch by batch."""
 
-import io
-import json
 import sqlite3
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fedmocha.core import forks
 from fedmocha.core.errors import FedmochaError, InputError
 from fedmocha.data.row_hashes import NO_HASHES, RowHashes
-from fedmocha.data.table import Table, Text
+from fedmocha.data.table import Table
 from fedmocha.storage.atomic import sync_folder
+from fedmocha.storage.packed_table import pack, unpack
 
 JOURNAL_FILE = "rows.db"
 _VERSION = 2
@@ -28,7 +27,6 @@ _TABLES = f"""
     COMMIT;
 """
 _PATIENCE_SECONDS = 30.0
-_SPARSE = ("data", "indices", "indptr")
 
 
 class Dropped(NamedTuple):
@@ -60,7 +58,7 @@ class Journal(forks.Watcher):
             db.execute("BEGIN")
             self._erasures = _erasures(db)
             stored = db.execute("SELECT header, arrays FROM batches ORDER BY rowid")
-            return [_unpack(*each) for each in stored]
+            return [unpack(*each) for each in stored]
 
     def dropped(self) -> Dropped:
         with self._using() as db:
@@ -169,32 +167,5 @@ def _erasures(db: sqlite3.Connection) -> int:
 
 
 def _pack(table: Table) -> tuple[str, bytes]:
-    columns, numbers = [table.target, *table.text.values()], table.numbers
-    header = {
-        "names": table.names,
-        "text": list(table.text),
-        "levels": [each.levels if isinstance(each, Text) else None for each in columns],
-        "sparse": numbers.shape if table.sparse else None,
-    }
-    arrays = [each.codes if isinstance(each, Text) else each for each in columns]
-    arrays += [getattr(numbers, part) for part in _SPARSE] if table.sparse else [numbers]
-    file = io.BytesIO()
-    for array in arrays:
-        np.save(file, array, allow_pickle=False)
-    return json.dumps(header), file.getvalue()
-
-
-def _unpack(text: str, data: bytes) -> Table:
-    header, file = json.loads(text), io.BytesIO(data)
-    target, *words = [
-        np.load(file) if levels is None else Text(tuple(levels), np.load(file))
-        for levels in header["levels"]
-    ]
-    numbers: Any = np.load(file)
-    if header["sparse"]:
-        from scipy.sparse import csr_array
-
-        numbers = csr_array((numbers, np.load(file), np.load(file)), shape=header["sparse"])
-    names = None if header["names"] is None else tuple(header["names"])
-    columns = dict(zip(header["text"], words, strict=True))
-    return Table(numbers, names, target, columns)
+    """Without its declarations, which the program gives anew at each start."""
+    return pack(Table(table.numbers, table.names, table.target, table.text))

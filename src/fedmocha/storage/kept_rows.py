@@ -1,26 +1,23 @@
 """`kept.db`: a copy of the rows of a device's files, so that they outlast a rotation."""
 
-import io
 import json
 import logging
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from fedmocha.core import forks
 from fedmocha.core.errors import FedmochaError, InputError
 from fedmocha.data.row_hashes import RowHashes, row_hashes
 from fedmocha.data.sizes import row_bytes
-from fedmocha.data.table import Declaration, Table, Text
+from fedmocha.data.table import Table
+from fedmocha.storage.packed_table import pack, unpack
 
 KEPT_FILE = "kept.db"
 _VERSION = 1
-_SPARSE = ("data", "indices", "indptr")
 _SETUP = """
     PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
     PRAGMA secure_delete = ON;
@@ -105,7 +102,7 @@ class KeptRows(forks.Watcher):
             return batch.rows
         with self._explained(), self._using() as db:
             found = db.execute("SELECT header, arrays FROM batches WHERE id = ?", (batch.id,))
-            return next((_unpack(*each) for each in found.fetchall()), None)
+            return next((unpack(*each) for each in found.fetchall()), None)
 
     def save(self, facts: Mapping[str, Any]) -> bool:
         """If the disk is full, the rows stay in memory, and are written with the next."""
@@ -163,7 +160,7 @@ class KeptRows(forks.Watcher):
             stored = db.execute("SELECT part, place, id FROM batches ORDER BY place, id").fetchall()
             for part, place, id in stored:
                 found = db.execute("SELECT header, arrays FROM batches WHERE id = ?", (id,))
-                rows = _unpack(*found.fetchone())
+                rows = unpack(*found.fetchone())
                 size = row_bytes(rows) * len(rows)
                 self.batches.append(Batch(part, place, id, row_hashes(rows), size, None))
 
@@ -199,59 +196,5 @@ class KeptRows(forks.Watcher):
 
 
 def _record(batch: Batch) -> tuple[int, int, int, str, bytes]:
-    table = batch.rows
-    assert table is not None
-    columns = [table.target, *table.text.values(), *table.grouped_by.values()]
-    header = {
-        "names": table.names,
-        "text": list(table.text),
-        "grouped_by": list(table.grouped_by),
-        "levels": [each.levels if isinstance(each, Text) else None for each in columns],
-        "sparse": table.numbers.shape if table.sparse else None,
-        "declared": {name: _said(each) for name, each in table.declared.items()},
-        "declared_target": _said(table.declared_target),
-        "unlabelled": table.unlabelled,
-        "gaps": table.places is not None,
-    }
-    arrays = [each.codes if isinstance(each, Text) else each for each in columns]
-    arrays += (
-        [getattr(table.numbers, each) for each in _SPARSE] if table.sparse else [table.numbers]
-    )
-    file = io.BytesIO()
-    for array in arrays if table.places is None else [*arrays, table.places]:
-        np.save(file, array, allow_pickle=False)
-    return batch.id, batch.part, batch.place, json.dumps(header), file.getvalue()
-
-
-def _unpack(text: str, data: bytes) -> Table:
-    header, file = json.loads(text), io.BytesIO(data)
-    target, *words = [
-        np.load(file) if levels is None else Text(tuple(levels), np.load(file))
-        for levels in header["levels"]
-    ]
-    numbers: Any = np.load(file)
-    if header["sparse"]:
-        from scipy.sparse import csr_array
-
-        numbers = csr_array((numbers, np.load(file), np.load(file)), shape=header["sparse"])
-    return Table(
-        numbers,
-        None if header["names"] is None else tuple(header["names"]),
-        target,
-        dict(zip(header["text"], words, strict=False)),
-        declared={name: _declaration(each) for name, each in header["declared"].items()},
-        declared_target=_declaration(header["declared_target"]),
-        grouped_by=dict(zip(header["grouped_by"], words[len(header["text"]) :], strict=True)),
-        unlabelled=header["unlabelled"],
-        places=np.load(file) if header["gaps"] else None,
-    )
-
-
-def _said(declaration: Declaration) -> dict[str, Any]:
-    unsaid = Declaration()
-    return {k: value for k, value in asdict(declaration).items() if value != getattr(unsaid, k)}
-
-
-def _declaration(said: Mapping[str, Any]) -> Declaration:
-    fields: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in said.items()}
-    return Declaration(**fields)
+    assert batch.rows is not None
+    return batch.id, batch.part, batch.place, *pack(batch.rows)
