@@ -239,6 +239,9 @@ class Membership:
             self._keep_from_summary(device, summary, kept if alike else own)
         return changed
 
+    def record_changed_meaning(self, device: Member) -> None:
+        device.changed_meaning = True
+
     def apart(self) -> set[str]:
         """The devices whose labels have another meaning than most, or may have."""
         learners = self._learners()

@@ -69,7 +69,8 @@ class Monitor:
         if trouble != online.trouble:
             self.revision += 1
         online.trouble, online.waiting = trouble, change.waiting
-        device.changed_meaning |= change.changed_meaning
+        if change.changed_meaning:
+            self._members.record_changed_meaning(device)
         enrolled = device.status is MemberStatus.ENROLLED
         if enrolled and (change.drift is None or 0 <= change.drift.usual < math.inf):
             was_drifted, online.drift = online.drifted, change.drift
