@@ -15,6 +15,37 @@ def test_mishaps(method):
     assert all(run_mishaps(method, seed) for seed in range(4))
 
 
+KNOWN_FAULTS = {
+    "a slow rewrite after a change of meaning brings the old meaning back": [
+        ("trees", 611),
+        ("minibatch", 308),
+        ("minibatch", 599),
+        ("minibatch", 751),
+    ],
+    "another device's change of meaning makes this one's model worse": [
+        ("dual", 409),
+        ("minibatch", 368),
+        ("minibatch", 415),
+        ("minibatch", 533),
+        ("minibatch", 819),
+    ],
+    "a device relearns only part of the way": [("dual", 917)],
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("method", "seed"),
+    [
+        pytest.param(*run, marks=pytest.mark.xfail(reason=why, raises=AssertionError, strict=True))
+        for why, runs in KNOWN_FAULTS.items()
+        for run in runs
+    ],
+)
+def test_seeds_that_show_a_known_fault(method, seed):
+    assert run_mishaps(method, seed)
+
+
 def take_every_model(monkeypatch):
     monkeypatch.setattr(Champion, "_refusal_of", lambda *_: "")
 
