@@ -2,31 +2,27 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from fedmocha.core import forks
-from fedmocha.core.errors import FedmochaError, InputError
+from fedmocha.core.errors import FedmochaError
 from fedmocha.data.row_hashes import NO_HASHES, RowHashes
 from fedmocha.data.table import Table
 from fedmocha.storage.atomic import sync_folder
+from fedmocha.storage.database import Database
 from fedmocha.storage.packed_table import pack, unpack
 
 JOURNAL_FILE = "rows.db"
 _VERSION = 2
 # Version 2 only adds tables, so this also migrates.
-_TABLES = f"""
-    BEGIN IMMEDIATE;
+_TABLES = """
     CREATE TABLE IF NOT EXISTS batches (header TEXT, arrays BLOB);
     CREATE TABLE IF NOT EXISTS dropped (rows INTEGER, marks BLOB);
     CREATE TABLE IF NOT EXISTS erasures (id INTEGER PRIMARY KEY);
-    PRAGMA user_version = {_VERSION};
-    COMMIT;
 """
-_PATIENCE_SECONDS = 30.0
 
 
 class Dropped(NamedTuple):
@@ -41,14 +37,14 @@ class Erased(Exception):
     """The rows have been erased since they were read."""
 
 
-class Journal(forks.Watcher):
+class Journal:
     """A batch outlives a power cut once `append` has returned. Not for two threads at once."""
 
     def __init__(self, folder: Path) -> None:
-        self._path = folder.absolute() / JOURNAL_FILE
-        self._db: sqlite3.Connection | None = None
+        self._database = Database(
+            folder / JOURNAL_FILE, _VERSION, settings="PRAGMA synchronous = FULL;", tables=_TABLES
+        )
         self._closed = False
-        forks.watch(self)
         with self._using() as db:
             self._erasures = _erasures(db)
             sync_folder(folder)
@@ -65,10 +61,7 @@ class Journal(forks.Watcher):
             rows, marks = db.execute("SELECT * FROM dropped").fetchone() or (0, b"")
         return Dropped(rows, np.frombuffer(marks, "<u8"))
 
-    def append(
-        self,
-        batch: Table,
-    ) -> None:
+    def append(self, batch: Table) -> None:
         with self._writing() as db:
             db.execute("INSERT INTO batches VALUES (?, ?)", _pack(batch))
 
@@ -98,19 +91,9 @@ class Journal(forks.Watcher):
             if db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
                 raise sqlite3.OperationalError("another program is reading it: try again")
 
-    def before_fork(self) -> None:
-        """SQLite forbids a child to use or to close a connection, so it inherits none."""
-        self._disconnect()
-
-    @forks.deferred()
     def close(self) -> None:
         self._closed = True
-        self._disconnect()
-
-    def _disconnect(self) -> None:
-        if self._db is not None:
-            self._db.close()
-            self._db = None
+        self._database.close()
 
     @contextmanager
     def _writing(self) -> Iterator[sqlite3.Connection]:
@@ -126,31 +109,10 @@ class Journal(forks.Watcher):
         if self._closed:
             raise FedmochaError("the device is closed")
         try:
-            with forks.deferred():
-                self._db = self._db or self._connect()
-                with self._db:
-                    yield self._db
+            with self._database.transaction() as db:
+                yield db
         except (sqlite3.Error, OSError, OverflowError) as error:
-            raise FedmochaError(f"cannot use {self._path}: {error}") from error
-
-    def _connect(self) -> sqlite3.Connection:
-        if not self._path.exists():
-            self._path.touch(0o600)
-        with ExitStack() as stack:
-            db = sqlite3.connect(self._path, _PATIENCE_SECONDS, check_same_thread=False)
-            stack.callback(db.close)
-            if (version := db.execute("PRAGMA user_version").fetchone()[0]) > _VERSION:
-                raise InputError(
-                    f"{self._path} has format version {version}, and this fedmocha reads up to "
-                    f"version {_VERSION}: upgrade fedmocha"
-                )
-            db.executescript(
-                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;"
-            )
-            if version < _VERSION:
-                db.executescript(_TABLES)
-            stack.pop_all()
-        return db
+            raise FedmochaError(f"cannot use {self._database.path}: {error}") from error
 
 
 def erase_journal(folder: Path) -> bool:

@@ -4,23 +4,22 @@ import json
 import logging
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedmocha.core import forks
 from fedmocha.core.errors import FedmochaError, InputError
 from fedmocha.data.row_hashes import RowHashes, row_hashes
 from fedmocha.data.sizes import row_bytes
 from fedmocha.data.table import Table
+from fedmocha.storage.database import Database
 from fedmocha.storage.packed_table import pack, unpack
 
 KEPT_FILE = "kept.db"
 _VERSION = 1
-_SETUP = """
-    PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
-    PRAGMA secure_delete = ON;
+_SETTINGS = "PRAGMA auto_vacuum = FULL; PRAGMA synchronous = NORMAL;"
+_TABLES = """
     CREATE TABLE IF NOT EXISTS facts (name TEXT PRIMARY KEY, value TEXT) WITHOUT ROWID;
     CREATE TABLE IF NOT EXISTS batches (
         id INTEGER PRIMARY KEY, part INTEGER, place INTEGER, header TEXT, arrays BLOB
@@ -51,19 +50,20 @@ class Batch:
         return len(self.hashes)
 
 
-class KeptRows(forks.Watcher):
+class KeptRows:
     """Changes are made in memory, and `save` writes them, all or none."""
 
     def __init__(self, folder: Path | None) -> None:
         """Without a folder, nothing outlasts the process."""
         self._path = folder and folder.absolute() / KEPT_FILE
-        self._db: sqlite3.Connection | None = None
+        self._database: Database | None = None
+        if self._path:
+            self._database = Database(self._path, _VERSION, settings=_SETTINGS, tables=_TABLES)
         self.batches: list[Batch] = []
         self._facts: dict[str, str] = {}
         """As they are on the disk."""
         self._removed: list[int] = []
         self._scrub = self._failing = False
-        forks.watch(self)
         try:
             if self._path and self._path.exists():
                 self._read()
@@ -141,18 +141,9 @@ class KeptRows(forks.Watcher):
             for ending in ("", "-wal", "-shm"):
                 Path(f"{self._path}{ending}").unlink(missing_ok=True)
 
-    def before_fork(self) -> None:
-        """SQLite forbids a child to use or to close a connection, so it inherits none."""
-        self._disconnect()
-
-    @forks.deferred()
     def close(self) -> None:
-        self._disconnect()
-
-    def _disconnect(self) -> None:
-        if self._db is not None:
-            self._db.close()
-            self._db = None
+        if self._database:
+            self._database.close()
 
     def _read(self) -> None:
         with self._using() as db:
@@ -171,28 +162,9 @@ class KeptRows(forks.Watcher):
         except (sqlite3.Error, OSError) as error:
             raise Unusable(f"cannot use {self._path}: {error}") from error
 
-    @contextmanager
-    def _using(self) -> Iterator[sqlite3.Connection]:
-        with forks.deferred():
-            self._db = self._db or self._connect()
-            with self._db:
-                yield self._db
-
-    def _connect(self) -> sqlite3.Connection:
-        assert self._path is not None
-        if not self._path.exists():
-            self._path.touch(0o600)
-        with ExitStack() as stack:
-            db = sqlite3.connect(self._path, check_same_thread=False)
-            stack.callback(db.close)
-            if (version := db.execute("PRAGMA user_version").fetchone()[0]) > _VERSION:
-                raise InputError(
-                    f"{self._path} has format version {version}, and this fedmocha reads up to "
-                    f"version {_VERSION}: upgrade fedmocha"
-                )
-            db.executescript(_SETUP + f"PRAGMA user_version = {_VERSION};" * (version < _VERSION))
-            stack.pop_all()
-        return db
+    def _using(self) -> AbstractContextManager[sqlite3.Connection]:
+        assert self._database is not None
+        return self._database.transaction()
 
 
 def _record(batch: Batch) -> tuple[int, int, int, str, bytes]:
