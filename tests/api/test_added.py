@@ -191,17 +191,17 @@ def test_forgetting_leaves_nothing_in_memory_or_on_the_disk(tmp_path, by):
             added.poll()
         assert traces()
         if by == "itself":
-            added.forget()
+            erase_journal(tmp_path)
         else:
             script = f"from {erase_journal.__module__} import *; erase_journal(Path())"
             subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
         assert not traces()
         left = added.poll()
-        assert (len(left), left.text["note"].levels, added.erasures) == (0, (), 1)
+        assert (len(left), left.text["note"].levels) == (0, ())
         added.add(*numbered([0]))
         assert erase_journal(tmp_path)
         added.add(*numbered([1, 2]))
-        assert (ids(added.poll()), added.erasures) == ([1, 2], 2) and not traces()
+        assert ids(added.poll()) == [1, 2] and not traces()
 
 
 def test_a_lower_max_rows_holds_from_the_next_poll_and_on_the_disk(tmp_path):

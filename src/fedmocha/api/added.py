@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fedmocha.api.batches import check_form, check_kinds, columns_of, mended, sample_of, together
+from fedmocha.api.batches import check_form, check_kinds, mended, sample_of, together
 from fedmocha.api.replay import Replay, with_dropped
 from fedmocha.core import forks
 from fedmocha.core.columns import without
@@ -45,8 +45,6 @@ class AddedRows:
         declared, self._private = read_columns(columns), private
         self._request = Request(label or target_name(declared, (), ()), ignore, columns=declared)
         self._journal, self._max_rows, self._lock = Journal(state), max_rows, threading.RLock()
-        self.erasures = 0
-        """How often it has found its rows erased. It grows before a poll returns what is left."""
         self._blank: Table | None = None
         """The columns that were last given out, with no row."""
         self._stale = False
@@ -78,7 +76,7 @@ class AddedRows:
     def _notice_erasure(self) -> None:
         if self._journal.was_erased():
             self._load()
-            self.erasures, self._stale = self.erasures + 1, True
+            self._stale = True
 
     def add(self, rows: Any, labels: Any) -> None:
         """After an error, nothing has changed."""
@@ -198,12 +196,6 @@ class AddedRows:
             self._max_rows = most
             self._stale |= most is not None and sum(map(len, self._batches)) > most
 
-    def forget(self) -> None:
-        """Erase every row, here and on the disk."""
-        with self._current():
-            self._journal.erase()
-            self._notice_erasure()
-
     def close(self) -> None:
         with forks.deferred(), self._lock:
             self._journal.close()
@@ -239,12 +231,12 @@ class AddedRows:
         names = without([*request.columns, *request.ignore], [request.target, OTHERS])
         if OTHERS in request.columns:
             sample = self._sample
-            names = columns_of(sample) if sample else _usual_keys(rows)
+            names = list(sample.headings) if sample else _usual_keys(rows)
         by_key = ({key(str(name)): cell for name, cell in row.items()} for row in rows)
         return [{name: row.get(key(name)) for name in names} for row in by_key]
 
     def _kept_columns(self, table: Table) -> set[str]:
-        return set(map(key, self._request.kept(columns_of(table))))
+        return set(map(key, self._request.kept(table.headings)))
 
 
 def _usual_keys(rows: Sequence[Mapping[Any, Any]]) -> list[str]:

@@ -23,10 +23,6 @@ from fedmocha.tables.values import numbers_as_text
 _SAMPLE_CELLS = 8
 
 
-def columns_of(table: Table) -> list[str]:
-    return [*(table.names or ()), *table.text]
-
-
 def together(batches: Iterable[Table]) -> Table:
     """As if they had come in one call. A column is spelled as it first was."""
     spellings: dict[str, str] = {}
@@ -36,7 +32,7 @@ def together(batches: Iterable[Table]) -> Table:
     table = joined([_with_words(each, words, classes) for each in pieces])
     # An empty cell in place of a list or a dict made a column of its own.
     names = table.names or ()
-    nests = {name[:i] for name in columns_of(table) for i in _nesting_points(name)}
+    nests = {name[:i] for name in table.headings for i in _nesting_points(name)}
     for name in among(names, nests) if nests else ():
         if empty_cells(table.column(name)).all():
             table = table.without(name)

@@ -118,6 +118,11 @@ class Table:
     def sparse(self) -> bool:
         return not isinstance(self.numbers, np.ndarray)
 
+    @property
+    def headings(self) -> tuple[str, ...]:
+        """The names of all columns that have one."""
+        return (*(self.names or ()), *self.text)
+
     def take(self, which: Indices | slice) -> "Table":
         target = None if self.target is None else self.target[which]
         text = {name: column[which] for name, column in self.text.items()}

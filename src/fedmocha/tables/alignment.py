@@ -13,7 +13,7 @@ from fedmocha.tables.shaping import groups_of
 
 
 def column_keys(table: Table) -> frozenset[str]:
-    return frozenset(map(key, [*(table.names or ()), *table.text]))
+    return frozenset(map(key, table.headings))
 
 
 def form_of(table: Table) -> str:
@@ -34,7 +34,7 @@ def aligned(pieces: Sequence[Table], keys: Collection[str] | None = None) -> Tab
     """With only the columns that have these `keys`, each spelled as the first piece spells it. A
     piece that lacks a column is empty in it."""
     spellings: dict[str, str] = {}
-    for names in dict.fromkeys((*(each.names or ()), *each.text) for each in pieces):
+    for names in dict.fromkeys(each.headings for each in pieces):
         for name in names:
             if keys is None or key(name) in keys:
                 spellings.setdefault(key(name), name)
@@ -50,7 +50,7 @@ def _spelled(table: Table, spellings: dict[str, str], width: int) -> Table:
         return replace(table, numbers=numbers)
     if table.sparse or table.names is None:
         return table
-    own = {name: spellings.get(key(name)) for name in (*table.names, *table.text)}
+    own = {name: spellings.get(key(name)) for name in table.headings}
     if all(name == spelling for name, spelling in own.items()):
         return table
     return replace(

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from fnmatch import fnmatch
 from functools import lru_cache
@@ -126,7 +127,11 @@ def _earlier_names(path: Path) -> list[Path]:
 
 
 def _sorted(files: list[Path], siblings: dict[Path, str]) -> Listing:
+    ordered = sorted(without_copies(files), key=age_order)
+    return Listing({str(unpacked(each)): each for each in ordered}, siblings)
+
+
+def without_copies(paths: Collection[Path]) -> list[Path]:
     """While a file is being compressed, its copy is passed over."""
-    present = set(files)
-    whole = [each for each in files if unpacked(each) == each or unpacked(each) not in present]
-    return Listing({str(unpacked(each)): each for each in sorted(whole, key=age_order)}, siblings)
+    present = set(paths)
+    return [each for each in paths if unpacked(each) == each or unpacked(each) not in present]

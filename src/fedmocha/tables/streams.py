@@ -60,7 +60,6 @@ def _unzip(path: Path) -> IO[bytes]:
 
 
 _UNPACKERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zip": _unzip}
-PACKED = tuple(_UNPACKERS)
 
 
 def unpacked(path: Path) -> Path:

@@ -1,14 +1,14 @@
 """Which of the rotated files beside a device's own have been dealt with."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from fedmocha.core.errors import InputError
-from fedmocha.tables.file_names import age_order
-from fedmocha.tables.streams import first_bytes, unpacked
+from fedmocha.tables.file_names import age_order, without_copies
+from fedmocha.tables.streams import first_bytes
 
 _DIGEST_BYTES = 2**20
 # A file that is being renamed may be missing from a listing, so those that have gone are
@@ -36,12 +36,9 @@ class Siblings:
     def facts(self) -> Any:
         return self._digests
 
-    def fresh(self, paths: Iterable[Path]) -> list[Sibling]:
+    def fresh(self, paths: Collection[Path]) -> list[Sibling]:
         """Those that are new or have changed, oldest first."""
-        listed = set(paths)
-        # While one is being compressed, its copy is passed over.
-        whole = [each for each in listed if unpacked(each) == each or unpacked(each) not in listed]
-        found = [sibling for each in whole if (sibling := _found(each))]
+        found = [sibling for each in without_copies(paths) if (sibling := _found(each))]
         self._present = {each.stamp for each in found}
         fresh = [each for each in found if each.stamp not in self._digests]
         return sorted(fresh, key=lambda each: age_order(each.path))
