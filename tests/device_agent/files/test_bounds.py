@@ -1,12 +1,14 @@
 """What a device holds and keeps is bounded, and it is the oldest rows that go."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 
 from fedmocha.api.added import AddedRows
 from fedmocha.api.bounded import BoundedRows
 from fedmocha.device_agent.dataset import rows_for
-from fedmocha.device_agent.files import bounds
+from fedmocha.device_agent.files import bounds, followed
 from fedmocha.device_agent.files.bounds import Bounds
 from fedmocha.protocol.outline import Welcome
 from fedmocha.storage.kept_rows import KEPT_FILE
@@ -50,6 +52,33 @@ def test_a_file_may_have_more_rows_than_are_kept(tmp_path, monkeypatch, caplog):
         log.write_text(HEADER + lines(3000, 3010))
         ids = device.ids()
         assert 400 < len(ids) <= 500 and ids == [*range(1010 - len(ids), 1000), *range(3000, 3010)]
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_slow_rewrite_brings_back_no_row_that_was_dropped(tmp_path, restarts):
+    append(log := tmp_path / "rows.csv", HEADER + lines(0, 650))
+    with Follower(log, max_rows=180) as device:
+        log.write_text(HEADER)
+        for start, end in pairwise((0, 2, 84, 400, 500, 650)):
+            append(log, lines(start, end))
+            device.look(2)
+            assert (device.restart(max_rows=180) if restarts else device).ids() == [
+                *range(470, 650)
+            ]
+        append(log, lines(650, 660))
+        assert device.ids() == [*range(480, 660)]
+
+
+def test_a_long_file_that_stays_short_or_has_lost_its_middle_is_the_truth(tmp_path, monkeypatch):
+    monkeypatch.setattr(followed, "_LOOKS_FOR_A_REWRITE", 30)
+    append(log := tmp_path / "rows.csv", HEADER + lines(0, 650))
+    with Follower(log, max_rows=180) as device:
+        log.write_text(HEADER + lines(0, 300) + lines(600, 650))
+        assert device.ids() == [*range(170, 300), *range(600, 650)]
+        log.write_text(HEADER + lines(0, 200))
+        assert device.ids()[-1] == 649
+        device.look(30)
+        assert device.ids() == [*range(20, 200)]
 
 
 def test_windows_are_cut_from_more_rows_than_could_be_held(tmp_path, monkeypatch):

@@ -38,6 +38,9 @@ class Bounds:
         """When a table is made, which leaves it room to grow."""
         return 2**62 if self._private else int(_AFTER_A_DROP * rows_in(self.room, row_bytes(like)))
 
+    def holds_all(self, rows: int, like: Table) -> bool:
+        return self._private or rows <= min(self.rows_to_hold(like), self.max_rows or rows)
+
     def enforce(self, parts: Parts) -> None:
         batches = parts.store.batches
         if not (stored := sum(map(len, batches))):
@@ -54,7 +57,9 @@ class Bounds:
         if wanted > most == rows_in(self.room, size):
             self.tell_of_drop(left)
         elif wanted > most:
-            self._say_once(f"a rotation will leave the device only its newest {left:,} rows or so")
+            self._say_once(
+                "a rotation will leave the device only its newest %s rows or so", f"{left:,}"
+            )
 
     def left_of_added(self, rows: int, bytes_a_row: float) -> int | None:
         """How many of the rows given to `add` are to stay, unless all may."""
@@ -68,7 +73,7 @@ class Bounds:
 
     def tell_of_drop(self, left: int) -> None:
         self._say_once(
-            f"dropping the oldest rows, since `max_memory=` leaves room for about {left:,}"
+            "dropping the oldest rows, since `max_memory=` leaves room for about %s", f"{left:,}"
         )
 
     def _most(self, bytes_a_row: float) -> int:
@@ -98,7 +103,7 @@ class Bounds:
                 "fleet retrain"
             )
 
-    def _say_once(self, line: str) -> None:
-        if line[:25] not in self._said:
-            self._said.add(line[:25])
-            _log.warning("%s", line)
+    def _say_once(self, line: str, *figures: str) -> None:
+        if line not in self._said:
+            self._said.add(line)
+            _log.warning(line, *figures)

@@ -30,6 +30,7 @@ from fedmocha.tables.shaping import labelled, shape
 
 _LOOKS_TO_MISS = 4  # A file may be absent for fewer than these before that is told.
 _LOOKS_BETWEEN_REMINDERS = 120
+_LOOKS_FOR_A_REWRITE = 1200
 _log = logging.getLogger(__name__)
 
 
@@ -73,6 +74,8 @@ class FollowedRows:
         """The names of the files that are there and have no rows."""
         self._waiting: set[str] = set()
         """The stamps of siblings that are not to be read before the next rotation."""
+        self._looks_left: dict[str, int] = {}
+        """For each file that seems to be half written, until it is taken as it is."""
         self._misfit: InputError | None = None
         """Why the parts do not make one table."""
         self._missed, self._starting, self._unsaved = 0, True, False
@@ -172,6 +175,7 @@ class FollowedRows:
         del self._files[name]
         self._faults.pop(name, None)
         self._emptied.discard(name)
+        self._looks_left.pop(name, None)
         if (part := self._parts.latest(name)) and part.live:
             if others:
                 _log.info("%s has gone, and its rows stay", name)
@@ -182,7 +186,11 @@ class FollowedRows:
     def _follow(self, name: str, starting: bool) -> bool:
         """Take what was appended, and say whether the file is to be read whole."""
         file = self._files[name]
-        if (change := Change.REWRITTEN if starting else file.poll()) is Change.NONE:
+        if overdue := self._looks_left.get(name) == 1:
+            _log.info("%s has stayed short, and is taken as it is", name)
+        if name in self._looks_left:
+            self._looks_left[name] -= 1
+        if (change := Change.REWRITTEN if starting or overdue else file.poll()) is Change.NONE:
             return False
         part = self._parts.latest(name)
         if isinstance(change, Table):
@@ -208,7 +216,7 @@ class FollowedRows:
             reading = read(open_line=settled)
             if reading and reading.open_line and earlier and reading.count < FEWEST_ROWS:
                 reading = reading if earlier.open_line == open_line else read(open_line=False)
-            if reading is None:
+            if reading is None or self._awaits_rest(name, reading):
                 return
             self._adopt_options()
             if not (part := self._go_on(name, reading)):
@@ -227,6 +235,19 @@ class FollowedRows:
         else:
             part.modified, part.open_line = file.modified, open_line * reading.open_line
         self._note_header(name, request.header)
+
+    def _awaits_rest(self, name: str, reading: Reading) -> bool:
+        """Of a file that seems to be half written, if older rows have been dropped: those would
+        come back, and pass for the newest. The stored rows stand in for it meanwhile."""
+        part = self._parts.latest(name)
+        has_dropped = part and not self.bounds.holds_all(part.count, reading.pieces[0])
+        if part and has_dropped and self._parts.is_cut_short(part, reading):
+            if name not in self._looks_left:
+                _log.info("%s has lost its newest rows: waiting in case it is half written", name)
+            if self._looks_left.setdefault(name, _LOOKS_FOR_A_REWRITE) > 0:
+                return True
+        self._looks_left.pop(name, None)
+        return False
 
     def _go_on(self, name: str, reading: Reading) -> Part | None:
         parts, grown = self._parts, self._files[name].has_only_grown

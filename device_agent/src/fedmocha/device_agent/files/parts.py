@@ -28,6 +28,7 @@ from fedmocha.tables.shaping import empty_cells
 _BATCH_BYTES = 2**19
 _SMALL_BATCHES = 64  # So many are made one.
 _FALSE_ALARMS = 3
+_CUT_SHARE = 0.1  # Of a part's stored rows, so many may be cut from its end with no waiting.
 ROWS_TO_A_KIND = 50  # Fewer cannot show that a column of numbers has become one of words.
 _SHARED = "it still has some of its rows"
 _SAVED = (
@@ -123,6 +124,13 @@ class Parts:
         if alarm or self._is_due(part):
             part.false_alarms = 0 if self._compare(part) else part.false_alarms + alarm
 
+    def is_cut_short(self, part: Part, reading: Reading) -> bool:
+        """Whether its file starts as it did, and now ends well before the stored rows do."""
+        stored = self._hashes(part)
+        if reading.count >= part.count - _CUT_SHARE * len(stored) or not _same_start(part, reading):
+            return False
+        return not any(np.isin(stored[-1:], row_hashes(each)).any() for each in reading.pieces)
+
     def resume(self, name: str, reading: Reading, *, live: bool) -> Part | None:
         """Take in the file if it only goes on from a part, which may have had another name."""
         own = self.latest(name)
@@ -206,8 +214,7 @@ class Parts:
 
     def _lines_up(self, part: Part, reading: Reading, hashes: RowHashes) -> bool:
         """Whether the rows that are known of both are the same, place by place."""
-        both = min(len(part.start), len(reading.start))
-        if part.start[:both] != reading.start[:both].tolist():
+        if not _same_start(part, reading):
             return False
         own = self._hashes(part)
         first, other_first = part.count - len(own), reading.count - len(hashes)
@@ -344,10 +351,14 @@ def _kinship(old: Table, new: Table) -> str:
     return _SHARED if comparison.shares_rows() else comparison.correction()
 
 
-def _start_alike(part: Part, reading: Reading) -> bool:
+def _same_start(part: Part, reading: Reading) -> bool:
     both = min(len(part.start), len(reading.start))
-    start = part.start[:both]
-    return len(set(start)) >= FEWEST_ROWS and start == reading.start[:both].tolist()
+    return bool(part.start[:both] == reading.start[:both].tolist())
+
+
+def _start_alike(part: Part, reading: Reading) -> bool:
+    """And in so many different rows that this is no accident."""
+    return len(set(part.start[: len(reading.start)])) >= FEWEST_ROWS and _same_start(part, reading)
 
 
 def _check_kinds(old: Table, new: Table) -> None:
