@@ -209,6 +209,8 @@ class EvaluateRequest(Generic[AnyPayload]):
     """How many of each it was trained on."""
     terms: int = 0
     """Changes with the operator's orders: another job, or a device that is left out."""
+    divided: bool = False
+    """Many of those rows are of devices whose labels have, or may have, another meaning."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -232,11 +234,11 @@ class Challenge:
             self.optimism + other.optimism,
         )
 
-    def is_clearly_worse(self, *, classes: bool) -> bool:
-        """The challenger's share of mistakes or its RMSE is, by a tenth and two standard errors."""
-        rows, noise = self.excess.rows, self.excess.variance**0.5
+    def is_clearly_worse(self, *, classes: bool, standard_errors: float = 2.0) -> bool:
+        """The challenger's share of mistakes or its RMSE is, by a tenth and beyond the noise."""
+        rows, noise = self.excess.rows, standard_errors * self.excess.variance**0.5
         tenth = (0.1 if classes else 1.1**2 - 1) * self.before / rows
-        return bool((self.excess.total - self.optimism) / rows > max(tenth, 2 * noise))
+        return bool((self.excess.total - self.optimism) / rows > max(tenth, noise))
 
     @property
     def sound(self) -> bool:

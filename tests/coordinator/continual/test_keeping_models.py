@@ -150,6 +150,15 @@ def test_nothing_is_agreed_on_a_minority_and_a_request_waits_for_the_others():
     assert sorted(top.in_use.devices) == sorted(top.agents)
 
 
+def test_a_retraining_that_most_devices_leave_is_made_up_for():
+    top = Living(Job(lam=1e-3), rows=100)
+    top.post(top.coordinator.retrain(top.now))
+    top.leave("d1", "d2", "d3")
+    assert "Most devices left" in top.run().monitor.outcome
+    monitor = top.come_back("d1", "d2", "d3").monitor
+    assert monitor.agreements == 2 and "The new models replaced the old" in monitor.outcome
+
+
 def test_a_class_of_one_device_outlasts_its_absence():
     top = Living(Job(lam=1e-3), rows=100)
     top.kind = "three"

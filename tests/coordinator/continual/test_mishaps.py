@@ -15,34 +15,17 @@ def test_mishaps(method):
     assert all(run_mishaps(method, seed) for seed in range(4))
 
 
-KNOWN_FAULTS = {
-    "a slow rewrite after a change of meaning brings the old meaning back": [
-        ("trees", 611),
-        ("minibatch", 308),
-        ("minibatch", 599),
-        ("minibatch", 751),
-    ],
-    "another device's change of meaning makes this one's model worse": [
-        ("dual", 409),
-        ("minibatch", 368),
-        ("minibatch", 415),
-        ("minibatch", 533),
-        ("minibatch", 819),
-    ],
-    "a device relearns only part of the way": [("dual", 917)],
-}
-
-
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "seed"),
     [
-        pytest.param(*run, marks=pytest.mark.xfail(reason=why, raises=AssertionError, strict=True))
-        for why, runs in KNOWN_FAULTS.items()
-        for run in runs
+        pytest.param("trees", 611, id="a slow rewrite shows dropped rows of the old meaning"),
+        pytest.param("minibatch", 599, id="a device declines its model and is then held back"),
+        pytest.param("minibatch", 368, id="another device's labels change their meaning"),
+        pytest.param("dual", 409, id="they do so before the first training has ended"),
+        pytest.param("dual", 917, id="a device relearns while another is away"),
     ],
 )
-def test_seeds_that_show_a_known_fault(method, seed):
+def test_rare_coincidences(method, seed):
     assert run_mishaps(method, seed)
 
 

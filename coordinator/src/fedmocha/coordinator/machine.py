@@ -218,7 +218,7 @@ class Coordinator:
         if not self.members.continual:
             raise InputError("this coordinator ends with its training, so it does not retrain")
         if self.members.shortfall():
-            self.monitor.request()
+            self.monitor.postpone([ASKED])
             return []
         return self._start_retraining([ASKED], now)
 
@@ -244,6 +244,8 @@ class Coordinator:
         verdict = judge(challenges, classes=bool(members.schema.classes))
         if not members.are_most(int(training.strategy.entered.sum())):
             verdict = TOO_FEW
+            if members.shortfall():
+                self.monitor.postpone()
         if verdict.accepted:
             self.monitor.accepted(verdict.text)
             return training.promote(now)

@@ -31,6 +31,8 @@ log = logging.getLogger(__name__)
 _ROUNDS_BETWEEN_OFFERS = 10
 # Single-precision vectors never get stiller than this.
 _STILL = 1e-6
+# So many of the fleet's rows, with labels of another meaning, can spoil the others' models.
+_SHARE_THAT_DIVIDES = 0.1
 
 
 class Phase(Enum):
@@ -192,7 +194,8 @@ class Training:
             if self._champion.model is None:  # Or many devices' changes would each copy the models.
                 self.secure_progress()
             self._scheduler.discard({device.number})
-            if not continues or (device.online and device.online.drifted):
+            has_drifted = device.online is not None and device.online.drifted
+            if self.strategy.sets_apart and (has_drifted or not continues):
                 self.strategy.set_apart(self._members.apart())
             self.strategy.reset_row(self.strategy.row[device.name], continues=continues)
             self._delivery.outdated.add(device.name)
@@ -204,6 +207,7 @@ class Training:
         self._scheduler.discard({device.number for device in gone})
         for device in gone:
             self._delivery.withdraw(device.name)
+            self._champion.withdraw(device.name)
         if gone:
             self._regroup()
             self._resume()
@@ -392,7 +396,12 @@ class Training:
         due |= just_stalled and math.isfinite(self._timing.offer_every)
         if not (due and self.plan.stage.final and self._has_models_to_offer()):
             return []
-        return self._conclude(now) if self.challenged else self._offer(now)
+        if not self.challenged:
+            return self._offer(now)
+        # The verdict takes most of the fleet, so those that are present and slow are waited for.
+        entered, present = int(self.strategy.entered.sum()), int(self._roster.present().sum())
+        too_early = self._members.are_most(present) and not self._members.are_most(entered)
+        return [] if too_early else self._conclude(now)
 
     def _offer(self, now: float) -> Sends:
         if not self.strategy.entered.any():
@@ -408,10 +417,13 @@ class Training:
         return self._delivery.offer(self._members.devices.values(), now)
 
     def _begin_delivery(self, *, settled: bool, scored: bool = False) -> None:
-        final, rows = self.plan.stage.final, 0
-        apart = self._members.apart() if self.strategy.sets_apart else ()
+        final, apart = self.plan.stage.final, self._members.apart()
+        rows = rows_apart = 0
         for device in compress(self._roster.devices, self.strategy.entered.tolist()):
-            rows += 0 if device.name in apart else device.rows + device.test_rows
+            rows += device.rows + device.test_rows
+            rows_apart += device.rows + device.test_rows if device.name in apart else 0
+        if self.strategy.sets_apart:
+            rows, rows_apart = rows - rows_apart, 0
         request = EvaluateRequest(
             id=self._scheduler.take_ids(1)[0],
             stage=self.strategy.setup.key,
@@ -422,6 +434,7 @@ class Training:
             fleet_rows=rows,
             fleet_devices=int(self.strategy.entered.sum()),
             terms=self._members.terms(),
+            divided=rows_apart > _SHARE_THAT_DIVIDES * rows,
         )
         self._delivery.begin(self.strategy, request, scored=scored)
         if request.keep and (model := self.model()):

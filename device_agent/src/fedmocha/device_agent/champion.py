@@ -55,6 +55,8 @@ class Challenger(NamedTuple):
     basis: Basis
     untrained: int
     """So many of the newest rows were not in its training."""
+    divided: bool = False
+    """Its fleet does not agree on what the labels mean."""
 
 
 class Champion:
@@ -246,7 +248,7 @@ class Champion:
             return "" if self._wins_trial(old, new, timeline) else trial
         # The first training's last model always follows those on the way to it.
         completes = new.basis.settled and not before.settled and new.basis.rows == before.rows
-        if ordered or completes or not self._is_worse(new):
+        if ordered or (completes and not new.divided) or not self._is_worse(new):
             return ""
         return "does worse on the device's newest rows"
 
@@ -278,7 +280,7 @@ class Champion:
     def _is_worse(self, new: Challenger) -> bool:
         """On the rows that neither has seen, on those that the old one has not, or on all."""
         assert self._timeline is not None
-        classes, fresh = bool(new.model.schema.classes), self.unseen
+        classes, fresh, found = bool(new.model.schema.classes), self.unseen, None
         counts = [each for each in (min(fresh, new.untrained), fresh) if each >= _FEWEST_COMPARED]
         for rows in sorted(
             {min(each, _MOST_COMPARED) for each in (*counts, self._timeline.current)}
@@ -292,6 +294,9 @@ class Champion:
                 return True
             if rows >= _PROOF_ROWS and _is_clearly_better(found):
                 return False  # The older rows have no more to say.
+        # Where there is cause to expect harm, it is not put down to chance.
+        if new.divided and found:
+            return found.is_clearly_worse(classes=classes, standard_errors=0)
         return False
 
     def challenge(self, new: Challenger, cover: Cover = NO_COVER) -> Challenge | None:

@@ -343,7 +343,7 @@ class OrdinaryHolder(Holder):
     def _challenger(self, model: Model, offer: EvaluateRequest) -> Challenger:
         rows = len(self.data.data_version.rows) if self.data.data_version else 0
         basis = Basis(rows, offer.fleet_rows, offer.fleet_devices, offer.terms, offer.settled)
-        return Challenger(model, basis, self.data.waiting)
+        return Challenger(model, basis, self.data.waiting, offer.divided)
 
     def challenge(self, model: Callable[[], Model], offer: EvaluateRequest) -> Challenge | None:
         if self.model is None:

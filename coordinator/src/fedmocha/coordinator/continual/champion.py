@@ -24,6 +24,8 @@ class Champion:
         self._model: Model | None = None
         self._offered: Model | None = None
         self._request = 0
+        self._withdrawn: set[str] = set()
+        """From that offer. What they answer now is of the fleet's model, and not of their own."""
         self._takers: set[str] = set()
         """Of that offer, and not yet in `_model`."""
         if saved:
@@ -48,14 +50,18 @@ class Champion:
         """`id` is the request's. A device that has nothing to lose by it need not answer."""
         before = self._before = self.model
         self._offered, self.facts, self._taken = model, facts, set()
-        self._request = id
+        self._request, self._withdrawn = id, set()
         self._takers = set(model.devices) - set(before.devices if before and self.settled else ())
         self.settled |= settled
 
     def take(self, name: str, request: int) -> None:
-        offered = self._offered if request == self._request else None
-        if offered and name in offered.positions and name not in self._taken:
-            self._takers.add(name)
+        is_open = request == self._request and name not in self._withdrawn
+        if is_open and self._offered and name in self._offered.positions:
+            self._takers |= {name} - self._taken
+
+    def withdraw(self, name: str) -> None:
+        """The device is no longer offered a model of its own, and keeps the last that it took."""
+        self._withdrawn.add(name)
 
     def erase(self, name: str) -> None:
         self._model, self._before, self._offered = (

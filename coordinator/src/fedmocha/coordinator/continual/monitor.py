@@ -41,11 +41,13 @@ class Monitor:
         self._arrived: int = saved.get("arrived", 0)
         self._replaced: set[int] = set(saved.get("replaced", ()))
         """The devices whose rows have been replaced since the fleet last retrained."""
+        self._relearning: set[int] = set(saved.get("relearning", ()))
+        """Those whose labels have changed their meaning since then."""
         self._ready: set[str] = set()
         self._pull_data_at = self._review_at = -math.inf
-        self._asked: bool = saved.get("asked", False)
-        """To retrain, while too few devices were present."""
-        self._unreviewed, self._short_of_devices = False, self._asked
+        self._postponed: list[str] = list(saved.get("postponed", ()))
+        """Reasons to retrain that came while too few devices were present."""
+        self._unreviewed, self._short_of_devices = False, bool(self._postponed)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -56,7 +58,8 @@ class Monitor:
             "tried": list(self._tried),
             "arrived": self._arrived,
             "replaced": sorted(self._replaced),
-            "asked": self._asked,
+            "relearning": sorted(self._relearning),
+            "postponed": list(self._postponed),
         }
 
     def on_data_changed(
@@ -69,8 +72,9 @@ class Monitor:
         if trouble != online.trouble:
             self.revision += 1
         online.trouble, online.waiting = trouble, change.waiting
-        if change.changed_meaning:
+        if change.changed_meaning and not device.changed_meaning:
             self._members.record_changed_meaning(device)
+            self._relearning.add(device.number)
         enrolled = device.status is MemberStatus.ENROLLED
         if enrolled and (change.drift is None or 0 <= change.drift.usual < math.inf):
             was_drifted, online.drift = online.drifted, change.drift
@@ -105,9 +109,9 @@ class Monitor:
         if replaced:
             self._replaced.add(device.number)
 
-    def request(self) -> None:
-        """Retrain as soon as enough devices are present."""
-        self._asked = self._unreviewed = True
+    def postpone(self, reasons: list[str] | None = None) -> None:
+        """Retrain as soon as enough devices are present, for these reasons or for the last."""
+        self._postponed, self._unreviewed = reasons or self._tried, True
         self.revision += 1
 
     @property
@@ -132,7 +136,7 @@ class Monitor:
         self._unreviewed, self._review_at = False, now + _REVIEW_SECONDS * len(enrolled)
         self._short_of_devices = bool(shortfall := members.shortfall())
         if shortfall or members.schema is None:
-            self.obstacle = f"Retraining waits for {shortfall}." if self._asked else ""
+            self.obstacle = f"Retraining waits for {shortfall}." if self._postponed else ""
             return []
         try:
             fresh, summaries = members.propose()
@@ -145,14 +149,15 @@ class Monitor:
         reasons = list(changes(members.schema, fresh.schema, summaries.values()))
         if tuned:
             reasons += self._outgrown(enrolled, rows, sets_apart)
-        if self._asked:
-            return [ASKED, *reasons]
+        if self._postponed:
+            return list(dict.fromkeys([*self._postponed, *reasons]))
         return reasons if set(reasons) - set(self._tried) else []
 
     def _outgrown(self, enrolled: list[Member], rows: int, sets_apart: bool) -> Iterator[str]:
         before = self._agreed_rows
         drifted = [each for each in enrolled if each.online and each.online.drifted]
-        relearning = [each.name for each in drifted if each.number in self._replaced]
+        changed = self._replaced | self._relearning
+        relearning = [each.name for each in drifted if each.number in changed]
         declined = sum(each.scores.declined for each in enrolled)
         fresh = self._arrived >= _FRESH_SHARE * rows
         if len(relearning) >= _RELEARNING_SHARE * len(enrolled) and not sets_apart:
@@ -168,9 +173,10 @@ class Monitor:
 
     def agreed(self, rows: int, reasons: list[str] | None = None) -> None:
         """Note a new schema: the first, or one to retrain under for these `reasons`."""
-        self._agreed_rows, self._arrived, self._replaced = rows, 0, set()
+        self._agreed_rows, self._arrived = rows, 0
+        self._replaced, self._relearning = set(), set()
         self._unreviewed, self._ready, self.obstacle = False, set(), ""
-        self._asked = self._short_of_devices = False
+        self._postponed, self._short_of_devices = [], False
         if reasons is not None:
             self.agreements, self._tried = self.agreements + 1, reasons
             self.report(f"The fleet is agreeing and tuning anew, since {' and '.join(reasons)}.")

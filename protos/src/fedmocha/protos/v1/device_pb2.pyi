@@ -528,6 +528,7 @@ class EvaluateRequest(_message.Message):
     FLEET_ROWS_FIELD_NUMBER: _builtins.int
     FLEET_DEVICES_FIELD_NUMBER: _builtins.int
     TERMS_FIELD_NUMBER: _builtins.int
+    DIVIDED_FIELD_NUMBER: _builtins.int
     LINEAR_WEIGHTS_FIELD_NUMBER: _builtins.int
     DUAL_STATE_FIELD_NUMBER: _builtins.int
     FOREST_FIELD_NUMBER: _builtins.int
@@ -544,6 +545,8 @@ class EvaluateRequest(_message.Message):
     fleet_devices: _builtins.int
     terms: _builtins.int
     """Changes with the operator's orders: another job, or a device that is left out."""
+    divided: _builtins.bool
+    """Many of those rows are of devices whose labels have, or may have, another meaning."""
     @_builtins.property
     def linear_weights(self) -> _payloads_pb2.LinearWeights: ...
     @_builtins.property
@@ -561,13 +564,14 @@ class EvaluateRequest(_message.Message):
         fleet_rows: _builtins.int = ...,
         fleet_devices: _builtins.int = ...,
         terms: _builtins.int = ...,
+        divided: _builtins.bool = ...,
         linear_weights: _payloads_pb2.LinearWeights | None = ...,
         dual_state: _payloads_pb2.DualState | None = ...,
         forest: _payloads_pb2.Forest | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["dual_state", b"dual_state", "forest", b"forest", "linear_weights", b"linear_weights", "payload", b"payload"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["challenge", b"challenge", "dual_state", b"dual_state", "fleet_devices", b"fleet_devices", "fleet_rows", b"fleet_rows", "forest", b"forest", "id", b"id", "keep", b"keep", "linear_weights", b"linear_weights", "payload", b"payload", "settled", b"settled", "stage", b"stage", "terms", b"terms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["challenge", b"challenge", "divided", b"divided", "dual_state", b"dual_state", "fleet_devices", b"fleet_devices", "fleet_rows", b"fleet_rows", "forest", b"forest", "id", b"id", "keep", b"keep", "linear_weights", b"linear_weights", "payload", b"payload", "settled", b"settled", "stage", b"stage", "terms", b"terms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_payload: _TypeAlias = _typing.Literal["linear_weights", "dual_state", "forest"]  # noqa: Y015
     _WhichOneofArgType_payload: _TypeAlias = _typing.Literal["payload", b"payload"]  # noqa: Y015
