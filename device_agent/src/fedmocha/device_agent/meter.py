@@ -24,10 +24,11 @@ class Meter(Protocol):
 
 
 class ClockMeter:
-    """Hands out short slices until the monotonic clock says to stop."""
+    """Hands out short slices until the time is up. On Windows, `monotonic` would tick only every
+    16 ms, which is longer than many a solve."""
 
     def __init__(self) -> None:
-        self._start = time.monotonic()
+        self._start = time.perf_counter()
         self._seconds = 0.0
         self._cancelled = False
 
@@ -45,7 +46,7 @@ class ClockMeter:
         pass
 
     def elapsed(self) -> float:
-        return time.monotonic() - self._start
+        return time.perf_counter() - self._start
 
 
 class FlopMeter:
