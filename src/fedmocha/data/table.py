@@ -13,7 +13,7 @@ from fedmocha.core.errors import InputError
 from fedmocha.core.words import key
 from fedmocha.protocol.outline import Sentinel, Wild
 
-_BLOCK_CELLS = 2**18
+_BLOCK_CELLS = 2**16
 _FIRST_KEYS = 6
 
 

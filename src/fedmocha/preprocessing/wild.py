@@ -26,7 +26,7 @@ _FLAG_REACH = 100.0  # Times the least step away from a value that nearly all ce
 _LARGEST_FLAG = 1e5
 _ONWARD = 10.0  # Reaches, by which the last rows of an ordered column may have moved on.
 _PAUSE = 0.04  # Of an ordered column's level. For a clock that counts from 1970, about two years.
-BLOCK_CELLS = 2**18
+BLOCK_CELLS = 2**16
 _FOLD = 128
 NO_ROWS = np.empty(0, np.intp)
 

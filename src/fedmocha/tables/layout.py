@@ -58,6 +58,8 @@ class Request:
     """Takes a long file's rows a piece at a time. The reader then returns only the last."""
     piece_cells: float = math.inf
     """Cuts those pieces shorter."""
+    without_arrow: bool = False
+    """Text is read at a third of the speed, and Arrow's 11 MB of code are not loaded."""
     spans: Spans = ()
     suffix: str = ""
     """The format of a file whose name does not end in it, as `rows.csv.1` does not."""

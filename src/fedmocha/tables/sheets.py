@@ -43,13 +43,14 @@ def read_sheet(path: Path, request: Request) -> tuple[Table, Text | None]:
             while batch := list(islice(regular, batch_rows(len(header)))):
                 numbers, cells = zip(*batch, strict=True)
                 builder.add(numbers, list(zip(*cells, strict=False)))
+                del batch, cells  # Or two batches would be held while the next is read.
 
         body = body[units:]
         # A decimal mark is judged from more rows than the head's, unless commas part the cells.
         if sheet.records and sheet.separator == "," and all(header[1:]) and _is_plain(body):
             add(body)
             body = []
-            if numeric := builder.plain_numbers():
+            if not request.without_arrow and (numeric := builder.plain_numbers()):
                 coded = builder.may_be_codes()
                 for batch in sheet.records.plain_batches(len(header), numeric, coded):
                     builder.add(*batch)

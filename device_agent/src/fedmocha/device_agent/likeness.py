@@ -38,8 +38,9 @@ def near_copies(table: Table, unused: Sequence[int]) -> Mask:
     near = np.zeros(len(table), bool)
     if table.sparse or len(table) < 8:
         return near
-    sample = table.numbers[_shuffled_sample(len(table))]
-    apart = np.fmax(np.diff(sample, axis=0).astype(np.float64) ** 2, 0)  # 0 for an empty cell.
+    apart = np.diff(table.numbers[_shuffled_sample(len(table))], axis=0)
+    apart = apart.astype(np.float64, copy=False)
+    np.fmax(np.square(apart, out=apart), 0, out=apart)  # 0 for an empty cell.
     usual = apart.mean(axis=0)
     weights = 1 / np.where(usual > 0, usual, np.inf)
     weights[list(unused)] = 0

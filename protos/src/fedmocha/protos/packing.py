@@ -23,7 +23,8 @@ _SINGLE = np.dtype("<f4")
 _SHORTEST = 8
 _MOST_ROWS = 2**16 - 1
 _MOST_EXPONENT = 112
-_UNFOLDED = np.column_stack([np.arange(2**15), ~np.arange(2**15)]).ravel().astype(_SINGLE)
+_NATURALS = np.arange(2**15, dtype=np.int16)
+_UNFOLDED = np.column_stack([_NATURALS, ~_NATURALS]).ravel().astype(_SINGLE)
 """The multiple for each code: 0, -1, 1, -2 and so on."""
 
 

@@ -4,7 +4,7 @@ import hashlib
 import logging
 import math
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -31,6 +31,7 @@ from fedmocha.tables.shaping import labelled, shape
 _LOOKS_TO_MISS = 4  # A file may be absent for fewer than these before that is told.
 _LOOKS_BETWEEN_REMINDERS = 120
 _LOOKS_FOR_A_REWRITE = 1200
+_BYTES_WORTH_ARROW = 8 * 2**20  # Of all the files. Less is read in a quarter of a second anyway.
 _log = logging.getLogger(__name__)
 
 
@@ -301,8 +302,12 @@ class FollowedRows:
 
     def _request_for(self, name: str, path: Path) -> Request:
         header = self._headers.get(name) or self._headers.get("") or Header()
+        size = 0
+        with suppress(OSError):  # The reader names the cause.
+            size = path.stat().st_size
         return replace(
             self._request,
+            without_arrow=0 < size * len(self._files) < _BYTES_WORTH_ARROW,
             seen=set(self._request.seen),
             piece_cells=self.bounds.piece_cells,
             suffix=suffix_of(path),
