@@ -17,7 +17,6 @@ from threadpoolctl import threadpool_limits
 from benchmarks.table import header, row
 from fedmocha.core.job import CLASSIFICATION_LOSSES, REGRESSION_LOSSES, REGULARIZERS, Graph, Job
 from fedmocha.data.table import Table
-from fedmocha.device_agent.solver import warm_up
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.world import World
 from fedmocha.tables.fleet import from_arrays
@@ -107,7 +106,6 @@ def _time(name: str, fleet: dict[str, Table], loss: str, regularizer: str) -> Ti
 
 
 def timings(shapes: Sequence[str]) -> Iterator[Timing]:
-    warm_up()
     for name in shapes:
         classes, numbers = (make_fleet(SHAPES[name], regression) for regression in (False, True))
         for loss in CLASSIFICATION_LOSSES + REGRESSION_LOSSES:

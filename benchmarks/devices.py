@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks.data import made_up
 from benchmarks.peer.counting import WEIGHTS, counted
 from fedmocha.device_agent.link.link import Dialler
-from fedmocha.device_agent.solver import Progress, warm_up
+from fedmocha.device_agent.solver import Progress
 from fedmocha.methods.agents import ordinary_agent
 from fedmocha.protos.invite import Invite
 from fedmocha.storage.folder import new_secret
@@ -53,7 +53,6 @@ def _idle(devices):
 
 
 def _learning(devices):
-    warm_up()
     return from_arrays(*made_up(devices)), None
 
 

@@ -23,7 +23,7 @@ from benchmarks.table import header, row
 from fedmocha.core.arrays import Array
 from fedmocha.core.losses import make_loss
 from fedmocha.device_agent.meter import ClockMeter
-from fedmocha.device_agent.solver import Solver, warm_up
+from fedmocha.device_agent.solver import Solver
 from fedmocha.preprocessing.rows import Rows
 
 TOLERANCE = 1e-3
@@ -97,7 +97,6 @@ def _time_device(x: Array, y: Array, ridge: float, repeats: int) -> tuple[float,
 
 def measure(folder: Path, devices: int | None = None, repeats: int = 3) -> list[Comparison]:
     """Compare the solvers on the first `devices` (default: all) of har.npz and vehicle.npz."""
-    warm_up()
     comparisons = []
     for name, (positive, ridge) in PROBLEMS.items():
         with np.load(folder / f"{name}.npz") as data:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from benchmarks.data import fleet, problem_job, problems
 from benchmarks.table import header, row
-from fedmocha.device_agent.solver import warm_up
 from fedmocha.simulation.fleet import simulate
 
 _MOST_ROUNDS = 500
@@ -45,7 +44,6 @@ def measure(problem, method, most_rounds=_MOST_ROUNDS):
 
 def report():
     solved = problems()
-    warm_up()
     bytes_titles = ("MB", "Bytes a device and round", "Bytes a device, once")
     header("Problem", "Step", "Rounds", "Seconds", "CPU seconds", *bytes_titles, "Above optimum")
     for name, problem in solved.items():

@@ -9,7 +9,6 @@ from benchmarks.data import HAR_SITTING, fleet
 from benchmarks.processes import FEDMOCHA, Processes, peak_megabytes
 from benchmarks.slow_links import GRIDS, start_flower_device
 from benchmarks.table import header, row
-from fedmocha.device_agent.solver import warm_up
 from fedmocha.tables.writers import write_fleet
 
 _REPEATS = 5
@@ -46,7 +45,6 @@ def flower_megabytes(fits=10):
 
 
 def report():
-    warm_up()
     header("What", "Seconds")
     row("`fedmocha --help`", command_seconds("--help"))
     with Processes() as processes:

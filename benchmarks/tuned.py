@@ -9,12 +9,10 @@ from pathlib import Path
 from benchmarks.data import HAR_SITTING, shared
 from benchmarks.processes import FEDMOCHA
 from benchmarks.table import header, row
-from fedmocha.device_agent.solver import warm_up
 
 
 def report():
     words = [FEDMOCHA, "run", shared() / "data" / "har.npz", f"--positive={HAR_SITTING}"]
-    warm_up()
     with tempfile.TemporaryDirectory() as out:
         start = time.perf_counter()
         subprocess.run([*words, "--out", out], capture_output=True, check=True)

@@ -1,5 +1,5 @@
 # One image for the coordinator and the agents. Build it from the checkout's root.
-# The base is any Debian image with Python 3.11 or later.
+# The base is any Debian image with Python 3.11 or later and its headers.
 ARG BASE=python:3.12-slim
 
 FROM ${BASE} AS system
@@ -8,7 +8,7 @@ RUN command -v tc || (apt-get update && apt-get install -y --no-install-recommen
 # The official images ship no bytecode, which a throttled device would make anew at each start.
 RUN python3 -c "import compileall, os; compileall.compile_dir(os.path.dirname(os.__file__), quiet=2)" \
     && groupadd --gid 7447 fedmocha && useradd --uid 7447 --gid 7447 fedmocha \
-    && install -d -o fedmocha -g fedmocha -m 700 /state /device /var/cache/fedmocha
+    && install -d -o fedmocha -g fedmocha -m 700 /state /device
 ENV PATH=/opt/fedmocha/bin:$PATH PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 
 # Apart from pyproject.toml's other settings, so that editing those reinstalls nothing.
@@ -25,10 +25,12 @@ RUN if ls /wheels/*.whl > /dev/null 2>&1; then export PIP_NO_INDEX=1 PIP_FIND_LI
     && python3 -m venv /opt/fedmocha && /opt/fedmocha/bin/pip install -q -r /run.txt \
     && /opt/fedmocha/bin/pip install -q --target /opt/build -r /build.txt
 
+# The compiler stays in this stage.
 FROM system AS wheel
 COPY --from=dependencies /opt/build /opt/build
 WORKDIR /source
 COPY pyproject.toml README.md ./
+COPY deploy/build_kernels.py deploy/
 COPY src src
 COPY protos/src protos/src
 COPY coordinator/src coordinator/src
@@ -40,7 +42,5 @@ COPY --from=dependencies /opt/fedmocha /opt/fedmocha
 COPY --from=wheel /dist /dist
 RUN pip install -q --no-index --no-deps /dist/*.whl
 USER fedmocha
-ENV NUMBA_CACHE_DIR=/var/cache/fedmocha FEDMOCHA_STATE=/state PYTHONUNBUFFERED=1
-# Compiled now, or a throttled device would spend minutes on the kernels.
-RUN python -c "from fedmocha.device_agent.solver import warm_up; warm_up(); import fedmocha.methods.trees.kernels"
+ENV FEDMOCHA_STATE=/state PYTHONUNBUFFERED=1
 CMD ["fedmocha", "--help"]

@@ -38,8 +38,6 @@ spec:
             - --max-memory=1024
           env:
             - {name: FEDMOCHA_STATE, value: /device/state}
-            # The solver is compiled for this node's processor, once.
-            - {name: NUMBA_CACHE_DIR, value: /device/kernels}
           resources:
             requests: {cpu: 250m, memory: 512Mi}
             limits: {memory: 2Gi}

@@ -82,7 +82,7 @@ def test_help_imports_nothing_heavy(command):
     script = (
         "import sys\nfrom fedmocha.cli.main import main\n"
         f"try: main([{command!r}, '--help'])\n"
-        "finally: print(sorted({'numpy', 'numba', 'grpc'} & set(sys.modules)))"
+        "finally: print(sorted({'numpy', 'fedmocha.kernels', 'grpc'} & set(sys.modules)))"
     )
     done = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, check=True

@@ -30,7 +30,7 @@ def test_the_dockerfile_agrees_with_the_code():
     dockerfile = (ROOT / plan.DOCKERFILE).read_text()
     assert f"ARG BASE={plan.BASE_IMAGE}\n" in dockerfile
     assert f"--uid {layout.USER} --gid {layout.USER} " in dockerfile
-    assert f"-m 700 {layout.STATE} {layout.DEVICE} " in dockerfile
+    assert f"-m 700 {layout.STATE} {layout.DEVICE}\n" in dockerfile
 
 
 def test_an_agent_mounts_its_own_volume_alone_and_ports_stay_on_loopback():

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from support.containers import run
 from support.processes import Fleet, write_devices
 
 ROOT = Path(__file__).parents[2]
@@ -33,7 +34,7 @@ sys.exit(main(sys.argv[2:]))
 def agent_modules(tmp_path_factory):
     """The file of each module that a real agent imports, from enrolment to its last model."""
     folder = tmp_path_factory.mktemp("portability")
-    mine, other = write_devices(folder / "data", 2)
+    mine, other = write_devices(folder / "data", 2, rows=200, features=100)
     listing = folder / "modules.json"
     with Fleet(folder) as fleet:
         fleet.coordinator("--devices", 2, "--lam", 0.1, "--exit-when-done")
@@ -54,6 +55,12 @@ def agent_files(agent_modules):
 def test_the_agent_imports_no_plotting_docker_or_learning_package(agent_modules):
     assert "fedmocha.device_agent.solver" in agent_modules
     assert not UNWANTED & agent_modules.keys()
+
+
+def test_the_agent_loads_nothing_large_that_its_job_does_not_need(agent_modules):
+    others = {"scipy", "arro3", "cryptography", "rich", "chardet", "cython", "Cython"}
+    others |= {"fedmocha.methods.private.holder", "fedmocha.methods.trees.booster"}
+    assert not others & agent_modules.keys()
 
 
 def test_the_agent_uses_nothing_that_windows_lacks(agent_files, tmp_path):
@@ -79,15 +86,18 @@ def test_the_agent_uses_nothing_that_windows_lacks(agent_files, tmp_path):
         "x86_64-manylinux_2_28",
         "aarch64-manylinux_2_28",
         "aarch64-apple-darwin",
+        "x86_64-apple-darwin",
         "x86_64-pc-windows-msvc",
+        "x86_64-unknown-linux-musl",
+        "aarch64-unknown-linux-musl",
     ],
 )
 def test_the_agents_wheels_resolve(platform, python):
     """Asks the package index. These are the systems that docs/devices.md promises."""
     target = ["--python-platform", platform, "--python-version", python, "--only-binary", ":all:"]
-    command = [sys.executable, "-m", "uv", "pip", "compile", "pyproject.toml", "-q", *target]
-    done = subprocess.run([*command, "--no-annotate"], cwd=ROOT, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    command = [sys.executable, "-m", "uv", "pip", "compile", "pyproject.toml", "-", "-q", *target]
+    for_the_build = run(sys.executable, ROOT / "deploy/requirements.py", "build").stdout
+    done = run(*command, "--no-annotate", cwd=ROOT, input=for_the_build)
     packages = {line.partition("==")[0] for line in done.stdout.splitlines()}
-    assert {"numba", "grpcio", "cryptography"} <= packages
+    assert {"scipy", "grpcio", "cryptography", "ziglang"} <= packages
     assert not packages & {*UNWANTED, "scikit-learn", "pyyaml"}

@@ -141,7 +141,7 @@ def test_columns_without_names_go_by_order(fedmocha, tmp_path):
 def test_predict_loads_neither_the_compiler_nor_grpc(folder):
     script = (
         "import sys; from fedmocha.cli.main import main; assert main(sys.argv[1:]) == 0;"
-        "assert not {'numba', 'grpc', 'scipy'} & set(sys.modules)"
+        "assert not {'fedmocha.kernels', 'grpc', 'scipy'} & set(sys.modules)"
     )
     words = [sys.executable, "-c", script, "predict", folder / "rbf", folder / "rows.csv"]
     done = subprocess.run(words, capture_output=True, text=True)

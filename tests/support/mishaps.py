@@ -91,7 +91,7 @@ class MishapPlan(FaultPlan):
             host.log(ROWS)
             host.start()
         self.at(self.now + self.random.random() / 10, self.connect, host)
-        if self.random.random() < 0.15:  # It is still compiling when the others start.
+        if self.random.random() < 0.15:  # It is still reading its rows when the others start.
             self.at(0.11, setattr, host, "cut_until", 1.5)
 
     def plan_faults(self):

@@ -17,7 +17,7 @@ logging.getLogger("fedmocha").addHandler(logging.NullHandler())
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        """A program that only predicts loads neither gRPC nor the compiler."""
+        """A program that only predicts loads neither gRPC nor the kernels."""
         if name != "Device":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from fedmocha.api.device import Device

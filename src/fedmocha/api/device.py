@@ -20,7 +20,7 @@ from fedmocha.api.added import AddedRows
 from fedmocha.api.bounded import BoundedRows
 from fedmocha.api.forgetting import Forgetful, finish_forgetting, forget
 from fedmocha.api.predictor import Predictor, Rows
-from fedmocha.api.room import Room
+from fedmocha.api.room import room_for_rows
 from fedmocha.core import forks
 from fedmocha.core.arrays import Array
 from fedmocha.core.errors import FedmochaError, InputError
@@ -37,13 +37,7 @@ from fedmocha.device_agent.link.state import (
     stored_disclosures,
 )
 from fedmocha.device_agent.machine import Agent
-from fedmocha.device_agent.ordinary import OrdinaryHolder
-from fedmocha.device_agent.solver import warm_up
 from fedmocha.methods.agents import ordinary_agent
-from fedmocha.methods.private.budget import Budget
-from fedmocha.methods.private.dropping import let_go
-from fedmocha.methods.private.folder import private_holder
-from fedmocha.methods.private.vouching import give_word
 from fedmocha.methods.registry import checked
 from fedmocha.models.model import Model
 from fedmocha.preprocessing.windows import parse_window
@@ -134,7 +128,7 @@ class Device:
                 )
         positive = None if positive is None else str(positive)
         self._added: AddedRows | None = None
-        files, table, trouble, room = None, None, None, Room(max_memory)
+        files, table, trouble, room = None, None, None, room_for_rows(max_memory)
         if file is not None and name is None:
             name = FileNames(Path(file)).device_name
         if name is not None:
@@ -144,10 +138,7 @@ class Device:
             stack.enter_context(holding(folder))
             self.name: str = name or _remembered_name(folder)
             finish_forgetting(folder)
-            load_solver = partial(room.load, (lambda: None) if epsilon else warm_up)
-            if room.is_tight:
-                load_solver()
-            bounds = Bounds(max_rows, room.left, private=bool(epsilon))
+            bounds = Bounds(max_rows, room, private=bool(epsilon))
             source: FollowedRows | BoundedRows
             if file is None:
                 read_or_create(folder / _NAME_FILE, lambda: self.name)
@@ -168,6 +159,10 @@ class Device:
                     trouble = error
             nonce = secrets.randbits(31)
             if epsilon:
+                from fedmocha.methods.private.budget import Budget
+                from fedmocha.methods.private.dropping import let_go
+                from fedmocha.methods.private.folder import private_holder
+
                 budget = Budget(epsilon, delta)
                 holder = private_holder(folder, self.name, table, budget, window or "", positive)
                 agent = Agent(holder, nonce)
@@ -179,22 +174,15 @@ class Device:
                     nonce,
                     positive=positive,
                     min_rows=min_rows,
-                    max_memory=room.left,
+                    max_memory=room,
                     saved=saved_state(folder),
                     model=saved_model(folder),
                     disclosures=stored_disclosures(folder),
                 )
             if trouble:
                 agent.cannot_read(trouble)
-
-            def prepare() -> None:
-                load_solver()
-                bounds.room = room.left
-                if isinstance(agent.holder, OrdinaryHolder):
-                    agent.holder.max_memory = room.left
-
             obedient = Forgetful(source, files, agent.holder, folder)
-            self._daemon = Daemon(agent, obedient, invite, folder, max_work, prepare)
+            self._daemon = Daemon(agent, obedient, invite, folder, max_work)
             self._resources = stack.pop_all()
         self._predictor: tuple[Model, Predictor] | None = None
         self._folder, self._give_up_after = folder.absolute(), give_up_after
@@ -243,6 +231,8 @@ class Device:
     def vouch(self, last: int | Literal["all"]) -> None:
         """Tell a private device that so many of its last rows have never been spent, where it
         cannot tell that by itself. Any row before those counts as spent."""
+        from fedmocha.methods.private.vouching import give_word
+
         self._check_process()
         if last != "all":
             Option(int, "", least=0).check("`last`", last)

@@ -15,9 +15,6 @@ from fedmocha.device_agent.files.followed import FollowedRows, erase_kept_rows, 
 from fedmocha.device_agent.holder import Holder
 from fedmocha.device_agent.link.daemon import Source
 from fedmocha.device_agent.link.state import LEDGER_FILE, STATE_FILE, saved_state
-from fedmocha.methods.private.dropping import after_forgetting
-from fedmocha.methods.private.folder import change_ledger, watches_rows
-from fedmocha.methods.private.holder import PrivateHolder
 from fedmocha.storage.folder import FolderInUse, holding, write_text
 from fedmocha.storage.journal import JOURNAL_FILE, erase_journal
 from fedmocha.storage.kept_rows import KEPT_FILE
@@ -29,6 +26,8 @@ _PATIENCE_SECONDS = 660.0  # A device looks up only between rounds, and `max_wor
 
 def forget(folder: Path, wake: Callable[[], None] = lambda: None) -> None:
     """Returns once the rows are off the disk. `wake` hurries a device in this process."""
+    from fedmocha.methods.private.folder import watches_rows
+
     _check_is_a_devices(folder)
     added = erase_journal(folder)
     write_text(folder / _ORDER_FILE, secrets.token_hex(8), private=True)
@@ -50,6 +49,9 @@ def forget(folder: Path, wake: Callable[[], None] = lambda: None) -> None:
 def finish_forgetting(folder: Path) -> None:
     """Obey any order on the disk. For whoever holds the folder, before a device opens it."""
     if (folder / _ORDER_FILE).exists():
+        from fedmocha.methods.private.dropping import after_forgetting
+        from fedmocha.methods.private.folder import change_ledger
+
         gone = rotated_rows(folder) if _follows_files(folder) else None
         change_ledger(folder, lambda ledger: after_forgetting(ledger, gone))
         erase_kept_rows(folder)
@@ -90,6 +92,9 @@ class Forgetful:
         return b""
 
     def _obey(self) -> None:
+        from fedmocha.methods.private.dropping import after_forgetting
+        from fedmocha.methods.private.holder import PrivateHolder
+
         if isinstance(self._holder, PrivateHolder):
             account, gone = self._holder.account, self._files.rotated() if self._files else None
             account.keep(after_forgetting(account.ledger, gone))

@@ -1,7 +1,7 @@
 """Threads inside a program that may fork at any moment.
 
-A child has none of its parent's threads, but has every lock that they held, in BLAS, SQLite, the
-compiler or the importer. So our threads work only within `deferred()`, and a fork waits for them.
+A child has none of its parent's threads, but has every lock that they held, in BLAS, SQLite or
+the importer. So our threads work only within `deferred()`, and a fork waits for them.
 """
 
 import asyncio

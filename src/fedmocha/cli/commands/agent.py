@@ -53,7 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=whole_number(1, 10**9),
         metavar="MIB",
         help="the most for the whole agent, which drops its oldest rows to keep to it "
-        "(default: half of this machine's)",
+        "(default: half of this machine's, and 128 at least)",
     )
     parser.add_argument(
         "--max-work",
@@ -101,9 +101,7 @@ def run(args: argparse.Namespace) -> int:
     from fedmocha.api.room import count_whole_process
     from fedmocha.device_agent.link.credential import FLEET_FILE
     from fedmocha.device_agent.link.relay import do_without_relay
-    from fedmocha.device_agent.solver.kernels.jit import do_without_blas
 
-    do_without_blas()
     do_without_relay()
     count_whole_process()
     # An enrolled device needs its invite no more, so the file may have been cleared away.

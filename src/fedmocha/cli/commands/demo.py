@@ -29,8 +29,7 @@ def run(args: argparse.Namespace) -> int:
     fleet = {name: (table, next(faults, Faults())) for name, table in tables.items()}
     print(
         f"Training {len(fleet)} built-in devices over gRPC with TLS. {_SLOW} of them are slow, "
-        f"and {_DROPPING} lose {_DROP:.0%} of their results.\n"
-        "The very first run compiles the solver before it starts.",
+        f"and {_DROPPING} lose {_DROP:.0%} of their results.",
         file=sys.stderr,
     )
     timing = Timing(shortest_deadline=_DELAY / 2, resend_after=0.0, forget_after=args.forget_after)

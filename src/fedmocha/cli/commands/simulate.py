@@ -89,10 +89,8 @@ def _train(args: argparse.Namespace, simulate: "Callable[[Watch], Coordinator]")
     from fedmocha.cli.progress import RoundProgress
     from fedmocha.cli.summary import print_result
     from fedmocha.coordinator.results.folder import ResultFolder
-    from fedmocha.device_agent.solver.kernels.jit import do_without_blas
     from fedmocha.storage.folder import holding
 
-    do_without_blas()
     interrupted = threading.Event()
 
     def interrupt(*_: object) -> None:

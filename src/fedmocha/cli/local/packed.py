@@ -13,8 +13,6 @@ from fedmocha.cli.local.shares import Assignment
 from fedmocha.core.errors import FedmochaError
 from fedmocha.device_agent.link.conversation import Chore
 from fedmocha.device_agent.link.link import Dialler, check_parting
-from fedmocha.device_agent.solver import warm_up
-from fedmocha.device_agent.solver.kernels.jit import do_without_blas
 from fedmocha.methods.agents import local_agent
 from fedmocha.protocol.messages import FitResult, Uplink
 from fedmocha.protos.channel import open_device_channel
@@ -24,8 +22,6 @@ from fedmocha.storage.folder import new_secret
 def carry(fetch: Callable[[], Assignment]) -> None:
     """Raises the first error of any device."""
     logging.disable()
-    do_without_blas()
-    warm_up()
     asyncio.run(_run_all(fetch()))
 
 

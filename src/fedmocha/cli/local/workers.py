@@ -8,18 +8,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Connection
 
-import psutil
-
 from fedmocha.cli.local.shares import Assignment
 from fedmocha.core.errors import FedmochaError
 from fedmocha.core.memory import memory_explained
-
-
-def _end_children(process: psutil.Process) -> None:
-    """On a cold cache, a worker has a child that compiles the kernels."""
-    with suppress(psutil.Error):
-        for child in process.children(recursive=True):
-            child.kill()
 
 
 def _main(pipe: Connection) -> None:
@@ -27,7 +18,6 @@ def _main(pipe: Connection) -> None:
         parent = multiprocessing.parent_process()
         assert parent is not None
         parent.join()
-        _end_children(psutil.Process())
         os._exit(1)
 
     outcome = None
@@ -66,7 +56,6 @@ class Worker:
     def end(self) -> None:
         """It has nothing to save."""
         if self._process.is_alive():
-            _end_children(psutil.Process(self._process.pid))
             self._process.kill()
         self._process.join()
 

@@ -11,7 +11,7 @@ from fedmocha.core.limits import FEWEST_ROWS
 from fedmocha.data.table import Table
 from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.weighting import class_weights
-from fedmocha.methods.trees import kernels
+from fedmocha.kernels import compiled
 from fedmocha.methods.trees.terms import LARGEST_STEP, RATE, TREES_A_BATCH, prior
 from fedmocha.models.forest import (
     HALF,
@@ -44,10 +44,9 @@ class Routed(NamedTuple):
 
 def routed(bins: Bins, leaves: Leaves) -> Routed:
     edges = np.append(np.flatnonzero(leaves["parent"] == ROOT), len(leaves)).astype(np.int64)
-    table = np.empty((len(leaves), 3), np.int32)
-    table[:, 0], table[:, 1], table[:, 2] = leaves["parent"], leaves["threshold"], leaves["column"]
+    splits = leaves["parent"].copy(), leaves["threshold"].copy(), leaves["column"].astype(np.int32)
     found = np.zeros((len(edges) - 1, bins.shape[1]), np.uint8)
-    kernels.route(bins, table, edges, found)
+    compiled.route(bins, *splits, edges, found)
     return Routed(found, edges)
 
 
@@ -62,7 +61,7 @@ def scores_of(bins: Bins, leaves: Leaves, weights: Floats) -> Array:
     values = np.ascontiguousarray(weights.T, np.float64)
     scores = np.tile(values[-1], (bins.shape[1], 1))
     for piece in _pieces(leaves):
-        kernels.add(*routed(bins, leaves[piece]), values[piece], scores)
+        compiled.add_trees(*routed(bins, leaves[piece]), values[piece], scores)
     return scores.T
 
 
@@ -78,7 +77,7 @@ class Booster:
         fleets_scale: float,
         cover: Cover = NO_COVER,
     ) -> None:
-        self._classes, self._rows = bool(schema.classes), np.flatnonzero(used).astype(np.uint32)
+        self._classes, self._rows = bool(schema.classes), np.flatnonzero(used).astype(np.int32)
         self._weight = class_weights(targets, schema, balanced) * used
         # Few rows reach a leaf, so its sums would differ from the last version's by one or two.
         self._weight *= cover.milder_weights(len(used))
@@ -126,7 +125,7 @@ class Booster:
         sums, counts = np.zeros((len(values), 2, values.shape[1])), np.zeros(len(values), np.int64)
         rows = self._target, self._weight, guess, self._classes
         terms = shrinkage, RATE, LARGEST_STEP, FEWEST_ROWS
-        kernels.boost(*trees, *rows, personal, *terms, values, sums, counts)
+        compiled.boost(*trees, *rows, personal, *terms, values, sums, counts)
         meter.spend(_CELL_FLOPS * guess.size * len(trees.found))
         return sums
 
@@ -174,7 +173,7 @@ class Booster:
                 rows = np.sort(random.choice(rows, _MOST_ROWS_GROWN_ON, replace=False))
             columns = random.permutation(len(bins))[:tried].astype(np.int64)
             draws = random.random((2 * MOST_LEAVES, len(columns)))
-            size = kernels.grow(bins, rows, columns, slopes, FEWEST_ROWS, draws, table)
+            size = compiled.grow(bins, rows, columns, slopes, FEWEST_ROWS, draws, table)
             if size > 1:
                 trees += np.array(list(map(tuple, table[:size].tolist())), LEAF).tobytes()
             meter.spend(_DEPTH * len(rows) * len(columns) * (slopes.shape[1] + 1))

@@ -50,15 +50,13 @@ class Daemon(Dialler):
         invite: Invite,
         state: Path,
         longest_solve: float,
-        prepare: Callable[[], None],
     ) -> None:
-        """`prepare` is done before the first dialling, and may take long."""
         secret = "" if invite.insecure else credential.secret_for(invite, state)
         known = credential.has_met(invite, state)
         super().__init__(
             agent, invite, secret, self._in_thread, longest_solve=longest_solve, known=known
         )
-        self._source, self._state, self._prepare = source, state, prepare
+        self._source, self._state = source, state
         self._thread = forks.Workers(1)
         self._holder = agent.holder
         self._finisher = forks.Workers(1)
@@ -175,7 +173,6 @@ class Daemon(Dialler):
     async def _get_ready(self) -> bool:
         # It holds the salt of the rows' version, which must not change with a restart.
         await self._checkpoints.flush()
-        await asyncio.to_thread(self._prepare)
         await self._in_thread(self._look)
         self._report_rows()
         return True

@@ -15,14 +15,13 @@ from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.solver import newton
 from fedmocha.device_agent.solver.attempt import Attempt, make_scratch
 from fedmocha.device_agent.solver.design import Design, doubles
-from fedmocha.device_agent.solver.kernels import entries
-from fedmocha.device_agent.solver.kernels.jit import warm_up
 from fedmocha.device_agent.solver.schedule import Experience, Schedule
 from fedmocha.device_agent.solver.spectral import Spectra
-from fedmocha.device_agent.solver.state import GRAM, SOLVER_STATE, Subproblem, pass_flops
+from fedmocha.kernels import SOLVER_STATE, compiled
+from fedmocha.kernels.state import GRAM, Subproblem, pass_flops
 from fedmocha.preprocessing.rows import Rows
 
-__all__ = ["Progress", "Solver", "clip_to_domain", "warm_up"]
+__all__ = ["Progress", "Solver", "clip_to_domain"]
 
 
 class Progress(NamedTuple):
@@ -53,7 +52,6 @@ class Solver:
     __slots__ = ("_classes", "_design", "_experience", "_loss", "_spectra", "_targets", "_weights")
 
     def __init__(self, rows: Rows) -> None:
-        warm_up()
         self._design, self._classes = Design(rows), 1
         self._experience = Experience()
         self._spectra: Spectra | None = None
@@ -117,7 +115,7 @@ class Solver:
         experience.calls += 1
         for j, p in enumerate(problems):
             state = states[j : j + 1]
-            entries.open_state(
+            compiled.open_state(
                 state, tau[j], theta, gap_tolerance[j], hash((seed, p, experience.calls))
             )
             problem = Subproblem(self._targets[p], self._weights[p], alpha[p], scores[j], held[j])
@@ -173,4 +171,4 @@ class Solver:
         if points.shape != (self._design.count,):
             raise ValueError(f"expected one value a row, not an array of shape {points.shape}")
         targets, weights = self._targets[problem], self._weights[problem]
-        return entries.total(tuple(self._loss), targets, weights, doubles(points), dual)
+        return float(compiled.total(self._loss, targets, weights, doubles(points), dual))

@@ -10,8 +10,8 @@ from fedmocha.core.arrays import Array
 from fedmocha.core.losses import Loss
 from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.solver.design import Design, Task
-from fedmocha.device_agent.solver.kernels import entries, simplex
-from fedmocha.device_agent.solver.state import DONE, GRAM, SURVEY, Scratch, Subproblem
+from fedmocha.kernels import compiled
+from fedmocha.kernels.state import DONE, GRAM, SOFTMAX_ROOM, SURVEY, Scratch, Subproblem
 
 _MOST_FACTORED = 768
 _LEAST_FACTORED = 64
@@ -23,7 +23,7 @@ def make_scratch(design: Design, loss: Loss, classes: int = 1) -> Scratch:
     room = min(room, design.count + 1, _MOST_FACTORED)
     probe = max(design.size + 2, design.count if design.count <= design.width else 0)
     if loss.entropy:
-        room, probe = 0, max(design.count, simplex.ROOM * classes)
+        room, probe = 0, max(design.count, SOFTMAX_ROOM * classes)
     rows = np.empty(design.count + room, np.int64)
     return Scratch(rows, np.empty((room + 3, room)), np.zeros(probe))
 
@@ -56,10 +56,10 @@ class Attempt:
         return float(self.state["tau"] * (self.problem.weights @ design.norms)) / design.count
 
     def losses(self, scores: Array) -> float:
-        return entries.total(tuple(self.loss), *self.problem[:2], scores, False)
+        return float(compiled.total(self.loss, *self.problem[:2], scores, False))
 
     def conjugates(self, alpha: Array) -> float:
-        return entries.total(tuple(self.loss), *self.problem[:2], alpha, True)
+        return float(compiled.total(self.loss, *self.problem[:2], alpha, True))
 
     def gap_at(self, alpha: Array, scores: Array) -> float:
         """The duality gap of this alpha, if these were its scores."""
@@ -92,10 +92,9 @@ class Attempt:
         return better
 
     def _advance(self, turn: float, flops: float) -> tuple[float, int]:
-        layout, norms = tuple(self.design.layout), self.design.norms
-        loss, problem, scratch = tuple(self.loss), tuple(self.problem), tuple(self.scratch)
-        spent, stage, self.theta = entries.advance(
-            layout, norms, loss, problem, self.states, scratch, turn, flops
+        layout, norms = self.design.layout, self.design.norms
+        spent, stage, self.theta = compiled.advance(
+            layout, norms, self.loss, self.problem, self.states, self.scratch, turn, flops
         )
         self.work += spent
         self.done = stage == DONE

@@ -7,8 +7,8 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 
 from fedmocha.core.arrays import Array, Floats, Indices
-from fedmocha.device_agent.solver.kernels import entries
-from fedmocha.device_agent.solver.state import DOUBLES, GRAM, SINGLES, SPARSE, RowLayout
+from fedmocha.kernels import compiled
+from fedmocha.kernels.state import DOUBLES, GRAM, SINGLES, SPARSE, RowLayout
 from fedmocha.preprocessing.rows import Rows
 
 Result = TypeVar("Result")
@@ -66,7 +66,7 @@ class Design:
         if len(models) >= _BATCH or self.dense is None:
             return self._rows.scores(models)
         scores = np.empty((len(models), self.count))
-        entries.score(self.dense, _shaped(models, self.size), scores)
+        compiled.score(self.dense, _shaped(models, self.size), scores)
         return scores
 
     def combine(self, alpha: Array) -> Array:
@@ -152,7 +152,7 @@ def _combine(matrix: Floats, alpha: Array) -> Array:
     if len(alpha) >= _BATCH and np.count_nonzero(alpha) * MATRIX_SPEEDUP > alpha.size:
         return Rows(matrix).combine(alpha)
     sums = np.zeros((len(alpha), matrix.shape[1]))
-    entries.combine(matrix, _shaped(alpha, len(matrix)), sums)
+    compiled.combine(matrix, _shaped(alpha, len(matrix)), sums)
     return sums
 
 

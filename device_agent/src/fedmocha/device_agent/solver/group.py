@@ -19,13 +19,13 @@ from fedmocha.core.arrays import Array, Indices, Mask, rows_of, starts_of
 from fedmocha.core.losses import Loss
 from fedmocha.core.threads import cores, side_by_side
 from fedmocha.device_agent.meter import Meter
-from fedmocha.device_agent.solver import Solver, clip_to_domain, warm_up
+from fedmocha.device_agent.solver import Solver, clip_to_domain
 from fedmocha.device_agent.solver.attempt import make_scratch
 from fedmocha.device_agent.solver.design import Design
-from fedmocha.device_agent.solver.kernels import groups
 from fedmocha.device_agent.solver.schedule import FIRST_FLOPS
 from fedmocha.device_agent.solver.spectral import EIGEN_FLOPS, LEAST_ROWS, move
-from fedmocha.device_agent.solver.state import DONE, DOUBLES, SOLVER_STATE, RowLayout, pass_flops
+from fedmocha.kernels import SOLVER_STATE, compiled
+from fedmocha.kernels.state import DONE, DOUBLES, RowLayout, Subproblem, pass_flops
 from fedmocha.preprocessing.rows import Rows
 
 MOST_SMALL_CELLS = 20_000
@@ -71,7 +71,6 @@ class GroupSolver:
         if len(self.sizes) == 1 and (large or make_solver is not Solver):
             self._alone = make_solver(rows)
             return
-        warm_up()
         self._matrix = np.ascontiguousarray(rows.matrix, np.float64)
         self._norms = np.einsum("ij,ij->i", self._matrix, self._matrix)
         self._longest = Design(self._rows(int(self.sizes.argmax())))
@@ -186,12 +185,12 @@ class GroupSolver:
         fixed, one_pass = 4 * width * self.sizes, pass_flops(self._loss, width, self.sizes)
         most = np.minimum(FIRST_FLOPS, limits.max_passes * one_pass)
         turns = np.maximum(np.minimum((granted - spent) / count - fixed, most), 0)
-        layout = tuple(RowLayout(DOUBLES, width, width, self._matrix))
-        posed = layout, self._norms, tuple(self._loss), chosen, self._targets, self._weights
+        rows = RowLayout(DOUBLES, width, width, self._matrix), self._norms
+        posed = self._loss, chosen, Subproblem(self._targets, self._weights, alpha, scores, models)
 
-        def advance(span: tuple[int, int], starts: Indices) -> None:
-            room = tuple(make_scratch(self._longest, self._loss))
-            groups.advance(span, starts, *posed, alpha, scores, models, states, room, turns, bounds)
+        def advance(first: int, end: int, starts: Indices) -> None:
+            room = make_scratch(self._longest, self._loss)
+            compiled.advance_group(first, end, starts, *rows, *posed, states, room, turns, bounds)
 
         self._share_out(advance, work=8 * count)
         spent += count * fixed + states["work"].sum(axis=0)
@@ -271,7 +270,7 @@ class GroupSolver:
             return self._alone.combine(alpha)[:, None]
         sums = np.zeros((len(alpha), len(self.sizes), self._size))
         alpha = np.ascontiguousarray(alpha)
-        self._share_out(groups.combine, self._matrix, alpha, sums, work=len(alpha) / 8)
+        self._share_out(compiled.combine_group, self._matrix, alpha, sums, work=len(alpha) / 8)
         return sums
 
     def scores(self, models: Array) -> Array:
@@ -281,7 +280,7 @@ class GroupSolver:
         if models.shape[1:] != (len(self.sizes), self._size):
             raise ValueError(f"expected a model a device, not an array of shape {models.shape}")
         scores, models = np.empty((len(models), len(self._matrix))), np.ascontiguousarray(models)
-        self._share_out(groups.score, self._matrix, models, scores, work=len(models) / 8)
+        self._share_out(compiled.score_group, self._matrix, models, scores, work=len(models) / 8)
         return scores
 
     def losses(self, problems: tuple[int, ...], scores: Array) -> Array:
@@ -297,18 +296,18 @@ class GroupSolver:
 
     def _totals(self, problems: Indices, points: Array, *, dual: bool) -> Array:
         sums = np.empty((len(problems), len(self.sizes)))
-        posed = tuple(self._loss), problems, self._targets, self._weights
+        posed = self._loss, problems, self._targets, self._weights
         work = len(problems) * (2 if self._loss.entropy else 1 / 8)
-        self._share_out(groups.totals, *posed, points, dual, sums, work=work)
+        self._share_out(compiled.total_group, *posed, points, dual, sums, work=work)
         return sums
 
     def _share_out(self, kernel: Callable[..., None], *arguments: Any, work: float) -> None:
         """`work` is about how many times the kernel passes over the rows."""
         parts = int(min(cores(), len(self.sizes), work * self._matrix.size / _CELLS_A_THREAD + 1))
         if parts == 1:
-            kernel((0, len(self.sizes)), self.starts, *arguments)
+            kernel(0, len(self.sizes), self.starts, *arguments)
             return
         edges = self.starts.searchsorted([len(self._matrix) * i // parts for i in range(parts + 1)])
         side_by_side(
-            lambda span: kernel(span, self.starts, *arguments), list(pairwise(edges.tolist()))
+            lambda span: kernel(*span, self.starts, *arguments), list(pairwise(edges.tolist()))
         )

@@ -15,8 +15,8 @@ from fedmocha.core.arrays import Array
 from fedmocha.core.losses import Loss
 from fedmocha.device_agent.solver.attempt import Attempt
 from fedmocha.device_agent.solver.design import MATRIX_SPEEDUP, Design, Task
-from fedmocha.device_agent.solver.kernels import entries
-from fedmocha.device_agent.solver.state import ENTROPY_FLOPS, VISIT_FLOPS
+from fedmocha.kernels import compiled
+from fedmocha.kernels.state import ENTROPY_FLOPS, VISIT_FLOPS
 
 MOST_UNKNOWNS = 2048
 """The largest linear system that is solved whole."""
@@ -32,7 +32,7 @@ def respond(
 ) -> tuple[Array, Array]:
     """Each row's best alpha at these scores, and the rate at which its score lowers it."""
     alpha, rates = np.empty(len(targets)), np.empty(len(targets))
-    entries.respond(tuple(loss), targets, weights, anchor, scores, stiffness, alpha, rates)
+    compiled.respond(loss, targets, weights, anchor, scores, stiffness, alpha, rates)
     return alpha, rates
 
 

@@ -1,17 +1,23 @@
 """One row's terms of the primal and the dual. y is its target and c > 0 its weight."""
 
-import math
+from cython import bint, cfunc, exceptval, inline, nogil
+from cython.cimports.libc.math import exp, log, log1p
 
-from fedmocha.core.losses import Loss
-from fedmocha.device_agent.solver.kernels.jit import inlined, kernel
+from fedmocha.kernels.source.structs import Loss
 
 
-@inlined
+@inline
+@cfunc
+@nogil
+@exceptval(check=False)
 def clip(value: float, low: float, high: float) -> float:
     return low if value < low else high if value > high else value
 
 
-@inlined
+@inline
+@cfunc
+@nogil
+@exceptval(check=False)
 def bounds(loss: Loss, y: float, c: float) -> tuple[float, float]:
     """The interval that the row's dual variable lives in."""
     if loss.margin and y < 0:
@@ -19,7 +25,10 @@ def bounds(loss: Loss, y: float, c: float) -> tuple[float, float]:
     return c * loss.low, c * loss.high
 
 
-@inlined
+@inline
+@cfunc
+@nogil
+@exceptval(check=False)
 def conjugate(loss: Loss, y: float, c: float, alpha: float) -> float:
     """(c·loss)*(−alpha)."""
     if not loss.entropy:
@@ -27,27 +36,29 @@ def conjugate(loss: Loss, y: float, c: float, alpha: float) -> float:
     share = y * alpha / c
     if share <= 0 or share >= 1:
         return 0.0
-    return c * (share * math.log(share) + (1 - share) * math.log1p(-share))
+    return c * (share * log(share) + (1 - share) * log1p(-share))
 
 
-@kernel
+@cfunc
+@nogil
+@exceptval(check=False)
 def _logistic_share(margin: float, share: float, stiffness: float) -> float:
     """The b in [0, 1] for which logit(b) + margin + stiffness·(b − share) is zero."""
     # Mirror the equation so that b ≤ ½. It is then convex in t = logit(b), and Newton's steps
     # fall to the root from any point on its right.
     level = stiffness * share - margin
-    mirrored = level > 0.5 * stiffness
+    mirrored: bint = level > 0.5 * stiffness
     if mirrored:
         level = stiffness - level
     t = level if level < 0 else 0.0
     if stiffness > 2:
         # stiffness·b = level − t, which is small beside a large stiffness.
-        most = ((level if level > 0 else 0.0) + math.log(stiffness)) / stiffness
+        most = ((level if level > 0 else 0.0) + log(stiffness)) / stiffness
         if most < 0.5:
-            t = clip(math.log(most / (1 - most)), -math.inf, t)
+            t = min(log(most / (1 - most)), t)
     b = 0.5
     for _ in range(50):
-        odds = math.exp(t)
+        odds = exp(t)
         b = odds / (1 + odds)
         step = (t + stiffness * b - level) / (1 + stiffness * b * (1 - b))
         t -= step
@@ -57,8 +68,13 @@ def _logistic_share(margin: float, share: float, stiffness: float) -> float:
     return 1 - b if mirrored else b
 
 
-@inlined
-def best(loss: Loss, y: float, c: float, alpha: float, score: float, stiffness: float) -> float:
+@inline
+@cfunc
+@nogil
+@exceptval(check=False)
+def best_alpha(
+    loss: Loss, y: float, c: float, alpha: float, score: float, stiffness: float
+) -> float:
     """The a that minimises conjugate(a) + score·a + stiffness/2 · (a − alpha)²."""
     if loss.entropy:
         return y * c * _logistic_share(y * score, y * alpha / c, stiffness * c)
@@ -69,14 +85,17 @@ def best(loss: Loss, y: float, c: float, alpha: float, score: float, stiffness: 
     return alpha if pull == 0 else clip(alpha + pull / (softness + stiffness), low, high)
 
 
-@inlined
-def value(loss: Loss, y: float, c: float, score: float) -> float:
+@inline
+@cfunc
+@nogil
+@exceptval(check=False)
+def loss_value(loss: Loss, y: float, c: float, score: float) -> float:
     """c·loss(score, y)."""
     if loss.entropy:
         margin = y * score
         if margin > 0:
-            return c * math.log1p(math.exp(-margin))
-        return c * (math.log1p(math.exp(margin)) - margin)
+            return c * log1p(exp(-margin))
+        return c * (log1p(exp(margin)) - margin)
     if y == score:
         return 0.0
     low, high = bounds(loss, y, 1.0)
@@ -84,7 +103,10 @@ def value(loss: Loss, y: float, c: float, score: float) -> float:
     return c * b * (y - score - 0.5 * loss.curvature * b)
 
 
-@inlined
+@inline
+@cfunc
+@nogil
+@exceptval(check=False)
 def decrease(loss: Loss, y: float, c: float, old: float, new: float, score: float) -> float:
     """How far conjugate(a) + score·a falls from a = old to a = new."""
     if loss.entropy:

@@ -11,6 +11,8 @@ DOUBLES, SINGLES, SPARSE, GRAM = range(4)
 
 VISIT_FLOPS, ENTROPY_FLOPS = 16.0, 400.0
 """The scalar work of visiting a row, without and with logarithms."""
+SOFTMAX_ROOM = 5
+"""The numbers of `Scratch.probe` that a step under the softmax needs for each class."""
 
 
 def pass_flops(loss: Loss, width: float, rows: Any) -> Any:
@@ -63,29 +65,6 @@ class Scratch(NamedTuple):
     """A model that is zero between pivots. Losses with an entropy, which never pivot, keep the
     rows' gaps and the classes' chances in it."""
 
-
-SOLVER_STATE = np.dtype(
-    [
-        ("tau", float),
-        ("theta", float),  # Wanted.
-        ("gap_tolerance", float),
-        ("gap", float),  # As of the last survey.
-        ("least_gap", float),
-        ("gain", float),
-        ("surveyed_gain", float),
-        ("work", float),  # This and the next two are in floating-point operations.
-        ("turn_ends", float),
-        ("stage_ends", float),
-        ("random", np.uint64),
-        ("stalls", np.int64),
-        ("active", np.int64),  # The length of the working list.
-        ("cursor", np.int64),
-        ("free", np.int64),  # Rows strictly between their bounds.
-        ("factored", np.int64),
-        ("stage", np.int64),
-    ]
-)
-"""One problem's running account."""
 
 SURVEY, SWEEP, FACTOR, SETTLE, PIVOT, DONE = range(6)
 """The stage that a problem is to take up next."""

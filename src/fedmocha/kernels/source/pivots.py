@@ -5,43 +5,61 @@ Beside it lies `pull`, for which R'pull is the descent direction of the dual on 
 that a Newton step is one back-substitution. Every step stops at the first bound that it meets.
 """
 
-import math
-from typing import Any
+from cython import bint, cfunc, declare, double, exceptval, inline, nogil, p_double, pointer, void
+from cython.cimports.libc.math import INFINITY, sqrt
 
-from fedmocha.core.arrays import Array
-from fedmocha.core.losses import Loss
-from fedmocha.device_agent.solver.kernels.access import accumulate, add, dot, inner
-from fedmocha.device_agent.solver.kernels.jit import inlined, vectorised
-from fedmocha.device_agent.solver.kernels.terms import bounds, clip
-from fedmocha.device_agent.solver.state import PIVOT, SETTLE, SURVEY, RowLayout, Scratch, Subproblem
+from fedmocha.kernels.source.access import accumulate, add, dot, inner
+from fedmocha.kernels.source.arrays import Index
+from fedmocha.kernels.source.structs import (
+    PIVOT,
+    SETTLE,
+    SURVEY,
+    Loss,
+    Problem,
+    Rows,
+    Scratch,
+    State,
+)
+from fedmocha.kernels.source.terms import bounds, clip
 
 # Added to the diagonal, relative to it. A row that depends on the others then gets a long step
 # that leaves the model alone and ends on a bound, where some row leaves the factor.
-_RIDGE = 1e-12
-_DEPENDENT = 1e3 * _RIDGE
-_PULL, _STEP, _APPLIED = -1, -2, -3
+_RIDGE = declare(double, 1e-12)
+_DEPENDENT = declare(double, 1e3 * _RIDGE)
 
 
-@inlined
-def _descent(loss: Loss, problem: Subproblem, i: int, score: float) -> float:
+@inline
+@cfunc
+@nogil
+@exceptval(check=False)
+def _line(scratch: pointer[Scratch], at: Index) -> p_double:
+    """One row of the factor."""
+    return scratch.factor + at * scratch.room
+
+
+@inline
+@cfunc
+@nogil
+@exceptval(check=False)
+def _descent(loss: Loss, problem: pointer[Problem], i: Index, score: float) -> float:
     """Minus the dual's derivative along row i's variable."""
-    slack: float = problem.targets[i] - loss.curvature * problem.alpha[i] / problem.weights[i]
-    return slack - score
+    return problem.targets[i] - loss.curvature * problem.alpha[i] / problem.weights[i] - score
 
 
-@inlined
+@cfunc
+@nogil
+@exceptval(check=False)
 def _append(
-    rows: RowLayout,
+    rows: pointer[Rows],
     loss: Loss,
-    problem: Subproblem,
-    state: Any,
-    scratch: Scratch,
-    i: int,
+    problem: pointer[Problem],
+    state: pointer[State],
+    scratch: pointer[Scratch],
+    i: Index,
     least: float,
-) -> bool:
+) -> bint:
     """Add row i to the factor, unless its pivot falls below `least` times its diagonal."""
-    factor, size = scratch.factor, state.factored
-    members, column = scratch.rows[len(problem.alpha) :], factor[_STEP]
+    size, members, column = state.factored, scratch.members, scratch.step
     members[size] = i
     add(rows, i, 1.0, scratch.probe)
     for at in range(size + 1):
@@ -50,66 +68,80 @@ def _append(
     state.work += size * (rows.dot_flops + size) + 2 * rows.add_flops
 
     diagonal = column[size] + loss.curvature / problem.weights[i]
-    pivot, pull = diagonal, _descent(loss, problem, i, dot(rows, i, problem.model))
+    remainder, pull = diagonal, _descent(loss, problem, i, dot(rows, i, problem.model))
     for at in range(size):
-        entry = column[at] / factor[at, at]
-        accumulate(-entry, factor[at][at + 1 : size], column[at + 1 :])
-        factor[at, size] = entry
-        pivot -= entry * entry
-        pull -= entry * factor[_PULL, at]
-    if pivot < least * diagonal:
+        line = _line(scratch, at)
+        entry = column[at] / line[at]
+        accumulate(-entry, line + at + 1, column + at + 1, size - at - 1)
+        line[size] = entry
+        remainder -= entry * entry
+        pull -= entry * scratch.pull[at]
+    if remainder < least * diagonal:
         return False
     # An all-zero row has no diagonal to be relative to.
-    root = math.sqrt((pivot if pivot > 0 else 0.0) + _RIDGE * diagonal + 1e-200)
-    factor[size, size] = root
-    factor[_PULL, size] = pull / root
-    factor[_APPLIED, size] = problem.alpha[i]
+    root = sqrt((remainder if remainder > 0 else 0.0) + _RIDGE * diagonal + 1e-200)
+    _line(scratch, size)[size] = root
+    scratch.pull[size] = pull / root
+    scratch.applied[size] = problem.alpha[i]
     state.factored += 1
     return True
 
 
-@vectorised
-def _rotate(cosine: float, sine: float, upper: Array, lower: Array) -> None:
-    for j in range(len(upper)):
+@cfunc
+@nogil
+@exceptval(check=False)
+def _rotate(cosine: float, sine: float, upper: p_double, lower: p_double, length: Index) -> void:
+    for j in range(length):
         above, below = upper[j], lower[j]
         upper[j] = cosine * above + sine * below
         lower[j] = cosine * below - sine * above
 
 
-@vectorised
-def _shift(values: Array) -> None:
-    for j in range(len(values) - 1):
+@cfunc
+@nogil
+@exceptval(check=False)
+def _close_up(values: p_double, gone: Index, size: Index) -> void:
+    for j in range(gone, size - 1):
         values[j] = values[j + 1]
 
 
-@inlined
-def _remove(factor: Array, size: int, gone: int) -> None:
+@cfunc
+@nogil
+@exceptval(check=False)
+def _remove(scratch: pointer[Scratch], size: Index, gone: Index) -> void:
     """Take a column out of the factor, and rotate what follows back into a triangle."""
     for at in range(size):
-        _shift(factor[at][(gone if at <= gone else at - 1) : size])
-    _shift(factor[_APPLIED][gone:size])
-    pull = factor[_PULL]
+        _close_up(_line(scratch, at), gone if at <= gone else at - 1, size)
+    _close_up(scratch.applied, gone, size)
     for at in range(gone, size - 1):
-        above, below = factor[at, at], factor[at + 1, at]
-        length = math.sqrt(above * above + below * below)
-        cosine, sine = above / length, below / length
-        _rotate(cosine, sine, factor[at][at : size - 1], factor[at + 1][at : size - 1])
-        _rotate(cosine, sine, pull[at : at + 1], pull[at + 1 : at + 2])
+        upper, lower = _line(scratch, at) + at, _line(scratch, at + 1) + at
+        length = sqrt(upper[0] * upper[0] + lower[0] * lower[0])
+        cosine, sine = upper[0] / length, lower[0] / length
+        _rotate(cosine, sine, upper, lower, size - 1 - at)
+        _rotate(cosine, sine, scratch.pull + at, scratch.pull + at + 1, 1)
+        scratch.members[at] = scratch.members[at + 1]
 
 
-@inlined
+@cfunc
+@nogil
+@exceptval(check=False)
 def newton_steps(
-    rows: RowLayout, loss: Loss, problem: Subproblem, state: Any, scratch: Scratch, until: float
-) -> None:
+    rows: pointer[Rows],
+    loss: Loss,
+    problem: pointer[Problem],
+    state: pointer[State],
+    scratch: pointer[Scratch],
+    until: float,
+) -> void:
     """Step towards the best values of the factored rows, shedding each that meets a bound."""
-    factor, members = scratch.factor, scratch.rows[len(problem.alpha) :]
-    pull, step, applied = factor[_PULL], factor[_STEP], factor[_APPLIED]
+    members, pull, step, applied = scratch.members, scratch.pull, scratch.step, scratch.applied
     while True:
-        size, length, blocked, edge, promise = state.factored, 1.0, -1, 0.0, 0.0
-        for back in range(size):
-            at = size - 1 - back
-            known = inner(factor[at][at + 1 : size], step[at + 1 :])
-            step[at] = (pull[at] - known) / factor[at, at]
+        size, length, edge, promise = state.factored, 1.0, 0.0, 0.0
+        blocked: Index = -1
+        for at in reversed(range(size)):
+            line = _line(scratch, at)
+            known = inner(line + at + 1, step + at + 1, size - at - 1)
+            step[at] = (pull[at] - known) / line[at]
             promise += pull[at] * pull[at]
             i = members[at]
             low, high = bounds(loss, problem.targets[i], problem.weights[i])
@@ -126,7 +158,7 @@ def newton_steps(
         state.work += size * (size + 16) + 3 * (size - blocked) ** 2 * (blocked >= 0)
 
         # The model hears of a row's move only when the row leaves or the steps end.
-        last = blocked < 0 or state.work >= until
+        last: bint = blocked < 0 or state.work >= until
         for at in range(0 if last else blocked, size if last else blocked + 1):
             member = members[at]
             add(rows, member, state.tau * (problem.alpha[member] - applied[at]), problem.model)
@@ -135,24 +167,26 @@ def newton_steps(
         if blocked < 0:
             state.stage = PIVOT
         else:
-            _remove(factor, size, blocked)
-            for at in range(blocked, size - 1):
-                members[at] = members[at + 1]
+            _remove(scratch, size, blocked)
             state.factored -= 1
         if last:
             return
 
 
-@inlined
-def resume(loss: Loss, problem: Subproblem, state: Any, scratch: Scratch) -> None:
+@cfunc
+@nogil
+@exceptval(check=False)
+def resume(
+    loss: Loss, problem: pointer[Problem], state: pointer[State], scratch: pointer[Scratch]
+) -> void:
     """After a survey: renew `pull`, and strike the factored rows off the working list."""
-    factor, size, working = scratch.factor, state.factored, scratch.rows
-    members, pull = working[len(problem.alpha) :], factor[_PULL]
+    size, working, pull = state.factored, scratch.working, scratch.pull
     for at in range(size):
-        i = members[at]
+        i = scratch.members[at]
         pull[at] = _descent(loss, problem, i, problem.scores[i])
         # The survey's list is sorted, and a row is struck by negating it.
-        low, high = 0, state.active
+        low: Index = 0
+        high: Index = state.active
         while low < high:
             middle = (low + high) >> 1
             listed = working[middle]
@@ -163,9 +197,10 @@ def resume(loss: Loss, problem: Subproblem, state: Any, scratch: Scratch) -> Non
         if low < state.active and working[low] == i:
             working[low] = -1 - i
     for at in range(size):
-        pull[at] /= factor[at, at]
-        accumulate(-pull[at], factor[at][at + 1 : size], pull[at + 1 :])
-    kept = 0
+        line = _line(scratch, at)
+        pull[at] /= line[at]
+        accumulate(-pull[at], line + at + 1, pull + at + 1, size - at - 1)
+    kept: Index = 0
     for at in range(state.active):
         working[kept] = working[at]
         kept += working[at] >= 0
@@ -173,13 +208,20 @@ def resume(loss: Loss, problem: Subproblem, state: Any, scratch: Scratch) -> Non
     state.work += size * size
 
 
-@inlined
+@cfunc
+@nogil
+@exceptval(check=False)
 def factorise(
-    rows: RowLayout, loss: Loss, problem: Subproblem, state: Any, scratch: Scratch, until: float
-) -> None:
+    rows: pointer[Rows],
+    loss: Loss,
+    problem: pointer[Problem],
+    state: pointer[State],
+    scratch: pointer[Scratch],
+    until: float,
+) -> void:
     """Move the free rows from the working list into the factor, as far as they are independent."""
-    working, room = scratch.rows, scratch.factor.shape[1]
-    while state.cursor < state.active and state.factored < room:
+    working = scratch.working
+    while state.cursor < state.active and state.factored < scratch.room:
         i = working[state.cursor]
         low, high = bounds(loss, problem.targets[i], problem.weights[i])
         if low < problem.alpha[i] < high and _append(
@@ -194,13 +236,19 @@ def factorise(
     state.cursor, state.stage = 0, SETTLE
 
 
-@inlined
+@cfunc
+@nogil
+@exceptval(check=False)
 def pivot(
-    rows: RowLayout, norms: Array, loss: Loss, problem: Subproblem, state: Any, scratch: Scratch
-) -> None:
+    rows: pointer[Rows],
+    loss: Loss,
+    problem: pointer[Problem],
+    state: pointer[State],
+    scratch: pointer[Scratch],
+) -> void:
     """Free the most wrongly placed of the next few working rows."""
-    working = scratch.rows
-    chosen, most = -1, 0.0
+    working, most = scratch.working, 0.0
+    chosen: Index = -1
     # Spend about as much on choosing a row as on moving it.
     looks = 4 + state.factored * (rows.add_flops + state.factored) / (rows.dot_flops + 16)
     at = state.cursor if state.cursor < state.active else 0
@@ -218,14 +266,10 @@ def pivot(
             chosen, most = at, abs(descent)
         at += 1
     state.cursor = at
-    if (
-        state.active == 0
-        or state.work >= state.stage_ends
-        or state.factored == len(scratch.factor[0])
-    ):
+    if state.active == 0 or state.work >= state.stage_ends or state.factored == scratch.room:
         state.stage = SURVEY
     elif chosen >= 0:
-        _append(rows, loss, problem, state, scratch, working[chosen], -math.inf)
+        _append(rows, loss, problem, state, scratch, working[chosen], -INFINITY)
         state.active -= 1
         working[chosen] = working[state.active]
         state.stage = SETTLE
