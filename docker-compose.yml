@@ -208,8 +208,8 @@ services:
     devices: [/dev/net/tun]
     cpu_period: 20000
     cpu_quota: 1600
-    mem_limit: 256m
-    memswap_limit: 256m
+    mem_limit: 128m
+    memswap_limit: 128m
     restart: on-failure:10
     healthcheck:
       test: [CMD, sh, -c, 'ss -Htn state established dport = :7447 | grep -q .']
@@ -234,8 +234,8 @@ services:
     devices: [/dev/net/tun]
     cpu_period: 20000
     cpu_quota: 1600
-    mem_limit: 256m
-    memswap_limit: 256m
+    mem_limit: 128m
+    memswap_limit: 128m
     restart: on-failure:10
     healthcheck:
       test: [CMD, sh, -c, 'ss -Htn state established dport = :7447 | grep -q .']

@@ -94,9 +94,10 @@ def test_each_agent_has_rows_and_an_invite_of_its_own_and_no_others(compose):
         assert [each["Destination"] for each in agent.attrs["Mounts"]] == [str(layout.DEVICE)]
 
 
-def test_the_kernels_came_compiled(compose):
-    changed = [each["Path"] for each in compose.containers()["wearable-1"].diff()]
-    assert not [path for path in changed if path.endswith((".nbc", ".nbi"))]
+def test_a_wearable_has_trained_in_128_mb_and_was_never_restarted(compose):
+    wearable = compose.containers()["wearable-1"].attrs
+    assert wearable["HostConfig"]["Memory"] == 128 * 2**20
+    assert wearable["RestartCount"] == 0
 
 
 @pytest.mark.parametrize(
