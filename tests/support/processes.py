@@ -72,8 +72,8 @@ def write_devices(folder, count, rows=40, features=4, seed=0):
 class Process:
     """A command in the background. Its output, of both kinds, is in `log`."""
 
-    def __init__(self, words, log_file, env=None, prefix=()):
-        self._command = [*prefix, *COMMAND, *map(str, words)]
+    def __init__(self, words, log_file, env=None, prefix=(), command=None):
+        self._command = [*prefix, *(command or COMMAND), *map(str, words)]
         self._environment = _environment(env)
         self._log_file = log_file
         self.start()
