@@ -1,11 +1,14 @@
-"""How soon the commands answer, and the peak memory of a device with one phone's HAR rows."""
+"""How soon the commands answer, the peak memory of a device with HAR rows, and its install."""
 
 import subprocess
+import sys
+import tempfile
 import time
+from pathlib import Path
 from statistics import median
 
 from benchmarks import flower, har
-from benchmarks.data import HAR_SITTING, fleet
+from benchmarks.data import HAR_SITTING, ROOT, fleet
 from benchmarks.processes import FEDMOCHA, Processes, peak_megabytes
 from benchmarks.slow_links import GRIDS, start_flower_device
 from benchmarks.table import header, row
@@ -44,6 +47,13 @@ def flower_megabytes(fits=10):
         return peak_megabytes(process)
 
 
+def install_megabytes():
+    """Bytecode included, which pip writes as it installs."""
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run([sys.executable, "-m", "pip", "install", "-qt", folder, ROOT], check=True)
+        return sum(each.stat().st_size for each in Path(folder).rglob("*") if each.is_file()) / 1e6
+
+
 def report():
     header("What", "Seconds")
     row("`fedmocha --help`", command_seconds("--help"))
@@ -55,4 +65,7 @@ def report():
     header("Device", "Peak memory, MB")
     row("`fedmocha agent`, λ given", agent("--lam=5e-4")[1])
     row("`fedmocha agent`, cross-validating", agent()[1])
+    row("`fedmocha agent`, trees", agent("--model=trees")[1])
     row("Flower's bare client, SGD in NumPy", flower_megabytes())
+    header("Install", "On the disk, MB")
+    row("`pip install .`, without pip itself", install_megabytes())
