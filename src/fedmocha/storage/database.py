@@ -9,6 +9,7 @@ from fedmocha.core import forks
 from fedmocha.core.errors import InputError
 
 _PATIENCE_SECONDS = 30.0
+_CACHED_PAGES = 32  # Rows are written once and seldom read, so more would only take memory.
 
 
 class Database(forks.Watcher):
@@ -55,6 +56,7 @@ class Database(forks.Watcher):
                 )
             db.executescript(
                 f"{self._settings} PRAGMA journal_mode = WAL; PRAGMA secure_delete = ON;"
+                f"PRAGMA cache_size = {_CACHED_PAGES};"
             )
             if version < self._version:
                 db.executescript(
