@@ -1,4 +1,4 @@
-"""The MODEL that `predict`, `adapt` and `export` start from."""
+"""The MODEL that `predict`, `evaluate`, `adapt` and `export` start from."""
 
 import argparse
 from pathlib import Path

@@ -1,9 +1,9 @@
 """A finished run in a few lines on standard output."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-from fedmocha.cli.text import for_terminal
+from fedmocha.cli.text import aligned, for_terminal
 from fedmocha.coordinator.method import method_of
 from fedmocha.coordinator.results.comparison import cut_short_text
 from fedmocha.core.figures import count, duration, error_text, size
@@ -118,9 +118,4 @@ def _comparison(result: Mapping[str, Any]) -> list[str]:
         rows.append(["AUC", *(f"{m['test_auc']:.4f}" for m in models.values())])
     if all(each["test_log_loss"] is not None for each in models.values()):
         rows.append(["Log loss", *(f"{m['test_log_loss']:.4f}" for m in models.values())])
-    return _aligned(rows)
-
-
-def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    width = max(len(row[0]) for row in rows)
-    return [row[0].ljust(width) + "".join(cell.rjust(12) for cell in row[1:]) for row in rows]
+    return aligned(rows)

@@ -1,6 +1,7 @@
 """Others' text, made safe for a terminal."""
 
 import re
+from collections.abc import Sequence
 
 from fedmocha.core.limits import is_printable
 
@@ -19,3 +20,9 @@ def with_flags(text: str) -> str:
 
 def for_terminal(text: str) -> str:
     return printable(with_flags(text))
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """A table of names and figures."""
+    width = max(len(row[0]) for row in rows)
+    return [row[0].ljust(width) + "".join(cell.rjust(12) for cell in row[1:]) for row in rows]

@@ -2,6 +2,8 @@
 
 from decimal import Decimal
 
+_LEAST_GAIN = 0.01
+
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
@@ -36,3 +38,18 @@ def error_text(error: float, measure: str) -> str:
     if not measure.endswith(("RMSE", "loss")):
         return f"{error:.2%}"
     return f"{error:,.0f}" if error >= 1000 else f"{Decimal(f'{error:.4g}'):,f}"
+
+
+def beside_naive(error: float, naive: float, measure: str) -> str:
+    """Whether a model beats giving each device one answer for all of its rows."""
+    answer = "mean" if measure.endswith("RMSE") else "commonest class"
+    ours, theirs = error_text(error, measure), error_text(naive, measure)
+    gain = 1 - error / naive if naive else 0.0
+    if gain >= _LEAST_GAIN:
+        share = min(gain, 0.99) if error else gain
+        verdict = f"{share:.0%} less than"
+    elif error > naive * (1 + _LEAST_GAIN):
+        verdict = "worse than"
+    else:
+        verdict = "no better than"
+    return f"{measure} {ours}, {verdict} always giving each device's {answer} ({theirs})"

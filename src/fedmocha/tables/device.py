@@ -70,7 +70,7 @@ def read_device(path: Path, request: Request) -> Table:
     table, owners = read_rows(path, request)
     if owners is not None and (count := len(as_labels(owners).levels)) > 1:
         raise InputError(f"{path} holds the rows of {count:,} devices: see `fedmocha data split`")
-    return labelled(table)
+    return table if request.unlabelled else labelled(table)
 
 
 def read_rows(path: Path, request: Request) -> tuple[Table, Any]:

@@ -37,6 +37,7 @@ from fedmocha.tables.streams import unpacked
 
 log = logging.getLogger(__name__)
 
+_ALL = slice(0, None, 1)
 _TEXT = (".txt", ".dat")
 _PLAIN_TEXT = (*_TEXT, "")
 # Hidden files, Office's lock files, Windows' own, and what people write about their data.
@@ -62,7 +63,7 @@ class FleetSource:
         if not path.exists():
             raise InputError(f"there is no file or folder {path}")
         if path.is_dir() and not (_is_spark(path) or (self.device_column and parquet_parts(path))):
-            tables = of_one_kind(_read_folder(path, request, share))
+            tables = of_one_kind(read_folder(path, request, share))
         elif self.device_column is None and path.suffix.lower() not in ARCHIVES:
             if path.is_file() and path.suffix.lower() in (".csv", ".tsv", *_PLAIN_TEXT):
                 check_header(path, request)
@@ -153,7 +154,8 @@ def _labelled_parts(table: Table, groups: Mapping[str, Indices], copy: bool) -> 
     return {name: labelled(part) for name, part in parts.items()}
 
 
-def _read_folder(folder: Path, request: Request, share: slice) -> dict[str, Table]:
+def read_folder(folder: Path, request: Request, share: slice = _ALL) -> dict[str, Table]:
+    """One table or subfolder a device."""
     if request.device_column is not None:
         raise InputError(
             f"{folder} is a folder, whose files are the devices: leave out `device_column=`, or "

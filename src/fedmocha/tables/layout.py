@@ -60,6 +60,8 @@ class Request:
     """Cuts those pieces shorter."""
     without_arrow: bool = False
     """Text is read at a third of the speed, and Arrow's 11 MB of code are not loaded."""
+    unlabelled: bool = False
+    """Rows without a label are kept."""
     spans: Spans = ()
     suffix: str = ""
     """The format of a file whose name does not end in it, as `rows.csv.1` does not."""
