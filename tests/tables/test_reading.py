@@ -11,6 +11,7 @@ from fedmocha.core.errors import InputError
 from fedmocha.tables.cells import read_cells
 from fedmocha.tables.device import read_table
 from fedmocha.tables.numbers import parse_number
+from support.processes import fedmocha
 from support.tables import contents, parquet, workbook
 
 CLEAN = "age,pay,city,label\n34,1250.5,Köln,yes\n51,-0.25,New York,no\n28,,Köln,yes\n"
@@ -212,3 +213,14 @@ def test_pickled_arrays_are_not_loaded(tmp_path):
 
 def test_cells_come_with_their_row_numbers(save):
     assert read_cells(save("a; b\n\n1,5;x\n")) == [(1, ["a", "b"]), (3, ["1,5", "x"])]
+
+
+def test_nuls_from_a_power_cut_are_named_in_a_file_that_arrow_reads(tmp_path):
+    """In a process of its own, which Arrow would abort."""
+    lines = [f"{row}.5,{row % 2}\n" for row in range(20_000)]
+    lines[10_000] = "\0" * 8 + lines[10_000]
+    (tmp_path / "rows.csv").write_text("".join(["x,label\n", *lines]))
+
+    done = fedmocha("inspect", tmp_path / "rows.csv")
+
+    assert done.returncode == 2 and "row 10002, column 'x'" in done.stderr

@@ -178,7 +178,8 @@ class Records:
         from arro3.io import read_csv
 
         text = "".join(lines)
-        if '"' in text or re.search("total|sum", lines[-1], re.IGNORECASE):
+        # Arrow would end the whole process over a NUL, which a power cut may leave in a log.
+        if '"' in text or "\0" in text or re.search("total|sum", lines[-1], re.IGNORECASE):
             return None
         kinds = (DataType.float64() if i in numeric else DataType.string() for i in range(width))
         schema = Schema([Field(str(i), kind) for i, kind in enumerate(kinds)])
