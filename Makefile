@@ -34,7 +34,7 @@ protos: .venv/developer
 	$(BIN)/python protos/generate.py
 
 kernels: | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --no-deps --editable .
+	$(BIN)/python -m pip install --quiet --no-compile --editable .
 
 wheels: | $(BIN)/python
 	for platform in $(PLATFORMS); do \

@@ -13,6 +13,7 @@ import pytest
 from fedmocha import kernels
 from fedmocha.kernels import compiled
 from support.containers import run
+from support.processes import fedmocha, write_devices
 
 ROOT = Path(__file__).parents[2]
 WHICH = "from fedmocha.kernels import compiled; print(compiled.__file__)"
@@ -26,6 +27,11 @@ def test_a_library_of_an_earlier_source_is_never_run(tmp_path):
         source.write("# Edited.\n")
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 1 and "run `make kernels`" in done.stderr.splitlines()[-1]
+
+    (file,) = write_devices(tmp_path / "data", 1)
+    nowhere = ("--insecure", "--coordinator=127.0.0.1:1", "--give-up-after=1")
+    agent = fedmocha("agent", file, "--state", tmp_path / "state", *nowhere, env=environment)
+    assert agent.returncode == 1 and "run `make kernels`" in agent.stderr
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -168,6 +169,7 @@ class Device:
                 agent = Agent(holder, nonce)
                 bounds.spare = partial(let_go, holder.account, window or "", positive)
             else:
+                import_module("fedmocha.kernels")  # Stale ones are refused before the device joins.
                 agent = ordinary_agent(
                     self.name,
                     table,
