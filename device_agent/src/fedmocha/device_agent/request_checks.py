@@ -67,7 +67,8 @@ def check_memory(setup: Setup, transform: Transform, table: Table, max_memory: f
     if (needed := fixed + len(table) * a_row) > max_memory * _TOLERANCE:
         fitting = int((_SHARE_OF_THE_JOB * max_memory - fixed) / a_row)
         raise TooLarge(
-            f"the job needs about {needed / 2**20:,.0f} MiB on this device, and `max_memory=` "
-            f"leaves {max_memory / 2**20:,.0f} MiB",
+            f"the job needs about {needed / 2**20:,.1f} MiB on this device, and `max_memory=` "
+            f"leaves {max_memory / 2**20:,.1f} MiB: raise it by "
+            f"{math.ceil((needed - max_memory) / 2**20):,} or more",
             fitting if fitting >= FEWEST_HELD else 0,
         )
