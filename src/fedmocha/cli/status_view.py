@@ -165,6 +165,8 @@ def _cells(status: FleetStatus, device: DeviceStatus) -> dict[str, str]:
         **missed,
         f"{rows} error": shown(f"{rows}_error", error),
     }
+    if status.panels and "theta" not in status.panels:
+        del cells["θ"]
     if status.HasField("live_error"):
         cells["live error"] = shown("live_error", error)
     return cells

@@ -6,6 +6,7 @@ from typing import Any
 from fedmocha.cli.text import aligned, for_terminal
 from fedmocha.coordinator.method import method_of
 from fedmocha.coordinator.results.comparison import cut_short_text
+from fedmocha.coordinator.results.reasons import why_short, why_this_kind
 from fedmocha.core.figures import count, duration, error_text, size
 from fedmocha.core.job import Job
 from fedmocha.core.words import natural
@@ -18,10 +19,12 @@ _MOST_NAMES = 10
 def print_result(result: Mapping[str, Any]) -> None:
     job = Job.from_json(result["job"])
     report = method_of(job, METHODS).report_type()(job, lambda: result)
-    lines = [f"{report.outcome(result, _cost(result))}.", result["loss_reason"], *_kind(result)]
-    if settings := report.settings(result):
-        lines.append(settings)
-    lines += _notes(result)
+    lines = [f"{report.outcome(result, _cost(result))}."]
+    if not result["converged"]:
+        has_model = result.get("has_model", True)  # A container may run an earlier release.
+        lines.append(why_short(job, result["rounds"], result["missing"], has_model=has_model))
+    kind = why_this_kind(result["tuning"]["trials"], result["tuning"].get("measure", "score"))
+    lines += filter(None, (result["loss_reason"], kind, report.settings(result), *_notes(result)))
     verdict, tested = result["verdict"], result["test_error"] is not None
     if verdict:
         lines += ["", *_comparison(result), "", f"{verdict['headline']}. {verdict['detail']}"]
@@ -52,26 +55,6 @@ def _coverage(result: Mapping[str, Any]) -> str:
 def _cost(result: Mapping[str, Any]) -> str:
     traffic = size(result["bytes_up"] + result["bytes_down"])
     return f"{count(result['rounds'], 'round')} ({duration(result['seconds'])}, {traffic})"
-
-
-def _kind(result: Mapping[str, Any]) -> list[str]:
-    """Where validation chose among kinds of model, why."""
-    best: dict[str, float] = {}
-    chosen = "linear"
-    for trial in result["tuning"]["trials"]:
-        kind = "rank-scaled" if trial["scale"] == "rank" else trial.get("model", "linear")
-        best[kind] = min(best.get(kind, trial["error"]), trial["error"])
-        chosen = kind if trial["chosen"] else chosen
-    if len(best) < 2:
-        return []
-    scores = ", ".join(
-        f"{kind} {score:,.0f}" if score >= 1e4 else f"{kind} {score:.4g}"
-        for kind, score in best.items()
-    )
-    why = (
-        "" if best[chosen] == min(best.values()) else " The others gain too little to be worth it."
-    )
-    return [f"Model: {chosen}, by the score on held-out rows, where less is better: {scores}.{why}"]
 
 
 def _notes(result: Mapping[str, Any]) -> list[str]:

@@ -118,6 +118,10 @@ def test_absent_devices_are_named_until_they_return_and_the_result_outlasts_the_
         page.click("#devices .name")
         shows(page, "#device", "Test error")
 
+        start(fleet, "--deadline", 0.3, "--page", urlsplit(link).netloc)
+        shows(page, "#connection", "Live")
+        shows(page, "#device", "offline")
+
 
 def test_the_ending_is_not_waited_for_without_the_credential(done, page):
     page.goto(done.base)
@@ -204,6 +208,8 @@ def test_the_live_table_sorts_and_searches(done, page):
     page.fill("#devices input", "D1 ")
     shows(page, "#devices .note", "1 of 1")
     shows(page, "#columns", "f0")
+    with get(f"{done.base}api/status?offset=2&limit=5&order=name", done.token) as answer:
+        assert [each["name"] for each in json.load(answer)["devices"]] == ["d2"]
     shows(page, "#calibration", "On 30 test rows")
 
 

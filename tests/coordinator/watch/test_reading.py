@@ -6,11 +6,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from fedmocha.coordinator.member import OnlineMetrics
+from fedmocha.coordinator.online_metrics import LiveScore
 from fedmocha.coordinator.watch import report as reports
 from fedmocha.core.figures import error_text
 from fedmocha.core.job import Job
 from fedmocha.core.metrics import Scores
 from fedmocha.core.relationships import Relationships
+from fedmocha.protocol.messages import ErrorSums
 from support.runs import device, record, scores, views_of, weightless
 
 RANDOM = (107, 150, 188, 230, 275, 296)
@@ -129,6 +132,87 @@ def test_every_device_is_found_and_the_report_lists_as_the_coordinator_does(larg
         assert names_in(page) == [each.name for each in large.views.status(**choice).devices]
 
 
+def test_the_list_goes_on_to_the_last_device_and_back(large, page):
+    page.goto(large.url)
+    page.get_by_role("button", name="Device", exact=True).click()
+    for _ in range(2):
+        page.get_by_role("button", name="Show more").click()
+
+    seen = names_in(page)
+    while page.get_by_role("button", name="Next").is_visible():
+        page.get_by_role("button", name="Next").click()
+        seen += names_in(page)
+
+    assert seen == [f"d{i}" for i in range(2000)]
+    assert "1,921 to 2,000 of 2,000" in page.inner_text("#devices .note")
+    page.get_by_role("button", name="Previous").click()
+    assert names_in(page)[0] == "d1728"
+    page.get_by_role("button", name="Rows", exact=True).click()
+    assert names_in(page)[0] == "d1999"
+
+
+def test_a_search_finds_a_device_that_a_filter_had_hidden(large, page):
+    page.goto(large.url)
+    page.get_by_role("button", name="31 more").click()
+
+    page.fill("#devices input", "d1999")
+
+    assert names_in(page) == ["d1999"]
+
+
+def test_a_devices_dialog_shows_the_measure_that_it_lost_by(wordy, page):
+    page.goto(wordy)
+    page.click("#comparison .name")
+
+    rows = [
+        each.split("\t") for each in page.locator("#device table").first.inner_text().split("\n")
+    ]
+
+    assert rows[:3] == [
+        ["Model", "Log loss", "Error"],
+        ["This job", "0.1925", "4.80%"],
+        ["Training alone", "0.19", "4.80%"],
+    ]
+
+
+PHONE_FLAWS = """(() => {
+    const shown = (row) => [...row.cells].filter((x) => x.offsetWidth && !x.matches(".why"));
+    const tops = (row) => new Set(shown(row).map((cell) => cell.getBoundingClientRect().top));
+    const wrapped = [...find("#devices table").rows].filter((row) => tops(row).size > 1);
+    const spilt = [...document.querySelectorAll(".figures dd")].filter((each) =>
+        each.scrollWidth > each.clientWidth || each.clientHeight > 30);
+    return [...wrapped, ...spilt].map((each) => each.innerText);
+})()"""
+
+
+@pytest.fixture
+def crowded(tmp_path):
+    """A live error beside the test's, and an objective of twelve digits."""
+    online = OnlineMetrics(live=LiveScore(blocks=(ErrorSums(50, 5e12),)))
+    test = Scores(50, 312_345.6, None, None)
+    devices = [device(f"store-{i}", i, test=test, online=online) for i in range(5)]
+    return write(tmp_path / "report.html", devices, job=Job(loss="squared"), primal=6.776245e11)
+
+
+def test_on_a_phone_a_row_keeps_to_one_line_and_a_figure_to_its_box(crowded, page):
+    page.set_viewport_size({"width": 360, "height": 800})
+    page.goto(crowded)
+
+    assert "Live RMSE" in page.inner_text("#devices thead")
+    assert page.evaluate(PHONE_FLAWS) == []
+
+
+@pytest.mark.slow
+def test_so_it_does_in_firefox_which_also_turns_pages(crowded, large, firefox):
+    firefox.goto(crowded, width=360)
+    assert firefox.evaluate(PHONE_FLAWS) == []
+
+    firefox.goto(large.url)
+    for selector in (*[".more"] * 3, "[data-field=rows]", ".more"):
+        firefox.evaluate(f"find('#devices {selector}').click()")
+    assert firefox.evaluate("find('#devices .name').innerText") == "d1807"
+
+
 def test_past_the_limit_a_device_still_has_its_figures(tmp_path, page, monkeypatch):
     monkeypatch.setattr(reports, "MOST_IN_FULL", 1)
     errors = [Scores(9, error, None, None) for error in (19547.3, 123.456, 0.00001234)]
@@ -153,9 +237,8 @@ def test_a_rare_class_a_verdict_and_a_model_without_weights_are_told_plainly(wor
         "0.5100",
         "0.1925",
     ]
-    assert "Converged" in page.inner_text("#progress") and "not linear" in page.inner_text(
-        "#columns"
-    )
+    assert "cut tuning short" in page.inner_text("#progress.warning")
+    assert "not linear" in page.inner_text("#columns")
     assert "3,000 rows of 30 of 30 devices. Cut short" in page.inner_text("#benefit")
     assert "-9999 is read as empty" in page.inner_text("#devices")
     assert "Chose trees, of 21 tried" in page.inner_text("#tuning")

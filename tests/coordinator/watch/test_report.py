@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -11,6 +12,8 @@ from fedmocha.core.job import Job
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.synthetic import demo_fleet
 from fedmocha.simulation.world import World
+from fedmocha.storage.model_file import read_model
+from support.processes import write_devices
 
 HOSTILE = "</script><script>alert(1)</script><!--$head"
 
@@ -100,6 +103,83 @@ def test_other_kinds_of_run_have_a_report(tmp_path, page, options, says):
 
     assert says in page.inner_text("main")
     assert page.locator("#tuning").is_hidden() and page.locator("#comparison").is_hidden()
+
+
+def panels_of(page):
+    return set(page.locator(".grid section:visible").evaluate_all("(all) => all.map((x) => x.id)"))
+
+
+def test_a_forest_shows_its_trees_and_nothing_of_a_gap(tmp_path, page):
+    folder = write_run(tmp_path, Job(model="trees"), drop=0)
+    trees = json.loads((folder / "result.json").read_text())["trees"]
+    model = read_model(folder / "model.npz")
+
+    open_report(page, folder)
+
+    assert panels_of(page) >= {"validation", "errors", "columns"}
+    assert not panels_of(page) & {"gap", "relationships"} and "θ" not in page.inner_text("main")
+    assert f"The forest has {len(model.roots):,} trees" in page.inner_text("#about")
+    (none, guessing), *_ = trees["validation"]
+    assert none == 0 and guessing == pytest.approx(np.log(2), abs=0.02)
+    best, _ = min(trees["validation"], key=lambda point: point[1])
+    assert f"Best with {best} trees" in page.inner_text("#validation")
+    splits = model.leaves["column"][model.leaves["parent"] != 255].tolist()
+    ((column, count),) = Counter(splits).most_common(1)
+    name, share = page.locator("#columns tr").nth(1).inner_text().split()
+    assert splits.count(model.bin_edges.columns.index(model.feature_names.index(name))) == count
+    assert float(share.rstrip("%")) == pytest.approx(100 * splits.count(column) / len(splits), 0.05)
+
+
+def test_a_forest_that_ran_out_of_rounds_is_not_called_converged(tmp_path, page):
+    open_report(page, write_run(tmp_path, Job(model="trees", max_rounds=6), drop=0))
+
+    assert "--max-rounds cut tuning short" in page.inner_text("#progress.warning")
+
+
+def test_a_run_that_wrote_no_model_says_why_and_promises_none(tmp_path, page, capsys):
+    job = ["demo", "--max-rounds", "1", "--drop", "0.999", "--out", str(tmp_path)]
+    assert main(["simulate", *job]) == 3 and not (tmp_path / "model.npz").exists()
+
+    open_report(page, tmp_path)
+
+    reason = "the rounds that --max-rounds 1 allows: give it more. No model was written."
+    assert reason in capsys.readouterr().out and reason in page.inner_text("#progress")
+    assert panels_of(page) == {"timeline"}
+    assert "gets a model" not in page.inner_text("main")
+
+
+@pytest.mark.parametrize(
+    ("epsilon", "level", "says"), [(0.5, "good", "at most 1.65 times"), (100, "warning", "little")]
+)
+def test_a_private_run_explains_its_budget_and_finds_nothing_in_noise(
+    tmp_path, page, epsilon, level, says
+):
+    (tmp_path / "columns.toml").write_text('["*"]\nrange = [-4, 4]\n[label]\nvalues = [0, 1]')
+    write_devices(tmp_path / "data", 3)
+    job = [
+        f"--epsilon={epsilon}",
+        f"--columns={tmp_path / 'columns.toml'}",
+        f"--out={tmp_path}/out",
+    ]
+    assert main(["simulate", str(tmp_path / "data"), *job]) == 0
+
+    open_report(page, tmp_path / "out")
+
+    assert says in page.inner_text(f"#privacy.{level}")
+    assert "nothing of how good" in page.inner_text("#progress.neutral")
+    assert panels_of(page) == {"timeline"} and "retrain" not in page.inner_text("main")
+
+
+def test_tuning_names_its_measure_and_why_auto_chose(tmp_path, page):
+    folder = write_run(tmp_path, Job(model="auto", folds=2), devices=3, drop=0)
+    trials = json.loads((folder / "result.json").read_text())["tuning"]["trials"]
+
+    open_report(page, folder)
+
+    assert "Log loss, less is better" in page.inner_text("#tuning table")
+    assert "by the log loss on held-out rows: linear" in page.inner_text("#about")
+    is_beaten = not min(trials, key=lambda trial: trial["error"])["chosen"]
+    assert ("Another scored lower" in page.inner_text("#tuning")) == is_beaten
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from fedmocha.coordinator.membership import Membership
 from fedmocha.coordinator.method import Methods, Trials, check_job, method_of
 from fedmocha.coordinator.plan.plan import Plan
 from fedmocha.coordinator.results.folder import Outputs
+from fedmocha.coordinator.results.reasons import tuning_measure
 from fedmocha.coordinator.results.result import loss_reason, result
 from fedmocha.coordinator.results.run import Run
 from fedmocha.coordinator.scheduler import Scheduler, Sends, pairs
@@ -522,6 +523,8 @@ class Coordinator:
             report=report_type(self.job, self._facts),
             cut_short=training.plan.cut_short if training else (),
             refitted=training is not None and training.plan.stage.refit,
+            tuning_measure=tuning_measure(self.job, schema),
+            is_held_up=training.is_held_up if training else lambda: False,
             has_model=training.has_scored if training else lambda _: False,
         )
 

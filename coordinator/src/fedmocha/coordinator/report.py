@@ -13,15 +13,18 @@ Facts = Mapping[str, Any]
 class Report:
     """The defaults suit a method that proves no gap and has nothing of its own to show."""
 
+    panels: tuple[str, ...] = ("gap", "errors", "relationships", "columns", "classes", "theta")
+    """The parts of the page that apply, as `FleetStatus.panels` has them."""
     how_missed = "missed every round"
     """Of the devices that `missed` lists."""
     while_training = "Rounds go on until the models settle."
     """If empty, progress is told by the duality gap."""
     when_converged = (
+        "good",
         "Converged",
         "More rounds would not improve it. This kind of model has no gap to prove.",
     )
-    """A verb and a detail, for a run that has no gap."""
+    """A level, a verb and a detail, for a run that has no gap."""
     loss_reason = ""
     """Why the method picks the loss itself, if it does."""
     withheld: tuple[str, ...] = ()
@@ -48,6 +51,14 @@ class Report:
     def learned_from(self, rows: int) -> str:
         return count(rows, "row")
 
+    def what_is_learned(self) -> str:
+        """A sentence on the model's shape, if there is more to say than the job does."""
+        return ""
+
+    def validation_curve(self) -> Sequence[tuple[int, float]]:
+        """How many trees, and the tuning's measure on held-out rows with so many."""
+        return ()
+
     def missed(self) -> Sequence[str]:
         """The devices that a finished run has had nothing from."""
         return ()
@@ -55,8 +66,9 @@ class Report:
     def missed_advice(self, names: str) -> str:
         return f"Training had nothing from {names}."
 
-    def fleet_status(self, *, finished: bool) -> dict[str, Any]:
-        """Further fields of `FleetStatus`, in status.proto."""
+    def fleet_status(self, *, idle: bool) -> dict[str, Any]:
+        """Further fields of `FleetStatus`, in status.proto. An `idle` fleet has finished, and is
+        still there to take an order."""
         return {}
 
     def device_status(self, name: str) -> Facts:

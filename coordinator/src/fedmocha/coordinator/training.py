@@ -102,6 +102,11 @@ class Training:
         over &= self.plan.stage.final and self.strategy.finished
         return over and bool(self.strategy.entered.any())
 
+    def is_held_up(self) -> bool:
+        """Rounds can get no further until absent devices return."""
+        waits = self._stalled or self._too_few_present(self._roster.present())
+        return self.phase is Phase.ROUNDS and waits
+
     @property
     def is_expecting(self) -> bool:
         return bool(self._expected)

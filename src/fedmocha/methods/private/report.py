@@ -1,5 +1,6 @@
 """What is shown of private training: the budgets, and nothing that tells of a device's rows."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,10 +8,18 @@ from fedmocha.coordinator.report import Facts, Report
 from fedmocha.core.words import listing
 from fedmocha.methods.private.budget import STEPS
 
+_STRONG_EPSILON, _WEAK_EPSILON, _BOUNDLESS_EPSILON = 4.0, 10.0, 20.0
+
 
 class PrivateReport(Report):
     while_training = f"Private training takes {STEPS} rounds."
-    when_converged = ("Finished", "Private training has no gap to prove.")
+    panels = ()  # No score leaves a device, and noise would pass for findings among the weights.
+    when_converged = (
+        "neutral",
+        "Finished",
+        "No error may leave a device, so this says nothing of how good the models are. "
+        "`fedmocha evaluate` on a device does.",
+    )
     loss_reason = "since each row's pull is bounded"
     withheld = ("rows", "test_rows", "empty_cells", "round_trip")
     why_no_comparison = "No score leaves a private device."
@@ -32,25 +41,28 @@ class PrivateReport(Report):
 
     def missed_advice(self, names: str) -> str:
         return (
-            f"The last batch had nothing from {names}. Unspent rows go into the next batch, which "
-            "`fedmocha retrain` opens."
+            f"The last batch had nothing from {names}. Unspent rows go into a running fleet's next "
+            "batch."
         )
 
-    def fleet_status(self, *, finished: bool) -> dict[str, Any]:
+    def fleet_status(self, *, idle: bool) -> dict[str, Any]:
         status: dict[str, Any] = {"epsilon": self.job.epsilon, "delta": self.job.delta}
         if not self._privacy:
             return status
-        detail = self._spending()
-        if finished:
+        detail = f"{self._spending()} {self._meaning()}"
+        if idle:
             detail += (
-                " `fedmocha retrain` trains on the rows that have come since, with a new budget."
+                " `fedmocha retrain --state DIR` trains on the rows that have come since, with a "
+                "new budget."
             )
         status["epsilon_spent"] = max(self._spent(), default=None)
-        status["privacy"] = {
-            "level": "warning" if self._privacy["no_new_rows"] else "good",
-            "headline": f"Each {'window' if self.job.window else 'row'} is private",
-            "detail": detail,
-        }
+        level, headline = "good", f"Each {self._unit} is private"
+        if self._epsilon > _WEAK_EPSILON:
+            level, headline = "warning", f"At ε {self._epsilon:.3g}, little is promised"
+        elif self._epsilon > _STRONG_EPSILON:
+            level, headline = "neutral", f"Each {self._unit} is private, loosely"
+        level = "warning" if self._privacy["no_new_rows"] else level
+        status["privacy"] = {"level": level, "headline": headline, "detail": detail}
         return status
 
     def device_status(self, name: str) -> Facts:
@@ -60,6 +72,25 @@ class PrivateReport(Report):
         if not self._privacy:
             return ""
         return f"{self._spending()} No error is measured, since none may leave."
+
+    @property
+    def _unit(self) -> str:
+        return "window" if self.job.window else "row"
+
+    @property
+    def _epsilon(self) -> float:
+        """The most that a device has spent or, until one has spent any, may."""
+        return max(self._spent(), default=0.0) or self.job.epsilon or 0.0
+
+    def _meaning(self) -> str:
+        odds = "all but any number of"
+        if self._epsilon < _BOUNDLESS_EPSILON:
+            factor = math.exp(self._epsilon)
+            odds = f"at most {factor:,.0f}" if factor >= 10 else f"at most {factor:.3g}"
+        return (
+            f"So one {self._unit} can make what its device sends {odds} times as likely, but for a "
+            "chance of δ. A smaller ε hides more, and adds more noise."
+        )
 
     def _spent(self) -> list[float]:
         return [each["epsilon_spent"] for each in self._privacy["devices"].values()]

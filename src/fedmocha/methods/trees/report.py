@@ -8,11 +8,23 @@ from fedmocha.core.words import listing
 
 
 class TreesReport(Report):
+    panels = ("errors", "columns", "classes")
     how_missed = "would do better alone"
     while_training = "Trees are added for as long as they help."
 
     def job_text(self) -> str:
         return self._after_loss("boosted trees")
+
+    def what_is_learned(self) -> str:
+        if not self.facts.get("trees", {}).get("count"):
+            return ""
+        trees = count(self.facts["trees"]["count"], "tree")
+        return f"The forest has {trees}. {self.settings(self.facts)}"
+
+    def validation_curve(self) -> Sequence[tuple[int, float]]:
+        return [
+            (trees, error) for trees, error in self.facts.get("trees", {}).get("validation", ())
+        ]
 
     def missed(self) -> Sequence[str]:
         return tuple(self.facts.get("trees", {}).get("underserved", ()))

@@ -139,6 +139,8 @@ class TreesStrategy(Strategy):
         """For devices that were underserved."""
         self._set_apart: set[str] = set()
         """By the coordinator, and not by a check."""
+        self._validation = np.empty((0, 2))
+        """From tuning, to be shown: how many trees, and the mean score with so many."""
         self._members = [_Grower(0.0) for _ in names]
         self._start_afresh()
 
@@ -488,6 +490,12 @@ class TreesStrategy(Strategy):
             self._shrinkage = self._shrinkages[means[-1, :-1].argmin()]
         return has_levelled_off(means)
 
+    def _validation_curve(self, shrinkage: int) -> Array:
+        if not len(curves := self._curves()[1]):
+            return np.empty((0, 2))
+        trees = np.cumsum([0, *(_count(each.trees[0]) for each in self._batches)])
+        return np.array(list(zip(trees, curves[:, :, shrinkage].mean(axis=0), strict=False)))
+
     def scores(self) -> Array:
         (rows, curves), (length, shrinkage) = self._curves(), self._choice()
         scores = np.full((1, len(self._members)), np.nan)
@@ -501,6 +509,7 @@ class TreesStrategy(Strategy):
         if not (before.stage.tuning and before._bin_edges):
             return
         (length, shrinkage), parents = before._choice(), self.stage.parents
+        self._validation = before._validation_curve(shrinkage)
         self._bin_edges, self._bin_edges_id = before._bin_edges, before._bin_edges_id
         self._batches = [
             TreeBatch(x.id, *(tuple(part[p] for p in parents) for part in (x.trees, x.shared)))
@@ -616,7 +625,8 @@ class TreesStrategy(Strategy):
         count = sum(_count(each.trees[0]) for each in self._batches)
         shrinkage = None if self._shrinkage == math.inf else self._shrinkage
         named = named_devices(dict(zip(self.row, self._says(), strict=True)))
-        return {"trees": {"count": count, "pull": shrinkage, **named}}
+        curve = [[int(trees), error] for trees, error in self._validation.tolist()]
+        return {"trees": {"count": count, "pull": shrinkage, "validation": curve, **named}}
 
     def state(self) -> dict[str, Any]:
         """Without the sketches, and the trees that are not fixed: those are asked for again."""
@@ -626,6 +636,7 @@ class TreesStrategy(Strategy):
             "pull": np.array(self._shrinkage),
             "progress": np.array([self._wanted, self._stopped]),
             "says": np.array([astuple(each.say) for each in members], np.int64),
+            "validation": self._validation,
             "regrowths": np.array(self._regrowths),
             "regrowing": np.array(self._regrowing),
         }
@@ -654,6 +665,7 @@ class TreesStrategy(Strategy):
         self._shrinkage = float(state["pull"])
         self._wanted, stopped = state["progress"].tolist()
         self._start_afresh()
+        self._validation = state.get("validation", self._validation)
         self._regrowths = int(state.get("regrowths", 0))
         for member, stored in zip(self._members, state.get("says", ()), strict=False):
             steps, vouched, underserved, apart = stored.tolist()

@@ -17,6 +17,7 @@ RIVALS = {
     "global": "one shared model",
     "intercepts": "one shared model with an intercept a device",
 }
+OWN = "multi-task"
 _MEASURES = {
     "logistic": "log loss",
     "softmax": "log loss",
@@ -54,6 +55,8 @@ class Comparison:
     matches: list[Match]
     losers: dict[str, list[str]]
     """For each baseline, the devices on which it does better, the greatest difference first."""
+    figures: dict[str, Array]
+    """Of each of `devices` in the measure, under each baseline and under `OWN`."""
 
     @property
     def rows(self) -> int:
@@ -115,13 +118,14 @@ def compare(job: Job, devices: Iterable[Member]) -> Comparison | None:
     rows = np.array([each.rows for each in own], np.float64)
     shares = rows / rows.sum() if job.weighting == "row" else np.full(len(own), 1 / len(own))
     ours = _figures(own, exact, measure)
-    matches, losers = [], {}
+    matches, losers, figures = [], {}, {OWN: ours[0]}
     for name, scores in rivals.items():
         theirs = _figures(scores, exact, measure)
+        figures[name] = theirs[0]
         matches.append(_match(name, ours, theirs, shares))
         worst = np.argsort(theirs[0] - ours[0], kind="stable")[: matches[-1].worse]
         losers[name] = [common[i].name for i in worst]
-    return Comparison(measure, common, matches, losers)
+    return Comparison(measure, common, matches, losers, figures)
 
 
 def _figures(scores: Sequence[Scores], exact: bool, measure: str) -> tuple[Array, Array]:
@@ -132,8 +136,9 @@ def _figures(scores: Sequence[Scores], exact: bool, measure: str) -> tuple[Array
     errors = np.where(rows > 1, spreads / np.sqrt(np.maximum(rows - 1, 1)), np.inf)
     if measure != "RMSE":
         return values, errors
-    roots = np.sqrt(2 * values)
-    return roots, errors / np.maximum(roots, 1e-300)
+    # The loss is in the scale that the device learns in, and its error in the user's units.
+    rmse = np.array([each.error for each in scores])
+    return rmse, errors / np.maximum(2 * values, 1e-300) * np.maximum(rmse, 1e-300)
 
 
 def _match(

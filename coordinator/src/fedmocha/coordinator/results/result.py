@@ -8,7 +8,7 @@ from typing import Any
 
 from fedmocha.coordinator.member import Member, MemberStatus
 from fedmocha.coordinator.online_metrics import plain_points
-from fedmocha.coordinator.results.comparison import Comparison, compare
+from fedmocha.coordinator.results.comparison import OWN, Comparison, compare
 from fedmocha.coordinator.results.run import Run
 from fedmocha.coordinator.stage import choice_of
 from fedmocha.coordinator.training import Training
@@ -53,6 +53,7 @@ def result(run: Run, training: Training | None, schema: Schema | None) -> dict[s
     return {
         "version": FORMAT_VERSION,
         "converged": run.converged,
+        "has_model": run.converged or run.model() is not None,
         "phase": run.phase,
         "activity": run.activity,
         "rounds": run.round,
@@ -73,7 +74,7 @@ def result(run: Run, training: Training | None, schema: Schema | None) -> dict[s
         "notes": run.notes(),
         "empty_cells": sum(device.empty_cells for device in devices),
         "missing": [each.name for each in devices if _missing(run, each) or each.name in missed],
-        "tuning": {"trials": run.trials},
+        "tuning": {"trials": run.trials, "measure": run.tuning_measure},
         **(run.report.facts if final else {}),
         "agreements": run.agreements,
         "live": plain_points(run.live_curve),
@@ -121,8 +122,8 @@ def _comparison(training: Training, common: Sequence[Member]) -> dict[str, Any]:
     scores = {
         name: [d.scores.baselines[name] for d in common] for name in common[0].scores.baselines
     }
-    scores["multi-task"] = [device.scores.test for device in common if device.scores.test]
-    jobs = training.plan.baselines | {"multi-task": choice_of(training.plan.job)}
+    scores[OWN] = [device.scores.test for device in common if device.scores.test]
+    jobs = training.plan.baselines | {OWN: choice_of(training.plan.job)}
     return {
         name: _means("test", each) | {"lam": jobs[name].lam, "scale": jobs[name].scale}
         for name, each in scores.items()

@@ -46,6 +46,8 @@ class Run:
     """The test figures are of another model than the delivered one, which has every row."""
     has_model: Callable[[Member], bool] = lambda _: True
     """Whether the device has confirmed the latest model."""
+    tuning_measure: str = "score"
+    is_held_up: Callable[[], bool] = lambda: False
     live_curve: Sequence[Period] = ()
     agreements: int = 0
     """How often the fleet has retrained."""
@@ -67,6 +69,10 @@ class Run:
         if len(lines) > 2 * _MOST_NAMES:
             lines[_MOST_NAMES:] = [f"Devices have {len(lines) - _MOST_NAMES:,} more such notes."]
         return [*self.fleet_notes, *lines]
+
+    @property
+    def is_over(self) -> bool:
+        return self.phase == "finished" or not self.live
 
     @property
     def seconds(self) -> float:

@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from fedmocha.coordinator.results.run import Run
 from fedmocha.core.arrays import Array, Indices
+from fedmocha.models.forest import ROOT, TreeModel
 from fedmocha.models.model import Model
 from fedmocha.protos.v1.status_pb2 import ColumnEffect
 
@@ -12,10 +14,14 @@ _FOR_A_DEVICE = 5
 _SAME = 1e-4
 
 
-def why_none(model: Model | None) -> str:
-    """Empty if the model has a weight for each column."""
+def why_none(run: Run, model: Model | None) -> str:
+    """Empty if it can be told which columns matter."""
+    if "columns" not in run.report.panels:
+        return "This method's weights are too noisy to tell."
     if model is None:
-        return "There is no model yet."
+        return "No model was written." if run.is_over else "There is no model yet."
+    if isinstance(model, TreeModel):
+        return "" if len(model.leaves) > len(model.roots) else "No tree has a split."
     if type(model) is not Model:
         return "This model is not linear, so it has no weight for each column."
     if model.features.components:
@@ -29,6 +35,11 @@ class Effects:
     def __init__(self, model: Model) -> None:
         self._model, self._names = model, model.feature_names
         weights, spreads = model.weights[..., :-1], model.schema.spreads
+        # A device may learn its target in a scale of its own.
+        scalings = map(model.scaling.get, model.devices)
+        self._gains = np.array([each.target_gain if each else 1.0 for each in scalings])
+        if (self._gains != 1).any():
+            weights = weights / self._gains[:, None, None]
         self._scaling = np.ones(weights.shape[-1])
         self._as_they_came = model.features.scale in ("none", "center")
         if self._as_they_came:
@@ -49,7 +60,7 @@ class Effects:
         note = f"What {cause} adds to {target}. Columns that move together share their weight."
         if len(self._names) > _FOR_THE_FLEET:
             note += f" The weightiest {_FOR_THE_FLEET} of {len(self._names):,}."
-        return note
+        return note + _about_words(self._model)
 
     def of_fleet(self) -> list[ColumnEffect]:
         """By their size on each device, so that a column counts even where devices disagree."""
@@ -59,6 +70,7 @@ class Effects:
         if device not in self._model.positions:
             return []
         own = self._model.weights_of(device)[:, :-1] * self._scaling
+        own = own / self._gains[self._model.positions[device]]
         distances = np.abs(own - self._mean)
         places = _greatest(distances, _FOR_A_DEVICE)
         return [self._effect(*at, own[at]) for at in places if distances[at] > self._least]
@@ -73,6 +85,37 @@ class Effects:
             spread=max(self._squares[output, column] - mean**2, 0) ** 0.5,
             own=own,
         )
+
+
+class Splits:
+    """How often a forest splits on each column."""
+
+    def __init__(self, model: TreeModel) -> None:
+        self._names, splits = model.feature_names, model.leaves[model.leaves["parent"] != ROOT]
+        columns = np.array(model.bin_edges.columns)[splits["column"]]
+        self._shares = np.bincount(columns) / len(splits)
+        self.note = (
+            f"Each column's share of the forest's {len(splits):,} splits. One with many different "
+            f"values has more chances to be split on.{_about_words(model)}"
+        )
+
+    def of_fleet(self) -> list[ColumnEffect]:
+        return [
+            ColumnEffect(name=self._names[column], split_share=self._shares[column])
+            for _, column in _greatest(self._shares[None], _FOR_THE_FLEET)
+            if self._shares[column]
+        ]
+
+    def departures(self, device: str) -> list[ColumnEffect]:
+        """Every device has the same splits."""
+        return []
+
+
+def _about_words(model: Model) -> str:
+    if not model.schema.free_text:
+        return ""
+    example = f"{model.schema.free_text[0].name}#123"
+    return f" A name such as {example} is a word's hash: the words themselves stay on the devices."
 
 
 def _greatest(sizes: Array, most: int) -> list[tuple[int, int]]:

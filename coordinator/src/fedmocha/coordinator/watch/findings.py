@@ -1,6 +1,7 @@
 """The operator's three questions, answered in words for the terminal, the page and the report."""
 
 from fedmocha.coordinator.results.comparison import RIVALS
+from fedmocha.coordinator.results.reasons import why_short
 from fedmocha.coordinator.results.run import Run
 from fedmocha.coordinator.watch.survey import TROUBLED, Survey
 from fedmocha.coordinator.watch.trend import Trend
@@ -13,6 +14,7 @@ _SERIOUS_SHARE = 1 / 3
 _NAMED = 6
 _CHANCE_AUC = 0.6
 _FLATTERY = 0.15
+_SUSPECT_ERROR = 0.15  # With fewer mistakes, a device's labels and columns cannot be far wrong.
 _LEVELS = {"better": "good", "tie": "neutral", "worse": "warning"}
 
 
@@ -24,7 +26,7 @@ def _roughly(seconds: float) -> str:
     return duration(max(round(seconds), 1)).replace(".0 ", " ")
 
 
-def progress(run: Run, survey: Survey, trend: Trend) -> Finding:
+def progress(run: Run, survey: Survey, trend: Trend, *, has_model: bool) -> Finding:
     """Is training going well?"""
     if run.phase == "waiting":
         joined = len(run.devices) - survey.states["joining"] - survey.states["left-out"]
@@ -34,20 +36,13 @@ def progress(run: Run, survey: Survey, trend: Trend) -> Finding:
         return _finding("neutral", "Waiting for devices", detail)
     goal = scientific(run.job.tol)
     gap = "" if run.gap is None else f"The gap is {scientific(run.gap)}, and the goal {goal}."
-    if run.phase == "finished":
-        rounds = count(run.round, "round")
-        if run.converged and run.gap is not None:
-            detail = f"The objective is proven to be within {100 * run.gap:.2g}% of its optimum."
-            return _finding("good", f"Converged in {rounds}", detail)
-        if run.converged:
-            verb, detail = run.report.when_converged
-            return _finding("good", f"{verb} in {rounds}", detail)
-        return _finding("warning", f"Stopped short after {rounds}", gap or "No gap was proven.")
-    if not run.live:
-        return _finding("warning", f"Unfinished after {count(run.round, 'round')}", gap)
+    if run.is_over:
+        return _ending(run, survey, gap, has_model=has_model)
     latest = list(run.history.recent)[-_SILENT_ROUNDS:]
     if len(latest) == _SILENT_ROUNDS and not any(each.replied for each in latest):
         return _finding("bad", "No device is replying", "Training goes on as soon as one does.")
+    if survey.absent and run.is_held_up():
+        return _held_up(survey, proves=run.activity == "training" and not run.report.while_training)
     if run.activity == "tuning":
         return _finding("neutral", "Tuning", "Cross-validating settings on the devices' own rows.")
     if run.activity != "training":
@@ -58,12 +53,7 @@ def progress(run: Run, survey: Survey, trend: Trend) -> Finding:
     if run.report.while_training:
         return _finding("neutral", "Training", run.report.while_training)
     if survey.absent:
-        detail = (
-            f"The proof needs every device. Bring back {listing(survey.absent, _NAMED)}, or go on "
-            "without one by `fedmocha leave-out NAME`."
-        )
-        headline = f"Held up by {count(len(survey.absent), 'absent device')}"
-        return _finding("warning", headline, detail)
+        return _held_up(survey, proves=True)
     if run.gap is None:
         return _finding("neutral", "Training", "No gap is proven yet.")
     if trend.stalled_rounds:
@@ -71,6 +61,31 @@ def progress(run: Run, survey: Survey, trend: Trend) -> Finding:
     if trend.seconds_left is None:
         return _finding("neutral", "Training", gap)
     return _finding("good", f"Converging, about {_roughly(trend.seconds_left)} left", gap)
+
+
+def _ending(run: Run, survey: Survey, gap: str, *, has_model: bool) -> Finding:
+    rounds = count(run.round, "round")
+    if not run.converged:
+        reason = why_short(run.job, run.round, survey.absent, has_model=has_model)
+        verb = "Stopped short" if run.phase == "finished" else "Unfinished"
+        return _finding("warning", f"{verb} after {rounds}", f"{gap} {reason}".strip())
+    if run.gap is not None:
+        detail = f"The objective is proven to be within {100 * run.gap:.2g}% of its optimum."
+        return _finding("good", f"Converged in {rounds}", detail)
+    if "tuning" in run.cut_short:
+        detail = "`max_rounds=` cut tuning short, so more rounds may well give a better model."
+        return _finding("warning", f"Finished early, after {rounds}", detail)
+    level, verb, detail = run.report.when_converged
+    return _finding(level, f"{verb} in {rounds}", detail)
+
+
+def _held_up(survey: Survey, *, proves: bool) -> Finding:
+    need = "The proof needs every device." if proves else "The others can get no further."
+    detail = (
+        f"{need} Bring back {listing(survey.absent, _NAMED)}, or go on without one by "
+        "`fedmocha leave-out NAME`."
+    )
+    return _finding("warning", f"Held up by {count(len(survey.absent), 'absent device')}", detail)
 
 
 def health(run: Run, survey: Survey) -> Finding:
@@ -135,8 +150,8 @@ def caution(run: Run, survey: Survey) -> Finding | None:
             detail = f"{figures} `class_weight=balanced` makes every class count equally."
             return _finding("warning", "Rare classes are often missed", detail)
     # A regression's error may be large only because its target is.
-    if survey.outliers and run.classes:
-        names = [each.name for each in survey.ranked if each.name in survey.outliers]
+    outliers = (each for each in survey.ranked if run.classes and each.name in survey.outliers)
+    if names := [each.name for each in outliers if (survey.error(each) or 0) > _SUSPECT_ERROR]:
         detail = f"Check the labels and columns of {listing(names, _NAMED)}."
         headline = f"The error is far above the others' on {count(len(names), 'device')}"
         return _finding("warning", headline, detail)

@@ -14,6 +14,7 @@ from fedmocha.protos.v1.status_pb2 import CalibrationBin, ClassMistakes
 
 _CLASSES_SHOWN = 12
 _TOLERATED = 0.03
+_LEAST_COVERED = 0.75  # Mistakes gather in the small classes, which go unreported.
 _UNREPORTED = f"No device has reported this. It takes sums over {FEWEST_ROWS} test rows or more."
 
 
@@ -24,11 +25,19 @@ def _pooled(sums: Iterable[Sequence[int]], width: int) -> Array:
 def confusions(tests: Sequence[Scores], classes: Sequence[str]) -> tuple[list[ClassMistakes], str]:
     """The classes with the most mistakes, and a note on them."""
     sums = _pooled((each.confusions for each in tests), 5)
+    in_reports = int(sums[:, 2].sum())
     sums = sums[(sums[:, [0, 3]] < len(classes)).all(axis=1)]
     if not len(sums):
         return [], _UNREPORTED
     labels = sums[:, 0].astype(np.intp)
     rows, wrong = np.bincount(labels, sums[:, 1]), np.bincount(labels, sums[:, 2])
+    mistakes = sum(round(each.error * each.rows) for each in tests)
+    covered = f"{in_reports:,} of the {count(mistakes, 'mistake')}"
+    if len(classes) <= MOST_CLASSES and in_reports < _LEAST_COVERED * mistakes:
+        return [], (
+            f"The devices' reports hold only {covered}, and would mislead. A device reports a "
+            f"class that it has {FEWEST_ROWS} test rows of, so a larger `test_fraction=` helps."
+        )
     reported = np.flatnonzero(rows)
     found = []
     for label in reported[np.argsort(-wrong[reported], kind="stable")][:_CLASSES_SHOWN]:
@@ -49,6 +58,7 @@ def confusions(tests: Sequence[Scores], classes: Sequence[str]) -> tuple[list[Cl
     total = sum(each.rows for each in tests)
     note = f"On {int(rows.sum()):,} of {count(total, 'test row')}."
     if rows.sum() < total:
+        note += f" Those hold {covered}."
         note += f" A device reports a class that it has {FEWEST_ROWS} test rows of"
         note += f", and only its {MOST_CLASSES} worst." if len(classes) > MOST_CLASSES else "."
     if len(reported) > len(found):

@@ -139,12 +139,12 @@ class _Page:
             await asyncio.wait_for(asyncio.gather(*(tab.close() for tab in tabs)), _PATIENCE)
 
     async def _status(self, request: web.Request) -> web.Response:
-        limit = request.query.get("limit", "0")
-        if not (limit.isdecimal() and len(limit) < 10):
-            raise web.HTTPBadRequest(text="limit must be a whole number")
+        offset, limit = (request.query.get(name, "0") for name in ("offset", "limit"))
+        if not all(each.isdecimal() and len(each) < 10 for each in (offset, limit)):
+            raise web.HTTPBadRequest(text="offset and limit must be whole numbers")
         choice = (request.query.get(name, "") for name in ("match", "order", "lost_to"))
         try:
-            status = self._views.status(0, min(int(limit), LARGEST_PAGE), *choice)
+            status = self._views.status(int(offset), min(int(limit), LARGEST_PAGE), *choice)
         except InputError as error:
             raise web.HTTPBadRequest(text=str(error)) from error
         return web.json_response(plain(status), dumps=site.to_json)

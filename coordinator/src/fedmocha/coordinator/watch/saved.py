@@ -11,6 +11,7 @@ from fedmocha.coordinator.history import History
 from fedmocha.coordinator.member import Member, Timings
 from fedmocha.coordinator.method import Methods, check_job, method_of
 from fedmocha.coordinator.online_metrics import LiveCurve
+from fedmocha.coordinator.results.reasons import tuning_measure
 from fedmocha.coordinator.results.result import FORMAT_VERSION
 from fedmocha.coordinator.results.run import Run
 from fedmocha.core.errors import InputError
@@ -69,6 +70,7 @@ def _run(methods: Methods, result: dict[str, Any], history: History, model: Mode
         history=history,
         trials=result["tuning"]["trials"],
         model=lambda: model,
+        tuning_measure=tuning_measure(job, model.schema if model else None),
         live=False,
         classes=result["classes"],
         fleet_notes=result.get("notes", ()),

@@ -71,7 +71,7 @@ class Survey:
         self.train = _mean([device.scores.train for device in members if device.scores.train])
         self._tally(devices)
         self._score_live(members)
-        self.method_status = run.report.fleet_status(finished=run.phase == "finished")
+        self.method_status = run.report.fleet_status(idle=run.live and run.phase == "finished")
         self._find_outliers(members)
         states = [self._state(device) for device in devices]
         keys = [self._rank(device, state) for device, state in zip(devices, states, strict=True)]
@@ -86,6 +86,7 @@ class Survey:
         compared = found.devices if found else []
         self.compared = _mean([each.scores.test for each in compared if each.scores.test])
         self._losers = {name: set(each) for name, each in found.losers.items()} if found else {}
+        self._compared_at = {each.name: place for place, each in enumerate(compared)}
         self.notes = run.notes()
         self._orders = {"": self.ranked}
 
@@ -93,6 +94,12 @@ class Survey:
         """On its test rows or, in a fleet without any, on its training rows."""
         scores = device.scores.test if self.test else device.scores.train
         return scores.error if scores else None
+
+    def figures_of(self, device: Member) -> dict[str, float]:
+        """In the comparison's measure, by model."""
+        if self.comparison is None or (place := self._compared_at.get(device.name)) is None:
+            return {}
+        return {name: float(each[place]) for name, each in self.comparison.figures.items()}
 
     def listed(self, match: str, order: str, lost_to: str) -> list[Member]:
         """As `GetStatusRequest` describes it."""

@@ -19,6 +19,7 @@ from fedmocha.core.errors import InputError
 from fedmocha.core.metrics import Scores
 from fedmocha.core.relationships import Relationships
 from fedmocha.core.words import listing, natural, quote
+from fedmocha.models.forest import TreeModel
 from fedmocha.models.model import Model
 from fedmocha.protos.v1 import status_pb2 as pb
 
@@ -50,11 +51,12 @@ class Views:
         model = self.model()
         return model.relationships if model else None
 
-    def _weigh(self) -> columns.Effects | None:
+    def _weigh(self) -> columns.Effects | columns.Splits | None:
         model = self.model()
-        if model is None or columns.why_none(model):
+        if model is None or columns.why_none(self.run(), model):
             return None
-        return columns.Effects(model.generations()[0] if model.earlier else model)
+        model = model.generations()[0] if model.earlier else model
+        return columns.Splits(model) if isinstance(model, TreeModel) else columns.Effects(model)
 
     def status(
         self, offset: int = 0, limit: int = 0, match: str = "", order: str = "", lost_to: str = ""
@@ -65,6 +67,7 @@ class Views:
         # Nobody knows when an absent device will be back.
         moving = run.phase == "training" and not survey.absent
         heading = trend(run.history, run.job.tol) if moving else Trend()
+        has_model = run.converged or (run.is_over and self.model() is not None)
         listed = survey.listed(match, order, lost_to)
         return pb.FleetStatus(
             phase=run.phase,
@@ -88,7 +91,7 @@ class Views:
             device_count=len(survey.ranked),
             connected_devices=survey.connected,
             states=survey.states,
-            progress=findings.progress(run, survey, heading),
+            progress=findings.progress(run, survey, heading, has_model=has_model),
             health=findings.health(run, survey),
             benefit=findings.benefit(run, survey),
             matching_devices=len(listed),
@@ -96,7 +99,7 @@ class Views:
             baselines=survey.baselines,
             classes=run.classes,
             notes=survey.notes,
-            about=wording.about(run, survey),
+            about=wording.about(run, survey, has_model=has_model),
             caution=findings.caution(run, survey),
             train=survey.train,
             test=survey.test,
@@ -107,6 +110,7 @@ class Views:
             drifted_devices=len(survey.drifted),
             drift=findings.drift(run, survey),
             agreements=run.agreements,
+            panels=run.report.panels if has_model or not run.is_over else (),
             **survey.method_status,
         )
 
@@ -129,6 +133,11 @@ class Views:
             rounds=map(round_message, run.history.curve()),
             timeline=timeline,
             trials=map(_trial, run.trials),
+            tuning_measure=run.tuning_measure,
+            validation=(
+                pb.ValidationPoint(trees=trees, error=error)
+                for trees, error in run.report.validation_curve()
+            ),
             live=(
                 pb.LivePoint(time=time, rows=t.rows, error=error_of(t, classes=bool(run.classes)))
                 for time, t in run.live_curve
@@ -147,7 +156,7 @@ class Views:
         found, run = pb.Insights(), self.run()
         if effects := self._effects.get(self.stage()):
             found.columns.extend(effects.of_fleet())
-        found.columns_note = effects.note if effects else columns.why_none(self.model())
+        found.columns_note = effects.note if effects else columns.why_none(run, self.model())
         if run.classes and (tests := self.survey().tests):
             confused, found.classes_note = mistakes.confusions(tests, run.classes)
             bins, found.calibration_note = mistakes.calibration(tests, run.classes)
@@ -169,6 +178,7 @@ class Views:
                 outcomes=_letters(recent, device),
                 train=_scores(device.scores.train),
                 test=_scores(device.scores.test),
+                compared=survey.figures_of(device),
                 neighbours=nearest.get(device.name),
                 departures=effects.departures(device.name) if effects else (),
             )

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from fedmocha.coordinator.results.comparison import cut_short_text
+from fedmocha.coordinator.results.reasons import why_this_kind
 from fedmocha.coordinator.results.run import Run
 from fedmocha.coordinator.watch.survey import Survey
 from fedmocha.core.figures import count, scientific
@@ -28,15 +29,20 @@ def trial_label(trial: Mapping[str, Any]) -> str:
     return ", ".join(parts)
 
 
-def about(run: Run, survey: Survey) -> Iterator[str]:
+def about(run: Run, survey: Survey, *, has_model: bool) -> Iterator[str]:
     if run.phase == "waiting":
         return
     aim = "predicts a quantity"
     if run.classes:
         aim = f"tells {len(run.classes):,} classes apart: {listing(run.classes, 30)}"
-    yield f"Each device gets a model that {aim}."
-    rows = run.report.learned_from(survey.rows)
-    yield f"It is learned from {rows} on {count(survey.members, 'device')}."
+    rows = f"{run.report.learned_from(survey.rows)} on {count(survey.members, 'device')}"
+    if has_model or not run.is_over:
+        yield f"Each device gets a model that {aim}."
+        yield f"It is learned from {rows}."
+    else:
+        yield f"Each device was to get a model that {aim}, from {rows}."
+    kind = why_this_kind(run.trials, run.tuning_measure)
+    yield from filter(None, (kind, run.report.what_is_learned()))
     if survey.test:
         last = "the last of each class" if run.classes else "the last of each device"
         which = "drawn at random" if run.job.split != "ordered" else last

@@ -128,6 +128,7 @@ class FleetStatus(_message.Message):
     DELTA_FIELD_NUMBER: _builtins.int
     EPSILON_SPENT_FIELD_NUMBER: _builtins.int
     PRIVACY_FIELD_NUMBER: _builtins.int
+    PANELS_FIELD_NUMBER: _builtins.int
     phase: _builtins.str
     """"waiting", "training" or "finished"."""
     activity: _builtins.str
@@ -227,6 +228,12 @@ class FleetStatus(_message.Message):
 
     @_builtins.property
     def privacy(self) -> Global___Finding: ...
+    @_builtins.property
+    def panels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What this method has to show: any of "gap", "errors", "relationships", "columns", "classes"
+        and "theta".
+        """
+
     def __init__(
         self,
         *,
@@ -274,10 +281,11 @@ class FleetStatus(_message.Message):
         delta: _builtins.float | None = ...,
         epsilon_spent: _builtins.float | None = ...,
         privacy: Global___Finding | None = ...,
+        panels: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_delta", b"_delta", "_dual", b"_dual", "_epsilon", b"_epsilon", "_epsilon_spent", b"_epsilon_spent", "_gap", b"_gap", "_live_error", b"_live_error", "_primal", b"_primal", "_seconds_left", b"_seconds_left", "_sigma_prime", b"_sigma_prime", "_test_error", b"_test_error", "benefit", b"benefit", "caution", b"caution", "compared", b"compared", "deadline", b"deadline", "delta", b"delta", "drift", b"drift", "dual", b"dual", "epsilon", b"epsilon", "epsilon_spent", b"epsilon_spent", "gap", b"gap", "health", b"health", "live_error", b"live_error", "primal", b"primal", "privacy", b"privacy", "progress", b"progress", "seconds_left", b"seconds_left", "sigma_prime", b"sigma_prime", "test", b"test", "test_error", b"test_error", "train", b"train"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_delta", b"_delta", "_dual", b"_dual", "_epsilon", b"_epsilon", "_epsilon_spent", b"_epsilon_spent", "_gap", b"_gap", "_live_error", b"_live_error", "_primal", b"_primal", "_seconds_left", b"_seconds_left", "_sigma_prime", b"_sigma_prime", "_test_error", b"_test_error", "about", b"about", "activity", b"activity", "agreements", b"agreements", "baselines", b"baselines", "benefit", b"benefit", "bytes_down", b"bytes_down", "bytes_up", b"bytes_up", "caution", b"caution", "classes", b"classes", "compared", b"compared", "comparison_measure", b"comparison_measure", "connected_devices", b"connected_devices", "converged", b"converged", "deadline", b"deadline", "delta", b"delta", "device_count", b"device_count", "devices", b"devices", "drift", b"drift", "drifted_devices", b"drifted_devices", "dual", b"dual", "epsilon", b"epsilon", "epsilon_spent", b"epsilon_spent", "error_measure", b"error_measure", "expected_devices", b"expected_devices", "gap", b"gap", "health", b"health", "job", b"job", "live_error", b"live_error", "matching_devices", b"matching_devices", "notes", b"notes", "phase", b"phase", "primal", b"primal", "privacy", b"privacy", "progress", b"progress", "round", b"round", "seconds", b"seconds", "seconds_left", b"seconds_left", "sigma_prime", b"sigma_prime", "simulated", b"simulated", "states", b"states", "test", b"test", "test_error", b"test_error", "tolerance", b"tolerance", "train", b"train"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_delta", b"_delta", "_dual", b"_dual", "_epsilon", b"_epsilon", "_epsilon_spent", b"_epsilon_spent", "_gap", b"_gap", "_live_error", b"_live_error", "_primal", b"_primal", "_seconds_left", b"_seconds_left", "_sigma_prime", b"_sigma_prime", "_test_error", b"_test_error", "about", b"about", "activity", b"activity", "agreements", b"agreements", "baselines", b"baselines", "benefit", b"benefit", "bytes_down", b"bytes_down", "bytes_up", b"bytes_up", "caution", b"caution", "classes", b"classes", "compared", b"compared", "comparison_measure", b"comparison_measure", "connected_devices", b"connected_devices", "converged", b"converged", "deadline", b"deadline", "delta", b"delta", "device_count", b"device_count", "devices", b"devices", "drift", b"drift", "drifted_devices", b"drifted_devices", "dual", b"dual", "epsilon", b"epsilon", "epsilon_spent", b"epsilon_spent", "error_measure", b"error_measure", "expected_devices", b"expected_devices", "gap", b"gap", "health", b"health", "job", b"job", "live_error", b"live_error", "matching_devices", b"matching_devices", "notes", b"notes", "panels", b"panels", "phase", b"phase", "primal", b"primal", "privacy", b"privacy", "progress", b"progress", "round", b"round", "seconds", b"seconds", "seconds_left", b"seconds_left", "sigma_prime", b"sigma_prime", "simulated", b"simulated", "states", b"states", "test", b"test", "test_error", b"test_error", "tolerance", b"tolerance", "train", b"train"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__deadline: _TypeAlias = _typing.Literal["deadline"]  # noqa: Y015
     _WhichOneofArgType__deadline: _TypeAlias = _typing.Literal["_deadline", b"_deadline"]  # noqa: Y015
@@ -766,6 +774,10 @@ class RunHistory(_message.Message):
     TIMELINE_FIELD_NUMBER: _builtins.int
     TRIALS_FIELD_NUMBER: _builtins.int
     LIVE_FIELD_NUMBER: _builtins.int
+    TUNING_MEASURE_FIELD_NUMBER: _builtins.int
+    VALIDATION_FIELD_NUMBER: _builtins.int
+    tuning_measure: _builtins.str
+    """What the errors of `trials` and `validation` are, such as "log loss". Less is better."""
     @_builtins.property
     def rounds(self) -> _containers.RepeatedCompositeFieldContainer[Global___Round]:
         """Evenly spaced rounds from the first on, and then every recent one."""
@@ -780,6 +792,10 @@ class RunHistory(_message.Message):
     def live(self) -> _containers.RepeatedCompositeFieldContainer[Global___LivePoint]:
         """The live error over the fleet's life: the older, the coarser."""
 
+    @_builtins.property
+    def validation(self) -> _containers.RepeatedCompositeFieldContainer[Global___ValidationPoint]:
+        """Of boosted trees: how the error on held-out rows fell as the forest grew."""
+
     def __init__(
         self,
         *,
@@ -787,14 +803,38 @@ class RunHistory(_message.Message):
         timeline: Global___Timeline | None = ...,
         trials: _abc.Iterable[Global___Trial] | None = ...,
         live: _abc.Iterable[Global___LivePoint] | None = ...,
+        tuning_measure: _builtins.str = ...,
+        validation: _abc.Iterable[Global___ValidationPoint] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["timeline", b"timeline"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["live", b"live", "rounds", b"rounds", "timeline", b"timeline", "trials", b"trials"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["live", b"live", "rounds", b"rounds", "timeline", b"timeline", "trials", b"trials", "tuning_measure", b"tuning_measure", "validation", b"validation"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RunHistory: _TypeAlias = RunHistory  # noqa: Y015
+
+@_typing.final
+class ValidationPoint(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TREES_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    trees: _builtins.int
+    error: _builtins.float
+    def __init__(
+        self,
+        *,
+        trees: _builtins.int = ...,
+        error: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "trees", b"trees"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ValidationPoint: _TypeAlias = ValidationPoint  # noqa: Y015
 
 @_typing.final
 class LivePoint(_message.Message):
@@ -971,12 +1011,33 @@ Global___GetDeviceRequest: _TypeAlias = GetDeviceRequest  # noqa: Y015
 class DeviceDetail(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class ComparedEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     STATUS_FIELD_NUMBER: _builtins.int
     OUTCOMES_FIELD_NUMBER: _builtins.int
     TRAIN_FIELD_NUMBER: _builtins.int
     TEST_FIELD_NUMBER: _builtins.int
     NEIGHBOURS_FIELD_NUMBER: _builtins.int
     DEPARTURES_FIELD_NUMBER: _builtins.int
+    COMPARED_FIELD_NUMBER: _builtins.int
     outcomes: _builtins.str
     """Its recent rounds, as in `TimelineRow`."""
     @_builtins.property
@@ -993,6 +1054,12 @@ class DeviceDetail(_message.Message):
     def departures(self) -> _containers.RepeatedCompositeFieldContainer[Global___ColumnEffect]:
         """Where its model is furthest from the fleet's mean model, the furthest first."""
 
+    @_builtins.property
+    def compared(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """With --compare: its figure in `FleetStatus.comparison_measure` under each `Baseline`, and
+        under "multi-task", the job's own model.
+        """
+
     def __init__(
         self,
         *,
@@ -1002,10 +1069,11 @@ class DeviceDetail(_message.Message):
         test: Global___DeviceScores | None = ...,
         neighbours: _abc.Iterable[Global___Neighbour] | None = ...,
         departures: _abc.Iterable[Global___ColumnEffect] | None = ...,
+        compared: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["status", b"status", "test", b"test", "train", b"train"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["departures", b"departures", "neighbours", b"neighbours", "outcomes", b"outcomes", "status", b"status", "test", b"test", "train", b"train"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["compared", b"compared", "departures", b"departures", "neighbours", b"neighbours", "outcomes", b"outcomes", "status", b"status", "test", b"test", "train", b"train"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1331,6 +1399,7 @@ class ColumnEffect(_message.Message):
     EFFECT_FIELD_NUMBER: _builtins.int
     SPREAD_FIELD_NUMBER: _builtins.int
     OWN_FIELD_NUMBER: _builtins.int
+    SPLIT_SHARE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     label: _builtins.str
     """The class whose score it is. Empty for a regression."""
@@ -1339,6 +1408,8 @@ class ColumnEffect(_message.Message):
     spread: _builtins.float
     own: _builtins.float
     """In `DeviceDetail`: on that device."""
+    split_share: _builtins.float
+    """Of trees, in place of the others: its share of the forest's splits."""
     def __init__(
         self,
         *,
@@ -1347,14 +1418,20 @@ class ColumnEffect(_message.Message):
         effect: _builtins.float = ...,
         spread: _builtins.float = ...,
         own: _builtins.float | None = ...,
+        split_share: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_own", b"_own", "own", b"own"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_own", b"_own", "_split_share", b"_split_share", "own", b"own", "split_share", b"split_share"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_own", b"_own", "effect", b"effect", "label", b"label", "name", b"name", "own", b"own", "spread", b"spread"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_own", b"_own", "_split_share", b"_split_share", "effect", b"effect", "label", b"label", "name", b"name", "own", b"own", "split_share", b"split_share", "spread", b"spread"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__own: _TypeAlias = _typing.Literal["own"]  # noqa: Y015
     _WhichOneofArgType__own: _TypeAlias = _typing.Literal["_own", b"_own"]  # noqa: Y015
+    _WhichOneofReturnType__split_share: _TypeAlias = _typing.Literal["split_share"]  # noqa: Y015
+    _WhichOneofArgType__split_share: _TypeAlias = _typing.Literal["_split_share", b"_split_share"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__own) -> _WhichOneofReturnType__own | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__split_share) -> _WhichOneofReturnType__split_share | None: ...
 
 Global___ColumnEffect: _TypeAlias = ColumnEffect  # noqa: Y015
 

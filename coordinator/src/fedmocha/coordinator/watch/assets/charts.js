@@ -80,7 +80,7 @@ function liveChart({ history: { live }, status }) {
 }
 
 function gapChart({ history: { rounds, timeline }, status }, width) {
-  if (status.epsilon != null) return null;
+  if (!applies("gap")) return null;
   if (!rounds.length) return { note: "It appears after the first round." };
   const own = rounds.filter((each) => each.activity === "training");
   const certified = (own.length ? own : rounds).some((each) => each.gap != null);
@@ -190,7 +190,7 @@ function timelineChart({ history: { timeline }, status }) {
 }
 
 function errorsChart({ errors, status }, width) {
-  if (status.epsilon != null) return null;
+  if (!applies("errors")) return null;
   if (!errors.length) return { note: "No device has scored a model yet." };
   const measure = status.error_measure;
   const held = errors[0].test_error != null;
@@ -224,6 +224,7 @@ function errorsChart({ errors, status }, width) {
 }
 
 function relationshipsChart({ relationships: { rows, tasks } }, width) {
+  if (!applies("relationships")) return null;
   const names = rows.map((row) => row.name);
   const others = rows.flatMap((row, i) => row.similarity.filter((_, j) => i !== j));
   if (!others.some(Boolean)) return { note: "None to show: there is no model yet, or it learns no relationships." };
@@ -261,6 +262,7 @@ function relationshipsChart({ relationships: { rows, tasks } }, width) {
 }
 
 function calibrationChart({ insights: { calibration: bins, calibration_note: note } }) {
+  if (!applies("classes")) return null;
   if (!bins.length) return note ? { note } : null;
   const most = Math.max(...bins.map((bin) => bin.rows));
   const shares = { range: [-0.04, 1.04], tickformat: ".0%" };
@@ -286,6 +288,27 @@ function calibrationChart({ insights: { calibration: bins, calibration_note: not
   };
 }
 
+function validationChart({ history: { validation: points, tuning_measure: measure } }) {
+  if (points.length < 2) return null;
+  const best = points.reduce((a, b) => (b.error < a.error ? b : a));
+  return {
+    note: `Best with ${whole(best.trees)} trees, on one fold. The final forest learns from all rows, and may have more.`,
+    traces: [{
+      x: points.map(({ trees }) => trees),
+      y: points.map(({ error }) => error),
+      mode: points.length < 40 ? "lines+markers" : "lines",
+      line: { width: 2, color: colour("accent") },
+      marker: { size: 5, color: colour("accent") },
+      hovertemplate: "<b>%{y:,.4~r}</b> with %{x} trees<extra></extra>",
+    }],
+    layout: {
+      hovermode: "x",
+      xaxis: axis({ title: titled("trees"), showgrid: false, tickformat: ",d" }),
+      yaxis: axis({ title: titled(`${measure} on held-out rows`), tickformat: ",~r" }),
+    },
+  };
+}
+
 // The trials that differ only in lam, the chosen first and then the best. Those get a colour each.
 function families(trials) {
   const better = (a, b) => b.chosen - a.chosen || a.error - b.error;
@@ -297,13 +320,16 @@ function families(trials) {
   }));
 }
 
-function tuningChart({ history: { trials }, status }) {
+function tuningChart({ history: { trials, tuning_measure: measure }, status }) {
   if (!trials.length) return null;
   const all = families(trials);
   const { best } = all[0];
   const setting = [best.label, best.lam && `lam ${scientific(best.lam)}`].filter(Boolean).join(", ");
   const rest = all.length > SERIES ? ` The ${all.length - SERIES} worst settings are not listed.` : "";
-  const note = `${status.activity === "tuning" ? "Best so far:" : "Chose"} ${setting}, of ${whole(trials.length)} tried.${rest}`;
+  const beaten = trials.some((trial) => trial.error < best.error)
+    ? " Another scored lower, but by too little: a weaker penalty, less sharing or a richer model must win by a margin."
+    : "";
+  const note = `${status.activity === "tuning" ? "Best so far:" : "Chose"} ${setting}, of ${whole(trials.length)} tried.${rest}${beaten}`;
   const lams = trials.map((trial) => trial.lam).filter(Boolean);
   if (!lams.length) return { note };
   const line = (some, looks) => ({
@@ -327,7 +353,7 @@ function tuningChart({ history: { trials }, status }) {
     traces,
     layout: {
       xaxis: logAxis(lams, { title: titled("lam") }),
-      yaxis: axis({ title: titled("cross-validated score"), tickformat: ",~r" }),
+      yaxis: axis({ title: titled(`${measure} on held-out rows`), tickformat: ",~r" }),
     },
   };
 }

@@ -1,14 +1,14 @@
 // The table of devices, and the dialog that shows one.
 "use strict";
 
-const LONGEST_LISTING = 1000;
+const PAGE_ROWS = 192;
 const LEVELS = { forgotten: "bad", offline: "bad", missing: "bad", late: "warning", ok: "good" };
 const BUDGET = [
   ["ε", (device) => short(device.epsilon, 3)],
   ["δ", (device) => scientific(device.delta)],
   ["ε spent", (device) => short(device.epsilon_spent, 3)],
 ];
-const listing = { limit: 12, match: "", order: "", lost_to: "" };
+const listing = { offset: 0, limit: 12, match: "", order: "", lost_to: "" };
 let openName = null;
 
 const statePill = (state) => element("span", `pill ${LEVELS[state] ?? "neutral"}`, state);
@@ -34,13 +34,13 @@ function deviceColumns({ devices, test, live_error: live, epsilon }) {
     ["rows", "Rows", "number minor", (device) => whole(device.rows)],
     ["passes", "Passes", "number minor pace", (device) => short(device.last_round && device.passes)],
     ["total_passes", "In all", "number minor pace", (device) => short(device.total_passes, 3)],
-    ["theta", "θ", "number minor pace", (device) => scientific(device.theta)],
+    ...(applies("theta") ? [["theta", "θ", "number minor pace", (device) => scientific(device.theta)]] : []),
     ["round_trip", "Round trip", "number minor", (device) => duration(device.round_trip)],
   ];
   return [
     ["name", "Device", "text", (device) => nameButton(device.name)],
     ["", "State", "", (device) => statePill(device.state)],
-    ...(epsilon == null ? work : BUDGET.map(([heading, cell]) => ["", heading, "number", cell])),
+    ...(epsilon == null ? work : BUDGET.map(([heading, cell]) => ["", heading, heading === "ε spent" ? "number" : "number minor", cell])),
     ["missed_rounds", "Missed", "number minor", (device) => whole(device.missed_rounds)],
     ...(devices.some((device) => why(device).textContent) ? [["", "Why", "why", why]] : []),
   ];
@@ -49,23 +49,29 @@ function deviceColumns({ devices, test, live_error: live, epsilon }) {
 function showDevices(status) {
   const { devices, matching_devices: matching, device_count: total, baselines } = status;
   const columns = deviceColumns(status);
-  const rows = tableRows(
+  const [headings, ...rows] = tableRows(
     columns.map(([field, heading, ...rest]) => [field ? button("sort", heading, { field }) : heading, ...rest]),
     devices,
   );
   const sorted = columns.findIndex(([field]) => field && field === listing.order.replace("-", ""));
-  rows[0].cells[sorted]?.setAttribute("aria-sort", listing.order.startsWith("-") ? "descending" : "ascending");
-  fill(find("#devices table"), ...(devices.length ? rows : []));
+  headings.cells[sorted]?.setAttribute("aria-sort", listing.order.startsWith("-") ? "descending" : "ascending");
+  // Paper repeats a table's head on each sheet.
+  fill(find("#devices table"), ...(devices.length ? [element("thead", "", headings), ...rows] : []));
+  find("#devices table").style.setProperty("--on-a-phone", columns.filter(([, , kind]) => !/minor|why|text/.test(kind)).length);
+  const last = listing.offset + devices.length;
+  const shown = listing.offset ? `${whole(listing.offset + 1)} to ${whole(last)}` : whole(last);
   const order = sorted < 0 ? "worst first" : `by ${columns[sorted][1]}`;
   const lostTo = baselines.find(({ name }) => name === listing.lost_to);
   fill(
     find("#devices .note"),
-    devices.length ? `${whole(devices.length)} of ${whole(matching)}, ${order}` : "",
+    devices.length ? `${shown} of ${whole(matching)}, ${order}` : "",
     ...(lostTo ? [`, that do worse than ${lostTo.label} `, button("filter", "Show all", { baseline: "" })] : []),
   );
-  fill(find("#devices .empty"), total ? "No device has such a name." : "No device has joined yet.");
+  fill(find("#devices .empty"), !total ? "No device has joined yet." : listing.match.trim() ? "No device has such a name." : "There are none.");
   find("#devices .empty").hidden = devices.length > 0;
-  find("#devices .more").hidden = devices.length >= Math.min(matching, LONGEST_LISTING);
+  fill(find("#devices .more"), listing.limit < PAGE_ROWS ? "Show more" : "Next");
+  find("#devices .more").hidden = last >= matching;
+  find("#devices .previous").hidden = !listing.offset;
 }
 
 async function openDevice(name) {
@@ -77,7 +83,7 @@ async function showOpenDevice() {
   const name = openName;
   const detail = name == null ? null : await source.device(name);
   if (!detail || name !== openName) return false;
-  const { status: device, outcomes = "", neighbours = [], departures = [] } = detail;
+  const { status: device, outcomes = "", neighbours = [], departures = [], compared = {} } = detail;
   const [[, measure, error]] = measures();
   const cells = [...outcomes].map((letter) => element("span", letter in OUTCOMES ? letter : ""));
   const nearest = tableRows([
@@ -89,10 +95,12 @@ async function showOpenDevice() {
     [`Training ${measure}`, error(device.train_error)],
     [`Live ${measure}`, error(device.live_error)],
   ]);
+  const { baselines, comparison_measure: judged } = view.status;
   const rivals = tableRows([
-    ["", "text", ({ label }) => capital(label)],
-    ["", "number", (baseline) => error(device.baseline_errors[baseline.name])],
-  ], view.status.baselines).slice(1);
+    ["Model", "label", ({ label }) => capital(label)],
+    ...(judged === measure ? [] : [[capital(judged), "number", ({ name }) => errorText(compared[name], judged)]]),
+    [capital(measure), "number", ({ name }) => error(name === "multi-task" ? device.test_error : device.baseline_errors[name])],
+  ], [{ name: "multi-task", label: "this job" }, ...baselines]);
   const facts = figures(view.status.epsilon != null ? BUDGET.map(([heading, cell]) => [heading, cell(device)]) : [
     ["Training rows", whole(device.rows)],
     ["Rows waiting", whole(device.waiting_rows || null)],
@@ -102,7 +110,7 @@ async function showOpenDevice() {
     ["Missed rounds", whole(device.missed_rounds)],
     ["Last passes", short(device.last_round && device.passes)],
     ["Total passes", short(device.total_passes, 3)],
-    ["θ at most", scientific(device.theta)],
+    ["θ at most", scientific(applies("theta") ? device.theta : null)],
     ["Last work", duration(device.last_round && device.work_seconds)],
     ["Round trip", duration(device.round_trip)],
   ]);
@@ -113,7 +121,7 @@ async function showOpenDevice() {
     element("p", "", statePill(device.state), " ", why(device)),
     part("Recent rounds", cells.length, element("div", "strip", ...cells)),
     element("dl", "figures", ...scores, ...facts),
-    part(`Test ${measure} of the baselines`, rivals.length, element("table", "", ...rivals)),
+    part(`Against the baselines, judged by ${judged}`, baselines.length, element("table", "", ...rivals)),
     part("Where it departs from the fleet", departures.length, departuresTable(departures)),
     part("Nearest neighbours", nearest.length, element("table", "", ...nearest)),
     element("p", "note", detail.outcomes == null ? "Of so large a fleet, only the worst devices have their rounds, departures and neighbours here." : ""),
@@ -122,7 +130,7 @@ async function showOpenDevice() {
 }
 
 function relist(changes) {
-  Object.assign(listing, changes);
+  Object.assign(listing, { offset: 0 }, changes);
   return source.refresh();
 }
 
@@ -144,8 +152,16 @@ addEventListener("click", async ({ target }) => {
 });
 find("#device").addEventListener("close", () => (openName = null));
 find("#devices .more").addEventListener("click", async ({ target }) => {
+  if (listing.limit >= PAGE_ROWS) return turnPage(PAGE_ROWS);
   const shown = view.status.devices.length;
-  await relist({ limit: Math.min(listing.limit * 4, LONGEST_LISTING) });
+  await relist({ limit: Math.min(listing.limit * 4, PAGE_ROWS) });
   if (target.hidden) document.querySelectorAll("#devices .name")[shown]?.focus();
 });
-find("#devices input").addEventListener("input", ({ target }) => relist({ match: target.value }));
+find("#devices .previous").addEventListener("click", () => turnPage(-PAGE_ROWS));
+// A search is among all devices.
+find("#devices input").addEventListener("input", ({ target }) => relist({ match: target.value, lost_to: "" }));
+
+async function turnPage(rows) {
+  await relist({ offset: Math.max(listing.offset + rows, 0) });
+  find("#devices .name")?.focus();
+}

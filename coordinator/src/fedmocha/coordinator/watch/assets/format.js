@@ -22,9 +22,11 @@ function fill(node, ...children) {
   const dropUntil = (child) => {
     while (next !== child) [next] = [next.nextSibling, next.remove()];
   };
+  // Asked once, since a browser may lay the whole page out to answer.
+  const inUse = [document.activeElement, getSelection().anchorNode];
   for (const child of wanted) {
     // Moving a node takes its focus and selection away, so the others move around that one.
-    if (child.contains(document.activeElement) || child.contains(getSelection().anchorNode)) dropUntil(child);
+    if (inUse.some((each) => child.contains(each))) dropUntil(child);
     if (child === next) next = next.nextSibling;
     else node.insertBefore(child, next);
   }
@@ -79,6 +81,9 @@ const scientific = known((value) =>
     : value.toExponential(1).replace(".0e", "e").replace("+", ""),
 );
 
+// A figure that may be of any size, in a box that is not.
+const compact = known((value) => (Math.abs(value) >= 1e7 ? value.toExponential(4).replace("+", "") : short(value, 5)));
+
 const duration = known((seconds) => {
   if (seconds < 0.9995) return `${(seconds * 1e3).toFixed(seconds < 0.00995 ? 1 : 0)} ms`;
   const units = [[100, 1, "s"], [6000, 60, "min"], [172800, 3600, "h"], [Infinity, 86400, "days"]];
@@ -94,6 +99,8 @@ const size = known((bytes) => {
 const errorText = known((error, measure) =>
   /(RMSE|loss)$/.test(measure) ? short(error, 4) : `${fixed(100 * error, 2)}%`,
 );
+
+const applies = (panel) => view.status.panels.includes(panel);
 
 // Each measure's field of `DeviceScores`, its name, and its text.
 function measures() {

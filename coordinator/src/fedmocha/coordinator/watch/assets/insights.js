@@ -22,31 +22,44 @@ function columnHeading() {
   return classes.length === 2 ? `Column (+ favours '${classes[1]}')` : "Column";
 }
 
-function showInsights() {
-  const { columns, columns_note: columnsNote, classes, classes_note: classesNote } = view.insights;
+function weightColumns(columns) {
   const reach = Math.max(...columns.map(({ effect, spread }) => Math.abs(effect) + spread)) || 1;
   const at = (value) => 0.5 + value / reach / 2;
-  showTable("#columns", columnsNote, [
+  return [
     [columnHeading(), "text", columnName],
     ["", "plot", ({ effect, spread }) =>
       element("div", "track centred", stretch("bar", 0.5, at(effect)), stretch("range", at(effect - spread), at(effect + spread)))],
     ["Mean", "number", ({ effect }) => signed(effect)],
     ["± among devices", "number", ({ spread }) => short(spread < 1e-4 * reach ? 0 : spread)],
-  ], columns);
-  showTable("#classes", classesNote, [
+  ];
+}
+
+function splitColumns([{ split_share: most }]) {
+  return [
+    ["Column", "text", ({ name }) => name],
+    ["", "plot", ({ split_share: share }) => element("div", "track", stretch("bar", 0, share / most))],
+    ["Splits", "number", ({ split_share: share }) => percent(share)],
+  ];
+}
+
+function showInsights() {
+  const { columns, columns_note: columnsNote, classes, classes_note: classesNote } = view.insights;
+  const ofTrees = columns[0]?.split_share != null;
+  showTable("columns", columnsNote, (ofTrees ? splitColumns : weightColumns)(columns), columns);
+  showTable("classes", classesNote, [
     ["Class", "text", ({ name }) => name],
     ["Rows", "number", ({ rows }) => whole(rows)],
     ["Wrong", "number", ({ rows, wrong }) => percent(wrong / rows)],
-    ["", "plot", ({ rows, wrong }) => element("div", "track", stretch("bar", 0, wrong / rows))],
+    ["", "plot minor", ({ rows, wrong }) => element("div", "track", stretch("bar", 0, wrong / rows))],
     ["Mostly taken for", "text", ({ taken_for: other, taken, wrong }) =>
       taken ? element("span", "", other, element("small", "", ` ${whole(taken)}${taken < wrong ? " or more" : ""} of ${whole(wrong)}`)) : "–"],
   ], classes);
 }
 
 function showTable(panel, note, columns, rows) {
-  find(panel).hidden = !note;
-  fill(find(`${panel} .note`), ...prose(note));
-  fill(find(`${panel} table`), ...(rows.length ? tableRows(columns, rows) : []));
+  find(`#${panel}`).hidden = !(note && applies(panel));
+  fill(find(`#${panel} .note`), ...prose(note));
+  fill(find(`#${panel} table`), ...(rows.length ? tableRows(columns, rows) : []));
 }
 
 function departuresTable(departures) {
@@ -67,6 +80,6 @@ function showTrials() {
       return key;
     }],
     ["Best lam", "number", ({ best: trial }) => scientific(trial.lam)],
-    ["Score", "number", ({ best: trial }) => short(trial.error, 4)],
+    [`${capital(view.history.tuning_measure)}, less is better`, "number", ({ best: trial }) => short(trial.error, 4)],
   ], best));
 }

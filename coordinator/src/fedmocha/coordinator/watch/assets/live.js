@@ -67,9 +67,11 @@ async function loadPart(name) {
   showCharts(name);
 }
 
+const endingSocket = () => new WebSocket(new URL("api/ending", location.href).href.replace("http", "ws"));
+
 // A coordinator that exits with its run finished leaves the result here, even in a hidden tab.
 function awaitEnding() {
-  ending = new WebSocket(new URL("api/ending", location.href).href.replace("http", "ws"));
+  ending = endingSocket();
   ending.addEventListener("open", () => ending.send(token));
   ending.addEventListener("message", ({ data }) => {
     ended = true;
@@ -80,18 +82,35 @@ function awaitEnding() {
   ending.addEventListener("open", () => ending.addEventListener("close", () => (ending = null)));
 }
 
+// Whether a coordinator has started again in the place of one that ended. The one that is ending
+// may still answer, but takes no new connection, so it is a WebSocket that asks.
+async function isBack() {
+  if (ending) return false;
+  const socket = endingSocket();
+  const opened = await new Promise((resolve) => Object.assign(socket, { onopen: () => resolve(true), onclose: () => resolve(false) }));
+  socket.close();
+  if (opened) follow();
+  return opened;
+}
+
+function follow() {
+  ended = false;
+  Object.assign(source, { refresh: loadStatus, device: (name) => ask("device", { name }) });
+}
+
 async function poll() {
   try {
     // A tab that nobody looks at costs the coordinator nothing.
-    if (ended || (document.hidden && view.status)) return;
+    if (document.hidden && view.status) return;
+    if (ended && !(await isBack())) return;
     if (!(await loadStatus())) return;
     if (!ending) awaitEnding();
     await Promise.all([...["history", "errors", "relationships", "insights"].map(loadPart), showOpenDevice()]);
   } finally {
-    if (!refused && !ended) setTimeout(poll, POLL_MS);
+    if (!refused) setTimeout(poll, POLL_MS);
   }
 }
 
-Object.assign(source, { refresh: loadStatus, device: (name) => ask("device", { name }) });
+follow();
 if (refused) showTrouble();
 else poll();

@@ -15,6 +15,7 @@ const CHARTS = {
   errors: [errorsChart, "errors"],
   relationships: [relationshipsChart, "relationships"],
   calibration: [calibrationChart, "insights"],
+  validation: [validationChart, "history"],
   tuning: [tuningChart, "history"],
 };
 const drawn = {};
@@ -45,7 +46,7 @@ function showStatus() {
     ["Devices", whole(status.device_count)],
     ["Round", whole(status.round)],
     ["Gap", scientific(status.gap)],
-    ["Objective", short(status.primal, 5)],
+    ["Objective", compact(status.primal)],
     ["Deadline", duration(started ? status.deadline : null)],
     ["σ′", short(started && status.gap != null ? status.sigma_prime : null, 3)],
     [status.simulated ? "Simulated time" : "Training time", duration(started ? status.seconds : null)],
@@ -127,12 +128,12 @@ let rowsOnScreen;
 addEventListener("beforeprint", () => {
   document.documentElement.className = "printing";
   rowsOnScreen = listing.limit;
-  relist({ limit: Math.max(listing.limit, PRINTED_ROWS) });
+  relist({ limit: PRINTED_ROWS, offset: listing.offset });
   showCharts();
 });
 addEventListener("afterprint", () => {
   document.documentElement.className = "";
-  relist({ limit: rowsOnScreen });
+  relist({ limit: rowsOnScreen, offset: listing.offset });
   showCharts();
 });
 addEventListener("load", () => showCharts());

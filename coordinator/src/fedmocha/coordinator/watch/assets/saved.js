@@ -7,7 +7,7 @@ function showSaved({ details, ...saved }, label) {
   source.device = (name) => byName.get(name);
   source.refresh = () => {
     const devices = listed(ranked, listing);
-    view.status = { ...saved.status, devices: devices.slice(0, listing.limit), matching_devices: devices.length };
+    view.status = { ...saved.status, devices: devices.slice(listing.offset, listing.offset + listing.limit), matching_devices: devices.length };
     showStatus();
   };
   Object.assign(view, saved);
