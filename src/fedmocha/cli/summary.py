@@ -23,7 +23,7 @@ def print_result(result: Mapping[str, Any]) -> None:
     if not result["converged"]:
         has_model = result.get("has_model", True)  # A container may run an earlier release.
         lines.append(why_short(job, result["rounds"], result["missing"], has_model=has_model))
-    kind = why_this_kind(result["tuning"]["trials"], result["tuning"].get("measure", "score"))
+    kind = why_this_kind(result["tuning"]["trials"], result.get("tuning_measure", "score"))
     lines += filter(None, (result["loss_reason"], kind, report.settings(result), *_notes(result)))
     verdict, tested = result["verdict"], result["test_error"] is not None
     if verdict:

@@ -47,7 +47,7 @@ def test_the_verdict_has_the_rmse_that_the_table_has(stores):
         assert match["theirs"] == pytest.approx(
             result["comparison"][match["baseline"]]["test_error"]
         )
-    assert result["tuning"]["measure"] == "rescaled RMSE"
+    assert result["tuning_measure"] == "rescaled RMSE"
 
 
 @pytest.mark.parametrize(("error", "suspect"), [(0.047, False), (0.4, True)])

@@ -12,7 +12,6 @@ from fedmocha.cli.data_options import add_column_arguments
 from fedmocha.cli.model_options import add_as_is_argument, add_model_argument, model_from
 from fedmocha.cli.text import aligned, for_terminal
 from fedmocha.core.figures import beside_naive, count, error_text
-from fedmocha.core.words import listing, quote
 
 if TYPE_CHECKING:
     from fedmocha.data.table import Table
@@ -45,6 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from fedmocha.core.words import listing
     from fedmocha.models.evaluation import evaluate, of_the_fleet
     from fedmocha.models.row_checks import wild_note
 
@@ -100,6 +100,8 @@ def _rows_apart(figures: Mapping[str, Any]) -> list[str]:
 
 
 def _lines(figures: Mapping[str, Any]) -> list[str]:
+    from fedmocha.core.words import quote
+
     classes, devices = figures["classes"], [each for each in figures["devices"] if each["rows"]]
     measure = "error" if classes else "RMSE"
     scope = f"On {count(figures['rows'], 'row')} of {count(len(devices), 'device')}"
