@@ -47,7 +47,7 @@ class Database(forks.Watcher):
         if not self.path.exists():
             self.path.touch(0o600)
         with ExitStack() as stack:
-            db = sqlite3.connect(self.path, _PATIENCE_SECONDS, check_same_thread=False)
+            db = sqlite3.connect(self.path, timeout=_PATIENCE_SECONDS, check_same_thread=False)
             stack.callback(db.close)
             if (version := db.execute("PRAGMA user_version").fetchone()[0]) > self._version:
                 raise InputError(
