@@ -35,7 +35,10 @@ def _released(commit):
             raise MissingData(f"needs the commit {commit}")
         folder.mkdir(parents=True)
         subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-    paths = os.pathsep.join(str(folder / each) for each in _SOURCES)
+    if not (compiler := folder / "compiler").exists():  # The releases' kernels need it.
+        install = ("pip", "install", "--quiet", "--no-deps", "--target", compiler)
+        subprocess.run([sys.executable, "-m", *install, "numba", "llvmlite"], check=True)
+    paths = os.pathsep.join(str(folder / each) for each in (*_SOURCES, "compiler"))
     env = os.environ | {"PYTHONPATH": paths}
     with tempfile.TemporaryDirectory() as out:  # Compiles its kernels.
         words = ["simulate", "demo", "--lam=1", "--out", out]
