@@ -6,6 +6,8 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from arro3.core import Array, Table
+from arro3.io import write_parquet
 from sklearn import metrics
 
 from fedmocha.cli.main import main
@@ -199,3 +201,15 @@ def test_rows_that_cannot_be_scored_are_refused(fedmocha, models, tmp_path, job,
 )
 def test_the_verdict_in_words(error, naive, words):
     assert f", {words} always giving each device's mean" in beside_naive(error, naive, "RMSE")
+
+
+def test_the_parts_that_spark_writes_are_one_table(fedmocha, models, tmp_path):
+    rows = make_rows(1)[["pulse", "tilt", "speed"]]
+    (tmp_path / "q").mkdir()
+    for number, part in enumerate((rows[:100], rows[100:])):
+        columns = {name: Array.from_numpy(each.to_numpy().copy()) for name, each in part.items()}
+        write_parquet(Table.from_pydict(columns), tmp_path / f"q/part-0000{number}.parquet")
+
+    printed = fedmocha("evaluate", models / "quantity", tmp_path / "q", "--label=speed", "--json")
+
+    assert [(x["name"], x["rows"]) for x in json.loads(printed.out)["devices"]] == [("q", 210)]

@@ -27,3 +27,11 @@ def model_from(args: argparse.Namespace) -> "Model":
     from fedmocha.storage.model_file import model_path, read_model
 
     return read_model(model_path(args.model))
+
+
+def scoring_model_from(args: argparse.Namespace) -> "Model":
+    """As `--as-is` and `--device` ask. An unknown name is refused before a large file is read."""
+    model = model_from(args)
+    model = (model.as_is if args.as_is else model).of(args.device)
+    model.weights_of(args.device)
+    return model

@@ -3,16 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-from fedmocha.cli.text import aligned, for_terminal
+from fedmocha.cli.text import MOST_DEVICES_LISTED, aligned, for_terminal
 from fedmocha.coordinator.method import method_of
-from fedmocha.coordinator.results.comparison import cut_short_text
+from fedmocha.coordinator.results.comparison import OWN, cut_short_text
 from fedmocha.coordinator.results.reasons import why_short, why_this_kind
 from fedmocha.core.figures import count, duration, error_text, size
 from fedmocha.core.job import Job
 from fedmocha.core.words import natural
 from fedmocha.methods.registry import METHODS
 
-_MOST_DEVICES_LISTED = 40
 _MOST_NAMES = 10
 
 
@@ -90,10 +89,10 @@ def _comparison(result: Mapping[str, Any]) -> list[str]:
     rows = [["Test error" if result["classes"] else "Test RMSE", *models]]
     devices = [device for device in result["devices"] if device["test"]]
     for device in sorted(devices, key=lambda device: natural(device["name"])):
-        scores = device["baselines"] | {"multi-task": device["test"]}
+        scores = device["baselines"] | {OWN: device["test"]}
         errors = (scores[name]["error"] if name in scores else None for name in models)
         rows.append([device["name"], *(_error(result, error) for error in errors)])
-    if len(devices) > _MOST_DEVICES_LISTED:
+    if len(devices) > MOST_DEVICES_LISTED:
         del rows[1:]
     rows.append(["Mean", *(_error(result, each["test_error"]) for each in models.values())])
     if all(each["test_auc"] is not None for each in models.values()):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from fedmocha.core.limits import is_printable
 
+MOST_DEVICES_LISTED = 40
 _KEYWORD = re.compile(r"`([a-z_1]+)=([^`]*)`")
 
 

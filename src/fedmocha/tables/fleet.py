@@ -62,7 +62,7 @@ class FleetSource:
         path, request, share = self.path, self._request(), slice(index, None, count)
         if not path.exists():
             raise InputError(f"there is no file or folder {path}")
-        if path.is_dir() and not (_is_spark(path) or (self.device_column and parquet_parts(path))):
+        if is_folder_of_devices(path, self.device_column):
             tables = of_one_kind(read_folder(path, request, share))
         elif self.device_column is None and path.suffix.lower() not in ARCHIVES:
             if path.is_file() and path.suffix.lower() in (".csv", ".tsv", *_PLAIN_TEXT):
@@ -152,6 +152,11 @@ def _labelled_parts(table: Table, groups: Mapping[str, Indices], copy: bool) -> 
     if table.target is None or not empty_cells(table.target).any():
         return parts
     return {name: labelled(part) for name, part in parts.items()}
+
+
+def is_folder_of_devices(path: Path, device_column: str | None) -> bool:
+    """And not one table, which Parquet may keep as a folder too."""
+    return path.is_dir() and not (_is_spark(path) or (device_column and parquet_parts(path)))
 
 
 def read_folder(folder: Path, request: Request, share: slice = _ALL) -> dict[str, Table]:

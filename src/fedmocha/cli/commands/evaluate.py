@@ -9,15 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedmocha.cli.data_options import add_column_arguments
-from fedmocha.cli.model_options import add_as_is_argument, add_model_argument, model_from
-from fedmocha.cli.text import aligned, for_terminal
+from fedmocha.cli.model_options import add_as_is_argument, add_model_argument, scoring_model_from
+from fedmocha.cli.text import MOST_DEVICES_LISTED, aligned, for_terminal
 from fedmocha.core.figures import beside_naive, count, error_text
 
 if TYPE_CHECKING:
     from fedmocha.data.table import Table
     from fedmocha.models.model import Model
-
-_MOST_DEVICES_LISTED = 40
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,9 +46,7 @@ def run(args: argparse.Namespace) -> None:
     from fedmocha.models.evaluation import evaluate, of_the_fleet
     from fedmocha.models.row_checks import wild_note
 
-    model = model_from(args).as_is if args.as_is else model_from(args)
-    model = model.of(args.device)
-    model.weights_of(args.device)  # An unknown name is refused before a large file is read.
+    model = scoring_model_from(args)
     tables = _tables(args, model)
     wild: Counter[str] = Counter()
     devices = {}
@@ -70,8 +66,8 @@ def run(args: argparse.Namespace) -> None:
 def _tables(args: argparse.Namespace, model: "Model") -> "dict[str, Table]":
     """By device, and with their unlabelled rows."""
     from fedmocha.tables.declarations import read_columns
-    from fedmocha.tables.device import PARQUET, device_name, read_device, read_rows
-    from fedmocha.tables.fleet import read_folder, rows_by_device, split_table
+    from fedmocha.tables.device import device_name, read_device, read_rows
+    from fedmocha.tables.fleet import is_folder_of_devices, read_folder, rows_by_device, split_table
     from fedmocha.tables.layout import Request
 
     path, columns = args.data, read_columns(args.columns)
@@ -80,7 +76,7 @@ def _tables(args: argparse.Namespace, model: "Model") -> "dict[str, Table]":
     )
     if args.device:
         tables = {args.device: read_device(path, request)}
-    elif path.is_dir() and not (args.device_column or path.suffix.lower() in PARQUET):
+    elif is_folder_of_devices(path, args.device_column):
         tables = read_folder(path, request)
     else:
         table, owners = read_rows(path, request)
@@ -114,7 +110,7 @@ def _lines(figures: Mapping[str, Any]) -> list[str]:
         lines.append(f"Balanced error {figures['balanced_error']:.2%}, AUC {figures['auc']:.4f}.")
     if figures["log_loss"] is not None:
         lines.append(f"Log loss {figures['log_loss']:.4g}.")
-    if 1 < len(devices) <= _MOST_DEVICES_LISTED:
+    if 1 < len(devices) <= MOST_DEVICES_LISTED:
         table = [["Device", "Rows", "Error" if classes else measure, "Naive"]]
         for each in devices:
             errors = (error_text(each[name], measure) for name in ("error", "naive_error"))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedmocha.cli.data_options import add_column_arguments
-from fedmocha.cli.model_options import add_as_is_argument, add_model_argument, model_from
+from fedmocha.cli.model_options import add_as_is_argument, add_model_argument, scoring_model_from
 
 if TYPE_CHECKING:
     from fedmocha.core.arrays import Array
@@ -40,9 +40,7 @@ def run(args: argparse.Namespace) -> None:
     from fedmocha.tables.fleet import rows_by_device
     from fedmocha.tables.layout import Request
 
-    model = model_from(args).as_is if args.as_is else model_from(args)
-    model = model.of(args.device)
-    model.weights_of(args.device)  # An unknown name is refused before a large file is read.
+    model = scoring_model_from(args)
     columns = read_columns(args.columns)
     request = Request(args.label, args.ignore, args.device_column, False, model.schema, columns)
     table, owners = read_rows(args.file, request)
