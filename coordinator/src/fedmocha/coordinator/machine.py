@@ -529,7 +529,10 @@ class Coordinator:
         )
 
     def outputs(self) -> Outputs:
-        return Outputs(self.result(), self.model(), self.history.to_json())
+        model = self.model()  # The result asks for it too, and making it copies every weight.
+        run = replace(self.run(), model=lambda: model)
+        described = result(run, self.training, self.members.schema)
+        return Outputs(described, model, self.history.to_json())
 
     def result(self) -> dict[str, Any]:
         return result(self.run(), self.training, self.members.schema)

@@ -8,8 +8,6 @@ from fedmocha.core.job import REGRESSION_LOSSES, Job
 from fedmocha.core.words import listing
 from fedmocha.protocol.outline import Schema
 
-Trials = Sequence[Mapping[str, Any]]
-
 
 def tuning_measure(job: Job, schema: Schema | None) -> str:
     if job.loss in REGRESSION_LOSSES:
@@ -19,7 +17,7 @@ def tuning_measure(job: Job, schema: Schema | None) -> str:
     return f"balanced {measure}" if job.class_weight == "balanced" else measure
 
 
-def why_this_kind(trials: Trials, measure: str) -> str:
+def why_this_kind(trials: Sequence[Mapping[str, Any]], measure: str) -> str:
     """Empty, unless validation chose among kinds of model."""
     best: dict[str, float] = {}
     chosen = "linear"

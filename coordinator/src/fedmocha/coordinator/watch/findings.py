@@ -26,7 +26,7 @@ def _roughly(seconds: float) -> str:
     return duration(max(round(seconds), 1)).replace(".0 ", " ")
 
 
-def progress(run: Run, survey: Survey, trend: Trend, *, has_model: bool) -> Finding:
+def progress(run: Run, survey: Survey, trend: Trend) -> Finding:
     """Is training going well?"""
     if run.phase == "waiting":
         joined = len(run.devices) - survey.states["joining"] - survey.states["left-out"]
@@ -37,7 +37,7 @@ def progress(run: Run, survey: Survey, trend: Trend, *, has_model: bool) -> Find
     goal = scientific(run.job.tol)
     gap = "" if run.gap is None else f"The gap is {scientific(run.gap)}, and the goal {goal}."
     if run.is_over:
-        return _ending(run, survey, gap, has_model=has_model)
+        return _ending(run, survey, gap)
     latest = list(run.history.recent)[-_SILENT_ROUNDS:]
     if len(latest) == _SILENT_ROUNDS and not any(each.replied for each in latest):
         return _finding("bad", "No device is replying", "Training goes on as soon as one does.")
@@ -63,9 +63,10 @@ def progress(run: Run, survey: Survey, trend: Trend, *, has_model: bool) -> Find
     return _finding("good", f"Converging, about {_roughly(trend.seconds_left)} left", gap)
 
 
-def _ending(run: Run, survey: Survey, gap: str, *, has_model: bool) -> Finding:
+def _ending(run: Run, survey: Survey, gap: str) -> Finding:
     rounds = count(run.round, "round")
     if not run.converged:
+        has_model = not survey.ended_without_model
         reason = why_short(run.job, run.round, survey.absent, has_model=has_model)
         verb = "Stopped short" if run.phase == "finished" else "Unfinished"
         return _finding("warning", f"{verb} after {rounds}", f"{gap} {reason}".strip())
@@ -150,7 +151,8 @@ def caution(run: Run, survey: Survey) -> Finding | None:
             detail = f"{figures} `class_weight=balanced` makes every class count equally."
             return _finding("warning", "Rare classes are often missed", detail)
     # A regression's error may be large only because its target is.
-    outliers = (each for each in survey.ranked if run.classes and each.name in survey.outliers)
+    ranked = survey.ranked if survey.outliers and run.classes else ()
+    outliers = (each for each in ranked if each.name in survey.outliers)
     if names := [each.name for each in outliers if (survey.error(each) or 0) > _SUSPECT_ERROR]:
         detail = f"Check the labels and columns of {listing(names, _NAMED)}."
         headline = f"The error is far above the others' on {count(len(names), 'device')}"

@@ -87,6 +87,7 @@ class Survey:
         self.compared = _mean([each.scores.test for each in compared if each.scores.test])
         self._losers = {name: set(each) for name, each in found.losers.items()} if found else {}
         self._compared_at = {each.name: place for place, each in enumerate(compared)}
+        self.ended_without_model = run.is_over and not run.converged and run.model() is None
         self.notes = run.notes()
         self._orders = {"": self.ranked}
 

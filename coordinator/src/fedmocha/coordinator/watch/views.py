@@ -67,7 +67,6 @@ class Views:
         # Nobody knows when an absent device will be back.
         moving = run.phase == "training" and not survey.absent
         heading = trend(run.history, run.job.tol) if moving else Trend()
-        has_model = run.converged or (run.is_over and self.model() is not None)
         listed = survey.listed(match, order, lost_to)
         return pb.FleetStatus(
             phase=run.phase,
@@ -91,7 +90,7 @@ class Views:
             device_count=len(survey.ranked),
             connected_devices=survey.connected,
             states=survey.states,
-            progress=findings.progress(run, survey, heading, has_model=has_model),
+            progress=findings.progress(run, survey, heading),
             health=findings.health(run, survey),
             benefit=findings.benefit(run, survey),
             matching_devices=len(listed),
@@ -99,7 +98,7 @@ class Views:
             baselines=survey.baselines,
             classes=run.classes,
             notes=survey.notes,
-            about=wording.about(run, survey, has_model=has_model),
+            about=wording.about(run, survey),
             caution=findings.caution(run, survey),
             train=survey.train,
             test=survey.test,
@@ -110,7 +109,7 @@ class Views:
             drifted_devices=len(survey.drifted),
             drift=findings.drift(run, survey),
             agreements=run.agreements,
-            panels=run.report.panels if has_model or not run.is_over else (),
+            panels=() if survey.ended_without_model else run.report.panels,
             **survey.method_status,
         )
 

@@ -29,18 +29,18 @@ def trial_label(trial: Mapping[str, Any]) -> str:
     return ", ".join(parts)
 
 
-def about(run: Run, survey: Survey, *, has_model: bool) -> Iterator[str]:
+def about(run: Run, survey: Survey) -> Iterator[str]:
     if run.phase == "waiting":
         return
     aim = "predicts a quantity"
     if run.classes:
         aim = f"tells {len(run.classes):,} classes apart: {listing(run.classes, 30)}"
     rows = f"{run.report.learned_from(survey.rows)} on {count(survey.members, 'device')}"
-    if has_model or not run.is_over:
+    if survey.ended_without_model:
+        yield f"Each device was to get a model that {aim}, from {rows}."
+    else:
         yield f"Each device gets a model that {aim}."
         yield f"It is learned from {rows}."
-    else:
-        yield f"Each device was to get a model that {aim}, from {rows}."
     kind = why_this_kind(run.trials, run.tuning_measure)
     yield from filter(None, (kind, run.report.what_is_learned()))
     if survey.test:
