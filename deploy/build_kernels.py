@@ -100,7 +100,7 @@ def build(folder: Path, wanted: str | None) -> list[Path]:
 def _write_c(folder: Path) -> Path:
     """The files become one module, with one set of names, so that calls among them are inlined."""
     imports = {}
-    for path in sorted(_FILES.SOURCE.glob("[a-z]*.py")):
+    for path in _FILES.sources():
         text = path.read_text("utf-8")
         imports[path.stem] = [name for name, _ in _SIBLING_IMPORT.findall(text)]
         # Lines keep their numbers, for Cython's errors.
