@@ -14,7 +14,10 @@ from fedmocha.core.losses import Loss, log_probabilities, row_losses
 
 MOST_CLASSES = 20
 BINS = 10
-_MEASURES = ("rows", "error", "balanced_error", "auc", "log_loss", "loss", "loss_spread")
+_MEASURES = (
+    *("rows", "error", "balanced_error", "auc", "log_loss", "loss", "loss_spread"),
+    *("naive_error", "rare_rows", "rare_found"),
+)
 _measures_of = attrgetter(*_MEASURES)
 _SUMS = ("confusions", "calibration")
 
@@ -37,11 +40,18 @@ class Scores:
     """Flat, for each class: its position, rows, mistakes, commonest rival, mistakes for that."""
     calibration: tuple[int, ...] = ()
     """Flat, for each group of like probabilities: rows, those that came true, summed per cent."""
+    naive_error: float | None = None
+    """Of the device's mean target or commonest class."""
+    rare_rows: int = 0
+    rare_found: int = 0
+    """Of the rarer of two classes."""
 
     @property
     def sound(self) -> bool:
         """Whether some rows could have given these figures."""
         if self.rows < 1 or not all(0 <= (each or 0) < math.inf for each in _measures_of(self)):
+            return False
+        if not self.rows >= self.rare_rows >= self.rare_found:
             return False
         classes, bins = self.confusions, self.calibration
         if not (classes or bins):

@@ -71,7 +71,7 @@ def summarize(
     summaries = []
     for i, (table, name, counts) in enumerate(zip(batch.tables, names, classes, strict=True)):
         target_mean, target_spread, target_size = target_moments[i]
-        text = [_category(table, each, trains[i], name, welcome.salt) for each in table.text]
+        text = [_category(table, each, name, welcome.salt) for each in table.text]
         summary = Summary(
             rows=rows,
             names=table.names or (),
@@ -253,13 +253,12 @@ def _sparse_moments(
     return means, squares / totals, np.bincount(gaps, minlength=width)
 
 
-def _category(
-    table: Table, column: str, which: Indices | None, device: str | None, salt: int
-) -> Category:
+def _category(table: Table, column: str, device: str | None, salt: int) -> Category:
+    """Of the test rows too, or the delivered model could not learn a value that is new in them."""
     declared = table.declared.get(column, Declaration())
     if declared.values or not salt:
         return Category(column, declared.values if salt else ())
-    counts = level_counts(table.text[column] if which is None else table.text[column][which])
+    counts = level_counts(table.text[column])
     if len(counts) > MAX_LEVELS:
         raise table.error(
             f"{quote(column)} has {len(counts):,} distinct values, and the limit is {MAX_LEVELS:,}"

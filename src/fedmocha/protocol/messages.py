@@ -154,6 +154,14 @@ class Setup(Generic[AnyPayload]):
     """The test rows are in it as fold 0: trial 0 trains on every row, and trial 1 without them."""
     payload: AnyPayload
     """The method's settings, or None."""
+    forward: bool = False
+    """The folds are blocks of time, and a trial trains only on those before the one left out."""
+    tunes_on_tests: bool = False
+    """A tuning stage has the test rows too."""
+
+    @property
+    def has_tests(self) -> bool:
+        return self.refit or self.tunes_on_tests
 
     @property
     def tuning(self) -> bool:

@@ -46,11 +46,12 @@ class SearchState(NamedTuple):
     schema: Schema
     size: Size
     scores: Mapping[Choice, Array]
-    """Of every candidate so far, by device number. NaN where a device gave none."""
+    """Of every candidate so far: blocks of time × device numbers. NaN where there is none."""
     previous: Sequence[Choice]
     """The candidates of the stage that has just ended."""
     hurried: bool
     """No rounds are left for tuning."""
+    baseline: str | None
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,18 @@ class Stage:
     quantised: bool = False
     """Its vectors may be, to save bytes."""
     method: str = ""
-    """Its name in the registry. The plan fills it in."""
+    """Its name in the registry. The plan fills it in, unless the method names another."""
+    forward: bool = False
+    """Its folds are blocks of time, and twice as many. A trial has only the rows before its own."""
+    tunes_on_tests: bool = False
+    tested: Job | None = None
+    """In a refit: the options of the model without the test rows, if they are others."""
+
+    @property
+    def trials(self) -> list[Job]:
+        if self.tested:
+            return [self.candidates[0], self.tested]
+        return [each for each in self.candidates for _ in self.held_out]
 
     @property
     def tuning(self) -> bool:
@@ -106,12 +118,14 @@ class Stage:
             else job.smoothing,
             weighting=job.weighting,
             balanced=job.class_weight == "balanced" and bool(schema.classes),
-            folds=job.folds,
+            folds=2 * job.folds if self.forward else job.folds,
             held_out=self.held_out * len(self.candidates),
             parents=self.parents,
             method=self.method,
             refit=self.refit,
             payload=settings,
+            forward=self.forward,
+            tunes_on_tests=self.tunes_on_tests,
         )
 
 

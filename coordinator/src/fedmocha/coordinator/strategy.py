@@ -16,6 +16,7 @@ from fedmocha.optimize import Certificate
 from fedmocha.protocol.chain import Chain
 from fedmocha.protocol.messages import FitRequest, FitResult, Payload
 from fedmocha.protocol.outline import Schema
+from fedmocha.protocol.validation import OF_FOLD, OF_TRIAL
 
 
 class Aggregation(NamedTuple):
@@ -171,8 +172,13 @@ class Strategy(ABC):
         return {}
 
     def scores(self) -> Array:
-        """Of a tuning stage: candidates × rows, NaN where unknown. Lower is better."""
+        """Of a tuning stage that does not stop itself: candidates × rows, NaN where unknown."""
         return np.full((len(self.stage.candidates), len(self.row)), np.nan)
+
+    def validation(self, candidate: int) -> Array:
+        """Of a tuning stage: folds × rows × the sums of `protocol/validation.py`, or NaN."""
+        shape = len(self.stage.held_out), len(self.row), len(OF_TRIAL) + len(OF_FOLD)
+        return np.full(shape, np.nan)
 
     def prune(self, hopeless: Sequence[bool] = ()) -> None:  # noqa: B027
         """Stop work on what has reached the stage's tolerance, and on hopeless candidates."""

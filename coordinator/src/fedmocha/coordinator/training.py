@@ -472,9 +472,7 @@ class Training:
         """The stage needs no more rounds, or may have none."""
         self._scheduler.clear()
         if self.plan.stage.tuning:
-            scores = np.full((len(self.plan.stage.candidates), len(self._members.devices)), np.nan)
-            scores[:, self._roster.numbers] = self.strategy.scores()
-            self.plan.scored(scores)
+            self.plan.scored(self.strategy, self._roster.numbers, len(self._members.devices))
             return self._begin_stage(self.strategy) + self._open(now)
         present = self._roster.numbers[self._roster.present()]
         slowest = float(np.nanmax(self._members.timings["round_trip"][present], initial=0.0))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
+from operator import attrgetter
 from typing import Self
 
 import numpy as np
@@ -19,6 +20,8 @@ from fedmocha.preprocessing.rows import Rows
 from fedmocha.preprocessing.transform import Transform
 from fedmocha.protocol.messages import Setup
 from fedmocha.tables.pieces import joined
+
+_terms = attrgetter("features", "refit", "tunes_on_tests", "folds", "forward", "balanced")
 
 
 class Selected:
@@ -112,7 +115,7 @@ def _joined(tables: Sequence[Table], rows: Sequence[Indices | None]) -> Table:
 
 
 class Examples:
-    """The rows that are fitted: each device's training rows and then, in a refit, its test rows."""
+    """The rows that are fitted: each device's training rows and then, in some stages, its tests."""
 
     def __init__(
         self, setup: Setup, datasets: Sequence[Dataset], transforms: Sequence[Transform]
@@ -138,7 +141,7 @@ class Examples:
         grown.cover = cover
         if tested:
             grown._appended_tests += (rows,)
-        if self._setup.refit or not tested:
+        if self._setup.has_tests or not tested:
             targets = self.transforms[0].targets(rows, None)
             weights = class_weights(targets, self.schema, self._setup.balanced)
             grown.fitted = self.fitted.plus(rows)
@@ -160,16 +163,13 @@ class Examples:
         self.rows = list(self._train)
         """Each device's, in its table; None for all."""
         for device, (train, test) in enumerate(zip(self._train, self._test, strict=True)):
-            if self._setup.refit and train is not None and test is not None:
+            if self._setup.has_tests and train is not None and test is not None:
                 self.rows[device] = np.concatenate([train, test])
         self.fitted = Selected([each.table for each in self.datasets], self.transforms, self.rows)
 
     def serves(self, setup: Setup, transforms: Sequence[Transform]) -> bool:
         """Whether another stage has just these rows, design matrix and folds."""
-        ours, theirs = (
-            (each.features, each.refit, each.folds, each.balanced) for each in (self._setup, setup)
-        )
-        return ours == theirs and self.has_schemas_of(transforms)
+        return _terms(self._setup) == _terms(setup) and self.has_schemas_of(transforms)
 
     def has_schemas_of(self, transforms: Sequence[Transform]) -> bool:
         pairs = zip(self.transforms, transforms, strict=True)
@@ -184,7 +184,7 @@ class Examples:
             if not self._setup.refit:
                 targets = self.targets[:, start:end]
                 folds[start:end] = dataset.splits.folds(
-                    self.rows[device], targets, self._setup.folds
+                    self.rows[device], targets, self._setup.folds, forward=self._setup.forward
                 )
             elif (train := self._train[device]) is not None:
                 folds[start + len(train) : end] = 0
@@ -192,7 +192,9 @@ class Examples:
 
     def trained_on(self, held_out: int) -> np.ndarray:
         """Whether each row is in the trial that leaves this fold out."""
-        return np.ones(self.starts[-1], bool) if held_out < 0 else self.folds != held_out
+        if held_out < 0:
+            return np.ones(self.starts[-1], bool)
+        return self.folds > held_out if self._setup.forward else self.folds != held_out
 
     def tested(self, members: Sequence[int]) -> tuple[list[int], Selected]:
         """The positions of those members that have test rows, and these rows."""

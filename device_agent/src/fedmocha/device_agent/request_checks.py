@@ -46,7 +46,7 @@ def check_setup(setup: Setup, schema: Schema, methods: Container[str]) -> None:
         and setup.method in methods
         and 0 < setup.loss_width < math.inf
         and setup.weighting in ("device", "row")
-        and 2 <= setup.folds <= MAX_FOLDS
+        and 2 <= setup.folds <= 2 * MAX_FOLDS
         and 0 < len(setup.held_out) == len(setup.parents) <= _MOST_TRIALS
         and -1 <= min(setup.held_out) <= max(setup.held_out) < setup.folds
         and (not setup.refit or setup.held_out == (-1, 0))

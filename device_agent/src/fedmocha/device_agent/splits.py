@@ -47,8 +47,12 @@ class Splits:
         held = np.arange(count) >= np.repeat(cuts, ends - starts)
         return (np.sort(order[~held]), np.sort(order[held])) if held.any() else (None, None)
 
-    def folds(self, rows: Indices | None, targets: Array, folds: int) -> Indices:
-        """Each of the rows' fold. Fold 0 is the newest, since a large fleet runs only the first."""
+    def folds(
+        self, rows: Indices | None, targets: Array, folds: int, *, forward: bool = False
+    ) -> Indices:
+        """Each of the rows' fold. Fold 0 is the newest, since a large fleet runs only the first.
+        Those that are validated `forward` are of one length, so as to cover the same times on
+        every device."""
         count, generator = targets.shape[1], self._generator("folds")
         fold = np.empty(count, np.int8)
         if self._plain:
@@ -58,11 +62,13 @@ class Splits:
             dealt = (np.arange(count) + generator.integers(folds)) % folds
             fold[shuffled[np.argsort(rank[shuffled], kind="stable")]] = dealt
             return fold
+        if forward:  # The loss on a fold of one row would give that row away.
+            folds = min(folds, max(count // 2, 2))
         order, edges, whole, apart = self._line_up(np.arange(count) if rows is None else rows)
         blocks = np.diff(edges)[:, None] / folds
         # Rounded up or down by chance, or small classes would all fall into the same folds.
         ideal = edges[:-1, None] + blocks * np.arange(folds) + generator.random(blocks.shape)
-        cuts = _cuts(ideal.astype(np.intp), blocks, whole, apart).ravel()
+        cuts = _cuts(ideal.astype(np.intp), blocks, whole, whole if forward else apart).ravel()
         passed = np.sort(cuts).searchsorted(np.arange(count), "right")
         fold[order] = -passed % folds
         return fold

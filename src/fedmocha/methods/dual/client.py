@@ -19,6 +19,7 @@ from fedmocha.device_agent.request_checks import MALFORMED_STAGE
 from fedmocha.device_agent.softmax import SoftmaxSolver
 from fedmocha.device_agent.solver import Solver
 from fedmocha.device_agent.solver.group import MOST_SMALL_CELLS, GroupSolver, Limits
+from fedmocha.device_agent.validation import Validation
 from fedmocha.methods.dual.compression import UNQUANTISED, Support, models_of, quantised
 from fedmocha.methods.dual.messages import DualRequest, DualResult, DualSettings, DualState
 from fedmocha.methods.dual.states import State, States
@@ -28,6 +29,7 @@ from fedmocha.preprocessing.rows import Rows
 from fedmocha.preprocessing.transform import Transform
 from fedmocha.protocol.messages import FitRequest, FitResult, Setup
 from fedmocha.protocol.stack import Stack, alike, stacked, take
+from fedmocha.protocol.validation import OF_TRIAL
 
 _MOST_GROUP_CELLS = 2**20
 _CELLS_FOR_PROBLEMS = 16  # What a row's dual variables take, beside its columns.
@@ -77,6 +79,7 @@ class DualClient(LinearClient):
         warm, solver = before._leave_to(self) if isinstance(before, DualClient) else (None, None)
         self._solver: GroupSolver = solver or self._new_solver(make_solver)
         self._pose()
+        self._validation = Validation(examples, setup.held_out) if setup.tuning else None
         self._start: Array | None = None
         """The α from which a base of 0 starts, if not zero."""
         if warm is not None and before is not None:
@@ -100,7 +103,10 @@ class DualClient(LinearClient):
             used = examples.trained_on(held_out)
             weights[trial] = examples.class_weights * used
             if self.setup.weighting == "device":
-                counts = np.add.reduceat(used, examples.starts[:-1], dtype=np.intp)
+                # A row of a shorter history gets no more weight, or it would call for a λ that is
+                # too strong for the whole.
+                counted = used | self.setup.forward
+                counts = np.add.reduceat(counted, examples.starts[:-1], dtype=np.intp)
                 weights[trial] /= np.maximum(counts, 1).repeat(sizes)
         # A problem is a trial's one class or, under the softmax, all of them end to end.
         joined_classes = classes if self._loss.joint else 1
@@ -133,7 +139,7 @@ class DualClient(LinearClient):
         sizes = np.diff(starts)
         if (sizes > self._solver.sizes).any():
             return
-        # In a refit, each device has its test rows besides, after the others.
+        # Each device may now have its test rows besides, after the others.
         rows = np.arange(starts[-1]) + (self.examples.starts - starts)[:-1].repeat(sizes)
         alpha = np.zeros((len(self.setup.parents), *self.examples.targets.shape))
         for trial, parent in enumerate(self.setup.parents):
@@ -278,11 +284,11 @@ class DualClient(LinearClient):
         return FitResult(request.id, DualResult(serial, v[:, 0], columns=columns), resync=True)
 
     def _validate(self, members: Indices, problems: tuple[int, ...], scores: Array) -> Singles:
-        """Members × trials: the held-out rows' part of each device's mean loss."""
+        """Members × sums. Those of a trial that was not asked for are 0."""
         examples, held_out = self.examples, self.setup.held_out
-        if not self.setup.tuning:
+        if self._validation is None:
             return np.empty((len(members), 0), np.float32)
-        totals = np.zeros((len(members), len(held_out)), np.float32)
+        sums = np.zeros((len(members), len(held_out), len(OF_TRIAL)), np.float32)
         rows, sizes = rows_of(examples.starts, members), self._solver.sizes[members]
         folds, owners = examples.folds[rows], np.arange(len(members)).repeat(sizes)
         each = self._problems // len(held_out)
@@ -292,9 +298,8 @@ class DualClient(LinearClient):
                 own = scores[first : first + each].reshape(-1, len(rows))[:, left_out]
                 targets, whose = examples.targets[:, rows[left_out]], owners[left_out]
                 losses = row_losses(self._loss, own, targets, soft=True, owners=whose)
-                losses = losses * examples.class_weights[rows[left_out]]
-                totals[:, trial] = np.bincount(whose, losses, len(members)) / sizes
-        return totals
+                sums[:, trial] = self._validation.of_trial(own, losses, rows[left_out])[members]
+        return np.hstack([sums, self._validation.of_folds[members]]).reshape(len(members), -1)
 
     def recall(self, member: int, payload: LinearWeights | DualState) -> LinearWeights | None:
         if isinstance(payload, LinearWeights):

@@ -63,7 +63,7 @@ class DualResult(Payload):
     """A proven upper bound."""
     consensus_loss: Array = field(default_factory=no_doubles)
     validation: Singles = field(default_factory=no_singles)
-    """The score on the fold left out, for each trial of the stage; empty if none is left out."""
+    """In tuning: the sums of `protocol/validation.py` for each trial, and then for each fold."""
     residual: Singles = field(default_factory=no_singles)
     """With `bits`: the length of what quantisation has left out of v."""
     columns: bytes = b""

@@ -8,13 +8,16 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fedmocha.coordinator.plan.forward import newest_blocks
 from fedmocha.coordinator.stage import SearchState, Stage, choice_of, features_of
 from fedmocha.core.arrays import Array
 from fedmocha.core.job import DEFAULT_WIDTH, WITH_RIDGE, Job
+from fedmocha.methods.dual.scoreboard import Scoreboard
 from fedmocha.methods.trees.method import Trees, suits_trees
 from fedmocha.preprocessing.kinds.time import has_trend
 from fedmocha.preprocessing.schema import outputs
@@ -68,6 +71,11 @@ class _Point(NamedTuple):
 _DESIGN = _Point._fields.index("strength")  # The fields before it settle the design matrix.
 
 
+def _kind(point: _Point) -> tuple[bool, ...]:
+    """The simplest sorts first."""
+    return point.trees, point.scale == "rank", point.trend
+
+
 class Search:
     def __init__(self, job: Job, state: SearchState) -> None:
         schema, size = state.schema, state.size
@@ -78,7 +86,9 @@ class Search:
         design = Transform(schema, Features("center", components, 1.0))
         self._room = max(_MOST_WEIGHTS // (size.devices * len(design.used) * outputs(schema)), 1)
         """Trials that one stage may hold."""
-        self._held_out = tuple(range(min(job.folds, folds, self._room)))
+        blocks = newest_blocks(job, schema)
+        self._forward, self._room = bool(blocks), max(self._room, len(blocks))
+        self._held_out = blocks or tuple(range(min(job.folds, folds, self._room)))
         self._scores: dict[_Point, Array] = {}
         """Of the points that this run of the search has come to."""
         self._candidate = cache(self._job_at)
@@ -107,9 +117,8 @@ class Search:
                     for parent in map(self._parent, wanted.args)
                     for fold in range(folds)
                 ]
-                return Stage(
-                    tuple(map(self._candidate, wanted.args)), self._held_out, tuple(parents)
-                )
+                candidates = tuple(map(self._candidate, wanted.args))
+                return Stage(candidates, self._held_out, tuple(parents), forward=self._forward)
         best = self._best()
         job = replace(self._candidate(best), method=self._job.method)
         parent = self._parent(best) if job.method == "splitting" or best.trees else -1
@@ -195,24 +204,16 @@ class Search:
         }
         return min(distances, key=distances.__getitem__, default=-1)
 
+    def _board(self) -> Scoreboard[_Point]:
+        rows = self._size.rows * len(self._held_out) / self._job.folds
+        return Scoreboard(self._scores, rows, classes=bool(self._schema.classes))
+
     def _means(self) -> dict[_Point, float]:
-        """Each candidate's score. Devices come and go, so an absent one's usual score stands in."""
-        if not self._scores:
-            return {}
-        table = np.full((len(self._scores), max(map(len, self._scores.values()))), np.nan)
-        for row, scores in zip(table, self._scores.values(), strict=True):
-            row[: len(scores)] = scores
-        known = ~np.isnan(table)
-        common = known[known.any(axis=1)].all(axis=0)
-        if known.any() and 2 * common.sum() >= known.any(axis=0).sum():
-            known &= common
-        usual = np.where(known, table, 0).sum(axis=0) / np.maximum(known.sum(axis=0), 1)
-        means = np.where(known, table, usual).sum(axis=1) / max(known.any(axis=0).sum(), 1)
-        means[~known.any(axis=1)] = math.inf
-        return dict(zip(self._scores, means.tolist(), strict=True))
+        return self._board().means
 
     def _best(self) -> _Point:
-        means = self._means()
+        board = self._board()
+        means = board.means
 
         def rank(point: _Point) -> tuple[float, int]:
             # What is not plainly linear has to earn its place, and so has each tenfold weakening.
@@ -222,19 +223,16 @@ class Search:
             # Of equal scores, the strongest regularizer is the safest.
             return score, -point.strength
 
-        best = min(means, key=rank, default=_Point(self._scales[0]))
+        best = _Point(self._scales[0])
+        # From the simplest kind of model on, each is left only for a gain beyond the noise.
+        for place, (_, kind) in enumerate(groupby(sorted(means, key=_kind), key=_kind)):
+            rival = min(kind, key=rank)
+            if not place or (rank(rival) < rank(best) and board.clearly_beats(rival, best)):
+                best = rival
         # Where candidates tie within noise, the one that shares more is the likelier to last.
         rivals = [p for p in means if p._replace(apart=0) == best._replace(apart=0)]
-        ties = (p for p in rivals if p.apart > best.apart and self._ties(p, best))
+        ties = (p for p in rivals if p.apart > best.apart and board.ties(p, best, self._negligible))
         return max(ties, key=lambda p: p.apart, default=best)
-
-    def _ties(self, point: _Point, best: _Point) -> bool:
-        ours, theirs = self._scores[point], self._scores[best]
-        behind = ours[: len(theirs)] - theirs[: len(ours)]
-        behind = behind[~np.isnan(behind)]
-        if len(behind) < 2:
-            return False
-        return bool(behind.mean() <= behind.std(ddof=1) / math.sqrt(len(behind)) + self._negligible)
 
     def _job_at(self, point: _Point) -> Job:
         job = self._job

@@ -8,10 +8,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from fedmocha.coordinator.plan.validation import tuning_scores
 from fedmocha.coordinator.stage import Stage
 from fedmocha.coordinator.strategy import Aggregation, ModelUpdates
 from fedmocha.core.arrays import Array, Indices, Mask, rows_of
-from fedmocha.core.job import REGRESSION_LOSSES
 from fedmocha.core.relationships import average
 from fedmocha.methods.dual.compression import UNQUANTISED, models_of
 from fedmocha.methods.dual.exchange import Exchange
@@ -27,6 +27,7 @@ from fedmocha.protocol.chain import Chain, wholes
 from fedmocha.protocol.messages import FitRequest, FitResult
 from fedmocha.protocol.outline import Schema
 from fedmocha.protocol.stack import Stack, positions_by_key
+from fedmocha.protocol.validation import LOSS, OF_TRIAL
 
 _TUNING_THETA = 0.05
 _COARSEST = {False: 5, True: 3}  # By whether it is tuning.
@@ -76,7 +77,7 @@ class DualStrategy(LinearStrategy):
         self._transform = transform = Transform(schema, stage.features)
         self._size = len(transform.used) * self._classes
         self.optimizer = Optimizer(
-            [each for each in stage.candidates for _ in range(len(stage.held_out) * self._outputs)],
+            [each for each in stage.trials for _ in range(self._outputs)],
             names,
             self._size,
             replace(job, tol=stage.tolerance),
@@ -94,7 +95,9 @@ class DualStrategy(LinearStrategy):
         self._exchange = Exchange(transform, self._classes, shape)
         self.bases = np.zeros(len(names), np.uint64)
         """For each row, the state of its device that the optimiser's v is of."""
-        self._validation = np.full((len(names), len(self.setup.held_out) * stage.tuning), np.nan)
+        reports = (len(self.setup.held_out) + len(stage.held_out)) * stage.tuning
+        self._validation = np.full((len(names), reports, len(OF_TRIAL)), np.nan)
+        """For each row, the sums of each trial and then of each fold."""
 
     @property
     def entered(self) -> Mask:
@@ -159,7 +162,7 @@ class DualStrategy(LinearStrategy):
             found.dual.size == found.loss.size == found.passes.size == found.theta.size == worked
             and found.residual.size == (worked if asked.bits else 0)
             and found.consensus_loss.size == (worked if asked.consensus.size else 0)
-            and found.validation.size == (self._validation.shape[1] if worked else 0)
+            and found.validation.size == (self._validation[row].size if worked else 0)
         ):
             return "its update had the wrong number of scores"
         return None
@@ -276,7 +279,9 @@ class DualStrategy(LinearStrategy):
         aggregation.passes[group], aggregation.theta[group] = passes.mean(axis=1), theta.max(axis=1)
         if validation.size and usable:
             trials = np.unique(np.array(asked.problems) // self._outputs)
-            self._validation[np.ix_(asked.rows[taken], trials)] = validation[taken][:, trials]
+            news = np.append(trials, range(len(self.setup.held_out), self._validation.shape[1]))
+            sums = validation.reshape(len(group), -1, len(OF_TRIAL))
+            self._validation[np.ix_(asked.rows[taken], news)] = sums[taken][:, news]
 
     def _as_sent(self, rows: Indices, requests: Chain[FitRequest]) -> Queries:
         first = requests[0].payload
@@ -312,12 +317,14 @@ class DualStrategy(LinearStrategy):
         return optimizer.certificate(optimizer.active if self.stage.tuning else self._trial(0))
 
     def scores(self) -> Array:
-        """A trial's score is its fold's part of the device's mean."""
+        shares = self._validation[:, : len(self.setup.held_out), LOSS]
+        by_fold = shares.reshape(len(self.row), len(self.stage.candidates), -1)
+        return tuning_scores(by_fold.mean(axis=2).T, self.setup)
+
+    def validation(self, candidate: int) -> Array:
         folds = len(self.stage.held_out)
-        scores: Array = self._validation.reshape(len(self.row), -1, folds).sum(axis=2).T
-        scores *= self.setup.folds / folds
-        # The reported error of a regression is each device's RMSE.
-        return np.sqrt(2 * scores) if self.setup.loss in REGRESSION_LOSSES else scores
+        of_trials = self._validation[:, candidate * folds : (candidate + 1) * folds]
+        return np.dstack([of_trials, self._validation[:, -folds:]]).swapaxes(0, 1)
 
     def weights(self, trial: int = 0) -> Array:
         models = self.optimizer.models(self._trial(trial))
@@ -387,7 +394,9 @@ class DualStrategy(LinearStrategy):
         return self.optimizer.state() | own | {"centres": self._exchange.centres.copy()}
 
     def restore(self, state: Mapping[str, Any], *, finished: bool) -> None:
-        self.bases, self._validation = state["bases"].copy(), state["validation"].copy()
+        self.bases = state["bases"].copy()
+        if self.stage.tuning:
+            self._validation = state["validation"].copy()
         self.optimizer.restore(state)
         if (centres := state.get("centres")) is not None and centres.size:
             self._exchange.centres = centres.copy()

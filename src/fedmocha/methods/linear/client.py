@@ -11,6 +11,7 @@ from fedmocha.device_agent.client import Client, Evaluation
 from fedmocha.device_agent.examples import Selected
 from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.refine import refine
+from fedmocha.device_agent.validation import beside_naive
 from fedmocha.device_agent.weighting import class_weights
 from fedmocha.methods.linear.messages import LinearWeights
 from fedmocha.methods.linear.weights import checked_weights, linear_model
@@ -65,6 +66,8 @@ class LinearClient(Client):
                 weights = checked_weights(sent, transform, len(tested))
             scores, targets = _row_scores(selected, weights), selected.targets()
             found = self._measure(devices[tested], scores, targets, selected.starts, breakdown)
+            refit = self.setup.refit
+            found = beside_naive(found, examples, devices[tested], scores, targets, refit=refit)
             test = dict(zip(tested, found, strict=True))
         for i, position in enumerate(own):
             evaluations[position] = Evaluation(train[i], test.get(i))

@@ -33,6 +33,7 @@ _COLUMN_SHARE, _FEWEST_COLUMNS, _MOST_COLUMNS_TRIED = 0.3, 48, 192
 _FLEETS_ROWS = 2  # What the fleet's scale counts for beside a device's rows.
 _CELL_FLOPS = 8  # For a row, an output and a tree.
 _DEPTH = 5
+_LEAST_CHANCE = 1e-300
 _LONGEST = 60.0  # Seconds.
 
 
@@ -148,6 +149,12 @@ class Booster:
         return np.asarray(
             -np.log(np.minimum(guesses[:, np.arange(len(rows)), target.argmax(1)], 1))
         )
+
+    def scores(self, guess: Array) -> Array:
+        """Outputs × rows, as a model has them."""
+        if not self._classes:
+            return np.asarray(self.start + self.scale * guess.T)
+        return np.asarray(np.log(np.maximum(guess.T, _LEAST_CHANCE)))
 
     def errors(self, guess: Array) -> Array:
         """For each row: whether its class is mistaken, or the squared error."""

@@ -27,6 +27,8 @@ from fedmocha.device_agent.client import (
 from fedmocha.device_agent.examples import Examples
 from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.request_checks import MALFORMED_STAGE
+from fedmocha.device_agent.validation import Validation, beside_naive
+from fedmocha.device_agent.weighting import class_weights
 from fedmocha.methods.trees.bin_edges import bin_edges_from
 from fedmocha.methods.trees.booster import Booster, adapt, routed, scores_of
 from fedmocha.methods.trees.check import FEWEST_ROWS_CHECKED, MOST_ROWS_CHECKED, cross_validate
@@ -62,6 +64,7 @@ from fedmocha.preprocessing.rows import Rows
 from fedmocha.preprocessing.schema import outputs
 from fedmocha.preprocessing.transform import Transform
 from fedmocha.protocol.messages import FitRequest, FitResult, Setup
+from fedmocha.protocol.validation import OF_TRIAL
 
 _NO_SINGLES: Singles = np.empty(0, np.float32)
 _NO_DOUBLES: Array = np.empty(0)
@@ -85,8 +88,8 @@ class _Replay:
         self.guesses = [np.stack([each.first_guess()] * len(shrinkages)) for each in boosters]
         self.values: list[list[bytes]] = []
         """For each batch and trial, under the first shrinkage."""
-        self.losses: list[Array] = []
-        """For each shrinkage: before any batch, and after each."""
+        self.validation: list[Singles] = []
+        """Shrinkages × trials × sums: before any batch, and after each."""
 
 
 class TreesClient(Client):
@@ -108,9 +111,11 @@ class TreesClient(Client):
         if setup.loss != loss or setup.features.components:
             raise PeerError(MALFORMED_STAGE)
         self._tuning = setup.tuning
+        self._validation = Validation(examples, setup.held_out) if setup.tuning else None
         self._used = list(map(examples.trained_on, setup.held_out))
         # With so few rows left out, a trial's figures could be subtracted from the summary's.
-        few = any(0 < (~used).sum() < cover.fewest_rows for used in self._used)
+        folds = [(examples.folds == fold).sum() for fold in setup.held_out if fold >= 0]
+        few = any(0 < rows < cover.fewest_rows for rows in folds)
         self._cover = cover._replace(exact=cover.exact and not few)
         self._bin_edges: BinEdges | None = None
         self._bin_edges_id = 0
@@ -289,20 +294,21 @@ class TreesClient(Client):
         return True
 
     def _validate(self, replay: _Replay) -> None:
-        if self._tuning:
-            total = np.zeros(len(replay.shrinkages))
-            for booster, used, guess in zip(
-                self._boosters, self._used, replay.guesses, strict=True
-            ):
-                rows = np.flatnonzero(~used)
-                total += booster.losses(guess, rows) @ self._by_class[rows]
-            replay.losses.append(np.minimum(total / len(self._by_class), 1e38))
+        if self._validation is None:
+            return
+        sums = np.empty((len(replay.shrinkages), len(self._used), len(OF_TRIAL)), np.float32)
+        for trial, (booster, guesses) in enumerate(zip(self._boosters, replay.guesses, strict=True)):
+            rows = np.flatnonzero(self.examples.folds == self.setup.held_out[trial])
+            for track, losses in enumerate(booster.losses(guesses, rows)):
+                scores = booster.scores(guesses[track, rows])
+                sums[track, trial] = self._validation.of_trial(scores, losses, rows)
+        replay.validation.append(sums)
 
     def _report(self, asked: Boosting, replay: _Replay) -> Growth:
         growth = Growth(len(self._by_class), reached=len(replay.values))
-        if self._tuning:
-            losses = np.ravel(replay.losses[asked.reported :])
-            return replace(growth, losses=losses.astype(np.float32))
+        if self._validation:
+            new = np.array(replay.validation[asked.reported :], np.float32).ravel()
+            return replace(growth, validation=new, folds=self._validation.of_folds.ravel())
         trials, new = range(len(self._used)), replay.values[asked.reported :]
         growth = replace(growth, values=tuple(b"".join(x[t] for x in new) for t in trials))
         if self.transform.schema.classes:
@@ -409,20 +415,35 @@ class TreesClient(Client):
             return [Evaluation()]
         bin_edges, trials = self._read_model(forest)
         bins = self._bins if bin_edges is self._bin_edges else bins_of(self._design(), bin_edges)
-        train, test = self._scores(bins, np.arange(bins.shape[1]), *trials[0]), None
-        if self.setup.refit and not self._used[1].all():
-            test = self._scores(bins, np.flatnonzero(~self._used[1]), *trials[1], breakdown=True)
-        return [Evaluation(train, test)]
+        return [self._evaluation(bins, trials, bin_edges, breakdown=breakdown)]
 
-    def _scores(
-        self, bins: Bins, rows: Indices, leaves: Leaves, weights: Array, breakdown: bool = False
-    ) -> Scores:
+    def _evaluation(
+        self,
+        bins: Bins,
+        trials: Sequence[tuple[Leaves, Array]],
+        bin_edges: BinEdges,
+        *,
+        breakdown: bool,
+    ) -> Evaluation:
+        """The last trial has not seen the test rows."""
+        train = self._scores(scores_of(bins, *trials[0]), self._targets)
+        tested, selected = self.examples.tested([0])
+        if not tested:
+            return Evaluation(train)
+        scores = scores_of(bins_of(selected.design(), bin_edges), *trials[-1])
+        targets, alone = selected.targets(), np.zeros(1, np.intp)
+        tests = [self._scores(scores, targets, breakdown)]
+        tests = beside_naive(tests, self.examples, alone, scores, targets, refit=self.setup.refit)
+        return Evaluation(train, *tests)
+
+    def _scores(self, scores: Array, targets: Array, breakdown: bool = False) -> Scores:
+        schema = self.transform.schema
         return evaluate(
             make_loss(self.setup.loss, self.setup.loss_width),
-            scores_of(bins.take(rows, axis=1), leaves, weights),
-            self._targets[:, rows],
-            self._by_class[rows],
-            classes=bool(self.transform.schema.classes),
+            scores,
+            targets,
+            class_weights(targets, schema, self.setup.balanced),
+            classes=bool(schema.classes),
             target_gain=self.transform.target_gain,
             floor=self.transform.floor,
             breakdown=breakdown,

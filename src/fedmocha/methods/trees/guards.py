@@ -13,6 +13,7 @@ from fedmocha.models.forest import LEAF, MOST_COLUMNS, ROOT, read_halves
 from fedmocha.preprocessing.quantiles import group_sizes
 from fedmocha.preprocessing.schema import outputs
 from fedmocha.protocol.outline import Schema
+from fedmocha.protocol.validation import LOSS, OF_FOLD, OF_TRIAL
 
 
 def check_sketch(sketch: Sketch, rows: int, width: int, ceiling: float) -> None:
@@ -39,15 +40,21 @@ def read_sums(data: bytes, trees: bytes, schema: Schema) -> Singles:
     return sums
 
 
-def read_losses(asked: Boosting, growth: Growth, schema: Schema, ceiling: float) -> bytes:
-    """Of a tuning stage."""
-    losses = growth.losses
-    count = max(growth.reached + 1 - asked.reported, 0) * len(shrinkages(schema))
-    if losses.size != count or not ((losses >= 0) & (losses < np.inf)).all():
+def read_validation(
+    asked: Boosting, growth: Growth, trials: int, schema: Schema, ceiling: float
+) -> list[bytes]:
+    """Of a tuning stage: the sums of its trials, and those of its folds."""
+    count = max(growth.reached + 1 - asked.reported, 0) * len(shrinkages(schema)) * trials
+    sizes = growth.validation.size, growth.folds.size
+    figures = np.append(growth.validation, growth.folds)
+    sound = ((figures >= 0) & (figures < np.inf)).all()
+    if not (sound and sizes == (count * len(OF_TRIAL), trials * len(OF_FOLD))):
         raise PeerError("its scores were too few, too many, negative or not finite")
+    sums = growth.validation.reshape(count, len(OF_TRIAL)).copy()
     # So that no one device can decide for the fleet.
     most = min(2 * ceiling * max(math.log(outputs(schema)), 1), 1e38)
-    return np.minimum(losses, most).astype(np.float32).tobytes()
+    sums[:, LOSS] = np.minimum(sums[:, LOSS], most)
+    return [sums.tobytes(), growth.folds.tobytes()]
 
 
 def check_comparison(asked: Boosting, growth: Growth) -> None:

@@ -74,8 +74,10 @@ class Growth(Payload):
     """The mean size of its gradients."""
     applied: int = 0
     """The batches that it applied in this round."""
-    losses: Singles = field(default_factory=no_singles)
-    """In tuning: its loss on held-out rows, for each batch newly reported and each shrinkage."""
+    validation: Singles = field(default_factory=no_singles)
+    """In tuning: batches newly reported × shrinkages × trials × `protocol/validation.py`'s sums."""
+    folds: Singles = field(default_factory=no_singles)
+    """And each fold's own sums."""
     errors: Singles = field(default_factory=no_singles)
     """In answer to a check: its error with the forest, and at most what it would be alone."""
 

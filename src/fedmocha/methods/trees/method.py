@@ -47,12 +47,16 @@ class Trees(Method):
         return True
 
     def next_stage(self, job: Job, search: SearchState) -> tuple[Stage, Trials]:
-        """One fold says how many trees help, and the final stage starts from those."""
+        """Held-out rows say how many trees help, and the final stage starts from those."""
+        from fedmocha.coordinator.plan.forward import newest_blocks
         from fedmocha.coordinator.stage import Stage
 
         tuning = not (search.previous or search.hurried)
         candidates = (self.candidate(job, search.schema, tuning=tuning),)
-        return Stage(candidates, held_out=(0,)) if tuning else Stage(candidates, parents=(0,)), []
+        if not tuning:
+            return Stage(candidates, parents=(0,)), []
+        blocks = newest_blocks(job, search.schema)
+        return Stage(candidates, blocks or (0,), forward=bool(blocks)), []
 
     def candidate(self, job: Job, schema: Schema, *, tuning: bool) -> Job:
         loss = "softmax" if len(schema.classes) > 2 else job.loss

@@ -9,16 +9,17 @@ import math
 from collections.abc import Mapping, Sequence, Set
 from copy import copy
 from dataclasses import astuple, dataclass, field, replace
-from itertools import accumulate, pairwise
+from itertools import accumulate, islice, pairwise
 from statistics import median_low
 from typing import Any, Self
 
 import numpy as np
 
+from fedmocha.coordinator.plan.validation import tuning_scores
 from fedmocha.coordinator.quorum import has_quorum
 from fedmocha.coordinator.stage import Stage
 from fedmocha.coordinator.strategy import Aggregation, ModelUpdates, Retired, Strategy
-from fedmocha.core.arrays import Array, Indices, Mask
+from fedmocha.core.arrays import Array, Indices, Mask, Singles
 from fedmocha.core.errors import PeerError
 from fedmocha.core.snapshot import unnest
 from fedmocha.methods.trees.bin_edges import bin_edges_from
@@ -27,8 +28,8 @@ from fedmocha.methods.trees.guards import (
     check_comparison,
     check_model,
     check_sketch,
-    read_losses,
     read_sums,
+    read_validation,
 )
 from fedmocha.methods.trees.messages import Boosting, Forest, Growth, Sketch, TreeBatch
 from fedmocha.methods.trees.say import APART_WAIT, Say, named_devices, period, worth_regrowing
@@ -59,6 +60,7 @@ from fedmocha.preprocessing.schema import outputs
 from fedmocha.preprocessing.transform import Transform
 from fedmocha.protocol.messages import FitRequest, FitResult
 from fedmocha.protocol.outline import Features, Schema
+from fedmocha.protocol.validation import LOSS, OF_TRIAL
 
 _MOST_TUNED_TREES, _MOST_TUNED_BATCHES = 1000, 72
 _UNTUNED_TREES = 500
@@ -96,7 +98,7 @@ class _Grower:
     current: bool = False
     """It has contributed from its present rows."""
     outcome: list[bytes] = field(default_factory=list)
-    """Its values in each trial or, in tuning, its losses: float32, batches × shrinkages."""
+    """Its values in each trial or, in tuning, its `Growth.validation` and `Growth.folds`."""
     starts: tuple[float, ...] = ()
     scales: tuple[float, ...] = ()
     say: Say = field(default_factory=Say)
@@ -125,6 +127,7 @@ class TreesStrategy(Strategy):
             loss="softmax" if self._outputs > 1 else "logistic" if schema.classes else "squared",
             parents=(-1,) * len(self._trials) if stage.tuning else setup.parents,
         )
+        self._sums_of_a_batch = len(self._shrinkages), len(self._trials), len(OF_TRIAL)
         self._width = Transform(schema, self.setup.features).size - 1
         self._shrinkage, self._wanted = self._shrinkages[1], _MOST_TUNED_TREES
         if not stage.tuning:
@@ -376,9 +379,10 @@ class TreesStrategy(Strategy):
         if further or sums or (growth.reached == end and not asked.measure):
             member.heard = self._age
         before = member.outcome or [b""] * len(outcome)
-        if self.stage.tuning and outcome[0]:
-            # The loss at `reported` comes again, since it is the only one before any batch.
-            before = [before[0][: 4 * len(self._shrinkages) * asked.reported]]
+        if self.stage.tuning:
+            # The sums at `reported` come again, since they are the only ones before any batch.
+            kept = 4 * math.prod(self._sums_of_a_batch) * asked.reported if outcome[0] else None
+            before = [before[0][:kept], b""]
         member.outcome = [old + new for old, new in zip(before, outcome, strict=True)]
         member.size, member.held, member.error = growth.rows, end, growth.need
         member.applied, member.reported = growth.reached, max(member.reported, growth.reached)
@@ -403,7 +407,7 @@ class TreesStrategy(Strategy):
     def _outcome(self, asked: Boosting, growth: Growth, ceiling: float) -> list[bytes]:
         assert self._bin_edges
         if self.stage.tuning:
-            return [read_losses(asked, growth, self.schema, ceiling)]
+            return read_validation(asked, growth, len(self._trials), self.schema, ceiling)
         largest = 10 * (math.sqrt(ceiling) + self._bin_edges.scale)
         check_comparison(asked, growth)
         batches = self._batches[asked.reported : growth.reached]
@@ -472,12 +476,13 @@ class TreesStrategy(Strategy):
         length = 1 + median_low(reached or [each.reported for each in members] or [0])
         curves = np.empty((len(rows), length, len(self._shrinkages)))
         for curve, member in zip(curves, members, strict=True):
-            losses = np.frombuffer(member.outcome[0], np.float32)
-            own = losses.reshape(-1, len(self._shrinkages))[:length]
+            own = self._sums_of(member)[:length, ..., LOSS].mean(axis=2)
             curve[: len(own)], curve[len(own) :] = own, own[-1]
-        curves *= self.setup.folds / len(self._trials)
-        # The reported error of a regression is each device's RMSE.
-        return np.array(rows, np.intp), curves if self.schema.classes else np.sqrt(2 * curves)
+        return np.array(rows, np.intp), tuning_scores(curves, self.setup)
+
+    def _sums_of(self, member: _Grower) -> Singles:
+        """Batches × shrinkages × trials × sums."""
+        return np.frombuffer(member.outcome[0], np.float32).reshape(-1, *self._sums_of_a_batch)
 
     def _choice(self) -> tuple[int, int]:
         return best_choice(self._curves()[1])
@@ -496,12 +501,13 @@ class TreesStrategy(Strategy):
         trees = np.cumsum([0, *(_count(each.trees[0]) for each in self._batches)])
         return np.array(list(zip(trees, curves[:, :, shrinkage].mean(axis=0), strict=False)))
 
-    def scores(self) -> Array:
-        (rows, curves), (length, shrinkage) = self._curves(), self._choice()
-        scores = np.full((1, len(self._members)), np.nan)
-        come = np.array([self._members[row].reported >= length for row in rows], bool)
-        scores[0, rows[come]] = curves[come, length, shrinkage]
-        return scores
+    def validation(self, candidate: int) -> Array:
+        sums, (length, shrinkage) = super().validation(candidate), self._choice()
+        for row in self._curves()[0]:
+            if (member := self._members[row]).reported >= length:
+                of_folds = np.frombuffer(member.outcome[1], np.float32).reshape(len(sums), -1)
+                sums[:, row] = np.hstack([self._sums_of(member)[length, shrinkage], of_folds])
+        return sums
 
     def inherit(self, before: Self) -> None:
         """The forest as far as it helped. Each device finds its values in it again, on all of its
@@ -689,6 +695,6 @@ class TreesStrategy(Strategy):
             elif "says" not in state and finished:
                 member.say = Say(vouched=member.size)
             if member.size:
-                member.outcome = [next(parts)] if self.stage.tuning else list(take(parts))
+                member.outcome = list(islice(parts, 2) if self.stage.tuning else take(parts))
                 if not (self.stage.tuning or self.schema.classes):
                     member.starts, member.scales = take(levels), take(levels)

@@ -1,5 +1,7 @@
 """A job's stages in order: the baselines of a comparison, the tuning, and its own fit.
 
+Under `auto` the tuning comes first, since the baselines are to be of the kind that it chooses.
+
 A plan is the stage under way and the candidates scored so far. Nothing in it says how they were
 found, so a checkpoint outlives any change to the search.
 """
@@ -12,18 +14,24 @@ from typing import Any, Self
 import numpy as np
 
 from fedmocha.coordinator.method import CoordinatorMethod, Methods, Trials, method_name, method_of
+from fedmocha.coordinator.plan.forward import newest_blocks
+from fedmocha.coordinator.plan.validation import Validated, block_scores
 from fedmocha.coordinator.stage import Choice, SearchState, Size, Stage, choice_of
-from fedmocha.core.arrays import Array
+from fedmocha.coordinator.strategy import Strategy
+from fedmocha.core.arrays import Array, Indices
 from fedmocha.core.job import Job
 from fedmocha.core.snapshot import Snapshot
 from fedmocha.protocol.outline import Schema
 
 BASELINES = ("local", "global", "intercepts")
 _NOT_FOR_BASELINES = (
-    *("model", "method", "graph", "groups", "tasks"),
+    *("method", "graph", "groups", "tasks"),
     *("lam", "ridge", "shared", "intercept_ridge"),
 )
-_STORED_OF_STAGE = ("candidates", "held_out", "parents", "baseline", "refit")
+_STORED_OF_STAGE = (
+    *("held_out", "parents", "baseline", "refit"),
+    *("method", "forward", "tunes_on_tests"),
+)
 
 
 class Plan:
@@ -33,12 +41,16 @@ class Plan:
         self._schema, self.size, self._run = schema, size, run
         self._methods, self._place = methods, 0
         self._scores: dict[Choice, Array] = {}
-        """Of the model that is being tuned, by device number."""
+        self._validations: dict[Choice, Validated | None] = {}
+        """Both of the search under way."""
+        self._chosen: Choice | None = None
+        """On the training rows."""
+        self.validated: Validated | None = None
         self.baselines: dict[str, Choice] = {}
         self.cut_short: list[str] = []
         """Of `tuning` and the baselines, those that ran out of rounds."""
         self.trials: Trials = []
-        self.stage = self._search(BASELINES[0] if job.compare else None)
+        self.stage = self._next_stage()
 
     @property
     def job(self) -> Job:
@@ -71,11 +83,17 @@ class Plan:
         hinge = self._job.loss == "hinge" and schema.classes
         return replace(job, split=self._job.split, loss="hinge" if hinge else job.loss)
 
-    def scored(self, scores: Array) -> None:
-        """End a tuning stage, with candidates × device numbers, NaN where there is no score."""
-        choices = list(map(choice_of, self.stage.candidates))
-        self._scores.update(zip(choices, scores, strict=True))
-        self._advance(self._search(self.stage.baseline, choices))
+    def scored(self, strategy: Strategy, numbers: Indices, devices: int) -> None:
+        """End a tuning stage. `numbers` are those of the strategy's rows, among so many."""
+        choices, classes = list(map(choice_of, self.stage.candidates)), bool(self._schema.classes)
+        for candidate, choice in enumerate(choices):
+            sums = strategy.validation(candidate)
+            scores = block_scores(sums, strategy.setup)
+            self._scores[choice] = np.full((len(scores), devices), np.nan)
+            self._scores[choice][:, numbers] = scores
+            validated = Validated.of(sums, classes=classes, forward=self.stage.forward)
+            self._validations[choice] = validated
+        self._advance(self._next_stage(choices))
 
     def fitted(self, *, converged: bool) -> None:
         """End a baseline's own fit."""
@@ -84,52 +102,106 @@ class Plan:
         self.baselines[name] = choice_of(self.stage.candidates[0])
         if not converged:
             self.cut_short.append(name)
-        self._scores = {}
-        self._advance(self._search((*BASELINES, None)[BASELINES.index(name) + 1]))
+        self._advance(self._next_stage())
 
     def hurry(self) -> None:
         """Go on to the job's own fit, with the best that is known."""
-        if self.stage.baseline:
-            self.cut_short += BASELINES[BASELINES.index(self.stage.baseline) :]
-            self._scores = {}
+        self.cut_short += self._baselines_due()
         if method_of(self._job, self._methods).tunes(self._job):
             self.cut_short.append("tuning")
-        self._advance(self._search(None, hurried=True))
+        if self.stage.baseline or self.stage.tunes_on_tests:
+            self._end_search()
+        stage = self._next_stage(hurried=True)
+        if self.stage.baseline:
+            stage = replace(stage, parents=(-1,) * len(stage.parents))
+        self._advance(stage)
 
     def forget(self, number: int) -> None:
         """Erase one device's scores."""
         for scores in self._scores.values():
-            scores[number : number + 1] = np.nan
+            scores[:, number : number + 1] = np.nan
 
     def _advance(self, stage: Stage) -> None:
         self.stage, self._place = stage, self._place + 1
-        if stage.final:
-            self._scores = {}
 
-    def _subject(self, baseline: str | None) -> Job:
-        if baseline is None:
-            return self._job
-        # A baseline is tuned even where the job's own λ is given, or it would be a straw man.
-        defaults = {name: getattr(Job, name) for name in _NOT_FOR_BASELINES}
-        return replace(self._job, regularizer=baseline, **defaults)
+    def _end_search(self) -> None:
+        self._scores, self._validations = {}, {}
 
-    def _search(
-        self, baseline: str | None, previous: Sequence[Choice] = (), *, hurried: bool = False
-    ) -> Stage:
-        job = self._subject(baseline)
-        state = SearchState(self._schema, self.size, self._scores, previous, hurried)
-        stage, trials = method_of(job, self._methods).next_stage(job, state)
-        method = method_name(stage.candidates[0], self._methods)
-        stage = replace(stage, baseline=baseline, method=method)
-        if baseline is None:
-            self.trials = trials
-        if stage.final and job.test_fraction > 0:
+    def _baselines_due(self) -> list[str]:
+        done = {*self.baselines, *self.cut_short}
+        return [name for name in BASELINES if self._job.compare and name not in done]
+
+    def _next_stage(self, previous: Sequence[Choice] = (), *, hurried: bool = False) -> Stage:
+        due = self._baselines_due()
+        if due and (self._chosen or self._job.model != "auto"):
+            return self._search(self._baseline(due[0]), previous, baseline=due[0])[0]
+        if self._chosen is None:
+            stage, self.trials = self._search(self._job, previous, hurried=hurried)
+            if stage.tuning:
+                return stage
+            self._chosen = choice_of(stage.candidates[0])
+            if due or (self._tunes_again() and not hurried):
+                return self._next_stage()
+        elif self._tunes_again() and not hurried:
+            return self._tune_again(previous)
+        else:  # Trees are grown anew after the baselines.
+            stage = self._search(self._with(self._chosen), previous, hurried=hurried)[0]
+        if stage.final and self._job.test_fraction > 0:
             return replace(stage, held_out=(-1, 0), parents=stage.parents * 2, refit=True)
         return stage
+
+    def _tunes_again(self) -> bool:
+        """Where the test rows are the newest, the others may not span the seasons, and would choose
+        a penalty that spoils the delivered model."""
+        job, linear = self._job, self._chosen is not None and self._chosen.model == "linear"
+        clocked = bool(newest_blocks(job, self._schema))
+        return linear and clocked and job.lam is None and job.test_fraction > 0
+
+    def _tune_again(self, previous: Sequence[Choice]) -> Stage:
+        """On all rows. The design matrix stays, since the tested model shares it."""
+        assert self._chosen is not None
+        tested = self._with(self._chosen)
+        design = {name: getattr(tested, name) for name in ("model", "scale", "width", "trend")}
+        stage = self._search(replace(self._job, **design), previous)[0]
+        if stage.tuning:
+            return replace(stage, tunes_on_tests=True)
+        parents = (*stage.parents, -1)
+        return replace(stage, held_out=(-1, 0), parents=parents, refit=True, tested=tested)
+
+    def _with(self, choice: Choice, baseline: str | None = None) -> Job:
+        return replace(self._baseline(baseline) if baseline else self._job, **choice._asdict())
+
+    def _baseline(self, name: str) -> Job:
+        # It is tuned even where the job's own λ is given, or it would be a straw man.
+        defaults = {option: getattr(Job, option) for option in _NOT_FOR_BASELINES}
+        job = replace(self._job, regularizer=name, **defaults)
+        if self._chosen is None:
+            return job
+        ranks = self._chosen.scale == "rank"
+        return replace(job, model=self._chosen.model, scale="rank" if ranks else job.scale)
+
+    def _search(
+        self,
+        job: Job,
+        previous: Sequence[Choice],
+        *,
+        baseline: str | None = None,
+        hurried: bool = False,
+    ) -> tuple[Stage, Trials]:
+        state = SearchState(self._schema, self.size, self._scores, previous, hurried, baseline)
+        stage, trials = method_of(job, self._methods).next_stage(job, state)
+        if not stage.tuning:
+            if baseline is None:
+                choice = choice_of(stage.candidates[0])
+                self.validated = self._validations.get(choice, self.validated)
+            self._end_search()
+        method = stage.method or method_name(stage.candidates[0], self._methods)
+        return replace(stage, baseline=baseline, method=method), trials
 
     def snapshot(self) -> Snapshot:
         stage = {name: getattr(self.stage, name) for name in _STORED_OF_STAGE}
         stage["candidates"] = list(map(choice_of, self.stage.candidates))
+        stage["tested"] = self.stage.tested and choice_of(self.stage.tested)
         values = {
             "size": asdict(self.size),
             "run": self._run,
@@ -137,6 +209,9 @@ class Plan:
             "defaults": {"loss": self._job.loss, "split": self._job.split},
             "stage": stage,
             "scored": list(self._scores),
+            "validations": [each and asdict(each) for each in self._validations.values()],
+            "chosen": self._chosen,
+            "validated": self.validated and asdict(self.validated),
             "baselines": dict(self.baselines),
             "cut_short": list(self.cut_short),
             "trials": self.trials,
@@ -159,21 +234,33 @@ class Plan:
         if "stage" not in values:
             return plan
         plan._place, plan.trials = values["place"], values["trials"]
-        plan._scores = {
-            Choice(*c): saved.arrays[str(i)].copy() for i, c in enumerate(values["scored"])
-        }
+        for i, validated in enumerate(values.get("validations", ())):
+            choice = Choice(*values["scored"][i])
+            plan._scores[choice] = saved.arrays[str(i)].copy()
+            plan._validations[choice] = Validated.from_json(validated)
+        plan._chosen = Choice(*values["chosen"]) if values.get("chosen") else None
+        plan.validated = Validated.from_json(values.get("validated"))
         plan.baselines = {name: Choice(*each) for name, each in values["baselines"].items()}
         plan.cut_short = list(values["cut_short"])
+        plan.stage = plan._stage_from(values["stage"])
+        return plan
+
+    def _stage_from(self, values: dict[str, Any]) -> Stage:
         fields: dict[str, Any] = {
             name: tuple(value) if isinstance(value, list) else value
-            for name, value in values["stage"].items()
+            for name, value in values.items()
             if name in _STORED_OF_STAGE
         }
-        stage = Stage(**fields)
-        subject, candidates = plan._subject(stage.baseline), []
-        for choice in fields["candidates"]:
-            job = replace(subject, **Choice(*choice)._asdict())
-            candidates.append(method_of(job, methods).candidate(job, schema, tuning=stage.tuning))
-        method = method_name(candidates[0], methods)
-        plan.stage = replace(stage, candidates=tuple(candidates), method=method)
-        return plan
+        stage = Stage((), **fields)
+
+        def candidate(choice: Sequence[Any]) -> Job:
+            job = self._with(Choice(*choice), stage.baseline)
+            return method_of(job, self._methods).candidate(job, self._schema, tuning=stage.tuning)
+
+        candidates = tuple(map(candidate, values["candidates"]))
+        return replace(
+            stage,
+            candidates=candidates,
+            tested=candidate(values["tested"]) if values.get("tested") else None,
+            method=stage.method or method_name(candidates[0], self._methods),
+        )

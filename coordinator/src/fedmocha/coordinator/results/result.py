@@ -68,6 +68,7 @@ def result(run: Run, training: Training | None, schema: Schema | None) -> dict[s
         "classes": list(run.classes),
         **_means("test", [d.scores.test for d in scored if d.scores.test]),
         **_means("train", [d.scores.train for d in scored if d.scores.train]),
+        "validation": training and training.plan.validated and asdict(training.plan.validated),
         "refitted": refitted,
         "figures": _figures(refitted),
         "left_out": {each.name: each.reason for each in schema.left_out} if schema else {},

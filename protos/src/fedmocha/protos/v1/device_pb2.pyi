@@ -372,6 +372,8 @@ class Setup(_message.Message):
     METHOD_FIELD_NUMBER: _builtins.int
     REFIT_FIELD_NUMBER: _builtins.int
     DUAL_SETTINGS_FIELD_NUMBER: _builtins.int
+    FORWARD_FIELD_NUMBER: _builtins.int
+    TUNES_ON_TESTS_FIELD_NUMBER: _builtins.int
     key: _builtins.int
     loss: _builtins.str
     loss_width: _builtins.float
@@ -381,6 +383,10 @@ class Setup(_message.Message):
     method: _builtins.str
     refit: _builtins.bool
     """The test rows are in it as fold 0: trial 0 trains on every row, and trial 1 without them."""
+    forward: _builtins.bool
+    """The folds are blocks of time, and a trial trains only on those before the one that it leaves out."""
+    tunes_on_tests: _builtins.bool
+    """A tuning stage has the test rows too."""
     @_builtins.property
     def features(self) -> _outline_pb2.Features: ...
     @_builtins.property
@@ -408,10 +414,12 @@ class Setup(_message.Message):
         method: _builtins.str = ...,
         refit: _builtins.bool = ...,
         dual_settings: _payloads_pb2.DualSettings | None = ...,
+        forward: _builtins.bool = ...,
+        tunes_on_tests: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["dual_settings", b"dual_settings", "features", b"features", "payload", b"payload"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["balanced", b"balanced", "dual_settings", b"dual_settings", "features", b"features", "folds", b"folds", "held_out", b"held_out", "key", b"key", "loss", b"loss", "loss_width", b"loss_width", "method", b"method", "parents", b"parents", "payload", b"payload", "refit", b"refit", "weighting", b"weighting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["balanced", b"balanced", "dual_settings", b"dual_settings", "features", b"features", "folds", b"folds", "forward", b"forward", "held_out", b"held_out", "key", b"key", "loss", b"loss", "loss_width", b"loss_width", "method", b"method", "parents", b"parents", "payload", b"payload", "refit", b"refit", "tunes_on_tests", b"tunes_on_tests", "weighting", b"weighting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_payload: _TypeAlias = _typing.Literal["dual_settings"]  # noqa: Y015
     _WhichOneofArgType_payload: _TypeAlias = _typing.Literal["payload", b"payload"]  # noqa: Y015

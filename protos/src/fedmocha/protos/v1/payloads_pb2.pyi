@@ -178,7 +178,9 @@ class DualResult(_message.Message):
     consensus_loss: _builtins.bytes
     """float64: the loss of each of the request's consensus models."""
     validation: _builtins.bytes
-    """float32. The score on the fold left out, for each trial; empty if none is left out."""
+    """float32. In tuning: three sums for each trial, and then three for each fold that is left out,
+    as fedmocha.protocol.validation has them.
+    """
     residual: _builtins.bytes
     """float32. With `bits`: the length of what quantisation has left out of v."""
     columns: _builtins.bytes
@@ -407,7 +409,8 @@ class Growth(_message.Message):
     TREES_FIELD_NUMBER: _builtins.int
     NEED_FIELD_NUMBER: _builtins.int
     APPLIED_FIELD_NUMBER: _builtins.int
-    LOSSES_FIELD_NUMBER: _builtins.int
+    VALIDATION_FIELD_NUMBER: _builtins.int
+    FOLDS_FIELD_NUMBER: _builtins.int
     ERRORS_FIELD_NUMBER: _builtins.int
     rows: _builtins.int
     reached: _builtins.int
@@ -416,8 +419,11 @@ class Growth(_message.Message):
     """The mean size of its gradients."""
     applied: _builtins.int
     """The batches that it applied in this round."""
-    losses: _builtins.bytes
-    """float32. In tuning: its loss on held-out rows, for each batch newly reported and each shrinkage."""
+    validation: _builtins.bytes
+    """float32. In tuning: batches newly reported x shrinkages x trials x the three sums of
+    fedmocha.protocol.validation, and each fold's own three.
+    """
+    folds: _builtins.bytes
     errors: _builtins.bytes
     """float32. In answer to a check: its error with the forest, and at most what it would be alone."""
     @_builtins.property
@@ -451,12 +457,13 @@ class Growth(_message.Message):
         trees: _abc.Iterable[_builtins.bytes] | None = ...,
         need: _builtins.float = ...,
         applied: _builtins.int = ...,
-        losses: _builtins.bytes = ...,
+        validation: _builtins.bytes = ...,
+        folds: _builtins.bytes = ...,
         errors: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["sketch", b"sketch"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["applied", b"applied", "errors", b"errors", "losses", b"losses", "need", b"need", "reached", b"reached", "rows", b"rows", "scales", b"scales", "sketch", b"sketch", "starts", b"starts", "sums", b"sums", "trees", b"trees", "values", b"values"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["applied", b"applied", "errors", b"errors", "folds", b"folds", "need", b"need", "reached", b"reached", "rows", b"rows", "scales", b"scales", "sketch", b"sketch", "starts", b"starts", "sums", b"sums", "trees", b"trees", "validation", b"validation", "values", b"values"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -33,6 +33,9 @@ class Scores(_message.Message):
     LOSS_SPREAD_FIELD_NUMBER: _builtins.int
     CONFUSIONS_FIELD_NUMBER: _builtins.int
     CALIBRATION_FIELD_NUMBER: _builtins.int
+    NAIVE_ERROR_FIELD_NUMBER: _builtins.int
+    RARE_ROWS_FIELD_NUMBER: _builtins.int
+    RARE_FOUND_FIELD_NUMBER: _builtins.int
     rows: _builtins.int
     error: _builtins.float
     """The share of rows wrong, or their RMSE."""
@@ -42,6 +45,11 @@ class Scores(_message.Message):
     loss: _builtins.float
     """The mean of the measure that the job optimises, and its standard deviation over the rows."""
     loss_spread: _builtins.float
+    naive_error: _builtins.float
+    """The error of always answering with the device's mean target or commonest class."""
+    rare_rows: _builtins.int
+    """Of the rarer of two classes: its rows, and those that the model found."""
+    rare_found: _builtins.int
     @_builtins.property
     def confusions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The rest is of test rows only, and each sum is over five rows or more.
@@ -68,10 +76,13 @@ class Scores(_message.Message):
         loss_spread: _builtins.float | None = ...,
         confusions: _abc.Iterable[_builtins.int] | None = ...,
         calibration: _abc.Iterable[_builtins.int] | None = ...,
+        naive_error: _builtins.float | None = ...,
+        rare_rows: _builtins.int = ...,
+        rare_found: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_auc", b"_auc", "_balanced_error", b"_balanced_error", "_log_loss", b"_log_loss", "_loss", b"_loss", "_loss_spread", b"_loss_spread", "auc", b"auc", "balanced_error", b"balanced_error", "log_loss", b"log_loss", "loss", b"loss", "loss_spread", b"loss_spread"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_auc", b"_auc", "_balanced_error", b"_balanced_error", "_log_loss", b"_log_loss", "_loss", b"_loss", "_loss_spread", b"_loss_spread", "_naive_error", b"_naive_error", "auc", b"auc", "balanced_error", b"balanced_error", "log_loss", b"log_loss", "loss", b"loss", "loss_spread", b"loss_spread", "naive_error", b"naive_error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_auc", b"_auc", "_balanced_error", b"_balanced_error", "_log_loss", b"_log_loss", "_loss", b"_loss", "_loss_spread", b"_loss_spread", "auc", b"auc", "balanced_error", b"balanced_error", "calibration", b"calibration", "confusions", b"confusions", "error", b"error", "log_loss", b"log_loss", "loss", b"loss", "loss_spread", b"loss_spread", "rows", b"rows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_auc", b"_auc", "_balanced_error", b"_balanced_error", "_log_loss", b"_log_loss", "_loss", b"_loss", "_loss_spread", b"_loss_spread", "_naive_error", b"_naive_error", "auc", b"auc", "balanced_error", b"balanced_error", "calibration", b"calibration", "confusions", b"confusions", "error", b"error", "log_loss", b"log_loss", "loss", b"loss", "loss_spread", b"loss_spread", "naive_error", b"naive_error", "rare_found", b"rare_found", "rare_rows", b"rare_rows", "rows", b"rows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__auc: _TypeAlias = _typing.Literal["auc"]  # noqa: Y015
     _WhichOneofArgType__auc: _TypeAlias = _typing.Literal["_auc", b"_auc"]  # noqa: Y015
@@ -83,6 +94,8 @@ class Scores(_message.Message):
     _WhichOneofArgType__loss: _TypeAlias = _typing.Literal["_loss", b"_loss"]  # noqa: Y015
     _WhichOneofReturnType__loss_spread: _TypeAlias = _typing.Literal["loss_spread"]  # noqa: Y015
     _WhichOneofArgType__loss_spread: _TypeAlias = _typing.Literal["_loss_spread", b"_loss_spread"]  # noqa: Y015
+    _WhichOneofReturnType__naive_error: _TypeAlias = _typing.Literal["naive_error"]  # noqa: Y015
+    _WhichOneofArgType__naive_error: _TypeAlias = _typing.Literal["_naive_error", b"_naive_error"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__auc) -> _WhichOneofReturnType__auc | None: ...
     @_typing.overload
@@ -93,5 +106,7 @@ class Scores(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__loss) -> _WhichOneofReturnType__loss | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__loss_spread) -> _WhichOneofReturnType__loss_spread | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__naive_error) -> _WhichOneofReturnType__naive_error | None: ...
 
 Global___Scores: _TypeAlias = Scores  # noqa: Y015
