@@ -8,7 +8,7 @@ from fedmocha.methods.base import Method
 from fedmocha.methods.dual.method import Dual
 from fedmocha.methods.minibatch.method import Minibatch
 from fedmocha.methods.private.method import Private
-from fedmocha.methods.trees.method import Trees
+from fedmocha.methods.trees.method import Trees, TreesAlone
 
 # Where a job implies two methods, the earlier one is asked, and refuses the other.
 _REGISTERED = (
@@ -16,6 +16,7 @@ _REGISTERED = (
     Minibatch(),
     Private(),
     Trees(),
+    TreesAlone(),
 )
 METHODS: dict[str, Method] = {name: method for method in _REGISTERED for name in method.names}
 

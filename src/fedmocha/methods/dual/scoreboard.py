@@ -9,14 +9,17 @@ import numpy as np
 from fedmocha.core.arrays import Array
 
 Candidate = TypeVar("Candidate")
-_STANDARD_ERRORS = 2.0
+_STANDARD_ERRORS, _LEAST_GAIN = 2.0, 0.01
 _LEAST_SHARE = 0.01  # Of a candidate's mean score. A block that it fits exactly counts as this.
 
 
 class Scoreboard(Generic[Candidate]):
-    def __init__(self, scores: Mapping[Candidate, Array], rows: float, *, classes: bool) -> None:
-        """`scores` are blocks of time × devices, on so many held-out rows in all."""
-        self._rows, self._classes = rows, classes
+    def __init__(
+        self, scores: Mapping[Candidate, Array], rows: float, counted: int, *, classes: bool
+    ) -> None:
+        """`scores` are blocks of time × devices, on so many held-out rows in all. The first
+        `counted` blocks make a mean, and any others only tell of the noise."""
+        self._rows, self._counted, self._classes = rows, counted, classes
         self._scores = dict(zip(scores, _completed(list(scores.values())), strict=True))
         self.means = {candidate: self._mean(each) for candidate, each in self._scores.items()}
         """Infinite for a candidate that no device has scored."""
@@ -24,7 +27,7 @@ class Scoreboard(Generic[Candidate]):
     def _mean(self, scores: Array) -> float:
         if not scores.size or np.isnan(scores).any():
             return math.inf
-        blocks = scores.mean(axis=1)
+        blocks = scores[: self._counted].mean(axis=1)
         if self._classes or len(blocks) == 1 or not blocks.any():
             return float(blocks.mean())
         # An RMSE may be ten times higher in one season, which would then decide for all.
@@ -32,18 +35,19 @@ class Scoreboard(Generic[Candidate]):
 
     def ties(self, candidate: Candidate, best: Candidate, negligible: float) -> bool:
         """Whether it trails by no more than a standard error over the devices."""
-        behind = (self._scores[candidate] - self._scores[best]).mean(axis=0)
+        behind = (self._scores[candidate] - self._scores[best])[: self._counted].mean(axis=0)
         return len(behind) > 1 and bool(behind.mean() <= _standard_error(behind) + negligible)
 
     def clearly_beats(self, candidate: Candidate, rival: Candidate) -> bool:
         gain = self.means[rival] - self.means[candidate]
-        if not math.isfinite(gain):
-            return gain > 0
+        if not math.isfinite(gain) or gain <= _LEAST_GAIN * self.means[rival]:
+            return gain == math.inf
         ours, theirs = self._scores[candidate], self._scores[rival]
         if len(ours) > 1:  # Devices share their seasons, so it is blocks that show the noise.
             ours, theirs = ours.mean(axis=1), theirs.mean(axis=1)
             gains = (theirs - ours) / np.maximum(theirs + ours, np.finfo(float).tiny)
-            return bool(gains.min() > 0 or gains.mean() > _STANDARD_ERRORS * _standard_error(gains))
+            steady = gains.min() > 0 or gains.mean() > _STANDARD_ERRORS * _standard_error(gains)
+            return bool(steady and gains[0] > 0)  # The newest is the nearest to the model's use.
         # Devices may also differ in what they gain, so the rows' own noise bounds it.
         noise = min(_standard_error((theirs - ours)[0]), self.means[rival] / math.sqrt(self._rows))
         return gain > _STANDARD_ERRORS * noise

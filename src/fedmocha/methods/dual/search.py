@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fedmocha.coordinator.plan.forward import newest_blocks
+from fedmocha.coordinator.plan.forward import has_clock, newest_blocks, scored_blocks
 from fedmocha.coordinator.stage import SearchState, Stage, choice_of, features_of
 from fedmocha.core.arrays import Array
 from fedmocha.core.job import DEFAULT_WIDTH, WITH_RIDGE, Job
@@ -86,9 +86,10 @@ class Search:
         design = Transform(schema, Features("center", components, 1.0))
         self._room = max(_MOST_WEIGHTS // (size.devices * len(design.used) * outputs(schema)), 1)
         """Trials that one stage may hold."""
-        blocks = newest_blocks(job, schema)
-        self._forward, self._room = bool(blocks), max(self._room, len(blocks))
-        self._held_out = blocks or tuple(range(min(job.folds, folds, self._room)))
+        self._forward = has_clock(job, schema)
+        self._held_out = tuple(range(min(job.folds, folds, self._room)))
+        if self._forward:
+            self._held_out, self._room = scored_blocks(job), max(self._room, job.folds)
         self._scores: dict[_Point, Array] = {}
         """Of the points that this run of the search has come to."""
         self._candidate = cache(self._job_at)
@@ -143,7 +144,8 @@ class Search:
             self._line(self._best(), "ratio", 1, (-1, 1, 2))
         self._line(self._best(), "strength", 1, (-1, 1))
         if job.model == "auto" and suits_trees(job):
-            self._score([_Point("standard", trend=job.trend is None, trees=True)])
+            # Trees that split on time carry the last weeks' quirks on for ever.
+            self._score([_Point("standard", trend=self._best().trend, trees=True)])
 
     def _try(self, **design: Any) -> None:
         best = self._best()
@@ -206,7 +208,8 @@ class Search:
 
     def _board(self) -> Scoreboard[_Point]:
         rows = self._size.rows * len(self._held_out) / self._job.folds
-        return Scoreboard(self._scores, rows, classes=bool(self._schema.classes))
+        counted = len(newest_blocks(self._job))
+        return Scoreboard(self._scores, rows, counted, classes=bool(self._schema.classes))
 
     def _means(self) -> dict[_Point, float]:
         return self._board().means

@@ -8,6 +8,7 @@ import numpy as np
 
 from fedmocha.core.arrays import Array, Floats, Indices, Mask
 from fedmocha.core.limits import FEWEST_ROWS
+from fedmocha.core.losses import log_softmax
 from fedmocha.data.table import Table
 from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.weighting import class_weights
@@ -77,6 +78,7 @@ class Booster:
         balanced: bool,
         fleets_scale: float,
         cover: Cover = NO_COVER,
+        baseline: str = "",
     ) -> None:
         self._classes, self._rows = bool(schema.classes), np.flatnonzero(used).astype(np.int32)
         self._weight = class_weights(targets, schema, balanced) * used
@@ -85,8 +87,12 @@ class Booster:
         if self._classes:
             self.start, self.scale = prior(schema, balanced), 1.0
             target = (targets > 0).astype(np.float64)
+            if baseline in ("local", "intercepts"):
+                self.start = _own_prior(target, self._weight, self.start)
         else:
             start, self.scale = _start_and_scale(targets[0, used], schema, fleets_scale, cover)
+            if baseline == "global":
+                start, self.scale = 0.0, fleets_scale
             self.start, target = np.array([start]), (targets - start) / self.scale
         self._target = np.ascontiguousarray(target.T)
         self._all = np.ones(len(targets), bool)
@@ -187,6 +193,14 @@ class Booster:
             if not meter.grant():
                 break
         return trees
+
+
+def _own_prior(target: Array, weight: Array, fleets: Array) -> Array:
+    """A device's own shares of the classes, to which the fleet's add a row or two."""
+    if len(target) == 1:
+        target, fleets = np.vstack([1 - target, target]), np.append(0, fleets)
+    logs = np.log(target @ weight + _FLEETS_ROWS * np.exp(log_softmax(fleets, axis=0)))
+    return np.asarray(np.diff(logs) if len(logs) == 2 else logs - logs.mean())
 
 
 def _start_and_scale(

@@ -32,7 +32,7 @@ from fedmocha.device_agent.weighting import class_weights
 from fedmocha.methods.trees.bin_edges import bin_edges_from
 from fedmocha.methods.trees.booster import Booster, adapt, routed, scores_of
 from fedmocha.methods.trees.check import FEWEST_ROWS_CHECKED, MOST_ROWS_CHECKED, cross_validate
-from fedmocha.methods.trees.messages import Boosting, Forest, Growth, Sketch, TreeBatch
+from fedmocha.methods.trees.messages import Boosting, Forest, Growth, Sketch, TreeBatch, TreeSettings
 from fedmocha.methods.trees.terms import (
     FULL_SUM,
     LARGEST_STEP,
@@ -40,6 +40,7 @@ from fedmocha.methods.trees.terms import (
     RATE,
     TREES_A_BATCH,
     largest_gradient,
+    loss_for,
     prior,
     shrinkages,
 )
@@ -95,7 +96,8 @@ class _Replay:
 class TreesClient(Client):
     """A group of one."""
 
-    request_type, model_types = Boosting, (Forest,)
+    request_type: type = Boosting
+    model_types: tuple[type, ...] = (Forest,)
 
     def __init__(
         self,
@@ -107,8 +109,8 @@ class TreesClient(Client):
         super().__init__(setup, examples, before)
         (self.transform,), schema, cover = examples.transforms, examples.schema, examples.cover
         self._targets, self._by_class = examples.targets, examples.class_weights
-        loss = "softmax" if len(self._targets) > 1 else "logistic" if schema.classes else "squared"
-        if setup.loss != loss or setup.features.components:
+        plain = setup.loss == loss_for(schema) and not setup.features.components
+        if not (plain and isinstance(setup.payload, TreeSettings)):
             raise PeerError(MALFORMED_STAGE)
         self._tuning = setup.tuning
         self._validation = Validation(examples, setup.held_out) if setup.tuning else None
@@ -136,7 +138,7 @@ class TreesClient(Client):
 
     def _boosters_for(self, bin_edges: BinEdges) -> list[Booster]:
         terms = self.transform.schema, self.setup.balanced, bin_edges.scale, self._cover
-        return [Booster(self._targets, used, *terms) for used in self._used]
+        return [Booster(self._targets, x, *terms, self.setup.payload.baseline) for x in self._used]
 
     def _take_bin_edges(self, bin_edges: BinEdges, id: int) -> None:
         check_bin_edges(bin_edges, self.transform.size - 1)

@@ -8,6 +8,17 @@ from fedmocha.protocol.messages import Payload
 
 
 @dataclass(frozen=True, slots=True)
+class TreeSettings(Payload):
+    baseline: str
+    """The one that the stage serves, or empty."""
+
+
+@dataclass(frozen=True, slots=True)
+class Alone(Payload):
+    """Stands for the work on a device's own forest, and for that forest, which never leaves."""
+
+
+@dataclass(frozen=True, slots=True)
 class TreeBatch:
     """The trees that one round adds to each trial, in the formats of `models/forest.py`."""
 

@@ -48,15 +48,17 @@ class Trees(Method):
 
     def next_stage(self, job: Job, search: SearchState) -> tuple[Stage, Trials]:
         """Held-out rows say how many trees help, and the final stage starts from those."""
-        from fedmocha.coordinator.plan.forward import newest_blocks
+        from fedmocha.coordinator.plan.forward import has_clock, newest_blocks
         from fedmocha.coordinator.stage import Stage
 
-        tuning = not (search.previous or search.hurried)
+        tuning = not (search.previous or search.hurried or search.baseline == "local")
         candidates = (self.candidate(job, search.schema, tuning=tuning),)
+        if search.baseline == "local":
+            return Stage(candidates, method=TreesAlone.names[0]), []
         if not tuning:
             return Stage(candidates, parents=(0,)), []
-        blocks = newest_blocks(job, search.schema)
-        return Stage(candidates, blocks or (0,), forward=bool(blocks)), []
+        forward = has_clock(job, search.schema)
+        return Stage(candidates, newest_blocks(job) if forward else (0,), forward=forward), []
 
     def candidate(self, job: Job, schema: Schema, *, tuning: bool) -> Job:
         loss = "softmax" if len(schema.classes) > 2 else job.loss
@@ -73,11 +75,30 @@ class Trees(Method):
         return TreesStrategy
 
     def payload_types(self) -> tuple[type[Payload], ...]:
-        from fedmocha.methods.trees.messages import Boosting, Forest
+        from fedmocha.methods.trees.messages import Alone, Boosting, Forest, TreeSettings
 
-        return Boosting, Forest
+        return TreeSettings, Boosting, Forest, Alone
 
     def client_type(self) -> type[Client]:
         from fedmocha.methods.trees.client import TreesClient
 
         return TreesClient
+
+
+class TreesAlone(Trees):
+    """The baseline in which each device grows a forest by itself."""
+
+    names = ("trees-alone",)
+
+    def implied_by(self, job: Job) -> bool:
+        return False
+
+    def strategy_type(self) -> type[Strategy]:
+        from fedmocha.methods.trees.alone_strategy import AloneStrategy
+
+        return AloneStrategy
+
+    def client_type(self) -> type[Client]:
+        from fedmocha.methods.trees.alone_client import AloneClient
+
+        return AloneClient

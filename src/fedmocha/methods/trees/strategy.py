@@ -33,10 +33,14 @@ from fedmocha.methods.trees.guards import (
 )
 from fedmocha.methods.trees.messages import Boosting, Forest, Growth, Sketch, TreeBatch
 from fedmocha.methods.trees.say import APART_WAIT, Say, named_devices, period, worth_regrowing
+from fedmocha.methods.trees.setup import trees_setup
 from fedmocha.methods.trees.terms import (
+    FEWEST_TREES,
     FULL_SUM,
     LARGEST_STEP,
     MOST_BATCHES,
+    MOST_FURTHER,
+    MOST_TUNED_TREES,
     RATE,
     TREES_A_BATCH,
     largest_gradient,
@@ -59,14 +63,11 @@ from fedmocha.models.model import model_terms
 from fedmocha.preprocessing.schema import outputs
 from fedmocha.preprocessing.transform import Transform
 from fedmocha.protocol.messages import FitRequest, FitResult
-from fedmocha.protocol.outline import Features, Schema
+from fedmocha.protocol.outline import Schema
 from fedmocha.protocol.validation import LOSS, OF_TRIAL
 
-_MOST_TUNED_TREES, _MOST_TUNED_BATCHES = 1000, 72
+_MOST_TUNED_BATCHES = 72
 _UNTUNED_TREES = 500
-# One fold may hold none of what there is to learn, such as a season. So few trees cost little.
-_FEWEST_TREES = 100
-_MOST_FURTHER = 200  # The final stage has more rows, and adds half as many trees again, to this.
 _MOST_VALUES, _MOST_VALUES_A_DEVICE = 2**27, 2**23
 _REPLAYS_A_ROUND = 4  # Batches that take as long to apply as a round takes in all.
 _MOST_SKETCHES = 256
@@ -119,17 +120,12 @@ class TreesStrategy(Strategy):
         self, stage: Stage, schema: Schema, key: int, names: list[str], entered: Mask
     ) -> None:
         super().__init__(stage, schema, key, names, entered)
-        job, setup, self._trials = stage.candidates[0], self.setup, range(len(stage.held_out))
+        job, self._trials = stage.candidates[0], range(len(stage.held_out))
         self._outputs, self._shrinkages = outputs(schema), shrinkages(schema)
-        self.setup = replace(
-            setup,
-            features=Features("standard", trend=job.trend is not False),
-            loss="softmax" if self._outputs > 1 else "logistic" if schema.classes else "squared",
-            parents=(-1,) * len(self._trials) if stage.tuning else setup.parents,
-        )
+        self.setup = trees_setup(stage, schema, key)
         self._sums_of_a_batch = len(self._shrinkages), len(self._trials), len(OF_TRIAL)
         self._width = Transform(schema, self.setup.features).size - 1
-        self._shrinkage, self._wanted = self._shrinkages[1], _MOST_TUNED_TREES
+        self._shrinkage, self._wanted = self._shrinkages[1], MOST_TUNED_TREES
         if not stage.tuning:
             self._wanted = min(_UNTUNED_TREES, self._within_rounds(job.max_rounds))
         self._age = 0.0
@@ -188,15 +184,17 @@ class TreesStrategy(Strategy):
 
     @property
     def finished(self) -> bool:
-        if not self.stage.tuning:
+        if self.stage.final:
             checked = not any(map(self._is_to_check, self._members))
             return super().finished and checked and self._regrow_at == math.inf
+        if not self.stage.tuning:
+            return self._stopped
         best = self._choice()[0] if self._stopped else math.inf
         return self._stopped and all(each.reported >= best for each in self._recent())
 
     def converged(self) -> bool:
         behind = (each.size and each.reported < len(self._batches) for each in self._members)
-        return self._stopped and not any(behind)
+        return self._stopped and not (self.stage.final and any(behind))
 
     def _sharing(self) -> list[_Grower]:
         """Those whose sums make the fleet's leaf values."""
@@ -232,6 +230,8 @@ class TreesStrategy(Strategy):
         return lacking and any(map(self._is_awaited, self._members))
 
     def _shrinkage_of(self, member: _Grower) -> float:
+        if self.stage.baseline:  # It has the fleet's values alone.
+            return math.inf
         return self._shrinkages[0] if member.say.apart else self._shrinkage
 
     def _id_at(self, count: int) -> int:
@@ -478,6 +478,8 @@ class TreesStrategy(Strategy):
         for curve, member in zip(curves, members, strict=True):
             own = self._sums_of(member)[:length, ..., LOSS].mean(axis=2)
             curve[: len(own)], curve[len(own) :] = own, own[-1]
+        if self.stage.baseline:
+            curves[:] = curves[..., -1:]
         return np.array(rows, np.intp), tuning_scores(curves, self.setup)
 
     def _sums_of(self, member: _Grower) -> Singles:
@@ -523,9 +525,9 @@ class TreesStrategy(Strategy):
         ]
         kept = sum(_count(each.trees[0]) for each in self._batches)
         # Tuning that ran out of rounds has not seen where the trees stop helping.
-        wanted = _FEWEST_TREES if before._stopped else self._wanted
+        wanted = FEWEST_TREES if before._stopped else self._wanted
         most = self._within_rounds(self.stage.candidates[0].max_rounds)
-        self._wanted = kept + min(max(wanted - kept, min(kept // 2, _MOST_FURTHER)), most)
+        self._wanted = kept + min(max(wanted - kept, min(kept // 2, MOST_FURTHER)), most)
         self._shrinkage = self._shrinkages[shrinkage] if length else self._shrinkages[-2]
         if self._set_apart:  # The others have validated a length and a shrinkage, and that is all.
             self._start_afresh()

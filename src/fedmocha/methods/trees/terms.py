@@ -9,11 +9,21 @@ from fedmocha.protocol.outline import Schema
 
 TREES_A_BATCH = 20
 MOST_BATCHES = 120
+MOST_TUNED_TREES = 1000
+# One fold may hold none of what there is to learn, such as a season. So few trees cost little.
+FEWEST_TREES = 100
+MOST_FURTHER = 200  # The final stage has more rows, and adds half as many trees again, to this.
 RATE = 0.1
 LARGEST_STEP = 4.0
 """Of a leaf, before the rate."""
 FULL_SUM = 4096.0
 """What a sum over all of a device's rows can reach on the wire. It keeps float16 in its range."""
+
+
+def loss_for(schema: Schema) -> str:
+    if not schema.classes:
+        return "squared"
+    return "softmax" if len(schema.classes) > 2 else "logistic"
 
 
 def shrinkages(schema: Schema) -> tuple[float, ...]:

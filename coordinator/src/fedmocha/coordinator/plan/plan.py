@@ -14,7 +14,7 @@ from typing import Any, Self
 import numpy as np
 
 from fedmocha.coordinator.method import CoordinatorMethod, Methods, Trials, method_name, method_of
-from fedmocha.coordinator.plan.forward import newest_blocks
+from fedmocha.coordinator.plan.forward import has_clock
 from fedmocha.coordinator.plan.validation import Validated, block_scores
 from fedmocha.coordinator.stage import Choice, SearchState, Size, Stage, choice_of
 from fedmocha.coordinator.strategy import Strategy
@@ -154,7 +154,7 @@ class Plan:
         """Where the test rows are the newest, the others may not span the seasons, and would choose
         a penalty that spoils the delivered model."""
         job, linear = self._job, self._chosen is not None and self._chosen.model == "linear"
-        clocked = bool(newest_blocks(job, self._schema))
+        clocked = has_clock(job, self._schema)
         return linear and clocked and job.lam is None and job.test_fraction > 0
 
     def _tune_again(self, previous: Sequence[Choice]) -> Stage:
@@ -162,7 +162,8 @@ class Plan:
         assert self._chosen is not None
         tested = self._with(self._chosen)
         design = {name: getattr(tested, name) for name in ("model", "scale", "width", "trend")}
-        stage = self._search(replace(self._job, **design), previous)[0]
+        size = replace(self.size, rows=round(self.size.rows / (1 - self._job.test_fraction)))
+        stage = self._search(replace(self._job, **design), previous, size=size)[0]
         if stage.tuning:
             return replace(stage, tunes_on_tests=True)
         parents = (*stage.parents, -1)
@@ -187,8 +188,9 @@ class Plan:
         *,
         baseline: str | None = None,
         hurried: bool = False,
+        size: Size | None = None,
     ) -> tuple[Stage, Trials]:
-        state = SearchState(self._schema, self.size, self._scores, previous, hurried, baseline)
+        state = SearchState(self._schema, size or self.size, self._scores, previous, hurried, baseline)
         stage, trials = method_of(job, self._methods).next_stage(job, state)
         if not stage.tuning:
             if baseline is None:

@@ -372,6 +372,7 @@ class Setup(_message.Message):
     METHOD_FIELD_NUMBER: _builtins.int
     REFIT_FIELD_NUMBER: _builtins.int
     DUAL_SETTINGS_FIELD_NUMBER: _builtins.int
+    TREE_SETTINGS_FIELD_NUMBER: _builtins.int
     FORWARD_FIELD_NUMBER: _builtins.int
     TUNES_ON_TESTS_FIELD_NUMBER: _builtins.int
     key: _builtins.int
@@ -399,6 +400,8 @@ class Setup(_message.Message):
 
     @_builtins.property
     def dual_settings(self) -> _payloads_pb2.DualSettings: ...
+    @_builtins.property
+    def tree_settings(self) -> _payloads_pb2.TreeSettings: ...
     def __init__(
         self,
         *,
@@ -414,14 +417,15 @@ class Setup(_message.Message):
         method: _builtins.str = ...,
         refit: _builtins.bool = ...,
         dual_settings: _payloads_pb2.DualSettings | None = ...,
+        tree_settings: _payloads_pb2.TreeSettings | None = ...,
         forward: _builtins.bool = ...,
         tunes_on_tests: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["dual_settings", b"dual_settings", "features", b"features", "payload", b"payload"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["dual_settings", b"dual_settings", "features", b"features", "payload", b"payload", "tree_settings", b"tree_settings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["balanced", b"balanced", "dual_settings", b"dual_settings", "features", b"features", "folds", b"folds", "forward", b"forward", "held_out", b"held_out", "key", b"key", "loss", b"loss", "loss_width", b"loss_width", "method", b"method", "parents", b"parents", "payload", b"payload", "refit", b"refit", "tunes_on_tests", b"tunes_on_tests", "weighting", b"weighting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["balanced", b"balanced", "dual_settings", b"dual_settings", "features", b"features", "folds", b"folds", "forward", b"forward", "held_out", b"held_out", "key", b"key", "loss", b"loss", "loss_width", b"loss_width", "method", b"method", "parents", b"parents", "payload", b"payload", "refit", b"refit", "tree_settings", b"tree_settings", "tunes_on_tests", b"tunes_on_tests", "weighting", b"weighting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_payload: _TypeAlias = _typing.Literal["dual_settings"]  # noqa: Y015
+    _WhichOneofReturnType_payload: _TypeAlias = _typing.Literal["dual_settings", "tree_settings"]  # noqa: Y015
     _WhichOneofArgType_payload: _TypeAlias = _typing.Literal["payload", b"payload"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_payload) -> _WhichOneofReturnType_payload | None: ...
 
@@ -440,6 +444,7 @@ class FitRequest(_message.Message):
     DUAL_REQUEST_FIELD_NUMBER: _builtins.int
     BOOSTING_FIELD_NUMBER: _builtins.int
     QUERY_FIELD_NUMBER: _builtins.int
+    ALONE_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     stage: _builtins.int
     deadline: _builtins.float
@@ -452,6 +457,8 @@ class FitRequest(_message.Message):
     def boosting(self) -> _payloads_pb2.Boosting: ...
     @_builtins.property
     def query(self) -> _payloads_pb2.Query: ...
+    @_builtins.property
+    def alone(self) -> _payloads_pb2.Alone: ...
     def __init__(
         self,
         *,
@@ -462,12 +469,13 @@ class FitRequest(_message.Message):
         dual_request: _payloads_pb2.DualRequest | None = ...,
         boosting: _payloads_pb2.Boosting | None = ...,
         query: _payloads_pb2.Query | None = ...,
+        alone: _payloads_pb2.Alone | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["boosting", b"boosting", "dual_request", b"dual_request", "payload", b"payload", "query", b"query"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["alone", b"alone", "boosting", b"boosting", "dual_request", b"dual_request", "payload", b"payload", "query", b"query"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["boosting", b"boosting", "deadline", b"deadline", "dual_request", b"dual_request", "id", b"id", "payload", b"payload", "query", b"query", "round_trip", b"round_trip", "stage", b"stage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alone", b"alone", "boosting", b"boosting", "deadline", b"deadline", "dual_request", b"dual_request", "id", b"id", "payload", b"payload", "query", b"query", "round_trip", b"round_trip", "stage", b"stage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_payload: _TypeAlias = _typing.Literal["dual_request", "boosting", "query"]  # noqa: Y015
+    _WhichOneofReturnType_payload: _TypeAlias = _typing.Literal["dual_request", "boosting", "query", "alone"]  # noqa: Y015
     _WhichOneofArgType_payload: _TypeAlias = _typing.Literal["payload", b"payload"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_payload) -> _WhichOneofReturnType_payload | None: ...
 
@@ -485,6 +493,7 @@ class FitResult(_message.Message):
     DUAL_RESULT_FIELD_NUMBER: _builtins.int
     GROWTH_FIELD_NUMBER: _builtins.int
     RELEASE_FIELD_NUMBER: _builtins.int
+    ALONE_FIELD_NUMBER: _builtins.int
     request: _builtins.int
     seconds: _builtins.float
     """Spent on the work."""
@@ -500,6 +509,8 @@ class FitResult(_message.Message):
     def growth(self) -> _payloads_pb2.Growth: ...
     @_builtins.property
     def release(self) -> _payloads_pb2.Release: ...
+    @_builtins.property
+    def alone(self) -> _payloads_pb2.Alone: ...
     def __init__(
         self,
         *,
@@ -511,12 +522,13 @@ class FitResult(_message.Message):
         dual_result: _payloads_pb2.DualResult | None = ...,
         growth: _payloads_pb2.Growth | None = ...,
         release: _payloads_pb2.Release | None = ...,
+        alone: _payloads_pb2.Alone | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["dual_result", b"dual_result", "growth", b"growth", "payload", b"payload", "release", b"release"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["alone", b"alone", "dual_result", b"dual_result", "growth", b"growth", "payload", b"payload", "release", b"release"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dual_result", b"dual_result", "growth", b"growth", "payload", b"payload", "release", b"release", "request", b"request", "resync", b"resync", "seconds", b"seconds", "solved", b"solved", "theta", b"theta"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alone", b"alone", "dual_result", b"dual_result", "growth", b"growth", "payload", b"payload", "release", b"release", "request", b"request", "resync", b"resync", "seconds", b"seconds", "solved", b"solved", "theta", b"theta"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_payload: _TypeAlias = _typing.Literal["dual_result", "growth", "release"]  # noqa: Y015
+    _WhichOneofReturnType_payload: _TypeAlias = _typing.Literal["dual_result", "growth", "release", "alone"]  # noqa: Y015
     _WhichOneofArgType_payload: _TypeAlias = _typing.Literal["payload", b"payload"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_payload) -> _WhichOneofReturnType_payload | None: ...
 
@@ -540,6 +552,7 @@ class EvaluateRequest(_message.Message):
     LINEAR_WEIGHTS_FIELD_NUMBER: _builtins.int
     DUAL_STATE_FIELD_NUMBER: _builtins.int
     FOREST_FIELD_NUMBER: _builtins.int
+    ALONE_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     stage: _builtins.int
     keep: _builtins.bool
@@ -561,6 +574,8 @@ class EvaluateRequest(_message.Message):
     def dual_state(self) -> _payloads_pb2.DualState: ...
     @_builtins.property
     def forest(self) -> _payloads_pb2.Forest: ...
+    @_builtins.property
+    def alone(self) -> _payloads_pb2.Alone: ...
     def __init__(
         self,
         *,
@@ -576,12 +591,13 @@ class EvaluateRequest(_message.Message):
         linear_weights: _payloads_pb2.LinearWeights | None = ...,
         dual_state: _payloads_pb2.DualState | None = ...,
         forest: _payloads_pb2.Forest | None = ...,
+        alone: _payloads_pb2.Alone | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["dual_state", b"dual_state", "forest", b"forest", "linear_weights", b"linear_weights", "payload", b"payload"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["alone", b"alone", "dual_state", b"dual_state", "forest", b"forest", "linear_weights", b"linear_weights", "payload", b"payload"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["challenge", b"challenge", "divided", b"divided", "dual_state", b"dual_state", "fleet_devices", b"fleet_devices", "fleet_rows", b"fleet_rows", "forest", b"forest", "id", b"id", "keep", b"keep", "linear_weights", b"linear_weights", "payload", b"payload", "settled", b"settled", "stage", b"stage", "terms", b"terms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alone", b"alone", "challenge", b"challenge", "divided", b"divided", "dual_state", b"dual_state", "fleet_devices", b"fleet_devices", "fleet_rows", b"fleet_rows", "forest", b"forest", "id", b"id", "keep", b"keep", "linear_weights", b"linear_weights", "payload", b"payload", "settled", b"settled", "stage", b"stage", "terms", b"terms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_payload: _TypeAlias = _typing.Literal["linear_weights", "dual_state", "forest"]  # noqa: Y015
+    _WhichOneofReturnType_payload: _TypeAlias = _typing.Literal["linear_weights", "dual_state", "forest", "alone"]  # noqa: Y015
     _WhichOneofArgType_payload: _TypeAlias = _typing.Literal["payload", b"payload"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_payload) -> _WhichOneofReturnType_payload | None: ...
 

@@ -233,6 +233,43 @@ class DualState(_message.Message):
 Global___DualState: _TypeAlias = DualState  # noqa: Y015
 
 @_typing.final
+class TreeSettings(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BASELINE_FIELD_NUMBER: _builtins.int
+    baseline: _builtins.str
+    """The baseline that the stage serves, or empty."""
+    def __init__(
+        self,
+        *,
+        baseline: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TreeSettings: _TypeAlias = TreeSettings  # noqa: Y015
+
+@_typing.final
+class Alone(_message.Message):
+    """Stands for the work on a device's own forest, and for that forest, which never leaves."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Alone: _TypeAlias = Alone  # noqa: Y015
+
+@_typing.final
 class BinEdges(_message.Message):
     """Of trees: where the design matrix may be split."""
 
