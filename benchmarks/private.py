@@ -59,7 +59,7 @@ def ours(train, epsilon, delta, quantity):
     blank = Table(None, None, None, declared=columns, declared_target=target)
     tables = {str(t): replace(blank, numbers=x, target=y) for t, (x, y) in enumerate(train)}
     coordinator = simulate(tables, Job(epsilon=epsilon, delta=delta), World.instant())
-    model, fleets = coordinator.model(), coordinator.training.strategy.offers(0).fleet.weights
+    model, fleets = coordinator.model(), coordinator.training.strategy.model_updates().fleet.weights
     released = np.column_stack([model.coef, model.intercept])
     return released, finished(train, fleets.astype(float), quantity), coordinator.round
 

@@ -78,7 +78,11 @@ class Predictor:
 
     def predict_proba(self, rows: Rows, device: str | None = None, *, as_is: bool = False) -> Array:
         """Rows × `classes`."""
-        if self._model.loss not in ("logistic", "softmax"):
+        if self._model.privacy == "released":
+            raise InputError(
+                "a released private model has no probabilities, but a finished one has"
+            )
+        if not self._model.has_probabilities:
             raise InputError(f"a model with the {self._model.loss} loss has no probabilities")
         return self._model.probabilities(self._scores(rows, device, as_is)).T
 

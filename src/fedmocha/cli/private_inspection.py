@@ -8,7 +8,15 @@ import numpy as np
 from fedmocha.core.figures import count
 from fedmocha.core.words import in_order
 from fedmocha.data.table import Table, column_names
-from fedmocha.methods.private.budget import FIRST_GRADIENT, GRADIENTS, STEPS, Budget, sums_of
+from fedmocha.methods.private.budget import (
+    FIRST_GRADIENT,
+    GRADIENTS,
+    STEPS,
+    Budget,
+    Sum,
+    score_sum,
+    sums_of,
+)
 from fedmocha.preprocessing.cleaning import clean, level_counts
 from fedmocha.preprocessing.kinds.dates import AMBIGUOUS
 from fedmocha.preprocessing.kinds.text import free_text_columns, with_free_text_declared
@@ -23,6 +31,7 @@ _TERMS = {
     "scale": "the row's positive and negative parts",
     "moment": "the row's outer product",
     "gradient": "its gradient, at length 1 or less",
+    "score": "how the released model does on it",
 }
 
 
@@ -41,17 +50,24 @@ def messages(name: str, summary: Summary, budget: Budget) -> Iterator[str]:
     yield f"  {STEPS} replies, each with the budget and how much is spent, and sums over the rows:"
     weights = len(names) + sum(len(each.values) for each in summary.text) + 1
     outputs = len(summary.classes) if len(summary.classes) > 2 else 1
+    regression = not summary.classes
     for step in range(FIRST_GRADIENT + 1):
-        last = step == FIRST_GRADIENT
-        for each in sums_of(step, weights, outputs, regression=not summary.classes):
-            rounds = f"{step + 1} to {STEPS}" if last else step + 1
-            noise, share = (2 * budget.rho * each.share) ** -0.5, each.share * GRADIENTS**last
-            yield (
-                f"    {rounds}: of {_TERMS[each.kind]}; {count(each.size, 'number')} with noise of "
-                f"deviation {noise:.3g}; {share:.0%} of the budget"
-            )
+        for each in sums_of(step, weights, outputs, regression=regression):
+            if step < FIRST_GRADIENT:
+                yield _sum_line(str(step + 1), each, budget)
+            else:
+                yield _sum_line(f"{step + 1} to {STEPS}", each, budget, GRADIENTS)
+    yield _sum_line(str(STEPS), score_sum(outputs, regression=regression), budget)
     yield "  EvaluateResult: that it has the fleet's model"
-    yield "No count, loss, score or working time is sent, and the device's own model stays here."
+    yield "No exact count or score is sent, nor its working time, and its own model stays here."
+
+
+def _sum_line(rounds: str, each: Sum, budget: Budget, times: int = 1) -> str:
+    noise = (2 * budget.rho * each.share) ** -0.5
+    return (
+        f"    {rounds}: of {_TERMS[each.kind]}; {count(each.size, 'number')} with noise of "
+        f"deviation {noise:.3g}; {times * each.share:.0%} of the budget"
+    )
 
 
 def draft(table: Table, label: str, ignored: list[str], *, stream: bool) -> Iterator[str]:

@@ -63,7 +63,8 @@ def render(status: FleetStatus, width: int) -> RenderableType:
     summary = Table.grid(padding=(0, 2))
     summary.add_column(style="dim", no_wrap=True)
     summary.add_column(overflow="fold")
-    findings = {"Progress": status.progress, "Devices": status.health}
+    findings = {"Model": status.quality} if status.HasField("quality") else {}
+    findings |= {"Progress": status.progress, "Devices": status.health}
     if status.HasField("caution"):
         findings["Caution"] = status.caution
     if status.HasField("drift"):

@@ -18,7 +18,9 @@ _MOST_NAMES = 10
 def print_result(result: Mapping[str, Any]) -> None:
     job = Job.from_json(result["job"])
     report = method_of(job, METHODS).report_type()(job, lambda: result)
-    lines = [f"{report.outcome(result, _cost(result))}."]
+    quality = result.get("quality")
+    lines = [f"{quality['headline']}. {quality['detail']}"] if quality else []
+    lines.append(f"{report.outcome(result, _cost(result))}.")
     if not result["converged"]:
         has_model = result.get("has_model", True)  # A container may run an earlier release.
         lines.append(why_short(job, result["rounds"], result["missing"], has_model=has_model))
@@ -29,7 +31,7 @@ def print_result(result: Mapping[str, Any]) -> None:
         lines += ["", *_comparison(result), "", f"{verdict['headline']}. {verdict['detail']}"]
     elif tested:
         lines.append(f"Test {_measures(result, 'test')}.")
-    elif result["train_error"] is not None:
+    elif result["train_error"] is not None and not quality:
         lines.append(
             f"On its own training rows, which flatter it: {_measures(result, 'train')}. "
             "--test-fraction holds rows out for a true figure."

@@ -2,6 +2,8 @@
 
 from decimal import Decimal
 
+from fedmocha.core.words import quote
+
 _LEAST_GAIN = 0.01
 
 
@@ -40,16 +42,23 @@ def error_text(error: float, measure: str) -> str:
     return f"{error:,.0f}" if error >= 1000 else f"{Decimal(f'{error:.4g}'):,f}"
 
 
+def against_naive(error: float, naive: float) -> tuple[str, str]:
+    """`better`, `tie` or `worse`, and that in words."""
+    gain = 1 - error / naive if naive else 0.0
+    if gain >= _LEAST_GAIN:
+        return "better", f"{min(gain, 0.99) if error else gain:.0%} less than"
+    if error > naive * (1 + _LEAST_GAIN):
+        return "worse", "worse than"
+    return "tie", "no better than"
+
+
 def beside_naive(error: float, naive: float, measure: str) -> str:
     """Whether a model beats giving each device one answer for all of its rows."""
     answer = "mean" if measure.endswith("RMSE") else "commonest class"
     ours, theirs = error_text(error, measure), error_text(naive, measure)
-    gain = 1 - error / naive if naive else 0.0
-    if gain >= _LEAST_GAIN:
-        share = min(gain, 0.99) if error else gain
-        verdict = f"{share:.0%} less than"
-    elif error > naive * (1 + _LEAST_GAIN):
-        verdict = "worse than"
-    else:
-        verdict = "no better than"
+    _, verdict = against_naive(error, naive)
     return f"{measure} {ours}, {verdict} always giving each device's {answer} ({theirs})"
+
+
+def found_text(found: int, rows: int, label: str) -> str:
+    return f"It finds {found:,} of {count(rows, 'row')} of {quote(label)}."

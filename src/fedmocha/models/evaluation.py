@@ -96,7 +96,7 @@ def _of_classes(model: Model, scores: Array, labels: Text) -> dict[str, Any]:
     if not known.any():
         return figures
     scores, actual = scores[:, known], actual[known]
-    if model.loss in ("logistic", "softmax"):
+    if model.has_probabilities:
         chances = model.probabilities(scores)
         right = chances[actual, np.arange(len(actual))]
         figures["log_loss"] = float(-np.log(np.maximum(right, _LEAST_CHANCE)).mean())

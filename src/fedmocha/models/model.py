@@ -309,8 +309,13 @@ class Model:
             chosen[empty] = None
         return chosen
 
+    @property
+    def has_probabilities(self) -> bool:
+        """The scores of a released private model have no natural size."""
+        return self.loss in ("logistic", "softmax") and self.privacy != "released"
+
     def probabilities(self, scores: Array) -> Array:
-        """Classes × rows, summing to 1, for the logistic and softmax losses."""
+        """Classes × rows, summing to 1."""
         loss = make_loss(self.loss, self.loss_width)
         if not self.schema.window:
             return np.exp(log_probabilities(loss, scores))

@@ -45,6 +45,7 @@ from fedmocha.protocol.messages import (
     Uplink,
 )
 from fedmocha.protocol.outline import Schema, Summary
+from fedmocha.protocol.validation import rarer_class
 from fedmocha.storage.schema_file import pack_schema, unpack_schema
 
 log = logging.getLogger(__name__)
@@ -497,6 +498,7 @@ class Coordinator:
     def run(self) -> Run:
         """Copies nothing, so it costs the same for any fleet."""
         training, schema, monitor = self.training, self.members.schema, self.monitor
+        rarer = rarer_class(schema) if schema else None
         report_type = method_of(self.job, self._methods).report_type()
         return Run(
             job=self.job,
@@ -516,6 +518,8 @@ class Coordinator:
             model=self.model,
             live=True,
             classes=schema.classes if schema else (),
+            rare_class=schema.classes[rarer] if schema and rarer is not None else "",
+            validated=training.plan.validated if training else None,
             loss_given=self._given.loss is not None,
             fleet_notes=[*filter(None, (monitor.obstacle, monitor.outcome)), *self.members.notes],
             live_curve=monitor.curve.points,

@@ -2,12 +2,20 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from fedmocha.core.figures import count
 from fedmocha.core.job import Job
 
 Facts = Mapping[str, Any]
+
+
+class Verdict(NamedTuple):
+    """As a `Finding` of status.proto."""
+
+    level: str
+    headline: str
+    detail: str
 
 
 class Report:
@@ -50,6 +58,10 @@ class Report:
 
     def learned_from(self, rows: int) -> str:
         return count(rows, "row")
+
+    def quality(self, classes: Sequence[str]) -> Verdict | None:
+        """Whether the models are any good, for a method that holds out no rows."""
+        return None
 
     def what_is_learned(self) -> str:
         """A sentence on the model's shape, if there is more to say than the job does."""

@@ -338,10 +338,11 @@ class Training:
 
     def _is_over(self, replied: int, present: int) -> bool:
         stage, strategy = self.plan.stage, self.strategy
-        self._sweeps += replied / max(present, replied)
+        if stage.tuning or stage.final or not self._awaits_a_first_result():
+            self._sweeps += replied / max(present, replied)
         has_own_limit = strategy.stops_itself and stage.tuning
         if not has_own_limit and stopping.out_of_rounds(stage, self._sweeps):
-            return stage.tuning or not self._awaits_a_first_result()
+            return True
         if stopping.may_be_judged(stage, strategy.entered, present):
             strategy.prune(self._needless() if stage.tuning and not strategy.stops_itself else ())
         elif stage.baseline and not stage.tuning:
@@ -349,7 +350,8 @@ class Training:
         return strategy.finished
 
     def _awaits_a_first_result(self) -> bool:
-        """A large device may be at work on one request while the others use up the rounds."""
+        """A large device may be at work on one request while the others use up a baseline's
+        rounds."""
         awaited = self._roster.numbers[self._roster.present() & ~self.strategy.entered]
         silences = self._members.timings["silence"][awaited]
         return bool((silences < stopping.SECONDS_TO_RETURN).any())

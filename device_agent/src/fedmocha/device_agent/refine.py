@@ -50,6 +50,4 @@ def refine(model: Model, table: Table, name: str, meter: Meter) -> Model:
             seed=0,
         )
         by_problem[chosen] += tau[:, None] * progress.v
-        if model.privacy:
-            model = replace(model, privacy="finished")
     return replace(model, devices=(name,), weights=weights[None], relationships=None, scaling={})

@@ -43,8 +43,7 @@ def run(args: argparse.Namespace) -> None:
     if path.exists() and path.samefile(model_path(args.model)):
         raise InputError(f"--out would replace the fleet's model, {path}: give another")
     if args.file is None:
-        mean = fleet.weights_of(None)[None]
-        model = replace(fleet, devices=(name,), weights=mean, relationships=None, scaling={})
+        model = _mean_model(fleet, name)
     else:
         table = read_table(
             args.file,
@@ -57,6 +56,11 @@ def run(args: argparse.Namespace) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     write_model(path, model)
     print(path)
+
+
+def _mean_model(fleet: "Model", name: str) -> "Model":
+    mean = fleet.weights_of(None)[None]
+    return replace(fleet, devices=(name,), weights=mean, relationships=None, scaling={})
 
 
 def _sound_rows(fleet: "Model", table: "Table", as_is: bool) -> "Table":
@@ -90,4 +94,8 @@ def _adapted(fleet: "Model", table: "Table", name: str) -> "Model":
         from fedmocha.methods.trees.booster import adapt
 
         return adapt(fleet, table, name, ClockMeter())
+    if fleet.privacy:
+        from fedmocha.methods.private.finish import finished
+
+        return finished(_mean_model(fleet, name), table)
     return refine(fleet, table, name, ClockMeter())

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from fedmocha.cli.data_options import add_column_arguments
 from fedmocha.cli.model_options import add_as_is_argument, add_model_argument, scoring_model_from
 from fedmocha.cli.text import MOST_DEVICES_LISTED, aligned, for_terminal
-from fedmocha.core.figures import beside_naive, count, error_text
+from fedmocha.core.figures import beside_naive, count, error_text, found_text
 
 if TYPE_CHECKING:
     from fedmocha.data.table import Table
@@ -96,16 +96,13 @@ def _rows_apart(figures: Mapping[str, Any]) -> list[str]:
 
 
 def _lines(figures: Mapping[str, Any]) -> list[str]:
-    from fedmocha.core.words import quote
-
     classes, devices = figures["classes"], [each for each in figures["devices"] if each["rows"]]
     measure = "error" if classes else "RMSE"
     scope = f"On {count(figures['rows'], 'row')} of {count(len(devices), 'device')}"
     error, naive = figures["error"], figures["naive_error"]
     lines = [f"{scope}: {beside_naive(error, naive, measure)}."]
     if figures["positives"]:
-        found = f"{figures['found']:,} of the {count(figures['positives'], 'row')}"
-        lines.append(f"It finds {found} of {quote(classes[1])}.")
+        lines.append(found_text(figures["found"], figures["positives"], classes[1]))
     if figures["auc"] is not None:
         lines.append(f"Balanced error {figures['balanced_error']:.2%}, AUC {figures['auc']:.4f}.")
     if figures["log_loss"] is not None:

@@ -102,7 +102,7 @@ def _columns(model: "Model", scores: "Array") -> dict[str, list[Any]]:
         columns["score"] = scores[0].tolist()
     else:
         columns |= zip((f"score_{label}" for label in classes), scores.tolist(), strict=True)
-    if model.loss in ("logistic", "softmax"):
+    if model.has_probabilities:
         chances = model.probabilities(scores).tolist()
         columns |= zip((f"probability_{label}" for label in classes), chances, strict=True)
     return columns

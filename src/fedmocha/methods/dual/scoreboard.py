@@ -64,7 +64,7 @@ def _completed(scores: list[Array]) -> Array:
     table = np.full((len(scores), *shapes.max(axis=0, initial=0)), np.nan)
     for row, each in zip(table, scores, strict=True):
         row[:, : each.shape[1]] = each
-    known = ~np.isnan(table).any(axis=1)
+    known = np.asarray(~np.isnan(table).any(axis=1))
     scored = known.any(axis=1)
     common = known[scored].all(axis=0)
     if 2 * common.sum() >= known.any(axis=0).sum():

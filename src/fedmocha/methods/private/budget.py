@@ -18,6 +18,9 @@ MOST_FEATURES = 4_096
 MOST_MOMENT_FEATURES = 1_024
 """With more, the moment is too large to send, and its share goes to the gradients."""
 _SHARES = {"count": 0.02, "centre": 0.04, "scale": 0.05, "moment": 0.09, "target": 0.01}
+_SCORE_SHARE = 0.04
+SCORE_WIDTH = 2.0
+"""In the target's spreads: the most that one row adds to the score of a quantity."""
 # Any order gives a true bound, so the best of a grid does too.
 _ORDERS = 1 + np.geomspace(1e-3, 1e7, 8_000)
 
@@ -59,8 +62,16 @@ class Sum(NamedTuple):
     """Of ρ."""
 
 
-def sums_of(step: int, weights: int, outputs: int, *, regression: bool) -> list[Sum]:
-    """What a step's message holds, end to end. `weights` counts the constant too."""
+def score_sum(outputs: int, *, regression: bool) -> Sum:
+    """It follows a batch's last gradient."""
+    return Sum("score", 1 if regression else 2 * max(outputs, 2), _SCORE_SHARE)
+
+
+def sums_of(
+    step: int, weights: int, outputs: int, *, regression: bool, scored: bool = True
+) -> list[Sum]:
+    """What a step's message holds, end to end. `weights` counts the constant too. A batch that
+    was opened by release 0.2 has kept no share for being `scored`."""
 
     def fixed(**sizes: int) -> list[Sum]:
         return [Sum(kind, size, _SHARES[kind]) for kind, size in sizes.items() if size]
@@ -73,5 +84,5 @@ def sums_of(step: int, weights: int, outputs: int, *, regression: bool) -> list[
     ]
     if step < FIRST_GRADIENT:
         return first[step]
-    rest = 1 - sum(each.share for sums in first for each in sums)
+    rest = 1 - scored * _SCORE_SHARE - sum(each.share for sums in first for each in sums)
     return [Sum("gradient", outputs * weights, rest / GRADIENTS)]

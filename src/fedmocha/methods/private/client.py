@@ -13,7 +13,14 @@ from fedmocha.device_agent.client import Client, Evaluation
 from fedmocha.device_agent.meter import Meter
 from fedmocha.methods.linear.messages import LinearWeights
 from fedmocha.methods.linear.weights import linear_model
-from fedmocha.methods.private.budget import CENTRE, FIRST_GRADIENT, STEPS, Budget, sums_of
+from fedmocha.methods.private.budget import (
+    CENTRE,
+    FIRST_GRADIENT,
+    STEPS,
+    Budget,
+    score_sum,
+    sums_of,
+)
 from fedmocha.methods.private.declared import Protected
 from fedmocha.methods.private.ledger import Ledger, Record
 from fedmocha.methods.private.mechanism import Batch, batch_of, release
@@ -48,7 +55,7 @@ class Account:
 
 
 class PrivateClient(Client):
-    """A group of one. It is given no `Examples`, and sends neither scores nor its working time."""
+    """A group of one. It is given no `Examples`, and sends no exact score, nor its working time."""
 
     request_type, model_types = Query, (LinearWeights,)
 
@@ -85,7 +92,8 @@ class PrivateClient(Client):
             return self._report(query, ledger.sent[query.step])
         if frame is None:
             return self._report(query)
-        if query.w.size != (scores * transform.size if query.step >= FIRST_GRADIENT else 0):
+        size = scores * transform.size if query.step >= FIRST_GRADIENT else 0
+        if query.w.size != size or query.to_score.size not in (0, size):
             raise PeerError("a query does not fit the stage that it names")
         if query.batch > ledger.number or self._batch is None or query.step == CENTRE:
             rows = account.rows
@@ -93,14 +101,24 @@ class PrivateClient(Client):
             if query.batch > ledger.number:
                 ledger = ledger.opened(query.batch, terms, account.asked, rows, query.carry)
             self._batch = batch_of(rows.rows.take(ledger.members(rows, query.step)), transform)
-        sums = sums_of(query.step, transform.size, scores, regression=not schema.classes)
-        share, rho = sum(each.share for each in sums), ledger.budget.rho
+        regression = not schema.classes
+        sums = sums_of(
+            query.step, transform.size, scores, regression=regression, scored=ledger.scored
+        )
+        asked = [(each, query.w) for each in sums]
+        if query.to_score.size and ledger.scored:
+            asked.append((score_sum(scores, regression=regression), query.to_score))
+        share, rho = sum(each.share for each, _ in asked), ledger.budget.rho
         # The budget may have been lowered since the batch was opened.
         if (ledger.spent + share) * rho > min(rho, account.budget.rho) * (1 + _ROUNDING):
             return self._refuse(query, "as far as it now goes")
         batch, self._batch = self._batch, None
-        w = query.w.astype(np.float64).reshape(-1, transform.size)
-        parts = [release(batch, each, frame, w, rho, account.noise) for each in sums]
+        parts = [
+            release(
+                batch, each, frame, w.astype(float).reshape(-1, transform.size), rho, account.noise
+            )
+            for each, w in asked
+        ]
         ledger = ledger.after(query.step, np.concatenate([_NOTHING, *parts]), share)
         account.keep(ledger)
         self._batch = None if query.step == CENTRE else batch

@@ -9,6 +9,7 @@ import numpy as np
 
 from fedmocha.core.arrays import Array
 from fedmocha.methods.private.messages import Frame
+from fedmocha.methods.private.score import SPREAD_OVER_DISTANCE
 
 _CONSTANT = 0.3  # The constant's length, beside that of the rest of a typical row.
 _LEAST_SCALE = 0.3  # Of the columns' mean scale.
@@ -47,8 +48,9 @@ def scaled(frame: Frame, parts: Array, noise: float, target: Array | None) -> Fr
     centre = frame.centre + shrunk((above - below)[:-1], noise) * whole
     sizes = np.maximum(shrunk((above + below)[:-1], noise), 1e-9)
     scale = np.maximum(sizes / sizes.mean(), _LEAST_SCALE) * radius * _CONSTANT
-    # A normal quantity's deviation is 1.25 times its mean distance from its middle.
-    spread = 1.0 if target is None else frame.target_spread * max(1.25 * float(target.sum()), 0.04)
+    spread = 1.0
+    if target is not None:
+        spread = frame.target_spread * max(SPREAD_OVER_DISTANCE * float(target.sum()), 0.04)
     return replace(
         frame,
         centre=centre.astype(np.float32),

@@ -15,7 +15,7 @@ from fedmocha.methods.private.declared import Declared, Protected
 from fedmocha.methods.private.spent import SpentRows
 
 _VALUES = ("window", "number", "terms", "spent")
-_NEW_VALUES = ("introduced", "carried")  # Since format 2.
+_NEW_VALUES = ("introduced", "carried", "scored")  # Since format 2.
 _ROW_ARRAYS = ("spent", "slots", "withheld", "watched", "cells", "vouched_for")
 
 
@@ -39,6 +39,8 @@ class Ledger:
     rows: SpentRows = field(default_factory=SpentRows)
     introduced: bool = False
     """A fleet that knows the device's name may know it from this very ledger."""
+    scored: bool = False
+    """The batch keeps a share of its budget for a score."""
 
     def opened(self, number: int, terms: str, budget: Budget, rows: Protected, carry: bool) -> Self:
         """With a batch of the rows that are new. If the last had only its first step, its rows can
@@ -56,6 +58,7 @@ class Ledger:
             batch=np.concatenate([carried, rows.hashes[new]]),
             carried=len(carried),
             sent={},
+            scored=True,
             rows=spent,
         )
 

@@ -14,8 +14,9 @@ import numpy as np
 
 from fedmocha.core.arrays import Array, Singles
 from fedmocha.core.losses import log_softmax
+from fedmocha.core.metrics import choices
 from fedmocha.data.table import Table
-from fedmocha.methods.private.budget import Sum
+from fedmocha.methods.private.budget import SCORE_WIDTH, Sum
 from fedmocha.methods.private.messages import Frame
 from fedmocha.methods.private.noise import Noise
 from fedmocha.preprocessing.transform import Transform
@@ -24,7 +25,7 @@ _GRID = 2**13
 _BLOCK_CELLS = 2**18
 # A row pulls with all its weight once it is this far on the wrong side of its margin or target.
 PULL_WIDTH = 0.5
-_SHARPNESS = 6.0  # Of the softmax, so that its curvature is about the margin's.
+SHARPNESS = 6.0  # Of the softmax, so that its curvature is about the margin's.
 
 
 class Batch(NamedTuple):
@@ -94,6 +95,10 @@ def _terms(
         return ones, ones
     if kind == "target":
         return ones, _parted(offsets)
+    if kind == "score":
+        return ones, _outcomes(
+            np.einsum("nd,kd->nk", np.hstack([inputs, ones]), w), targets, regression, frame
+        )
     z = np.hstack([(inputs - frame.centre) / frame.scale, ones])
     basis = frame.basis.reshape(-1, z.shape[1]).astype(np.float64)
     z += np.einsum("nk,kd->nd", np.einsum("nd,kd->nk", z, basis) * frame.gains, basis)
@@ -107,8 +112,19 @@ def _terms(
         return (offsets - scores * length) / PULL_WIDTH, u
     if len(w) == 1:
         return targets * np.maximum(1 - targets * scores, 0) / PULL_WIDTH, u
-    misses: Array = (targets > 0) - np.exp(log_softmax(_SHARPNESS * scores, axis=1))
+    misses: Array = (targets > 0) - np.exp(log_softmax(SHARPNESS * scores, axis=1))
     return misses / PULL_WIDTH, u
+
+
+def _outcomes(scores: Array, targets: Array, regression: bool, frame: Frame) -> Array:
+    """For a quantity, how much nearer the prediction is than the fleet's mean. For classes, a 1
+    in one place: that of the row's class, among those that were right or those that were wrong."""
+    if regression:
+        nearer = abs(targets - frame.target_mean) - abs(targets - scores)
+        return np.asarray(nearer / (SCORE_WIDTH * frame.target_spread))
+    actual, chosen = choices(targets.T), choices(scores.T)
+    places = np.arange(2 * max(targets.shape[1], 2))
+    return np.asarray(places == (2 * actual + (chosen != actual))[:, None], np.float64)
 
 
 def _parted(values: Array) -> Array:

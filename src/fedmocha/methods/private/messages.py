@@ -1,8 +1,8 @@
 """What the two halves of private training say to each other."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from fedmocha.core.arrays import Singles
+from fedmocha.core.arrays import Singles, no_singles
 from fedmocha.protocol.messages import Payload
 
 
@@ -33,6 +33,8 @@ class Query(Payload):
     w: Singles
     carry: bool = False
     """The last batch had too few rows to go past its first step, and they are to join this one."""
+    to_score: Singles = field(default_factory=no_singles)
+    """With the last gradient: the device's released model, whose score is to follow it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,7 +22,10 @@ _UNTUNED = "private training has no penalty, and takes its steps from the noise"
 _NOT_PRIVATE: dict[str, tuple[tuple[object, ...], str]] = {
     "model": (("linear",), "trees and ranks are cut where the rows lie"),
     "kernel": (("linear",), "the noise in so many features would drown them"),
-    "loss": ((None, "hinge", "smooth-hinge", *REGRESSION_LOSSES), "it gives no probabilities"),
+    "loss": (
+        (None, "hinge", "smooth-hinge", "softmax", *REGRESSION_LOSSES),
+        "two classes are learned with the smooth hinge, and only a finished model is logistic",
+    ),
     "class_weight": (("none",), "the classes' counts may not leave a device"),
     "scale": ((None, "standard"), "it finds the columns' scales by itself"),
     "trend": ((None, False), "the span of a device's times may not leave it"),
@@ -55,7 +58,9 @@ class Private(Method):
 
     def unread(self, job: Job) -> dict[str, str]:
         unused = ("shared", "intercept_ridge", "weighting", "folds", "tol", "theta", "seed")
-        return dict.fromkeys((*unused, "max_passes"), "`epsilon=` settles every step")
+        return dict.fromkeys(
+            (*unused, "max_passes", "smoothing", "huber_delta"), "`epsilon=` settles every step"
+        )
 
     def welcome(self, job: Job, usual: Welcome) -> Welcome:
         return replace(usual, epsilon=job.epsilon or 0.0, delta=job.delta, digits=0)
@@ -68,10 +73,10 @@ class Private(Method):
             )
 
     def resolve(self, job: Job, schema: Schema) -> Job:
-        job = replace(job, split="random", scale="standard")
-        if schema.classes:
-            return replace(job, loss="smooth-hinge", huber_delta=None)
-        return replace(job, loss="huber", huber_delta=schema.target_spread / 2)
+        """Huber's delta is half of the target's spread, which only the noisy sums will tell."""
+        loss = "softmax" if len(schema.classes) > 2 else "smooth-hinge"
+        job = replace(job, split="random", scale="standard", smoothing=Job.smoothing)
+        return replace(job, loss=loss if schema.classes else "huber", huber_delta=None)
 
     def report_type(self) -> type[Report]:
         from fedmocha.methods.private.report import PrivateReport

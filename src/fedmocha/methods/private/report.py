@@ -1,28 +1,33 @@
-"""What is shown of private training: the budgets, and nothing that tells of a device's rows."""
+"""What is shown of private training: the budgets and the noisy score."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
-from fedmocha.coordinator.report import Facts, Report
-from fedmocha.core.words import listing
+from fedmocha.coordinator.report import Facts, Report, Verdict
+from fedmocha.core.figures import error_text
+from fedmocha.core.words import listing, quote
 from fedmocha.methods.private.budget import STEPS
+from fedmocha.methods.private.score import NoisyScore
 
 _STRONG_EPSILON, _WEAK_EPSILON, _BOUNDLESS_EPSILON = 4.0, 10.0, 20.0
 
 
+def _against_naive(score: NoisyScore) -> tuple[str, str]:
+    """A level, and words."""
+    gain = score.naive_error - score.error
+    if abs(gain) > score.margin:
+        return ("good", "less than") if gain > 0 else ("bad", "worse than")
+    return "warning", "not clearly better than"
+
+
 class PrivateReport(Report):
     while_training = f"Private training takes {STEPS} rounds."
-    panels = ()  # No score leaves a device, and noise would pass for findings among the weights.
-    when_converged = (
-        "neutral",
-        "Finished",
-        "No error may leave a device, so this says nothing of how good the models are. "
-        "`fedmocha evaluate` on a device does.",
-    )
+    panels = ()  # Noise would pass for findings among the weights.
+    when_converged = ("neutral", "Finished", "More rounds would need more of the budget.")
     loss_reason = "since each row's pull is bounded"
     withheld = ("rows", "test_rows", "empty_cells", "round_trip")
-    why_no_comparison = "No score leaves a private device."
+    why_no_comparison = "No exact score leaves a private device."
     why_no_test_rows = "None may be, in private training."
 
     @property
@@ -35,6 +40,30 @@ class PrivateReport(Report):
 
     def learned_from(self, rows: int) -> str:
         return "noisy sums over the rows"
+
+    def quality(self, classes: Sequence[str]) -> Verdict | None:
+        if "score" not in self._privacy:
+            return None
+        score = NoisyScore(**self._privacy["score"])
+        level, words = _against_naive(score)
+        error, naive, margin = (
+            f"{each:.1%}" if classes else error_text(float(f"{each:.2g}"), "RMSE")
+            for each in (score.error, score.naive_error, score.margin)
+        )
+        measure, answer = ("Error", "commonest class") if classes else ("Mean miss", "mean")
+        headline = f"{measure} about {error}, {words} always giving the fleet's {answer} ({naive})"
+        details = [f"Noise may move the difference by {margin}."]
+        if score.rare_rows and score.margin < score.naive_error:
+            share = score.rare_found / score.rare_rows
+            noise = score.margin / score.naive_error / math.sqrt(2)
+            low, high = max(share - noise, 0), min(share + noise, 1)
+            label = quote(classes[int(score.rare_class)])
+            details.append(f"It finds {low:.0%} to {high:.0%} of the rows of {label}.")
+        details.append(
+            "That is the released models, on the rows of the last batch. `fedmocha evaluate` on a "
+            "device scores its finished model exactly."
+        )
+        return Verdict(level, headline, " ".join(details))
 
     def missed(self) -> Sequence[str]:
         return list(self._privacy.get("missed", ()))
@@ -69,9 +98,7 @@ class PrivateReport(Report):
         return dict(self._privacy.get("devices", {}).get(name, {}))
 
     def settings(self, result: Facts) -> str:
-        if not self._privacy:
-            return ""
-        return f"{self._spending()} No error is measured, since none may leave."
+        return self._spending() if self._privacy else ""
 
     @property
     def _unit(self) -> str:

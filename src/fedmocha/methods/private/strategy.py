@@ -1,7 +1,8 @@
 """Twenty-three rounds of noisy sums, with steps that follow from the noise, so nothing is tuned."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from statistics import median_low
 from typing import Any
 
@@ -14,7 +15,7 @@ from fedmocha.core.arrays import Array, Indices, Mask
 from fedmocha.core.limits import LEAST_EPSILON, MOST_EPSILON
 from fedmocha.core.snapshot import nest, unnest
 from fedmocha.methods.linear.messages import LinearWeights
-from fedmocha.methods.private import frames
+from fedmocha.methods.private import frames, score
 from fedmocha.methods.private.budget import (
     CENTRE,
     FIRST_GRADIENT,
@@ -22,6 +23,7 @@ from fedmocha.methods.private.budget import (
     STEPS,
     Budget,
     Sum,
+    score_sum,
     sums_of,
 )
 from fedmocha.methods.private.messages import Frame, Query, Release
@@ -44,7 +46,7 @@ _MOST_TRIES = 4  # Rounds for which a step waits for a quorum.
 _CLEARLY_SOME = 3.0
 _BATCH_ARRAYS = ("counts", "next", "spent", "exhausted", "replaying", "first", "w", "speed", "late")
 _KEPT_ARRAYS = ("epsilon", "delta", "earlier", "earlier_rows", "precision", "numbers", "carried")
-_SINCE_FORMAT_3 = ("replaying", "first", "carried", "carries", "precision")
+_SINCE_FORMAT_3 = ("replaying", "first", "carried", "carries", "precision", "score")
 _LAST_NUMBER = 2**30
 _NUMBERS = ("batch", "step", "curvature", "empty", "carries")
 
@@ -59,6 +61,7 @@ class PrivateStrategy(Strategy):
         super().__init__(stage, schema, key, names, entered)
         self._regression = not schema.classes
         self._shape = (outputs(schema), Transform(schema, stage.features).size)
+        self._score_sum = score_sum(self._shape[0], regression=self._regression)
         self._epsilon, self._delta, self._earlier_rows = np.zeros((3, len(names)))
         self._earlier = np.zeros((len(names), *self._shape))
         self._precision = np.zeros(len(names))
@@ -69,6 +72,8 @@ class PrivateStrategy(Strategy):
         self._carried = np.zeros((len(names), sum(each.size for each in self._sums(CENTRE))))
         self._carries = 0
         """The first sums of the batches that had too few rows, and how many of those in a row."""
+        self._score = np.empty(0)
+        """A `NoisyScore` of the last batch that had any rows."""
         self._open(0)
 
     def _open(self, batch: int) -> None:
@@ -142,7 +147,13 @@ class PrivateStrategy(Strategy):
         return np.asarray(np.sqrt(draws / (2 * self._rho(rows) * each.share)))
 
     def configure(self, rows: Indices, ids: range) -> list[Query]:
-        return list(map(self._query, rows.tolist()))
+        queries = list(map(self._query, rows.tolist()))
+        if self._step != STEPS - 1:
+            return queries
+        return [
+            replace(query, to_score=own) if query.w.size else query
+            for query, own in zip(queries, self.weights()[rows].astype(np.float32), strict=True)
+        ]
 
     def _query(self, row: int) -> Query:
         step, frame = self._step, None if row in self._framed else self._frame
@@ -169,7 +180,10 @@ class PrivateStrategy(Strategy):
         if not (sound and 0 <= found.spent <= 1 and (abs(found.values) < 1e12).all()):
             return "its update held NaN, infinity or an impossible budget"
         wanted = sum(each.size for each in self._sums(found.step)) if found.step >= 0 else 0
-        return None if found.values.size == wanted else "its update had the wrong number of values"
+        # A step that is sent again is as it first was, with or without a score.
+        scored = wanted + self._score_sum.size * (found.step >= FIRST_GRADIENT)
+        fits = found.values.size in (wanted, scored)
+        return None if fits else "its update had the wrong number of values"
 
     def aggregate(
         self,
@@ -191,7 +205,11 @@ class PrivateStrategy(Strategy):
         self._drop_replays()
         gradients = {row: each for row, each in gradients.items() if not self._exhausted[row]}
         if gradients:
-            self._descend(np.array(list(gradients)), np.array(list(gradients.values())))
+            size = math.prod(self._shape)
+            steps = np.array([each[:size].reshape(self._shape) for each in gradients.values()])
+            self._descend(np.array(list(gradients)), steps)
+            if self.finished:
+                self._take_scores({row: x[size:] for row, x in gradients.items() if x.size > size})
         elif self._step < FIRST_GRADIENT:
             self._prepare()
         if self._exhausted.all():
@@ -216,7 +234,7 @@ class PrivateStrategy(Strategy):
         elif found.step == FIRST_GRADIENT + self._next[row]:
             self._framed.add(row)
             self._next[row] += 1
-            gradients[row] = values.reshape(self._shape)
+            gradients[row] = values
 
     def _drop_replays(self) -> None:
         """A spent device repeats its sums, which answer the questions that it was asked then. They
@@ -275,6 +293,20 @@ class PrivateStrategy(Strategy):
         averaged = max(self._step - (STEPS + FIRST_GRADIENT) // 2, 1)
         self._late = self._late + (self._w - self._late) / averaged
 
+    def _take_scores(self, scores: Mapping[int, Array]) -> None:
+        self._score = np.empty(0)
+        if not scores:
+            return
+        rows = np.array(list(scores))
+        trust = self._trust(rows)
+        totals, size = trust @ np.array(list(scores.values())), float(trust @ self._sizes()[rows])
+        noise = float(np.linalg.norm(trust * self._noise(rows, self._score_sum)))
+        if self._regression:
+            found = score.of_quantity(totals.item(), noise, size, self._frame.target_spread)
+        else:
+            found = score.of_classes(totals, noise, size)
+        self._score = np.array(found)
+
     def _batch_precision(self) -> Array:
         """The noise in a mean falls as its rows, so its variance as their square. Weighed by its
         rows alone, a small batch would blur a good model."""
@@ -326,6 +358,8 @@ class PrivateStrategy(Strategy):
                 share = 1.0 if self._earlier_rows[row] else float(self._spent[row])
                 devices[name] = budget._asdict() | {"epsilon_spent": budget.epsilon_after(share)}
         privacy: dict[str, Any] = {"epsilon": job.epsilon, "delta": job.delta, "batch": self._batch}
+        if self._score.size:
+            privacy["score"] = score.NoisyScore(*self._score.tolist())._asdict()
         privacy["no_new_rows"] = bool(self._empty)
         # After an empty batch, the models are those of the batches before it.
         covered = self._earlier_rows > 0 if self._empty else self._next > 0
@@ -352,7 +386,7 @@ class PrivateStrategy(Strategy):
                 self._earlier[row], self._precision[row] = in_use.of(name).weights_of(name), usual
 
     def state(self) -> dict[str, Any]:
-        names = _BATCH_ARRAYS + _KEPT_ARRAYS + _NUMBERS
+        names = (*_BATCH_ARRAYS, *_KEPT_ARRAYS, *_NUMBERS, "score")
         state = {name: np.array(getattr(self, f"_{name}")) for name in names}
         frame = {each.name: np.array(getattr(self._frame, each.name)) for each in fields(Frame)}
         return state | nest("frame", frame) | {"entered": self.entered.copy()}
@@ -363,7 +397,7 @@ class PrivateStrategy(Strategy):
         blank = {name: np.array(getattr(self, f"_{name}")) for name in _SINCE_FORMAT_3}
         earlier_format = "precision" not in state
         state = blank | {"numbers": np.full(devices, float(state["batch"])), **state}
-        for name in _BATCH_ARRAYS + _KEPT_ARRAYS + _NUMBERS:
+        for name in (*_BATCH_ARRAYS, *_KEPT_ARRAYS, *_NUMBERS, "score"):
             value = state[name].item() if name in _NUMBERS else state[name].copy()
             setattr(self, f"_{name}", value)
         if earlier_format:  # It weighed its batches by their rows, and its models stay as they are.

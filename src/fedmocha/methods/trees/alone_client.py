@@ -67,7 +67,7 @@ class AloneClient(TreesClient):
 
         held_out = self.examples.folds == 0
         booster, rows = self._booster(~held_out), np.flatnonzero(held_out)
-        guess, batches = booster.first_guess(), []
+        guess, batches = booster.first_guess(), list[Leaves]()
         losses = [booster.losses(guess[None], rows) @ self._by_class[rows]]
         while len(batches) < MOST_TUNED_TREES // TREES_A_BATCH:
             batches.append(self._grow(booster, guess, random))
@@ -97,7 +97,9 @@ class AloneClient(TreesClient):
     def _grow(self, booster: Booster, guess: Array, random: np.random.Generator) -> Leaves:
         if not len(self._bins):
             return np.empty(0, LEAF)
-        return np.frombuffer(booster.grow(self._bins, guess, TREES_A_BATCH, random, self._meter), LEAF)
+        return np.frombuffer(
+            booster.grow(self._bins, guess, TREES_A_BATCH, random, self._meter), LEAF
+        )
 
     def _apply(self, booster: Booster, guess: Array, leaves: Leaves) -> Array:
         nothing_shared = np.zeros((len(leaves), len(self._targets)))

@@ -32,7 +32,14 @@ from fedmocha.device_agent.weighting import class_weights
 from fedmocha.methods.trees.bin_edges import bin_edges_from
 from fedmocha.methods.trees.booster import Booster, adapt, routed, scores_of
 from fedmocha.methods.trees.check import FEWEST_ROWS_CHECKED, MOST_ROWS_CHECKED, cross_validate
-from fedmocha.methods.trees.messages import Boosting, Forest, Growth, Sketch, TreeBatch, TreeSettings
+from fedmocha.methods.trees.messages import (
+    Boosting,
+    Forest,
+    Growth,
+    Sketch,
+    TreeBatch,
+    TreeSettings,
+)
 from fedmocha.methods.trees.terms import (
     FULL_SUM,
     LARGEST_STEP,
@@ -299,7 +306,9 @@ class TreesClient(Client):
         if self._validation is None:
             return
         sums = np.empty((len(replay.shrinkages), len(self._used), len(OF_TRIAL)), np.float32)
-        for trial, (booster, guesses) in enumerate(zip(self._boosters, replay.guesses, strict=True)):
+        for trial, (booster, guesses) in enumerate(
+            zip(self._boosters, replay.guesses, strict=True)
+        ):
             rows = np.flatnonzero(self.examples.folds == self.setup.held_out[trial])
             for track, losses in enumerate(booster.losses(guesses, rows)):
                 scores = booster.scores(guesses[track, rows])
@@ -309,8 +318,8 @@ class TreesClient(Client):
     def _report(self, asked: Boosting, replay: _Replay) -> Growth:
         growth = Growth(len(self._by_class), reached=len(replay.values))
         if self._validation:
-            new = np.array(replay.validation[asked.reported :], np.float32).ravel()
-            return replace(growth, validation=new, folds=self._validation.of_folds.ravel())
+            sums = np.array(replay.validation[asked.reported :], np.float32).ravel()
+            return replace(growth, validation=sums, folds=self._validation.of_folds.ravel())
         trials, new = range(len(self._used)), replay.values[asked.reported :]
         growth = replace(growth, values=tuple(b"".join(x[t] for x in new) for t in trials))
         if self.transform.schema.classes:

@@ -190,7 +190,9 @@ class Plan:
         hurried: bool = False,
         size: Size | None = None,
     ) -> tuple[Stage, Trials]:
-        state = SearchState(self._schema, size or self.size, self._scores, previous, hurried, baseline)
+        state = SearchState(
+            self._schema, size or self.size, self._scores, previous, hurried, baseline
+        )
         stage, trials = method_of(job, self._methods).next_stage(job, state)
         if not stage.tuning:
             if baseline is None:

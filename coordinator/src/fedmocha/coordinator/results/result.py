@@ -9,6 +9,7 @@ from typing import Any
 from fedmocha.coordinator.member import Member, MemberStatus
 from fedmocha.coordinator.online_metrics import plain_points
 from fedmocha.coordinator.results.comparison import OWN, Comparison, compare
+from fedmocha.coordinator.results.quality import Quality
 from fedmocha.coordinator.results.run import Run
 from fedmocha.coordinator.stage import choice_of
 from fedmocha.coordinator.training import Training
@@ -50,6 +51,8 @@ def result(run: Run, training: Training | None, schema: Schema | None) -> dict[s
     scored = [device for device in devices if training and training.has_scored(device)]
     refitted = training is not None and training.plan.stage.refit
     comparison, missed = compare(run.job, scored), set(run.report.missed())
+    tests = [device.scores.test for device in scored if device.scores.test]
+    quality, verdict = Quality.of(tests, run.validated, run.classes), run.quality(tests)
     return {
         "version": FORMAT_VERSION,
         "converged": run.converged,
@@ -66,9 +69,13 @@ def result(run: Run, training: Training | None, schema: Schema | None) -> dict[s
         "job": run.job.to_json(),
         "loss_reason": loss_reason(run) if schema else "",
         "classes": list(run.classes),
-        **_means("test", [d.scores.test for d in scored if d.scores.test]),
+        **_means("test", tests),
         **_means("train", [d.scores.train for d in scored if d.scores.train]),
-        "validation": training and training.plan.validated and asdict(training.plan.validated),
+        "validation_error": run.validated and run.validated.error,
+        "naive_error": quality and quality.held_out.naive_error,
+        "validation": run.validated and asdict(run.validated) | {"blocks": [*run.validated.blocks]},
+        "rare_class": run.rare_class,
+        "quality": verdict and verdict._asdict(),
         "refitted": refitted,
         "figures": _figures(refitted),
         "left_out": {each.name: each.reason for each in schema.left_out} if schema else {},

@@ -8,8 +8,11 @@ from typing import Any
 from fedmocha.coordinator.history import History
 from fedmocha.coordinator.member import Member
 from fedmocha.coordinator.online_metrics import Period
-from fedmocha.coordinator.report import Report
+from fedmocha.coordinator.plan.validation import Validated
+from fedmocha.coordinator.report import Report, Verdict
+from fedmocha.coordinator.results.quality import Quality
 from fedmocha.core.job import REGRESSION_LOSSES, Job
+from fedmocha.core.metrics import Scores
 from fedmocha.core.words import listing
 from fedmocha.models.model import Model
 
@@ -39,6 +42,9 @@ class Run:
     live: bool
     """In a saved run, who was connected at the last moment says nothing about the training."""
     classes: Sequence[str] = ()
+    rare_class: str = ""
+    """Of two: the one whose rows are to be found."""
+    validated: Validated | None = None
     loss_given: bool = False
     fleet_notes: Sequence[str] = ()
     cut_short: Sequence[str] = ()
@@ -69,6 +75,10 @@ class Run:
         if len(lines) > 2 * _MOST_NAMES:
             lines[_MOST_NAMES:] = [f"Devices have {len(lines) - _MOST_NAMES:,} more such notes."]
         return [*self.fleet_notes, *lines]
+
+    def quality(self, tests: Sequence[Scores]) -> Verdict | None:
+        found = Quality.of(tests, self.validated, self.classes)
+        return found.verdict(self.rare_class) if found else self.report.quality(self.classes)
 
     @property
     def is_over(self) -> bool:

@@ -1,4 +1,4 @@
-"""The operator's three questions, answered in words for the terminal, the page and the report."""
+"""The operator's questions, answered in words for the terminal, the page and the report."""
 
 from fedmocha.coordinator.results.comparison import RIVALS
 from fedmocha.coordinator.results.reasons import why_short
@@ -24,6 +24,12 @@ def _finding(level: str, headline: str, detail: str) -> Finding:
 
 def _roughly(seconds: float) -> str:
     return duration(max(round(seconds), 1)).replace(".0 ", " ")
+
+
+def quality(run: Run, survey: Survey) -> Finding | None:
+    """Is the model any good?"""
+    verdict = None if survey.ended_without_model else run.quality(survey.tests)
+    return _finding(*verdict) if verdict else None
 
 
 def progress(run: Run, survey: Survey, trend: Trend) -> Finding:

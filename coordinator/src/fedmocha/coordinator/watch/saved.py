@@ -11,6 +11,7 @@ from fedmocha.coordinator.history import History
 from fedmocha.coordinator.member import Member, Timings
 from fedmocha.coordinator.method import Methods, check_job, method_of
 from fedmocha.coordinator.online_metrics import LiveCurve
+from fedmocha.coordinator.plan.validation import Validated
 from fedmocha.coordinator.results.reasons import tuning_measure
 from fedmocha.coordinator.results.result import FORMAT_VERSION
 from fedmocha.coordinator.results.run import Run
@@ -73,6 +74,8 @@ def _run(methods: Methods, result: dict[str, Any], history: History, model: Mode
         tuning_measure=tuning_measure(job, model.schema if model else None),
         live=False,
         classes=result["classes"],
+        rare_class=result.get("rare_class", ""),
+        validated=Validated.from_json(result.get("validation")),
         fleet_notes=result.get("notes", ()),
         cut_short=result.get("cut_short", ()),
         refitted=result.get("refitted", False),

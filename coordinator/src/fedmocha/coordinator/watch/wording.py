@@ -53,7 +53,8 @@ def about(run: Run, survey: Survey) -> Iterator[str]:
             else "The delivered model never saw those rows."
         )
     elif survey.train and not run.job.test_fraction:
-        yield "Errors are on the training rows, which flatter: `test_fraction=0.25` holds some out."
+        whose = "Each device's errors" if run.validated else "Errors"
+        yield f"{whose} are on training rows, which flatter: `test_fraction=0.25` holds some out."
     if run.cut_short and survey.comparison is None:
         yield cut_short_text(run.cut_short)
     if run.simulated:

@@ -604,6 +604,7 @@ class Query(_message.Message):
     FRAME_FIELD_NUMBER: _builtins.int
     W_FIELD_NUMBER: _builtins.int
     CARRY_FIELD_NUMBER: _builtins.int
+    TO_SCORE_FIELD_NUMBER: _builtins.int
     batch: _builtins.int
     """A greater number than before opens a batch of the rows that none has had."""
     step: _builtins.int
@@ -612,6 +613,8 @@ class Query(_message.Message):
     """float32, outputs x weights; empty in the first three steps."""
     carry: _builtins.bool
     """The batch before had too few rows to go past its first step, and they are to join this one."""
+    to_score: _builtins.bytes
+    """float32. With the last gradient: the device's released model, whose score is to follow it."""
     @_builtins.property
     def frame(self) -> Global___Frame:
         """Without one, the last holds."""
@@ -624,10 +627,11 @@ class Query(_message.Message):
         frame: Global___Frame | None = ...,
         w: _builtins.bytes = ...,
         carry: _builtins.bool = ...,
+        to_score: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["frame", b"frame"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "carry", b"carry", "frame", b"frame", "step", b"step", "w", b"w"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "carry", b"carry", "frame", b"frame", "step", b"step", "to_score", b"to_score", "w", b"w"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

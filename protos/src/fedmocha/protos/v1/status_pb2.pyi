@@ -129,6 +129,8 @@ class FleetStatus(_message.Message):
     EPSILON_SPENT_FIELD_NUMBER: _builtins.int
     PRIVACY_FIELD_NUMBER: _builtins.int
     PANELS_FIELD_NUMBER: _builtins.int
+    QUALITY_FIELD_NUMBER: _builtins.int
+    VALIDATION_ERROR_FIELD_NUMBER: _builtins.int
     phase: _builtins.str
     """"waiting", "training" or "finished"."""
     activity: _builtins.str
@@ -176,6 +178,8 @@ class FleetStatus(_message.Message):
     """Of a private job: the most that it asks of a device, and the most that any has spent."""
     delta: _builtins.float
     epsilon_spent: _builtins.float
+    validation_error: _builtins.float
+    """On the rows that tuning held out, as `test_error` is on the test rows."""
     @_builtins.property
     def states(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """How many devices are in each `DeviceStatus.state`."""
@@ -234,6 +238,10 @@ class FleetStatus(_message.Message):
         and "theta".
         """
 
+    @_builtins.property
+    def quality(self) -> Global___Finding:
+        """Is the model any good? Present once any rows that it was not fitted on have been scored."""
+
     def __init__(
         self,
         *,
@@ -282,10 +290,12 @@ class FleetStatus(_message.Message):
         epsilon_spent: _builtins.float | None = ...,
         privacy: Global___Finding | None = ...,
         panels: _abc.Iterable[_builtins.str] | None = ...,
+        quality: Global___Finding | None = ...,
+        validation_error: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_delta", b"_delta", "_dual", b"_dual", "_epsilon", b"_epsilon", "_epsilon_spent", b"_epsilon_spent", "_gap", b"_gap", "_live_error", b"_live_error", "_primal", b"_primal", "_seconds_left", b"_seconds_left", "_sigma_prime", b"_sigma_prime", "_test_error", b"_test_error", "benefit", b"benefit", "caution", b"caution", "compared", b"compared", "deadline", b"deadline", "delta", b"delta", "drift", b"drift", "dual", b"dual", "epsilon", b"epsilon", "epsilon_spent", b"epsilon_spent", "gap", b"gap", "health", b"health", "live_error", b"live_error", "primal", b"primal", "privacy", b"privacy", "progress", b"progress", "seconds_left", b"seconds_left", "sigma_prime", b"sigma_prime", "test", b"test", "test_error", b"test_error", "train", b"train"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_delta", b"_delta", "_dual", b"_dual", "_epsilon", b"_epsilon", "_epsilon_spent", b"_epsilon_spent", "_gap", b"_gap", "_live_error", b"_live_error", "_primal", b"_primal", "_seconds_left", b"_seconds_left", "_sigma_prime", b"_sigma_prime", "_test_error", b"_test_error", "_validation_error", b"_validation_error", "benefit", b"benefit", "caution", b"caution", "compared", b"compared", "deadline", b"deadline", "delta", b"delta", "drift", b"drift", "dual", b"dual", "epsilon", b"epsilon", "epsilon_spent", b"epsilon_spent", "gap", b"gap", "health", b"health", "live_error", b"live_error", "primal", b"primal", "privacy", b"privacy", "progress", b"progress", "quality", b"quality", "seconds_left", b"seconds_left", "sigma_prime", b"sigma_prime", "test", b"test", "test_error", b"test_error", "train", b"train", "validation_error", b"validation_error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_delta", b"_delta", "_dual", b"_dual", "_epsilon", b"_epsilon", "_epsilon_spent", b"_epsilon_spent", "_gap", b"_gap", "_live_error", b"_live_error", "_primal", b"_primal", "_seconds_left", b"_seconds_left", "_sigma_prime", b"_sigma_prime", "_test_error", b"_test_error", "about", b"about", "activity", b"activity", "agreements", b"agreements", "baselines", b"baselines", "benefit", b"benefit", "bytes_down", b"bytes_down", "bytes_up", b"bytes_up", "caution", b"caution", "classes", b"classes", "compared", b"compared", "comparison_measure", b"comparison_measure", "connected_devices", b"connected_devices", "converged", b"converged", "deadline", b"deadline", "delta", b"delta", "device_count", b"device_count", "devices", b"devices", "drift", b"drift", "drifted_devices", b"drifted_devices", "dual", b"dual", "epsilon", b"epsilon", "epsilon_spent", b"epsilon_spent", "error_measure", b"error_measure", "expected_devices", b"expected_devices", "gap", b"gap", "health", b"health", "job", b"job", "live_error", b"live_error", "matching_devices", b"matching_devices", "notes", b"notes", "panels", b"panels", "phase", b"phase", "primal", b"primal", "privacy", b"privacy", "progress", b"progress", "round", b"round", "seconds", b"seconds", "seconds_left", b"seconds_left", "sigma_prime", b"sigma_prime", "simulated", b"simulated", "states", b"states", "test", b"test", "test_error", b"test_error", "tolerance", b"tolerance", "train", b"train"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_delta", b"_delta", "_dual", b"_dual", "_epsilon", b"_epsilon", "_epsilon_spent", b"_epsilon_spent", "_gap", b"_gap", "_live_error", b"_live_error", "_primal", b"_primal", "_seconds_left", b"_seconds_left", "_sigma_prime", b"_sigma_prime", "_test_error", b"_test_error", "_validation_error", b"_validation_error", "about", b"about", "activity", b"activity", "agreements", b"agreements", "baselines", b"baselines", "benefit", b"benefit", "bytes_down", b"bytes_down", "bytes_up", b"bytes_up", "caution", b"caution", "classes", b"classes", "compared", b"compared", "comparison_measure", b"comparison_measure", "connected_devices", b"connected_devices", "converged", b"converged", "deadline", b"deadline", "delta", b"delta", "device_count", b"device_count", "devices", b"devices", "drift", b"drift", "drifted_devices", b"drifted_devices", "dual", b"dual", "epsilon", b"epsilon", "epsilon_spent", b"epsilon_spent", "error_measure", b"error_measure", "expected_devices", b"expected_devices", "gap", b"gap", "health", b"health", "job", b"job", "live_error", b"live_error", "matching_devices", b"matching_devices", "notes", b"notes", "panels", b"panels", "phase", b"phase", "primal", b"primal", "privacy", b"privacy", "progress", b"progress", "quality", b"quality", "round", b"round", "seconds", b"seconds", "seconds_left", b"seconds_left", "sigma_prime", b"sigma_prime", "simulated", b"simulated", "states", b"states", "test", b"test", "test_error", b"test_error", "tolerance", b"tolerance", "train", b"train", "validation_error", b"validation_error"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__deadline: _TypeAlias = _typing.Literal["deadline"]  # noqa: Y015
     _WhichOneofArgType__deadline: _TypeAlias = _typing.Literal["_deadline", b"_deadline"]  # noqa: Y015
@@ -309,6 +319,8 @@ class FleetStatus(_message.Message):
     _WhichOneofArgType__sigma_prime: _TypeAlias = _typing.Literal["_sigma_prime", b"_sigma_prime"]  # noqa: Y015
     _WhichOneofReturnType__test_error: _TypeAlias = _typing.Literal["test_error"]  # noqa: Y015
     _WhichOneofArgType__test_error: _TypeAlias = _typing.Literal["_test_error", b"_test_error"]  # noqa: Y015
+    _WhichOneofReturnType__validation_error: _TypeAlias = _typing.Literal["validation_error"]  # noqa: Y015
+    _WhichOneofArgType__validation_error: _TypeAlias = _typing.Literal["_validation_error", b"_validation_error"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__deadline) -> _WhichOneofReturnType__deadline | None: ...
     @_typing.overload
@@ -331,6 +343,8 @@ class FleetStatus(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__sigma_prime) -> _WhichOneofReturnType__sigma_prime | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__test_error) -> _WhichOneofReturnType__test_error | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__validation_error) -> _WhichOneofReturnType__validation_error | None: ...
 
 Global___FleetStatus: _TypeAlias = FleetStatus  # noqa: Y015
 

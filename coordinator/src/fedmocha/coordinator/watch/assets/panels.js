@@ -30,7 +30,7 @@ function showStatus() {
   find("main").hidden = false;
   document.title = `${status.progress.headline} · fedmocha`;
   fill(find("#job"), status.job);
-  for (const name of ["progress", "health", "benefit", "drift", "privacy", "caution"]) {
+  for (const name of ["quality", "progress", "health", "benefit", "drift", "privacy", "caution"]) {
     const { level, headline, detail } = status[name] ?? { level: "", headline: "", detail: "" };
     Object.assign(find(`#${name}`), { className: level, hidden: !level });
     fill(find(`#${name} strong`), headline);
