@@ -167,7 +167,7 @@ def test_it_opens_with_the_error_in_words_and_names_a_stranger(fedmocha, models,
     first, second, *_, last = printed.out.splitlines()
     assert first.startswith(f"On 210 rows of 3 devices: error {found['error']:.2%}, ")
     assert first.endswith(f"commonest class ({found['naive_error']:.2%}).")
-    assert second == f"It finds {found['found']} of the {found['positives']} rows of 'yes'."
+    assert second == f"It finds {found['found']} of {found['positives']} rows of 'yes'."
     assert last.split()[:2] == ["q", "70"]
     assert "mean model for 'new'" in printed.err
 

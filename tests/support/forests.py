@@ -126,7 +126,7 @@ class TreesFaultPlan(FaultPlan):
 def run_trees_fault_plan(seed):
     plan = TreesFaultPlan(seed)
     try:
-        with patch.object(strategy, "_MOST_TUNED_TREES", 120), freely_appended():
+        with patch.object(strategy, "MOST_TUNED_TREES", 120), freely_appended():
             plan.run()
     except Exception as error:
         error.add_note(f"seed {seed}, at {plan.now:.3f} s, round {plan.coordinator.round}")

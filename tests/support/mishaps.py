@@ -368,7 +368,7 @@ def run_mishaps(method, seed):
         patch("secrets.randbits", chance.getrandbits),
         patch("secrets.token_bytes", chance.randbytes),
         patch("fedmocha.methods.private.holder.Noise", lambda _: Noise(chance.randbytes)),
-        patch.object(trees, "_MOST_TUNED_TREES", 120),
+        patch.object(trees, "MOST_TUNED_TREES", 120),
     ):
         plan = MishapPlan(seed, method, Path(folder))
         try:

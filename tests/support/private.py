@@ -8,7 +8,7 @@ import numpy as np
 
 from fedmocha.api.device import Device
 from fedmocha.device_agent.machine import Agent
-from fedmocha.methods.private.budget import FIRST_GRADIENT, Budget
+from fedmocha.methods.private.budget import FIRST_GRADIENT, STEPS, Budget
 from fedmocha.methods.private.frames import first_frame
 from fedmocha.methods.private.holder import PrivateHolder
 from fedmocha.methods.private.messages import Query
@@ -91,9 +91,9 @@ class Interrogation:
     def ask(self, step, batch=0, frame=None, w=0.0):
         inputs = len(self.schema.means) + sum(len(each.values) for each in self.schema.text)
         size = outputs(self.schema) * (inputs + 1) * (step >= FIRST_GRADIENT)
-        query = Query(
-            batch, step, frame or first_frame(inputs, 1.0), np.resize(np.float32(w), size)
-        )
+        w = np.resize(np.float32(w), size)
+        to_score = w if step == STEPS - 1 else w[:0]
+        query = Query(batch, step, frame or first_frame(inputs, 1.0), w, to_score=to_score)
         return self.say(request_for(query))[0].payload
 
     def count(self, batch):

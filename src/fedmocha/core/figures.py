@@ -2,8 +2,6 @@
 
 from decimal import Decimal
 
-from fedmocha.core.words import quote
-
 _LEAST_GAIN = 0.01
 
 
@@ -60,5 +58,5 @@ def beside_naive(error: float, naive: float, measure: str) -> str:
     return f"{measure} {ours}, {verdict} always giving each device's {answer} ({theirs})"
 
 
-def found_text(found: int, rows: int, label: str) -> str:
-    return f"It finds {found:,} of {count(rows, 'row')} of {quote(label)}."
+def found_text(found: int, rows: int, quoted_label: str) -> str:
+    return f"It finds {found:,} of {count(rows, 'row')} of {quoted_label}."

@@ -166,7 +166,8 @@ def test_a_private_run_explains_its_budget_and_finds_nothing_in_noise(
     open_report(page, tmp_path / "out")
 
     assert says in page.inner_text(f"#privacy.{level}")
-    assert "nothing of how good" in page.inner_text("#progress.neutral")
+    assert "Finished" in page.inner_text("#progress.neutral")
+    assert "Noise may move" in page.inner_text("#quality")
     assert panels_of(page) == {"timeline"} and "retrain" not in page.inner_text("main")
 
 

@@ -12,7 +12,7 @@ from scipy import optimize, special, stats
 from fedmocha.core.errors import FedmochaError, InputError, PeerError
 from fedmocha.methods.linear.messages import LinearWeights
 from fedmocha.methods.private import mechanism
-from fedmocha.methods.private.budget import STEPS, Budget, sums_of
+from fedmocha.methods.private.budget import STEPS, Budget, score_sum, sums_of
 from fedmocha.methods.private.frames import first_frame
 from fedmocha.methods.private.ledger import Ledger
 from fedmocha.methods.private.noise import Noise
@@ -56,7 +56,8 @@ def test_the_accounting_agrees_with_opendp(epsilon, delta):
     budget, spent, measurements = Budget(epsilon, delta), 0.0, []
     space = dp.vector_domain(dp.atom_domain(T="i64")), dp.l2_distance(T="i64")
     for step in range(STEPS):
-        for each in sums_of(step, 10, 1, regression=True):
+        score = [score_sum(1, regression=True)] * (step == STEPS - 1)
+        for each in sums_of(step, 10, 1, regression=True) + score:
             measurements.append(dp.m.make_gaussian(*space, (2 * budget.rho * each.share) ** -0.5))
             spent += each.share
         if step in (0, 2, 12, STEPS - 1):

@@ -5,7 +5,9 @@ import tomllib
 
 import numpy as np
 import pytest
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import log_loss
+from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 from fedmocha.api import Device, load_model
 from fedmocha.cli.main import main
@@ -66,13 +68,23 @@ def test_lost_replies_cost_no_second_budget():
 @pytest.mark.parametrize("rows", [12, 40])
 def test_the_leave_one_out_loss_is_that_of_refitting(rows):
     x, y = draw("quantity", rows, width=20)
-    loss, step = next(_Ridge(x).path(y, np.zeros(rows), True))
+    loss, step = next(_Ridge(x).squared_path(y, np.zeros(rows)))
     ridge = Ridge(300, fit_intercept=False)
     misses = [
         y[i] - ridge.fit(np.delete(x, i, 0), np.delete(y, i)).predict(x[[i]]) for i in range(rows)
     ]
-    assert loss == pytest.approx(np.square(misses).sum() / y.var())
+    assert loss == pytest.approx(np.square(misses).sum() / y.var() / 2)
     assert step == pytest.approx(ridge.fit(x, y).coef_)
+
+
+@pytest.mark.parametrize("rows", [15, 60])
+def test_the_logistic_fit_is_scikit_learns_and_its_loss_near_that_of_refitting(rows):
+    x, y = draw("two", rows, width=20)
+    loss, step = next(_Ridge(x).logistic_path(2 * y - 1, np.zeros(rows)))
+    logistic = LogisticRegression(C=1 / 20, fit_intercept=False, tol=1e-8)
+    left_out = cross_val_predict(logistic, x, y, cv=LeaveOneOut(), method="predict_proba")
+    assert loss == pytest.approx(log_loss(y, left_out, normalize=False), rel=0.01)
+    assert step == pytest.approx(logistic.fit(x, y).coef_[0], abs=1e-3)
 
 
 @pytest.mark.parametrize("kind", ["two", "quantity"])

@@ -10,7 +10,7 @@ import pytest
 from scipy import stats
 
 from fedmocha.methods.private import client, holder
-from fedmocha.methods.private.budget import FIRST_GRADIENT, STEPS, sums_of
+from fedmocha.methods.private.budget import FIRST_GRADIENT, STEPS, score_sum, sums_of
 from fedmocha.methods.private.noise import Noise
 from support.private import Interrogation, OnDisk, columns_for, declared, draw
 
@@ -30,11 +30,11 @@ def standard_noise(monkeypatch, kind, runs):
         patch.setattr(Noise, "gaussian", lambda _, sigma, count: np.zeros(count, int))
         exact, budget = answers(table)
     released, found = [answers(table)[0] for _ in range(runs)], []
+    outputs, regression = (3, False) if kind == "three" else (1, True)
     for step in range(STEPS):
+        score = [score_sum(outputs, regression=regression)] * (step == STEPS - 1)
         noise = np.array([each[step] for each in released]) - exact[step]
-        for each in sums_of(
-            step, WIDTH + 1, 3 if kind == "three" else 1, regression=kind != "three"
-        ):
+        for each in sums_of(step, WIDTH + 1, outputs, regression=regression) + score:
             deviations = np.full(each.size, (2 * budget.rho * each.share) ** -0.5)
             if each.kind == "moment":
                 deviations[WIDTH + 1 :] /= 2**0.5  # Each entry off the diagonal stands for two.
@@ -50,7 +50,7 @@ def faults(sums):
         low, high = stats.chi2.ppf([CHANCE, 1 - CHANCE], noise.size)
         if not low < np.square(noise).sum() < high:
             found.add("variance")
-    every, gradients = np.hstack(sums), np.array(sums[FIRST_GRADIENT - STEPS :])
+    every, gradients = np.hstack(sums), np.array(sums[FIRST_GRADIENT - STEPS - 1 : -1])
     pairs = {
         "within a vector": [(each[:, :-1], each[:, 1:]) for each in sums if each.shape[1] > 1],
         "between steps": [(gradients[:-1], gradients[1:])],

@@ -8,6 +8,7 @@ import pytest
 from scipy import sparse
 
 from fedmocha.coordinator.machine import Coordinator
+from fedmocha.coordinator.plan.validation import block_scores
 from fedmocha.core.errors import PeerError
 from fedmocha.core.job import Job
 from fedmocha.core.losses import make_loss, row_losses
@@ -39,7 +40,7 @@ RANDOM = np.random.default_rng
 
 @pytest.fixture(autouse=True)
 def small_forests(monkeypatch):
-    monkeypatch.setattr(strategy, "_MOST_TUNED_TREES", 240)
+    monkeypatch.setattr(strategy, "MOST_TUNED_TREES", 240)
 
 
 def train(fleet, world=None, **options):
@@ -133,7 +134,7 @@ def test_the_validation_score_is_the_linear_models_measure(kind):
     losses = row_losses(make_loss(work.setup.loss, 1), scores, work._targets) * work._by_class
     mean = losses[held].sum() / len(held) * JOB.folds
     wanted = np.sqrt(2 * mean) if kind == "quantity" else mean
-    assert length > 0 and tuner.scores()[0, 0] == pytest.approx(wanted, rel=1e-4)
+    assert length > 0 and block_scores(tuner.validation(0), tuner.setup)[0, 0] == pytest.approx(wanted, rel=1e-4)
 
 
 def test_nothing_is_reported_of_fewer_than_five_rows():
@@ -145,7 +146,7 @@ def test_nothing_is_reported_of_fewer_than_five_rows():
     model, work = top.run().model(), top.agents["small"].holder.seat.client
     hidden = 0
     for reply, batch in sent:
-        if reply.payload.sums and not reply.payload.losses.size:
+        if reply.payload.sums and not reply.payload.validation.size:
             trees = routed(work._bins, batch.leaves[0])
             counts = np.bincount(
                 (trees.found + trees.edges[:-1, None]).ravel(), None, trees.edges[-1]

@@ -44,7 +44,7 @@ def test_predict_export_adapt_and_erase(tmp_path, capsys, kind):
     fleet["d1"].numbers[:, 0] *= 1000
     files = write(tmp_path / "data", fleet)
     said = fedmocha("simulate", tmp_path / "data", "--model", "trees", "--out", out)
-    assert re.match(r"Finished after .*: [\d,]+ trees\.", said) and "gap" not in said
+    assert re.match(r"Held-out .*\nFinished after .*: [\d,]+ trees\.", said) and "gap" not in said
     model = read_model(out / "model.npz")
     assert "d1" in model.scaling and "coef" not in np.load(out / "model.npz")
     with pytest.raises(InputError, match="no coefficients"):

@@ -24,7 +24,7 @@ RANDOM = np.random.default_rng
 
 @pytest.fixture(autouse=True)
 def small_forests(monkeypatch):
-    monkeypatch.setattr(strategy, "_MOST_TUNED_TREES", 160)
+    monkeypatch.setattr(strategy, "MOST_TUNED_TREES", 160)
 
 
 def assert_serves_all(done, kind, need):
@@ -117,7 +117,7 @@ def test_a_punctual_fleet_checks_nothing():
     assert top.run().converged
     results = [each.payload for _, each in top.said if isinstance(each, FitResult)]
     final = [each for each in results if each.values]
-    assert final and not any(each.losses.size for each in final)
+    assert final and not any(each.validation.size for each in final)
 
 
 def test_steady_arrivals_have_it_grown_ever_more_rarely_and_those_who_wait_are_named():

@@ -78,38 +78,22 @@ def migrated(values: dict[str, Any]) -> dict[str, Any]:
             for each in values["devices"]
         ]
         return values | {"devices": devices}
-    if "course" in values:
-        return _from_format_1(values)
-    plan = values.get("plan", {})
-    if "stage" in plan and "validations" not in plan and not _stage_is_final(plan["stage"]):
-        return _tuning_anew(values, plan)
-    return values
-
-
-def _stage_is_final(stage: dict[str, Any]) -> bool:
-    return bool(stage["refit"] or (list(stage["held_out"]) == [-1] and not stage["baseline"]))
-
-
-def _tuning_anew(values: dict[str, Any], plan: dict[str, Any]) -> dict[str, Any]:
-    """Earlier formats have scores of other folds, so an unfinished search is done again."""
-    plan = {"size": plan["size"], "defaults": plan["defaults"], "run": plan["run"] + 1}
-    progress = values["training"]
-    training = {name: progress[name] for name in ("seconds", "first_round") if name in progress}
-    devices = [each | {"baselines": {}} for each in values["devices"]]
-    return values | {"plan": plan, "training": training, "devices": devices}
+    return _from_format_1(values) if "course" in values else values
 
 
 def _from_format_1(values: dict[str, Any]) -> dict[str, Any]:
-    """It had other defaults and no refit."""
-    course = values["course"]
+    """It had other defaults and no refit. Its search was replayed, and so is done again."""
+    course, training = values["course"], values["training"]
     loss = values["job"]["loss"] or ("hinge" if values["schema"]["classes"] else "squared")
     plan = {"size": course["size"], "defaults": {"loss": loss, "split": "random"}}
     devices = [each | {"misbehaved": each["punctual"]} for each in values["devices"]]
-    plan["run"], values = values["run"], values | {"devices": devices, "notes": []}
-    if "chosen" not in course:
-        return _tuning_anew(values, plan)
-    plan |= {name: course[name] for name in ("place", "trials")} | {"cut_short": []}
-    plan["stage"] = {"candidates": [Choice(**course["chosen"])], "parents": course["parents"]}
-    baselines = course["baselines"].items()
-    plan["baselines"] = {n: [job[field] for field in course["chosen"]] for n, job in baselines}
-    return values | {"plan": plan}
+    if "chosen" in course:
+        plan |= {name: course[name] for name in ("place", "trials")}
+        plan |= {"run": values["run"], "scored": [], "cut_short": []}
+        plan["stage"] = {"candidates": [Choice(**course["chosen"])], "parents": course["parents"]}
+        baselines = course["baselines"].items()
+        plan["baselines"] = {n: [job[field] for field in course["chosen"]] for n, job in baselines}
+    else:
+        plan["run"], training = values["run"] + 1, {"seconds": training["seconds"]}
+        devices = [each | {"baselines": {}} for each in devices]
+    return values | {"plan": plan, "training": training, "devices": devices, "notes": []}

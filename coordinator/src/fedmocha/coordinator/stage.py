@@ -52,6 +52,8 @@ class SearchState(NamedTuple):
     hurried: bool
     """No rounds are left for tuning."""
     baseline: str | None
+    forward: bool
+    """The rows have a clock."""
 
 
 @dataclass(frozen=True)

@@ -96,13 +96,15 @@ def _rows_apart(figures: Mapping[str, Any]) -> list[str]:
 
 
 def _lines(figures: Mapping[str, Any]) -> list[str]:
+    from fedmocha.core.words import quote
+
     classes, devices = figures["classes"], [each for each in figures["devices"] if each["rows"]]
     measure = "error" if classes else "RMSE"
     scope = f"On {count(figures['rows'], 'row')} of {count(len(devices), 'device')}"
     error, naive = figures["error"], figures["naive_error"]
     lines = [f"{scope}: {beside_naive(error, naive, measure)}."]
     if figures["positives"]:
-        lines.append(found_text(figures["found"], figures["positives"], classes[1]))
+        lines.append(found_text(figures["found"], figures["positives"], quote(classes[1])))
     if figures["auc"] is not None:
         lines.append(f"Balanced error {figures['balanced_error']:.2%}, AUC {figures['auc']:.4f}.")
     if figures["log_loss"] is not None:

@@ -65,7 +65,7 @@ def _completed(scores: list[Array]) -> Array:
     for row, each in zip(table, scores, strict=True):
         row[:, : each.shape[1]] = each
     known = np.asarray(~np.isnan(table).any(axis=1))
-    scored = known.any(axis=1)
+    scored = np.asarray(known.any(axis=1))
     common = known[scored].all(axis=0)
     if 2 * common.sum() >= known.any(axis=0).sum():
         known &= common

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fedmocha.coordinator.plan.forward import has_clock, newest_blocks, scored_blocks
+from fedmocha.coordinator.plan.forward import newest_blocks, scored_blocks
 from fedmocha.coordinator.stage import SearchState, Stage, choice_of, features_of
 from fedmocha.core.arrays import Array
 from fedmocha.core.job import DEFAULT_WIDTH, WITH_RIDGE, Job
@@ -86,7 +86,7 @@ class Search:
         design = Transform(schema, Features("center", components, 1.0))
         self._room = max(_MOST_WEIGHTS // (size.devices * len(design.used) * outputs(schema)), 1)
         """Trials that one stage may hold."""
-        self._forward = has_clock(job, schema)
+        self._forward = state.forward
         self._held_out = tuple(range(min(job.folds, folds, self._room)))
         if self._forward:
             self._held_out, self._room = scored_blocks(job), max(self._room, job.folds)

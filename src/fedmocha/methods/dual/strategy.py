@@ -395,8 +395,10 @@ class DualStrategy(LinearStrategy):
 
     def restore(self, state: Mapping[str, Any], *, finished: bool) -> None:
         self.bases = state["bases"].copy()
-        if self.stage.tuning:
-            self._validation = state["validation"].copy()
+        if (sums := state["validation"]).ndim == 3:
+            self._validation = sums.copy()
+        else:  # Format 2 has the losses alone.
+            self._validation[:, : sums.shape[1], LOSS] = sums
         self.optimizer.restore(state)
         if (centres := state.get("centres")) is not None and centres.size:
             self._exchange.centres = centres.copy()

@@ -48,7 +48,7 @@ class Trees(Method):
 
     def next_stage(self, job: Job, search: SearchState) -> tuple[Stage, Trials]:
         """Held-out rows say how many trees help, and the final stage starts from those."""
-        from fedmocha.coordinator.plan.forward import has_clock, newest_blocks
+        from fedmocha.coordinator.plan.forward import newest_blocks
         from fedmocha.coordinator.stage import Stage
 
         tuning = not (search.previous or search.hurried or search.baseline == "local")
@@ -57,8 +57,8 @@ class Trees(Method):
             return Stage(candidates, method=TreesAlone.names[0]), []
         if not tuning:
             return Stage(candidates, parents=(0,)), []
-        forward = has_clock(job, search.schema)
-        return Stage(candidates, newest_blocks(job) if forward else (0,), forward=forward), []
+        held_out = newest_blocks(job) if search.forward else (0,)
+        return Stage(candidates, held_out, forward=search.forward), []
 
     def candidate(self, job: Job, schema: Schema, *, tuning: bool) -> Job:
         loss = "softmax" if len(schema.classes) > 2 else job.loss

@@ -9,7 +9,7 @@ import math
 from collections.abc import Mapping, Sequence, Set
 from copy import copy
 from dataclasses import astuple, dataclass, field, replace
-from itertools import accumulate, islice, pairwise
+from itertools import accumulate, pairwise
 from statistics import median_low
 from typing import Any, Self
 
@@ -64,7 +64,7 @@ from fedmocha.preprocessing.schema import outputs
 from fedmocha.preprocessing.transform import Transform
 from fedmocha.protocol.messages import FitRequest, FitResult
 from fedmocha.protocol.outline import Schema
-from fedmocha.protocol.validation import LOSS, OF_TRIAL
+from fedmocha.protocol.validation import LOSS, OF_FOLD, OF_TRIAL
 
 _MOST_TUNED_BATCHES = 72
 _UNTUNED_TREES = 500
@@ -697,6 +697,19 @@ class TreesStrategy(Strategy):
             elif "says" not in state and finished:
                 member.say = Say(vouched=member.size)
             if member.size:
-                member.outcome = list(islice(parts, 2) if self.stage.tuning else take(parts))
+                if not self.stage.tuning:
+                    member.outcome = list(take(parts))
+                elif "says" in state:
+                    member.outcome = [next(parts), next(parts)]
+                else:
+                    member.outcome = self._outcome_from_losses(next(parts))
                 if not (self.stage.tuning or self.schema.classes):
                     member.starts, member.scales = take(levels), take(levels)
+
+    def _outcome_from_losses(self, data: bytes) -> list[bytes]:
+        """Release 0.2.0 kept only those, summed over the trials."""
+        trials = len(self._trials)
+        losses = np.frombuffer(data, np.float32).reshape(-1, len(self._shrinkages), 1)
+        sums = np.full((len(losses), *self._sums_of_a_batch), np.nan, np.float32)
+        sums[..., LOSS] = losses / trials
+        return [sums.tobytes(), np.full((trials, len(OF_FOLD)), np.nan, np.float32).tobytes()]

@@ -43,6 +43,7 @@ class Plan:
         self._scores: dict[Choice, Array] = {}
         self._validations: dict[Choice, Validated | None] = {}
         """Both of the search under way."""
+        self._forward = has_clock(self._job, schema)
         self._chosen: Choice | None = None
         """On the training rows."""
         self.validated: Validated | None = None
@@ -144,7 +145,7 @@ class Plan:
                 return self._next_stage()
         elif self._tunes_again() and not hurried:
             return self._tune_again(previous)
-        else:  # Trees are grown anew after the baselines.
+        else:  # It goes on from its choice, after the baselines.
             stage = self._search(self._with(self._chosen), previous, hurried=hurried)[0]
         if stage.final and self._job.test_fraction > 0:
             return replace(stage, held_out=(-1, 0), parents=stage.parents * 2, refit=True)
@@ -154,8 +155,7 @@ class Plan:
         """Where the test rows are the newest, the others may not span the seasons, and would choose
         a penalty that spoils the delivered model."""
         job, linear = self._job, self._chosen is not None and self._chosen.model == "linear"
-        clocked = has_clock(job, self._schema)
-        return linear and clocked and job.lam is None and job.test_fraction > 0
+        return linear and self._forward and job.lam is None and job.test_fraction > 0
 
     def _tune_again(self, previous: Sequence[Choice]) -> Stage:
         """On all rows. The design matrix stays, since the tested model shares it."""
@@ -191,7 +191,7 @@ class Plan:
         size: Size | None = None,
     ) -> tuple[Stage, Trials]:
         state = SearchState(
-            self._schema, size or self.size, self._scores, previous, hurried, baseline
+            self._schema, size or self.size, self._scores, previous, hurried, baseline, self._forward
         )
         stage, trials = method_of(job, self._methods).next_stage(job, state)
         if not stage.tuning:
@@ -215,6 +215,7 @@ class Plan:
             "scored": list(self._scores),
             "validations": [each and asdict(each) for each in self._validations.values()],
             "chosen": self._chosen,
+            "forward": self._forward,
             "validated": self.validated and asdict(self.validated),
             "baselines": dict(self.baselines),
             "cut_short": list(self.cut_short),
@@ -238,10 +239,12 @@ class Plan:
         if "stage" not in values:
             return plan
         plan._place, plan.trials = values["place"], values["trials"]
-        for i, validated in enumerate(values.get("validations", ())):
-            choice = Choice(*values["scored"][i])
-            plan._scores[choice] = saved.arrays[str(i)].copy()
-            plan._validations[choice] = Validated.from_json(validated)
+        # Format 2 has one block of scores, and nothing else of validation.
+        scored = [Choice(*each) for each in values["scored"]]
+        plan._scores = {x: np.array(saved.arrays[str(i)], ndmin=2) for i, x in enumerate(scored)}
+        validations = map(Validated.from_json, values.get("validations", [None] * len(scored)))
+        plan._validations = dict(zip(scored, validations, strict=True))
+        plan._forward = values.get("forward", False)
         plan._chosen = Choice(*values["chosen"]) if values.get("chosen") else None
         plan.validated = Validated.from_json(values.get("validated"))
         plan.baselines = {name: Choice(*each) for name, each in values["baselines"].items()}

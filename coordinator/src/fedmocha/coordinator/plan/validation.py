@@ -42,7 +42,8 @@ class Validated:
 
     @classmethod
     def of(cls, sums: Array, *, classes: bool, forward: bool) -> Self | None:
-        sums = sums[:, sums[..., ROWS].sum(axis=0) > 0]
+        known = ~np.isnan(sums).any(axis=(0, 2))
+        sums = sums[:, known & (sums[..., ROWS].sum(axis=0) > 0)]
         if not sums.size:
             return None
 

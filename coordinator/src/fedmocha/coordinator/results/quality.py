@@ -8,6 +8,7 @@ from fedmocha.coordinator.plan.validation import Validated
 from fedmocha.coordinator.report import Verdict
 from fedmocha.core.figures import against_naive, beside_naive, count, error_text, found_text
 from fedmocha.core.metrics import Scores
+from fedmocha.core.words import quote
 
 _FEW_FOUND = 0.2  # Of the rarer class's rows.
 
@@ -47,7 +48,7 @@ class Quality:
         headline = f"{'Test' if self.tested else 'Held-out'} {figures}"
         level, details = {"better": "good", "tie": "warning", "worse": "bad"}[outcome], []
         if held_out.rare_rows:
-            details.append(found_text(held_out.rare_found, held_out.rare_rows, rare_class))
+            details.append(found_text(held_out.rare_found, held_out.rare_rows, quote(rare_class)))
             if level == "good" and held_out.rare_found < _FEW_FOUND * held_out.rare_rows:
                 level = "warning"
         rows = count(held_out.rows, "test row" if self.tested else "row")
