@@ -39,10 +39,10 @@ def test_pooled_statistics_are_those_of_all_the_rows(form):
     assert summary_of(table_of(form(X), y)).empty_cells == tuple(np.isnan(X).sum(axis=0))
 
 
-def test_only_training_rows_are_summarised():
-    table = frame_table(a=[1, 2, 3, 99], kind=["x", "x", "x", "secret"])
+def test_only_training_rows_are_measured_but_every_row_has_its_category():
+    table = frame_table(a=[1, 2, 3, 99], kind=["x", "x", "x", "new"])
     summary = summary_of(table, which=np.arange(3))
-    assert (summary.rows, summary.means[0], summary.text[0].values) == (3, 2, ("x",))
+    assert (summary.rows, summary.means[0], summary.text[0].values) == (3, 2, ("new", "x"))
 
 
 @settings(derandomize=True, deadline=None)
