@@ -77,6 +77,8 @@ def assert_holds(found, recorded_value, where=""):
 def test_a_fleet_opens_whole(folder):
     state, coordinator = folder / "coordinator", open_coordinator(folder)
     result, found = result_in(state), json.loads(json.dumps(coordinator.result()))
+    if result["job"].get("epsilon"):
+        result["job"]["huber_delta"] = None  # Release 0.2.0 gave one that it did not train with.
     progress = ("converged", "phase", "activity", "rounds", "primal", "dual", "gap", "agreements")
     for key in (*progress, "job", "classes", "tuning", "test_error", "train_error", "privacy"):
         assert_holds(found.get(key), result.get(key), key)
