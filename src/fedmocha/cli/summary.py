@@ -91,8 +91,8 @@ def _comparison(result: Mapping[str, Any]) -> list[str]:
     rows = [["Test error" if result["classes"] else "Test RMSE", *models]]
     devices = [device for device in result["devices"] if device["test"]]
     for device in sorted(devices, key=lambda device: natural(device["name"])):
-        scores = device["baselines"] | {OWN: device["test"]}
-        errors = (scores[name]["error"] if name in scores else None for name in models)
+        scores = device["baselines"] | {OWN: device.get("compared", device["test"])}
+        errors = (scores[name]["error"] if scores.get(name) else None for name in models)
         rows.append([device["name"], *(_error(result, error) for error in errors)])
     if len(devices) > MOST_DEVICES_LISTED:
         del rows[1:]

@@ -88,13 +88,15 @@ def evaluate_each(
     target_gain: Array,
     floor: Array,
     breakdown: bool = False,
+    fewest_rows: int = FEWEST_ROWS,
 ) -> list[Scores]:
     """Every measure of models that were trained under `loss`, for devices whose rows lie end to
     end. `scores` and `targets` are outputs × rows, `by_class` has the rows' class weights, and
     `starts` has one offset more than there are devices. A device may have no rows.
 
     The error is of what a model would predict, which is never below its device's `floor`.
-    `breakdown` adds the confusions and the calibration, which are wanted of test rows only.
+    `breakdown` adds the confusions and the calibration, which are wanted of test rows only. A class
+    with under `fewest_rows` rows is left out of the confusions.
     """
     rows = _row_counts(starts)
     # A class's score under the softmax ranks rows only beside the other classes'.
@@ -109,10 +111,11 @@ def evaluate_each(
     spreads = np.sqrt(np.maximum(_means(weighted**2, starts) - means**2, 0))
     confusions: list[tuple[int, ...]] = [()] * len(rows)
     calibration = confusions.copy()
-    for device in np.flatnonzero(rows >= FEWEST_ROWS) if breakdown and classes else ():
+    for device in np.flatnonzero(rows >= fewest_rows) if breakdown and classes else ():
         own = slice(starts[device], starts[device + 1])
-        confusions[device] = _confusions(choices(targets[:, own]), choices(scores[:, own]))
-        if loss.entropy:
+        actual, chosen = choices(targets[:, own]), choices(scores[:, own])
+        confusions[device] = _confusions(actual, chosen, fewest_rows)
+        if loss.entropy and rows[device] >= FEWEST_ROWS:
             calibration[device] = _calibration(loss, scores[:, own], targets[:, own])
     fields = (rows.tolist(), (errors / target_gain).tolist(), balanced_errors, areas, log_losses)
     return list(map(Scores, *fields, means.tolist(), spreads.tolist(), confusions, calibration))
@@ -126,7 +129,7 @@ def evaluate(
     *,
     target_gain: float = 1.0,
     floor: float = -math.inf,
-    **options: bool,
+    **options: Any,
 ) -> Scores:
     """`evaluate_each`, for one device."""
     starts, gains, floors = np.array([0, len(by_class)]), np.array([target_gain]), np.array([floor])
@@ -147,15 +150,15 @@ def choices(scores: Array) -> Indices:
     return np.asarray(scores[0] > 0 if len(scores) == 1 else scores.argmax(axis=0), np.intp)
 
 
-def _confusions(actual: Indices, chosen: Indices) -> tuple[int, ...]:
+def _confusions(actual: Indices, chosen: Indices, fewest_rows: int) -> tuple[int, ...]:
     """Of the classes with the most mistakes."""
     wrong, rows = actual != chosen, np.bincount(actual)
     mistakes = np.bincount(actual[wrong], minlength=len(rows))
     worst = np.argsort(-mistakes, kind="stable")
     sums: list[int] = []
-    for label in worst[rows[worst] >= FEWEST_ROWS][:MOST_CLASSES]:
+    for label in worst[rows[worst] >= fewest_rows][:MOST_CLASSES]:
         rivals = np.bincount(chosen[wrong & (actual == label)], minlength=1)
-        rival = (rivals.argmax(), rivals.max()) if rivals.max() > 1 else (0, 0)
+        rival = (rivals.argmax(), rivals.max()) if rivals.max() > (fewest_rows > 1) else (0, 0)
         sums += map(int, (label, rows[label], mistakes[label], *rival))
     return tuple(sums)
 

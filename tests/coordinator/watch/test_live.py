@@ -221,6 +221,24 @@ def test_firefox_shows_the_live_page(done, firefox):
     assert "Converged" in firefox.evaluate("find('#progress').innerText")
 
 
+def test_firefox_goes_on_once_an_ended_coordinator_is_started_again(firefox, tmp_path):
+    def pill_says(text):
+        wait_until(lambda: firefox.evaluate("find('#connection').innerText") == text, text)
+
+    with Fleet(tmp_path) as fleet:
+        coordinator, link = start(fleet, "--exit-when-done")
+        firefox.goto(link)
+        pill_says("Live")
+        join(fleet)
+        assert coordinator.wait() == 0
+        pill_says("Ended")
+        assert "Test error" in firefox.evaluate("find('#quality').innerText")
+
+        start(fleet, "--page", urlsplit(link).netloc)
+
+        pill_says("Live")
+
+
 def test_the_page_fits_a_phone(done, page):
     page.set_viewport_size({"width": 360, "height": 700})
 

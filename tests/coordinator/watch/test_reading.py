@@ -14,6 +14,7 @@ from fedmocha.core.job import Job
 from fedmocha.core.metrics import Scores
 from fedmocha.core.relationships import Relationships
 from fedmocha.protocol.messages import ErrorSums
+from support.processes import wait_until
 from support.runs import device, record, scores, views_of, weightless
 
 RANDOM = (107, 150, 188, 230, 275, 296)
@@ -38,6 +39,20 @@ FLAWS = """(() => {
 ON_PAPER = f"""addEventListener("beforeprint", () => (window.printed = {{
     flaws: {FLAWS}, width: document.body.clientWidth, rows: find("#devices table").rows.length - 1,
 }}))"""
+
+# Plain words that lie on two lines.
+BROKEN_WORDS = """(() => {
+    const texts = document.createTreeWalker(find("main"), NodeFilter.SHOW_TEXT), broken = [];
+    while (texts.nextNode()) {
+        for (const { 0: word, index } of texts.currentNode.data.matchAll(/\\b[A-Za-z]{2,14}\\b/g)) {
+            const range = new Range();
+            range.setStart(texts.currentNode, index);
+            range.setEnd(texts.currentNode, index + word.length);
+            if (range.getClientRects().length > 1) broken.push(word);
+        }
+    }
+    return broken;
+})()"""
 
 
 def write(path, devices, **facts):
@@ -211,6 +226,29 @@ def test_so_it_does_in_firefox_which_also_turns_pages(crowded, large, firefox):
     for selector in (*[".more"] * 3, "[data-field=rows]", ".more"):
         firefox.evaluate(f"find('#devices {selector}').click()")
     assert firefox.evaluate("find('#devices .name').innerText") == "d1807"
+
+
+def test_in_firefox_a_search_clears_a_filter_and_a_dialog_has_the_deciding_measure(large, firefox):
+    firefox.goto(large.url)
+    firefox.evaluate("find('#comparison .filter').click()")
+    assert "d7" not in firefox.evaluate("find('#devices table').innerText").split()
+
+    firefox.evaluate("find('#devices input').value = 'd7'")
+    firefox.evaluate("find('#devices input').dispatchEvent(new Event('input', {bubbles: true}))")
+    wait_until(lambda: firefox.evaluate("find('#devices .name').innerText") == "d7")
+    firefox.evaluate("find('#devices .name').click()")
+
+    wait_until(lambda: "training alone" in firefox.evaluate("find('#device').innerText").lower())
+    assert "log loss" in firefox.evaluate("find('#device').innerText").lower()
+
+
+def test_no_word_breaks_on_a_phone_and_paper_repeats_the_headings(crowded, page):
+    page.set_viewport_size({"width": 360, "height": 800})
+    page.goto(crowded)
+
+    assert page.evaluate(BROKEN_WORDS) == []
+    page.emulate_media(media="print")
+    assert page.evaluate("getComputedStyle(find('#devices thead')).display") == "table-header-group"
 
 
 def test_past_the_limit_a_device_still_has_its_figures(tmp_path, page, monkeypatch):

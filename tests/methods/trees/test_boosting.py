@@ -134,7 +134,9 @@ def test_the_validation_score_is_the_linear_models_measure(kind):
     losses = row_losses(make_loss(work.setup.loss, 1), scores, work._targets) * work._by_class
     mean = losses[held].sum() / len(held) * JOB.folds
     wanted = np.sqrt(2 * mean) if kind == "quantity" else mean
-    assert length > 0 and block_scores(tuner.validation(0), tuner.setup)[0, 0] == pytest.approx(wanted, rel=1e-4)
+    assert length > 0 and block_scores(tuner.validation(0), tuner.setup)[0, 0] == pytest.approx(
+        wanted, rel=1e-4
+    )
 
 
 def test_nothing_is_reported_of_fewer_than_five_rows():

@@ -7,13 +7,39 @@ from dataclasses import replace
 from fedmocha.coordinator.member import Member
 from fedmocha.coordinator.scheduler import Sends
 from fedmocha.coordinator.strategy import Strategy
+from fedmocha.core.metrics import Scores
 from fedmocha.protocol.messages import Challenge, EvaluateRequest, EvaluateResult, Payload
 
 
 def erase_scores(device: Member) -> None:
-    device.scores.train = device.scores.test = None
+    device.scores.train = device.scores.test = device.scores.compared = None
     device.scores.baselines.clear()
     device.scores.declined = False
+
+
+def _score_baseline(device: Member, name: str, test: Scores) -> None:
+    scores = device.scores
+    if scores.compared_version not in (0, device.data_version):
+        scores.baselines.clear()
+    scores.baselines[name], scores.compared = test, None
+    scores.compared_version = device.data_version
+
+
+def _score_own(device: Member, result: EvaluateResult) -> None:
+    scores = device.scores
+    scores.declined = result.declined
+    if result.declined:
+        return
+    scores.train, scores.test = result.train, result.test
+    if not scores.baselines:
+        return
+    if scores.compared_version:
+        same_rows = scores.compared_version == device.data_version
+    else:  # An earlier release scored the baselines, and did not say on which rows.
+        rows = {result.test and result.test.rows}
+        same_rows = rows == {each.rows for each in scores.baselines.values()}
+    if same_rows:
+        scores.compared = result.test
 
 
 class Delivery:
@@ -79,11 +105,9 @@ class Delivery:
         elif device.name in self._own:
             self.unscored.discard(device.name)
             if self._baseline and result.test:
-                device.scores.baselines[self._baseline] = result.test
+                _score_baseline(device, self._baseline, result.test)
             elif not self._baseline:
-                device.scores.declined = result.declined
-                if not result.declined:
-                    device.scores.train, device.scores.test = result.train, result.test
+                _score_own(device, result)
         return None
 
     def release(self, device: Member) -> None:

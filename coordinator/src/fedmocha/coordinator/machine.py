@@ -320,6 +320,12 @@ class Coordinator:
     def _survey(self, device: Member, summary: Summary, now: float) -> Sends:
         if not self.members.owes_summary(device):
             return []
+        refines = self.training and self.champion.settled and self.training.strategy.can_be_misled
+        if refines and self.members.has_too_few_classes(device, summary):
+            self._withdraw(
+                device, MemberStatus.HELD_BACK
+            )  # It refines the fleet's model meanwhile.
+            return self._configure(device, now)
         known = device.name in self.members.summaries
         try:
             changed = self.members.survey(device, summary)

@@ -19,7 +19,7 @@ from fedmocha.storage.schema_file import unpack_scaling
 class MemberStatus(StrEnum):
     JOINING = "joining"  # It has sent no summary yet.
     ENROLLED = "enrolled"
-    HELD_BACK = "held-back"  # It has too few rows.
+    HELD_BACK = "held-back"  # It has too few rows, or too few for the classes that they lack.
     FORGOTTEN = "forgotten"  # It was silent for too long.
     LEFT_OUT = "left-out"
 
@@ -104,6 +104,10 @@ class Scorecard:
     """Its test scores under the baselines of a comparison."""
     declined: bool = False
     """It has declined the last model, so those scores are of an earlier one."""
+    compared: Scores | None = None
+    """Its last `test` on the very rows that the baselines were scored on."""
+    compared_version: int = 0
+    """Of those rows."""
 
 
 @dataclass(slots=True)
@@ -178,6 +182,9 @@ class Member:
         values["units"] = self.scaling and asdict(self.scaling)
         values["train"], values["test"] = _plain(self.scores.train), _plain(self.scores.test)
         values["baselines"] = {name: _plain(each) for name, each in self.scores.baselines.items()}
+        if self.scores.baselines:
+            values["compared"] = _plain(self.scores.compared)
+            values["compared_version"] = self.scores.compared_version
         values["declined"] = self.scores.declined
         if online := self.online:
             live = online.live.to_json()
@@ -202,6 +209,9 @@ class Member:
         timing = DeviceTiming(**{name: values[name] for name in _TIMING if name in values})
         timings.add(own["number"], timing)
         scores = Scorecard(train, test, baselines, values.get("declined", False))
+        if compared := values.get("compared", values["test"] if baselines else None):
+            scores.compared = Scores.from_json(compared)
+        scores.compared_version = values.get("compared_version", 0)
         return cls(**own, timings=timings, scores=scores)
 
 

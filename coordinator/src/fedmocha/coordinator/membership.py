@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 from fedmocha.coordinator.checkpoint import terms_of
 from fedmocha.coordinator.member import Member, MemberStatus, OnlineMetrics, Timings
 from fedmocha.coordinator.method import CoordinatorMethod
 from fedmocha.coordinator.quorum import has_quorum
-from fedmocha.core.columns import without
-from fedmocha.core.errors import InputError
+from fedmocha.core.columns import positions, without
+from fedmocha.core.errors import FedmochaError, InputError
 from fedmocha.core.figures import count
 from fedmocha.core.job import CLASSIFICATION_LOSSES, Job
 from fedmocha.core.limits import MAX_DEVICES, check_device_name
@@ -34,6 +35,7 @@ from fedmocha.preprocessing.schema import (
     scaling_for,
 )
 from fedmocha.preprocessing.summary import shortened
+from fedmocha.preprocessing.unseen_classes import ENOUGH_EVIDENCE, share_of_evidence
 from fedmocha.preprocessing.unshared import without_withheld
 from fedmocha.preprocessing.wellformed import check_summary
 from fedmocha.preprocessing.windows import has_slopes, parse_window
@@ -218,12 +220,7 @@ class Membership:
         device.settled |= device.surveyed
         if schema is None or self.continual:
             self.summaries[device.name] = summary
-        if schema is not None and summary.sealed_labels:
-            summary = with_labels_read({"": summary}, self._salt, schema.classes)[""]
-            if schema.classes and has_no_class(summary):
-                raise InputError(NO_CLASS)
-        if schema or not summary.sealed_labels:
-            check_match(schema or summary, summary, self._welcome.target)
+        summary = self._matched(summary)
         exact = self._method.exact_summaries
         device.introduced |= not exact
         device.changed_meaning = hello.changed_meaning
@@ -238,6 +235,30 @@ class Membership:
             kept = with_own_guards(schema, summary, device.scaling)
             self._keep_from_summary(device, summary, kept if alike else own)
         return changed
+
+    def _matched(self, summary: Summary) -> Summary:
+        """With its rare labels read; or raise the reason why it does not fit the fleet."""
+        schema = self.schema
+        if schema is not None and summary.sealed_labels:
+            summary = with_labels_read({"": summary}, self._salt, schema.classes)[""]
+            if schema.classes and has_no_class(summary):
+                raise InputError(NO_CLASS)
+        if schema or not summary.sealed_labels:
+            check_match(schema or summary, summary, self._welcome.target)
+        return summary
+
+    def has_too_few_classes(self, device: Member, summary: Summary) -> bool:
+        """Whether a newcomer's rows would mislead its model, if they weighed as a member's do."""
+        if device.settled or self.schema is None or not self.schema.classes:
+            return False
+        try:
+            check_summary(summary)
+            summary = self._matched(summary)
+        except FedmochaError:
+            return False  # The survey will say why.
+        labels = tuple(compress(summary.classes, summary.class_counts))
+        seen = positions(labels, self.schema.classes)
+        return share_of_evidence(self.schema, summary.rows, seen) < ENOUGH_EVIDENCE
 
     def record_changed_meaning(self, device: Member) -> None:
         device.changed_meaning = True

@@ -61,6 +61,8 @@ class Strategy(ABC):
     """Its tuning is of use wherever it ends, and has a limit of its own on its rounds."""
     sets_apart = False
     """It serves a device that is unlike the others by itself, with no need to tune again."""
+    can_be_misled = False
+    """It takes a class that a device has not labelled for one that does not happen there."""
     patience = 0.0
     """Seconds that rounds wait for a device whose stream has ended."""
     sigma_prime = 1.0

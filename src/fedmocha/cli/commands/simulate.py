@@ -3,7 +3,7 @@
 import argparse
 import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,6 +17,7 @@ from fedmocha.simulation.world import NETWORKS, World
 
 if TYPE_CHECKING:
     from fedmocha.coordinator.machine import Coordinator
+    from fedmocha.data.table import Table
     from fedmocha.simulation.fleet import Watch
 
 
@@ -71,7 +72,8 @@ def run(args: argparse.Namespace) -> int:
         from fedmocha.simulation.fleet import simulate
 
         with seldom_collecting(len(tables)):
-            return _train(args, partial(simulate, tables, job, _world(args, list(tables))))
+            world = _world(args, list(tables))
+            return _train(args, partial(simulate, tables, job, world), tables.values())
     with dask_client(args.dask) as client:
         from fedmocha.simulation.cluster import on_cluster
         from fedmocha.simulation.fleet import simulate_devices
@@ -85,10 +87,15 @@ def run(args: argparse.Namespace) -> int:
             return _train(args, partial(simulate_devices, devices, job, world))
 
 
-def _train(args: argparse.Namespace, simulate: "Callable[[Watch], Coordinator]") -> int:
+def _train(
+    args: argparse.Namespace,
+    simulate: "Callable[[Watch], Coordinator]",
+    tables: "Collection[Table]" = (),
+) -> int:
     from fedmocha.cli.progress import RoundProgress
     from fedmocha.cli.summary import print_result
     from fedmocha.coordinator.results.folder import ResultFolder
+    from fedmocha.coordinator.watch.words import with_words
     from fedmocha.storage.folder import holding
 
     interrupted = threading.Event()
@@ -108,7 +115,7 @@ def _train(args: argparse.Namespace, simulate: "Callable[[Watch], Coordinator]")
         try:
             with RoundProgress() as bar:
                 coordinator = simulate(watch)
-            outputs = coordinator.outputs()
+            outputs = with_words(coordinator.outputs(), tables)
             outputs.result["simulated"] = True
             ResultFolder(args.out).update(outputs)
         finally:

@@ -70,11 +70,15 @@ def train_locally(fleet: "Share", job: Job, timing: Timing, args: argparse.Names
         from fedmocha.cli.progress import RoundProgress
         from fedmocha.cli.summary import print_result
         from fedmocha.coordinator.serve.session import Display
+        from fedmocha.coordinator.watch.words import with_words
 
         with RoundProgress() as bar:
             assigned = dict(zip(workers, shares, strict=True))
             display = Display(page, bar.show)
             coordinator = asyncio.run(host(assigned, threads, job, timing, listen, out, display))
+        schema = coordinator.members.schema
+        if out is not None and coordinator.phase == "finished" and schema and schema.free_text:
+            with_words(coordinator.outputs(), [table for table, _ in fleet.values()]).write(out)
     finished = coordinator.phase == "finished"
     if not finished and (out is None or coordinator.model() is None):
         raise FedmochaError("stopped before there was a model to write")

@@ -38,4 +38,11 @@ class DualReport(Report):
             parts.append("with a trend")
         if trials := result["tuning"]["trials"]:
             parts.append(f"the best of {len(trials)} by cross-validation")
-        return ", ".join(parts) + "."
+        return f"{', '.join(parts)}. {self.what_is_learned()}".strip()
+
+    def what_is_learned(self) -> str:
+        if not self.facts.get("tuned_again"):
+            return ""
+        return (
+            "The test rows are the newest, so the delivered model's penalty was tuned on all rows."
+        )

@@ -326,6 +326,9 @@ class DualStrategy(LinearStrategy):
         of_trials = self._validation[:, candidate * folds : (candidate + 1) * folds]
         return np.dstack([of_trials, self._validation[:, -folds:]]).swapaxes(0, 1)
 
+    def facts(self) -> dict[str, Any]:
+        return {"tuned_again": True} if self.stage.tested else {}
+
     def weights(self, trial: int = 0) -> Array:
         models = self.optimizer.models(self._trial(trial))
         used = models.reshape(len(models), -1, self._size // self._classes)

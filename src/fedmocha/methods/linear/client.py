@@ -99,4 +99,5 @@ class LinearClient(Client):
             target_gain=np.array([each.target_gain for each in transforms]),
             floor=np.array([each.floor for each in transforms]),
             breakdown=breakdown,
+            fewest_rows=self.examples.cover.fewest_rows,
         )

@@ -11,6 +11,8 @@ from fedmocha.models.model import Model, model_terms
 
 
 class LinearStrategy(Strategy):
+    can_be_misled = True
+
     @abstractmethod
     def weights(self, trial: int = 0) -> Array:
         """Rows × outputs × weights."""

@@ -458,6 +458,7 @@ class TreesClient(Client):
             target_gain=self.transform.target_gain,
             floor=self.transform.floor,
             breakdown=breakdown,
+            fewest_rows=self.examples.cover.fewest_rows,
         )
 
 

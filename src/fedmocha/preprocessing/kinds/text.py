@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import lru_cache
 from itertools import pairwise
@@ -99,6 +99,13 @@ def buckets_of(cell: str) -> Indices:
     # Triples of letters have buckets of their own, which a model trained without them lacks.
     triples = (TEXT_BUCKETS + _bucket(each) for each in _TRIPLE.findall(cell))
     return np.array(sorted({*map(_bucket, terms), *triples}), np.int32)
+
+
+def spellings_in(cell: str) -> Iterator[tuple[int, str]]:
+    """The bucket of each word and pair of words, and how the cell spells it."""
+    words = _WORD.findall(cell.lower())
+    for term in (*zip(words), *pairwise(words)):
+        yield _bucket(" ".join(word[:_STEM] for word in term)), " ".join(term)
 
 
 def _bucket(term: str) -> int:

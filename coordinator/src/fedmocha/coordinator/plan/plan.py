@@ -191,7 +191,13 @@ class Plan:
         size: Size | None = None,
     ) -> tuple[Stage, Trials]:
         state = SearchState(
-            self._schema, size or self.size, self._scores, previous, hurried, baseline, self._forward
+            self._schema,
+            size or self.size,
+            self._scores,
+            previous,
+            hurried,
+            baseline,
+            self._forward,
         )
         stage, trials = method_of(job, self._methods).next_stage(job, state)
         if not stage.tuning:

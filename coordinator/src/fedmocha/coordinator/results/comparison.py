@@ -52,6 +52,10 @@ class Comparison:
     measure: str
     devices: list[Member]
     """Those that scored every model."""
+    own: list[Scores]
+    """Theirs under the job's own model, on the same rows."""
+    by_rows: bool
+    """A device counts by its rows in each figure."""
     matches: list[Match]
     losers: dict[str, list[str]]
     """For each baseline, the devices on which it does better, the greatest difference first."""
@@ -60,7 +64,11 @@ class Comparison:
 
     @property
     def rows(self) -> int:
-        return sum(device.scores.test.rows for device in self.devices if device.scores.test)
+        return sum(each.rows for each in self.own)
+
+    @property
+    def is_old(self) -> bool:
+        return any(each.scores.compared != each.scores.test for each in self.devices)
 
     @property
     def deciding(self) -> Match:
@@ -81,13 +89,16 @@ class Comparison:
             f"{error_text(each.theirs, self.measure)} for {RIVALS[each.baseline]}"
             for each in self.matches
         ]
+        measure = f"{self.measure}, weighted by rows," if self.by_rows else self.measure
         text = (
-            f"Test {self.measure} {error_text(self.matches[0].own, self.measure)}, against "
+            f"Test {measure} {error_text(self.matches[0].own, self.measure)}, against "
             f"{_in_words(figures)}, on {count(self.rows, 'row')} of {len(self.devices):,} of "
             f"{count(fleet, 'device')}."
         )
         if self.deciding.outcome == "tie":
             text += " The difference is within noise."
+        if self.is_old:
+            text += " Rows have come since, and these figures are from before them."
         return f"{text} {cut_short_text(cut_short)}".strip()
 
 
@@ -101,12 +112,12 @@ def _in_words(parts: Sequence[str]) -> str:
 
 
 def compare(job: Job, devices: Iterable[Member]) -> Comparison | None:
-    tested = [device for device in devices if device.scores.test and device.scores.baselines]
+    tested = [device for device in devices if device.scores.compared and device.scores.baselines]
     names = [name for name in RIVALS if any(name in each.scores.baselines for each in tested)]
     common = [device for device in tested if len(device.scores.baselines) == len(names)]
     if not common:
         return None
-    own = [device.scores.test for device in common if device.scores.test]
+    own = [device.scores.compared for device in common if device.scores.compared]
     rivals = {name: [device.scores.baselines[name] for device in common] for name in names}
     measure = _MEASURES.get(job.loss or "", "error")
     # Results of format 1 have the error alone.
@@ -125,7 +136,7 @@ def compare(job: Job, devices: Iterable[Member]) -> Comparison | None:
         matches.append(_match(name, ours, theirs, shares))
         worst = np.argsort(theirs[0] - ours[0], kind="stable")[: matches[-1].worse]
         losers[name] = [common[i].name for i in worst]
-    return Comparison(measure, common, matches, losers, figures)
+    return Comparison(measure, common, own, job.weighting == "row", matches, losers, figures)
 
 
 def _figures(scores: Sequence[Scores], exact: bool, measure: str) -> tuple[Array, Array]:

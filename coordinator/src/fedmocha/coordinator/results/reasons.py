@@ -33,7 +33,7 @@ def why_this_kind(trials: Sequence[Mapping[str, Any]], measure: str) -> str:
     )
     text = f"Model: {chosen}, by the {measure} on held-out rows: {scores}."
     if best[chosen] > min(best.values()):
-        text += " The others gain too little to be worth it."
+        text += " The others' gain is small, or within the noise."
     return text
 
 

@@ -26,6 +26,7 @@ _INTERNAL = {
     "settled",
     "introduced",
     "changed_meaning",
+    "compared_version",
     "ceiling",
     "need",
     "stretch",
@@ -88,7 +89,7 @@ def result(run: Run, training: Training | None, schema: Schema | None) -> dict[s
         "agreements": run.agreements,
         "live": plain_points(run.live_curve),
         "cut_short": list(run.cut_short),
-        "comparison": comparison and training and _comparison(training, comparison.devices),
+        "comparison": comparison and training and _comparison(training, comparison),
         "verdict": comparison and _verdict(run, comparison),
         "devices": [_describe(device, run) for device in devices],
     }
@@ -126,12 +127,13 @@ def _figures(refit: bool) -> dict[str, str]:
     }
 
 
-def _comparison(training: Training, common: Sequence[Member]) -> dict[str, Any]:
+def _comparison(training: Training, comparison: Comparison) -> dict[str, Any]:
     """The baselines and the job's own models, on the devices that scored all of them."""
+    common = comparison.devices
     scores = {
         name: [d.scores.baselines[name] for d in common] for name in common[0].scores.baselines
     }
-    scores[OWN] = [device.scores.test for device in common if device.scores.test]
+    scores[OWN] = comparison.own
     jobs = training.plan.baselines | {OWN: choice_of(training.plan.job)}
     return {
         name: _means("test", each) | {"lam": jobs[name].lam, "scale": jobs[name].scale}
@@ -147,5 +149,6 @@ def _verdict(run: Run, comparison: Comparison) -> dict[str, Any]:
         "measure": comparison.measure,
         "devices": len(comparison.devices),
         "rows": comparison.rows,
+        "old": comparison.is_old,
         "matches": list(map(asdict, comparison.matches)),
     }

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from fedmocha.coordinator.history import History
@@ -58,6 +58,8 @@ class Run:
     agreements: int = 0
     """How often the fleet has retrained."""
     simulated: bool = False
+    words: Mapping[str, str] = field(default_factory=dict)
+    """Those behind the names of a text's hashes, where the rows were at hand."""
     origin: str = ""
     """Where and when a saved run was written, for people."""
 

@@ -1,5 +1,8 @@
 """Which columns matter to the fleet, and where one device departs from it."""
 
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+
 import numpy as np
 
 from fedmocha.coordinator.results.run import Run
@@ -12,6 +15,7 @@ _FOR_THE_FLEET = 12
 _FOR_A_DEVICE = 5
 # Models that differ by less than this share of the greatest effect differ by rounding.
 _SAME = 1e-4
+_NO_WORDS: Mapping[str, str] = MappingProxyType({})
 
 
 def why_none(run: Run, model: Model | None) -> str:
@@ -29,11 +33,17 @@ def why_none(run: Run, model: Model | None) -> str:
     return ""
 
 
+def weigh(model: Model, words: Mapping[str, str] = _NO_WORDS) -> "Effects | Splits":
+    """`words` are those behind the names of a text's hashes."""
+    model = model.generations()[0] if model.earlier else model
+    return Splits(model, words) if isinstance(model, TreeModel) else Effects(model, words)
+
+
 class Effects:
     """Weights in standard deviations of their columns, so that one compares with another."""
 
-    def __init__(self, model: Model) -> None:
-        self._model, self._names = model, model.feature_names
+    def __init__(self, model: Model, words: Mapping[str, str]) -> None:
+        self._model, self._names, self._words = model, _names(model, words), words
         weights, spreads = model.weights[..., :-1], model.schema.spreads
         # A device may learn its target in a scale of its own.
         scalings = map(model.scaling.get, model.devices)
@@ -60,7 +70,7 @@ class Effects:
         note = f"What {cause} adds to {target}. Columns that move together share their weight."
         if len(self._names) > _FOR_THE_FLEET:
             note += f" The weightiest {_FOR_THE_FLEET} of {len(self._names):,}."
-        return note + _about_words(self._model)
+        return note + _about_words(self._model, self._words)
 
     def of_fleet(self) -> list[ColumnEffect]:
         """By their size on each device, so that a column counts even where devices disagree."""
@@ -90,13 +100,13 @@ class Effects:
 class Splits:
     """How often a forest splits on each column."""
 
-    def __init__(self, model: TreeModel) -> None:
-        self._names, splits = model.feature_names, model.leaves[model.leaves["parent"] != ROOT]
+    def __init__(self, model: TreeModel, words: Mapping[str, str]) -> None:
+        self._names, splits = _names(model, words), model.leaves[model.leaves["parent"] != ROOT]
         columns = np.array(model.bin_edges.columns)[splits["column"]]
-        self._shares = np.bincount(columns) / len(splits)
+        self._shares = np.bincount(columns, minlength=1) / max(len(splits), 1)
         self.note = (
             f"Each column's share of the forest's {len(splits):,} splits. One with many different "
-            f"values has more chances to be split on.{_about_words(model)}"
+            f"values has more chances to be split on.{_about_words(model, words)}"
         )
 
     def of_fleet(self) -> list[ColumnEffect]:
@@ -111,11 +121,25 @@ class Splits:
         return []
 
 
-def _about_words(model: Model) -> str:
+def _names(model: Model, words: Mapping[str, str]) -> Sequence[str]:
+    if not words:
+        return model.feature_names
+    return [
+        f"{name.rpartition('#')[0]}: {words[name]}" if name in words else name
+        for name in model.feature_names
+    ]
+
+
+def _about_words(model: Model, words: Mapping[str, str]) -> str:
     if not model.schema.free_text:
         return ""
+    if words:
+        return " A word stands for all that begin with the same five letters."
     example = f"{model.schema.free_text[0].name}#123"
-    return f" A name such as {example} is a word's hash: the words themselves stay on the devices."
+    return (
+        f" A name such as {example} is a word's hash: the words themselves stay on the devices. "
+        "Only the report of a `run` or `simulate` has them."
+    )
 
 
 def _greatest(sizes: Array, most: int) -> list[tuple[int, int]]:

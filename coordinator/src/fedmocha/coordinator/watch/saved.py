@@ -81,5 +81,6 @@ def _run(methods: Methods, result: dict[str, Any], history: History, model: Mode
         refitted=result.get("refitted", False),
         live_curve=LiveCurve(result.get("live", ())).points,
         agreements=result.get("agreements", 0),
+        words=result.get("words", {}),
         simulated=result.get("simulated", False),
     )

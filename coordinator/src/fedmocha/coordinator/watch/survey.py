@@ -47,7 +47,7 @@ _DECLINED = "keeps an earlier model, since the newest would be a step back; its 
 _FIXED_REASONS = {
     "forgotten": "silent for so long that training went on without it",
     "joining": "has not described its rows yet",
-    "held-back": "has too few rows to send anything; it still gets a model",
+    "held-back": "has too few rows to take part; it still gets a model",
     "left-out": "left out by the operator",
 }
 
@@ -84,7 +84,7 @@ class Survey:
         found = self.comparison = compare(run.job, members)
         self.baselines = _baselines(found) if found else []
         compared = found.devices if found else []
-        self.compared = _mean([each.scores.test for each in compared if each.scores.test])
+        self.compared = _mean(found.own if found else [])
         self._losers = {name: set(each) for name, each in found.losers.items()} if found else {}
         self._compared_at = {each.name: place for place, each in enumerate(compared)}
         self.ended_without_model = run.is_over and not run.converged and run.model() is None
@@ -151,8 +151,11 @@ class Survey:
             test_auc=test.auc if test else None,
             test_log_loss=test.log_loss if test else None,
             lost_to=[name for name, losers in self._losers.items() if device.name in losers],
+            # They are shown beside its test error, and so must be of the same rows.
             baseline_errors={
-                name: scores.error for name, scores in device.scores.baselines.items()
+                name: scores.error
+                for name, scores in device.scores.baselines.items()
+                if device.scores.compared == test
             },
         )
 
@@ -328,7 +331,7 @@ def _baselines(comparison: Comparison) -> list[Baseline]:
             label=RIVALS[match.baseline],
             test=_mean([each.scores.baselines[match.baseline] for each in devices]),
             test_error=fmean(each.scores.baselines[match.baseline].error for each in devices),
-            own_error=fmean(each.scores.test.error for each in devices if each.scores.test),
+            own_error=fmean(each.error for each in comparison.own),
             figure=match.theirs,
             own_figure=match.own,
             outcome=match.outcome,

@@ -19,7 +19,6 @@ from fedmocha.core.errors import InputError
 from fedmocha.core.metrics import Scores
 from fedmocha.core.relationships import Relationships
 from fedmocha.core.words import listing, natural, quote
-from fedmocha.models.forest import TreeModel
 from fedmocha.models.model import Model
 from fedmocha.protos.v1 import status_pb2 as pb
 
@@ -55,8 +54,7 @@ class Views:
         model = self.model()
         if model is None or columns.why_none(self.run(), model):
             return None
-        model = model.generations()[0] if model.earlier else model
-        return columns.Splits(model) if isinstance(model, TreeModel) else columns.Effects(model)
+        return columns.weigh(model, self.run().words)
 
     def status(
         self, offset: int = 0, limit: int = 0, match: str = "", order: str = "", lost_to: str = ""
