@@ -121,8 +121,8 @@ def test_a_device_that_is_slow_to_start_has_every_baseline():
     top = Tabletop(lines([40] * 4), Job(scale="standard", folds=2, **COMPARED), timing)
     top.run(lambda: top.coordinator.training is not None)
     top.frozen.add("0")
-    top.run(lambda: top.now > 10)
-    assert top.coordinator.round > 200 and top.coordinator.activity == "fitting local"
+    top.run(lambda: top.now > 5)
+    assert top.coordinator.activity == "fitting local"
     top.frozen.clear()
 
     result = top.run().result()

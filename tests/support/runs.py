@@ -42,6 +42,7 @@ def device(name, number, **facts):
         kind(**{key: facts.pop(key) for key in kind.__match_args__ if key in facts})
         for kind in (DeviceTiming, Scorecard)
     )
+    card.compared = card.test if card.baselines else None
     timings = Timings()
     timings.add(number, timing)
     return Member(name, number, timings, MemberStatus(facts.pop("standing")), scores=card, **facts)

@@ -338,7 +338,7 @@ class Training:
 
     def _is_over(self, replied: int, present: int) -> bool:
         stage, strategy = self.plan.stage, self.strategy
-        if stage.tuning or stage.final or not self._awaits_a_first_result():
+        if not self._awaits_a_first_result():
             self._sweeps += replied / max(present, replied)
         has_own_limit = strategy.stops_itself and stage.tuning
         if not has_own_limit and stopping.out_of_rounds(stage, self._sweeps):
@@ -350,8 +350,10 @@ class Training:
         return strategy.finished
 
     def _awaits_a_first_result(self) -> bool:
-        """A large device may be at work on one request while the others use up a baseline's
-        rounds."""
+        """Of a baseline's fit. A large device may be at work on one request for as long as the
+        others would take to use up its rounds."""
+        if self.plan.stage.tuning or self.plan.stage.final:
+            return False
         awaited = self._roster.numbers[self._roster.present() & ~self.strategy.entered]
         silences = self._members.timings["silence"][awaited]
         return bool((silences < stopping.SECONDS_TO_RETURN).any())
@@ -382,7 +384,8 @@ class Training:
         if self.phase is not Phase.ROUNDS:
             return sends
         too_few = not stage.final and self._too_few_present(self._roster.present())
-        if stalled or too_few or (incomplete and due is not None):
+        waits = incomplete and (due is not None or self._awaits_a_first_result())
+        if stalled or too_few or waits:
             scheduler.rest(now, due)
             return sends
         scheduler.stop_resting()
