@@ -85,6 +85,18 @@ def test_noise_is_no_better_than_the_mean_and_nothing_is_said_of_an_untuned_job(
     assert given["validation_error"] is given["naive_error"] is given["quality"] is None
 
 
+def test_a_lucky_gain_on_few_rows_is_seldom_called_good():
+    levels = []
+    for random in map(np.random.default_rng, range(12)):
+        x, y = random.normal(size=(80, 3)), random.random(80) < 0.5
+        result = trained(
+            from_arrays(x, y, np.arange(80) % 2), lam=0.01, test_fraction=0.25
+        ).result()
+        levels += [result["quality"]["level"]] * (result["test_error"] < result["naive_error"])
+
+    assert len(levels) > 2 and set(levels) == {"warning"}
+
+
 @pytest.mark.parametrize("rare", ["fault", "stall"])
 def test_a_rare_class_that_is_never_found_is_named(rare):
     random = np.random.default_rng(0)

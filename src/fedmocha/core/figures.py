@@ -40,21 +40,23 @@ def error_text(error: float, measure: str) -> str:
     return f"{error:,.0f}" if error >= 1000 else f"{Decimal(f'{error:.4g}'):,f}"
 
 
-def against_naive(error: float, naive: float) -> tuple[str, str]:
-    """`better`, `tie` or `worse`, and that in words."""
+def against_naive(error: float, naive: float, noise: float = 0.0) -> tuple[str, str]:
+    """`better`, `tie` or `worse`, and that in words. A difference within `noise` is a tie."""
     gain = 1 - error / naive if naive else 0.0
+    if gain >= _LEAST_GAIN and naive - error <= noise:
+        return "tie", "not clearly better than"
     if gain >= _LEAST_GAIN:
         return "better", f"{min(gain, 0.99) if error else gain:.0%} less than"
-    if error > naive * (1 + _LEAST_GAIN):
+    if error - naive > max(_LEAST_GAIN * naive, noise):
         return "worse", "worse than"
     return "tie", "no better than"
 
 
-def beside_naive(error: float, naive: float, measure: str) -> str:
+def beside_naive(error: float, naive: float, measure: str, noise: float = 0.0) -> str:
     """Whether a model beats giving each device one answer for all of its rows."""
     answer = "mean" if measure.endswith("RMSE") else "commonest class"
     ours, theirs = error_text(error, measure), error_text(naive, measure)
-    _, verdict = against_naive(error, naive)
+    _, verdict = against_naive(error, naive, noise)
     return f"{measure} {ours}, {verdict} always giving each device's {answer} ({theirs})"
 
 

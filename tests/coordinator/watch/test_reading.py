@@ -228,7 +228,7 @@ def test_so_it_does_in_firefox_which_also_turns_pages(crowded, large, firefox):
     assert firefox.evaluate("find('#devices .name').innerText") == "d1807"
 
 
-def test_in_firefox_a_search_clears_a_filter_and_a_dialog_has_the_deciding_measure(large, firefox):
+def test_firefox_too_clears_a_filter_and_shows_the_deciding_measure(large, wordy, firefox):
     firefox.goto(large.url)
     firefox.evaluate("find('#comparison .filter').click()")
     assert "d7" not in firefox.evaluate("find('#devices table').innerText").split()
@@ -236,8 +236,9 @@ def test_in_firefox_a_search_clears_a_filter_and_a_dialog_has_the_deciding_measu
     firefox.evaluate("find('#devices input').value = 'd7'")
     firefox.evaluate("find('#devices input').dispatchEvent(new Event('input', {bubbles: true}))")
     wait_until(lambda: firefox.evaluate("find('#devices .name').innerText") == "d7")
-    firefox.evaluate("find('#devices .name').click()")
 
+    firefox.goto(wordy)
+    firefox.evaluate("find('#comparison .name').click()")
     wait_until(lambda: "training alone" in firefox.evaluate("find('#device').innerText").lower())
     assert "log loss" in firefox.evaluate("find('#device').innerText").lower()
 

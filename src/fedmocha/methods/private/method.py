@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from fedmocha.protocol.messages import Hello, Payload
     from fedmocha.protocol.outline import Schema, Welcome
 
-_TESTED = "scores on held-out rows may not leave a device"
+_TESTED = "exact scores on held-out rows may not leave a device"
 _UNTUNED = "private training has no penalty, and takes its steps from the noise"
 # What private training cannot be combined with: the values that it does take, and why no other.
 _NOT_PRIVATE: dict[str, tuple[tuple[object, ...], str]] = {

@@ -4,7 +4,7 @@ The sums are those of `protocol/validation.py`, as folds × devices × sums. NaN
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +13,8 @@ from fedmocha.core.arrays import Array
 from fedmocha.core.job import REGRESSION_LOSSES
 from fedmocha.protocol.messages import Setup
 from fedmocha.protocol.validation import ERROR, LOSS, NAIVE_ERROR, RARE_FOUND, RARE_ROWS, ROWS
+
+_ENOUGH_DEVICES = 5  # For their spread to tell the noise.
 
 
 def tuning_scores(loss_shares: Array, setup: Setup) -> Array:
@@ -33,10 +35,12 @@ class Validated:
 
     error: float
     naive_error: float
+    noise: float
+    """Two standard errors of their difference."""
     rows: int
     devices: int
-    rare_rows: int = 0
-    rare_found: int = 0
+    rare_rows: int
+    rare_found: int
     blocks: tuple[float, ...] = ()
     """The error in each block of time, the oldest first."""
 
@@ -47,16 +51,29 @@ class Validated:
         if not sums.size:
             return None
 
-        def mean(of_devices: Array, which: int) -> float:
+        def errors(of_devices: Array, which: int) -> Array:
             of_devices = of_devices[of_devices[:, ROWS] > 0]
-            errors = of_devices[:, which] / of_devices[:, ROWS]
-            return float(np.mean(errors if classes else np.sqrt(errors)))
+            means = of_devices[:, which] / of_devices[:, ROWS]
+            return np.asarray(means if classes else np.sqrt(means))
 
         totals = sums.sum(axis=0)
-        rows, rare_rows, found = (round(totals[:, i].sum()) for i in (ROWS, RARE_ROWS, RARE_FOUND))
-        blocks = tuple(mean(each, ERROR) for each in sums[::-1] if forward and each[:, ROWS].any())
-        errors = mean(totals, ERROR), mean(totals, NAIVE_ERROR)
-        return cls(*errors, rows, len(totals), rare_rows, found, blocks)
+        counts = totals[:, [ROWS, RARE_ROWS, RARE_FOUND]].T
+        found = cls.of_devices(errors(totals, ERROR), errors(totals, NAIVE_ERROR), counts, classes)
+        blocks = (each for each in sums[::-1] if forward and each[:, ROWS].any())
+        return replace(found, blocks=tuple(float(errors(each, ERROR).mean()) for each in blocks))
+
+    @classmethod
+    def of_devices(cls, errors: Array, naive: Array, counts: Array, classes: bool) -> Self:
+        """`counts` are each device's rows, its rare rows and those found."""
+        devices, gains = len(errors), naive - errors
+        # As if the two never erred on the same row, or erred normally and independently.
+        variances = errors + naive if classes else (errors**2 + naive**2) / 2
+        noise = np.sqrt((variances / counts[0]).sum()) / devices
+        if devices >= _ENOUGH_DEVICES:
+            noise = min(noise, gains.std(ddof=1) / np.sqrt(devices))
+        rows, rare_rows, found = map(round, counts.sum(axis=1))
+        means = float(errors.mean()), float(naive.mean())
+        return cls(*means, 2 * float(noise), rows, devices, rare_rows, found)
 
     @classmethod
     def from_json(cls, values: Mapping[str, Any] | None) -> Self | None:

@@ -9,7 +9,7 @@ from typing import Any
 from fedmocha.coordinator.member import Member, MemberStatus
 from fedmocha.coordinator.online_metrics import plain_points
 from fedmocha.coordinator.results.comparison import OWN, Comparison, compare
-from fedmocha.coordinator.results.quality import Quality
+from fedmocha.coordinator.results.quality import held_out, quality
 from fedmocha.coordinator.results.run import Run
 from fedmocha.coordinator.stage import choice_of
 from fedmocha.coordinator.training import Training
@@ -53,7 +53,7 @@ def result(run: Run, training: Training | None, schema: Schema | None) -> dict[s
     refitted = training is not None and training.plan.stage.refit
     comparison, missed = compare(run.job, scored), set(run.report.missed())
     tests = [device.scores.test for device in scored if device.scores.test]
-    quality, verdict = Quality.of(tests, run.validated, run.classes), run.quality(tests)
+    figures, verdict = held_out(run, tests), quality(run, tests)
     return {
         "version": FORMAT_VERSION,
         "converged": run.converged,
@@ -73,7 +73,7 @@ def result(run: Run, training: Training | None, schema: Schema | None) -> dict[s
         **_means("test", tests),
         **_means("train", [d.scores.train for d in scored if d.scores.train]),
         "validation_error": run.validated and run.validated.error,
-        "naive_error": quality and quality.held_out.naive_error,
+        "naive_error": figures and figures.naive_error,
         "validation": run.validated and asdict(run.validated) | {"blocks": [*run.validated.blocks]},
         "rare_class": run.rare_class,
         "quality": verdict and verdict._asdict(),

@@ -9,10 +9,8 @@ from fedmocha.coordinator.history import History
 from fedmocha.coordinator.member import Member
 from fedmocha.coordinator.online_metrics import Period
 from fedmocha.coordinator.plan.validation import Validated
-from fedmocha.coordinator.report import Report, Verdict
-from fedmocha.coordinator.results.quality import Quality
+from fedmocha.coordinator.report import Report
 from fedmocha.core.job import REGRESSION_LOSSES, Job
-from fedmocha.core.metrics import Scores
 from fedmocha.core.words import listing
 from fedmocha.models.model import Model
 
@@ -77,10 +75,6 @@ class Run:
         if len(lines) > 2 * _MOST_NAMES:
             lines[_MOST_NAMES:] = [f"Devices have {len(lines) - _MOST_NAMES:,} more such notes."]
         return [*self.fleet_notes, *lines]
-
-    def quality(self, tests: Sequence[Scores]) -> Verdict | None:
-        found = Quality.of(tests, self.validated, self.classes)
-        return found.verdict(self.rare_class) if found else self.report.quality(self.classes)
 
     @property
     def is_over(self) -> bool:

@@ -1,6 +1,7 @@
 """The operator's questions, answered in words for the terminal, the page and the report."""
 
 from fedmocha.coordinator.results.comparison import RIVALS
+from fedmocha.coordinator.results.quality import quality
 from fedmocha.coordinator.results.reasons import why_short
 from fedmocha.coordinator.results.run import Run
 from fedmocha.coordinator.watch.survey import TROUBLED, Survey
@@ -26,9 +27,9 @@ def _roughly(seconds: float) -> str:
     return duration(max(round(seconds), 1)).replace(".0 ", " ")
 
 
-def quality(run: Run, survey: Survey) -> Finding | None:
+def model(run: Run, survey: Survey) -> Finding | None:
     """Is the model any good?"""
-    verdict = None if survey.ended_without_model else run.quality(survey.tests)
+    verdict = None if survey.ended_without_model else quality(run, survey.tests)
     return _finding(*verdict) if verdict else None
 
 
@@ -150,7 +151,10 @@ def caution(run: Run, survey: Survey) -> Finding | None:
     scores = survey.test or survey.train
     if scores and scores.HasField("auc"):
         error, balanced = f"{scores.error:.2%}", f"{scores.balanced_error:.2%}"
-        figures = f"The error is {error}, the balanced error {balanced} and AUC {scores.auc:.4f}."
+        figures = (
+            f"The {'' if survey.test else 'training '}error is {error}, the balanced error "
+            f"{balanced} and AUC {scores.auc:.4f}."
+        )
         if scores.auc < _CHANCE_AUC:
             return _finding("bad", "Hardly better than chance", f"{figures} Chance has AUC 0.5.")
         if scores.balanced_error > max(2 * scores.error, scores.error + _FLATTERY):

@@ -88,7 +88,7 @@ class Views:
             device_count=len(survey.ranked),
             connected_devices=survey.connected,
             states=survey.states,
-            quality=findings.quality(run, survey),
+            quality=findings.model(run, survey),
             validation_error=run.validated.error if run.validated else None,
             progress=findings.progress(run, survey, heading),
             health=findings.health(run, survey),

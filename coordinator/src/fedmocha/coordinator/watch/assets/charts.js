@@ -292,7 +292,7 @@ function validationChart({ history: { validation: points, tuning_measure: measur
   if (points.length < 2) return null;
   const best = points.reduce((a, b) => (b.error < a.error ? b : a));
   return {
-    note: `Best with ${whole(best.trees)} trees, on one fold. The final forest learns from all rows, and may have more.`,
+    note: `Best with ${whole(best.trees)} trees, on held-out rows. The final forest learns from all rows, and may have more.`,
     traces: [{
       x: points.map(({ trees }) => trees),
       y: points.map(({ error }) => error),

@@ -114,7 +114,7 @@ function measures() {
 }
 
 function scoreFigures(rows, scores) {
-  return measures().map(([field, name, text]) => [field === "error" ? `${rows} ${name}` : capital(name), text(scores?.[field])]);
+  return measures().map(([field, name, text]) => [field === "error" || rows === "Training" ? `${rows} ${name}` : capital(name), text(scores?.[field])]);
 }
 
 function figures(pairs) {
