@@ -66,7 +66,7 @@ def test_the_error_is_in_the_users_units_where_devices_differ_in_size(model):
 
     result = trained(clocked(x, y, 6), model=model).result()
 
-    assert result["tuning_measure"] == "rescaled RMSE"
+    assert result["tuning_measure"] == "typical block's rescaled RMSE"
     assert result["validation_error"] == pytest.approx(sizes.mean(), 0.25)
     assert result["naive_error"] == pytest.approx(10**0.5 * sizes.mean(), 0.25)
     assert result["quality"]["level"] == "good" and "3 blocks" in result["quality"]["detail"]
@@ -87,7 +87,7 @@ def test_noise_is_no_better_than_the_mean_and_nothing_is_said_of_an_untuned_job(
 
 def test_a_lucky_gain_on_few_rows_is_seldom_called_good():
     levels = []
-    for random in map(np.random.default_rng, range(12)):
+    for random in map(np.random.default_rng, range(24)):
         x, y = random.normal(size=(80, 3)), random.random(80) < 0.5
         result = trained(
             from_arrays(x, y, np.arange(80) % 2), lam=0.01, test_fraction=0.25
@@ -143,6 +143,29 @@ def test_asking_for_a_test_error_leaves_the_delivered_model_as_good(fraction):
 
     assert error_of(tested.model(), later) < 1.05 * error_of(plain.model(), later) < 35
     assert tested.result()["tuned_again"] and "tuned_again" not in plain.result()
+
+
+def rising(days):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(5 * days, 2))
+    y = 5 * x[:, 0] + 0.1 * np.tile(np.arange(days), 5) + random.normal(size=len(x)) * 2
+    return clocked(x, y, 5, "D")
+
+
+@pytest.mark.parametrize("days", [250, 300, 340])
+@pytest.mark.parametrize("fraction", [0, 0.25])
+def test_a_trend_is_found_though_a_strong_penalty_is_best_without_it(days, fraction):
+    past, later = (part(rising(400), rows) for rows in (range(days), range(days, days + 50)))
+
+    assert error_of(trained(past, test_fraction=fraction).model(), later) < 2.5
+
+
+def test_trees_learn_the_newest_rows_though_those_are_the_test():
+    past, later = (part(rising(330), rows) for rows in (range(300), range(300, 330)))
+
+    plain, tested = (trained(past, model="trees", test_fraction=each) for each in (0, 0.25))
+
+    assert error_of(tested.model(), later) < 1.15 * error_of(plain.model(), later) < 5
 
 
 def test_the_test_rows_choose_nothing_of_the_model_that_they_score():

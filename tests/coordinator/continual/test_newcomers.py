@@ -11,6 +11,7 @@ from fedmocha.coordinator.member import MemberStatus
 from fedmocha.core.job import Job
 from fedmocha.device_agent.meter import ClockMeter
 from fedmocha.device_agent.refine import refine
+from fedmocha.preprocessing.unseen_classes import share_of_evidence
 from fedmocha.tables.arrays import table_of
 from support.tabletop import Tabletop
 
@@ -49,6 +50,14 @@ def test_refining_on_one_class_does_no_harm_and_on_all_it_helps(classes):
     untouched = np.mean([error(model, seed, classes) for seed in range(20, 40)])
     assert max(refined(4, 0), refined(15, 1)) < untouched + 0.005
     assert refined(120, None) < 0.9 * untouched
+
+
+def test_one_label_of_another_class_does_not_count_as_knowing_that():
+    schema = fleet_of(2).coordinator.model().schema
+
+    shares = [share_of_evidence(schema, np.array(each)) for each in ([20, 0], [20, 1], [3, 3])]
+
+    assert shares == pytest.approx([0, 21 / (21 + 200 * 0.5 * 0.8), 1])
 
 
 def test_a_late_device_refines_the_fleets_model_until_its_rows_can_speak_for_it():

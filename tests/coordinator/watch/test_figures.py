@@ -119,10 +119,7 @@ def recorded(result):
     for match in (result["verdict"] or {}).get("matches", ()):
         known.append(1 - match["own"] / match["theirs"])
     if score := result.get("privacy", {}).get("score"):
-        share, noise = (
-            score["rare_found"] / score["rare_rows"],
-            score["margin"] / score["naive_error"],
-        )
+        share, noise = (score[each] / score["rare_share"] for each in ("found_share", "margin"))
         known += np.clip([share - noise / 2**0.5, share + noise / 2**0.5], 0, 1).tolist()
     return np.array(known)
 

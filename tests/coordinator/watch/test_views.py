@@ -54,7 +54,7 @@ def test_devices_are_listed_worst_first_with_the_cause():
         ("far", "late", "slow link, with 1.8 s in transit"),
         ("busy", "late", "slow to compute, at 20 s a reply"),
         ("weak", "partial", "runs out of time after 0.4 passes over its rows"),
-        ("tiny", "held-back", "has too few rows to take part; it still gets a model"),
+        ("tiny", "held-back", "has too few rows, or of too few classes; it still gets a model"),
         ("new", "ready", ""),
         ("hiccup", "ok", ""),
         ("fine", "ok", ""),

@@ -53,6 +53,34 @@ def test_the_score_is_the_released_models_within_its_noise(kind, shuffled):
     assert all(each["epsilon_spent"] == 4 for each in result["privacy"]["devices"].values())
 
 
+def test_a_device_is_not_credited_with_knowing_its_own_commonest_class():
+    random = np.random.default_rng(0)
+    rows = [(random.normal(size=(1000, 3)), random.random(1000) < p) for p in (0.1, 0.9) * 3]
+    tables = {f"d{t}": declared("two", x, 1.0 * y) for t, (x, y) in enumerate(rows)}
+
+    score = simulate(tables, Job(epsilon=8), World.instant()).result()["privacy"]["score"]
+
+    assert score["naive_error"] == pytest.approx(0.1, abs=0.01 + 3 * score["naive_margin"])
+
+
+@pytest.mark.parametrize("kind", ["two", "quantity"])
+def test_figures_that_are_all_noise_are_not_given(kind):
+    tables = {f"d{t}": declared(kind, *draw(kind, 20, t)) for t in range(3)}
+
+    quality = simulate(tables, Job(epsilon=0.05), World.instant()).result()["quality"]
+
+    assert "(" not in quality["headline"] and "each figure" not in quality["detail"]
+
+
+def test_a_first_few_labels_of_one_class_leave_the_released_models_answers():
+    done, tables = trained("two")
+    released, (x, y) = done.model().without(set(tables) - {"d0"}), draw("two", 60, 50)
+
+    own = finished(released, declared("two", x[y == 1], y[y == 1]))
+
+    assert own.has_probabilities and own.weights == pytest.approx(3 * released.weights)
+
+
 def test_a_row_adds_to_one_count_of_the_score_and_the_budget_pays_for_one_score(monkeypatch):
     monkeypatch.setattr(
         "fedmocha.methods.private.noise.Noise.gaussian", lambda _, s, n: np.zeros(n, int)

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import compress
 from typing import Any
+
+import numpy as np
 
 from fedmocha.coordinator.checkpoint import terms_of
 from fedmocha.coordinator.member import Member, MemberStatus, OnlineMetrics, Timings
@@ -256,9 +257,11 @@ class Membership:
             summary = self._matched(summary)
         except FedmochaError:
             return False  # The survey will say why.
-        labels = tuple(compress(summary.classes, summary.class_counts))
-        seen = positions(labels, self.schema.classes)
-        return share_of_evidence(self.schema, summary.rows, seen) < ENOUGH_EVIDENCE
+        # A class that the device lacks has the position -1, and so the 0 at the end.
+        counts = np.array([*summary.class_counts, 0])[
+            positions(self.schema.classes, summary.classes)
+        ]
+        return share_of_evidence(self.schema, counts) < ENOUGH_EVIDENCE
 
     def record_changed_meaning(self, device: Member) -> None:
         device.changed_meaning = True

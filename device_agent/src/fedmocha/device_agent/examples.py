@@ -66,7 +66,9 @@ class Selected:
         if earlier and not earlier.sparse:
             design = earlier.plus(self._parts[0][0].rows(self._batches[-1], None))
         else:
-            design = _stacked([own.rows(table, which) for own, table, which in self._all_parts()])
+            design = stacked_rows(
+                [own.rows(table, which) for own, table, which in self._all_parts()]
+            )
         self._last_design = weakref.ref(design)
         return design
 
@@ -83,7 +85,7 @@ class Selected:
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
 
-def _stacked(designs: Sequence[Rows]) -> Rows:
+def stacked_rows(designs: Sequence[Rows]) -> Rows:
     first, matrices = designs[0], [each.matrix for each in designs]
     if len(designs) == 1:
         return first

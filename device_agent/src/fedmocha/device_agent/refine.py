@@ -36,7 +36,9 @@ def _move(weights: Array, model: Model, table: Table, meter: Meter) -> None:
     known = model.transform.labelled(table)
     rows = None if known is None or not known.any() else np.flatnonzero(known)
     targets = model.transform.targets(table, rows)
-    evidence = share_of_evidence(model.schema, targets.shape[1], np.unique(choices(targets)))
+    evidence = share_of_evidence(
+        model.schema, np.bincount(choices(targets), None, len(model.schema.classes))
+    )
     if not (chosen and evidence):
         return
     by_class = class_weights(targets, model.schema, model.balanced)

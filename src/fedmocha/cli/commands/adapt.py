@@ -53,6 +53,8 @@ def run(args: argparse.Namespace) -> None:
             columns=args.columns,
         )
         model = _adapted(fleet, _sound_rows(fleet, table, args.as_is), name)
+        if (model.weights[0] == fleet.weights_of(None)).all():
+            print("These rows tell too little yet, so this is the fleet's model.", file=sys.stderr)
     path.parent.mkdir(parents=True, exist_ok=True)
     write_model(path, model)
     print(path)

@@ -43,6 +43,4 @@ class DualReport(Report):
     def what_is_learned(self) -> str:
         if not self.facts.get("tuned_again"):
             return ""
-        return (
-            "The test rows are the newest, so the delivered model's penalty was tuned on all rows."
-        )
+        return "The rows have a clock, so the delivered model's penalty was tuned on all rows."

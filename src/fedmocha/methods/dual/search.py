@@ -149,7 +149,12 @@ class Search:
 
     def _try(self, **design: Any) -> None:
         best = self._best()
-        self._score([other := best._replace(**design)])
+        # A penalty that is strong for want of this very design would leave it no chance.
+        starts = [
+            best._replace(**design, strength=s) for s in (best.strength, min(best.strength, 0))
+        ]
+        self._score(starts)
+        other = min(starts, key=self._means().__getitem__)
         if self._means()[other] < _WORTH_A_LOOK * self._means()[best]:
             self._line(other, "strength", 2, (-1, 1))
 

@@ -10,9 +10,11 @@ from dataclasses import replace
 import numpy as np
 
 from fedmocha.core.arrays import Array
+from fedmocha.core.metrics import choices
 from fedmocha.data.table import Table
 from fedmocha.methods.private.mechanism import SHARPNESS, Batch, batch_of
 from fedmocha.models.model import Model
+from fedmocha.preprocessing.unseen_classes import ENOUGH_EVIDENCE, share_of_evidence
 
 _RIDGES = {True: (300.0, 30.0, 10.0, 3.0), False: (20.0, 1.25, 0.08, 0.005)}
 # What a unit of the fleet's score is worth, by whether there are more than two classes.
@@ -31,13 +33,23 @@ def finished(released: Model, rows: Table) -> Model:
         return released
     try:
         with np.errstate(all="ignore"):
-            weights = finish(batch_of(rows, released.transform), released.weights[0])
+            weights = _as_far_as_warranted(batch_of(rows, released.transform), released)
     except (np.linalg.LinAlgError, MemoryError):
         return released
     if not np.isfinite(weights).all():
         return released
     loss = "logistic" if released.schema.classes else "squared"
     return replace(released, weights=weights[None], loss=loss, privacy="finished")
+
+
+def _as_far_as_warranted(batch: Batch, released: Model) -> Array:
+    """A first few labels of one class leave the fleet's model as it is."""
+    fleets, schema = released.weights[0], released.schema
+    if batch.regression:
+        return finish(batch, fleets)
+    counts = np.bincount(choices(batch.targets.T), minlength=len(schema.classes))
+    own = min(share_of_evidence(schema, counts) / ENOUGH_EVIDENCE, 1.0)
+    return np.asarray(own * finish(batch, fleets) + (1 - own) * _LOG_ODDS[len(fleets) > 1] * fleets)
 
 
 def finish(batch: Batch, fleets: Array | None) -> Array:

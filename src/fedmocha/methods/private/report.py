@@ -13,12 +13,40 @@ from fedmocha.methods.private.score import NoisyScore
 _STRONG_EPSILON, _WEAK_EPSILON, _BOUNDLESS_EPSILON = 4.0, 10.0, 20.0
 
 
-def _against_naive(score: NoisyScore) -> tuple[str, str]:
-    """A level, and words."""
-    gain = score.naive_error - score.error
+def _quality(score: NoisyScore, classes: Sequence[str]) -> Verdict:
+    def text(figure: float) -> str:
+        figure = max(figure, 0.0)
+        return f"{figure:.1%}" if classes else error_text(float(f"{figure:.2g}"), "RMSE")
+
+    gain, level, words = score.naive_error - score.error, "warning", "not clearly better than"
     if abs(gain) > score.margin:
-        return ("good", "less than") if gain > 0 else ("bad", "worse than")
-    return "warning", "not clearly better than"
+        level, words = ("good", "less than") if gain > 0 else ("bad", "worse than")
+    measure = "Error" if classes else "Mean miss"
+    answer = "always giving " + ("each device's commonest class" if classes else "the fleet's mean")
+    if score.naive_margin < score.naive_error / 3:
+        headline = (
+            f"{measure} about {text(score.error)}, {words} {answer} ({text(score.naive_error)})"
+        )
+        detail = (
+            f"Noise may move the difference by {text(score.margin)}, and each figure by "
+            f"{text(score.naive_margin)}."
+        )
+    elif level == "warning":
+        headline = f"Too noisy to tell whether it beats {answer}"
+        detail = "More rows, or a larger `epsilon=`, would tell."
+    else:
+        headline = f"{measure} {words} {answer}, by about {text(abs(gain))}"
+        detail = f"Noise may move that by {text(score.margin)}, and hides the figures themselves."
+    if score.margin < score.rare_share / 2:
+        share = score.found_share / score.rare_share
+        noise = score.margin / score.rare_share / math.sqrt(2)
+        found = f"{max(share - noise, 0):.0%} to {min(share + noise, 1):.0%}"
+        detail += f" It finds {found} of the rows of {quote(classes[int(score.rare_class)])}."
+    detail += (
+        " That is the released models, on the rows of the last batch. `fedmocha evaluate` on a "
+        "device scores its finished model exactly."
+    )
+    return Verdict(level, headline, detail)
 
 
 class PrivateReport(Report):
@@ -42,28 +70,8 @@ class PrivateReport(Report):
         return "noisy sums over the rows"
 
     def quality(self, classes: Sequence[str]) -> Verdict | None:
-        if "score" not in self._privacy:
-            return None
-        score = NoisyScore(**self._privacy["score"])
-        level, words = _against_naive(score)
-        error, naive, margin = (
-            f"{each:.1%}" if classes else error_text(float(f"{each:.2g}"), "RMSE")
-            for each in (score.error, score.naive_error, score.margin)
-        )
-        measure, answer = ("Error", "commonest class") if classes else ("Mean miss", "mean")
-        headline = f"{measure} about {error}, {words} always giving the fleet's {answer} ({naive})"
-        details = [f"Noise may move the difference by {margin}."]
-        if score.rare_rows and score.margin < score.naive_error:
-            share = score.rare_found / score.rare_rows
-            noise = score.margin / score.naive_error / math.sqrt(2)
-            low, high = max(share - noise, 0), min(share + noise, 1)
-            label = quote(classes[int(score.rare_class)])
-            details.append(f"It finds {low:.0%} to {high:.0%} of the rows of {label}.")
-        details.append(
-            "That is the released models, on the rows of the last batch. `fedmocha evaluate` on a "
-            "device scores its finished model exactly."
-        )
-        return Verdict(level, headline, " ".join(details))
+        score = self._privacy.get("score")
+        return _quality(NoisyScore(**score), classes) if score else None
 
     def missed(self) -> Sequence[str]:
         return list(self._privacy.get("missed", ()))

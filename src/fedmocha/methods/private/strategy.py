@@ -298,13 +298,17 @@ class PrivateStrategy(Strategy):
         if not scores:
             return
         rows = np.array(list(scores))
-        trust = self._trust(rows)
-        totals, size = trust @ np.array(list(scores.values())), float(trust @ self._sizes()[rows])
-        noise = float(np.linalg.norm(trust * self._noise(rows, self._score_sum)))
+        weights = self._trust(rows) / (self._trust(rows) @ self._sizes()[rows])
+        shares = weights[:, None] * np.array(list(scores.values()))
+        noises = weights * self._noise(rows, self._score_sum)
         if self._regression:
-            found = score.of_quantity(totals.item(), noise, size, self._frame.target_spread)
+            # The spread came of two noisy sums, in units of the declared one.
+            of_spread = np.linalg.norm(weights * self._noise(rows, self._sums(SCALE)[-1]))
+            of_spread *= math.sqrt(2) * score.SPREAD_OVER_DISTANCE * self.schema.target_spread
+            noise, spread = float(np.linalg.norm(noises)), self._frame.target_spread
+            found = score.of_quantity(shares.sum(), noise, spread, float(of_spread))
         else:
-            found = score.of_classes(totals, noise, size)
+            found = score.of_classes(shares, noises)
         self._score = np.array(found)
 
     def _batch_precision(self) -> Array:

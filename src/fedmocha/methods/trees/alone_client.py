@@ -59,8 +59,9 @@ class AloneClient(TreesClient):
     @cached_property
     def _batches_grown(self) -> Iterator[None]:
         """Pauses after each, so that the work can span rounds."""
-        sketch, schema = self._sketch(self._meter).sketch, self.transform.schema
-        found = [(sketch, len(self._by_class))] if sketch and sketch.columns else []
+        sketched, schema = self._sketch(self._meter), self.transform.schema
+        sketch = sketched.sketch
+        found = [(sketch, sketched.rows)] if sketch and sketch.columns else []
         self._bin_edges = bin_edges_from(found, schema)
         self._bins = bins_of(self._design(), self._bin_edges)
         random = np.random.default_rng(self.seed(0))

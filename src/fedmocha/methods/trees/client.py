@@ -24,7 +24,7 @@ from fedmocha.device_agent.client import (
     MakeSolver,
     time_for_work,
 )
-from fedmocha.device_agent.examples import Examples
+from fedmocha.device_agent.examples import Examples, stacked_rows
 from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.request_checks import MALFORMED_STAGE
 from fedmocha.device_agent.validation import Validation, beside_naive
@@ -192,30 +192,35 @@ class TreesClient(Client):
         return [FitResult(request.id, growth, meter.elapsed(), solved, theta=float(not solved))]
 
     def _sketch(self, meter: Meter) -> Growth:
-        """Of the rows that the last trial trains on, which are never the test rows."""
-        design, used = self._design(), self._used[-1]
-        design, targets = Rows(design.matrix[used], design.offset), self._targets[:, used]
+        """Of the rows that the last trial trains on, which are never the test rows. But with a
+        clock the columns of all rows are sketched, or no tree could ever split the newest."""
+        whole, used = self._design(), self._used[-1]
+        design, targets = Rows(whole.matrix[used], whole.offset), self._targets[:, used]
         rows = targets.shape[1]
         if rows < FEWEST_ROWS:
             return Growth(rows, Sketch((), _NO_SINGLES, 0.0))
         columns, cover = _worth_splitting(design, targets), self._cover
-        points = [sketch(block, cover).ravel() for _, block in columns_of(design, columns)]
-        meter.spend(len(columns) * rows * math.log2(rows))
         spread = 0.0
         if not self.transform.schema.classes:
             spread = float(np.cov(targets[0], ddof=0, aweights=cover.weights(rows))) ** 0.5
+        if self.transform.schema.times and not self.transform.schema.window:
+            tested, tests = self.examples.tested([] if self.setup.refit else [0])
+            design = stacked_rows([whole, tests.design()]) if tested else whole
+            rows = design.matrix.shape[0]
+        points = [sketch(block, cover).ravel() for _, block in columns_of(design, columns)]
+        meter.spend(len(columns) * rows * math.log2(rows))
         flat = np.concatenate([_NO_SINGLES, *points])
         return Growth(rows, Sketch(tuple(columns.tolist()), flat, spread))
 
     def _check(self, shrinkage: float, meter: Meter, seed: int) -> Singles:
         """On the rows of its sketch. No round waits for it, so it has no deadline."""
         rows, schema = np.flatnonzero(self._used[-1]), self.transform.schema
-        sketch = self._sketch(meter).sketch
-        if len(rows) < FEWEST_ROWS_CHECKED or not (sketch and sketch.columns):
+        sketched = self._sketch(meter)
+        if len(rows) < FEWEST_ROWS_CHECKED or not ((sketch := sketched.sketch) and sketch.columns):
             return _NO_SINGLES
         assert self._bin_edges
         own_edges, random = (
-            bin_edges_from([(sketch, len(rows))], schema),
+            bin_edges_from([(sketch, sketched.rows)], schema),
             np.random.default_rng(seed),
         )
         rows = np.sort(random.permutation(rows)[:MOST_ROWS_CHECKED])

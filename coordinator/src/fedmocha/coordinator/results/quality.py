@@ -45,8 +45,12 @@ def quality(run: Run, tests: Sequence[Scores]) -> Verdict | None:
         if tests
         else f"{count(found.rows, 'row')} that tuning held out"
     )
-    details.append(f"That is on {rows}, as a mean over {count(found.devices, 'device')}.")
+    over = f", as a mean over {found.devices:,} devices" if found.devices > 1 else ""
+    details.append(f"That is on {rows}{over}.")
     if run.validated and len(blocks := run.validated.blocks) > 1:
         low, high = (error_text(end(blocks), measure) for end in (min, max))
-        details.append(f"Over tuning's {len(blocks)} blocks of time, it ran from {low} to {high}.")
+        cut = ", cut class by class" if run.classes else ""
+        details.append(
+            f"Over tuning's {len(blocks)} blocks of time{cut}, it ran from {low} to {high}."
+        )
     return Verdict(level, f"{'Test' if tests else 'Held-out'} {figures}", " ".join(details))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from fedmocha.coordinator.plan.forward import has_clock
 from fedmocha.core.job import REGRESSION_LOSSES, Job
 from fedmocha.core.words import listing
 from fedmocha.protocol.outline import Schema
@@ -12,7 +13,8 @@ from fedmocha.protocol.outline import Schema
 def tuning_measure(job: Job, schema: Schema | None) -> str:
     if job.loss in REGRESSION_LOSSES:
         # Where each device learns in a scale of its own, it is scored in that too.
-        return "rescaled RMSE" if schema and schema.target_sizes else "RMSE"
+        measure = "rescaled RMSE" if schema and schema.target_sizes else "RMSE"
+        return f"typical block's {measure}" if schema and has_clock(job, schema) else measure
     measure = "smoothed error" if "hinge" in (job.loss or "") else "log loss"
     return f"balanced {measure}" if job.class_weight == "balanced" else measure
 

@@ -47,7 +47,7 @@ _DECLINED = "keeps an earlier model, since the newest would be a step back; its 
 _FIXED_REASONS = {
     "forgotten": "silent for so long that training went on without it",
     "joining": "has not described its rows yet",
-    "held-back": "has too few rows to take part; it still gets a model",
+    "held-back": "has too few rows, or of too few classes; it still gets a model",
     "left-out": "left out by the operator",
 }
 
