@@ -47,7 +47,7 @@ SAYS = {
     "auto": {"#about": "by the log loss on held-out rows: linear"},
     "short": {"#progress": "cut tuning short"},
     "text": {"#columns": "note: wonderful"},
-    "private": {"#quality": "Noise may move", "#privacy": "little is promised"},
+    "private": {"#quality": "always giving", "#privacy": "little is promised"},
 }
 PARTS = ("#quality", "#progress", "#benefit", "#figures", "#comparison", "#devices table")
 FIGURE = re.compile(r"(?<![\w.])\d[\d,]*(?:\.\d+)?(?:e[-+]?\d+)?%?(?![\w.]\w)")

@@ -167,7 +167,7 @@ def test_a_private_run_explains_its_budget_and_finds_nothing_in_noise(
 
     assert says in page.inner_text(f"#privacy.{level}")
     assert "Finished" in page.inner_text("#progress.neutral")
-    assert "Noise may move" in page.inner_text("#quality")
+    assert "always giving" in page.inner_text("#quality")
     assert panels_of(page) == {"timeline"} and "retrain" not in page.inner_text("main")
 
 

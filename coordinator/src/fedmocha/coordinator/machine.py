@@ -322,9 +322,7 @@ class Coordinator:
             return []
         refines = self.training and self.champion.settled and self.training.strategy.can_be_misled
         if refines and self.members.has_too_few_classes(device, summary):
-            self._withdraw(
-                device, MemberStatus.HELD_BACK
-            )  # It refines the fleet's model meanwhile.
+            self._withdraw(device, MemberStatus.HELD_BACK)
             return self._configure(device, now)
         known = device.name in self.members.summaries
         try:

@@ -208,10 +208,15 @@ class Member:
             own["online"] = OnlineMetrics(**online | parts)
         timing = DeviceTiming(**{name: values[name] for name in _TIMING if name in values})
         timings.add(own["number"], timing)
-        scores = Scorecard(train, test, baselines, values.get("declined", False))
-        if compared := values.get("compared", values["test"] if baselines else None):
-            scores.compared = Scores.from_json(compared)
-        scores.compared_version = values.get("compared_version", 0)
+        compared = values.get("compared", values["test"] if baselines else None)
+        scores = Scorecard(
+            train,
+            test,
+            baselines,
+            values.get("declined", False),
+            compared and Scores.from_json(compared),
+            values.get("compared_version", 0),
+        )
         return cls(**own, timings=timings, scores=scores)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from statistics import median_low
 from typing import Any
 
 import numpy as np
@@ -257,11 +258,12 @@ class Membership:
             summary = self._matched(summary)
         except FedmochaError:
             return False  # The survey will say why.
-        # A class that the device lacks has the position -1, and so the 0 at the end.
-        counts = np.array([*summary.class_counts, 0])[
-            positions(self.schema.classes, summary.classes)
-        ]
-        return share_of_evidence(self.schema, counts) < ENOUGH_EVIDENCE
+        places = positions(self.schema.classes, summary.classes)
+        counts = np.where(places < 0, 0, np.array([*summary.class_counts, 0])[places])
+        if share_of_evidence(self.schema, counts) >= ENOUGH_EVIDENCE:
+            return False
+        # In some fleets every device has few rows, and few of the classes.
+        return 2 * summary.rows < median_low([each.rows for each in self._learners()] or [0])
 
     def record_changed_meaning(self, device: Member) -> None:
         device.changed_meaning = True
