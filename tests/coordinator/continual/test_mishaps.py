@@ -23,6 +23,8 @@ def test_mishaps(method):
         pytest.param("minibatch", 368, id="another device's labels change their meaning"),
         pytest.param("dual", 409, id="they do so before the first training has ended"),
         pytest.param("dual", 917, id="a device relearns while another is away"),
+        pytest.param("private", 37, id="a late device makes a batch by itself"),
+        pytest.param("private", 665, id="a small batch gives a wild model"),
     ],
 )
 def test_rare_coincidences(method, seed):

@@ -44,9 +44,12 @@ _FEWEST_ROWS = 5.0
 _MOST_TRIES = 4  # Rounds for which a step waits for a quorum.
 # A later batch is trained on only if its noisy count is this many deviations above none.
 _CLEARLY_SOME = 3.0
-_BATCH_ARRAYS = ("counts", "next", "spent", "exhausted", "replaying", "first", "w", "speed", "late")
+_BATCH_ARRAYS = (
+    *("counts", "next", "spent", "exhausted", "replaying", "first"),
+    *("w", "speed", "late", "worth"),
+)
 _KEPT_ARRAYS = ("epsilon", "delta", "earlier", "earlier_rows", "precision", "numbers", "carried")
-_SINCE_FORMAT_3 = ("replaying", "first", "carried", "carries", "precision", "score")
+_SINCE_FORMAT_3 = ("replaying", "first", "carried", "carries", "precision", "score", "worth")
 _LAST_NUMBER = 2**30
 _NUMBERS = ("batch", "step", "curvature", "empty", "carries")
 
@@ -87,6 +90,8 @@ class PrivateStrategy(Strategy):
         self._replaying = np.zeros(count)
         """1 if it had spent this batch before it was first asked."""
         self._w, self._speed, self._late = np.zeros((3, count, *self._shape))
+        self._worth = np.ones(count)
+        """Of each device's model of this batch, beside what its own rows alone would say."""
         self._pending: dict[int, Array] = {}
         self._framed: set[int] = set()
         self._tries = 0
@@ -292,6 +297,17 @@ class PrivateStrategy(Strategy):
         # The model is the mean of the later half of the steps, which has less of their noise.
         averaged = max(self._step - (STEPS + FIRST_GRADIENT) // 2, 1)
         self._late = self._late + (self._w - self._late) / averaged
+        self._worth = self._batch_worth()
+
+    def _batch_worth(self) -> Array:
+        """Most of a model is the fleet's, so it is only as good as the others' rows allow. And a
+        small batch may find its scales so badly that a little of it would spoil a good model."""
+        rows, (earlier, precision) = self._rows() - self._earlier_rows, self._prior()
+        worth = np.minimum(rows[rows > 0].mean() / np.maximum(rows, 1), 1)
+        change = frames.unframed(self._frame, self._late) - earlier
+        size, distance = (np.linalg.norm(each, axis=(1, 2)) for each in (earlier, change))
+        believable = np.maximum(2 * size / (distance + 1e-300), rows**2 * worth / (precision + 1))
+        return np.asarray(worth * np.minimum(believable, 1))
 
     def _take_scores(self, scores: Mapping[int, Array]) -> None:
         self._score = np.empty(0)
@@ -314,7 +330,7 @@ class PrivateStrategy(Strategy):
     def _batch_precision(self) -> Array:
         """The noise in a mean falls as its rows, so its variance as their square. Weighed by its
         rows alone, a small batch would blur a good model."""
-        return np.asarray((self._rows() - self._earlier_rows) ** 2)
+        return np.asarray((self._rows() - self._earlier_rows) ** 2 * self._worth)
 
     def _prior(self) -> tuple[Array, Array]:
         """A device that was in no earlier batch starts from the fleet's model of those."""
@@ -375,7 +391,7 @@ class PrivateStrategy(Strategy):
         self.row, self._pending, self._framed = {n: row for row, n in enumerate(names)}, {}, set()
         for name in _BATCH_ARRAYS + _KEPT_ARRAYS:
             values = getattr(self, f"_{name}")
-            fill = {"counts": np.nan, "numbers": self._batch}.get(name, 0)
+            fill = {"counts": np.nan, "numbers": self._batch, "worth": 1}.get(name, 0)
             if name in ("w", "speed", "late") and len(values):
                 fill = values.mean(axis=0)
             setattr(self, f"_{name}", take_rows(values, source, fill))
