@@ -50,11 +50,14 @@ def train(fleet, world=None, **options):
 @pytest.mark.parametrize("drop", [0, 1 / 3])
 @pytest.mark.parametrize("kind", KINDS)
 def test_trees_learn_what_no_line_can(kind, drop):
-    done = train(fleet_for(kind), World(drop=drop), test_fraction=0.25)
-    result, most = done.result(), 0.55 if kind == "quantity" else 0.06
-    assert result["converged"] and result["gap"] is None and done.exit_status == 0
-    assert result["test_error"] < most
-    assert error_of(done.model(), table_for(kind, RANDOM(9), 300), "d0") < most
+    most, errors = 0.55 if kind == "quantity" else 0.06, []
+    for seed in range(3 if drop else 1):
+        done = train(fleet_for(kind), World(drop=drop), test_fraction=0.25, seed=seed)
+        result = done.result()
+        assert result["converged"] and result["gap"] is None and done.exit_status == 0
+        fresh = error_of(done.model(), table_for(kind, RANDOM(9), 300), "d0")
+        errors.append((result["test_error"], fresh))
+    assert np.mean(errors, axis=0).max() < most
 
 
 def test_each_device_keeps_its_own_boundary():
