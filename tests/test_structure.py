@@ -84,7 +84,7 @@ def test_each_state_has_one_writer(state, owner):
     assert writers == {owner}
 
 
-def test_the_scheduler_alone_writes_the_devices_timings():
+def test_only_their_keepers_write_the_devices_timings():
     writers = {
         path.stem
         for path, tree in SOURCES.items()
@@ -93,7 +93,7 @@ def test_the_scheduler_alone_writes_the_devices_timings():
         if isinstance(node.ctx, ast.Store) or getattr(node, "attr", "") == "write"
         if "timings" in ast.unparse(node.value)
     }
-    assert writers == {"scheduler"}
+    assert writers == {"scheduler", "attendance", "member"}  # Its pace, its rhythm, its stream.
 
 
 @pytest.mark.parametrize(

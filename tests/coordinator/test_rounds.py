@@ -57,8 +57,10 @@ def test_a_round_that_nobody_answers_closes_at_its_deadline(fleet):
     top = Tabletop(fleet, replace(JOB, deadline=2.0))
     top.rounds(1)
     top.frozen.update(fleet)
-    top.rounds(101)
-    assert top.now == 200
+    top.rounds(2)
+    assert top.now == 2
+    top.rounds(99)
+    assert top.now == 2 + 99 * TIMING.resend_after, "a round is opened only to ask somebody"
     assert {device.status for device in top.coordinator.devices.values()} == {"enrolled"}
 
 
@@ -191,8 +193,8 @@ def test_one_result_of_a_stack_is_refused_and_the_others_count(fleet, monkeypatc
 def test_a_round_with_no_valid_result_stays_open_until_its_deadline(fleet, field, value, reason):
     table = Tabletop(fleet, replace(JOB, deadline=4.0))
     table.tamper = dict.fromkeys(fleet, lambda result: setattr(result, field, value))
-    coordinator = table.rounds(2)
-    assert table.now == 8.0 and coordinator.model() is None
+    coordinator = table.rounds(1)
+    assert table.now == 4.0 and coordinator.model() is None
     assert {each.last_error for each in coordinator.devices.values()} == {reason}
 
 

@@ -129,6 +129,7 @@ class Host:
         self.agent, self.backups = None, [None]
         self.stream = None
         self.cut_until = self.busy_until = 0.0
+        self.sleeps, self.visit = None, None
         self.in_order = {"up": 0.0, "down": 0.0}
 
 
@@ -151,6 +152,9 @@ class FaultPlan:
         for _ in range(self.expected):
             self.join()
         self.plan_faults()
+        self.naps = random.Random(f"naps {seed}")
+        self.longest_nap = self.naps.choice([0, 0, 0.1, 0.8])
+        """Most devices of such a plan leave when told that they may, as under `--once`."""
 
     def plan_faults(self):
         for _ in range(self.random.randint(5, 40)):
@@ -320,6 +324,29 @@ class FaultPlan:
         else:
             result.loss = result.loss - lie
 
+    # Sleep
+
+    def keep_rhythm(self, host):
+        """Devices go on sleeping after the faults, until the fleet has converged."""
+        if host.sleeps is None:
+            may_sleep = self.longest_nap > 0 and not METHODS[self.job.method].simulated_only
+            host.sleeps = may_sleep and self.naps.random() < 0.85
+        if not host.sleeps or host.stream is None:
+            return
+        if host.visit != (host.agent, host.stream):
+            host.visit = host.agent, host.stream
+            for message in host.agent.begin_visit():
+                self.send(host, "up", message, self.now)
+        elif host.agent.visit is None and self.may_stay_awake():
+            host.sleeps = False
+        elif host.agent.visit is None:
+            host.stream = None
+            self.send_down(self.coordinator.disconnected(host.name, self.now))
+            self.at(self.now + self.naps.uniform(0.5, 1) * self.longest_nap, self.connect, host)
+
+    def may_stay_awake(self):
+        return self.now > self.fault_seconds and self.coordinator.phase == "finished"
+
     # The network
 
     def connect(self, host):
@@ -416,7 +443,8 @@ class FaultPlan:
         coordinator = self.coordinator
         assert coordinator.phase == "finished" and coordinator.converged, "it did not converge"
         model = self.check_delivered()
-        for name, host in self.hosts.items():
+        for name in model.devices:
+            host = self.hosts[name]
             trained = self.tables[coordinator.devices[name].data_version]
             # A device whose rows have shrunk withholds its newest from a model that is on trial.
             used = host.table.numbers[slice(*host.agent.holder.champion.span())]
@@ -427,13 +455,21 @@ class FaultPlan:
         reached, least = self.judge(model)
         assert reached <= least * (1 + 1.2e-4) + 1e-7, "it ended above the optimum"
 
+    def is_held_back(self, name):
+        """As a newcomer is that has few classes, and under half of a usual member's rows."""
+        rows = [len(host.table) for host in self.hosts.values()]
+        has_few = 2 * len(self.hosts[name].table) < max(rows)
+        return has_few and self.coordinator.devices[name].status == "held-back"
+
     def check_delivered(self, tolerance=1e-5):
         """Each device and the coordinator use the trained model, unless the device has declined it.
         Returns that model."""
         trained, in_use = self.coordinator.training.model(), self.coordinator.model()
-        assert set(trained.devices) == set(in_use.devices) == set(self.hosts), "a device is missing"
+        members = {name for name in self.hosts if not self.is_held_back(name)}
+        assert set(trained.devices) == set(in_use.devices) == members, "a device is missing"
         for name, host in self.hosts.items():
-            if not self.coordinator.devices[name].scores.declined:
+            assert host.agent.model, f"{name} has no model"
+            if name in members and not self.coordinator.devices[name].scores.declined:
                 for model in (host.agent.model, in_use.of(name)):
                     weights = model.weights_of(name), trained.weights_of(name)
                     assert np.allclose(*weights, rtol=0, atol=tolerance), f"{name}'s model is stale"
@@ -449,6 +485,8 @@ class FaultPlan:
             if next_event <= wake_at:
                 self.now, _, action, arguments = heapq.heappop(self.events)
                 action(*arguments)
+                if action == self.arrive_down:
+                    self.keep_rhythm(arguments[0])
                 if action not in (self.arrive_up, self.arrive_down):
                     self.check_safety()
             else:

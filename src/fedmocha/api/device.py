@@ -268,6 +268,13 @@ class Device:
             raise TimeoutError(f"no model has come in {timeout:g} s: {self._daemon.situation}")
         return model
 
+    def sync(self, timeout: float | None = None) -> str:
+        """Do the work that is useful now and take the newest model, without waiting for other
+        devices. Returns the fleet's situation in words. If the coordinator is out of reach for ten
+        seconds that is a `FedmochaError`, and if time runs out at work a `TimeoutError`."""
+        running = self._start()
+        return self._daemon.visit(timeout) or running.result()
+
     def predict(self, rows: Rows, *, as_is: bool = False) -> NDArray[Any]:
         return self._latest().predict(rows, as_is=as_is)
 

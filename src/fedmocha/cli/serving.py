@@ -12,9 +12,12 @@ if TYPE_CHECKING:
     from fedmocha.protos.address import Address
 
 _USUAL_PAGE_PORT = 7448
+_BY_RHYTHM = "five of its own absences, or else a week; with --exit-when-done, 1h"
 
 
-def add_serving_arguments(parser: argparse.ArgumentParser, *, page: str, forget_after: str) -> None:
+def add_serving_arguments(
+    parser: argparse.ArgumentParser, *, page: str, forget_after: str | None
+) -> None:
     parser.add_argument(
         "--page",
         default=page,
@@ -27,7 +30,8 @@ def add_serving_arguments(parser: argparse.ArgumentParser, *, page: str, forget_
         type=seconds,
         default=forget_after,
         metavar="TIME",
-        help="leave out a device that is silent for this long (default: %(default)s)",
+        help="set aside a device that is silent for this long (default: "
+        f"{forget_after or _BY_RHYTHM})",
     )
 
 

@@ -16,7 +16,8 @@ from fedmocha.core.figures import duration, error_text, scientific, size
 from fedmocha.protos.v1.status_pb2 import DeviceStatus, FleetStatus
 
 _LEVELS = {"good": "bold green", "warning": "bold yellow", "bad": "bold red", "neutral": "bold"}
-_STATES = {"forgotten": "red", "offline": "red", "missing": "red", "late": "yellow", "ok": "green"}
+_STATES = dict.fromkeys(("forgotten", "offline", "overdue", "missing"), "red")
+_STATES |= {"late": "yellow", "ok": "green"}
 _WIDTH_OF_A_PIPE = 160
 _WIDTH_FOR_REASONS = 124
 _MOST_NAMES = 30

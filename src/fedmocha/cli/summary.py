@@ -23,7 +23,8 @@ def print_result(result: Mapping[str, Any]) -> None:
     lines.append(f"{report.outcome(result, _cost(result))}.")
     if not result["converged"]:
         has_model = result.get("has_model", True)  # A container may run an earlier release.
-        lines.append(why_short(job, result["rounds"], result["missing"], has_model=has_model))
+        rounds, missing = result["rounds"], result["missing"]
+        lines.append(why_short(job, rounds, missing, has_model=has_model, asleep=_sleeps(result)))
     kind = why_this_kind(result["tuning"]["trials"], result.get("tuning_measure", "score"))
     lines += filter(None, (result["loss_reason"], kind, report.settings(result), *_notes(result)))
     verdict, tested = result["verdict"], result["test_error"] is not None
@@ -41,6 +42,10 @@ def print_result(result: Mapping[str, Any]) -> None:
     if tested:
         lines.append(_coverage(result))
     print("\n".join(map(for_terminal, lines)))
+
+
+def _sleeps(result: Mapping[str, Any]) -> bool:
+    return any(device.get("asleep") for device in result["devices"])
 
 
 def _coverage(result: Mapping[str, Any]) -> str:
@@ -66,7 +71,8 @@ def _notes(result: Mapping[str, Any]) -> list[str]:
         unnamed = len(missing) - _MOST_NAMES
         more = f" and {unnamed:,} more" if unnamed > 0 else ""
         notes.append(f"Missing devices: {', '.join(missing[:_MOST_NAMES])}{more}.")
-    if not result["converged"] and result["job"]["scale"] in ("none", "center"):
+    is_slow = not (result["converged"] or _sleeps(result))
+    if is_slow and result["job"]["scale"] in ("none", "center"):
         notes.append("If the columns differ widely in size, --scale standard converges sooner.")
     return notes
 

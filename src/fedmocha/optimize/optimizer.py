@@ -24,6 +24,7 @@ from fedmocha.optimize.steps import STEPS, Step, take_rows
 _LOCAL_SHARE = 1e-5
 # A consensus model doubles a query's size.
 _ROUNDS_BETWEEN_CONSENSUS = 3
+_MOST_REPLIES_REMEMBERED, _MOST_WEIGHTS_REMEMBERED = 16, 2**23
 
 
 class Certificate(NamedTuple):
@@ -176,6 +177,13 @@ class Optimizer:
         self._moved, self._size, self._newcomers = 0.0, 0.0, []
         for number in self.active:
             self.problems[number].close()
+
+    def take_turns(self, in_turns: bool) -> None:
+        """Whether most rows are away in any one round."""
+        weights = len(self.problems) * len(self.names) * self._weights
+        memory = min(_MOST_WEIGHTS_REMEMBERED // max(weights, 1), _MOST_REPLIES_REMEMBERED)
+        for number in self.active:
+            self.problems[number].step.stand_in(memory if in_turns else 0)
 
     def keep_to(self, numbers: Iterable[int]) -> None:
         """From now on, ask only about these problems."""

@@ -100,6 +100,7 @@ class Problem:
         """The device's rows have changed, and it starts again from a point of its own."""
         self.v[row], self.share[row], self.loss[row] = 0, np.nan, np.nan
         self.residual[row] = 0
+        self.step.reset_row(row)
         self.forget_bounds()
 
     def regroup(self, names: Sequence[str], members: Mask, source: Indices) -> None:

@@ -8,6 +8,8 @@ A device with new rows sends DataChanged. When the coordinator is ready for them
 which the device answers with a Hello, as if the stream had just opened. If the rows only follow its
 old ones and fit the schema, it answers with DataAppended instead, and is sent the Setup again.
 
+A device that does not mean to stay sends a Visit after each Welcome, until it is sent a VisitOver.
+
 A Setup, the requests and a FitResult are envelopes, whose payloads are in `methods/*/messages.py`.
 Matrices arrive flat, so whoever receives one reshapes it, and thereby checks its size.
 """
@@ -266,6 +268,22 @@ class EvaluateResult:
 
 
 @dataclass(frozen=True, slots=True)
+class Visit:
+    """The device would like to leave, and asks to be told when it has no more to do."""
+
+    number: int
+
+
+@dataclass(frozen=True, slots=True)
+class VisitOver:
+    """It has done the work that is useful now, and has been sent the newest model."""
+
+    number: int
+    situation: str
+    """The fleet's, for people."""
+
+
+@dataclass(frozen=True, slots=True)
 class Goodbye:
     """The coordinator's last word: the agent ends instead of reconnecting."""
 
@@ -273,7 +291,15 @@ class Goodbye:
     exit_status: int
 
 
-Uplink = Hello | Summary | FitResult | EvaluateResult | DataChanged | DataAppended
+Uplink = Hello | Summary | FitResult | EvaluateResult | DataChanged | DataAppended | Visit
 Downlink = (
-    Welcome | Schema | Setup | FitRequest | EvaluateRequest | Goodbye | PullData | SchemaMismatch
+    Welcome
+    | Schema
+    | Setup
+    | FitRequest
+    | EvaluateRequest
+    | Goodbye
+    | PullData
+    | SchemaMismatch
+    | VisitOver
 )

@@ -13,6 +13,7 @@ from fedmocha.data.table import Table
 from fedmocha.device_agent.machine import Answers, receive_together
 from fedmocha.device_agent.meter import FlopMeter
 from fedmocha.methods.agents import local_agent
+from fedmocha.models.model import Model
 from fedmocha.protocol.messages import Downlink, Uplink
 from fedmocha.simulation.true_theta import MeasuredSolver
 
@@ -60,6 +61,7 @@ class Agents:
         alone: bool,
         true_theta: bool,
         nonce: int = 1,
+        keep_models: bool = False,
     ) -> None:
         make_solver = MeasuredSolver if true_theta else None
         options = {"salt": b"simulated", "alone": alone, "make_solver": make_solver}
@@ -67,11 +69,18 @@ class Agents:
             local_agent(name, table, job, nonce, **options) for name, table in tables.items()
         ]
         for agent in self._agents:
-            agent.keeps_models = False
+            agent.keeps_models = keep_models
         self.names = list(tables)
 
     def hellos(self) -> dict[str, Uplink]:
         return {agent.name: agent.hello() for agent in self._agents}
+
+    def hello(self, device: int) -> Uplink:
+        return self._agents[device].hello()
+
+    def models(self) -> list[Model]:
+        """Of those that have kept one."""
+        return [agent.model for agent in self._agents if agent.model]
 
     def receive(self, devices: Indices, messages: Sequence[Downlink], speeds: Array) -> Done:
         agents = [self._agents[device] for device in devices.tolist()]

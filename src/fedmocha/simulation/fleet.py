@@ -1,9 +1,10 @@
 """Drives a coordinator and its agents on a virtual clock."""
 
+import heapq
 import math
 import random
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
@@ -24,7 +25,7 @@ from fedmocha.protocol.messages import Downlink, FitRequest, FitResult, Goodbye,
 from fedmocha.protocol.stack import Stack, take
 from fedmocha.simulation.agents import Agents, Devices, seldom_collecting
 from fedmocha.simulation.network import Network
-from fedmocha.simulation.world import World
+from fedmocha.simulation.world import Sleep, World
 
 MAX_ROUNDS = 10_000
 _FOREVER = 1e9  # Seconds.
@@ -45,6 +46,8 @@ def _by_kind(timed: Iterable[tuple[tuple[str, Downlink], float]]) -> Iterator[tu
 
 
 def _timing(world: World) -> Timing:
+    if world.sleep:
+        return Timing(shortest_deadline=0.05, resend_after=0.0 if world.drop else _FOREVER)
     return Timing(
         first_deadline=_FOREVER if world.patient else Timing.first_deadline,
         shortest_deadline=_FOREVER if world.patient else 0.05,
@@ -62,7 +65,9 @@ class _Simulation:
     def __init__(self, devices: Devices, job: Job, world: World) -> None:
         self._devices, self._names, self._world = devices, devices.names, world
         self._place = {name: place for place, name in enumerate(self._names)}
-        self.coordinator = Coordinator(METHODS, job, len(self._names), _timing(world), 1)
+        self.coordinator = Coordinator(
+            METHODS, job, len(self._names), _timing(world), 1, continual=world.sleep is not None
+        )
         links = [world.links.get(name, world.link) for name in self._names]
         self._network = Network(links, self.coordinator.traffic)
         self._speed = world.speed / np.array([world.slowdown.get(n, 1.0) for n in self._names])
@@ -77,9 +82,10 @@ class _Simulation:
 
     def run(self, watch: Watch | None) -> Coordinator:
         coordinator, watched = self.coordinator, 0
-        self._greet(self._devices.hellos())
+        self._begin()
         while True:
-            until, waiting_due = max(coordinator.wake_at, self._now), self._waiting_due()
+            until = max(min(coordinator.wake_at, self._next_change()), self._now)
+            waiting_due = self._waiting_due()
             if count := self._arriving_by(min(until, waiting_due)):
                 self._deliver(self._network.arrivals[:count])
                 continue
@@ -89,6 +95,11 @@ class _Simulation:
             self._now = until
             if self._now > self._world.time_limit or math.isinf(self._now):
                 return coordinator
+            if self._now >= self._next_change():
+                self._change()
+                if self._is_over():
+                    return coordinator
+                continue
             sends = coordinator.tick(self._now)
             self._send(sends, [self._now] * len(sends))
             if coordinator.round > watched:
@@ -96,18 +107,34 @@ class _Simulation:
                 self._release(watched)
                 if watch and watch(coordinator) is True:
                     return coordinator
-            if coordinator.phase == "finished":
+            if self._is_over():
                 return coordinator
 
+    def _begin(self) -> None:
+        self._greet(self._devices.hellos())
+
+    def _next_change(self) -> float:
+        """When a device next comes or goes."""
+        return math.inf
+
+    def _change(self) -> None:
+        raise NotImplementedError
+
+    def _is_over(self) -> bool:
+        return self.coordinator.phase == "finished"
+
     def _greet(self, hellos: Mapping[str, Uplink]) -> None:
-        """These devices have just started, and what was on its way to or from them is lost."""
         devices = np.array([self._place[name] for name in hellos])
-        self._network.lose(devices)
-        self._held = [each for each in self._held if self._names[each[1]] not in hellos]
-        for name in hellos.keys() & self.coordinator.devices:
+        self._cut_off(hellos.keys())
+        self._network.send_up(devices, [list(hellos.values())], np.full(len(devices), self._now))
+
+    def _cut_off(self, names: Set[str]) -> None:
+        """What was on its way to or from these devices is lost."""
+        self._network.lose(np.array([self._place[name] for name in names]))
+        self._held = [each for each in self._held if self._names[each[1]] not in names]
+        for name in filter(self.coordinator.devices.__contains__, names):
             self._waiting.pop(self._place[name], None)
             self.coordinator.disconnected(name, self._now)
-        self._network.send_up(devices, [list(hellos.values())], np.full(len(devices), self._now))
 
     # To the coordinator
 
@@ -234,13 +261,71 @@ class _Simulation:
         self._held = [each for each in self._held if each[0] > closed]
 
 
+class _SleepingSimulation(_Simulation):
+    """Devices keep what they know while they sleep, as a suspended agent does."""
+
+    def __init__(self, agents: Agents, job: Job, world: World, sleep: Sleep) -> None:
+        ends = min(world.time_limit, sleep.periods * sleep.every)
+        super().__init__(agents, job, replace(world, time_limit=ends))
+        self._agents, self._sleep = agents, sleep
+        phases = np.random.default_rng(job.seed).uniform(size=len(self._names))
+        phases *= sleep.every - sleep.awake  # So that each wake lies within its period.
+        self._changes = [(phase, True, device) for device, phase in enumerate(phases.tolist())]
+        """A heap of when each device next wakes, or else goes to sleep."""
+        heapq.heapify(self._changes)
+        self._sleeps_at = np.zeros(len(self._names))
+        self._last_at_work = 0.0
+        """The time at which the fleet was last seen unfinished."""
+
+    def _begin(self) -> None:
+        """Nobody is awake yet."""
+
+    def _next_change(self) -> float:
+        return float(self._changes[0][0])
+
+    def _change(self) -> None:
+        time, wakes, device = heapq.heappop(self._changes)
+        name, (awake, every) = self._names[device], (self._sleep.awake, self._sleep.every)
+        heapq.heappush(
+            self._changes, (time + (awake if wakes else every - awake), not wakes, device)
+        )
+        if wakes:
+            self._sleeps_at[device], self._work_ends[device] = time + awake, time
+            self._greet({name: self._agents.hello(device)})
+            return
+        self._cut_off({name})
+
+    def _is_over(self) -> bool:
+        """Once every device has been awake to take its last model."""
+        if not super()._is_over():
+            self._last_at_work = self._now
+        return self._now >= self._last_at_work + self._sleep.every
+
+    def _work(self, devices: Indices, messages: Sequence[Downlink], arrivals: Array) -> None:
+        kept = np.flatnonzero(arrivals < self._sleeps_at[devices])
+        super()._work(devices[kept], take(messages, kept.tolist()), arrivals[kept])
+
+    def run(self, watch: Watch | None) -> Coordinator:
+        """Until its training first comes to rest, a coordinator has newer models than they hold."""
+        coordinator = super().run(watch)
+        if (held := self._agents.models()) and not coordinator.champion.settled:
+            newest = coordinator.model() or held[0]
+            coordinator.champion.offer(
+                newest.beside(held), dict(coordinator.run().report.facts), settled=True
+            )
+        return coordinator
+
+
 def simulate(
     tables: Mapping[str, Table], job: Job, world: World | None = None, watch: Watch | None = None
 ) -> Coordinator:
     """Train the fleet to the end. `Coordinator.seconds` is the simulated time."""
     world = world or World()
     with seldom_collecting(len(tables)):
-        agents = Agents(tables, job, alone=len(tables) == 1, true_theta=world.true_theta)
+        alone, sleeps = len(tables) == 1, world.sleep is not None
+        agents = Agents(tables, job, alone=alone, true_theta=world.true_theta, keep_models=sleeps)
+        if world.sleep:
+            return _SleepingSimulation(agents, job, world, world.sleep).run(watch)
         return simulate_devices(agents, job, world, watch)
 
 

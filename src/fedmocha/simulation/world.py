@@ -23,6 +23,16 @@ NETWORKS = {
 
 
 @dataclass(frozen=True)
+class Sleep:
+    """Each device is connected for `awake` seconds in `every`, at a phase of its own."""
+
+    awake: float
+    every: float
+    periods: int = 365
+    """The run ends after so many at most."""
+
+
+@dataclass(frozen=True)
 class World:
     """Whatever is random in it follows from the job's seed. Devices are named as in the fleet."""
 
@@ -45,6 +55,7 @@ class World:
     """Devices report their true θ in place of its bound, which takes solving each subproblem."""
     time_limit: float = math.inf
     """Simulated seconds after which the run is cut off."""
+    sleep: Sleep | None = None
 
     @classmethod
     def instant(cls) -> Self:

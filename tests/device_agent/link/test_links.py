@@ -27,11 +27,7 @@ def test_rounds_close_with_no_reply_and_a_link_slower_than_the_deadline_still_co
                 fleet.agent(file, *link.words)
             fleet.wait_for(lambda s: any(d["last_round"] for d in s["devices"].values()))
             link.silent = True
-            fleet.wait_for(
-                lambda s: all(
-                    (d["last_round"] or 0) < s["round"] - 20 for d in s["devices"].values()
-                )
-            )
+            fleet.wait_for(lambda s: s["progress"]["headline"] == "No device is replying")
             link.silent = False
             result = settle(fleet, files)
     for device in result["devices"]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from fedmocha.coordinator.member import Member
 from fedmocha.coordinator.scheduler import Sends
-from fedmocha.coordinator.strategy import Strategy
+from fedmocha.coordinator.strategy import ModelUpdates, Strategy
 from fedmocha.core.metrics import Scores
 from fedmocha.protocol.messages import Challenge, EvaluateRequest, EvaluateResult, Payload
 
@@ -55,22 +55,37 @@ class Delivery:
         self.cancel()
 
     def cancel(self) -> None:
+        self.answered: set[str] = set()
+        """Of this version or, where devices take turns, of any in this stage."""
+        self.challenges: dict[str, Challenge] = {}
+        self._withdraw_offer()
+
+    def _withdraw_offer(self) -> None:
         self.id: int | None = None
         """None while nothing is on offer."""
         self.awaited: set[str] = set()
         self.unscored: set[str] = set()
-        self.challenges: dict[str, Challenge] = {}
         self.offered_at = math.inf
         """When the longest wait for an EvaluateResult began, or the requests were last repeated."""
         self._own: dict[str, Payload] = {}
         self._short: dict[str, Payload] = {}
 
-    def begin(self, strategy: Strategy, request: EvaluateRequest, *, scored: bool = False) -> None:
+    def begin(
+        self,
+        strategy: Strategy,
+        request: EvaluateRequest,
+        updates: ModelUpdates,
+        *,
+        scored: bool = False,
+    ) -> None:
         """Each device is sent this `request`, with its model for a payload. `scored` says that
         these are the models that the devices scored before a restart."""
-        self.cancel()
-        self.id, self._request, self._baseline = request.id, request, strategy.stage.baseline
-        self._own, self._fleet, self._short = strategy.model_updates()
+        if strategy.in_turns:
+            self._withdraw_offer()
+        else:
+            self.cancel()
+        self.id, self._request, self._stage = request.id, request, strategy.stage
+        self._own, self._fleet, self._short = updates
         self.unscored = set() if scored else set(strategy.row)
 
     def offer(self, devices: Iterable[Member], now: float, *, again: bool = False) -> Sends:
@@ -97,6 +112,9 @@ class Delivery:
         self.awaited.discard(device.name)
         if not all(each.sound for each in (result.train, result.test) if each):
             return "its scores were negative or not finite"
+        if self._stage.tuning:
+            return None
+        self.answered.add(device.name)
         if self._request.challenge:
             found = result.challenge
             # One that has declined the last model cannot speak for the settings that gave that.
@@ -104,9 +122,9 @@ class Delivery:
                 self.challenges[device.name] = found
         elif device.name in self._own:
             self.unscored.discard(device.name)
-            if self._baseline and result.test:
-                _score_baseline(device, self._baseline, result.test)
-            elif not self._baseline:
+            if self._stage.baseline and result.test:
+                _score_baseline(device, self._stage.baseline, result.test)
+            elif not self._stage.baseline:
                 _score_own(device, result)
         return None
 
@@ -117,5 +135,6 @@ class Delivery:
 
     def withdraw(self, name: str) -> None:
         """Erase the device's own model."""
+        self.answered.discard(name)
         self._own.pop(name, None)
         self._short.pop(name, None)

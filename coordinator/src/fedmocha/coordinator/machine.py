@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -43,6 +44,8 @@ from fedmocha.protocol.messages import (
     PullData,
     SchemaMismatch,
     Uplink,
+    Visit,
+    VisitOver,
 )
 from fedmocha.protocol.outline import Schema, Summary
 from fedmocha.protocol.validation import rarer_class
@@ -82,9 +85,9 @@ class Coordinator:
         self._given, self.expected, self._nonce = job, expected, nonce
         values = checkpoint.migrated(saved.values) if saved else {"devices": []}
         resumes = saved is not None and "plan" in values and checkpoint.same_problem(saved, job)
-        self.members = Membership(
-            self._method, job, nonce + 1, continual=continual, bytes_cost=timing.bytes_cost
-        )
+        self.members = Membership(self._method, job, nonce + 1, timing, continual=continual)
+        self._visits: dict[str, int] = {}
+        """The numbers of those that are not over, by device."""
         self.history, self.traffic = History(), Traffic()
         self.monitor = Monitor(self.members, timing, values.get("upkeep", {}) if resumes else {})
         self.champion = Champion(checkpoint.part(saved, "incumbent") if saved and resumes else None)
@@ -147,11 +150,19 @@ class Coordinator:
         )
 
     def receive(self, name: str, message: Uplink, now: float) -> Sends:
+        sends = self._receive(name, message, now)
+        if name in self._visits and not isinstance(message, FitResult):
+            sends += self._end_visits([name], now)
+        return sends
+
+    def _receive(self, name: str, message: Uplink, now: float) -> Sends:
         if isinstance(message, Hello):
             return self._greet(message, now)
         device, training = self.devices.get(name), self.training
         if device is None or not device.connected:
             return []
+        if isinstance(message, Visit):
+            return self._begin_visit(device, message, now)
         if isinstance(message, Summary):
             return self._survey(device, message, now)
         if isinstance(message, DataAppended):
@@ -172,13 +183,49 @@ class Coordinator:
 
     def disconnected(self, name: str, now: float) -> Sends:
         if (device := self.devices.get(name)) is not None:
-            self.members.disconnect(device)
+            self.members.disconnect(device, now)
+            self._visits.pop(name, None)
             self.monitor.release(device)
             if self.training:
                 self.training.lose(device, now)
         return []
 
+    def _begin_visit(self, device: Member, visit: Visit, now: float) -> Sends:
+        """Its new rows cannot wait for a good moment. Any that come after those can."""
+        name, training = device.name, self.training
+        repeated, self._visits[name] = self._visits.get(name) == visit.number, visit.number
+        self.members.attendance.record_visit(device)
+        if repeated or training is None or training.succeeds:
+            return []
+        if pull_data := self.monitor.pull_data({name}):
+            training.expect([name], now)
+        return pull_data
+
+    def _end_visits(self, names: Iterable[str], now: float) -> Sends:
+        devices = [self.devices[name] for name in names]
+        if self.training is None:
+            free = [each for each in devices if not self.members.owes_summary(each)]
+        elif self.training.is_moving_on(now):
+            return []
+        else:
+            free = self.training.has_nothing_for(devices)
+        return [(x.name, VisitOver(self._visits.pop(x.name), self._situation())) for x in free]
+
+    def _situation(self) -> str:
+        if self.training is None:
+            joined = f"{self.members.joined:,} of {count(self.expected, 'device')} have joined"
+            return self.monitor.obstacle or f"{joined}, and training starts with the last"
+        if self.phase == "finished":
+            return "the fleet has converged" if self.converged else "the fleet has stopped short"
+        return f"the fleet is {self.activity}, and waits for other devices"
+
     def tick(self, now: float) -> Sends:
+        if now >= self.members.attendance.review_at:
+            self.members.attendance.review(now)
+        sends = self._tick(now)
+        return sends + self._end_visits(list(self._visits), now) if self._visits else sends
+
+    def _tick(self, now: float) -> Sends:
         if (training := self.training) is None:
             return []
         if now >= self._review_at:
@@ -190,8 +237,11 @@ class Coordinator:
             sends += self._judge(training, challenges, now)
         if training.deliveries > deliveries:
             self._fallback = None
-            self.monitor.pause_pulls(now)
+            if not training.strategy.in_turns:
+                self.monitor.pause_pulls(now)
         elif now >= self._pull_data_at:
+            if training.strategy.in_turns:  # There, some device has always just had a model.
+                self.monitor.pause_pulls(now)
             pull_data = self.monitor.pull_data()
             training.expect((name for name, _ in pairs(pull_data)), now)
             sends += pull_data
@@ -237,7 +287,7 @@ class Coordinator:
         size, run = self._size(), self._scheduler.take_ids(1)[0]
         self.monitor.agreed(size.rows, reasons)
         job = before.succeeding(self._given, schema)
-        plan = Plan(self._methods, job, schema, size, run)
+        plan = Plan(self._methods, job, schema, size, run, wide=members.are_mostly_away())
         return self._change_over(plan, now, withhold=self._fallback is not None)
 
     def _judge(self, training: Training, challenges: list[Challenge], now: float) -> Sends:
@@ -297,7 +347,7 @@ class Coordinator:
 
     def _greet(self, hello: Hello, now: float) -> Sends:
         try:
-            device = self.members.admit(hello)
+            device = self.members.admit(hello, now)
         except InputError as error:
             return [(hello.name, Goodbye(str(error), error.exit_status))]
         self.monitor.release(device, greeted=True)
@@ -363,6 +413,7 @@ class Coordinator:
     def _enrol(self, device: Member, now: float) -> Sends:
         if device.status is not MemberStatus.ENROLLED:
             self.members.move(device, MemberStatus.ENROLLED)
+            self.members.attendance.pardon(device)
             self._scheduler.expect(device, afresh=True)
         return self._configure(device, now)
 
@@ -401,7 +452,10 @@ class Coordinator:
             return []
         size = self._size()
         self.monitor.agreed(size.rows)
-        training = self._train(Plan(self._methods, self._given, schema, size, self._nonce))
+        wide = self.members.are_mostly_away()
+        training = self._train(
+            Plan(self._methods, self._given, schema, size, self._nonce, wide=wide)
+        )
         run = self.run()
         log.info("Training %s. %s", count(size.devices, "device"), loss_reason(run))
         for note in run.notes():
@@ -411,11 +465,12 @@ class Coordinator:
 
     @property
     def wake_at(self) -> float:
+        overdue_at = self.members.attendance.review_at
         if self.training is None:
-            return math.inf
+            return overdue_at
         if not self.members.continual and self.monitor.pull_data_at == math.inf:
-            return self.training.wake_at
-        return min(self.training.wake_at, self._review_at, self._pull_data_at)
+            return min(self.training.wake_at, overdue_at)
+        return min(self.training.wake_at, overdue_at, self._review_at, self._pull_data_at)
 
     @property
     def revision(self) -> int:
@@ -533,6 +588,7 @@ class Coordinator:
             refitted=training is not None and training.plan.stage.refit,
             tuning_measure=tuning_measure(self.job, schema),
             is_held_up=training.is_held_up if training else lambda: False,
+            laps=lambda: training.laps if training else None,
             has_model=training.has_scored if training else lambda _: False,
         )
 

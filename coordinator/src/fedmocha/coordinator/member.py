@@ -43,8 +43,24 @@ class DeviceTiming(NamedTuple):
     """How many adaptive deadlines it is allowed, because one is too short for useful work."""
     punctual: bool = True
     """It met its previous deadline, so a round waits for it."""
+    visits: bool = False
+    """It has asked when it may leave, as `agent --once` does."""
+    absences: int = 0
+    """How often it has come back from sleep."""
+    longest_absence: float = 0.0
+    """Of the recent ones, in seconds."""
+    left_at: float | None = None
+    """In seconds since 1970, if it is away and was seen to leave."""
+    asleep: bool = False
+    """It is away, and not for longer than is usual for it."""
     silence: float = 0.0
     """Seconds for which others have been training since its last counted result."""
+    configured: bool = False
+    """It has been sent the schema and the setup on its present stream."""
+
+    @property
+    def sleeps(self) -> bool:
+        return self.visits or self.absences > 0
 
     @property
     def turnaround(self) -> float:
@@ -53,8 +69,8 @@ class DeviceTiming(NamedTuple):
 
 
 class Timings:
-    """An array for each field of `DeviceTiming`, by `Member.number`, with NaN for None. They are
-    the scheduler's to write."""
+    """An array for each field of `DeviceTiming`, by `Member.number`, with NaN for None. Those
+    from `visits` to `silence` are the attendance's to write, and those before the scheduler's."""
 
     def __init__(self) -> None:
         self._columns = {
@@ -137,8 +153,6 @@ class Member:
     """The whole fleet's."""
     status: MemberStatus = MemberStatus.JOINING
     connected: bool = False
-    configured: bool = False
-    """It has been sent the schema and the setup on its present stream."""
     held_back: bool = False
     """It says that it has too few rows to take part."""
     misbehaved: bool = False
@@ -174,6 +188,14 @@ class Member:
     @property
     def timing(self) -> DeviceTiming:
         return self.timings.of(self.number)
+
+    @property
+    def configured(self) -> bool:
+        return bool(self.timings["configured"][self.number])
+
+    @configured.setter
+    def configured(self, configured: bool) -> None:
+        self.timings["configured"][self.number] = configured
 
     def to_json(self) -> dict[str, Any]:
         values = {name: getattr(self, name) for name in _STORED}
@@ -220,8 +242,8 @@ class Member:
         return cls(**own, timings=timings, scores=scores)
 
 
-_TIMING = DeviceTiming._fields[:-1]  # Silence is not held against a device after a restart.
-_APART = ("status", "scaling", "connected", "configured", "hello", "timings", "scores", "online")
+_TIMING = DeviceTiming._fields[:-2]  # Silence is not held against a device after a restart.
+_APART = ("status", "scaling", "connected", "hello", "timings", "scores", "online")
 _STORED = [each.name for each in fields(Member) if each.name not in _APART]
 
 
@@ -232,7 +254,8 @@ def _plain(scores: Scores | None) -> dict[str, Any] | None:
 class Roster:
     """The devices that a training has, in the order of its strategy's rows."""
 
-    def __init__(self, devices: list[Member]) -> None:
+    def __init__(self, devices: list[Member], timings: Timings) -> None:
+        self._timings = timings
         self.devices, self.names = devices, [device.name for device in devices]
         self.numbers: Indices = np.array([device.number for device in devices], np.intp)
         self.rows: Indices = np.full(self.numbers.max(initial=0) + 1, -1)
@@ -244,4 +267,12 @@ class Roster:
 
     def present(self) -> Mask:
         """Those that can be sent a request now."""
-        return np.array([device.configured for device in self.devices], bool)
+        return np.asarray(self.column("configured"))
+
+    def at_hand(self) -> Mask:
+        """Those that are present, or asleep and so on their way."""
+        return np.asarray(self.present() | self.column("asleep"))
+
+    def column(self, name: str) -> Any:
+        """A field of `DeviceTiming`, by row."""
+        return self._timings[name][self.numbers]

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from fedmocha.coordinator.attendance import Attendance
 from fedmocha.coordinator.checkpoint import terms_of
 from fedmocha.coordinator.member import Member, MemberStatus, OnlineMetrics, Timings
 from fedmocha.coordinator.method import CoordinatorMethod
 from fedmocha.coordinator.quorum import has_quorum
+from fedmocha.coordinator.timing import Timing
 from fedmocha.core.columns import positions, without
 from fedmocha.core.errors import FedmochaError, InputError
 from fedmocha.core.figures import count
@@ -70,12 +72,13 @@ _JOINED = (MemberStatus.ENROLLED, MemberStatus.HELD_BACK)
 
 class Membership:
     def __init__(
-        self, method: CoordinatorMethod, job: Job, salt: int, *, continual: bool, bytes_cost: bool
+        self, method: CoordinatorMethod, job: Job, salt: int, timing: Timing, *, continual: bool
     ) -> None:
         self.continual = continual and method.exact_summaries
         """The fleet may retrain under a new schema."""
         self.devices: dict[str, Member] = {}
         self.timings = Timings()
+        self.attendance = Attendance(self.timings, timing, lasting=continual)
         self.schema: Schema | None = None
         self.notes: list[str] = []
         self.joined = 0
@@ -103,7 +106,7 @@ class Membership:
             wants_sketch=job.scale == "rank" or job.model == "auto",
             window="" if job.window is None else str(job.window),
             unscaled=job.scale == "none",
-            digits=digits if bytes_cost else 0,
+            digits=digits if timing.bytes_cost else 0,
         )
         self._welcome = method.welcome(job, welcome)
         if job.window is not None:
@@ -130,12 +133,17 @@ class Membership:
         return 2 * devices > len(self._learners())
 
     def shortfall(self) -> str:
-        """What it would take to agree and tune again; nothing if enough devices are present."""
-        enrolled = self.enrolled()
-        present = sum(each.connected and each.name in self.summaries for each in enrolled)
+        """What it would take to agree and tune again; nothing if enough are present or asleep."""
+        enrolled, asleep = self.enrolled(), self.timings["asleep"]
+        known = (each for each in enrolled if each.name in self.summaries)
+        present = sum(each.connected or bool(asleep[each.number]) for each in known)
         if has_quorum(present, len(enrolled)) and self.are_most(present):
             return ""
         return f"more devices: {present:,} of {len(self._learners()):,} are present"
+
+    def are_mostly_away(self) -> bool:
+        enrolled = self.enrolled()
+        return not has_quorum(sum(each.connected for each in enrolled), len(enrolled))
 
     def most_fit(self, schema: Schema) -> bool:
         summaries, target = self._readable()[0].values(), self._welcome.target
@@ -160,7 +168,7 @@ class Membership:
             return self._welcome
         return replace(self._welcome, wants_summary=owed, returning=returning)
 
-    def admit(self, hello: Hello) -> Member:
+    def admit(self, hello: Hello, now: float) -> Member:
         self._method.admit(self._job, hello)
         if hello.name not in self.devices:
             check_device_name(hello.name)
@@ -168,11 +176,15 @@ class Membership:
                 raise InputError(f"the fleet is at its limit of {MAX_DEVICES:,} devices")
             self.devices[hello.name] = Member(hello.name, len(self.devices), self.timings)
         device = self.devices[hello.name]
+        if not device.connected:
+            self.attendance.arrive(device, now)
         device.connected, device.configured, device.held_back = True, False, hello.held_back
         device.hello = hello
         return device
 
-    def disconnect(self, device: Member) -> None:
+    def disconnect(self, device: Member, now: float) -> None:
+        if device.connected:
+            self.attendance.leave(device, now)
         device.connected = device.configured = False
 
     def configure(self, device: Member) -> Schema:
@@ -380,6 +392,7 @@ class Membership:
             )
             self.devices[device.name] = device if schema else blank
         if schema:
+            self.attendance.restarted()
             self.schema, self.notes = schema, values["notes"]
             self._welcome = replace(
                 self._welcome,

@@ -1,7 +1,7 @@
 """When rounds open and close, who is sent a request, and which results count.
 
 A result is only queued when it arrives, which costs the same in a fleet of any size. The rest is
-done on arrays, once a round. Devices go by `Member.number`, and nothing else writes their timing.
+done on arrays, once a round. Devices go by `Member.number`.
 """
 
 import math
@@ -17,7 +17,7 @@ from fedmocha.coordinator.history import Outcome
 from fedmocha.coordinator.member import Member, Roster, Timings
 from fedmocha.coordinator.strategy import Aggregation, Strategy
 from fedmocha.coordinator.timing import Timing
-from fedmocha.core.arrays import Indices, Mask
+from fedmocha.core.arrays import Array, Indices, Mask
 from fedmocha.protocol.chain import Chain, wholes
 from fedmocha.protocol.messages import Downlink, FitRequest, FitResult, Payload
 from fedmocha.protocol.stack import Stack, take, values
@@ -37,6 +37,7 @@ _AHEAD = 0.05
 # Tuning can do without those, but never goes on without most of the fleet.
 _MOST_ROUNDS_AHEAD, _MANY_STRAGGLERS = 3, 0.2
 _LONGEST_PAUSE = 5.0
+_UNFINISHED = 0.25
 
 
 @dataclass(slots=True)
@@ -103,7 +104,7 @@ class Scheduler:
         self.number = number
         """Of the last round closed."""
         self.deadline = deadline or timing.first_deadline
-        self.pause = 0.0
+        self._pause = 0.0
         """The last rest between two rounds, which spares batteries and bandwidth."""
         self.answers: list[Answers] = []
         self._answered: set[int] = set()
@@ -145,6 +146,10 @@ class Scheduler:
         return len(numbers)
 
     @property
+    def is_open(self) -> bool:
+        return self._opened_at is not None
+
+    @property
     def is_busy(self) -> bool:
         """A round is open, and somebody has been asked in it."""
         return self._opened_at is not None and not self._unattended
@@ -163,8 +168,16 @@ class Scheduler:
         self._last_id += count + 1
         return range(self._last_id - count, self._last_id)
 
-    def open(self, roster: Roster, strategy: Strategy, now: float, *, waits_for_all: bool) -> Sends:
+    def open(
+        self, roster: Roster, strategy: Strategy, resting: Mask, now: float, *, waits_for_all: bool
+    ) -> Sends:
+        """With nobody to ask and no result to count, there is no round."""
         timings, present = self._timings, roster.present()
+        askable_at = np.where(present & ~resting, self._askable_at()[roster.numbers], math.inf)
+        rows, self._newcomer = np.flatnonzero(askable_at <= now), False
+        if not (len(rows) or self.answers):
+            self._opened_at, self._rests_until = None, float(askable_at.min(initial=math.inf))
+            return []
         needs = np.sort(timings["need"][roster.numbers[present]])
         needs = needs[needs > 0]
         if waits_for_all and not self._fixed:
@@ -173,8 +186,9 @@ class Scheduler:
             median = needs.item((len(needs) - 1) // 2)
             wanted = min(_HEADROOM * median * strategy.workload, _LONGEST_DEADLINE)
             self.deadline = max(wanted, self.timing.shortest_deadline)
-        self._opened_at, self._newcomer, self._rests_until = now, False, -math.inf
-        rows = np.flatnonzero(present & self._idle(now)[roster.numbers])
+        if strategy.in_turns and not self._fixed:  # There may be no next round for a day.
+            self.deadline = max(self.deadline, self.timing.first_deadline)
+        self._opened_at, self._rests_until = now, -math.inf
         numbers = roster.numbers[rows]
         guesses = not (self._fixed or waits_for_all or (timings["need"][numbers] > 0).any())
         guessing = (len(rows) + 1) // 2
@@ -185,16 +199,16 @@ class Scheduler:
         sent = self._request(numbers, ids, strategy.setup.key, strategy.configure(rows, ids), now)
         return [Group(take(roster.names, rows.tolist()), sent.requests)] if ids else []
 
-    def _idle(self, now: float) -> Mask:
-        """By number: who has no request, or one so overdue that it is taken for lost."""
-        timings, idle = self._timings, np.ones(len(self._timings), bool)
-        idle[list(self._answered)] = False
+    def _askable_at(self) -> Array:
+        """By number: at once, or when its request is so overdue that it is taken for lost."""
+        timings, askable_at = self._timings, np.full(len(self._timings), -math.inf)
+        askable_at[list(self._answered)] = math.inf
         if self._unanswered:
             numbers, time, deadline, _, _ = self._outstanding(latest=True)
             allowed, usual = deadline * timings["stretch"][numbers], timings.turnaround(numbers)
             patience = np.where(usual <= allowed, allowed, 1.5 * usual)
-            idle[numbers] = now >= time + np.maximum(patience, self.timing.resend_after)
-        return idle
+            askable_at[numbers] = time + np.maximum(patience, self.timing.resend_after)
+        return askable_at
 
     def _outstanding(self, *, latest: bool = False) -> tuple[Any, ...]:
         """The devices at work, and of the oldest or the latest request of each: when it was sent,
@@ -271,10 +285,18 @@ class Scheduler:
         """The devices of the queued `answers`, in their order."""
         return np.fromiter(chain.from_iterable(each.numbers for each in self.answers), np.intp)
 
-    def close(self, aggregation: Aggregation | None, roster: Roster, now: float) -> bytes:
+    def worth(self) -> dict[int, float]:
+        """How much of a round's work each of the queued `answers` has done."""
+        return {
+            number: 1.0 if result.solved and not result.resync else _UNFINISHED
+            for each in self.answers
+            for number, result in zip(each.numbers, each.results, strict=True)
+        }
+
+    def close(self, aggregation: Aggregation | None, expected: Indices, now: float) -> Indices:
         """Returns an `Outcome` for each device, by its number."""
         timings, outcomes = self._timings, np.full(len(self._timings), Outcome.ABSENT, np.uint8)
-        outcomes[roster.numbers] = Outcome.MISSING
+        outcomes[expected] = Outcome.MISSING
         if aggregation:
             self._count(aggregation, outcomes)
         timings["missed_rounds"][np.flatnonzero(outcomes == Outcome.MISSING)] += 1
@@ -284,7 +306,7 @@ class Scheduler:
             self._free_answered_requests()
         self.answers, self._answered, self._opened_at = [], set(), None
         self.number += 1
-        return outcomes.tobytes()
+        return outcomes
 
     def _count(self, aggregation: Aggregation, outcomes: Indices) -> None:
         """Note in each device's timing how it answered."""
@@ -326,15 +348,6 @@ class Scheduler:
             places: Any = sent.ids.searchsorted(sorted(ids))
             sent.ids, sent.requests = sent.ids[places], take(sent.requests, places)
 
-    def silent(self, roster: Roster, elapsed: float) -> list[Member]:
-        """Those that have been for too long. Only rounds that somebody answered are to be told
-        here, since an outage is no device's fault."""
-        timings, numbers = self._timings, roster.numbers
-        heard = timings["last_round"][numbers] == self.number
-        silence = np.where(heard, 0.0, timings["silence"][numbers] + elapsed)
-        timings.write(numbers, silence=silence)
-        return [roster.devices[row] for row in np.flatnonzero(silence > self.timing.forget_after)]
-
     def stragglers_due(
         self, devices: int, movement: float, late: bool, now: float, *, final: bool
     ) -> float | None:
@@ -358,17 +371,19 @@ class Scheduler:
 
     def rest(self, now: float, due: float | None = None) -> None:
         """Any result ends it."""
-        self.pause = min(max(1.5 * self.pause, self.deadline / 4), _LONGEST_PAUSE)
-        self._rests_until = max(now + self.pause, min(due or now, now + _LONGEST_PAUSE))
+        self._pause = min(max(1.5 * self._pause, self.deadline / 4), _LONGEST_PAUSE)
+        self._rests_until = max(now + self._pause, min(due or now, now + _LONGEST_PAUSE))
+
+    def look_again_by(self, time: float) -> None:
+        self._rests_until = min(self._rests_until, time)
 
     def stop_resting(self) -> None:
-        self.pause, self._rests_until = 0.0, -math.inf
+        self._pause, self._rests_until = 0.0, -math.inf
 
     def expect(self, device: Member, *, afresh: bool = False) -> None:
-        """The device can be asked now. `afresh`, its silence so far is not held against it."""
+        """The device can be asked now. `afresh`, its lateness so far is not held against it."""
         self._newcomer, self._rests_until = True, -math.inf
         if afresh:
-            self._timings["silence"][device.number] = 0.0
             self._timings["punctual"][device.number] = True
 
     def withdraw(self, number: int) -> None:

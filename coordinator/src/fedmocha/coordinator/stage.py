@@ -54,6 +54,8 @@ class SearchState(NamedTuple):
     baseline: str | None
     forward: bool
     """The rows have a clock."""
+    wide: bool = False
+    """A stage takes days, so they are to be few."""
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,9 @@ from fedmocha.protocol.messages import FitRequest, FitResult, Payload
 from fedmocha.protocol.outline import Schema
 from fedmocha.protocol.validation import OF_FOLD, OF_TRIAL
 
+# Further rounds cost bytes, and gain little until the others have had their turns.
+ROUNDS_A_TURN, _TUNING_ROUNDS_A_TURN = 4, 3
+
 
 class Aggregation(NamedTuple):
     """What came of a round's results, by their position."""
@@ -65,6 +68,10 @@ class Strategy(ABC):
     """It takes a class that a device has not labelled for one that does not happen there."""
     patience = 0.0
     """Seconds that rounds wait for a device whose stream has ended."""
+    needs_quorum = False
+    """What a minority does by itself cannot be made good when the others return."""
+    in_turns = False
+    """Set before each round: too few devices are present to decide for the fleet."""
     sigma_prime = 1.0
     """The last round's σ′, for the history."""
     retired: Retired | None = None
@@ -145,13 +152,21 @@ class Strategy(ABC):
     @property
     def movement(self) -> float:
         """How far the last round moved the models, relative to their size. Where that is next to
-        nothing and some devices are away, rounds slow down."""
+        nothing and some devices are away, the others rest."""
         return 1.0
 
     @property
     def workload(self) -> float:
         """How many times the usual time the next round will take."""
         return 1.0
+
+    def has_work(self, rows: Indices, rounds: Array) -> Mask:
+        """In turns: who has any use for another round, after so many in this turn."""
+        return np.asarray(rounds < (_TUNING_ROUNDS_A_TURN if self.stage.tuning else ROUNDS_A_TURN))
+
+    def interim_updates(self, to_beat: float) -> ModelUpdates | None:
+        """Of a tuning stage: models to use meanwhile, unless earlier stages have scored better."""
+        return None
 
     def reset_row(self, row: int, *, continues: bool) -> None:  # noqa: B027
         """The device's rows have changed. If it `continues`, most of the old are still there."""

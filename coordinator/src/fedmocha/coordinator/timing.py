@@ -14,8 +14,9 @@ class Timing:
     resend_after: float = 30.0
     """An unanswered request is replaced no sooner. A stream loses nothing while it stays up, and
     replacements would only pile up on a slow link; where messages do get lost, this is 0."""
-    forget_after: float = 3600.0
-    """How long a silent device may keep the others from their certificate."""
+    forget_after: float | None = None
+    """How long a silent device may keep the others from their certificate. By default, that follows
+    from its own rhythm."""
     offer_every: float = 30.0
     """Between models sent to the devices while training goes on."""
     rest_after_pull: float = 2.0

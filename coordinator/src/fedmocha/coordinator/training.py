@@ -17,9 +17,11 @@ from fedmocha.coordinator.member import Member, MemberStatus, Roster
 from fedmocha.coordinator.membership import Membership
 from fedmocha.coordinator.plan import stopping
 from fedmocha.coordinator.plan.plan import Plan
+from fedmocha.coordinator.quorum import has_quorum
 from fedmocha.coordinator.scheduler import Group, Scheduler, Sends
-from fedmocha.coordinator.strategy import Aggregation, Strategy
-from fedmocha.core.arrays import Array, Mask
+from fedmocha.coordinator.strategy import Aggregation, ModelUpdates, Strategy
+from fedmocha.coordinator.turns import Laps, Turns
+from fedmocha.core.arrays import Array, Indices, Mask
 from fedmocha.core.snapshot import Snapshot
 from fedmocha.models.model import Model
 from fedmocha.protocol.chain import Chain, wholes
@@ -31,6 +33,7 @@ log = logging.getLogger(__name__)
 _ROUNDS_BETWEEN_OFFERS = 10
 # Single-precision vectors never get stiller than this.
 _STILL = 1e-6
+_MOMENT = 1e-3  # Seconds.
 # So many of the fleet's rows, with labels of another meaning, can spoil the others' models.
 _SHARE_THAT_DIVIDES = 0.1
 
@@ -62,8 +65,8 @@ class Training:
         challenged: bool = False,
     ) -> None:
         self.plan, self._members, self._scheduler, self._history = plan, members, scheduler, history
-        self._timing, self._roster = scheduler.timing, Roster(members.enrolled())
-        self._needs_regroup = False
+        self._timing, self._roster = scheduler.timing, Roster(members.enrolled(), members.timings)
+        self._attendance, self._needs_regroup = members.attendance, False
         """Some device that is enrolled is not in the roster yet."""
         self.phase, self.revision = Phase.ROUNDS, 0
 
@@ -104,8 +107,18 @@ class Training:
 
     def is_held_up(self) -> bool:
         """Rounds can get no further until absent devices return."""
-        waits = self._stalled or self._too_few_present(self._roster.present())
-        return self.phase is Phase.ROUNDS and waits
+        at_hand = self._roster.at_hand()
+        if self.phase is not Phase.ROUNDS or at_hand.all():
+            return False
+        return self._stalled or self._too_few(at_hand)
+
+    @property
+    def laps(self) -> Laps | None:
+        """How far it has come, if the devices take turns."""
+        if self.phase is Phase.DONE or not self._too_few_present():
+            return None
+        heard = self._turns.heard if self.phase is Phase.ROUNDS else self._delivery.answered
+        return Laps(self._turns.laps, len(heard))
 
     @property
     def is_expecting(self) -> bool:
@@ -117,12 +130,13 @@ class Training:
         if self.succeeds or self._expected or not self.plan.stage.final:
             return False
         long = self._offered_in_round - self._expected_in_round >= _ROUNDS_BETWEEN_OFFERS
-        return self.phase is Phase.DONE or self._stalled or long
+        return self.phase is Phase.DONE or self._stalled or long or self.strategy.in_turns
 
     @property
     def challenges(self) -> list[Challenge] | None:
         """What the devices have found, once it is time for the verdict."""
-        if self.challenged and self.phase is Phase.DONE:
+        in_turns = self.strategy.in_turns and self.plan.stage.final
+        if self.challenged and (self.phase is Phase.DONE or (in_turns and self._most_answered())):
             return list(self._delivery.challenges.values())
         return None
 
@@ -134,7 +148,20 @@ class Training:
             return self._scheduler.wake_at if self._roster or self._needs_regroup else math.inf
         if self.phase is Phase.DONE:
             return self._remind_at
+        if self._awaits_sleepers():
+            return self._remind_at
         return min(self._remind_at, self._delivery_ends) if self._delivery.awaited else -math.inf
+
+    def _most_answered(self) -> bool:
+        return has_quorum(len(self._delivery.answered), len(self._roster))
+
+    def _awaits_sleepers(self) -> bool:
+        """A verdict on new models takes most devices' scores, and a baseline takes all."""
+        if self.plan.stage.final and (not self.challenged or self._most_answered()):
+            return False
+        asleep = np.flatnonzero(self._roster.column("asleep") & self.strategy.entered).tolist()
+        names, answered = self._roster.names, self._delivery.answered
+        return any(names[row] not in answered for row in asleep)
 
     @property
     def _remind_at(self) -> float:
@@ -157,13 +184,46 @@ class Training:
             self._resume()
         self._expected.discard(name)
         self._scheduler.expect(device)
-        if self.succeeds or name in delivery.outdated:
+        has_turn = self.phase is Phase.ROUNDS and device.status is MemberStatus.ENROLLED
+        if has_turn:
+            self._give_work(device)
+        if has_turn and strategy.in_turns:
+            self._turns.unserved.add(device.number)
+            return sends
+        is_asked_for_scores = self.phase is Phase.DELIVERY and device.timing.sleeps
+        if (self.succeeds and not is_asked_for_scores) or name in delivery.outdated:
             return sends
         may_have_model = self._scheduler.number > 0 and self.plan.stage.final
         if delivery.id is None and may_have_model and self._has_models_to_offer():
-            self._begin_delivery(settled=self.phase is Phase.DONE, scored=delivery.current)
-            delivery.current = self.phase is Phase.DONE
+            done = self.phase is Phase.DONE
+            self._begin_delivery(strategy.model_updates(), settled=done, scored=delivery.current)
+            delivery.current = done
         return sends + delivery.offer([device], now)
+
+    def _give_work(self, device: Member) -> None:
+        """It has come, or has new rows. Unless they take turns, that is news for the others too."""
+        self._turns.begin(device.number)
+        if not self.strategy.in_turns:
+            self._turns.begin_all()
+            self._stalled = False
+
+    def is_moving_on(self, now: float) -> bool:
+        """The next tick may bring new work, or new models."""
+        return self.phase is Phase.DELIVERY and now >= self.wake_at
+
+    def has_nothing_for(self, devices: Iterable[Member]) -> list[Member]:
+        """Those that have done the work that is useful now, and have taken the newest model."""
+        row, waiting = self.strategy.row, self._delivery.awaited | self._expected
+        free = [each for each in devices if each.configured and each.name not in waiting]
+        if self.phase is not Phase.ROUNDS or not free:
+            return free
+        resting, unserved = self._turns.resting(self._roster, self.strategy), self._turns.unserved
+        return [
+            each
+            for each in free
+            if each.status is not MemberStatus.ENROLLED
+            or (each.name in row and resting[row[each.name]] and each.number not in unserved)
+        ]
 
     def expect(self, names: Iterable[str], now: float) -> None:
         """These have been asked for their newest rows, or have only just left."""
@@ -180,11 +240,14 @@ class Training:
         self.release(device)
         self.do_without(device)
         at_work = self.phase is Phase.ROUNDS and device.name in self.strategy.row
-        if at_work and self.strategy.patience:
+        if at_work and self.strategy.patience and not device.timing.sleeps:
             self.expect([device.name], now)
+        if at_work and not self._scheduler.is_open:
+            self._scheduler.look_again_by(now)  # Its silence begins to count.
 
     def next_batch(self) -> bool:
         if going_on := self.strategy.next_batch():
+            self._turns.begin_all()
             self._resume()
         return going_on
 
@@ -192,6 +255,7 @@ class Training:
         """The device's stream has ended, or is starting afresh."""
         self._scheduler.withdraw(device.number)
         self._delivery.release(device)
+        self._turns.end(device.number)
 
     def restart(self, device: Member, *, continues: bool) -> None:
         """The device's rows have changed."""
@@ -213,13 +277,16 @@ class Training:
         for device in gone:
             self._delivery.withdraw(device.name)
             self._champion.withdraw(device.name)
+            self._turns.forget(device.number)
         if gone:
+            self._turns.begin_all()
             self._regroup()
             self._resume()
 
     def _regroup(self) -> None:
         self.secure_progress()
-        self._needs_regroup, self._roster = False, Roster(self._members.enrolled())
+        self._roster = Roster(self._members.enrolled(), self._members.timings)
+        self._needs_regroup = False
         self.strategy.regroup(self._roster.names)
         if in_use := self._champion.settled and self._champion.model:
             self.strategy.recall(in_use)
@@ -228,6 +295,8 @@ class Training:
     def _resume(self) -> None:
         if self.phase is not Phase.ROUNDS:
             self._counted_until, self._first_round = None, self._scheduler.number
+        if self.phase is not Phase.ROUNDS or not self.strategy.in_turns:
+            self._turns.begin_all()
         self._enter(Phase.ROUNDS)
         self._delivery.current = self._stalled = False
         self._scheduler.stop_resting()
@@ -271,8 +340,10 @@ class Training:
             return self._deliver(now)
         if self._counted_until is None:
             self._counted_until = now
-            if self.strategy.patience:
-                self.expect(compress(self._roster.names, ~self._roster.present()), now)
+            if self.strategy.patience and not self.plan.wide:
+                roster = self._roster
+                away = ~roster.present() & ~self._attendance.sleepers(roster.numbers)
+                self.expect(compress(roster.names, away), now)
         return self._close(now) if self._scheduler.has_round_to_close(now) else self._open(now)
 
     def _open(self, now: float) -> Sends:
@@ -289,8 +360,62 @@ class Training:
             return self._conclude(now)
         if not self._roster:
             return []
+        if not self._delivery.informed:  # Nobody has been here, and an outage is no device's fault.
+            lull = self._attendance.usual_lull(self._roster.numbers)
+            self._attendance.count_silence(
+                self._roster, np.zeros(len(self._roster), bool), min(self._elapse(now), lull)
+            )
+        self._note_attendance()
+        roster, strategy = self._roster, self.strategy
+        resting = self._turns.resting(roster, strategy)
+        sends += self._end_turns(resting, now)
         patient = self.plan.method.waits_for_all(self.plan.stage.candidates[0])
-        return sends + scheduler.open(self._roster, self.strategy, now, waits_for_all=patient)
+        sends += scheduler.open(roster, strategy, resting, now, waits_for_all=patient)
+        if resting.any() and not scheduler.is_open:
+            self._wait_for_the_silent(resting, now)
+        return sends
+
+    def _note_attendance(self) -> None:
+        in_turns = self._too_few_present()
+        if in_turns != self.strategy.in_turns:
+            self.strategy.in_turns, self._stalled = in_turns, False
+            self._turns.begin_all()
+            self._turns.unserved.clear()
+
+    def _too_few_present(self) -> bool:
+        return self._too_few(self._roster.present())
+
+    def _too_few(self, present: Mask) -> bool:
+        """To decide for the fleet. A fit that can be made good later is left to those that are
+        present, unless the others are known to be on their way."""
+        may_go_ahead = self.plan.stage.final and not self.strategy.needs_quorum
+        if present.all() or (may_go_ahead and not self._roster.column("asleep").any()):
+            return False
+        return not has_quorum(int(present.sum()), self._attendance.counted_on(self._roster))
+
+    def _elapse(self, now: float) -> float:
+        elapsed = 0.0 if self._counted_until is None else now - self._counted_until
+        self._counted_until = now
+        self.seconds += elapsed
+        return elapsed
+
+    def _set_aside_the_silent(self) -> bool:
+        silent = self._attendance.long_overdue(self._roster)
+        for device in silent:
+            log.warning("%s has stopped replying, and is left out until it is back", device.name)
+            self._members.move(device, MemberStatus.FORGOTTEN)
+        self.remove(silent)
+        return bool(silent)
+
+    def _wait_for_the_silent(self, resting: Mask, now: float) -> None:
+        """There is no round until one of them is back, or is no longer waited for."""
+        self._attendance.count_silence(self._roster, resting, self._elapse(now))
+        has_quorum_now = self.strategy.in_turns and not self._too_few_present()
+        if self._set_aside_the_silent() or has_quorum_now:
+            self._scheduler.stop_resting()
+            return
+        silent = self._roster.numbers[~resting]
+        self._scheduler.look_again_by(now + self._attendance.patience_left(silent) + _MOMENT)
 
     def _aggregate(self) -> Aggregation | None:
         if not (answers := self._scheduler.answers):
@@ -308,42 +433,58 @@ class Training:
         return aggregation
 
     def _close(self, now: float) -> Sends:
-        assert self._counted_until is not None
-        elapsed, self._counted_until = now - self._counted_until, now
-        self.seconds += elapsed
-        outcomes = self._scheduler.close(self._aggregate(), self._roster, now)
-        replied = len(self._roster) - outcomes.count(Outcome.MISSING)
+        roster, scheduler, in_turns = self._roster, self._scheduler, self.strategy.in_turns
+        elapsed, resting = self._elapse(now), self._turns.resting(roster, self.strategy)
+        excused = resting | roster.column("asleep") | (in_turns & ~roster.present())
+        had_answers, worth = bool(scheduler.answers), scheduler.worth() if in_turns else {}
+        outcomes = scheduler.close(self._aggregate(), roster.numbers[~excused], now)
+        heard = roster.column("last_round") == scheduler.number
+        replied = int(heard.sum())
         self._record(outcomes, replied)
+        if in_turns:
+            self._turns.count(worth, roster.numbers[heard])
+        if replied or resting.any():
+            self._attendance.count_silence(self._roster, heard | resting, elapsed)
         if not replied:
-            return self._open(now)
+            if resting.any():
+                self._set_aside_the_silent()
+            if not (had_answers or resting.any()):
+                return self._open(now)
+            scheduler.rest(now)  # Those that are asked may well fail again.
+            return []
         self.revision += 1
         self._delivery.current = False
-        present = self._roster.present()
+        present = roster.present()
+        if in_turns:
+            self._turns.end_lap_if_due(
+                self._attendance.counted_on(self._roster), roster.numbers[present]
+            )
         # A device that is about to join changes the problem.
-        undecided = self._needs_regroup or self._too_few_present(present)
-        if not undecided and self._is_over(replied, int(present.sum())):
+        if not self._needs_regroup and self._is_over(replied, present):
             return self._conclude(now)
-        for device in (silent := self._scheduler.silent(self._roster, elapsed)):
-            log.warning("%s has stopped replying, and is left out until it is back", device.name)
-            self._members.move(device, MemberStatus.FORGOTTEN)
-        self.remove(silent)
-        return self._go_on(replied, Outcome.LATE in outcomes, now)
+        if self._set_aside_the_silent() or in_turns:
+            return self._open(now)
+        return self._go_on(heard, resting, Outcome.LATE in outcomes, now)
 
-    def _too_few_present(self, present: Mask) -> bool:
-        silences = self._members.timings["silence"][self._roster.numbers[~present]]
-        # A fleet that lasts can wait for its devices for as long as they belong to it.
-        patience = math.inf if self._members.continual else stopping.SECONDS_TO_RETURN
-        awaited = int((silences < patience).sum())
-        return stopping.too_few_present(self.plan.stage, int(present.sum()), awaited)
-
-    def _is_over(self, replied: int, present: int) -> bool:
-        stage, strategy = self.plan.stage, self.strategy
-        if not self._awaits_a_first_result():
-            self._sweeps += replied / max(present, replied)
-        has_own_limit = strategy.stops_itself and stage.tuning
-        if not has_own_limit and stopping.out_of_rounds(stage, self._sweeps):
+    def _is_over(self, replied: int, present: Mask) -> bool:
+        stage, strategy, laps = self.plan.stage, self.strategy, self._turns.laps
+        taking_part = int(present.sum())
+        if strategy.in_turns:
+            taking_part = (
+                self._attendance.counted_on(self._roster)
+                if stage.tuning
+                else int(self._roster.at_hand().sum())
+            )
+            if stage.tuning and not laps:
+                return False
+        elif not stage.final and self._too_few(present):
+            return False
+        elif not self._awaits_a_first_result():
+            self._sweeps += replied / max(taking_part, replied)
+        has_own_limit = strategy.stops_itself and (stage.tuning or strategy.in_turns)
+        if not has_own_limit and stopping.out_of_rounds(stage, self._sweeps, laps):
             return True
-        if stopping.may_be_judged(stage, strategy.entered, present):
+        if stopping.may_be_judged(stage, strategy.entered, taking_part):
             strategy.prune(self._needless() if stage.tuning and not strategy.stops_itself else ())
         elif stage.baseline and not stage.tuning:
             return False
@@ -361,6 +502,9 @@ class Training:
     def _needless(self) -> list[bool]:
         """The candidates that more rounds would tell nothing about."""
         scores = self.strategy.scores()
+        if self.strategy.in_turns:
+            may_drop = self._turns.laps >= stopping.LAPS_BEFORE_DROPPING
+            return stopping.hopeless(scores) if may_drop else []
         known = scores[:, ~np.isnan(scores).any(axis=0)]
         if known.size and self._sweeps >= len(self._means) + 1:
             self._means.append(known.mean(axis=1))
@@ -370,28 +514,30 @@ class Training:
         levelled = stopping.levelled_off(self._means, self.plan.best_score, classes=classes)
         return list((levelled | stopping.hopeless(scores)).tolist())
 
-    def _go_on(self, replied: int, late: bool, now: float) -> Sends:
+    def _go_on(self, heard: Mask, resting: Mask, late: bool, now: float) -> Sends:
         """Open the next round, now or after a rest."""
         strategy, scheduler, stage = self.strategy, self._scheduler, self.plan.stage
-        incomplete = replied < len(self._roster)
+        incomplete = not (heard | resting).all()
         due = scheduler.stragglers_due(
             len(self._roster), strategy.movement, late, now, final=stage.final
         )
         still = strategy.movement <= max(stage.tolerance / 100, _STILL)
         stalled = incomplete and stage.final and (still or strategy.converged())
-        self._stalled = stalled
-        sends = self._offer_progress(now, just_stalled=stalled and scheduler.pause == 0)
+        just_stalled, self._stalled = stalled and not self._stalled, stalled
+        if stalled:
+            self._turns.rest(self._roster.numbers[heard])
+        else:
+            self._turns.begin_all()
+        sends = self._offer_progress(now, just_stalled=just_stalled)
         if self.phase is not Phase.ROUNDS:
             return sends
-        too_few = not stage.final and self._too_few_present(self._roster.present())
-        waits = incomplete and (due is not None or self._awaits_a_first_result())
-        if stalled or too_few or waits:
+        if incomplete and not stalled and (due is not None or self._awaits_a_first_result()):
             scheduler.rest(now, due)
             return sends
         scheduler.stop_resting()
         return sends + self._open(now)
 
-    def _record(self, outcomes: bytes, replied: int) -> None:
+    def _record(self, outcomes: Indices, replied: int) -> None:
         record = RoundRecord(
             round=self._scheduler.number,
             seconds=self.seconds,
@@ -401,7 +547,7 @@ class Training:
             sigma_prime=self.strategy.sigma_prime,
             replied=replied,
             enrolled=len(self._roster),
-            outcomes=outcomes,
+            outcomes=outcomes.tobytes(),
         )
         self._history.add(record)
 
@@ -422,20 +568,58 @@ class Training:
         too_early = self._members.are_most(present) and not self._members.are_most(entered)
         return [] if too_early else self._conclude(now)
 
-    def _offer(self, now: float) -> Sends:
+    def _end_turns(self, resting: Mask, now: float) -> Sends:
+        """A device whose turn is over is sent the newest model, which it may have to last on."""
+        if not self._turns.unserved:
+            return []
+        roster, stage = self._roster, self.plan.stage
+        rows = [
+            row for row in np.flatnonzero(resting) if roster.numbers[row] in self._turns.unserved
+        ]
+        self._turns.unserved.difference_update(roster.numbers[rows].tolist())
+        if not (devices := [roster.devices[row] for row in rows]):
+            return []
+        if stage.tuning:
+            return self._offer_interim(devices, now)
+        is_ready = self._is_at_rest() or not self.succeeds
+        if stage.final and is_ready and self._has_models_to_offer():
+            return self._offer(now, devices)
+        return []
+
+    def _offer_interim(self, devices: list[Member], now: float) -> Sends:
+        """The baselines that share one model suit few devices."""
+        suits = self.plan.wide and self.plan.stage.baseline in (None, "local")
+        if not suits or self.succeeds or self._champion.settled:
+            return []
+        if (updates := self.strategy.interim_updates(self.plan.best_score)) is None:
+            return []
+        self._begin_delivery(updates, settled=False)
+        return self._delivery.offer(devices, now)
+
+    def _is_at_rest(self) -> bool:
+        """More rounds would improve the models little, for now."""
+        if not self.strategy.in_turns:
+            return self._stalled and self.strategy.is_whole
+        return self._turns.laps >= stopping.LAPS_TO_SETTLE and self.strategy.is_whole
+
+    def _offer(self, now: float, devices: Iterable[Member] | None = None) -> Sends:
         if not self.strategy.entered.any():
             return []
         self._offered_at_seconds, self._offered_in_round = self.seconds, self._scheduler.number
         final = self.plan.stage.final
         challenge = self.challenged and final
-        at_rest = self._stalled and self.strategy.is_whole
-        self._begin_delivery(settled=at_rest or self.phase is not Phase.ROUNDS)
+        settled = self._is_at_rest() or self.phase is not Phase.ROUNDS
+        self._begin_delivery(self.strategy.model_updates(), settled=settled)
         self._delivery.current, self._delivery.outdated = not challenge, set()
         if final and not challenge:
             self.succeeds, self.deliveries = False, self.deliveries + 1
-        return self._delivery.offer(self._members.devices.values(), now)
+        if devices is None:
+            return self._delivery.offer(self._members.devices.values(), now)
+        return self._delivery.offer(devices, now)
 
-    def _begin_delivery(self, *, settled: bool, scored: bool = False) -> None:
+    def _begin_delivery(
+        self, updates: ModelUpdates, *, settled: bool, scored: bool = False
+    ) -> None:
         final, apart = self.plan.stage.final, self._members.apart()
         rows = rows_apart = 0
         for device in compress(self._roster.devices, self.strategy.entered.tolist()):
@@ -447,7 +631,7 @@ class Training:
             id=self._scheduler.take_ids(1)[0],
             stage=self.strategy.setup.key,
             payload=None,
-            keep=final and not self.challenged,
+            keep=(final and not self.challenged) or self.plan.stage.tuning,
             challenge=final and self.challenged,
             settled=settled,
             fleet_rows=rows,
@@ -455,7 +639,7 @@ class Training:
             terms=self._members.terms(),
             divided=rows_apart > _SHARE_THAT_DIVIDES * rows,
         )
-        self._delivery.begin(self.strategy, request, scored=scored)
+        self._delivery.begin(self.strategy, request, updates, scored=scored)
         if request.keep and (model := self.model()):
             self._champion.offer(model, self.strategy.facts(), settled=settled, id=request.id)
 
@@ -480,11 +664,15 @@ class Training:
         """The challenge is won, so the devices are to have these models."""
         self.challenged, self._counted_until = False, None
         self._enter(Phase.ROUNDS)
+        self._delivery.cancel()
+        self._scheduler.stop_resting()
         return self._conclude(now) if self.strategy.finished else self._offer(now)
 
     def _conclude(self, now: float) -> Sends:
         """The stage needs no more rounds, or may have none."""
         self._scheduler.clear()
+        self._turns.unserved.clear()
+        self.plan.wide |= self.strategy.in_turns
         if self.plan.stage.tuning:
             self.plan.scored(self.strategy, self._roster.numbers, len(self._members.devices))
             return self._begin_stage(self.strategy) + self._open(now)
@@ -497,7 +685,8 @@ class Training:
     def _deliver(self, now: float) -> Sends:
         """Repeat the requests that stay unanswered, and move on once none is or time is up."""
         awaited = self._delivery.awaited
-        if self.phase is Phase.DELIVERY and (not awaited or now >= self._delivery_ends):
+        is_over = not awaited or now >= self._delivery_ends
+        if self.phase is Phase.DELIVERY and is_over and not self._awaits_sleepers():
             if not self.plan.stage.final:
                 self.plan.fitted(converged=self.strategy.converged())
                 return self._begin_stage(None) + self._open(now)
@@ -514,7 +703,7 @@ class Training:
         if before:
             # Those who kept up stay in the regularizer, so that it need not be learned again.
             punctual = self._members.timings["punctual"][self._roster.numbers]
-            entered = before.entered & self._roster.present() & punctual
+            entered = before.entered & (self._roster.present() & punctual | before.in_turns)
             entered = entered if entered.any() else before.entered
         self._make_strategy(self._roster.names, entered)
         if before:
@@ -533,7 +722,8 @@ class Training:
         kind = self.plan.method.strategy_type()
         self.strategy: Strategy = kind(stage, schema, self.plan.key, names, entered)
         self.strategy.set_apart(self._members.apart())
-        self._models_schema = None
+        self.strategy.in_turns = self.plan.wide
+        self._models_schema, self._turns = None, Turns()
         self._sweeps = 0.0
         """The stage's results so far, in units of one from every device that is present."""
         self._means: list[Array] = []
@@ -541,6 +731,8 @@ class Training:
 
     def has_scored(self, device: Member) -> bool:
         """Whether the device's scores are of the best model, and not of an earlier one."""
+        if self.strategy.in_turns and device.name in self._delivery.answered:
+            return self.plan.stage.final and not self.challenged  # It is the one that it holds.
         current = self.plan.stage.final and self._delivery.current
         scored = device.name in self.strategy.row and device.name not in self._delivery.unscored
         return current and scored
@@ -553,6 +745,7 @@ class Training:
             "delivered": self._delivery.current and not self._delivery.unscored,
             "seconds": self.seconds,
             "sweeps": self._sweeps,
+            "turns": self._turns.to_json(),
         }
         return Snapshot(values, self.strategy.state())
 
@@ -560,7 +753,7 @@ class Training:
         self._make_strategy(values["names"], state["entered"].copy())
         same = values["names"] == self._roster.names
         self.strategy.restore(state, finished=same and values["done"])
-        self._sweeps = values["sweeps"]
+        self._sweeps, self._turns = values["sweeps"], Turns(values.get("turns"))
         # Checkpoints of the earlier formats have a champion only while the fleet retrains.
         if retired := self.strategy.retired:
             model = replace(retired.model, scaling=self._members.scaling())

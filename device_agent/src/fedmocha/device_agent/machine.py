@@ -30,6 +30,8 @@ from fedmocha.protocol.messages import (
     SchemaMismatch,
     Setup,
     Uplink,
+    Visit,
+    VisitOver,
 )
 from fedmocha.protocol.outline import Schema, Welcome
 from fedmocha.protocol.stack import positions_by_key, take, values
@@ -63,6 +65,9 @@ class Agent:
         """The ids of the last requests that were taken up."""
         self._declined = False
         """The last model that it was to keep."""
+        self.visit: Visit | None = None
+        """Until it is over."""
+        self.last_visit = VisitOver(0, "")
         self._welcomed = False
         self._schema: Schema | None = None
         self._seat: Seat | None = None
@@ -74,6 +79,14 @@ class Agent:
     def hello(self) -> Uplink:
         """The first message of each stream."""
         return self._release([self._start_over(self.holder.hello())])[0]
+
+    def begin_visit(self) -> list[Uplink]:
+        """Ask to be told, by `last_visit`, when there is no more to do."""
+        self.visit = Visit((self.visit or self.last_visit).number + 1)
+        return self._visit_so_far()
+
+    def _visit_so_far(self) -> list[Uplink]:
+        return self._release([self.visit] if self.visit and self._welcomed else [])
 
     def replace_table(self, table: Table | Appended) -> list[Uplink]:
         """These are all of the device's rows now."""
@@ -93,6 +106,11 @@ class Agent:
             return self._release(self._answers(message, meter))
         if isinstance(message, EvaluateRequest):
             return self._release(self._answers(message, meter)) + self._data_change()
+        if isinstance(message, VisitOver):
+            # One that has crossed a Hello does not know of the rows that this tells of.
+            if self.visit and self.visit.number == message.number and self._welcomed:
+                self.visit, self.last_visit = None, message
+            return []
         if isinstance(message, Welcome):
             check_welcome(message)
         elif isinstance(message, Schema):
@@ -105,6 +123,7 @@ class Agent:
             answers = self._fall_back(error)
         if isinstance(message, Welcome):
             self._outlet.held_back = self.holder.held_back
+            return self._release(answers) + self._data_change() + self._visit_so_far()
         return self._release(answers) + self._data_change()
 
     def _answers(self, message: Downlink, meter: Meter) -> list[Uplink]:

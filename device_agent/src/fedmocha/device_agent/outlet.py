@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from fedmocha.protocol.messages import DataChanged, EvaluateResult, Hello, Uplink
+from fedmocha.protocol.messages import DataChanged, EvaluateResult, Hello, Uplink, Visit
 
 
 @dataclass(slots=True)
@@ -20,7 +20,7 @@ class Outlet:
             message = DataChanged(ready=message.ready)
         elif self.held_back and isinstance(message, EvaluateResult):
             message = EvaluateResult(message.request, None, None)
-        elif self.held_back:
+        elif self.held_back and not isinstance(message, Visit):
             return []
         if self.observe:
             self.observe(message)

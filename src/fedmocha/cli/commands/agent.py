@@ -70,6 +70,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="exit once the coordinator has been out of reach for this long (default: never)",
     )
     parser.add_argument(
+        "--once",
+        action="store_true",
+        help="do the work that is useful now, take the newest model and exit; for a timer",
+    )
+    parser.add_argument(
         "--normal-priority", action="store_true", help="do not give way to other programs"
     )
     add_budget_arguments(parser).add_argument(
@@ -101,6 +106,7 @@ def run(args: argparse.Namespace) -> int:
     from fedmocha.api.room import count_whole_process
     from fedmocha.device_agent.link.credential import FLEET_FILE
     from fedmocha.device_agent.link.relay import do_without_relay
+    from fedmocha.device_agent.link.state import MODEL_FILE
 
     do_without_relay()
     count_whole_process()
@@ -111,10 +117,13 @@ def run(args: argparse.Namespace) -> int:
     with Device(args.state, given_invite(args), **options) as device:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: device.stop())
-        reason = None
+        reason = device.sync() if args.once else None
         while reason is None:
             # A signal that lands on one of gRPC's threads is handled only when this one wakes.
             with suppress(TimeoutError):
                 reason = device.wait(0.5)
+    if args.once:
+        held = f"its model is {args.state / MODEL_FILE}" if device.model else "it has no model yet"
+        reason = f"{reason}; {held}"
     logging.getLogger(__name__).info("%s", reason)
     return EXIT_DONE

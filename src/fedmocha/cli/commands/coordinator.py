@@ -18,6 +18,8 @@ from fedmocha.methods.registry import METHODS
 if TYPE_CHECKING:
     from fedmocha.coordinator.serve.service import Settings
 
+_HOUR = 3600.0
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_state_argument(parser, "where to keep the state, the keys, result.json and model.npz")
@@ -47,7 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="if the job differs from the one in --state, keep the devices and start over",
     )
-    add_serving_arguments(parser, page="on", forget_after="1h")
+    add_serving_arguments(parser, page="on", forget_after=None)
     tls = parser.add_argument_group("TLS (default: an authority of the fleet's own)")
     for flag, text in (
         ("--certificate", "your own certificate, then its chain, in PEM; read again when renewed"),
@@ -103,7 +105,7 @@ def run(args: argparse.Namespace) -> int:
     from fedmocha.coordinator.serve.session import Display
     from fedmocha.coordinator.timing import Timing
 
-    timing = Timing(forget_after=args.forget_after)
+    timing = Timing(forget_after=args.forget_after or (_HOUR if args.exit_when_done else None))
     with ExitStack() as stack:
         # A bar suits a run that someone watches to its end, and a log suits a service.
         watched = settings.exit_when_done and sys.stderr.isatty()

@@ -11,14 +11,17 @@ from typing import TYPE_CHECKING
 from fedmocha.cli.dask_option import dask_client
 from fedmocha.cli.data_options import add_data_arguments, fleet_from
 from fedmocha.cli.job_options import add_job_arguments, job_from
-from fedmocha.core.errors import FedmochaError
+from fedmocha.cli.values import seconds, whole_number
+from fedmocha.core.errors import EXIT_DONE, FedmochaError, InputError
 from fedmocha.core.job import Option
-from fedmocha.simulation.world import NETWORKS, World
+from fedmocha.simulation.world import NETWORKS, Sleep, World
 
 if TYPE_CHECKING:
     from fedmocha.coordinator.machine import Coordinator
     from fedmocha.data.table import Table
     from fedmocha.simulation.fleet import Watch
+
+_MOST_PERIODS = 100_000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,7 +47,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     world.add_argument(
         "--true-theta", action="store_true", help="report each device's true θ, not its bound"
     )
+    sleep = parser.add_argument_group("devices that sleep")
+    sleep.add_argument("--awake", type=seconds, metavar="TIME", help="each is connected this long")
+    sleep.add_argument(
+        "--every", type=seconds, metavar="TIME", help="in each such period, at a phase of its own"
+    )
+    sleep.add_argument(
+        "--periods",
+        type=whole_number(1, _MOST_PERIODS),
+        metavar="N",
+        help="end after so many at most, with the models that the devices then hold "
+        f"(default: {Sleep.periods})",
+    )
     add_job_arguments(parser)
+
+
+def _sleep(args: argparse.Namespace) -> Sleep | None:
+    if not (args.awake or args.every or args.periods):
+        return None
+    if not (args.awake and args.every):
+        raise InputError("devices that sleep need both --awake and --every, such as 2m and 24h")
+    if args.awake >= args.every:
+        raise InputError("--awake must be shorter than --every: leave both out for no sleep")
+    if args.dask:
+        raise InputError("--awake cannot be combined with --dask, whose devices keep no models")
+    return Sleep(args.awake, args.every, args.periods or Sleep.periods)
 
 
 def _world(args: argparse.Namespace, names: list[str]) -> World:
@@ -61,11 +88,13 @@ def _world(args: argparse.Namespace, names: list[str]) -> World:
         variability=args.variability,
         drop=args.drop,
         true_theta=args.true_theta,
+        sleep=_sleep(args),
     )
 
 
 def run(args: argparse.Namespace) -> int:
     job = job_from(args)
+    _sleep(args)  # Before any rows are read.
     if args.dask is None:
         tables = fleet_from(args, private=bool(job.epsilon))
         from fedmocha.simulation.agents import seldom_collecting
@@ -120,7 +149,8 @@ def _train(
             ResultFolder(args.out).update(outputs)
         finally:
             signal.signal(signal.SIGINT, before)
-    if outputs.model is None and coordinator.phase != "finished":
+    has_run_out = bool(args.awake) and coordinator.phase != "finished" and not interrupted.is_set()
+    if outputs.model is None and coordinator.phase != "finished" and not has_run_out:
         raise FedmochaError("stopped before there was a model to write")
     print_result(outputs.result)
-    return coordinator.exit_status
+    return EXIT_DONE if args.periods and not interrupted.is_set() else coordinator.exit_status

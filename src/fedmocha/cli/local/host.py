@@ -52,7 +52,8 @@ async def host(
     invite = gate.registry.invite(math.inf, uses=devices)
     alive = set(shares)
     # A device that only waits for its turn must not be forgotten.
-    longest_pass = math.inf if METHODS[job.method].waits_for_all(job) else timing.forget_after / 2
+    patient = METHODS[job.method].waits_for_all(job)
+    longest_pass = math.inf if patient or not timing.forget_after else timing.forget_after / 2
     results = None if out is None else ResultFolder(out)
 
     def prepare() -> Write:

@@ -45,6 +45,7 @@ _NEGLIGIBLE_LOSS = 5e-4
 _SHARING = 30
 # And the shrinkage of an intercept, in rows: a prior with a variance of 2.
 _LEVEL = 0.25
+_WIDE_GRID, _FEWEST_IN_GRID, _MOST_FINE_GRIDS = 15, 3, 4
 _WORTH_A_LOOK = 1.1  # Another scaling gets a search of its own if it starts this near the best.
 
 
@@ -71,6 +72,12 @@ class _Point(NamedTuple):
 _DESIGN = _Point._fields.index("strength")  # The fields before it settle the design matrix.
 
 
+def _moved(point: _Point, axis: str, steps: int) -> _Point:
+    low, high = _RANGES[axis]
+    place: Any = min(max(getattr(point, axis) + steps, low), high)
+    return point._replace(**{axis: place})
+
+
 def _kind(point: _Point) -> tuple[bool, ...]:
     """The simplest sorts first."""
     return point.trees, point.scale == "rank", point.trend
@@ -87,6 +94,9 @@ class Search:
         self._room = max(_MOST_WEIGHTS // (size.devices * len(design.used) * outputs(schema)), 1)
         """Trials that one stage may hold."""
         self._forward = state.forward
+        if state.wide:  # More candidates in a stage are worth more than more folds.
+            self._room *= 2
+            folds = min(folds, max(self._room // _WIDE_GRID, 1))
         self._held_out = tuple(range(min(job.folds, folds, self._room)))
         if self._forward:
             self._held_out, self._room = scored_blocks(job), max(self._room, job.folds)
@@ -126,6 +136,50 @@ class Search:
         return Stage((job,), parents=(max(parent * folds, -1),))
 
     def _search(self) -> None:
+        if self._state.wide:
+            self._search_by_grids()
+        else:
+            self._search_by_lines()
+        if self._job.model == "auto" and suits_trees(self._job):
+            # Trees that split on time carry the last weeks' quirks on for ever.
+            self._score([_Point("standard", trend=self._best().trend, trees=True)])
+
+    def _search_by_grids(self) -> None:
+        """A coarse grid, a line for each other design matrix, and a fine grid about the best."""
+        job = self._job
+        self._grid(_Point(self._scales[0]), strengths=(0, 2, -2, 4, -4), others=(0, -2, 2))
+        designs: list[dict[str, Any]] = [{"scale": scale} for scale in self._scales[1:]]
+        if job.trend is None and has_trend(self._schema):
+            designs.insert(0, {"trend": True})
+        if job.kernel == "rbf" and job.width is None:
+            designs += [{"width": -2}, {"width": 2}]
+        for design in designs:
+            self._grid(self._best()._replace(**design), strengths=(0, -2, 2), others=(0,))
+        for _ in range(_MOST_FINE_GRIDS):
+            centre = self._best()
+            self._grid(centre, strengths=(0, -1, 1), others=(0, -1, 1))
+            if not self._is_at_an_edge(self._best()):
+                break
+
+    def _grid(self, centre: _Point, strengths: Sequence[int], others: Sequence[int]) -> None:
+        """The nearest points first, and only as many as one stage has room for."""
+        axis, step = self._second_axis()
+        offsets = {(strength, int(step * other)) for other in others for strength in strengths}
+        nearest = sorted(offsets, key=lambda each: (abs(each[0]) + 2 * abs(each[1]), each))
+        points = (_moved(_moved(centre, "strength", s), axis, other) for s, other in nearest)
+        self._score(list(points)[: max(self._room // len(self._held_out), _FEWEST_IN_GRID)])
+
+    def _second_axis(self) -> tuple[str, float]:
+        """And its steps in a factor of √10, which are 0 where the penalty has only a strength."""
+        if self._mixed:
+            return "apart", float(self._size.devices > 1)
+        return "ratio", (self._job.regularizer in WITH_RIDGE and self._job.ridge is None) / 2
+
+    def _is_at_an_edge(self, point: _Point) -> bool:
+        strengths = [each.strength for each in self._scores if each[:_DESIGN] == point[:_DESIGN]]
+        return not min(strengths) < point.strength < max(strengths)
+
+    def _search_by_lines(self) -> None:
         job = self._job
         self._line(_Point(self._scales[0]), "strength", 2, (-1, 1))
         if job.trend is None and has_trend(self._schema):
@@ -143,9 +197,6 @@ class Search:
         elif job.regularizer in WITH_RIDGE and job.ridge is None and not self._mixed:
             self._line(self._best(), "ratio", 1, (-1, 1, 2))
         self._line(self._best(), "strength", 1, (-1, 1))
-        if job.model == "auto" and suits_trees(job):
-            # Trees that split on time carry the last weeks' quirks on for ever.
-            self._score([_Point("standard", trend=self._best().trend, trees=True)])
 
     def _try(self, **design: Any) -> None:
         best = self._best()
@@ -169,12 +220,10 @@ class Search:
 
     def _line(self, centre: _Point, axis: str, step: int, first: Sequence[int]) -> None:
         """Try points along one axis, and go on outwards while the best is at an edge."""
-        low, high = _RANGES[axis]
         better = self._better
 
         def at(offset: int) -> _Point:
-            place: Any = min(max(getattr(centre, axis) + step * offset, low), high)
-            return centre._replace(**{axis: place})
+            return _moved(centre, axis, step * offset)
 
         tried = sorted({0, *first})
         self._score([at(offset) for offset in tried])
@@ -239,6 +288,8 @@ class Search:
                 best = rival
         # Where candidates tie within noise, the one that shares more is the likelier to last.
         rivals = [p for p in means if p._replace(apart=0) == best._replace(apart=0)]
+        if self._state.wide:  # It has fewer folds, in whose noise a far worse one might tie.
+            rivals = [p for p in rivals if p.apart <= best.apart + 1]
         ties = (p for p in rivals if p.apart > best.apart and board.ties(p, best, self._negligible))
         return max(ties, key=lambda p: p.apart, default=best)
 

@@ -182,6 +182,7 @@ class DualStrategy(LinearStrategy):
     ) -> Aggregation:
         ceilings = ceilings * max(math.log(self._classes), 1)
         aggregation = Aggregation.blank(len(rows))
+        self.optimizer.take_turns(self.in_turns)
         kinds = positions_by_key(map(_kind, requests.parts, results.parts))
         for (resync, *_), parts in sorted(kinds.items(), reverse=True):  # Resynchronisations first.
             group = rows_of(results.starts, np.array(parts))
@@ -351,8 +352,17 @@ class DualStrategy(LinearStrategy):
                 updates.short[name] = DualState(self.bases.item(row), exchange.taus[row].copy())
         return updates
 
-    def adaptation(self) -> Array:
-        return np.repeat([self.optimizer.adaptation(n) for n in self._trial(0)], self._classes)
+    def interim_updates(self, to_beat: float) -> ModelUpdates | None:
+        """The leading candidate's, as trained without its first fold."""
+        scores = self.scores()
+        known = scores[:, ~np.isnan(scores).any(axis=0)]
+        if not known.size or known.mean(axis=1).min() > to_beat:
+            return None
+        trial = int(known.mean(axis=1).argmin()) * len(self.stage.held_out)
+        return self._updates(self.weights(trial), self.adaptation(trial))
+
+    def adaptation(self, trial: int = 0) -> Array:
+        return np.repeat([self.optimizer.adaptation(n) for n in self._trial(trial)], self._classes)
 
     def model(self) -> Model:
         problems = self.optimizer.problems[: self._outputs]

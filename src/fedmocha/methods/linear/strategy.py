@@ -22,13 +22,16 @@ class LinearStrategy(Strategy):
         """For each output, the τ with which a device that took no part refines the mean model."""
 
     def model_updates(self) -> ModelUpdates:
-        weights, entered = self.weights(), self.entered
+        return self._updates(self.weights(), self.adaptation())
+
+    def _updates(self, weights: Array, adaptation: Array) -> ModelUpdates:
+        entered = self.entered
         unrefitted = self.weights(1) if self.stage.refit else weights[:, :0]
         payloads = map(LinearWeights, weights.astype(np.float32), unrefitted.astype(np.float32))
         rows = zip(self.row, payloads, entered.tolist(), strict=True)
         fleet = LinearWeights(
             weights[entered].mean(axis=0).astype(np.float32),
-            adaptation=self.adaptation().astype(np.float32),
+            adaptation=adaptation.astype(np.float32),
         )
         return ModelUpdates({name: own for name, own, has_model in rows if has_model}, fleet, {})
 

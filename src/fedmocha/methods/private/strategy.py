@@ -41,6 +41,7 @@ _MOMENTUM = 0.4
 _STEPS = {False: ((0.7, 2.0), (0.35, 0.15)), True: ((0.2, 0.1), (0.1, 0.008))}
 _INTERCEPT_PRIOR = 0.3
 _FEWEST_ROWS = 5.0
+_MOST_ROUNDS_A_TURN = 6
 _MOST_TRIES = 4  # Rounds for which a step waits for a quorum.
 # A later batch is trained on only if its noisy count is this many deviations above none.
 _CLEARLY_SOME = 3.0
@@ -56,7 +57,7 @@ _NUMBERS = ("batch", "step", "curvature", "empty", "carries")
 
 class PrivateStrategy(Strategy):
     result_type = Release
-    patience = 15.0
+    patience, needs_quorum = 15.0, True
 
     def __init__(
         self, stage: Stage, schema: Schema, key: int, names: list[str], entered: Mask
@@ -93,6 +94,7 @@ class PrivateStrategy(Strategy):
         self._worth = np.ones(count)
         """Of each device's model of this batch, beside what its own rows alone would say."""
         self._pending: dict[int, Array] = {}
+        """The sums that have come for the next step."""
         self._framed: set[int] = set()
         self._tries = 0
 
@@ -140,6 +142,18 @@ class PrivateStrategy(Strategy):
     def workload(self) -> float:
         """A step that a device misses is lost to it, so rounds are patient."""
         return 200.0 if self._step == FIRST_GRADIENT - 1 else 5.0
+
+    def has_work(self, rows: Indices, rounds: Array) -> Mask:
+        """One that comes back with its sums still waiting is asked, so that the step is taken."""
+        done = np.array([row in self._pending for row in rows.tolist()], bool)
+        asked = ~done | ((rounds == 0) & has_quorum(len(self._pending), self._spending))
+        asked &= (self._exhausted[rows] == 0) & (rounds < _MOST_ROUNDS_A_TURN)
+        return np.asarray(asked & (not self.finished))
+
+    @property
+    def _spending(self) -> int:
+        """How many devices have some of this batch's budget left."""
+        return int((self._exhausted == 0).sum())
 
     def _sums(self, step: int) -> list[Sum]:
         return sums_of(step, self._shape[1], self._shape[0], regression=self._regression)
@@ -199,29 +213,42 @@ class PrivateStrategy(Strategy):
     ) -> Aggregation:
         aggregation = Aggregation.blank(len(rows))
         releases = [result.payload for result in results]
-        gradients: dict[int, Array] = {}
+        has_returned = any(each.payload.step < 0 for each in requests)
         for row, request, found in zip(rows.tolist(), requests, releases, strict=True):
             if request.payload.batch == self._numbers[row] and not self.finished:
-                self._take(row, request.payload, found, gradients)
+                self._take(row, request.payload, found)
         # Where most devices are further on, it is the coordinator that has lost its state.
         if (usual := median_low(self._numbers.tolist())) > self._batch and not self.finished:
             self._open(int(usual))
             return aggregation
         self._drop_replays()
-        gradients = {row: each for row, each in gradients.items() if not self._exhausted[row]}
-        if gradients:
-            size = math.prod(self._shape)
-            steps = np.array([each[:size].reshape(self._shape) for each in gradients.values()])
-            self._descend(np.array(list(gradients)), steps)
-            if self.finished:
-                self._take_scores({row: x[size:] for row, x in gradients.items() if x.size > size})
-        elif self._step < FIRST_GRADIENT:
-            self._prepare()
+        if not self.in_turns or self._has_waited_enough(has_returned=has_returned):
+            self._take_step()
         if self._exhausted.all():
             self._step, self._empty = STEPS, self._step <= FIRST_GRADIENT
         return aggregation
 
-    def _take(self, row: int, query: Query, found: Release, gradients: dict[int, Array]) -> None:
+    def _has_waited_enough(self, *, has_returned: bool) -> bool:
+        """A step that a device misses is lost to it, so all are waited for until a quicker one has
+        come back for the next."""
+        sent = len(self._pending)
+        return sent >= self._spending or (has_returned and has_quorum(sent, self._spending))
+
+    def _take_step(self) -> None:
+        if self._step < FIRST_GRADIENT:
+            self._prepare()
+            return
+        gradients = {row: x for row, x in self._pending.items() if not self._exhausted[row]}
+        self._pending, size = {}, math.prod(self._shape)
+        if not gradients:
+            return
+        rows = np.array(list(gradients))
+        self._next[rows] += 1
+        self._descend(rows, np.array([x[:size].reshape(self._shape) for x in gradients.values()]))
+        if self.finished:
+            self._take_scores({row: x[size:] for row, x in gradients.items() if x.size > size})
+
+    def _take(self, row: int, query: Query, found: Release) -> None:
         if found.batch > query.batch:
             self._numbers[row], self._exhausted[row] = found.batch, ~np.isnan(self._counts[row])
             return
@@ -238,8 +265,7 @@ class PrivateStrategy(Strategy):
                 self._pending[row] = values
         elif found.step == FIRST_GRADIENT + self._next[row]:
             self._framed.add(row)
-            self._next[row] += 1
-            gradients[row] = values
+            self._pending[row] = values
 
     def _drop_replays(self) -> None:
         """A spent device repeats its sums, which answer the questions that it was asked then. They
@@ -256,7 +282,7 @@ class PrivateStrategy(Strategy):
 
     def _prepare(self) -> None:
         self._tries += 1
-        few = not has_quorum(len(self._pending), int((self._exhausted == 0).sum()))
+        few = not has_quorum(len(self._pending), self._spending)
         if not self._pending or (few and self._tries < _MOST_TRIES):
             return
         rows, step, frame = np.array(list(self._pending)), self._step, self._frame
@@ -388,7 +414,9 @@ class PrivateStrategy(Strategy):
 
     def regroup(self, names: list[str]) -> None:
         source = np.array([self.row.get(name, -1) for name in names], np.intp)
-        self.row, self._pending, self._framed = {n: row for row, n in enumerate(names)}, {}, set()
+        self.row, self._framed = {name: row for row, name in enumerate(names)}, set()
+        moves = enumerate(source.tolist())
+        self._pending = {new: self._pending[old] for new, old in moves if old in self._pending}
         for name in _BATCH_ARRAYS + _KEPT_ARRAYS:
             values = getattr(self, f"_{name}")
             fill = {"counts": np.nan, "numbers": self._batch, "worth": 1}.get(name, 0)
@@ -409,6 +437,7 @@ class PrivateStrategy(Strategy):
         names = (*_BATCH_ARRAYS, *_KEPT_ARRAYS, *_NUMBERS, "score")
         state = {name: np.array(getattr(self, f"_{name}")) for name in names}
         frame = {each.name: np.array(getattr(self._frame, each.name)) for each in fields(Frame)}
+        state |= nest("pending", {str(row): each.copy() for row, each in self._pending.items()})
         return state | nest("frame", frame) | {"entered": self.entered.copy()}
 
     def restore(self, state: Mapping[str, Any], *, finished: bool) -> None:
@@ -423,5 +452,6 @@ class PrivateStrategy(Strategy):
         if earlier_format:  # It weighed its batches by their rows, and its models stay as they are.
             earlier, own = self._earlier_rows, self._rows() - self._earlier_rows
             self._precision = earlier * np.where(own > 0, own, earlier)
+        self._pending = {int(row): x.copy() for row, x in unnest("pending", state).items()}
         frame: dict[str, Any] = unnest("frame", state)
         self._frame = Frame(**{k: v if v.ndim else v.item() for k, v in frame.items()})

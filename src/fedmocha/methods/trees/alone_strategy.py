@@ -48,6 +48,9 @@ class AloneStrategy(Strategy):
     def converged(self) -> bool:
         return True
 
+    def has_work(self, rows: Indices, rounds: Array) -> Mask:
+        return np.asarray(super().has_work(rows, rounds) & ~self.entered[rows])
+
     def configure(self, rows: Indices, ids: range) -> list[Alone]:
         return [Alone()] * len(rows)
 

@@ -357,6 +357,16 @@ class TreesClient(Client):
         need = min(self._boosters[0].need(replay.guesses[0][own]) / heaviest, 1.0)
         return replace(growth, sums=tuple(sums), trees=tuple(grown), need=need)
 
+    def recall(self, member: int, payload: Any) -> Any:
+        """While tuning goes on, the fleet's forest is one that the device holds."""
+        if not (isinstance(payload, Forest) and payload.to_adapt) or payload.bin_edges:
+            return payload
+        if self._id_at(len(self._batches)) != payload.last:
+            return None
+        trees = b"".join(each.leaves[0].tobytes() for each in self._batches)
+        values = b"".join(each.shared[0].astype(HALF).tobytes() for each in self._batches)
+        return replace(payload, bin_edges=self._bin_edges, trees=(trees,), values=(values,))
+
     def _read_model(self, forest: Forest) -> tuple[BinEdges, list[tuple[Leaves, Any]]]:
         """Each trial's leaves and weights."""
         replay, trials = self._replay, range(len(self._used))

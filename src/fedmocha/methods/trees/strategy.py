@@ -74,6 +74,10 @@ _MOST_SKETCHES = 256
 _RECENT = 6  # Rounds for which a silent device is still waited for.
 _MOST_BARREN = 4  # Rounds in a row in which no device could split its rows.
 _MOST_ROWS = 2**40
+# In turns, a batch is grown by a few devices and measured by the next few. Later batches make up
+# for the others' absence from it.
+_BATCHES_A_PERIOD, _FEWEST_MEASURING, _MOST_MEASURING = 9, 3, 20
+_MOST_ROUNDS_A_TURN = 5
 _ROUNDS_TO_DELIVER = 3  # Between the check that finds a forest wanting, and growing it again.
 
 
@@ -150,7 +154,7 @@ class TreesStrategy(Strategy):
 
     def _start_afresh(self) -> None:
         self._bin_edges: BinEdges | None = None
-        self._bin_edges_id, self._barren, self._stopped = 0, 0, False
+        self._bin_edges_id, self._barren, self._stopped = 0, 0.0, False
         self._sketches: dict[int, tuple[Sketch, int]] = {}
         self._batches: list[TreeBatch] = []
         self._open: TreeBatch | None = None
@@ -189,8 +193,11 @@ class TreesStrategy(Strategy):
             return super().finished and checked and self._regrow_at == math.inf
         if not self.stage.tuning:
             return self._stopped
-        best = self._choice()[0] if self._stopped else math.inf
-        return self._stopped and all(each.reported >= best for each in self._recent())
+        if not self._stopped:
+            return False
+        best = self._choice()[0]
+        reached = [each.reported >= best for each in self._recent()]
+        return has_quorum(sum(reached), len(reached)) if self.in_turns else all(reached)
 
     def converged(self) -> bool:
         behind = (each.size and each.reported < len(self._batches) for each in self._members)
@@ -201,7 +208,28 @@ class TreesStrategy(Strategy):
         return [each for each in self._members if not each.say.apart] or self._members
 
     def _recent(self) -> list[_Grower]:
+        if self.in_turns:
+            return self._sharing()
         return [each for each in self._sharing() if each.heard > self._age - _RECENT]
+
+    def _measuring(self) -> int:
+        """In turns: how many devices a batch takes."""
+        sharing = len(self._sharing())
+        share = min(max(sharing // _BATCHES_A_PERIOD, _FEWEST_MEASURING), _MOST_MEASURING)
+        return min(share, math.ceil(2 * sharing / 3))
+
+    def has_work(self, rows: Indices, rounds: Array) -> Mask:
+        busy = [self._has_work(self._members[row]) for row in rows.tolist()]
+        return np.asarray(np.array(busy, bool) & (rounds < _MOST_ROUNDS_A_TURN))
+
+    def _has_work(self, member: _Grower) -> bool:
+        if self._bin_edges is None:
+            return not member.current
+        if not member.size or min(member.reported, member.applied) < len(self._batches):
+            return True
+        if self._open:
+            return member.measured != self._open.id
+        return not self._stopped or self._is_to_check(member) or self._regrow_at < math.inf
 
     def _is_awaited(self, member: _Grower) -> bool:
         return member.say.apart and member.heard > self._age - APART_WAIT
@@ -257,6 +285,8 @@ class TreesStrategy(Strategy):
     def _growers(self, members: list[_Grower], seed: int) -> list[int]:
         """How many trees each is to grow. They are drawn by the size of their remaining error."""
         count = min(self._room(), TREES_A_BATCH) - max(map(len, self._grown), default=0)
+        if self.in_turns:
+            count = min(count, len(members) * math.ceil(TREES_A_BATCH / self._measuring()))
         if not (members and self._bin_edges and count > 0) or self._stopped:
             return [0] * len(members)
         rows = np.array([max(member.size, 1) for member in members], np.float64)
@@ -335,7 +365,8 @@ class TreesStrategy(Strategy):
                 self._tries += bool(growth.trees) and member.say.apart
                 tried |= bool(growth.trees) and (everybody_shares or not member.say.apart)
         if tried:
-            self._barren = 0 if any(self._grown) else self._barren + 1
+            share = len(rows) / len(self._members) if self.in_turns else 1
+            self._barren = 0 if any(self._grown) else self._barren + share
         self._advance(requests[0].id)
         self._regrowing &= not self._stopped
         self._regrow_if_underserved()
@@ -426,7 +457,8 @@ class TreesStrategy(Strategy):
             return
         if self._open:
             measured = sum(each.measured == self._open.id for each in recent)
-            if not (measured and has_quorum(measured, len(recent))):
+            enough = self.in_turns and measured >= self._measuring()
+            if not (enough or (measured and has_quorum(measured, len(recent)))):
                 return
             self._fix_leaf_values(self._open)
         room = 0 if self._stopped or self._has_levelled_off() else self._room()
@@ -614,6 +646,18 @@ class TreesStrategy(Strategy):
                 if member.reported == member.applied == len(self._batches):
                     updates.short[name] = replace(short, shrinkage=shrinkage)
         return updates
+
+    def interim_updates(self, to_beat: float) -> ModelUpdates | None:
+        """The forest so far, in which each device finds its own values."""
+        curves = self._curves()[1]
+        if not (self._batches and len(curves)) or curves.mean(axis=0).min() > to_beat:
+            return None
+        trees, shared = self._joined(0)
+        short = Forest(self._id_at(len(self._batches)), self._shrinkage, to_adapt=True)
+        whole = replace(short, bin_edges=self._bin_edges, trees=(trees,), values=(shared,))
+        members = zip(self.row, self._members, strict=True)
+        holders = (name for name, each in members if each.applied == len(self._batches))
+        return ModelUpdates({}, whole, dict.fromkeys(holders, short))
 
     def model(self) -> TreeModel:
         setup, entered, (trees, shared) = self.setup, self.entered, self._joined(0)

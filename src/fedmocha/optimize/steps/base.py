@@ -55,6 +55,12 @@ class Step(ABC):
     def close(self, v: Array, gap: float | None) -> None:  # noqa: B027
         """End a round in which some device replied. `gap` is the best proven so far."""
 
+    def stand_in(self, memory: int) -> None:  # noqa: B027
+        """Most devices reply in turns. It may keep so many replies of each, or with 0 none."""
+
+    def reset_row(self, row: int) -> None:  # noqa: B027
+        """The device's rows have changed."""
+
     def rest(self) -> None:  # noqa: B027
         """Free what only speeds up an unbroken run of rounds."""
 

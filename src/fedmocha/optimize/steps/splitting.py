@@ -10,6 +10,7 @@ from fedmocha.core.arrays import Array, Indices
 from fedmocha.core.job import Stepping
 from fedmocha.optimize.steps.anderson import Anderson
 from fedmocha.optimize.steps.base import Step, take_rows
+from fedmocha.optimize.steps.stand_ins import StandIns
 from fedmocha.optimize.tasks import Tasks
 
 _RELAXATION = 1.6
@@ -17,7 +18,7 @@ _RELAXATION = 1.6
 _EXACT = 0.1
 _LEAST_DAMPING = 0.1
 _SWEEPS_TO_STALL = 50
-_QUORUM = 0.75
+_QUORUM, _QUORUM_IN_TURNS = 0.75, 0.2  # A few whole turns show τ well, and a lap takes long.
 # After this many rounds, a sweep no longer waits for devices that have not replied at all.
 _PATIENCE = 50
 # τ stays within this factor of M_tt, which keeps it finite in single precision.
@@ -25,6 +26,8 @@ _TAU_RANGE = 1e9
 # A smaller change of τ is not worth the acceleration's history.
 _WORTH_CHANGING = math.log(1.4)
 _MOST_LAG = math.log(5)
+# Rounds with stand-ins for each reply from the whole fleet, and at most for one real round.
+_GUESSED_ROUNDS, _MOST_GUESSED_ROUNDS = 60, 4
 _MATRICES = ("s", "z", "z_mark", "v_mark")
 _NUMBERS = ("metric", "tau", "sweeps", "next_balance", "last_error", "damping")
 
@@ -45,6 +48,18 @@ class Splitting(Step):
         self._anderson = Anderson()
         self._whole: tuple[Array, Array] | None = None
         """This round's change in S, and U, if every device has just answered as good as exactly."""
+        self._stand_ins: StandIns | None = None
+        self._guesses_due = 0.0
+
+    def stand_in(self, memory: int) -> None:
+        if not memory:
+            self._stand_ins = None
+        elif self._stand_ins is None:
+            self._stand_ins = StandIns(len(self.s), self.s.shape[1], memory)
+
+    def reset_row(self, row: int) -> None:
+        if self._stand_ins:
+            self._stand_ins.known[row] = False
 
     def queries(self, v: Array) -> tuple[Array, Array, Array]:
         sharers = self.tasks.sharers
@@ -71,6 +86,9 @@ class Splitting(Step):
         self.s[rows] += step
         whole = isinstance(rows, slice) and self._whole is None and theta.max() <= _EXACT
         self._whole = (step, u) if whole else None
+        if self._stand_ins:
+            self._stand_ins.learn(np.arange(len(self.s))[rows], u, v, theta <= _EXACT)
+            self._guesses_due += _GUESSED_ROUNDS * len(u) / len(self.s)
 
     def close(self, v: Array, gap: float | None) -> None:
         whole, self._whole = self._whole, None
@@ -79,6 +97,7 @@ class Splitting(Step):
         else:
             self._anderson.forget()
         self._shrink()
+        self._guess_rounds()
         if not self._swept():
             return
         self.sweeps += 1
@@ -87,6 +106,16 @@ class Splitting(Step):
         if gap is not None and self.sweeps % _SWEEPS_TO_STALL == 0:
             factor = 0.7 if gap > 0.98 * self._gap_mark else 1.2
             self.damping, self._gap_mark = min(max(self.damping * factor, _LEAST_DAMPING), 1.0), gap
+
+    def _guess_rounds(self) -> None:
+        if self._stand_ins is None:
+            return
+        rounds, self._guesses_due = divmod(self._guesses_due, 1)
+        shares = _RELAXATION / 2 * self._stand_ins.known[:, None]
+        for _ in range(min(int(rounds), _MOST_GUESSED_ROUNDS)):
+            replies = self._stand_ins.replies(2 * self.z - self.s, self.tau * self.tasks.sharers)
+            self.s += shares * (replies - self.s)
+            self._shrink()
 
     def rest(self) -> None:
         self._anderson.forget()
@@ -99,7 +128,8 @@ class Splitting(Step):
         """
         self._closes += 1
         counted = np.count_nonzero(self._work) if self._closes >= _PATIENCE else len(self._work)
-        if np.count_nonzero(self._work >= 1 / 3) < _QUORUM * max(counted, 1):
+        quorum = _QUORUM_IN_TURNS if self._stand_ins else _QUORUM
+        if np.count_nonzero(self._work >= 1 / 3) < quorum * max(counted, 1):
             return False
         self._work[:], self._closes = 0, 0
         return True
@@ -143,12 +173,15 @@ class Splitting(Step):
         self.s, self.z_mark = (take_rows(each, source, centre) for each in (self.s, self.z_mark))
         self.v_mark = take_rows(self.v_mark, source, 0)
         self._work = take_rows(self._work, source, 0)
+        if self._stand_ins:
+            self._stand_ins.regroup(source)
         self.tasks, self._gap_mark, self._whole = tasks, math.inf, None
         self._anderson.forget()
         self._shrink()
 
     def inherit(self, parent: Self) -> None:
         self.s, self.tau = parent.s.copy(), parent.tau * self.metric / parent.metric
+        self._stand_ins = parent._stand_ins and parent._stand_ins.for_similar_losses()
         self._shrink()
 
     def state(self) -> dict[str, Array]:

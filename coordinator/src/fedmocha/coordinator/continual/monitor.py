@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from typing import Any
 
 from fedmocha.coordinator.continual.review import changes
@@ -126,8 +126,9 @@ class Monitor:
         """The devices have just been sent their models, and are let alone for a while."""
         self._pull_data_at = now + self._timing.rest_after_pull
 
-    def pull_data(self) -> Sends:
-        names, self._ready = sorted(self._ready), set()
+    def pull_data(self, only: Set[str] | None = None) -> Sends:
+        names = sorted(self._ready if only is None else self._ready & only)
+        self._ready.difference_update(names)
         return [(name, PullData(may_append=True)) for name in names]
 
     def review(self, now: float, *, tuned: bool, sets_apart: bool) -> list[str]:

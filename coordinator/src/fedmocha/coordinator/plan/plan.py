@@ -35,8 +35,19 @@ _STORED_OF_STAGE = (
 
 
 class Plan:
-    def __init__(self, methods: Methods, job: Job, schema: Schema, size: Size, run: int) -> None:
+    def __init__(
+        self,
+        methods: Methods,
+        job: Job,
+        schema: Schema,
+        size: Size,
+        run: int,
+        *,
+        wide: bool = False,
+    ) -> None:
         """`run` tells these stages from another run's, whose vectors a device may still hold."""
+        self.wide = wide
+        """The fleet has been found to train in turns, so that a stage may take days."""
         self._job = method_of(job, methods).resolve(job, schema)
         self._schema, self.size, self._run = schema, size, run
         self._methods, self._place = methods, 0
@@ -198,6 +209,7 @@ class Plan:
             hurried,
             baseline,
             self._forward,
+            self.wide,
         )
         stage, trials = method_of(job, self._methods).next_stage(job, state)
         if not stage.tuning:
@@ -222,6 +234,7 @@ class Plan:
             "validations": [each and asdict(each) for each in self._validations.values()],
             "chosen": self._chosen,
             "forward": self._forward,
+            "wide": self.wide,
             "validated": self.validated and asdict(self.validated),
             "baselines": dict(self.baselines),
             "cut_short": list(self.cut_short),
@@ -241,6 +254,7 @@ class Plan:
             schema,
             Size(**values["size"]),
             values["run"],
+            wide=values.get("wide", False),
         )
         if "stage" not in values:
             return plan

@@ -16,17 +16,16 @@ _HOPELESS_ERRORS = 3.0
 _SWEEPS_TO_SETTLE = 4
 _STILL_LOSS, _STILL_RMSE, _SHARE_OF_LAG = 0.01, 0.001, 0.25
 SECONDS_TO_RETURN = 15.0
+# In three laps every device has two turns, the second with all of the others' work behind it.
+_TUNING_LAPS, LAPS_BEFORE_DROPPING, LAPS_TO_SETTLE = 3, 2, 6
 
 
-def too_few_present(stage: Stage, present: int, awaited: int) -> bool:
-    """After an outage, the first devices to be back must not make the choices for everybody."""
-    return not stage.final and not has_quorum(present, present + awaited)
-
-
-def out_of_rounds(stage: Stage, sweeps: float) -> bool:
-    """`sweeps` counts the stage's results in units of one from every connected device."""
-    most = _MOST_TUNING_SWEEPS if stage.tuning else _MOST_BASELINE_SWEEPS
-    return not stage.final and sweeps >= most
+def out_of_rounds(stage: Stage, sweeps: float, laps: int) -> bool:
+    """`sweeps` counts the stage's results in units of one from every connected device, and `laps`
+    those that came in turns."""
+    if stage.tuning:
+        return sweeps >= _MOST_TUNING_SWEEPS or laps >= _TUNING_LAPS
+    return not stage.final and (sweeps >= _MOST_BASELINE_SWEEPS or laps >= LAPS_TO_SETTLE)
 
 
 def may_be_judged(stage: Stage, entered: Mask, present: int) -> bool:

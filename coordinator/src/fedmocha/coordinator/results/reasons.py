@@ -39,10 +39,14 @@ def why_this_kind(trials: Sequence[Mapping[str, Any]], measure: str) -> str:
     return text
 
 
-def why_short(job: Job, rounds: int, missing: Sequence[str], *, has_model: bool) -> str:
+def why_short(
+    job: Job, rounds: int, missing: Sequence[str], *, has_model: bool, asleep: bool
+) -> str:
     """Of a run that has not converged and goes no further: the cause, and what to do next."""
     if job.max_rounds and rounds >= job.max_rounds:
         text = f"It has had the rounds that `max_rounds={job.max_rounds}` allows: give it more."
+    elif asleep:
+        text = "Its devices train in turns, and need more wakes to finish."
     elif missing:
         text = f"It was waiting for {listing(missing, 6)}: run it again with all devices present."
     else:

@@ -31,6 +31,10 @@ _INTERNAL = {
     "need",
     "stretch",
     "units",
+    "visits",
+    "absences",
+    "longest_absence",
+    "left_at",
 }
 
 
@@ -99,6 +103,8 @@ def _missing(run: Run, device: Member) -> bool:
     """It was meant to take part, and the result does not speak for it or is waiting for it."""
     if device.status is not MemberStatus.ENROLLED or run.converged:
         return device.status is MemberStatus.FORGOTTEN
+    if device.timing.asleep:
+        return False
     return not device.connected or device.timing.last_round is None or not device.timing.punctual
 
 

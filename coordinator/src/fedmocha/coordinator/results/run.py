@@ -10,6 +10,7 @@ from fedmocha.coordinator.member import Member
 from fedmocha.coordinator.online_metrics import Period
 from fedmocha.coordinator.plan.validation import Validated
 from fedmocha.coordinator.report import Report
+from fedmocha.coordinator.turns import Laps
 from fedmocha.core.job import REGRESSION_LOSSES, Job
 from fedmocha.core.words import listing
 from fedmocha.models.model import Model
@@ -52,6 +53,7 @@ class Run:
     """Whether the device has confirmed the latest model."""
     tuning_measure: str = "score"
     is_held_up: Callable[[], bool] = lambda: False
+    laps: Callable[[], Laps | None] = lambda: None
     live_curve: Sequence[Period] = ()
     agreements: int = 0
     """How often the fleet has retrained."""

@@ -4,13 +4,13 @@ from fedmocha.coordinator.results.comparison import RIVALS
 from fedmocha.coordinator.results.quality import quality
 from fedmocha.coordinator.results.reasons import why_short
 from fedmocha.coordinator.results.run import Run
+from fedmocha.coordinator.turns import Laps
 from fedmocha.coordinator.watch.survey import TROUBLED, Survey
 from fedmocha.coordinator.watch.trend import Trend
 from fedmocha.core.figures import count, duration, error_text, scientific
 from fedmocha.core.words import listing
 from fedmocha.protos.v1.status_pb2 import Finding
 
-_SILENT_ROUNDS = 3
 _SERIOUS_SHARE = 1 / 3
 _NAMED = 6
 _CHANCE_AUC = 0.6
@@ -45,11 +45,12 @@ def progress(run: Run, survey: Survey, trend: Trend) -> Finding:
     gap = "" if run.gap is None else f"The gap is {scientific(run.gap)}, and the goal {goal}."
     if run.is_over:
         return _ending(run, survey, gap)
-    latest = list(run.history.recent)[-_SILENT_ROUNDS:]
-    if len(latest) == _SILENT_ROUNDS and not any(each.replied for each in latest):
+    if _nobody_replies(run, survey):
         return _finding("bad", "No device is replying", "Training goes on as soon as one does.")
     if survey.absent and run.is_held_up():
         return _held_up(survey, proves=run.activity == "training" and not run.report.while_training)
+    if survey.states["asleep"] and (laps := run.laps()):
+        return _in_turns(run, survey, laps, gap)
     if run.activity == "tuning":
         return _finding("neutral", "Tuning", "Cross-validating settings on the devices' own rows.")
     if run.activity != "training":
@@ -70,11 +71,29 @@ def progress(run: Run, survey: Survey, trend: Trend) -> Finding:
     return _finding("good", f"Converging, about {_roughly(trend.seconds_left)} left", gap)
 
 
+def _nobody_replies(run: Run, survey: Survey) -> bool:
+    if survey.states["asleep"] or not survey.members:
+        return False
+    unanswered = bool(run.history.recent) and not run.history.recent[-1].replied
+    return not survey.connected or (
+        unanswered and not survey.states["ok"] + survey.states["partial"]
+    )
+
+
+def _in_turns(run: Run, survey: Survey, laps: Laps, gap: str) -> Finding:
+    heard = f"{laps.heard:,} of {count(survey.members, 'device')} have been heard from"
+    detail = f"Each device does its part when it wakes. {heard} in lap {laps.finished + 1:,}."
+    is_own_fit = run.activity == "training"
+    verb = "Training" if is_own_fit else "Tuning" if run.activity == "tuning" else "Comparing"
+    return _finding("neutral", f"{verb} in turns", f"{detail} {gap * is_own_fit}".strip())
+
+
 def _ending(run: Run, survey: Survey, gap: str) -> Finding:
     rounds = count(run.round, "round")
     if not run.converged:
         has_model = not survey.ended_without_model
-        reason = why_short(run.job, run.round, survey.absent, has_model=has_model)
+        asleep = bool(survey.states["asleep"])
+        reason = why_short(run.job, run.round, survey.absent, has_model=has_model, asleep=asleep)
         verb = "Stopped short" if run.phase == "finished" else "Unfinished"
         return _finding("warning", f"{verb} after {rounds}", f"{gap} {reason}".strip())
     if run.gap is not None:
@@ -109,10 +128,11 @@ def health(run: Run, survey: Survey) -> Finding:
     worst = survey.describe(survey.ranked[0])
     worst_case = f"{worst.name}: {worst.last_error or worst.reason}."
     troubled = sum(states[state] for state in TROUBLED)
+    away = states["offline"] + states["overdue"]
     if run.converged and troubled == states["late"] > 0 and not survey.faults:
         detail = f"{troubled:,} replied late, which still counted. {worst_case}"
         return _finding("good", "None was left behind", detail)
-    if run.converged and troubled == states["late"] + states["offline"] > 0 and not survey.faults:
+    if run.converged and troubled == states["late"] + away > 0 and not survey.faults:
         detail = (
             f"The result covers every device. Not connected now: {listing(survey.absent, _NAMED)}."
         )
@@ -124,6 +144,9 @@ def health(run: Run, survey: Survey) -> Finding:
         return _finding("bad" if serious else "warning", headline, worst_case)
     if survey.faults:
         return _finding("warning", f"{count(survey.faults, 'device')} had an error", worst_case)
+    if states["asleep"]:
+        headline = f"{states['asleep']:,} asleep, of {count(total, 'device')}"
+        return _finding("good", headline, "None is overdue.")
     if not states["ok"] + states["partial"]:
         return _finding(
             "neutral", f"{count(states['ready'], 'device')} ready", "None has trained yet."

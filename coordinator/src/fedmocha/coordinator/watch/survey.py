@@ -21,8 +21,8 @@ from fedmocha.core.words import natural
 from fedmocha.protocol.messages import ErrorSums
 from fedmocha.protos.v1.status_pb2 import Baseline, DeviceScores, DeviceStatus
 
-TROUBLED = ("forgotten", "offline", "missing", "late")
-STATES = (*TROUBLED, "partial", "joining", "held-back", "left-out", "ready", "ok")
+TROUBLED = ("forgotten", "offline", "overdue", "missing", "late")
+STATES = (*TROUBLED, "partial", "joining", "held-back", "left-out", "ready", "asleep", "ok")
 
 ORDERS = {
     **{name: name for name in ("name", "rows")},
@@ -217,11 +217,13 @@ class Survey:
     def _state(self, device: Member) -> str:
         if device.status is not MemberStatus.ENROLLED:
             return device.status.value
+        if not device.connected and device.timing.asleep:
+            return "asleep"
         if self._run.live and not device.connected:
-            return "offline"
+            return "overdue" if device.timing.sleeps else "offline"
         number = device.number
         if number >= len(self._present) or not self._present[number]:
-            return "ready"
+            return "ok" if device.timing.last_round else "ready"  # It may be resting.
         if self._run.converged:
             # The proof covers every device, so the rounds that one missed no longer matter.
             if self._unconfirmed(device):
@@ -237,7 +239,7 @@ class Survey:
     def _is_absent(self, device: Member, state: str) -> bool:
         """Gone, or silent for longer than a lost reply or two would explain."""
         if state != "missing":
-            return state == "offline"
+            return state in ("offline", "overdue")
         return device.timing.silence > _DEADLINES_OF_SILENCE * (self._run.deadline or 0)
 
     def _is_slow(self, device: Member) -> bool:
@@ -271,6 +273,11 @@ class Survey:
             if device.timing.last_round
             else ""
         )
+        if state in ("asleep", "overdue"):
+            usual = device.timing.longest_absence
+            rhythm = f"usually back within {duration(usual)}" if usual else "has no rhythm yet"
+            late = "away for much longer than usual" if state == "overdue" else ""
+            return "; ".join(filter(None, (late, rhythm, last)))
         if state == "offline":
             return f"disconnected; {last}" if last else "disconnected before its first reply"
         if state == "missing" and self._run.converged:

@@ -63,7 +63,8 @@ class Views:
             raise InputError(f"order must be one of {listing(list(ORDERS))}, not {quote(order)}")
         run, survey = self.run(), self.survey()
         # Nobody knows when an absent device will be back.
-        moving = run.phase == "training" and not survey.absent
+        moving = run.phase == "training" and not (survey.absent or survey.states["asleep"])
+        laps = run.laps()
         heading = trend(run.history, run.job.tol) if moving else Trend()
         listed = survey.listed(match, order, lost_to)
         return pb.FleetStatus(
@@ -109,6 +110,8 @@ class Views:
             drifted_devices=len(survey.drifted),
             drift=findings.drift(run, survey),
             agreements=run.agreements,
+            laps=laps.finished if laps else None,
+            heard_devices=laps.heard if laps else None,
             panels=() if survey.ended_without_model else run.report.panels,
             **survey.method_status,
         )

@@ -32,6 +32,7 @@ _POLL_SECONDS = 0.5
 _READING_SHARE = 0.2  # Of the time, at most.
 _SECONDS_BETWEEN_LINES = 60.0
 _PROBATION_SECONDS = 5.0
+_SECONDS_TO_REACH = 10.0  # A device that has just woken may have no network yet.
 _log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
@@ -70,6 +71,7 @@ class Daemon(Dialler):
         self._changed = threading.Condition()
         self._pokes = self._answered = 0
         """How often the source was said to have changed, and how often by the last look at it."""
+        self._visits_wanted = self._visits_begun = self._visits_over = 0
         self._caught_up, self._stopping = agent.model is not None, False
         self._lines, self._took = TokenBucket(8, _SECONDS_BETWEEN_LINES), 0.0
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -104,6 +106,28 @@ class Daemon(Dialler):
             self._changed.wait_for(lambda: arrived() or self._setback, timeout)
             if self._setback and not arrived():
                 raise self._setback.with_traceback(None)
+
+    def visit(self, timeout: float | None) -> str | None:
+        """Until the coordinator has no more for the device to do. Returns the fleet's situation, or
+        None if the device has ended."""
+        began = time.monotonic()
+        with self._changed:
+            self._visits_wanted = wanted = self._visits_wanted + 1
+            self._wake()
+            while not self.ended:
+                if self._visits_over >= wanted:
+                    return self._agent.last_visit.situation
+                if self._setback:
+                    raise self._setback.with_traceback(None)
+                now = time.monotonic()
+                is_late = timeout is not None and now - began >= timeout
+                out_of_reach = now - max(began, self.lost_at) >= _SECONDS_TO_REACH
+                if self.lost_at < math.inf and (is_late or out_of_reach):
+                    raise FedmochaError(self.situation)
+                if is_late:
+                    raise TimeoutError(f"the device has not finished its work in {timeout:g} s")
+                self._changed.wait(_POLL_SECONDS / 5)
+        return None
 
     def _wake(self) -> None:
         if self._loop:
@@ -207,6 +231,9 @@ class Daemon(Dialler):
             pokes, revision = self._pokes, self._holder.model_revision
             messages = work()
             looked = work == self._look
+            if self._agent.visit is None and self._visits_over < self._visits_begun:
+                # After the model that may still be being finished.
+                self._finisher.submit(self._end_visits, self._visits_begun)
             if looked or self._holder.model_revision != revision:
                 holder = self._holder
                 publish = partial(
@@ -221,6 +248,11 @@ class Daemon(Dialler):
         messages = await asyncio.get_running_loop().run_in_executor(self._thread, noticed)
         self._checkpoints.poke()
         return messages
+
+    def _end_visits(self, count: int) -> None:
+        with self._changed:
+            self._visits_over = count
+            self._changed.notify_all()
 
     def _publish(self, revision: int, caught_up: bool, pokes: int, looked: bool) -> None:
         """Hand the agent's model to the program and to the disk."""
@@ -255,7 +287,12 @@ class Daemon(Dialler):
         return write
 
     def _look(self) -> list[Uplink]:
-        return self._holder.refresh(self._read_rows)
+        wanted = self._visits_wanted
+        messages = self._holder.refresh(self._read_rows)
+        if wanted > self._visits_begun:
+            self._visits_begun = wanted
+            messages += self._agent.begin_visit()
+        return messages
 
     def _read_rows(self) -> list[Uplink]:
         start = time.thread_time()

@@ -68,7 +68,9 @@ class Dialler:
         self._invite = invite
         self._compute = compute
         self._known = known
-        self.situation = "it has not dialled yet"
+        self.situation = f"the coordinator has not answered at {invite.place}"
+        self.lost_at = 0.0
+        """When its last stream ended; infinite while it has one."""
         self._eager = True
         """The Hello goes with the call, which saves a round trip. But gRPC may report a write that
         fails in place of the refusal behind it, so the attempt after a refusal waits its turn."""
@@ -169,7 +171,7 @@ class Dialler:
                     f"version {PROTOCOL_VERSION}: upgrade fedmocha on the coordinator"
                 )
             patience.reschedule(None)
-            self._eager = True
+            self._eager, self.lost_at = True, math.inf
             self._known, self.situation = True, "it is connected, and the fleet has none yet"
             await self.admitted()
             self._conversation = Conversation(self._agent, call, self._compute, self._longest_solve)
@@ -178,5 +180,6 @@ class Dialler:
             return goodbye
         finally:
             call.cancel()
+            self.lost_at = min(self.lost_at, time.monotonic())
             if self._conversation is not None and time.monotonic() - began > LONGEST_PAUSE:
                 self._served_at = time.monotonic()

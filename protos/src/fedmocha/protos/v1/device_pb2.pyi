@@ -31,6 +31,7 @@ class Uplink(_message.Message):
     EVALUATE_RESULT_FIELD_NUMBER: _builtins.int
     DATA_CHANGED_FIELD_NUMBER: _builtins.int
     DATA_APPENDED_FIELD_NUMBER: _builtins.int
+    VISIT_FIELD_NUMBER: _builtins.int
     PING_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def hello(self) -> Global___Hello: ...
@@ -45,6 +46,8 @@ class Uplink(_message.Message):
     @_builtins.property
     def data_appended(self) -> Global___DataAppended: ...
     @_builtins.property
+    def visit(self) -> Global___Visit: ...
+    @_builtins.property
     def ping(self) -> Global___Ping: ...
     def __init__(
         self,
@@ -55,13 +58,14 @@ class Uplink(_message.Message):
         evaluate_result: Global___EvaluateResult | None = ...,
         data_changed: Global___DataChanged | None = ...,
         data_appended: Global___DataAppended | None = ...,
+        visit: Global___Visit | None = ...,
         ping: Global___Ping | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["data_appended", b"data_appended", "data_changed", b"data_changed", "evaluate_result", b"evaluate_result", "fit_result", b"fit_result", "hello", b"hello", "kind", b"kind", "ping", b"ping", "summary", b"summary"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["data_appended", b"data_appended", "data_changed", b"data_changed", "evaluate_result", b"evaluate_result", "fit_result", b"fit_result", "hello", b"hello", "kind", b"kind", "ping", b"ping", "summary", b"summary", "visit", b"visit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data_appended", b"data_appended", "data_changed", b"data_changed", "evaluate_result", b"evaluate_result", "fit_result", b"fit_result", "hello", b"hello", "kind", b"kind", "ping", b"ping", "summary", b"summary"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data_appended", b"data_appended", "data_changed", b"data_changed", "evaluate_result", b"evaluate_result", "fit_result", b"fit_result", "hello", b"hello", "kind", b"kind", "ping", b"ping", "summary", b"summary", "visit", b"visit"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["hello", "summary", "fit_result", "evaluate_result", "data_changed", "data_appended", "ping"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["hello", "summary", "fit_result", "evaluate_result", "data_changed", "data_appended", "visit", "ping"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -79,6 +83,7 @@ class Downlink(_message.Message):
     GOODBYE_FIELD_NUMBER: _builtins.int
     PULL_DATA_FIELD_NUMBER: _builtins.int
     SCHEMA_MISMATCH_FIELD_NUMBER: _builtins.int
+    VISIT_OVER_FIELD_NUMBER: _builtins.int
     PING_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def welcome(self) -> _outline_pb2.Welcome: ...
@@ -97,6 +102,8 @@ class Downlink(_message.Message):
     @_builtins.property
     def schema_mismatch(self) -> Global___SchemaMismatch: ...
     @_builtins.property
+    def visit_over(self) -> Global___VisitOver: ...
+    @_builtins.property
     def ping(self) -> Global___Ping: ...
     def __init__(
         self,
@@ -109,13 +116,14 @@ class Downlink(_message.Message):
         goodbye: Global___Goodbye | None = ...,
         pull_data: Global___PullData | None = ...,
         schema_mismatch: Global___SchemaMismatch | None = ...,
+        visit_over: Global___VisitOver | None = ...,
         ping: Global___Ping | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["evaluate_request", b"evaluate_request", "fit_request", b"fit_request", "goodbye", b"goodbye", "kind", b"kind", "ping", b"ping", "pull_data", b"pull_data", "schema", b"schema", "schema_mismatch", b"schema_mismatch", "setup", b"setup", "welcome", b"welcome"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["evaluate_request", b"evaluate_request", "fit_request", b"fit_request", "goodbye", b"goodbye", "kind", b"kind", "ping", b"ping", "pull_data", b"pull_data", "schema", b"schema", "schema_mismatch", b"schema_mismatch", "setup", b"setup", "visit_over", b"visit_over", "welcome", b"welcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["evaluate_request", b"evaluate_request", "fit_request", b"fit_request", "goodbye", b"goodbye", "kind", b"kind", "ping", b"ping", "pull_data", b"pull_data", "schema", b"schema", "schema_mismatch", b"schema_mismatch", "setup", b"setup", "welcome", b"welcome"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["evaluate_request", b"evaluate_request", "fit_request", b"fit_request", "goodbye", b"goodbye", "kind", b"kind", "ping", b"ping", "pull_data", b"pull_data", "schema", b"schema", "schema_mismatch", b"schema_mismatch", "setup", b"setup", "visit_over", b"visit_over", "welcome", b"welcome"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["welcome", "schema", "setup", "fit_request", "evaluate_request", "goodbye", "pull_data", "schema_mismatch", "ping"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["welcome", "schema", "setup", "fit_request", "evaluate_request", "goodbye", "pull_data", "schema_mismatch", "visit_over", "ping"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -675,6 +683,52 @@ class EvaluateResult(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___EvaluateResult: _TypeAlias = EvaluateResult  # noqa: Y015
+
+@_typing.final
+class Visit(_message.Message):
+    """The device would like to leave, and asks to be told when it has no more to do."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NUMBER_FIELD_NUMBER: _builtins.int
+    number: _builtins.int
+    def __init__(
+        self,
+        *,
+        number: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["number", b"number"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Visit: _TypeAlias = Visit  # noqa: Y015
+
+@_typing.final
+class VisitOver(_message.Message):
+    """It has done the work that is useful now, and has been sent the newest model."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NUMBER_FIELD_NUMBER: _builtins.int
+    SITUATION_FIELD_NUMBER: _builtins.int
+    number: _builtins.int
+    situation: _builtins.str
+    """The fleet's, for people."""
+    def __init__(
+        self,
+        *,
+        number: _builtins.int = ...,
+        situation: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["number", b"number", "situation", b"situation"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___VisitOver: _TypeAlias = VisitOver  # noqa: Y015
 
 @_typing.final
 class Goodbye(_message.Message):

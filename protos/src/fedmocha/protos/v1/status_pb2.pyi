@@ -131,6 +131,8 @@ class FleetStatus(_message.Message):
     PANELS_FIELD_NUMBER: _builtins.int
     QUALITY_FIELD_NUMBER: _builtins.int
     VALIDATION_ERROR_FIELD_NUMBER: _builtins.int
+    LAPS_FIELD_NUMBER: _builtins.int
+    HEARD_DEVICES_FIELD_NUMBER: _builtins.int
     phase: _builtins.str
     """"waiting", "training" or "finished"."""
     activity: _builtins.str
@@ -180,6 +182,11 @@ class FleetStatus(_message.Message):
     epsilon_spent: _builtins.float
     validation_error: _builtins.float
     """On the rows that tuning held out, as `test_error` is on the test rows."""
+    laps: _builtins.int
+    """While the devices train in turns: the laps that this stage has had, in each of which two thirds
+    of the devices took part, and how many have been heard from in the next.
+    """
+    heard_devices: _builtins.int
     @_builtins.property
     def states(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """How many devices are in each `DeviceStatus.state`."""
@@ -292,10 +299,12 @@ class FleetStatus(_message.Message):
         panels: _abc.Iterable[_builtins.str] | None = ...,
         quality: Global___Finding | None = ...,
         validation_error: _builtins.float | None = ...,
+        laps: _builtins.int | None = ...,
+        heard_devices: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_delta", b"_delta", "_dual", b"_dual", "_epsilon", b"_epsilon", "_epsilon_spent", b"_epsilon_spent", "_gap", b"_gap", "_live_error", b"_live_error", "_primal", b"_primal", "_seconds_left", b"_seconds_left", "_sigma_prime", b"_sigma_prime", "_test_error", b"_test_error", "_validation_error", b"_validation_error", "benefit", b"benefit", "caution", b"caution", "compared", b"compared", "deadline", b"deadline", "delta", b"delta", "drift", b"drift", "dual", b"dual", "epsilon", b"epsilon", "epsilon_spent", b"epsilon_spent", "gap", b"gap", "health", b"health", "live_error", b"live_error", "primal", b"primal", "privacy", b"privacy", "progress", b"progress", "quality", b"quality", "seconds_left", b"seconds_left", "sigma_prime", b"sigma_prime", "test", b"test", "test_error", b"test_error", "train", b"train", "validation_error", b"validation_error"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_delta", b"_delta", "_dual", b"_dual", "_epsilon", b"_epsilon", "_epsilon_spent", b"_epsilon_spent", "_gap", b"_gap", "_heard_devices", b"_heard_devices", "_laps", b"_laps", "_live_error", b"_live_error", "_primal", b"_primal", "_seconds_left", b"_seconds_left", "_sigma_prime", b"_sigma_prime", "_test_error", b"_test_error", "_validation_error", b"_validation_error", "benefit", b"benefit", "caution", b"caution", "compared", b"compared", "deadline", b"deadline", "delta", b"delta", "drift", b"drift", "dual", b"dual", "epsilon", b"epsilon", "epsilon_spent", b"epsilon_spent", "gap", b"gap", "health", b"health", "heard_devices", b"heard_devices", "laps", b"laps", "live_error", b"live_error", "primal", b"primal", "privacy", b"privacy", "progress", b"progress", "quality", b"quality", "seconds_left", b"seconds_left", "sigma_prime", b"sigma_prime", "test", b"test", "test_error", b"test_error", "train", b"train", "validation_error", b"validation_error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_delta", b"_delta", "_dual", b"_dual", "_epsilon", b"_epsilon", "_epsilon_spent", b"_epsilon_spent", "_gap", b"_gap", "_live_error", b"_live_error", "_primal", b"_primal", "_seconds_left", b"_seconds_left", "_sigma_prime", b"_sigma_prime", "_test_error", b"_test_error", "_validation_error", b"_validation_error", "about", b"about", "activity", b"activity", "agreements", b"agreements", "baselines", b"baselines", "benefit", b"benefit", "bytes_down", b"bytes_down", "bytes_up", b"bytes_up", "caution", b"caution", "classes", b"classes", "compared", b"compared", "comparison_measure", b"comparison_measure", "connected_devices", b"connected_devices", "converged", b"converged", "deadline", b"deadline", "delta", b"delta", "device_count", b"device_count", "devices", b"devices", "drift", b"drift", "drifted_devices", b"drifted_devices", "dual", b"dual", "epsilon", b"epsilon", "epsilon_spent", b"epsilon_spent", "error_measure", b"error_measure", "expected_devices", b"expected_devices", "gap", b"gap", "health", b"health", "job", b"job", "live_error", b"live_error", "matching_devices", b"matching_devices", "notes", b"notes", "panels", b"panels", "phase", b"phase", "primal", b"primal", "privacy", b"privacy", "progress", b"progress", "quality", b"quality", "round", b"round", "seconds", b"seconds", "seconds_left", b"seconds_left", "sigma_prime", b"sigma_prime", "simulated", b"simulated", "states", b"states", "test", b"test", "test_error", b"test_error", "tolerance", b"tolerance", "train", b"train", "validation_error", b"validation_error"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "_delta", b"_delta", "_dual", b"_dual", "_epsilon", b"_epsilon", "_epsilon_spent", b"_epsilon_spent", "_gap", b"_gap", "_heard_devices", b"_heard_devices", "_laps", b"_laps", "_live_error", b"_live_error", "_primal", b"_primal", "_seconds_left", b"_seconds_left", "_sigma_prime", b"_sigma_prime", "_test_error", b"_test_error", "_validation_error", b"_validation_error", "about", b"about", "activity", b"activity", "agreements", b"agreements", "baselines", b"baselines", "benefit", b"benefit", "bytes_down", b"bytes_down", "bytes_up", b"bytes_up", "caution", b"caution", "classes", b"classes", "compared", b"compared", "comparison_measure", b"comparison_measure", "connected_devices", b"connected_devices", "converged", b"converged", "deadline", b"deadline", "delta", b"delta", "device_count", b"device_count", "devices", b"devices", "drift", b"drift", "drifted_devices", b"drifted_devices", "dual", b"dual", "epsilon", b"epsilon", "epsilon_spent", b"epsilon_spent", "error_measure", b"error_measure", "expected_devices", b"expected_devices", "gap", b"gap", "health", b"health", "heard_devices", b"heard_devices", "job", b"job", "laps", b"laps", "live_error", b"live_error", "matching_devices", b"matching_devices", "notes", b"notes", "panels", b"panels", "phase", b"phase", "primal", b"primal", "privacy", b"privacy", "progress", b"progress", "quality", b"quality", "round", b"round", "seconds", b"seconds", "seconds_left", b"seconds_left", "sigma_prime", b"sigma_prime", "simulated", b"simulated", "states", b"states", "test", b"test", "test_error", b"test_error", "tolerance", b"tolerance", "train", b"train", "validation_error", b"validation_error"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__deadline: _TypeAlias = _typing.Literal["deadline"]  # noqa: Y015
     _WhichOneofArgType__deadline: _TypeAlias = _typing.Literal["_deadline", b"_deadline"]  # noqa: Y015
@@ -309,6 +318,10 @@ class FleetStatus(_message.Message):
     _WhichOneofArgType__epsilon_spent: _TypeAlias = _typing.Literal["_epsilon_spent", b"_epsilon_spent"]  # noqa: Y015
     _WhichOneofReturnType__gap: _TypeAlias = _typing.Literal["gap"]  # noqa: Y015
     _WhichOneofArgType__gap: _TypeAlias = _typing.Literal["_gap", b"_gap"]  # noqa: Y015
+    _WhichOneofReturnType__heard_devices: _TypeAlias = _typing.Literal["heard_devices"]  # noqa: Y015
+    _WhichOneofArgType__heard_devices: _TypeAlias = _typing.Literal["_heard_devices", b"_heard_devices"]  # noqa: Y015
+    _WhichOneofReturnType__laps: _TypeAlias = _typing.Literal["laps"]  # noqa: Y015
+    _WhichOneofArgType__laps: _TypeAlias = _typing.Literal["_laps", b"_laps"]  # noqa: Y015
     _WhichOneofReturnType__live_error: _TypeAlias = _typing.Literal["live_error"]  # noqa: Y015
     _WhichOneofArgType__live_error: _TypeAlias = _typing.Literal["_live_error", b"_live_error"]  # noqa: Y015
     _WhichOneofReturnType__primal: _TypeAlias = _typing.Literal["primal"]  # noqa: Y015
@@ -333,6 +346,10 @@ class FleetStatus(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__epsilon_spent) -> _WhichOneofReturnType__epsilon_spent | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__gap) -> _WhichOneofReturnType__gap | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__heard_devices) -> _WhichOneofReturnType__heard_devices | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__laps) -> _WhichOneofReturnType__laps | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__live_error) -> _WhichOneofReturnType__live_error | None: ...
     @_typing.overload
@@ -498,8 +515,8 @@ class DeviceStatus(_message.Message):
     DECLINED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     state: _builtins.str
-    """From worst to best: "forgotten", "offline", "missing", "late", "partial", "joining",
-    "held-back", "left-out", "ready", "ok".
+    """From worst to best: "forgotten", "offline", "overdue", "missing", "late", "partial",
+    "joining", "held-back", "left-out", "ready", "asleep", "ok".
     """
     reason: _builtins.str
     """Why it is in that state, or that its error stands out, for people. Empty if all is well."""

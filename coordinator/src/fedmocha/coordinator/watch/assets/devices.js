@@ -2,7 +2,7 @@
 "use strict";
 
 const PAGE_ROWS = 192;
-const LEVELS = { forgotten: "bad", offline: "bad", missing: "bad", late: "warning", ok: "good" };
+const LEVELS = { forgotten: "bad", offline: "bad", overdue: "bad", missing: "bad", late: "warning", ok: "good" };
 const BUDGET = [
   ["ε", (device) => short(device.epsilon, 3)],
   ["δ", (device) => scientific(device.delta)],
