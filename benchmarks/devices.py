@@ -1,6 +1,6 @@
 """Many agents in one process, each with its own connection and credential.
 
-Arguments: idle|learn INVITE DEVICES HAND HANDS
+Arguments: idle|learn|visit INVITE DEVICES HAND HANDS
 """
 
 import asyncio
@@ -19,6 +19,8 @@ from fedmocha.methods.agents import ordinary_agent
 from fedmocha.protos.invite import Invite
 from fedmocha.storage.folder import new_secret
 from fedmocha.tables.fleet import from_arrays
+
+MOST_CONNECTED = 500
 
 
 class _IdleSolver:
@@ -66,16 +68,49 @@ async def _run(agents, invite):
     )
 
 
+async def _visit(agent, invite, secret):
+    over = asyncio.Event()
+
+    async def compute(work):
+        messages = work()
+        if agent.visit is None:
+            over.set()
+        return messages
+
+    agent.hello()  # So that the Visit waits for the next stream.
+    agent.begin_visit()
+    link = asyncio.create_task(Dialler(agent, invite, secret, compute).run())
+    await over.wait()
+    link.cancel()
+    await asyncio.wait([link])
+
+
+async def _take_turns(agents, invite, most_connected):
+    """Each wakes once in each period, as with `--once`. A line is printed as each period ends."""
+    secrets_of, places = [new_secret() for _ in agents], asyncio.Semaphore(most_connected)
+
+    async def wake(agent, secret):
+        async with places:
+            await _visit(agent, invite, secret)
+
+    while not all("converged" in agent.last_visit.situation for agent in agents):
+        await asyncio.gather(*map(wake, agents, secrets_of))
+        print(flush=True)
+
+
 def main(mode, invite, devices, hand, hands):
     logging.disable()
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    tables, make_solver = {"idle": _idle, "learn": _learning}[mode](int(devices))
+    tables, make_solver = (_idle if mode == "idle" else _learning)(int(devices))
     share = list(tables.items())[int(hand) :: int(hands)]
     agents = [
         ordinary_agent(*each, secrets.randbits(31), make_solver=make_solver) for each in share
     ]
-    asyncio.run(_run(agents, Invite.parse(invite)))
+    if mode == "visit":
+        asyncio.run(_take_turns(agents, Invite.parse(invite), MOST_CONNECTED // int(hands)))
+    else:
+        asyncio.run(_run(agents, Invite.parse(invite)))
 
 
 if __name__ == "__main__":

@@ -210,7 +210,9 @@ class Champion:
         """Take the model, unless that would be a step back."""
         refusal = self._refusal_of(new)
         if refusal and not self._declined:
-            _log.warning("keeping the model that it has, since the newest %s", refusal)
+            # On the way to the first settled model, a step back is nothing to remark on.
+            level = logging.WARNING if self._basis.settled or new.basis.settled else logging.INFO
+            _log.log(level, "keeping the model that it has, since the newest %s", refusal)
         elif self._declined and not refusal:
             _log.info("the newest model is taken again")
         self._declined = new if refusal else None
