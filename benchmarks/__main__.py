@@ -18,6 +18,8 @@ PARTS = {
     "estimators": "the Python estimators, beside LinearSVC and CVXPY",
     "start": "start-up times, and an agent's memory beside Flower's client",
     "real_scale": "up to 5,000 devices over gRPC, with a coordinator restart",
+    "sleeping": "devices that are awake for two minutes a day, beside the same always on",
+    "sleeping_scale": "up to 10,000 devices that take turns over gRPC, with a coordinator restart",
     "simulated_scale": "up to 100,000 simulated devices, beside 0.2.0",
     "watching": "what watching 10,000 devices costs",
     "tall_device": "one device with up to a million rows",

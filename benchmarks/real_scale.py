@@ -23,7 +23,7 @@ def _result(processes):
     return json.loads(path.read_text()) if path.exists() else {"phase": "waiting"}
 
 
-def _check(result, devices):
+def check(result, devices):
     """The fleet's bounds must overlap those of an undisturbed simulation."""
     calm = simulate(from_arrays(*made_up(devices)), Job(lam=MADE_UP_LAM), World.instant())
     agree = max(result["dual"], calm.dual) <= min(result["primal"], calm.primal)
@@ -52,7 +52,7 @@ def measure(devices):
             peak_megabytes(second),
             _result(processes),
         )
-    _check(result, devices)
+    check(result, devices)
     return joined - start, seconds, result["rounds"], f"{result['gap']:.1e}", megabytes
 
 

@@ -2,12 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
-from fedmocha.core.arrays import Array, Mask
+from fedmocha.core.arrays import Array, Indices, Mask
 from fedmocha.core.job import Penalty
 from fedmocha.optimize.regularizers import make_regularizer
+
+
+def _tasks_of(penalty: Penalty, names: Sequence[str], members: Mask) -> tuple[list[str], Indices]:
+    """The members' tasks, and each device's place among them or else one past the last."""
+    if penalty.regularizer != "global" and not penalty.tasks:  # Each newcomer has this made again.
+        own = list(compress(names, members.tolist()))
+        return own, np.where(members, members.cumsum() - 1, len(own))
+    task_of = penalty.tasks or {}
+    tasks = ["" if penalty.regularizer == "global" else task_of.get(name, name) for name in names]
+    position = {task: row for row, task in enumerate(dict.fromkeys(compress(tasks, members)))}
+    return list(position), np.array([position.get(task, len(position)) for task in tasks])
 
 
 class Tasks:
@@ -20,22 +32,16 @@ class Tasks:
     def __init__(
         self, penalty: Penalty, names: Sequence[str], members: Mask, weights: int, classes: int = 1
     ) -> None:
-        task_of = penalty.tasks or {}
         self.tied = penalty.regularizer in ("global", "intercepts") or penalty.tasks is not None
         """Some devices must agree on some weights."""
         pooled = penalty.regularizer == "global"
-        tasks = ["" if pooled else task_of.get(name, name) for name in names]
-        names_of_tasks = list(
-            dict.fromkeys(t for t, in_ in zip(tasks, members, strict=True) if in_)
-        )
+        names_of_tasks, self._task_row = _tasks_of(penalty, names, members)
         if pooled:
             assert penalty.lam is not None
             penalty = replace(penalty, regularizer="local", lam=penalty.lam * int(members.sum()))
         self.regularizer = make_regularizer(penalty, names_of_tasks, weights, classes)
         self.members = members
         self._one_to_one = len(names_of_tasks) == len(names)
-        position = {task: row for row, task in enumerate(names_of_tasks)}
-        self._task_row = np.array([position.get(task, len(position)) for task in tasks])
         self._counts = np.bincount(self._task_row[members])
         self.sharers: Array = np.append(self._counts, 1.0)[self._task_row]
         """For each device, how many train its task. Its τ is multiplied by that."""

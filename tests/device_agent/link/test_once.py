@@ -64,3 +64,15 @@ def test_sync_learns_the_rows_that_were_added_and_can_be_repeated(tmp_path, monk
             monkeypatch.setattr(daemon, "_SECONDS_TO_REACH", 0.5)
             with pytest.raises(FedmochaError):
                 device.sync()
+
+
+@pytest.mark.parametrize("text", [None, "other,columns,label\n" + "1,2,0\n2,1,1\n" * 20])
+def test_one_whose_rows_are_of_no_use_still_leaves(tmp_path, text):
+    files = write_devices(tmp_path / "data", 2)
+    with Fleet(tmp_path) as fleet:
+        fleet.coordinator("--devices", 2, *JOB)
+        for file in (*files, files[0]):
+            once(fleet, file)
+        fedmocha("forget", "--state", tmp_path / "d0")
+        files[0].write_text(text) if text else files[0].unlink()
+        assert "its model is" in once(fleet, files[0])

@@ -1,7 +1,7 @@
 """Getting each device its model, and its scores back. Nothing else writes a `Scorecard`."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from fedmocha.coordinator.member import Member
@@ -67,8 +67,11 @@ class Delivery:
         self.unscored: set[str] = set()
         self.offered_at = math.inf
         """When the longest wait for an EvaluateResult began, or the requests were last repeated."""
-        self._own: dict[str, Payload] = {}
-        self._short: dict[str, Payload] = {}
+        self._own: Mapping[str, Payload] = {}
+        self._short: Mapping[str, Payload] = {}
+        self._withdrawn: set[str] = set()
+        self._offered: set[str] = set()
+        """A request that is repeated has the whole model."""
 
     def begin(
         self,
@@ -97,13 +100,22 @@ class Delivery:
         sends: Sends = []
         for device in devices:
             name = device.name
-            if device.configured and (self._request.keep or name in self._own):
-                payload, short = self._own.get(name, self._fleet), self._short.pop(name, None)
-                if short and device.number in self.informed:
-                    payload = short
-                sends.append((name, replace(self._request, payload=payload)))
+            if device.configured and (self._request.keep or self._has_own(name)):
+                sends.append((name, replace(self._request, payload=self._payload(device))))
                 self.awaited.add(name)
+                self._offered.add(name)
         return sends
+
+    def _has_own(self, name: str) -> bool:
+        return name in self._own and name not in self._withdrawn
+
+    def _payload(self, device: Member) -> Payload:
+        name = device.name
+        if name in self._withdrawn:
+            return self._fleet
+        if device.number in self.informed and name in self._short and name not in self._offered:
+            return self._short[name]
+        return self._own.get(name, self._fleet)
 
     def acknowledge(self, device: Member, result: EvaluateResult) -> str | None:
         """Returns what is wrong with the result, if anything is."""
@@ -120,7 +132,7 @@ class Delivery:
             # One that has declined the last model cannot speak for the settings that gave that.
             if found and found.sound and not device.scores.declined:
                 self.challenges[device.name] = found
-        elif device.name in self._own:
+        elif self._has_own(device.name):
             self.unscored.discard(device.name)
             if self._stage.baseline and result.test:
                 _score_baseline(device, self._stage.baseline, result.test)
@@ -134,7 +146,6 @@ class Delivery:
         self.informed.discard(device.number)
 
     def withdraw(self, name: str) -> None:
-        """Erase the device's own model."""
+        """The device's own model is on offer no more."""
         self.answered.discard(name)
-        self._own.pop(name, None)
-        self._short.pop(name, None)
+        self._withdrawn.add(name)

@@ -2,7 +2,6 @@
 
 import logging
 import math
-from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -25,6 +24,7 @@ from fedmocha.coordinator.scheduler import Scheduler, Sends, pairs
 from fedmocha.coordinator.stage import Size
 from fedmocha.coordinator.timing import Timing
 from fedmocha.coordinator.training import Phase, Training
+from fedmocha.coordinator.visits import Visits
 from fedmocha.core.errors import EXIT_DONE, EXIT_STOPPED_SHORT, FedmochaError, InputError
 from fedmocha.core.figures import count
 from fedmocha.core.job import Job
@@ -45,7 +45,6 @@ from fedmocha.protocol.messages import (
     SchemaMismatch,
     Uplink,
     Visit,
-    VisitOver,
 )
 from fedmocha.protocol.outline import Schema, Summary
 from fedmocha.protocol.validation import rarer_class
@@ -86,8 +85,7 @@ class Coordinator:
         values = checkpoint.migrated(saved.values) if saved else {"devices": []}
         resumes = saved is not None and "plan" in values and checkpoint.same_problem(saved, job)
         self.members = Membership(self._method, job, nonce + 1, timing, continual=continual)
-        self._visits: dict[str, int] = {}
-        """The numbers of those that are not over, by device."""
+        self._visits = Visits(self.members, self._situation)
         self.history, self.traffic = History(), Traffic()
         self.monitor = Monitor(self.members, timing, values.get("upkeep", {}) if resumes else {})
         self.champion = Champion(checkpoint.part(saved, "incumbent") if saved and resumes else None)
@@ -151,8 +149,8 @@ class Coordinator:
 
     def receive(self, name: str, message: Uplink, now: float) -> Sends:
         sends = self._receive(name, message, now)
-        if name in self._visits and not isinstance(message, FitResult):
-            sends += self._end_visits([name], now)
+        if name in self._visits.numbers and not isinstance(message, FitResult):
+            sends += self._visits.end([name], self.training, now)
         return sends
 
     def _receive(self, name: str, message: Uplink, now: float) -> Sends:
@@ -184,7 +182,7 @@ class Coordinator:
     def disconnected(self, name: str, now: float) -> Sends:
         if (device := self.devices.get(name)) is not None:
             self.members.disconnect(device, now)
-            self._visits.pop(name, None)
+            self._visits.numbers.pop(name, None)
             self.monitor.release(device)
             if self.training:
                 self.training.lose(device, now)
@@ -192,24 +190,12 @@ class Coordinator:
 
     def _begin_visit(self, device: Member, visit: Visit, now: float) -> Sends:
         """Its new rows cannot wait for a good moment. Any that come after those can."""
-        name, training = device.name, self.training
-        repeated, self._visits[name] = self._visits.get(name) == visit.number, visit.number
-        self.members.attendance.record_visit(device)
-        if repeated or training is None or training.succeeds:
+        is_new, training = self._visits.begin(device, visit), self.training
+        if not is_new or training is None or training.succeeds:
             return []
-        if pull_data := self.monitor.pull_data({name}):
-            training.expect([name], now)
+        if pull_data := self.monitor.pull_data({device.name}):
+            training.expect([device.name], now)
         return pull_data
-
-    def _end_visits(self, names: Iterable[str], now: float) -> Sends:
-        devices = [self.devices[name] for name in names]
-        if self.training is None:
-            free = [each for each in devices if not self.members.owes_summary(each)]
-        elif self.training.is_moving_on(now):
-            return []
-        else:
-            free = self.training.has_nothing_for(devices)
-        return [(x.name, VisitOver(self._visits.pop(x.name), self._situation())) for x in free]
 
     def _situation(self) -> str:
         if self.training is None:
@@ -223,7 +209,9 @@ class Coordinator:
         if now >= self.members.attendance.review_at:
             self.members.attendance.review(now)
         sends = self._tick(now)
-        return sends + self._end_visits(list(self._visits), now) if self._visits else sends
+        if self._visits.numbers:
+            sends += self._visits.end(list(self._visits.numbers), self.training, now)
+        return sends
 
     def _tick(self, now: float) -> Sends:
         if (training := self.training) is None:

@@ -187,6 +187,11 @@ class Membership:
             self.attendance.leave(device, now)
         device.connected = device.configured = False
 
+    def record_visit(self, device: Member) -> None:
+        """An error ends a visit, so an earlier one's is forgotten."""
+        self.attendance.record_visit(device)
+        device.last_error = None
+
     def configure(self, device: Member) -> Schema:
         """The schema as this device is to have it."""
         assert self.schema is not None

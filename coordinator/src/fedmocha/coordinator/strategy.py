@@ -4,7 +4,8 @@ Membership, scheduling, delivery and checkpoints know a method through this clas
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from itertools import compress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -37,14 +38,35 @@ class Aggregation(NamedTuple):
         return cls({}, {}, np.full(results, np.nan), np.full(results, np.nan))
 
 
+class ByDevice(Mapping[str, Payload]):
+    """The payloads of some rows, each made when it is asked for: one device's turn needs one."""
+
+    def __init__(self, row: Mapping[str, int], has: Mask, make: Callable[[int], Payload]) -> None:
+        self._row, self._has, self._make = row, has, make
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and name in self._row and bool(self._has[self._row[name]])
+
+    def __getitem__(self, name: str) -> Payload:
+        if name not in self:
+            raise KeyError(name)
+        return self._make(self._row[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return compress(self._row, self._has.tolist())
+
+    def __len__(self) -> int:
+        return int(self._has.sum())
+
+
 class ModelUpdates(NamedTuple):
     """One version of the fleet's models."""
 
-    own: dict[str, Payload]
+    own: Mapping[str, Payload]
     """For each device that has entered."""
     fleet: Payload
     """For any other."""
-    short: dict[str, Payload]
+    short: Mapping[str, Payload]
     """Shorter forms of `own`, for devices that still hold the state of their last result."""
 
 

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from fedmocha.coordinator import intake
+from fedmocha.coordinator.census import Census
 from fedmocha.coordinator.continual.champion import Champion
 from fedmocha.coordinator.delivery import Delivery
 from fedmocha.coordinator.history import History, Outcome, RoundRecord
@@ -19,12 +21,11 @@ from fedmocha.coordinator.plan import stopping
 from fedmocha.coordinator.plan.plan import Plan
 from fedmocha.coordinator.quorum import has_quorum
 from fedmocha.coordinator.scheduler import Group, Scheduler, Sends
-from fedmocha.coordinator.strategy import Aggregation, ModelUpdates, Strategy
+from fedmocha.coordinator.strategy import ModelUpdates, Strategy
 from fedmocha.coordinator.turns import Laps, Turns
-from fedmocha.core.arrays import Array, Indices, Mask
+from fedmocha.core.arrays import Indices, Mask
 from fedmocha.core.snapshot import Snapshot
 from fedmocha.models.model import Model
-from fedmocha.protocol.chain import Chain, wholes
 from fedmocha.protocol.messages import Challenge, EvaluateRequest, EvaluateResult, FitResult
 from fedmocha.protocol.outline import Schema
 
@@ -34,8 +35,6 @@ _ROUNDS_BETWEEN_OFFERS = 10
 # Single-precision vectors never get stiller than this.
 _STILL = 1e-6
 _MOMENT = 1e-3  # Seconds.
-# So many of the fleet's rows, with labels of another meaning, can spoil the others' models.
-_SHARE_THAT_DIVIDES = 0.1
 
 
 class Phase(Enum):
@@ -193,6 +192,8 @@ class Training:
         is_asked_for_scores = self.phase is Phase.DELIVERY and device.timing.sleeps
         if (self.succeeds and not is_asked_for_scores) or name in delivery.outdated:
             return sends
+        if is_asked_for_scores:
+            self._delivery_ends = self._time_for_scores(np.array([device.number]), now)
         may_have_model = self._scheduler.number > 0 and self.plan.stage.final
         if delivery.id is None and may_have_model and self._has_models_to_offer():
             done = self.phase is Phase.DONE
@@ -207,12 +208,10 @@ class Training:
             self._turns.begin_all()
             self._stalled = False
 
-    def is_moving_on(self, now: float) -> bool:
-        """The next tick may bring new work, or new models."""
-        return self.phase is Phase.DELIVERY and now >= self.wake_at
-
-    def has_nothing_for(self, devices: Iterable[Member]) -> list[Member]:
+    def has_nothing_for(self, devices: Iterable[Member], now: float) -> list[Member]:
         """Those that have done the work that is useful now, and have taken the newest model."""
+        if self.phase is Phase.DELIVERY and now >= self.wake_at:
+            return []  # The next tick may bring new work, or new models.
         row, waiting = self.strategy.row, self._delivery.awaited | self._expected
         free = [each for each in devices if each.configured and each.name not in waiting]
         if self.phase is not Phase.ROUNDS or not free:
@@ -286,7 +285,7 @@ class Training:
     def _regroup(self) -> None:
         self.secure_progress()
         self._roster = Roster(self._members.enrolled(), self._members.timings)
-        self._needs_regroup = False
+        self._needs_regroup, self._census = False, Census(self._members)
         self.strategy.regroup(self._roster.names)
         if in_use := self._champion.settled and self._champion.model:
             self.strategy.recall(in_use)
@@ -310,28 +309,14 @@ class Training:
     def results_before_change(self, numbers: Sequence[int]) -> int:
         return self._scheduler.results_before_change(numbers)
 
-    def _refuse_invalid_results(self) -> None:
-        strategy, roster, refused = self.strategy, self._roster, set[int]()
-        every_row, end = roster.rows[self._scheduler.answered()], 0
-        for numbers, requests, results, _, _ in self._scheduler.answers:
-            rows, end = every_row[end : end + len(numbers)], end + len(numbers)
-            if isinstance(wholes(results)[0].payload, strategy.result_type):
-                faults = strategy.validate_stack(rows, requests, results)
-            else:
-                faults = ["its result was of another method"] * len(rows)
-            if any(faults):
-                refused.update(compress(numbers, faults))
-                for row, fault in zip(rows, faults, strict=True):
-                    self._members.record_error(roster.devices[row], fault)
-        self._scheduler.discard(refused)
-
     def take_evaluate_result(self, device: Member, result: EvaluateResult) -> None:
         self._members.record_error(device, self._delivery.acknowledge(device, result))
         self.revision += self.phase is not Phase.DELIVERY
 
     def tick(self, now: float) -> Sends:
         if now >= self.wake_at:
-            self._refuse_invalid_results()  # Without them, the round may have to stay open.
+            # Without those, the round may have to stay open.
+            intake.refuse_invalid(self._scheduler, self._roster, self.strategy, self._members)
         if now < self.wake_at:
             return []
         if now >= self._expected_by:
@@ -417,27 +402,13 @@ class Training:
         silent = self._roster.numbers[~resting]
         self._scheduler.look_again_by(now + self._attendance.patience_left(silent) + _MOMENT)
 
-    def _aggregate(self) -> Aggregation | None:
-        if not (answers := self._scheduler.answers):
-            return None
-        rows = self._roster.rows[self._scheduler.answered()]
-        devices = [self._roster.devices[row] for row in rows.tolist()]
-        ceilings = np.array([device.ceiling for device in devices])
-        if self.plan.job.weighting == "row":
-            ceilings *= [device.rows + device.test_rows for device in devices]
-        requests = Chain([each.requests for each in answers])
-        results = Chain([each.results for each in answers])
-        aggregation = self.strategy.aggregate(rows, requests, results, ceilings)
-        for position, fault in (aggregation.suspected | aggregation.rejected).items():
-            self._members.record_error(devices[position], fault)
-        return aggregation
-
     def _close(self, now: float) -> Sends:
         roster, scheduler, in_turns = self._roster, self._scheduler, self.strategy.in_turns
         elapsed, resting = self._elapse(now), self._turns.resting(roster, self.strategy)
         excused = resting | roster.column("asleep") | (in_turns & ~roster.present())
         had_answers, worth = bool(scheduler.answers), scheduler.worth() if in_turns else {}
-        outcomes = scheduler.close(self._aggregate(), roster.numbers[~excused], now)
+        aggregation = intake.aggregate(scheduler, roster, self.strategy, self._members)
+        outcomes = scheduler.close(aggregation, roster.numbers[~excused], now)
         heard = roster.column("last_round") == scheduler.number
         replied = int(heard.sum())
         self._record(outcomes, replied)
@@ -460,59 +431,20 @@ class Training:
                 self._attendance.counted_on(self._roster), roster.numbers[present]
             )
         # A device that is about to join changes the problem.
-        if not self._needs_regroup and self._is_over(replied, present):
+        if not self._needs_regroup and self._is_over(replied):
             return self._conclude(now)
         if self._set_aside_the_silent() or in_turns:
             return self._open(now)
         return self._go_on(heard, resting, Outcome.LATE in outcomes, now)
 
-    def _is_over(self, replied: int, present: Mask) -> bool:
-        stage, strategy, laps = self.plan.stage, self.strategy, self._turns.laps
-        taking_part = int(present.sum())
+    def _is_over(self, replied: int) -> bool:
+        roster, strategy, progress = self._roster, self.strategy, self._progress
         if strategy.in_turns:
-            taking_part = (
-                self._attendance.counted_on(self._roster)
-                if stage.tuning
-                else int(self._roster.at_hand().sum())
-            )
-            if stage.tuning and not laps:
-                return False
-        elif not stage.final and self._too_few(present):
+            counted_on = self._attendance.counted_on(roster)
+            return progress.is_over_in_turns(strategy, roster, counted_on, self._turns.laps)
+        if not strategy.stage.final and self._too_few_present():
             return False
-        elif not self._awaits_a_first_result():
-            self._sweeps += replied / max(taking_part, replied)
-        has_own_limit = strategy.stops_itself and (stage.tuning or strategy.in_turns)
-        if not has_own_limit and stopping.out_of_rounds(stage, self._sweeps, laps):
-            return True
-        if stopping.may_be_judged(stage, strategy.entered, taking_part):
-            strategy.prune(self._needless() if stage.tuning and not strategy.stops_itself else ())
-        elif stage.baseline and not stage.tuning:
-            return False
-        return strategy.finished
-
-    def _awaits_a_first_result(self) -> bool:
-        """Of a baseline's fit. A large device may be at work on one request for as long as the
-        others would take to use up its rounds."""
-        if self.plan.stage.tuning or self.plan.stage.final:
-            return False
-        awaited = self._roster.numbers[self._roster.present() & ~self.strategy.entered]
-        silences = self._members.timings["silence"][awaited]
-        return bool((silences < stopping.SECONDS_TO_RETURN).any())
-
-    def _needless(self) -> list[bool]:
-        """The candidates that more rounds would tell nothing about."""
-        scores = self.strategy.scores()
-        if self.strategy.in_turns:
-            may_drop = self._turns.laps >= stopping.LAPS_BEFORE_DROPPING
-            return stopping.hopeless(scores) if may_drop else []
-        known = scores[:, ~np.isnan(scores).any(axis=0)]
-        if known.size and self._sweeps >= len(self._means) + 1:
-            self._means.append(known.mean(axis=1))
-        if self._sweeps < stopping.SWEEPS_BEFORE_DROPPING or not self._means:
-            return []
-        classes = bool(self.strategy.schema.classes)
-        levelled = stopping.levelled_off(self._means, self.plan.best_score, classes=classes)
-        return list((levelled | stopping.hopeless(scores)).tolist())
+        return progress.is_over(strategy, roster, replied, self.plan.best_score)
 
     def _go_on(self, heard: Mask, resting: Mask, late: bool, now: float) -> Sends:
         """Open the next round, now or after a rest."""
@@ -531,7 +463,8 @@ class Training:
         sends = self._offer_progress(now, just_stalled=just_stalled)
         if self.phase is not Phase.ROUNDS:
             return sends
-        if incomplete and not stalled and (due is not None or self._awaits_a_first_result()):
+        waits = due is not None or stopping.awaits_a_first_result(strategy, self._roster)
+        if incomplete and waits and not stalled:
             scheduler.rest(now, due)
             return sends
         scheduler.stop_resting()
@@ -620,27 +553,26 @@ class Training:
     def _begin_delivery(
         self, updates: ModelUpdates, *, settled: bool, scored: bool = False
     ) -> None:
-        final, apart = self.plan.stage.final, self._members.apart()
-        rows = rows_apart = 0
-        for device in compress(self._roster.devices, self.strategy.entered.tolist()):
-            rows += device.rows + device.test_rows
-            rows_apart += device.rows + device.test_rows if device.name in apart else 0
-        if self.strategy.sets_apart:
-            rows, rows_apart = rows - rows_apart, 0
+        stage, is_turn = self.plan.stage, self.strategy.in_turns and self.phase is Phase.ROUNDS
+        is_fresh = self._census.refresh(self._roster, self.strategy, may_lag=is_turn)
         request = EvaluateRequest(
             id=self._scheduler.take_ids(1)[0],
             stage=self.strategy.setup.key,
             payload=None,
-            keep=(final and not self.challenged) or self.plan.stage.tuning,
-            challenge=final and self.challenged,
+            keep=(stage.final and not self.challenged) or stage.tuning,
+            challenge=stage.final and self.challenged,
             settled=settled,
-            fleet_rows=rows,
-            fleet_devices=int(self.strategy.entered.sum()),
-            terms=self._members.terms(),
-            divided=rows_apart > _SHARE_THAT_DIVIDES * rows,
+            fleet_rows=self._census.rows,
+            fleet_devices=self._census.devices,
+            terms=self._census.terms,
+            divided=self._census.divided,
         )
         self._delivery.begin(self.strategy, request, updates, scored=scored)
-        if request.keep and (model := self.model()):
+        if not (request.keep and stage.final):
+            return
+        if not is_fresh:
+            self._champion.pass_over(request.id)
+        elif model := self.model():
             self._champion.offer(model, self.strategy.facts(), settled=settled, id=request.id)
 
     def model(self) -> Model | None:
@@ -676,11 +608,15 @@ class Training:
         if self.plan.stage.tuning:
             self.plan.scored(self.strategy, self._roster.numbers, len(self._members.devices))
             return self._begin_stage(self.strategy) + self._open(now)
-        present = self._roster.numbers[self._roster.present()]
-        slowest = float(np.nanmax(self._members.timings["round_trip"][present], initial=0.0))
-        self._delivery_ends = now + self._timing.first_deadline + 2 * slowest
+        self._delivery_ends = self._time_for_scores(
+            self._roster.numbers[self._roster.present()], now
+        )
         self._enter(Phase.DELIVERY)
         return self._offer(now)
+
+    def _time_for_scores(self, numbers: Indices, now: float) -> float:
+        slowest = float(np.nanmax(self._members.timings["round_trip"][numbers], initial=0.0))
+        return now + self._timing.first_deadline + 2 * slowest
 
     def _deliver(self, now: float) -> Sends:
         """Repeat the requests that stay unanswered, and move on once none is or time is up."""
@@ -724,10 +660,7 @@ class Training:
         self.strategy.set_apart(self._members.apart())
         self.strategy.in_turns = self.plan.wide
         self._models_schema, self._turns = None, Turns()
-        self._sweeps = 0.0
-        """The stage's results so far, in units of one from every device that is present."""
-        self._means: list[Array] = []
-        """Of a tuning stage: the candidates' mean scores after each sweep."""
+        self._census, self._progress = Census(self._members), stopping.Progress()
 
     def has_scored(self, device: Member) -> bool:
         """Whether the device's scores are of the best model, and not of an earlier one."""
@@ -738,14 +671,16 @@ class Training:
         return current and scored
 
     def snapshot(self) -> Snapshot:
+        takes_turns = self.strategy.in_turns and not self.challenged
         values = {
             "names": list(self.strategy.row),
             "done": self.phase is Phase.DONE and not self.challenged,
             "first_round": self._first_round,
             "delivered": self._delivery.current and not self._delivery.unscored,
             "seconds": self.seconds,
-            "sweeps": self._sweeps,
+            "sweeps": self._progress.sweeps,
             "turns": self._turns.to_json(),
+            "answered": sorted(self._delivery.answered) if takes_turns else [],
         }
         return Snapshot(values, self.strategy.state())
 
@@ -753,7 +688,9 @@ class Training:
         self._make_strategy(values["names"], state["entered"].copy())
         same = values["names"] == self._roster.names
         self.strategy.restore(state, finished=same and values["done"])
-        self._sweeps, self._turns = values["sweeps"], Turns(values.get("turns"))
+        self._progress.sweeps, self._turns = values["sweeps"], Turns(values.get("turns"))
+        if answered := values.get("answered"):
+            self._delivery.answered, self.strategy.in_turns = set(answered), True
         # Checkpoints of the earlier formats have a champion only while the fleet retrains.
         if retired := self.strategy.retired:
             model = replace(retired.model, scaling=self._members.scaling())

@@ -123,8 +123,17 @@ class Agent:
             answers = self._fall_back(error)
         if isinstance(message, Welcome):
             self._outlet.held_back = self.holder.held_back
-            return self._release(answers) + self._data_change() + self._visit_so_far()
-        return self._release(answers) + self._data_change()
+        if self.visit and self._welcomed and not answers and self._is_stuck_at(message):
+            situation = "the device has no rows that the fleet can use"
+            self.visit, self.last_visit = None, VisitOver(self.visit.number, situation)
+        answers = self._release(answers) + self._data_change()
+        return answers + self._visit_so_far() if isinstance(message, Welcome) else answers
+
+    def _is_stuck_at(self, unanswered: Downlink) -> bool:
+        """The coordinator will now wait for work that the device cannot do."""
+        if isinstance(unanswered, Welcome):
+            return unanswered.wants_summary
+        return isinstance(unanswered, Setup | SchemaMismatch) and self._seat is None
 
     def _answers(self, message: Downlink, meter: Meter) -> list[Uplink]:
         return [each.messages[0] for each in receive_together([self], [message], [meter])]

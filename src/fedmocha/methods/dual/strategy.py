@@ -10,7 +10,7 @@ import numpy as np
 
 from fedmocha.coordinator.plan.validation import tuning_scores
 from fedmocha.coordinator.stage import Stage
-from fedmocha.coordinator.strategy import Aggregation, ModelUpdates
+from fedmocha.coordinator.strategy import Aggregation, ByDevice, ModelUpdates
 from fedmocha.core.arrays import Array, Indices, Mask, rows_of
 from fedmocha.core.relationships import average
 from fedmocha.methods.dual.compression import UNQUANTISED, models_of
@@ -347,10 +347,10 @@ class DualStrategy(LinearStrategy):
         v = optimizer.v(np.arange(len(self.row)), range(len(optimizer.problems)))
         last, best = models_of(exchange.centres, exchange.taus, v), optimizer.models()
         same = np.all(last == best.astype(np.float32), axis=(1, 2)) & exchange.taus.all(axis=1)
-        for name in updates.own:
-            if same[row := self.row[name]] and self.bases[row]:
-                updates.short[name] = DualState(self.bases.item(row), exchange.taus[row].copy())
-        return updates
+        same &= self.entered & (self.bases > 0)
+        bases, taus = self.bases.copy(), exchange.taus.copy()
+        short = ByDevice(self.row, same, lambda row: DualState(bases.item(row), taus[row]))
+        return updates._replace(short=short)
 
     def interim_updates(self, to_beat: float) -> ModelUpdates | None:
         """The leading candidate's, as trained without its first fold."""

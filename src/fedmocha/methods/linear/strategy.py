@@ -4,7 +4,7 @@ from abc import abstractmethod
 
 import numpy as np
 
-from fedmocha.coordinator.strategy import ModelUpdates, Strategy
+from fedmocha.coordinator.strategy import ByDevice, ModelUpdates, Strategy
 from fedmocha.core.arrays import Array
 from fedmocha.methods.linear.messages import LinearWeights
 from fedmocha.models.model import Model, model_terms
@@ -25,15 +25,14 @@ class LinearStrategy(Strategy):
         return self._updates(self.weights(), self.adaptation())
 
     def _updates(self, weights: Array, adaptation: Array) -> ModelUpdates:
-        entered = self.entered
-        unrefitted = self.weights(1) if self.stage.refit else weights[:, :0]
-        payloads = map(LinearWeights, weights.astype(np.float32), unrefitted.astype(np.float32))
-        rows = zip(self.row, payloads, entered.tolist(), strict=True)
+        entered, singles = self.entered.copy(), weights.astype(np.float32)
+        unrefitted = (self.weights(1) if self.stage.refit else weights[:, :0]).astype(np.float32)
         fleet = LinearWeights(
             weights[entered].mean(axis=0).astype(np.float32),
             adaptation=adaptation.astype(np.float32),
         )
-        return ModelUpdates({name: own for name, own, has_model in rows if has_model}, fleet, {})
+        own = ByDevice(self.row, entered, lambda row: LinearWeights(singles[row], unrefitted[row]))
+        return ModelUpdates(own, fleet, {})
 
     def model(self) -> Model:
         entered = self.entered

@@ -18,7 +18,7 @@ import numpy as np
 from fedmocha.coordinator.plan.validation import tuning_scores
 from fedmocha.coordinator.quorum import has_quorum
 from fedmocha.coordinator.stage import Stage
-from fedmocha.coordinator.strategy import Aggregation, ModelUpdates, Retired, Strategy
+from fedmocha.coordinator.strategy import Aggregation, ByDevice, ModelUpdates, Retired, Strategy
 from fedmocha.core.arrays import Array, Indices, Mask, Singles
 from fedmocha.core.errors import PeerError
 from fedmocha.core.snapshot import unnest
@@ -114,6 +114,12 @@ _STORED = ("size", "held", "reported", "contributed", "current")
 
 def _count(trees: bytes) -> int:
     return trees[:: LEAF.itemsize].count(ROOT)
+
+
+def _values(outcome: list[bytes], fleets: bytes, trial: int) -> bytes:
+    """A device's own, and the fleet's in the batches that it has not reported."""
+    own = outcome[trial] if outcome else b""
+    return own + fleets[len(own) :]
 
 
 class TreesStrategy(Strategy):
@@ -614,21 +620,20 @@ class TreesStrategy(Strategy):
         trees = b"".join(each.trees[trial] for each in self._batches)
         return trees, b"".join(each.shared[trial] for each in self._batches)
 
-    def _values(self, trial: int) -> list[bytes]:
-        """Each device's own, and the fleet's in the batches that it has not reported."""
-        fleets = (RATE * np.frombuffer(self._joined(trial)[1], HALF).astype(float)).astype(HALF)
-        own = (each.outcome[trial] if each.outcome else b"" for each in self._members)
-        return [each + fleets[len(each) // HALF.itemsize :].tobytes() for each in own]
+    def _fleets_values(self, trial: int) -> bytes:
+        values = RATE * np.frombuffer(self._joined(trial)[1], HALF).astype(float)
+        return bytes(values.astype(HALF).tobytes())
 
     def weights(self, trial: int = 0) -> Array:
-        weights = []
-        for member, data in zip(self._members, self._values(trial), strict=True):
+        weights, fleets = [], self._fleets_values(trial)
+        for member in self._members:
             start, scale = np.zeros(1), 1.0
             if self.schema.classes:
                 start = prior(self.schema, self.setup.balanced)
             elif member.starts:
                 start, scale = np.array([member.starts[trial]]), member.scales[trial]
-            values = np.frombuffer(data, HALF).reshape(-1, self._outputs)
+            values = np.frombuffer(_values(member.outcome, fleets, trial), HALF)
+            values = values.reshape(-1, self._outputs)
             weights.append(as_weights(values, start, scale))
         return np.array(weights)
 
@@ -637,15 +642,22 @@ class TreesStrategy(Strategy):
         short = Forest(self._id_at(len(self._batches)), self._shrinkage)
         whole = replace(short, bin_edges=self._bin_edges, trees=trees)
         fleet = replace(whole, trees=trees[:1], values=shared[:1], to_adapt=True)
-        updates = ModelUpdates({}, fleet, {})
-        values = zip(*map(self._values, self._trials), strict=True)
-        for name, member, own in zip(self.row, self._members, values, strict=True):
-            if member.size:
-                shrinkage = self._shrinkage_of(member)
-                updates.own[name] = replace(whole, values=own, shrinkage=shrinkage)
-                if member.reported == member.applied == len(self._batches):
-                    updates.short[name] = replace(short, shrinkage=shrinkage)
-        return updates
+        members, count = self._members, len(self._batches)
+        outcomes = [each.outcome for each in members]
+        shrinkages = list(map(self._shrinkage_of, members))
+        fleets = list(map(self._fleets_values, self._trials))
+
+        def own(row: int) -> Forest:
+            values = tuple(_values(outcomes[row], each, t) for t, each in enumerate(fleets))
+            return replace(whole, values=values, shrinkage=shrinkages[row])
+
+        has_own = np.array([each.size > 0 for each in members], bool)
+        holds = has_own & [each.reported == each.applied == count for each in members]
+        return ModelUpdates(
+            ByDevice(self.row, has_own, own),
+            fleet,
+            ByDevice(self.row, holds, lambda row: replace(short, shrinkage=shrinkages[row])),
+        )
 
     def interim_updates(self, to_beat: float) -> ModelUpdates | None:
         """The forest so far, in which each device finds its own values."""

@@ -13,9 +13,11 @@ from fedmocha.optimize.tasks import Tasks
 
 def take_rows(values: Array | Mask, source: Indices, fill: float | Array) -> Array:
     """The rows that `source` names, with `fill` wherever it is -1."""
-    taken = np.empty((len(source), *values.shape[1:]))
-    kept = source >= 0
-    taken[kept], taken[~kept] = values[source[kept]], fill
+    if len(values):
+        taken = values.take(source, axis=0).astype(np.float64, copy=False)
+    else:
+        taken = np.empty((len(source), *values.shape[1:]))
+    taken[source < 0] = fill
     return taken
 
 

@@ -28,6 +28,8 @@ class Champion:
         """From that offer. What they answer now is of the fleet's model, and not of their own."""
         self._takers: set[str] = set()
         """Of that offer, and not yet in `_model`."""
+        self._passed: set[int] = set()
+        self._late_takers: set[str] = set()
         if saved:
             packed = Snapshot(saved.values["model"], unnest("model", saved.arrays))
             self._model, self.facts = unpack_model(packed), saved.values.get("facts") or {}
@@ -51,10 +53,19 @@ class Champion:
         before = self._before = self.model
         self._offered, self.facts, self._taken = model, facts, set()
         self._request, self._withdrawn = id, set()
+        late, self._passed, self._late_takers = self._late_takers, set(), set()
         self._takers = set(model.devices) - set(before.devices if before and self.settled else ())
+        self._takers |= late & model.positions.keys()
         self.settled |= settled
 
+    def pass_over(self, id: int) -> None:
+        """An offer that is not worth a copy of a large fleet's models. Those who take it count as
+        takers of the next, in which their own have hardly changed."""
+        self._passed.add(id)
+
     def take(self, name: str, request: int) -> None:
+        if request in self._passed and name not in self._withdrawn:
+            self._late_takers.add(name)
         is_open = request == self._request and name not in self._withdrawn
         if is_open and self._offered and name in self._offered.positions:
             self._takers |= {name} - self._taken
@@ -62,6 +73,7 @@ class Champion:
     def withdraw(self, name: str) -> None:
         """The device is no longer offered a model of its own, and keeps the last that it took."""
         self._withdrawn.add(name)
+        self._late_takers.discard(name)
 
     def erase(self, name: str) -> None:
         self._model, self._before, self._offered = (

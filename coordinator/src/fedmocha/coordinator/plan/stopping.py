@@ -1,11 +1,13 @@
 """When a stage has had the rounds that it needs, and which of its candidates are hopeless."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from fedmocha.coordinator.member import Roster
 from fedmocha.coordinator.quorum import has_quorum
 from fedmocha.coordinator.stage import Stage
+from fedmocha.coordinator.strategy import Strategy
 from fedmocha.core.arrays import Array, Mask
 
 _MOST_TUNING_SWEEPS = 20
@@ -17,15 +19,70 @@ _SWEEPS_TO_SETTLE = 4
 _STILL_LOSS, _STILL_RMSE, _SHARE_OF_LAG = 0.01, 0.001, 0.25
 SECONDS_TO_RETURN = 15.0
 # In three laps every device has two turns, the second with all of the others' work behind it.
-_TUNING_LAPS, LAPS_BEFORE_DROPPING, LAPS_TO_SETTLE = 3, 2, 6
+_TUNING_LAPS, _LAPS_BEFORE_DROPPING, LAPS_TO_SETTLE = 3, 2, 6
 
 
-def out_of_rounds(stage: Stage, sweeps: float, laps: int) -> bool:
-    """`sweeps` counts the stage's results in units of one from every connected device, and `laps`
-    those that came in turns."""
-    if stage.tuning:
-        return sweeps >= _MOST_TUNING_SWEEPS or laps >= _TUNING_LAPS
-    return not stage.final and (sweeps >= _MOST_BASELINE_SWEEPS or laps >= LAPS_TO_SETTLE)
+class Progress:
+    """Of one stage. Asked whether that is over, it also stops work on needless candidates."""
+
+    def __init__(self) -> None:
+        self.sweeps = 0.0
+        """The results so far, in units of one from every device that is present."""
+        self._means: list[Array] = []
+        """In tuning: the candidates' mean scores after each sweep."""
+
+    def is_over(self, strategy: Strategy, roster: Roster, replied: int, best: float) -> bool:
+        """After a round. `best` is the score to beat, from the stages before."""
+        stage, present = strategy.stage, int(roster.present().sum())
+        if not awaits_a_first_result(strategy, roster):
+            self.sweeps += replied / max(present, replied)
+        most = _MOST_TUNING_SWEEPS if stage.tuning else _MOST_BASELINE_SWEEPS
+        has_own_limit = stage.final or (strategy.stops_itself and stage.tuning)
+        if self.sweeps >= most and not has_own_limit:
+            return True
+        return _has_finished(strategy, present, lambda: self._needless(strategy, best))
+
+    def is_over_in_turns(
+        self, strategy: Strategy, roster: Roster, counted_on: int, laps: int
+    ) -> bool:
+        stage = strategy.stage
+        most = _TUNING_LAPS if stage.tuning else LAPS_TO_SETTLE
+        if laps >= most and not (stage.final or strategy.stops_itself):
+            return True
+        if not stage.tuning:
+            return _has_finished(strategy, int(roster.at_hand().sum()), list)
+        if laps < _LAPS_BEFORE_DROPPING:
+            return laps > 0 and _has_finished(strategy, counted_on, list)
+        return _has_finished(strategy, counted_on, lambda: hopeless(strategy.scores()))
+
+    def _needless(self, strategy: Strategy, best: float) -> list[bool]:
+        """The candidates that more rounds would tell nothing about."""
+        scores = strategy.scores()
+        known = scores[:, ~np.isnan(scores).any(axis=0)]
+        if known.size and self.sweeps >= len(self._means) + 1:
+            self._means.append(known.mean(axis=1))
+        if self.sweeps < SWEEPS_BEFORE_DROPPING or not self._means:
+            return []
+        levelled = levelled_off(self._means, best, classes=bool(strategy.schema.classes))
+        return list((levelled | hopeless(scores)).tolist())
+
+
+def _has_finished(strategy: Strategy, taking_part: int, needless: Callable[[], list[bool]]) -> bool:
+    stage = strategy.stage
+    if may_be_judged(stage, strategy.entered, taking_part):
+        strategy.prune(needless() if stage.tuning and not strategy.stops_itself else ())
+    elif stage.baseline and not stage.tuning:
+        return False
+    return strategy.finished
+
+
+def awaits_a_first_result(strategy: Strategy, roster: Roster) -> bool:
+    """Of a baseline's fit. A large device may be at work on one request for as long as the others
+    would take to use up its rounds."""
+    if strategy.stage.tuning or strategy.stage.final:
+        return False
+    awaited = roster.present() & ~strategy.entered
+    return bool((roster.column("silence")[awaited] < SECONDS_TO_RETURN).any())
 
 
 def may_be_judged(stage: Stage, entered: Mask, present: int) -> bool:

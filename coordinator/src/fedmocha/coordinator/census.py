@@ -1,0 +1,36 @@
+"""What a device is told of the fleet behind a model, so that it can judge that model."""
+
+import math
+from itertools import compress
+
+from fedmocha.coordinator.member import Roster
+from fedmocha.coordinator.membership import Membership
+from fedmocha.coordinator.strategy import Strategy
+
+# So many of the fleet's rows, with labels of another meaning, can spoil the others' models.
+_SHARE_THAT_DIVIDES = 0.1
+_SHARE_BETWEEN_COUNTS = 0.01
+
+
+class Census:
+    """The figures are those of an `EvaluateRequest`."""
+
+    def __init__(self, members: Membership) -> None:
+        self._members, self._age = members, math.inf
+        self.rows, self.devices, self.terms, self.divided = 0, 0, 0, False
+
+    def refresh(self, roster: Roster, strategy: Strategy, *, may_lag: bool) -> bool:
+        """Returns whether it has counted. If it `may_lag`, as for one device's turn, it does so
+        once for each hundredth of the fleet: a turn then costs the same in a fleet of any size."""
+        self._age += 1
+        if may_lag and self._age < _SHARE_BETWEEN_COUNTS * len(roster):
+            return False
+        apart, rows, rows_apart = self._members.apart(), 0, 0
+        for device in compress(roster.devices, strategy.entered.tolist()):
+            rows += device.rows + device.test_rows
+            rows_apart += device.rows + device.test_rows if device.name in apart else 0
+        if strategy.sets_apart:
+            rows, rows_apart = rows - rows_apart, 0
+        self.rows, self.divided = rows, rows_apart > _SHARE_THAT_DIVIDES * rows
+        self.devices, self.terms, self._age = int(strategy.entered.sum()), self._members.terms(), 0
+        return True
