@@ -57,9 +57,8 @@ def test_a_fleets_name_cannot_widen_the_label_filter(capsys):
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")
-@pytest.mark.parametrize("role", ["agent", "coordinator"])
-def test_systemd_has_no_complaint_about_a_unit(role):
-    unit = ROOT / f"deploy/systemd/fedmocha-{role}.service"
+@pytest.mark.parametrize("unit", sorted((ROOT / "deploy/systemd").iterdir()), ids=lambda x: x.name)
+def test_systemd_has_no_complaint_about_a_unit(unit):
     done = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert unit.name not in done.stderr

@@ -250,6 +250,8 @@ class Device:
     @property
     def model(self) -> Predictor | None:
         """The latest, which may be from before a restart; None until there is one."""
+        if self._daemon.last_fit and not self._inheritance.in_child:
+            self._daemon.last_fit.result()
         model = (self._inheritance if self._inheritance.in_child else self._daemon).model
         if model is not None and (self._predictor is None or self._predictor[0] is not model):
             self._predictor = model, Predictor(model)

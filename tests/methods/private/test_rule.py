@@ -23,6 +23,7 @@ from fedmocha.protocol.messages import (
     FitResult,
     PullData,
     SchemaMismatch,
+    VisitOver,
 )
 from fedmocha.protocol.outline import DeviceScaling, Features, LeftOut, Levels, Sentinel, TimeColumn
 from fedmocha.protos.codec import decode_uplink, encode
@@ -297,3 +298,36 @@ def test_no_reply_waits_for_the_model_to_be_finished(tmp_path, monkeypatch):
     assert heard == [True]
     assert np.load(tmp_path / "model.npz")["privacy"] == "finished"
     assert len(load_model(tmp_path).predict(draw("two", 5)[0])) == 5
+
+
+def test_a_visitor_leaves_before_its_model_is_finished(tmp_path, monkeypatch):
+    """The fit is held up until the coordinator has seen the stream end."""
+    left, seen, fit = threading.Event(), [], finish.finish
+
+    def held_up(*given):
+        seen.append(left.wait(20))
+        return fit(*given)
+
+    monkeypatch.setattr(finish, "finish", held_up)
+
+    def train(frames, context):
+        context.add_callback(left.set)
+        context.send_initial_metadata(ADMISSION)
+        said = map(decode_uplink, filter(None, frames))
+        next(said)
+        yield encode(welcome())
+        yield encode(agree({"d": next(said)}, "auto").schema)
+        yield encode(SETUP)
+        visit = next(said)
+        yield encode(EvaluateRequest(1, 1, LinearWeights(np.ones(4, np.float32))))
+        next(said)
+        yield encode(VisitOver(visit.number, "that is all"))
+        for _ in said:
+            pass
+
+    with hand_coordinator(train) as address:
+        options = {"insecure": True, "epsilon": 1.0, "columns": columns_for("two")}
+        with Device(tmp_path, Invite((address,)), "d", **options) as device:
+            device.add(*draw("two", 40))
+            assert device.sync(60) == "that is all"
+    assert seen == [True] and np.load(tmp_path / "model.npz")["privacy"] == "finished"

@@ -6,6 +6,7 @@ import math
 import threading
 import time
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
 from pathlib import Path
@@ -72,6 +73,8 @@ class Daemon(Dialler):
         self._pokes = self._answered = 0
         """How often the source was said to have changed, and how often by the last look at it."""
         self._visits_wanted = self._visits_begun = self._visits_over = 0
+        self.last_fit: Future[None] | None = None
+        """Is done once the model of the last visit is the `model`."""
         self._caught_up, self._stopping = agent.model is not None, False
         self._lines, self._took = TokenBucket(8, _SECONDS_BETWEEN_LINES), 0.0
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -232,8 +235,7 @@ class Daemon(Dialler):
             messages = work()
             looked = work == self._look
             if self._agent.visit is None and self._visits_over < self._visits_begun:
-                # After the model that may still be being finished.
-                self._finisher.submit(self._end_visits, self._visits_begun)
+                self._end_visits()
             if looked or self._holder.model_revision != revision:
                 holder = self._holder
                 publish = partial(
@@ -249,9 +251,11 @@ class Daemon(Dialler):
         self._checkpoints.poke()
         return messages
 
-    def _end_visits(self, count: int) -> None:
+    def _end_visits(self) -> None:
+        """At once, or the coordinator could time a secret fit by when the device leaves."""
+        self.last_fit = self._finisher.submit(lambda: None)
         with self._changed:
-            self._visits_over = count
+            self._visits_over = self._visits_begun
             self._changed.notify_all()
 
     def _publish(self, revision: int, caught_up: bool, pokes: int, looked: bool) -> None:
