@@ -255,3 +255,25 @@ def test_a_simulation_that_is_cut_short_ends_with_the_models_that_devices_hold()
     assert error(lambda _: done.model(), tests) < 1.1 * error(lambda _: always_on, tests)
     done = simulate(tables, Job(), World(sleep=Sleep(120, DAY)))
     assert done.converged and all(map(done.training.has_scored, done.devices.values()))
+
+
+def test_visitors_have_no_rounds_while_only_an_absent_one_could_move_the_fleet(tables):
+    fleet, others = Visitors(tables, Job(lam=0.01)), list(tables)[1:]
+    fleet.days(2)
+    for _ in range(15):
+        for name in others:
+            fleet.visit(name)
+    rounds = fleet.coordinator.round
+    fleet.days(3, others)
+    assert fleet.coordinator.round == rounds and not fleet.coordinator.converged
+    assert "it needs 'd0' back" in status_of(fleet).progress.detail
+    assert {device.status for device in fleet.coordinator.devices.values()} == {"enrolled"}
+    fleet.finish(10)
+
+
+def test_a_given_limit_holds_between_visits_that_follow_each_other_closely(tables):
+    fleet = Visitors(tables, ENDLESS, Timing(forget_after=20.0))
+    for name in [*tables, *list(tables)[1:] * 6]:
+        fleet.wait(1)
+        fleet.visit(name)
+    assert [n for n, d in fleet.coordinator.devices.items() if d.status == "forgotten"] == ["d0"]

@@ -274,6 +274,8 @@ class Device:
         """Do the work that is useful now and take the newest model, without waiting for other
         devices. Returns the fleet's situation in words. If the coordinator is out of reach for ten
         seconds that is a `FedmochaError`, and if time runs out at work a `TimeoutError`."""
+        if timeout is not None:
+            Option(float, "", above=0).check("`timeout`", timeout)
         running = self._start()
         return self._daemon.visit(timeout) or running.result()
 

@@ -26,7 +26,12 @@ def print_result(result: Mapping[str, Any]) -> None:
         rounds, missing = result["rounds"], result["missing"]
         lines.append(why_short(job, rounds, missing, has_model=has_model, asleep=_sleeps(result)))
     kind = why_this_kind(result["tuning"]["trials"], result.get("tuning_measure", "score"))
-    lines += filter(None, (result["loss_reason"], kind, report.settings(result), *_notes(result)))
+    chosen = [kind, report.settings(result)]
+    if result["activity"] != "training" and _sleeps(result):
+        chosen = ["Tuning has not ended. Devices have the best candidate so far, if any."]
+    lines += filter(None, (result["loss_reason"], *chosen, *_notes(result)))
+    if job.compare and _sleeps(result) and not result["verdict"]:
+        lines.append("The comparison has not been made yet.")
     verdict, tested = result["verdict"], result["test_error"] is not None
     if verdict:
         lines += ["", *_comparison(result), "", f"{verdict['headline']}. {verdict['detail']}"]

@@ -293,6 +293,8 @@ class _SleepingSimulation(_Simulation):
             self._sleeps_at[device], self._work_ends[device] = time + awake, time
             self._greet({name: self._agents.hello(device)})
             return
+        if member := self.coordinator.devices.get(name):
+            self.coordinator.members.attendance.record_visit(member)  # As `--once` would have.
         self._cut_off({name})
 
     def _is_over(self) -> bool:

@@ -1,5 +1,6 @@
 """Each device's rhythm: whether one that is away is asleep, overdue, or to be set aside."""
 
+import logging
 import math
 
 import numpy as np
@@ -8,6 +9,7 @@ from fedmocha.coordinator.member import Member, Roster, Timings
 from fedmocha.coordinator.plan.stopping import SECONDS_TO_RETURN
 from fedmocha.coordinator.timing import Timing
 from fedmocha.core.arrays import Array, Indices, Mask
+from fedmocha.core.figures import duration
 
 _HOUR, _DAY, _WEEK = 3_600.0, 86_400.0, 604_800.0
 _SHORTEST_SLEEP = 60.0  # Seconds. A shorter absence is a broken link.
@@ -16,13 +18,14 @@ _ABSENCES_FOR_A_RHYTHM = 3
 _MEMORY = 0.9
 # In units of the longest absence.
 _OVERDUE, _LONG_OVERDUE = 2.0, 5.0
+_log = logging.getLogger(__name__)
 
 
 class Attendance:
     def __init__(self, timings: Timings, timing: Timing, *, lasting: bool) -> None:
         """A `lasting` fleet does not end with its training."""
         self._timings, self._timing, self._lasting = timings, timing, lasting
-        self.review_at = math.inf
+        self._has_warned, self.review_at = False, math.inf
         """No device becomes overdue before this."""
 
     def arrive(self, device: Member, now: float) -> None:
@@ -32,7 +35,19 @@ class Attendance:
             longest = timings["longest_absence"]
             longest[number] = max(absence, _MEMORY * longest[number])
             timings["absences"][number] += 1
+            self._check_limit(device, absence)
         timings["left_at"][number], timings["asleep"][number] = math.nan, False
+
+    def _check_limit(self, device: Member, absence: float) -> None:
+        limit = self._timing.forget_after
+        if limit is not None and absence > limit and device.timing.visits and not self._has_warned:
+            self._has_warned = True
+            _log.warning(
+                "%s sleeps for %s, and devices are set aside after %s: raise --forget-after",
+                device.name,
+                duration(absence),
+                duration(limit),
+            )
 
     def record_visit(self, device: Member) -> None:
         self._timings["visits"][device.number] = True
@@ -115,4 +130,6 @@ class Attendance:
 
     def usual_lull(self, numbers: Indices) -> float:
         """How long it may be until any of these connects, if there is no outage."""
-        return float(np.median(self._timings["longest_absence"][numbers])) if len(numbers) else 0.0
+        if not self.sleepers(numbers).any():
+            return 0.0
+        return max(float(np.median(self._timings["longest_absence"][numbers])), _SHORTEST_SLEEP)

@@ -197,11 +197,13 @@ class Coordinator:
             training.expect([device.name], now)
         return pull_data
 
-    def _situation(self) -> str:
+    def _situation(self, device: Member) -> str:
         if self.training is None:
             joined = f"{self.members.joined:,} of {count(self.expected, 'device')} have joined"
             return self.monitor.obstacle or f"{joined}, and training starts with the last"
-        if self.phase == "finished":
+        if device.status is MemberStatus.LEFT_OUT:
+            return "the operator has left this device out of training"
+        if self.converged or self.phase == "finished":
             return "the fleet has converged" if self.converged else "the fleet has stopped short"
         return f"the fleet is {self.activity}, and waits for other devices"
 

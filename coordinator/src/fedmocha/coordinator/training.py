@@ -246,7 +246,7 @@ class Training:
 
     def next_batch(self) -> bool:
         if going_on := self.strategy.next_batch():
-            self._turns.begin_all()
+            self._turns = Turns()
             self._resume()
         return going_on
 
@@ -267,6 +267,7 @@ class Training:
                 self.strategy.set_apart(self._members.apart())
             self.strategy.reset_row(self.strategy.row[device.name], continues=continues)
             self._delivery.outdated.add(device.name)
+            self._turns.quiet.clear()
             self._resume()
 
     def remove(self, devices: Iterable[Member]) -> None:
@@ -286,6 +287,7 @@ class Training:
         self.secure_progress()
         self._roster = Roster(self._members.enrolled(), self._members.timings)
         self._needs_regroup, self._census = False, Census(self._members)
+        self._turns.quiet.clear()
         self.strategy.regroup(self._roster.names)
         if in_use := self._champion.settled and self._champion.model:
             self.strategy.recall(in_use)
@@ -427,6 +429,8 @@ class Training:
         self._delivery.current = False
         present = roster.present()
         if in_turns:
+            still = self._is_still() and not self.strategy.stops_itself
+            self._turns.note_movement(roster.numbers[heard], len(roster), still=still)
             self._turns.end_lap_if_due(
                 self._attendance.counted_on(self._roster), roster.numbers[present]
             )
@@ -446,6 +450,12 @@ class Training:
             return False
         return progress.is_over(strategy, roster, replied, self.plan.best_score)
 
+    def _is_still(self) -> bool:
+        """Of the job's own fit: more rounds with the same devices would gain nothing."""
+        strategy, stage = self.strategy, self.plan.stage
+        least = max(stage.tolerance / (10 if strategy.in_turns else 100), _STILL)
+        return stage.final and (strategy.movement <= least or strategy.converged())
+
     def _go_on(self, heard: Mask, resting: Mask, late: bool, now: float) -> Sends:
         """Open the next round, now or after a rest."""
         strategy, scheduler, stage = self.strategy, self._scheduler, self.plan.stage
@@ -453,8 +463,7 @@ class Training:
         due = scheduler.stragglers_due(
             len(self._roster), strategy.movement, late, now, final=stage.final
         )
-        still = strategy.movement <= max(stage.tolerance / 100, _STILL)
-        stalled = incomplete and stage.final and (still or strategy.converged())
+        stalled = incomplete and self._is_still()
         just_stalled, self._stalled = stalled and not self._stalled, stalled
         if stalled:
             self._turns.rest(self._roster.numbers[heard])
@@ -533,7 +542,8 @@ class Training:
         """More rounds would improve the models little, for now."""
         if not self.strategy.in_turns:
             return self._stalled and self.strategy.is_whole
-        return self._turns.laps >= stopping.LAPS_TO_SETTLE and self.strategy.is_whole
+        is_quiet = has_quorum(len(self._turns.quiet), len(self._roster))
+        return (is_quiet or self._turns.laps >= stopping.LAPS_TO_SETTLE) and self.strategy.is_whole
 
     def _offer(self, now: float, devices: Iterable[Member] | None = None) -> Sends:
         if not self.strategy.entered.any():

@@ -34,6 +34,8 @@ class Turns:
         """Those that are to have the newest model when their turn is over."""
         self._rounds: dict[int, float] = {}
         """Each one's in this turn. Infinite once another would change nothing."""
+        self.quiet: set[int] = set()
+        """Nothing has moved since their last round, so they have no turn however often they come."""
         self._stayed: set[int] = set()
         """Present since the last lap ended. They have a new turn in each."""
 
@@ -53,7 +55,14 @@ class Turns:
         self.end(number)
         self.heard.discard(number)
 
+    def note_movement(self, numbers: Indices, devices: int, *, still: bool) -> None:
+        """Of a round with these devices. If all are still, none is waiting for another."""
+        self.quiet.update(numbers.tolist())
+        if not still or len(self.quiet) >= devices:
+            self.quiet = set()
+
     def begin_all(self) -> None:
+        self.quiet = set()
         self._rounds = {}
 
     def rest(self, numbers: Indices) -> None:
@@ -77,7 +86,10 @@ class Turns:
         resting = np.zeros(len(roster), bool)
         if self._rounds or strategy.in_turns:
             rows = np.flatnonzero(roster.present())
-            rounds = np.array([self._rounds.get(n, 0.0) for n in roster.numbers[rows].tolist()])
+            rounds = np.array(list(map(self._rounds_of, roster.numbers[rows].tolist())))
             busy = strategy.has_work(rows, rounds) if strategy.in_turns else rounds < math.inf
             resting[rows] = ~busy
         return resting
+
+    def _rounds_of(self, number: int) -> float:
+        return self._rounds.get(number, math.inf if number in self.quiet else 0.0)

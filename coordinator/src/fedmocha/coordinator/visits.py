@@ -10,7 +10,7 @@ from fedmocha.protocol.messages import Visit, VisitOver
 
 
 class Visits:
-    def __init__(self, members: Membership, situation: Callable[[], str]) -> None:
+    def __init__(self, members: Membership, situation: Callable[[Member], str]) -> None:
         self._members, self._situation = members, situation
         self.numbers: dict[str, int] = {}
         """Of those that are not over, by device."""
@@ -30,7 +30,7 @@ class Visits:
             free = [each for each in devices if not self._members.owes_summary(each)]
         else:
             free = training.has_nothing_for(devices, now)
-        situations = {each.name: self._situation() for each in free}
+        situations = {each.name: self._situation(each) for each in free}
         for each in devices:
             if each.last_error:
                 situations[each.name] = f"the coordinator has refused its work: {each.last_error}"

@@ -125,7 +125,7 @@ class Agent:
             self._outlet.held_back = self.holder.held_back
         if self.visit and self._welcomed and not answers and self._is_stuck_at(message):
             situation = "the device has no rows that the fleet can use"
-            self.visit, self.last_visit = None, VisitOver(self.visit.number, situation)
+            self.last_visit, self.visit = VisitOver(self.visit.number, situation), None
         answers = self._release(answers) + self._data_change()
         return answers + self._visit_so_far() if isinstance(message, Welcome) else answers
 

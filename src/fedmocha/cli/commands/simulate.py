@@ -66,7 +66,7 @@ def _sleep(args: argparse.Namespace) -> Sleep | None:
     if not (args.awake or args.every or args.periods):
         return None
     if not (args.awake and args.every):
-        raise InputError("devices that sleep need both --awake and --every, such as 2m and 24h")
+        raise InputError("to simulate sleep, give both times: --awake 2m --every 24h")
     if args.awake >= args.every:
         raise InputError("--awake must be shorter than --every: leave both out for no sleep")
     if args.dask:

@@ -24,9 +24,9 @@ def best_choice(curves: Array) -> tuple[int, int]:
     return int(lengths[shrinkage]), shrinkage
 
 
-def has_levelled_off(means: Array) -> bool:
+def has_levelled_off(means: Array, patience: int = PATIENCE) -> bool:
     """From the mean over the devices."""
     best = np.minimum.accumulate(means.min(axis=1))
     # A loss that is next to nothing may go on falling by any share.
     enough = _WORTHWHILE * max(best[-1], best[0] / 50)
-    return len(best) > PATIENCE and bool(best[-1 - PATIENCE] - best[-1] <= enough)
+    return len(best) > patience and bool(best[-1 - patience] - best[-1] <= enough)

@@ -76,7 +76,8 @@ _MOST_BARREN = 4  # Rounds in a row in which no device could split its rows.
 _MOST_ROWS = 2**40
 # In turns, a batch is grown by a few devices and measured by the next few. Later batches make up
 # for the others' absence from it.
-_BATCHES_A_PERIOD, _FEWEST_MEASURING, _MOST_MEASURING = 9, 3, 20
+_BATCHES_A_PERIOD, _FEWEST_MEASURING, _MOST_MEASURING = 6, 5, 20
+_LEAST_TRUST = 0.4
 _MOST_ROUNDS_A_TURN = 5
 _ROUNDS_TO_DELIVER = 3  # Between the check that finds a forest wanting, and growing it again.
 
@@ -499,7 +500,11 @@ class TreesStrategy(Strategy):
             unit *= median_low([each.size for each in self._members if each.size] or [1])
         if self._is_apart(len(self._batches)):
             unit = 0.0  # The others validated a number of trees, and more would overfit.
-        steps = (unit * sums[:, 0] / (unit * sums[:, 1] + 1) for sums in self._sums)
+        trust = 1.0
+        if self.in_turns:  # A few devices' sums are a noisy guide to the fleet's.
+            measured = np.mean([each.measured == batch.id for each in self._sharing()])
+            trust = max(math.sqrt(measured), _LEAST_TRUST)
+        steps = (trust * unit * sums[:, 0] / (unit * sums[:, 1] + 1) for sums in self._sums)
         shared = (np.clip(x, -LARGEST_STEP, LARGEST_STEP).astype(HALF).tobytes() for x in steps)
         self._batches.append(replace(batch, shared=tuple(shared)))
         self._open, self._moved = None, True
@@ -533,7 +538,8 @@ class TreesStrategy(Strategy):
         means = curves.mean(axis=0)
         if len(means) > PATIENCE:
             self._shrinkage = self._shrinkages[means[-1, :-1].argmin()]
-        return has_levelled_off(means)
+        # In turns the loss rises and falls with whose turn it is.
+        return has_levelled_off(means, 2 * PATIENCE if self.in_turns else PATIENCE)
 
     def _validation_curve(self, shrinkage: int) -> Array:
         if not len(curves := self._curves()[1]):

@@ -46,7 +46,7 @@ def why_short(
     if job.max_rounds and rounds >= job.max_rounds:
         text = f"It has had the rounds that `max_rounds={job.max_rounds}` allows: give it more."
     elif asleep:
-        text = "Its devices train in turns, and need more wakes to finish."
+        text = "Its devices train in turns, and need more wakes, or longer ones, to finish."
     elif missing:
         text = f"It was waiting for {listing(missing, 6)}: run it again with all devices present."
     else:

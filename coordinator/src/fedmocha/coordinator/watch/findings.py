@@ -82,7 +82,9 @@ def _nobody_replies(run: Run, survey: Survey) -> bool:
 
 def _in_turns(run: Run, survey: Survey, laps: Laps, gap: str) -> Finding:
     heard = f"{laps.heard:,} of {count(survey.members, 'device')} have been heard from"
-    detail = f"Each device does its part when it wakes. {heard} in lap {laps.finished + 1:,}."
+    detail = f"Each device does its part when it wakes. {heard} in this lap."
+    if survey.absent:
+        detail += f" To finish, it needs {listing(survey.absent, _NAMED)} back or set aside."
     is_own_fit = run.activity == "training"
     verb = "Training" if is_own_fit else "Tuning" if run.activity == "tuning" else "Comparing"
     return _finding("neutral", f"{verb} in turns", f"{detail} {gap * is_own_fit}".strip())
@@ -221,7 +223,7 @@ def benefit(run: Run, survey: Survey) -> Finding:
     if not run.job.compare:
         detail = "`compare=` scores training alone, and two shared models, on the same test rows."
         return _finding("neutral", "Not measured", detail)
-    if run.phase != "finished":
+    if run.phase != "finished" and not (run.laps() and survey.comparison):
         return _finding("neutral", "Not known yet", "The comparison is made when training ends.")
     if (found := survey.comparison) is None:
         detail = "Training ended before the baselines were scored."

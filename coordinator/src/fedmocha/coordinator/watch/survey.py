@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from fedmocha.coordinator.history import Outcome, RoundRecord
 from fedmocha.coordinator.member import Member, MemberStatus, OnlineMetrics
 from fedmocha.coordinator.online_metrics import error_of
+from fedmocha.coordinator.plan.stopping import LAPS_TO_SETTLE
 from fedmocha.coordinator.results.comparison import RIVALS, Comparison, compare
 from fedmocha.coordinator.results.run import Run
 from fedmocha.core.figures import count, duration, error_text
@@ -81,7 +82,8 @@ class Survey:
         self.absent = [devices[i].name for i in order if self._is_absent(devices[i], states[i])]
         self.connected = sum(device.connected for device in devices)
         self.faults = sum(_fault(device) is not None for device in devices)
-        found = self.comparison = compare(run.job, members)
+        is_early = (laps := run.laps()) is not None and laps.finished < LAPS_TO_SETTLE
+        found = self.comparison = None if is_early else compare(run.job, members)
         self.baselines = _baselines(found) if found else []
         compared = found.devices if found else []
         self.compared = _mean(found.own if found else [])
@@ -275,7 +277,11 @@ class Survey:
         )
         if state in ("asleep", "overdue"):
             usual = device.timing.longest_absence
-            rhythm = f"usually back within {duration(usual)}" if usual else "has no rhythm yet"
+            rhythm = (
+                f"usually back within {duration(usual)}"
+                if usual
+                else "has not slept for a minute or more yet"
+            )
             late = "away for much longer than usual" if state == "overdue" else ""
             return "; ".join(filter(None, (late, rhythm, last)))
         if state == "offline":

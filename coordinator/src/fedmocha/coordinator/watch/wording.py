@@ -41,7 +41,7 @@ def about(run: Run, survey: Survey) -> Iterator[str]:
     else:
         yield f"Each device gets a model that {aim}."
         yield f"It is learned from {rows}."
-    kind = why_this_kind(run.trials, run.tuning_measure)
+    kind = why_this_kind(run.trials, run.tuning_measure) if run.activity != "tuning" else ""
     yield from filter(None, (kind, run.report.what_is_learned()))
     if survey.test:
         last = "the last of each class" if run.classes else "the last of each device"
