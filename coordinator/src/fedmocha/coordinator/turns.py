@@ -35,7 +35,7 @@ class Turns:
         self._rounds: dict[int, float] = {}
         """Each one's in this turn. Infinite once another would change nothing."""
         self.quiet: set[int] = set()
-        """Nothing has moved since their last round, so they have no turn however often they come."""
+        """Nothing has moved since their last round, so they have no turn when they come."""
         self._stayed: set[int] = set()
         """Present since the last lap ended. They have a new turn in each."""
 

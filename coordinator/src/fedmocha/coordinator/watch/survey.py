@@ -277,11 +277,7 @@ class Survey:
         )
         if state in ("asleep", "overdue"):
             usual = device.timing.longest_absence
-            rhythm = (
-                f"usually back within {duration(usual)}"
-                if usual
-                else "has not slept for a minute or more yet"
-            )
+            rhythm = f"usually back within {duration(usual)}" if usual else ""
             late = "away for much longer than usual" if state == "overdue" else ""
             return "; ".join(filter(None, (late, rhythm, last)))
         if state == "offline":
