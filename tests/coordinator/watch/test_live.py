@@ -237,6 +237,8 @@ def test_firefox_goes_on_once_an_ended_coordinator_is_started_again(firefox, tmp
         start(fleet, "--page", urlsplit(link).netloc)
 
         pill_says("Live")
+    # The page asks by connecting, and Firefox logs each time that nobody was there yet.
+    firefox.errors = [each for each in firefox.errors if not each.endswith("/api/ending.")]
 
 
 def test_the_page_fits_a_phone(done, page):
