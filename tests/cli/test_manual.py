@@ -30,6 +30,14 @@ def test_the_readmes_way_from_files_to_predictions(tmp_path):
     assert list(tmp_path.rglob("*.html"))
 
 
+def test_the_readmes_way_to_a_forecast(tmp_path):
+    section = (ROOT / "README.md").read_text().split("## Forecasts")[1].split("\n## ")[0]
+    for line in re.findall(r"^fedmocha (.*)", section, re.MULTILINE):
+        command = [sys.executable, "-m", "fedmocha.cli", *shlex.split(line, comments=True)]
+        printed = subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()
+    assert printed[0] == "time,forecast,lower,upper" and len(printed) == 25
+
+
 def test_every_job_option_and_command_is_in_the_manual():
     training = (ROOT / "docs/training.md").read_text()
     assert [name for name in OPTIONS if f"`--{name.replace('_', '-')}`" not in training] == []

@@ -154,6 +154,12 @@ class AddedRows:
         self._given = None if empty_cells(table.target[-1:]).any() else rows
         return rows
 
+    def history(self) -> Table | None:
+        """Every row, with a label or not."""
+        with self._current():
+            table = self._whole() if self._batches else None
+        return None if table is None else self._shaped(table)
+
     def _shaped(self, table: Table) -> Table:
         with suppress(InputError):
             return check_times(shape(table, self._request))

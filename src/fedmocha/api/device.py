@@ -40,6 +40,7 @@ from fedmocha.device_agent.link.state import (
 from fedmocha.device_agent.machine import Agent
 from fedmocha.methods.agents import ordinary_agent
 from fedmocha.methods.registry import checked
+from fedmocha.models.forecasting import forecast
 from fedmocha.models.model import Model
 from fedmocha.preprocessing.windows import parse_window
 from fedmocha.protos.address import Address
@@ -284,6 +285,21 @@ class Device:
 
     def predict_proba(self, rows: Rows, *, as_is: bool = False) -> Array:
         return self._latest().predict_proba(rows, as_is=as_is)
+
+    def predict_interval(
+        self, rows: Rows, interval: float = 0.9, *, as_is: bool = False
+    ) -> tuple[Array, Array]:
+        return self._latest().predict_interval(rows, interval=interval, as_is=as_is)
+
+    def forecast(self, interval: float = 0.9) -> dict[str, NDArray[Any]]:
+        """As a loaded model's `forecast`, from the rows that the device has been given."""
+        self._check_process()
+        self._latest()
+        table = self._added.history() if self._added else self._daemon.rows()
+        model = self._daemon.model
+        if table is None or model is None:
+            raise FedmochaError("the device has no rows to forecast from")
+        return forecast(model, table, None, interval)
 
     def _latest(self) -> Predictor:
         if (model := self.model) is None:

@@ -5,6 +5,7 @@ import os
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -12,16 +13,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fedmocha.api.stream import Stream, forecasts_stream, windows_stream
 from fedmocha.core.arrays import Array
+from fedmocha.core.columns import among
 from fedmocha.core.errors import InputError
 from fedmocha.core.limits import MAX_MAGNITUDE
-from fedmocha.core.words import is_number, key, listing
+from fedmocha.core.words import is_number, key, listing, quote
 from fedmocha.data.table import Table
+from fedmocha.models.forecasting import forecast, outlook_of
 from fedmocha.models.model import Model
 from fedmocha.models.other_units import FEWEST_CELLS
 from fedmocha.models.row_checks import wild_note
 from fedmocha.preprocessing.guards import column_limits, never_negative, sentinels_of
 from fedmocha.preprocessing.schema import numeric_sources
+from fedmocha.preprocessing.transform import FORECASTS_ONLY
 from fedmocha.protocol.outline import Schema
 from fedmocha.storage.model_file import model_path, read_model
 from fedmocha.tables.arrays import as_rows, assemble
@@ -86,6 +91,42 @@ class Predictor:
             raise InputError(f"a model with the {self._model.loss} loss has no probabilities")
         return self._model.probabilities(self._scores(rows, device, as_is)).T
 
+    def predict_interval(
+        self, rows: Rows, device: str | None = None, interval: float = 0.9, *, as_is: bool = False
+    ) -> tuple[Array, Array]:
+        """Of a quantity: the ends between which that share of the true values should lie."""
+        lower, upper = self._model.interval(self._scores(rows, device, as_is)[0], device, interval)
+        return lower, upper
+
+    def forecast(
+        self,
+        rows: Rows,
+        device: str | None = None,
+        interval: float = 0.9,
+        *,
+        label: str | None = None,
+    ) -> dict[str, NDArray[Any]]:
+        """`time`, `forecast`, `lower` and `upper` for each step after the last labelled row. The
+        rows are the history so far, as a data frame or dicts with their clock and their target.
+        `label` names that, where it is not called as it was in training."""
+        outlook = outlook_of(self._model.of(device))
+        found = forecast(self._model, _history(rows, label or outlook.target), device, interval)
+        clock = rows[outlook.clock] if outlook.clock in getattr(rows, "columns", ()) else None
+        if clock is not None and np.asarray(clock[:1]).dtype.kind == "M":
+            found["time"] = found["time"].astype("datetime64[us]")
+        return found
+
+    def stream(self, device: str | None = None, interval: float = 0.9) -> Stream:
+        """For an app that has one sample at a time, under `window=` or `forecast=`."""
+        model = self._model.of(device)
+        model.weights_of(device)  # Refuses an unknown device.
+        if outlook := model.schema.outlook:
+            answer = partial(self.forecast, device=device, interval=interval)
+            return forecasts_stream(outlook, answer)
+        return windows_stream(
+            model.transform_of(device).schema, partial(self.predict, device=device)
+        )
+
     def decision_function(
         self, rows: Rows, device: str | None = None, *, as_is: bool = False
     ) -> Array:
@@ -95,6 +136,8 @@ class Predictor:
 
     def _scores(self, rows: Rows, device: str | None, as_is: bool) -> Array:
         model = self._model.as_is if as_is else self._model
+        if model.schema.outlook:
+            raise InputError(FORECASTS_ONLY)
         lines = self._lines[bool(as_is)]
         if device not in lines:
             lines[device] = self._line(model, device)
@@ -148,6 +191,18 @@ def _table(rows: Any, schema: Schema) -> Table:
             )
         table = replace(table, names=columns if schema.names else None)
     return shape(table, request)
+
+
+def _history(rows: Any, label: str) -> Table:
+    rows = as_rows(rows)
+    if not hasattr(rows, "columns") or not len(rows):
+        raise InputError("a history is a data frame or a list of dicts, with one row or more")
+    request = Request(label, need_target=False)
+    table = assemble(rows, None, "", request=request)
+    if not (named := among(table.headings, [label]) or among(table.headings, ["label"])):
+        raise InputError(f"the history lacks the target, {quote(label)}: name it with `label=`")
+    table = shape(table, request)
+    return replace(table.without(named[0]), target=table.column(named[0]))
 
 
 class _Line:

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 from fedmocha.core.errors import InputError
 
 if TYPE_CHECKING:
+    from fedmocha.core.job import Job
     from fedmocha.data.table import Table
 
-_BUILT_IN = "demo"
+_BUILT_IN = ("demo", "meters")
 
 
 def add_data_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +19,7 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         metavar="DATA",
         help="a folder with one table or subfolder a device, one table with --device-column, "
-        f"an .npz or a .mat; `{_BUILT_IN}` is a built-in fleet",
+        "an .npz or a .mat; `demo` and `meters` are built-in fleets",
     )
     add_column_arguments(parser)
     parser.add_argument(
@@ -46,15 +47,30 @@ def add_column_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def fleet_for(job: "Job", args: argparse.Namespace) -> "dict[str, Table]":
+    """No more rows will come to these devices, so one of them must have enough."""
+    tables = fleet_from(args, private=bool(job.epsilon))
+    if job.forecast:
+        from fedmocha.preprocessing.forecasts.training import training_rows
+
+        if not any(len(training_rows(each, job.forecast)) for each in tables.values()):
+            raise InputError("no device's history is long enough, and varies enough, to learn from")
+    return tables
+
+
 def fleet_from(
     args: argparse.Namespace, *, free_text: bool = True, private: bool = False
 ) -> "dict[str, Table]":
-    if str(args.data) == _BUILT_IN and not args.data.exists():
-        from fedmocha.simulation.synthetic import demo_fleet
+    if str(args.data) in _BUILT_IN and not args.data.exists():
+        from fedmocha.simulation.synthetic import demo_fleet, meters_fleet
 
         if args.columns:
             raise InputError("--columns is for your own files, not for the built-in fleet")
-        return demo_fleet()
+        if str(args.data) == "demo":
+            return demo_fleet()
+        if args.label not in (None, "kwh") or args.ignore:
+            raise InputError("the built-in `meters` take `--label kwh`, and no --ignore")
+        return meters_fleet()
     from fedmocha.tables.declarations import private_columns
     from fedmocha.tables.fleet import read_fleet
 

@@ -32,6 +32,7 @@ COMMANDS = {
     "revoke": "cut a device off for good",
     "inspect": "show how a file is read, and what would leave the device",
     "predict": "score rows with a model",
+    "forecast": "forecast what follows a device's history, with intervals",
     "evaluate": "measure a model's error on labelled rows",
     "adapt": "make a model for a device that took no part",
     "export": "write a model as JSON",

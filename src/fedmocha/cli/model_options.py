@@ -1,4 +1,4 @@
-"""The MODEL that `predict`, `evaluate`, `adapt` and `export` start from."""
+"""The MODEL that `predict`, `forecast`, `evaluate`, `adapt` and `export` start from."""
 
 import argparse
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from fedmocha.models.model import Model
+    from fedmocha.tables.layout import Request
 
 
 def add_model_argument(parser: argparse.ArgumentParser) -> None:
@@ -35,3 +36,19 @@ def scoring_model_from(args: argparse.Namespace) -> "Model":
     model = (model.as_is if args.as_is else model).of(args.device)
     model.weights_of(args.device)
     return model
+
+
+def request_for(args: argparse.Namespace, model: "Model", *, need_target: bool) -> "Request":
+    """How to read rows for it, those without a label included. A forecast's columns are not its
+    model's, which are made from them."""
+    from fedmocha.data.table import Declaration
+    from fedmocha.tables.declarations import read_columns
+    from fedmocha.tables.layout import Request
+
+    columns, label, schema = read_columns(args.columns), args.label, model.schema
+    if outlook := schema.outlook:
+        label = label or outlook.target
+        if outlook.format:
+            columns.setdefault(outlook.clock, Declaration("time", format=outlook.format))
+    device_column, kinds = getattr(args, "device_column", None), None if outlook else schema
+    return Request(label, args.ignore, device_column, need_target, kinds, columns, unlabelled=True)

@@ -42,11 +42,23 @@ def print_result(result: Mapping[str, Any]) -> None:
             f"On its own training rows, which flatter it: {_measures(result, 'train')}. "
             "--test-fraction holds rows out for a true figure."
         )
+    if bands := result.get("forecast", {}).get("horizons"):
+        lines += ["", *_horizons(result, bands), ""]
     if result["cut_short"] and not verdict:
         lines.append(cut_short_text(result["cut_short"]))
     if tested:
         lines.append(_coverage(result))
     print("\n".join(map(for_terminal, lines)))
+
+
+def _horizons(result: Mapping[str, Any], bands: list[dict[str, Any]]) -> list[str]:
+    rows = [["Steps ahead", "RMSE", "Last value", "Last season", "Held"]]
+    for band in bands:
+        steps = " to ".join(dict.fromkeys(f"{band[end]:,}" for end in ("first", "last")))
+        errors = (band[name] for name in ("error", "last_value_error", "last_season_error"))
+        held = "-" if band["held"] is None else f"{band['held']:.0%}"
+        rows.append([steps, *(_error(result, each) for each in errors), held])
+    return aligned(rows)
 
 
 def _sleeps(result: Mapping[str, Any]) -> bool:

@@ -52,12 +52,17 @@ def against_naive(error: float, naive: float, noise: float = 0.0) -> tuple[str, 
     return "tie", "no better than"
 
 
-def beside_naive(error: float, naive: float, measure: str, noise: float = 0.0) -> str:
+def beside_naive(
+    error: float, naive: float, measure: str, noise: float = 0.0, *, forecasts: bool = False
+) -> str:
     """Whether a model beats giving each device one answer for all of its rows."""
     answer = "mean" if measure.endswith("RMSE") else "commonest class"
     ours, theirs = error_text(error, measure), error_text(naive, measure)
     _, verdict = against_naive(error, naive, noise)
-    return f"{measure} {ours}, {verdict} always giving each device's {answer} ({theirs})"
+    rival = f"always giving each device's {answer}"
+    if forecasts:
+        rival = "the better of each device's last value and last season"
+    return f"{measure} {ours}, {verdict} {rival} ({theirs})"
 
 
 def found_text(found: int, rows: int, quoted_label: str) -> str:

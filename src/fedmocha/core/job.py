@@ -10,6 +10,7 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 from fedmocha.core.errors import InputError
+from fedmocha.core.horizons import parse_horizon
 from fedmocha.core.limits import LEAST_EPSILON, MAX_COMPONENTS, MAX_FOLDS, MOST_EPSILON
 
 CLASSIFICATION_LOSSES = ("hinge", "smooth-hinge", "logistic", "softmax")
@@ -29,6 +30,7 @@ WITH_RIDGE = ("auto", "mixed", "covariance", "mean", "graph", "graphical", "inte
 SPLITS = ("ordered", "random")
 SCALES = ("none", "center", "standard", "rank")
 DEFAULT_WIDTH = 0.5
+_FORECASTS_TESTED = 0.2
 
 
 @dataclass(frozen=True)
@@ -165,6 +167,9 @@ class Preparation:
 
     window: str | None = _option(
         None, str, "cut a raw stream into windows of so many rows (128) or so long (2.5s)"
+    )
+    forecast: str | None = _option(
+        None, str, "learn the target's next so many steps (24), or its next so long (24h)"
     )
     fixed_columns: bool = _option(
         False, bool, "never change the classes, columns and categories that were first agreed"
@@ -304,6 +309,25 @@ class Job(Privacy, Scheduling, Stepping, Validation, Preparation, Penalty, Objec
             object.__setattr__(self, "window", str(self.window))
         if self.compare and self.test_fraction == 0:
             object.__setattr__(self, "test_fraction", 0.25)
+        if self.forecast is not None:
+            self._prepare_forecast()
+
+    def _prepare_forecast(self) -> None:
+        """Its features are scaled by each series' past, and it is always tested on the latest."""
+        object.__setattr__(self, "forecast", str(self.forecast))
+        object.__setattr__(self, "scale", self.scale or "none")
+        object.__setattr__(self, "test_fraction", self.test_fraction or _FORECASTS_TESTED)
+        parse_horizon(str(self.forecast))
+        for is_given, option, reason in (
+            (self.epsilon, "epsilon=", "each reading is in hundreds of a forecast's rows"),
+            (self.window, "window=", "a forecast makes its own features of the past"),
+            (self.positive, "positive=", "it is for a quantity"),
+            (self.loss in CLASSIFICATION_LOSSES, f"loss={self.loss}", "it is for a quantity"),
+            (self.split == "random", "split=random", "it would be trained on its own future"),
+            (self.scale != "none", "scale=", "each series is scaled by its own past"),
+        ):
+            if is_given:
+                raise InputError(f"`forecast=` cannot be combined with `{option}`: {reason}")
 
     def check_penalty(self) -> None:
         name = self.regularizer

@@ -14,12 +14,13 @@ from fedmocha.core.losses import Loss, log_probabilities, row_losses
 
 MOST_CLASSES = 20
 BINS = 10
+_MOST_HORIZON_FIGURES = 36
 _MEASURES = (
     *("rows", "error", "balanced_error", "auc", "log_loss", "loss", "loss_spread"),
     *("naive_error", "rare_rows", "rare_found"),
 )
 _measures_of = attrgetter(*_MEASURES)
-_SUMS = ("confusions", "calibration")
+_SUMS = ("confusions", "calibration", "horizons")
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +46,8 @@ class Scores:
     rare_rows: int = 0
     rare_found: int = 0
     """Of the rarer of two classes."""
+    horizons: tuple[float, ...] = ()
+    """Flat, for each band of a forecast's horizons: as `preprocessing/forecasts/errors.py` says."""
 
     @property
     def sound(self) -> bool:
@@ -52,6 +55,10 @@ class Scores:
         if self.rows < 1 or not all(0 <= (each or 0) < math.inf for each in _measures_of(self)):
             return False
         if not self.rows >= self.rare_rows >= self.rare_found:
+            return False
+        if len(self.horizons) > _MOST_HORIZON_FIGURES or not all(
+            0 <= x < 1e150 for x in self.horizons
+        ):
             return False
         classes, bins = self.confusions, self.calibration
         if not (classes or bins):

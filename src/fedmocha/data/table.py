@@ -11,7 +11,7 @@ from fedmocha.core.arrays import Array, Indices
 from fedmocha.core.columns import positions
 from fedmocha.core.errors import InputError
 from fedmocha.core.words import key
-from fedmocha.protocol.outline import Sentinel, Wild
+from fedmocha.protocol.outline import Outlook, Sentinel, Wild
 
 _BLOCK_CELLS = 2**16
 _FIRST_KEYS = 6
@@ -58,6 +58,8 @@ class Declaration:
     """What files call the column, with `*` for any text, where that is not its name."""
     calendar: bool = False
     """Under a window, the time gives cycles and a trend, as it does in other tables."""
+    known: bool = False
+    """Under a forecast, its future is known, as a holiday's is."""
 
     def __repr__(self) -> str:
         """Stored rows are known by a hash of this, so later keys show only where they are set."""
@@ -110,6 +112,17 @@ class Table:
     time through the function that it is given."""
     digest: int = 0
     """Of that whole source."""
+    label: str = ""
+    """What the source calls the target."""
+    outlook: Outlook | None = None
+    """Set where each row is one forecast of a series."""
+    origins: Array | None = None
+    """Of those: rows × the columns that `preprocessing/forecasts/features.py` lists."""
+
+    @property
+    def is_derived(self) -> bool:
+        """Each row is made of many of the source's, which were cleaned before."""
+        return bool(self.window or self.outlook)
 
     def __len__(self) -> int:
         return int(self.numbers.shape[0])
@@ -137,6 +150,7 @@ class Table:
             groups=groups,
             grouped_by=by,
             places=places,
+            origins=None if self.origins is None else self.origins[which],
         )
 
     def column(self, name: str) -> Text | Array:

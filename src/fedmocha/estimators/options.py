@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fedmocha.core.errors import InputError
 from fedmocha.core.graph import graph_from_matrix
 from fedmocha.core.job import Graph, Job
 from fedmocha.methods.registry import checked, unread_options
@@ -31,6 +32,11 @@ def job_of(estimator: Any, devices: Sequence[str], **fixed: Any) -> Job:
     values["graph"] = _graph(values["graph"], devices)
     values["groups"], values["tasks"] = map(_assignment, (values["groups"], values["tasks"]))
     values["class_weight"] = values["class_weight"] or "none"
+    if values["forecast"] is not None:
+        raise InputError(
+            "an estimator scores rows, and has no `forecast=`: train with `fedmocha simulate`, and "
+            "forecast with `load_model`"
+        )
     job = checked(Job(**values))
     given = [each.name for each in fields(Job) if values[each.name] != each.default]
     for reason in unread_options(job, given):

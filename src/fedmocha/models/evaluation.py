@@ -13,6 +13,7 @@ from fedmocha.core.errors import InputError
 from fedmocha.core.metrics import score
 from fedmocha.core.words import listing
 from fedmocha.data.table import Table, Text
+from fedmocha.models.forecasting import evaluate_forecasts
 from fedmocha.models.model import Model
 from fedmocha.preprocessing.cleaning import with_targets
 from fedmocha.preprocessing.summary import as_labels
@@ -25,6 +26,8 @@ _LEAST_CHANCE = 1e-15
 def evaluate(model: Model, table: Table, device: str | None, *, as_is: bool) -> dict[str, Any]:
     """One device's figures, of the answers that `predict` gives. Rows without a label count for
     nothing, though a stream's windows are made of them too."""
+    if model.schema.outlook:
+        return evaluate_forecasts(model, table, device)
     scores = model.scores(table, device)
     labelled = _labelled(table)
     if not len(labelled):

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from statistics import NormalDist
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from fedmocha.core.arrays import Array, Indices, Singles
 from fedmocha.core.columns import among, positions, without
 from fedmocha.core.errors import InputError
+from fedmocha.core.job import Option
 from fedmocha.core.limits import FEWEST_ROWS
 from fedmocha.core.losses import log_probabilities, make_loss
 from fedmocha.core.metrics import choices
@@ -70,6 +72,9 @@ class Model:
     until it fills a window, and each row gets the scores of the nearest window."""
     basis: Basis | None = None
     """Of a device's own copy."""
+    spreads: Mapping[str, float] = field(default_factory=dict)
+    """Of a tuned quantity: each device's RMSE on held-out rows, and under "" a newcomer's. A
+    forecast has only that, in units of each history's spread."""
     earlier: "tuple[Model, ...]" = ()
     """Of earlier trainings, for the devices that still use those. They may have other columns and
     be of another kind. Such a device's `weights` here only stand in for its own."""
@@ -205,6 +210,21 @@ class Model:
         scores = scores / transform.target_gain + transform.target_centre
         return np.maximum(scores, 0) if never_negative(transform.schema) else scores
 
+    def interval(self, predicted: Array, device: str | None, share: float) -> Array:
+        """Two rows: the ends between which that share of the true values should lie."""
+        Option(float, "", above=0, below=1).check("`interval=`", share)
+        model = self.of(device)
+        if model.schema.classes:
+            raise InputError("intervals are for a quantity, and this model has classes")
+        if (spread := model.spreads.get(device or "", model.spreads.get(""))) is None:
+            raise InputError(
+                "intervals come from the rows that tuning holds out, and this model has no such "
+                "errors: train it again, without `lam=` or `epsilon=`"
+            )
+        ends = predicted + np.array([[-1], [1]]) * spread * NormalDist().inv_cdf((1 + share) / 2)
+        floor = 0 if never_negative(model.transform_of(device).schema) else -np.inf
+        return np.asarray(np.maximum(ends, floor))
+
     def _stream_scores(self, table: Table, device: str | None) -> Array:
         # A fleet that began under 0.2 goes on as it did. Private windows never have slopes.
         pad = self.pads or not (has_slopes(self.schema) or self.privacy)
@@ -235,6 +255,8 @@ class Model:
     def check_rows(self, table: Table, device: str | None = None) -> Counter[str]:
         """Refuse a column in other units, or a stream at another rate. Returns how many of each
         column's cells are wild, which `scores` takes for empty."""
+        if self.of(device).schema.outlook:  # Each forecast is in its own history's units.
+            return Counter()
         return self.of(device).checks_of(device).check(table)
 
     def checks_of(self, device: str | None) -> RowChecks:
@@ -334,6 +356,7 @@ class Model:
             devices=tuple(self.devices[row] for row in rows),
             weights=self.weights[rows],
             scaling={name: each for name, each in self.scaling.items() if name not in names},
+            spreads={name: each for name, each in self.spreads.items() if name not in names},
             relationships=self.relationships and self.relationships.without(names),
         )
 

@@ -29,7 +29,7 @@ def hints_of(
     counters and clocks. `times` are when each row was recorded, for a table that is alone."""
     first = batch.first
     hints: list[tuple[Hint, ...]] = [()] * len(batch)
-    if len(first) < _FEWEST_ROWS or first.sparse or first.window:
+    if len(first) < _FEWEST_ROWS or first.sparse or first.is_derived:
         return hints
     rows = slice(None) if len(first) <= _SAMPLE_ROWS else sample_of(len(first), _SAMPLE_ROWS)
     numbers, targets = batch.by_table(batch.wide.numbers[rows]), batch.targets[:, rows]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from fedmocha.core.columns import without
 from fedmocha.core.figures import count
+from fedmocha.core.horizons import span_text
 from fedmocha.core.words import listing, quote, spell
 from fedmocha.data.table import column_names
 from fedmocha.preprocessing.hints import label_sets
@@ -30,6 +31,12 @@ _HINTS = {
 
 def kinds_note(schema: Schema) -> str:
     """How the columns are read."""
+    if outlook := schema.outlook:
+        known = f" The future of {listing(outlook.known)} is known." if outlook.known else ""
+        return (
+            f"It forecasts {quote(outlook.target)} for {count(outlook.steps, 'step')} of "
+            f"{span_text(outlook.step)}, by the clock {quote(outlook.clock)}.{known}"
+        )
     numbers = numeric_sources(schema)
     vectors = Counter(element[0] for element in map(element_of, numbers) if element)
     kinds = {
@@ -55,6 +62,11 @@ def fleet_notes(schema: Schema, partly_read: Sequence[str]) -> list[str]:
         for reason, why in _WHY.items()
         if (names := [each.name for each in schema.left_out if each.reason == reason])
     ]
+    if schema.window and schema.times and not schema.classes:
+        notes.append(
+            "A window has rows from both sides of its target. To learn the future from the past, "
+            "give `forecast=` in place of `window=`."
+        )
     if partly_read:
         notes.append(
             f"Values that only one device holds stay there, unused, in {listing(partly_read)}. "

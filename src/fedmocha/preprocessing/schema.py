@@ -11,6 +11,7 @@ import numpy as np
 from fedmocha.core.arrays import Array, Indices, Singles
 from fedmocha.core.columns import among, mismatch, positions, without
 from fedmocha.core.errors import InputError
+from fedmocha.core.horizons import span_text
 from fedmocha.core.limits import MAX_FEATURES
 from fedmocha.core.words import is_number, key, listing, quote
 from fedmocha.data.table import column_names
@@ -49,6 +50,7 @@ from fedmocha.protocol.outline import (
     RANKS,
     DeviceScaling,
     LeftOut,
+    Outlook,
     Schema,
     Summary,
 )
@@ -99,7 +101,14 @@ def mismatches(summaries: Mapping[str, Summary], target: str) -> dict[str, str]:
     kinds: dict[object, list[str]] = defaultdict(list)
     for name, each in summaries.items():
         labels = bool(each.classes), _in_words(each.classes), each.target_mean is None
-        columns = each.names, len(each.means), each.sparse, other_names(each), each.window
+        columns = (
+            each.names,
+            len(each.means),
+            each.sparse,
+            other_names(each),
+            each.window,
+            each.outlook,
+        )
         kinds[labels, each.positive, columns, tuple(_blank(each))].append(name)
 
     def faults(reference: list[str]) -> dict[str, str]:
@@ -194,6 +203,7 @@ def agree(
         times=tuple(times),
         free_text=tuple(free_text),
         window=window,
+        outlook=_usual_outlook(everyone),
         sparse=any(each.sparse for each in everyone),
     )
     layouts = {(each.names, *other_names(each)): each for each in everyone}
@@ -275,9 +285,23 @@ def _blank(outline: Summary | Schema) -> list[str]:
     return [name for name, count in counts if count == outline.rows]
 
 
+def _usual_outlook(summaries: Sequence[Summary]) -> Outlook | None:
+    """Labels that a program adds have no name of their own, so a file's is preferred."""
+    votes = Counter(each.outlook for each in summaries if each.outlook)
+    unnamed = "y", "label"
+    return max(votes, key=lambda each: (each.target not in unnamed, votes[each]), default=None)
+
+
 def _check_columns(reference: Summary | Schema, summary: Summary) -> None:
     if reference.window != summary.window:
         raise InputError("its rows are not cut into the fleet's windows")
+    fleets_step, step = (each.outlook.step if each.outlook else 0 for each in (reference, summary))
+    if fleets_step and not step:
+        raise InputError("it cannot forecast: upgrade it")
+    if step != fleets_step:
+        raise InputError(
+            f"its rows are {span_text(step)} apart, and the fleet's {span_text(fleets_step)}"
+        )
     if not (other_names(reference) or other_names(summary)) and reference.names == summary.names:
         if len(reference.means) == len(summary.means):
             return

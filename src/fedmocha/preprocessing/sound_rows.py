@@ -50,7 +50,7 @@ def time_positions(table: Table) -> list[int]:
 def without_wild_times(table: Table) -> tuple[Table, list[Indices]]:
     """With those cells emptied and counted. Also returns their rows, for each column."""
     found = []
-    for name in () if table.window else time_columns(table):
+    for name in () if table.is_derived else time_columns(table):
         if not len(rows := _wild_times(table, name)):
             continue
         if name in table.text:

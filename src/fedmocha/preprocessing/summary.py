@@ -88,6 +88,7 @@ def summarize(
             target_size=target_size,
             classes_declared=declared,
             window=table.window,
+            outlook=table.outlook,
             sketch=sketches[i],
             **other_fields[i],
         )

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedmocha.core.arrays import Array, Indices, Mask, Singles
 from fedmocha.core.columns import positions
-from fedmocha.core.errors import PeerError
+from fedmocha.core.errors import InputError, PeerError
 from fedmocha.core.job import SCALES
 from fedmocha.core.limits import MAX_COMPONENTS
 from fedmocha.data.table import Table, Text
@@ -21,6 +21,11 @@ from fedmocha.preprocessing.rows import Rows
 from fedmocha.preprocessing.summary import as_labels
 from fedmocha.preprocessing.unshared import without_withheld
 from fedmocha.protocol.outline import Features, Schema
+
+FORECASTS_ONLY = (
+    "this model forecasts from a history, and does not score rows: use `fedmocha forecast`, or "
+    "`forecast` in Python"
+)
 
 
 class Transform:
@@ -111,6 +116,8 @@ class Transform:
         return tuple(name for part in self.parts for name in part.names())
 
     def rows(self, table: Table, which: Indices | None) -> Rows:
+        if self.schema.outlook and not table.outlook:
+            raise InputError(FORECASTS_ONLY)
         if table.window != self.schema.window:
             raise table.error("its rows are not cut into the fleet's windows")
         if table.sparse or self.sparse:

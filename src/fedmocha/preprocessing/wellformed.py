@@ -7,6 +7,7 @@ import numpy as np
 
 from fedmocha.core.arrays import Floats
 from fedmocha.core.errors import InputError, PeerError
+from fedmocha.core.horizons import MOST_STEPS
 from fedmocha.core.limits import (
     MAX_CLASSES,
     MAX_FEATURES,
@@ -220,6 +221,11 @@ def _check_outline(outline: Summary | Schema) -> None:
     for columns in (outline.times, outline.free_text):
         _require(_are_names([each.name for each in columns], MAX_LEVELS), "the columns' names")
     check_window(outline.window)
+    if outlook := outline.outlook:
+        texts = outlook.target, outlook.clock, outlook.format, *outlook.known
+        sizes = 0 < outlook.steps <= MOST_STEPS and 1e-6 <= outlook.step <= 1e10
+        spelling = outlook.order in ORDERS and max(map(len, texts)) <= MAX_TEXT_LENGTH
+        _require(sizes and spelling and len(texts) <= MAX_LEVELS, "what is forecast")
     _require(_has_sound_ranges(outline), "the ranges")
     _require(_are_names(outline.classes, MAX_CLASSES), "the classes")
     if left_out := outline.left_out:

@@ -23,7 +23,7 @@ def wild_in_columns(
     table: Table, classes: Indices | None, spared: Collection[int]
 ) -> dict[int, Indices]:
     """By each numeric column's position, the rows of its wild cells."""
-    if table.window or not ((doubtful := suspects(table.numbers)) or table.declared):
+    if table.is_derived or not ((doubtful := suspects(table.numbers)) or table.declared):
         return {}
     names = column_names(table.names, table.numbers.shape[1])
     ranges = {name: declared_range(said) for name, said in table.declared.items()}
@@ -65,7 +65,7 @@ def _on_the_line(column: Floats, target: Any, witness: Witness, rows: Indices, f
 def wild_in_target(table: Table, asked: str) -> Indices:
     """`asked` is `classes`, `numbers` or `auto`. No class is wild, whatever its number."""
     target, said = table.target, table.declared_target
-    if asked == "classes" or said.kind == "category" or table.window:
+    if asked == "classes" or said.kind == "category" or table.is_derived:
         return NO_ROWS
     if limits := declared_range(said):
         return outside(target, limits)

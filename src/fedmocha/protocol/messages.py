@@ -221,6 +221,8 @@ class EvaluateRequest(Generic[AnyPayload]):
     """Changes with the operator's orders: another job, or a device that is left out."""
     divided: bool = False
     """Many of those rows are of devices whose labels have, or may have, another meaning."""
+    spread: float | None = None
+    """Of a tuned quantity: the device's RMSE on held-out rows, from which its intervals follow."""
 
 
 @dataclass(frozen=True, slots=True)

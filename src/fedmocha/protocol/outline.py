@@ -43,6 +43,24 @@ class Welcome:
     """The fleet agreed on its windows before they had slopes."""
     unscaled: bool = False
     """The job takes the columns as they are, so only a cell that is very far out is wild."""
+    forecast: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Outlook:
+    """What is forecast, and how its history is read."""
+
+    steps: int
+    step: float
+    """In seconds. A month is a twelfth of a year, and is counted by the calendar."""
+    target: str
+    clock: str
+    """The names of those two columns."""
+    order: str = ""
+    format: str = ""
+    """As a `TimeColumn` has them."""
+    known: tuple[str, ...] = ()
+    """The columns whose future is known."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -191,6 +209,7 @@ class Summary:
     step: float = 0.0
     """Seconds between the rows of a stream; 0 without windows or a clock."""
     hints: tuple[Hint, ...] = ()
+    outlook: Outlook | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -265,6 +284,8 @@ class Schema:
     read only by a device whose `scaling` has its own."""
     sole: bool = False
     """It was agreed by a single device, and so all of its figures are that device's."""
+    outlook: Outlook | None = None
+    """Set where the rows are forecasts."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -54,7 +54,7 @@ def pack_model(model: Model) -> Snapshot:
         arrays |= model.relationships.to_arrays()
     values = {name: getattr(model, name) for name in _SETTINGS}
     values |= {"schema": schema.values, "features": asdict(model.features)}
-    values["pads"] = model.pads
+    values["pads"], values["spreads"] = model.pads, dict(model.spreads)
     values["units"] = {name: asdict(scaling) for name, scaling in model.scaling.items()}
     values["basis"], values["earlier"] = model.basis, []
     for number, earlier in enumerate(map(pack_model, model.earlier)):
@@ -92,6 +92,7 @@ def unpack_model(packed: Snapshot) -> Model:
         privacy=str(arrays.get("privacy", "")),
         pads=bool(schema.window) and values.get("pads", True),
         scaling={name: own for name, own in scaling.items() if own is not None},
+        spreads=values.get("spreads", {}),
         basis=Basis(*values["basis"]) if values.get("basis") else None,
         earlier=tuple(
             unpack_model(Snapshot(earlier, unnest(f"earlier{number}", arrays)))

@@ -10,6 +10,7 @@ from fedmocha.protocol.outline import (
     DeviceScaling,
     LeftOut,
     Levels,
+    Outlook,
     Range,
     Schema,
     Sentinel,
@@ -39,6 +40,7 @@ def unpack_schema(packed: Snapshot) -> Schema:
     fields = _thawed({names.get(key, key): value for key, value in packed.values.items()})
     fields |= {name: packed.arrays[name] for name in _ARRAYS if name in packed.arrays}
     fields["scaling"] = unpack_scaling(fields.get("scaling"))
+    fields["outlook"] = fields.get("outlook") and Outlook(**_thawed(fields["outlook"]))
     schema = Schema(**fields)
     check_schema(schema)
     return schema

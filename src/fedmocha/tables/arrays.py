@@ -187,6 +187,8 @@ def _typed(values: Any, said: Declaration | None = None) -> Any:
         return is_empty(cell) and key(cell) not in allowed
 
     cells = _cells(values)
+    if values.dtype.kind == "M":  # Each time has one spelling.
+        return as_text(cells, str, str, {"NaT"}.__contains__)
     if values.dtype.kind == "O":
         cells = [None if cell is None or empty(str(cell)) else cell for cell in cells]
         if said.kind is None:

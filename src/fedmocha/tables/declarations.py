@@ -28,7 +28,7 @@ Columns = str | os.PathLike[str] | Mapping[str, Any] | None
 
 OTHERS = "*"
 _KINDS = ("number", "category", "text", "time", "vector", "group", "ignore")
-_KEYS = ("kind", "values", "range", "missing", "header", "day_first", "format", "calendar")
+_KEYS = ("kind", "values", "range", "missing", "header", "day_first", "format", "calendar", "known")
 _TIME_KEYS = ("day_first", "format", "calendar")
 
 
@@ -95,6 +95,8 @@ def _declaration(name: str, said: Any) -> Declaration:
             raise InputError(f"`{each}` is true or false, and is for a time column")
     if "format" in said and not (kind == "time" and _is_format(said["format"])):
         raise InputError('`format` is a pattern such as "%d/%m/%Y %H:%M", and is for a time column')
+    if "known" in said and (kind == "time" or not isinstance(said["known"], bool)):
+        raise InputError("`known` is true or false, and is for a number or a category")
     if "header" in said and (name == OTHERS or not isinstance(said["header"], str)):
         raise InputError('`header` is what files call one column, such as "Temp*"')
     if kind is not None and kind not in _KINDS:
@@ -108,7 +110,7 @@ def _declaration(name: str, said: Any) -> Declaration:
     if "range" in said and kind not in (None, "number", "time"):
         raise InputError("`range` is for numbers and times")
     limits = _range(said["range"], of_times=kind == "time") if "range" in said else None
-    as_given = {each: said[each] for each in (*_TIME_KEYS, "header") if each in said}
+    as_given = {each: said[each] for each in (*_TIME_KEYS, "header", "known") if each in said}
     return Declaration(kind, values, missing, range=limits, **as_given)
 
 

@@ -212,7 +212,9 @@ def joined(pieces: Sequence[Table]) -> Table:
         wild=tuple(each for piece in pieces for each in piece.wild),
         ranges=widest([piece.ranges for piece in pieces]),
         step=max((piece.step for piece in pieces if len(piece)), default=0.0),
-        places=None if first.window else _places(pieces),
+        places=None if first.is_derived else _places(pieces),
+        label=pieces[-1].label or first.label,
+        origins=None if first.origins is None else _end_to_end([each.origins for each in pieces]),
     )
 
 

@@ -64,7 +64,7 @@ def shape(table: Table, request: Request, rows: Sequence[int] | None = None) -> 
     if table.numbers.shape[1] == 0 and not table.text:
         raise table.error("there are no columns to learn from")
     check_names([*(table.names or ()), *table.text], table.source)
-    return table
+    return replace(table, label=request.target)
 
 
 def _with_written_vectors(table: Table, request: Request) -> Table:

@@ -58,6 +58,17 @@ def test_the_report_shows_the_result_with_its_comparison_and_tuning(compared, pa
     assert "the delivered one is fitted on all rows" in page.inner_text("#about")
 
 
+def test_a_forecasts_report_has_a_line_for_each_band_of_horizons(tmp_path, page):
+    assert main(["simulate", "meters", "--forecast", "24h", "--out", str(tmp_path)]) == 0
+    bands = json.loads((tmp_path / "result.json").read_text())["forecast"]["horizons"]
+
+    open_report(page, tmp_path)
+
+    lines = [row.split() for row in page.locator("#horizons tr").all_inner_texts()[1:]]
+    errors = [each["error"] for each in bands]
+    assert [float(each[-4]) for each in lines] == pytest.approx(errors, rel=1e-3)
+
+
 def test_a_simulations_report_says_what_was_learned_and_why_it_is_wrong(tmp_path, page):
     generator = np.random.default_rng(0)
     lines = ["device,row,signal,noise,own,label"]

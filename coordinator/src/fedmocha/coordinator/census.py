@@ -3,8 +3,12 @@
 import math
 from itertools import compress
 
+import numpy as np
+
 from fedmocha.coordinator.member import Roster
 from fedmocha.coordinator.membership import Membership
+from fedmocha.coordinator.plan.plan import Plan
+from fedmocha.coordinator.plan.validation import spreads_of
 from fedmocha.coordinator.strategy import Strategy
 
 # So many of the fleet's rows, with labels of another meaning, can spoil the others' models.
@@ -18,8 +22,9 @@ class Census:
     def __init__(self, members: Membership) -> None:
         self._members, self._age = members, math.inf
         self.rows, self.devices, self.terms, self.divided = 0, 0, 0, False
+        self.spreads: dict[str, float] = {}
 
-    def refresh(self, roster: Roster, strategy: Strategy, *, may_lag: bool) -> bool:
+    def refresh(self, roster: Roster, strategy: Strategy, plan: Plan, *, may_lag: bool) -> bool:
         """Returns whether it has counted. If it `may_lag`, as for one device's turn, it does so
         once for each hundredth of the fleet: a turn then costs the same in a fleet of any size."""
         self._age += 1
@@ -33,4 +38,18 @@ class Census:
             rows, rows_apart = rows - rows_apart, 0
         self.rows, self.divided = rows, rows_apart > _SHARE_THAT_DIVIDES * rows
         self.devices, self.terms, self._age = int(strategy.entered.sum()), self._members.terms(), 0
+        self.spreads = held_out_spreads(roster, plan)
         return True
+
+
+def held_out_spreads(roster: Roster, plan: Plan) -> dict[str, float]:
+    """As `Model.spreads` has them. A forecast has only the fleet's: its own is in its history."""
+    if not (plan.stage.final and plan.error_sums.size and roster):
+        return {}
+    sums = np.zeros((2, max(roster.numbers.max() + 1, plan.error_sums.shape[1])))
+    sums[:, : plan.error_sums.shape[1]] = plan.error_sums
+    gains = np.array([each.scaling.target_gain if each.scaling else 1 for each in roster.devices])
+    if (found := spreads_of(sums[:, roster.numbers], gains)) is None:
+        return {}
+    own = {} if plan.job.forecast else dict(zip(roster.names, found[0].tolist(), strict=True))
+    return own | {"": found[1]}

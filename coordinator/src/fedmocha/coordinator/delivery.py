@@ -78,6 +78,7 @@ class Delivery:
         strategy: Strategy,
         request: EvaluateRequest,
         updates: ModelUpdates,
+        spreads: Mapping[str, float],
         *,
         scored: bool = False,
     ) -> None:
@@ -88,7 +89,7 @@ class Delivery:
         else:
             self.cancel()
         self.id, self._request, self._stage = request.id, request, strategy.stage
-        self._own, self._fleet, self._short = updates
+        (self._own, self._fleet, self._short), self._spreads = updates, spreads
         self.unscored = set() if scored else set(strategy.row)
 
     def offer(self, devices: Iterable[Member], now: float, *, again: bool = False) -> Sends:
@@ -101,7 +102,9 @@ class Delivery:
         for device in devices:
             name = device.name
             if device.configured and (self._request.keep or self._has_own(name)):
-                sends.append((name, replace(self._request, payload=self._payload(device))))
+                payload = self._payload(device)
+                spread = self._spreads.get(name, self._spreads.get(""))
+                sends.append((name, replace(self._request, payload=payload, spread=spread)))
                 self.awaited.add(name)
                 self._offered.add(name)
         return sends

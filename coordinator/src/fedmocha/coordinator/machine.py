@@ -299,6 +299,7 @@ class Coordinator:
             members.reopen(members.schema, members.scaling(), members.notes)
         values = fallback.plan | {"run": self._scheduler.take_ids(1)[0]}
         plan = Plan.resume(self._methods, self._given, members.schema, Snapshot(values, {}))
+        plan.error_sums = training.plan.error_sums  # Of much the same size, and of newer rows.
         return self._change_over(plan, now, withhold=False)
 
     def _change_over(self, plan: Plan, now: float, *, withhold: bool) -> Sends:
@@ -569,6 +570,7 @@ class Coordinator:
             classes=schema.classes if schema else (),
             rare_class=schema.classes[rarer] if schema and rarer is not None else "",
             validated=training.plan.validated if training else None,
+            steps_ahead=schema.outlook.steps if schema and schema.outlook else 0,
             loss_given=self._given.loss is not None,
             fleet_notes=[*filter(None, (monitor.obstacle, monitor.outcome)), *self.members.notes],
             live_curve=monitor.curve.points,

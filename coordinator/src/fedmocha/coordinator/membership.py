@@ -95,7 +95,8 @@ class Membership:
             seed=job.seed,
             test_fraction=job.test_fraction,
             positive=job.positive,
-            target="classes" if classes else "auto" if job.loss is None else "numbers",
+            target="classes" if classes else "numbers" if job.loss or job.forecast else "auto",
+            forecast=job.forecast or "",
             wants_summary=True,
             wants_spreads=job.lam is None
             or job.compare

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fedmocha.coordinator import intake
-from fedmocha.coordinator.census import Census
+from fedmocha.coordinator.census import Census, held_out_spreads
 from fedmocha.coordinator.continual.champion import Champion
 from fedmocha.coordinator.delivery import Delivery
 from fedmocha.coordinator.history import History, Outcome, RoundRecord
@@ -564,7 +564,7 @@ class Training:
         self, updates: ModelUpdates, *, settled: bool, scored: bool = False
     ) -> None:
         stage, is_turn = self.plan.stage, self.strategy.in_turns and self.phase is Phase.ROUNDS
-        is_fresh = self._census.refresh(self._roster, self.strategy, may_lag=is_turn)
+        is_fresh = self._census.refresh(self._roster, self.strategy, self.plan, may_lag=is_turn)
         request = EvaluateRequest(
             id=self._scheduler.take_ids(1)[0],
             stage=self.strategy.setup.key,
@@ -577,7 +577,7 @@ class Training:
             terms=self._census.terms,
             divided=self._census.divided,
         )
-        self._delivery.begin(self.strategy, request, updates, scored=scored)
+        self._delivery.begin(self.strategy, request, updates, self._census.spreads, scored=scored)
         if not (request.keep and stage.final):
             return
         if not is_fresh:
@@ -595,7 +595,8 @@ class Training:
         optional = (*model.schema.optional, *sorted(lacking.difference(model.schema.optional)))
         if self._models_schema is None or self._models_schema.optional != optional:
             self._models_schema = replace(model.schema, optional=optional)
-        return replace(model, schema=self._models_schema, scaling=self._members.scaling())
+        scaling, spreads = self._members.scaling(), held_out_spreads(self._roster, self.plan)
+        return replace(model, schema=self._models_schema, scaling=scaling, spreads=spreads)
 
     def secure_progress(self) -> None:
         """The strategy may be about to lose models, and they are the best that there are so far."""

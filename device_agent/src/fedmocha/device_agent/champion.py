@@ -346,4 +346,10 @@ def _columns(model: Model) -> list[str]:
 
 def _task(model: Model) -> tuple[object, ...]:
     """Models can be compared only if they have the same."""
-    return model.target_kind, model.schema.window, model.schema.positive
+    schema, outlook = model.schema, model.schema.outlook
+    return (
+        model.target_kind,
+        schema.window,
+        schema.positive,
+        outlook and (outlook.steps, outlook.step),
+    )

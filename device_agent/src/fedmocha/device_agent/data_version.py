@@ -78,7 +78,7 @@ class HashedRows:
         if not known and _are_in_another_form(before.table, self.table):
             known = len(before.hashes)
         # Windows with no match may only be cut at other places.
-        return 0 if self.table.window and not known else max(len(self) - known, 0)
+        return 0 if self.table.is_derived and not known else max(len(self) - known, 0)
 
 
 class KnownRows(NamedTuple):

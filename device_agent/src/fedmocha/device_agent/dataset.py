@@ -25,6 +25,7 @@ from fedmocha.preprocessing.cleaning import (
     without_lone_cells,
 )
 from fedmocha.preprocessing.cover import NO_COVER
+from fedmocha.preprocessing.forecasts.training import training_rows
 from fedmocha.preprocessing.hints import hints_of
 from fedmocha.preprocessing.kinds.dates import zone_of
 from fedmocha.preprocessing.kinds.text import free_text_columns, outline_free_text
@@ -45,7 +46,15 @@ from fedmocha.protocol.outline import LeftOut, Summary, TimeColumn, Vocabulary, 
 
 _UNSCALED_LENIENCY = 10.0
 _terms = attrgetter(
-    "seed", "test_fraction", "split", "target", "positive", "unscaled", "window", "without_slopes"
+    "seed",
+    "test_fraction",
+    "split",
+    "target",
+    "positive",
+    "unscaled",
+    "window",
+    "without_slopes",
+    "forecast",
 )
 
 
@@ -59,9 +68,10 @@ def _judged_for(table: Table, welcome: Welcome) -> Table:
 
 
 def rows_for(table: Table, welcome: Welcome) -> Table:
-    """All of a device's rows or, if the job has windows, those. There may be none of these."""
+    """All of a device's rows, or its windows or forecasts. There may be none of those."""
     if not welcome.window:
-        return table.whole(None) if table.whole else table
+        table = replace(table.whole(None), label=table.label) if table.whole else table
+        return training_rows(table, welcome.forecast) if welcome.forecast else table
     cut = partial(_windows, welcome=welcome)
     return table.whole(cut) if table.whole else cut(table)
 
@@ -120,7 +130,7 @@ class Dataset:
         self.seed, self.cover = welcome.seed, NO_COVER
         self._source, self._welcome = _judged_for(table, welcome), welcome
         self._min_rows, self._name = min_rows, name
-        self._plain = False
+        self._plain = table.outlook is not None and not table.text
         """The rows are known to need no cleaning."""
 
     @cached_property
@@ -208,12 +218,12 @@ class Dataset:
         """Tables of one kind and shape can be batched, and None is for one that cannot."""
         table = self._source
         declared = table.declared or table.declared_target.range
-        if declared or table.text or table.window or table.target is None:
+        if declared or table.text or table.is_derived or table.target is None:
             return None
         return table.names or ()
 
     def _kind_to_summarise(self) -> Hashable | None:
-        if self._findings.when is not None or self._source.window or not self.cover.exact:
+        if self._findings.when is not None or self._source.is_derived or not self.cover.exact:
             return None
         training = None if self.train is None else len(self.train)
         return training, self.cover.fewest_rows, self._source.declared_target

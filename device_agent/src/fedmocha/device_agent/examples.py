@@ -38,6 +38,8 @@ class Selected:
         self.sizes = np.array([len(table if which is None else which) for table, which in pairs])
         self.starts = starts_of(self.sizes)
         self._parts = list(zip(transforms, tables, rows, strict=True))
+        self.origins = _origins(tables, rows)
+        """As a `Table` of forecasts has them."""
         if len(tables) > 1 and len(set(map(id, transforms))) == 1 and _are_plain(tables):
             self._parts = [(transforms[0], _joined(tables, rows), None)]
         self._batches: tuple[Table, ...] = ()
@@ -94,6 +96,12 @@ def stacked_rows(designs: Sequence[Rows]) -> Rows:
     from scipy.sparse import vstack
 
     return Rows(vstack(matrices, format="csr"), first.offset)
+
+
+def _origins(tables: Sequence[Table], rows: Sequence[Indices | None]) -> Array | None:
+    pairs = zip(tables, rows, strict=True)
+    parts = [x.origins if i is None else x.origins[i] for x, i in pairs if x.origins is not None]
+    return np.concatenate(parts) if parts else None
 
 
 def _are_plain(tables: Sequence[Table]) -> bool:

@@ -63,6 +63,10 @@ class Holder(ABC):
     def cannot_read(self, error: InputError) -> None:
         """There may be newer rows, but this is what came of reading them."""
 
+    def rows(self) -> Table | None:
+        """As the source last gave them, for a forecast."""
+        return None
+
     def forget(self) -> None:  # noqa: B027
         """Its owner has ordered rows erased, so their loss is no reason to refuse a new model."""
 

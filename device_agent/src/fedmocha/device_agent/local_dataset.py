@@ -108,7 +108,7 @@ class LocalDataset:
     def _can_add(self, table: Appended, newest: HashedRows) -> bool:
         """Whether the new rows can be put beside the others. Windows must be cut again."""
         follows = table.earlier is self.table
-        return follows and not newest.table.window and len(newest.batches) < _MOST_BATCHES
+        return follows and not newest.table.is_derived and len(newest.batches) < _MOST_BATCHES
 
     def _joined(self) -> HashedRows:
         """The rows of the next data version, as one table."""
@@ -132,6 +132,8 @@ class LocalDataset:
             return HashedRows(table, short=True)
         if len(rows := rows_for(table, welcome)):
             return HashedRows(rows)
+        if welcome.forecast:  # Its history is too short, or too flat, so far.
+            return HashedRows(rows, short=True)
         if not self._min_rows:
             raise rows.error(
                 f"no stretch of rows with one label and no gap fills a window of "
@@ -217,7 +219,11 @@ class LocalDataset:
         version, newest = self.data_version, self._newest
         if not (version and newest) or version is not self._accepted or self._fell_back:
             return None
-        if version.held_back or newest.table.window or not len(added := self._added_to(version)):
+        if (
+            version.held_back
+            or newest.table.is_derived
+            or not len(added := self._added_to(version))
+        ):
             return None
         if len(newest) > (1 + MOST_APPENDED) * (version.summarised or len(version.rows)):
             return None

@@ -40,7 +40,7 @@ from fedmocha.protocol.messages import (
     Setup,
 )
 from fedmocha.protocol.outline import Schema, Summary, Welcome
-from fedmocha.tables.pieces import Appended, joined
+from fedmocha.tables.pieces import Appended, as_table, joined
 
 _UNCHANGED, _NO_ERRORS = DataChanged(), ErrorSums()
 _log = logging.getLogger(__name__)
@@ -127,6 +127,12 @@ class OrdinaryHolder(Holder):
             self._live += unseen.tally(errors)
             self._scored.append(row_hashes(arrived))
         self.data.narrow(*self.champion.span(self._most_rows))
+
+    def rows(self) -> Table | None:
+        if (given := self.data.table) is None:
+            return None
+        table = as_table(given)
+        return table.whole(None) if table.whole else table
 
     def forget(self) -> None:
         self.champion.forget()
@@ -352,6 +358,8 @@ class OrdinaryHolder(Holder):
         return self.champion.challenge(self._challenger(model(), offer), cover)
 
     def keep(self, model: Model, offer: EvaluateRequest) -> bool:
+        if offer.spread is not None and 0 <= offer.spread < math.inf:
+            model = replace(model, spreads={"": offer.spread})
         taken = self.champion.consider(self._challenger(model, offer))
         self.model_revision += 1
         self.data.note_model()

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Container
 
-from fedmocha.core.errors import PeerError
+from fedmocha.core.errors import InputError, PeerError
+from fedmocha.core.horizons import parse_horizon
 from fedmocha.core.job import CLASSIFICATION_LOSSES, REGRESSION_LOSSES, SPLITS
 from fedmocha.core.limits import MAX_FOLDS
 from fedmocha.data.sizes import FEWEST_HELD, row_bytes, training_bytes
@@ -37,6 +38,10 @@ def check_welcome(welcome: Welcome) -> None:
     if not (known and 0 <= welcome.test_fraction < 1):
         raise PeerError("the coordinator's welcome is malformed")
     check_window(welcome.window)
+    try:
+        parse_horizon(welcome.forecast or "1")
+    except InputError as error:
+        raise PeerError("the coordinator's welcome is malformed") from error
 
 
 def check_setup(setup: Setup, schema: Schema, methods: Container[str]) -> None:

@@ -117,7 +117,7 @@ class Splits:
     @property
     def _in_time_order(self) -> bool:
         """False for a file that is merely sorted, whose last rows are its extremes."""
-        if self._table.window or self._ranks is not None:
+        if self._table.is_derived or self._ranks is not None:
             return True
         if "clock" in self._cleaned.counters.values():
             return True

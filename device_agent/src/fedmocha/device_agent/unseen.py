@@ -10,6 +10,7 @@ from fedmocha.data.table import Table, Text
 from fedmocha.models.model import Model
 from fedmocha.preprocessing.cleaning import with_targets
 from fedmocha.preprocessing.cover import NO_COVER, Cover
+from fedmocha.preprocessing.forecasts.errors import naive_squared_errors, squared_errors
 from fedmocha.preprocessing.guards import target_limits
 from fedmocha.protocol.messages import Challenge, ErrorSums
 
@@ -33,6 +34,8 @@ def errors(model: Model, rows: Table, judge: Model | None = None) -> Array:
 
 
 def _squares(predicted: Array, rows: Table, judge: Model) -> Array:
+    if rows.origins is not None:
+        return squared_errors(predicted, rows.target, rows.origins)
     squares: Array = (predicted - rows.target) ** 2
     if (limits := target_limits(judge.transform.schema)) is None:
         return squares
@@ -63,6 +66,8 @@ def challenge(
 def naive_error(model: Model, rows: Table) -> float:
     """Of the rows' commonest class, or of their mean."""
     rows = with_targets(rows, model.target_kind)
+    if rows.origins is not None:
+        return float(naive_squared_errors(rows.target, rows.origins).mean(axis=1).min())
     if not model.schema.classes:
         return float(rows.target.var())
     classes = choices(model.transform.targets(rows, None))

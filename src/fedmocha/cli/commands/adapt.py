@@ -7,7 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedmocha.cli.data_options import add_column_arguments
-from fedmocha.cli.model_options import add_as_is_argument, add_model_argument, model_from
+from fedmocha.cli.model_options import (
+    add_as_is_argument,
+    add_model_argument,
+    model_from,
+    request_for,
+)
 from fedmocha.core.errors import InputError
 from fedmocha.core.limits import check_device_name
 
@@ -32,8 +37,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from fedmocha.models.forecasting import history_of
+    from fedmocha.preprocessing.forecasts.training import training_rows
     from fedmocha.storage.model_file import model_path, write_model
-    from fedmocha.tables.device import device_name, read_table
+    from fedmocha.tables.device import device_name, read_device, read_table
 
     fleet = model_from(args).as_is if args.as_is else model_from(args)
     fleet = replace(fleet.generations()[0], basis=None)
@@ -44,6 +51,11 @@ def run(args: argparse.Namespace) -> None:
         raise InputError(f"--out would replace the fleet's model, {path}: give another")
     if args.file is None:
         model = _mean_model(fleet, name)
+    elif outlook := fleet.schema.outlook:
+        history = read_device(args.file, request_for(args, fleet, need_target=True))
+        history_of(fleet, history)  # Refuses another step, or missing columns.
+        rows = training_rows(history, str(outlook.steps), outlook)
+        model = _adapted(fleet, rows, name) if len(rows) else _mean_model(fleet, name)
     else:
         table = read_table(
             args.file,
@@ -55,6 +67,7 @@ def run(args: argparse.Namespace) -> None:
         model = _adapted(fleet, _sound_rows(fleet, table, args.as_is), name)
         if (model.weights[0] == fleet.weights_of(None)).all():
             print("These rows tell too little yet, so this is the fleet's model.", file=sys.stderr)
+    model = replace(model, spreads={"": fleet.spreads[""]} if "" in fleet.spreads else {})
     path.parent.mkdir(parents=True, exist_ok=True)
     write_model(path, model)
     print(path)

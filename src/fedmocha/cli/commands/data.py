@@ -54,7 +54,8 @@ def _split(args: argparse.Namespace) -> None:
 
     # The files are for agents, which learn from free text only where they are told to.
     tables = fleet_from(args, free_text=False)
-    paths = write_fleet(args.out, tables, args.format, args.label or "label")
+    label = args.label or next(iter(tables.values())).label or "label"
+    paths = write_fleet(args.out, tables, args.format, label)
     for name, path in paths.items():
         if path.stem != name:
             print(f"The device {name!r} is written as {path.name!r}", file=sys.stderr)

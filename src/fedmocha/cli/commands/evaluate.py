@@ -9,7 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedmocha.cli.data_options import add_column_arguments
-from fedmocha.cli.model_options import add_as_is_argument, add_model_argument, scoring_model_from
+from fedmocha.cli.model_options import (
+    add_as_is_argument,
+    add_model_argument,
+    request_for,
+    scoring_model_from,
+)
 from fedmocha.cli.text import MOST_DEVICES_LISTED, aligned, for_terminal
 from fedmocha.core.figures import beside_naive, count, error_text, found_text
 
@@ -60,20 +65,16 @@ def run(args: argparse.Namespace) -> None:
         notes.append(f"Using the fleet's mean model for {listing(strangers)}.")
     for note in (*notes, *_rows_apart(figures)):
         print(for_terminal(note), file=sys.stderr)
-    print(json.dumps(figures) if args.json else "\n".join(_lines(figures)))
+    forecasts = model.schema.outlook is not None
+    print(json.dumps(figures) if args.json else "\n".join(_lines(figures, forecasts)))
 
 
 def _tables(args: argparse.Namespace, model: "Model") -> "dict[str, Table]":
     """By device, and with their unlabelled rows."""
-    from fedmocha.tables.declarations import read_columns
     from fedmocha.tables.device import device_name, read_device, read_rows
     from fedmocha.tables.fleet import is_folder_of_devices, read_folder, rows_by_device, split_table
-    from fedmocha.tables.layout import Request
 
-    path, columns = args.data, read_columns(args.columns)
-    request = Request(
-        args.label, args.ignore, args.device_column, True, model.schema, columns, unlabelled=True
-    )
+    path, request = args.data, request_for(args, model, need_target=True)
     if args.device:
         tables = {args.device: read_device(path, request)}
     elif is_folder_of_devices(path, args.device_column):
@@ -95,14 +96,15 @@ def _rows_apart(figures: Mapping[str, Any]) -> list[str]:
     return [f"{reason}: {figures[name]:,}." for name, reason in reasons.items() if figures[name]]
 
 
-def _lines(figures: Mapping[str, Any]) -> list[str]:
+def _lines(figures: Mapping[str, Any], forecasts: bool) -> list[str]:
     from fedmocha.core.words import quote
 
     classes, devices = figures["classes"], [each for each in figures["devices"] if each["rows"]]
     measure = "error" if classes else "RMSE"
-    scope = f"On {count(figures['rows'], 'row')} of {count(len(devices), 'device')}"
+    rows = count(figures["rows"], "forecast" if forecasts else "row")
+    scope = f"On {rows} of {count(len(devices), 'device')}"
     error, naive = figures["error"], figures["naive_error"]
-    lines = [f"{scope}: {beside_naive(error, naive, measure)}."]
+    lines = [f"{scope}: {beside_naive(error, naive, measure, forecasts=forecasts)}."]
     if figures["positives"]:
         lines.append(found_text(figures["found"], figures["positives"], quote(classes[1])))
     if figures["auc"] is not None:

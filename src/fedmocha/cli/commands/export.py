@@ -21,6 +21,11 @@ def run(args: argparse.Namespace) -> None:
     from fedmocha.storage.model_json import to_json
 
     model = model_from(args)
+    if model.schema.outlook:
+        raise InputError(
+            "a forecast cannot be exported, since its inputs are made from a whole history: use "
+            "`fedmocha forecast`, or `load_model` in Python"
+        )
     text = json.dumps(to_json(model, args.device))
     if model.privacy == "finished":
         print(

@@ -18,7 +18,7 @@ from fedmocha.methods.registry import checked
 
 if TYPE_CHECKING:
     from fedmocha.data.table import Table
-    from fedmocha.protocol.outline import Summary
+    from fedmocha.protocol.outline import Outlook, Summary
 
 _WHY = {
     "counter": "left out if the fleet agrees: it only counts",
@@ -37,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--name", help="the device's name (default: FILE's stem)")
     add_column_arguments(parser)
     parser.add_argument("--window", default="", help="as the job gives it, such as 128 or 2.5s")
+    parser.add_argument("--forecast", default="", help="as the job gives it, such as 24 or 24h")
     parser.add_argument("--positive", metavar="VALUE", help="as for `agent`")
     parser.add_argument(
         "--min-rows", type=whole_number(0, 10**12), default=10, metavar="N", help="as for `agent`"
@@ -45,6 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from fedmocha.core.job import Job
     from fedmocha.device_agent.meter import ClockMeter
     from fedmocha.methods.agents import ordinary_agent
     from fedmocha.preprocessing.windows import parse_window
@@ -55,6 +57,8 @@ def run(args: argparse.Namespace) -> int:
 
     if args.window:
         parse_window(args.window)
+    if args.forecast:
+        Job(forecast=args.forecast, window=args.window or None, epsilon=args.epsilon)
     if args.epsilon is not None:
         return _privately(args)
     table = read_lazily(args.file, label=args.label, ignore=args.ignore, columns=args.columns)
@@ -80,6 +84,7 @@ def run(args: argparse.Namespace) -> int:
         True,
         salt=1,
         window=args.window,
+        forecast=args.forecast,
         wants_sketch=True,
     )
     agent.receive(welcome, ClockMeter())
@@ -93,7 +98,8 @@ def run(args: argparse.Namespace) -> int:
         lines = [*_reading(table, summary, args), "", *lines, *_values(table, summary)]
         lines += _LATER.splitlines()
     else:
-        lines.append(f"Nothing else, since it has fewer than {args.min_rows} rows (--min-rows).")
+        rows = "rows whose history varies" if args.forecast else "rows"
+        lines.append(f"Nothing else, since it has fewer than {args.min_rows} {rows} (--min-rows).")
     print("\n".join(map(for_terminal, lines)))
     return EXIT_DONE
 
@@ -149,16 +155,29 @@ def _reading(table: "Table", summary: "Summary", args: argparse.Namespace) -> It
     for line in summary.times:
         doubt = f"; ambiguous, unless other devices' dates settle it: {ASK_ORDER}"
         kinds[line.name] = f"time: {describe_times(line)}{doubt * (line.order == AMBIGUOUS)}"
+    if outlook := summary.outlook:
+        kinds = _kinds_in_a_forecast(table, outlook)
     ignored = [name for name, said in read_columns(args.columns).items() if said.kind == "ignore"]
     kinds |= dict.fromkeys([*args.ignore, *ignored], "ignored") | {
         args.label or "label": "the target"
     }
-    unit = "windows" if summary.window else "rows"
+    unit = "windows" if summary.window else "forecasts to learn from" if outlook else "rows"
     yield f"{table.source}: {summary.rows:,} {unit}; {summary.unlabelled_rows:,} rows have no label"
     width = min(max(map(len, kinds)), 40)
     yield from (f"  {name:{width}}  {kind}" for name, kind in kinds.items())
     notes = [wild_note(summary)] if summary.wild else []
     yield from (f"Note: {note}." for note in notes + hint_notes(summary))
+
+
+def _kinds_in_a_forecast(table: "Table", outlook: "Outlook") -> dict[str, str]:
+    from fedmocha.core.figures import count
+    from fedmocha.core.horizons import span_text
+
+    kinds = dict.fromkeys(table.headings, "number, known up to the origin")
+    kinds |= dict.fromkeys(table.text, "left out: words count only if their future is `known`")
+    kinds |= dict.fromkeys(outlook.known, "its future is known")
+    ahead = f"{count(outlook.steps, 'step')} of {span_text(outlook.step)}"
+    return kinds | {outlook.clock: f"the clock: it forecasts {ahead}"}
 
 
 def _values(table: "Table", summary: "Summary") -> Iterator[str]:

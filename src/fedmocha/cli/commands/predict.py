@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from fedmocha.cli.data_options import add_column_arguments
 from fedmocha.cli.model_options import add_as_is_argument, add_model_argument, scoring_model_from
+from fedmocha.core.errors import InputError
 
 if TYPE_CHECKING:
-    from fedmocha.core.arrays import Array
+    from fedmocha.core.arrays import Array, Indices
     from fedmocha.data.table import Table
     from fedmocha.models.model import Model
 
@@ -28,6 +29,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     whose.add_argument(
         "--device-column", metavar="COLUMN", help="score each row with the device that it names"
     )
+    parser.add_argument(
+        "--interval",
+        type=float,
+        metavar="SHARE",
+        help="for a quantity, add the `lower` and `upper` that this share of values lie between",
+    )
     add_as_is_argument(parser)
     add_column_arguments(parser)
 
@@ -35,18 +42,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from fedmocha.core.words import listing
     from fedmocha.models.row_checks import wild_note
+    from fedmocha.preprocessing.transform import FORECASTS_ONLY
     from fedmocha.tables import read_columns
     from fedmocha.tables.device import read_rows
     from fedmocha.tables.fleet import rows_by_device
     from fedmocha.tables.layout import Request
 
     model = scoring_model_from(args)
+    if model.schema.outlook:
+        raise InputError(FORECASTS_ONLY)
     columns = read_columns(args.columns)
     request = Request(args.label, args.ignore, args.device_column, False, model.schema, columns)
     table, owners = read_rows(args.file, request)
     request.check_declared(args.file)
+    groups = rows_by_device(owners) if args.device_column else {}
     if args.device_column:
-        groups = rows_by_device(owners)
         wild = model.check_rows_by_device(table, groups)
         scores = model.scores_by_device(table, groups)
         if strangers := [name for name in groups if name not in model.positions]:
@@ -56,10 +66,23 @@ def run(args: argparse.Namespace) -> None:
         scores = model.scores(table, args.device)
         if args.device is None and len(model.devices) > 1:
             print("Using the fleet's mean model; --device picks a device's own.", file=sys.stderr)
+    answers = _columns(model, scores)
+    if args.interval is not None:
+        answers["lower"], answers["upper"] = _intervals(model, scores[0], groups, args).tolist()
     if wild:
         print(wild_note(wild), file=sys.stderr)
     _report_gaps(model, table)
-    _write(_columns(model, scores), _unanswered(model, scores))
+    _write(answers, _unanswered(model, scores))
+
+
+def _intervals(
+    model: "Model", predicted: "Array", groups: "dict[str, Indices]", args: argparse.Namespace
+) -> "Array":
+    ends = model.interval(predicted, args.device, args.interval)
+    for name, rows in groups.items():
+        own = name if name in model.positions else None
+        ends[:, rows] = model.interval(predicted[rows], own, args.interval)
+    return ends
 
 
 def _report_gaps(model: "Model", table: "Table") -> None:

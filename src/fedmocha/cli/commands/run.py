@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from fedmocha.cli.data_options import add_data_arguments, fleet_from
+from fedmocha.cli.data_options import add_data_arguments, fleet_for
 from fedmocha.cli.job_options import add_job_arguments, job_from
 from fedmocha.cli.local.launch import add_local_arguments, train_locally
 from fedmocha.cli.serving import check_servable
@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
     from fedmocha.cli.local.shares import Faults
 
     job = check_servable(job_from(args, max_rounds=10_000))
-    tables = fleet_from(args, private=bool(job.epsilon))
+    tables = fleet_for(job, args)
     fleet = {name: (table, Faults()) for name, table in tables.items()}
     timing = Timing(
         first_deadline=_PATIENT_DEADLINE,

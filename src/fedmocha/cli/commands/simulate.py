@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedmocha.cli.dask_option import dask_client
-from fedmocha.cli.data_options import add_data_arguments, fleet_from
+from fedmocha.cli.data_options import add_data_arguments, fleet_for
 from fedmocha.cli.job_options import add_job_arguments, job_from
 from fedmocha.cli.values import seconds, whole_number
 from fedmocha.core.errors import EXIT_DONE, FedmochaError, InputError
@@ -96,7 +96,7 @@ def run(args: argparse.Namespace) -> int:
     job = job_from(args)
     _sleep(args)  # Before any rows are read.
     if args.dask is None:
-        tables = fleet_from(args, private=bool(job.epsilon))
+        tables = fleet_for(job, args)
         from fedmocha.simulation.agents import seldom_collecting
         from fedmocha.simulation.fleet import simulate
 

@@ -112,7 +112,7 @@ class Search:
         sizes = schema.spreads[schema.spreads > 0]
         if not job.scale and len(sizes) and 2 < sizes.max() / sizes.min() < 1000:
             self._scales.append("center")
-        free = job.scale is None or job.lam is not None
+        free = (job.scale is None or job.lam is not None) and not job.forecast
         if job.model == "auto" and schema.quantiles.size and free and job.kernel == "linear":
             self._scales.append("rank")
 
@@ -142,7 +142,8 @@ class Search:
             self._search_by_lines()
         if self._job.model == "auto" and suits_trees(self._job):
             # Trees that split on time carry the last weeks' quirks on for ever.
-            self._score([_Point("standard", trend=self._best().trend, trees=True)])
+            scale = "none" if self._job.forecast else "standard"
+            self._score([_Point(scale, trend=self._best().trend, trees=True)])
 
     def _search_by_grids(self) -> None:
         """A coarse grid, a line for each other design matrix, and a fine grid about the best."""

@@ -11,7 +11,7 @@ from fedmocha.device_agent.client import Client, Evaluation
 from fedmocha.device_agent.examples import Selected
 from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.refine import refine
-from fedmocha.device_agent.validation import beside_naive
+from fedmocha.device_agent.validation import beside_naive, in_users_units
 from fedmocha.device_agent.weighting import class_weights
 from fedmocha.methods.linear.messages import LinearWeights
 from fedmocha.methods.linear.weights import checked_weights, linear_model
@@ -52,12 +52,14 @@ class LinearClient(Client):
             return evaluations
         devices, transform = np.array([members[i] for i in own]), examples.transforms[0]
         weights = checked_weights(joined([payloads[i].weights for i in own]), transform, len(own))
-        targets = examples.targets[:, rows_of(examples.starts, devices)]
+        rows, origins = rows_of(examples.starts, devices), examples.fitted.origins
+        targets, origins = examples.targets[:, rows], None if origins is None else origins[rows]
         scores, starts = (
             self.fitted_scores(devices, weights),
             starts_of(examples.fitted.sizes[devices]),
         )
-        train, test = self._measure(devices, scores, targets, starts), {}
+        train = self._measure(devices, scores, targets, starts)
+        train, test = in_users_units(train, scores, targets, origins), {}
         tested, selected = examples.tested(devices.tolist())
         if tested:
             weights = weights[tested]
@@ -66,8 +68,11 @@ class LinearClient(Client):
                 weights = checked_weights(sent, transform, len(tested))
             scores, targets = _row_scores(selected, weights), selected.targets()
             found = self._measure(devices[tested], scores, targets, selected.starts, breakdown)
-            refit = self.setup.refit
-            found = beside_naive(found, examples, devices[tested], scores, targets, refit=refit)
+            found, refit = (
+                in_users_units(found, scores, targets, selected.origins),
+                self.setup.refit,
+            )
+            found = beside_naive(found, examples, devices[tested], scores, selected, refit=refit)
             test = dict(zip(tested, found, strict=True))
         for i, position in enumerate(own):
             evaluations[position] = Evaluation(train[i], test.get(i))

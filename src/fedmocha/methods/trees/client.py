@@ -27,7 +27,7 @@ from fedmocha.device_agent.client import (
 from fedmocha.device_agent.examples import Examples, stacked_rows
 from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.request_checks import MALFORMED_STAGE
-from fedmocha.device_agent.validation import Validation, beside_naive
+from fedmocha.device_agent.validation import Validation, beside_naive, in_users_units
 from fedmocha.device_agent.weighting import class_weights
 from fedmocha.methods.trees.bin_edges import bin_edges_from
 from fedmocha.methods.trees.booster import Booster, adapt, routed, scores_of
@@ -452,19 +452,23 @@ class TreesClient(Client):
         breakdown: bool,
     ) -> Evaluation:
         """The last trial has not seen the test rows."""
-        train = self._scores(scores_of(bins, *trials[0]), self._targets)
+        train = self._scores(
+            scores_of(bins, *trials[0]), self._targets, self.examples.fitted.origins
+        )
         tested, selected = self.examples.tested([0])
         if not tested:
             return Evaluation(train)
         scores = scores_of(bins_of(selected.design(), bin_edges), *trials[-1])
         targets, alone = selected.targets(), np.zeros(1, np.intp)
-        tests = [self._scores(scores, targets, breakdown)]
-        tests = beside_naive(tests, self.examples, alone, scores, targets, refit=self.setup.refit)
+        tests = [self._scores(scores, targets, selected.origins, breakdown)]
+        tests = beside_naive(tests, self.examples, alone, scores, selected, refit=self.setup.refit)
         return Evaluation(train, *tests)
 
-    def _scores(self, scores: Array, targets: Array, breakdown: bool = False) -> Scores:
+    def _scores(
+        self, scores: Array, targets: Array, origins: Array | None, breakdown: bool = False
+    ) -> Scores:
         schema = self.transform.schema
-        return evaluate(
+        found = evaluate(
             make_loss(self.setup.loss, self.setup.loss_width),
             scores,
             targets,
@@ -475,6 +479,7 @@ class TreesClient(Client):
             breakdown=breakdown,
             fewest_rows=self.examples.cover.fewest_rows,
         )
+        return in_users_units([found], scores, targets, origins)[0]
 
 
 def _worth_splitting(design: Rows, targets: Array) -> Indices:

@@ -58,6 +58,11 @@ def in_zones(walls: Array, offsets: Array, zones: Sequence[str]) -> Array:
     return walls
 
 
+def offset_at(wall: datetime, zone: str) -> str:
+    """Such as `+01:00`."""
+    return _name_of((wall.replace(tzinfo=_zone(zone)).utcoffset() or timedelta()).total_seconds())
+
+
 def _name_of(offset: float) -> str:
     return timezone(timedelta(seconds=offset)).tzname(None).removeprefix("UTC") or "+00:00"
 

@@ -107,4 +107,5 @@ def _with_devices_of(model: Model, other: Model) -> Model:
     own |= zip(other.devices, other.weights, strict=True)
     scaling = {name: each for name, each in model.scaling.items() if name not in other.positions}
     scaling |= {name: each for name, each in other.scaling.items() if name in other.positions}
-    return replace(model, devices=tuple(own), weights=np.array(list(own.values())), scaling=scaling)
+    weights, spreads = np.array(list(own.values())), {**other.spreads, **model.spreads}
+    return replace(model, devices=tuple(own), weights=weights, scaling=scaling, spreads=spreads)

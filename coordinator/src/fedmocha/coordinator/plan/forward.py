@@ -7,7 +7,9 @@ from fedmocha.protocol.outline import Schema
 
 def has_clock(job: Job, schema: Schema) -> bool:
     """A stream's does not count, since each of its classes is recorded at other times."""
-    clocked = schema.times or any(each.reason == "clock" for each in schema.left_out)
+    clocked = (
+        schema.outlook or schema.times or any(each.reason == "clock" for each in schema.left_out)
+    )
     return bool(clocked) and not schema.window and job.split == "ordered"
 
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from fedmocha.coordinator.method import CoordinatorMethod, Methods, Trials, method_name, method_of
 from fedmocha.coordinator.plan.forward import has_clock
-from fedmocha.coordinator.plan.validation import Validated, block_scores
+from fedmocha.coordinator.plan.validation import Validated, block_scores, error_sums
 from fedmocha.coordinator.stage import Choice, SearchState, Size, Stage, choice_of
 from fedmocha.coordinator.strategy import Strategy
 from fedmocha.core.arrays import Array, Indices
@@ -53,7 +53,10 @@ class Plan:
         self._methods, self._place = methods, 0
         self._scores: dict[Choice, Array] = {}
         self._validations: dict[Choice, Validated | None] = {}
-        """Both of the search under way."""
+        self._error_sums: dict[Choice, Array] = {}
+        """All three of the search under way."""
+        self.error_sums: Array = np.empty((2, 0))
+        """Of the chosen candidate, by device number."""
         self._forward = has_clock(self._job, schema)
         self._chosen: Choice | None = None
         """On the training rows."""
@@ -105,6 +108,10 @@ class Plan:
             self._scores[choice][:, numbers] = scores
             validated = Validated.of(sums, classes=classes, forward=self.stage.forward)
             self._validations[choice] = validated
+            if not classes:
+                found = error_sums(sums, scores, forecasts=bool(self._job.forecast))
+                self._error_sums[choice] = np.zeros((2, devices))
+                self._error_sums[choice][:, numbers] = found
         self._advance(self._next_stage(choices))
 
     def fitted(self, *, converged: bool) -> None:
@@ -132,12 +139,14 @@ class Plan:
         """Erase one device's scores."""
         for scores in self._scores.values():
             scores[:, number : number + 1] = np.nan
+        for sums in (self.error_sums, *self._error_sums.values()):
+            sums[:, number : number + 1] = 0
 
     def _advance(self, stage: Stage) -> None:
         self.stage, self._place = stage, self._place + 1
 
     def _end_search(self) -> None:
-        self._scores, self._validations = {}, {}
+        self._scores, self._validations, self._error_sums = {}, {}, {}
 
     def _baselines_due(self) -> list[str]:
         done = {*self.baselines, *self.cut_short}
@@ -216,6 +225,7 @@ class Plan:
             if baseline is None:
                 choice = choice_of(stage.candidates[0])
                 self.validated = self._validations.get(choice, self.validated)
+                self.error_sums = self._error_sums.get(choice, self.error_sums)
             self._end_search()
         method = stage.method or method_name(stage.candidates[0], self._methods)
         return replace(stage, baseline=baseline, method=method), trials
@@ -240,9 +250,11 @@ class Plan:
             "cut_short": list(self.cut_short),
             "trials": self.trials,
         }
-        return Snapshot(
-            values, {str(i): each.copy() for i, each in enumerate(self._scores.values())}
-        )
+        arrays = {str(i): each.copy() for i, each in enumerate(self._scores.values())}
+        for i, choice in enumerate(self._scores):
+            if choice in self._error_sums:
+                arrays[f"errors{i}"] = self._error_sums[choice].copy()
+        return Snapshot(values, arrays | {"errors": self.error_sums.copy()})
 
     @classmethod
     def resume(cls, methods: Methods, job: Job, schema: Schema, saved: Snapshot) -> Self:
@@ -262,6 +274,9 @@ class Plan:
         # Format 2 has one block of scores, and nothing else of validation.
         scored = [Choice(*each) for each in values["scored"]]
         plan._scores = {x: np.array(saved.arrays[str(i)], ndmin=2) for i, x in enumerate(scored)}
+        stored = {choice: saved.arrays.get(f"errors{i}") for i, choice in enumerate(scored)}
+        plan._error_sums = {choice: x.copy() for choice, x in stored.items() if x is not None}
+        plan.error_sums = saved.arrays.get("errors", plan.error_sums).copy()
         validations = map(Validated.from_json, values.get("validations", [None] * len(scored)))
         plan._validations = dict(zip(scored, validations, strict=True))
         plan._forward = values.get("forward", False)

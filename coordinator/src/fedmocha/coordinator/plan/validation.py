@@ -15,6 +15,7 @@ from fedmocha.protocol.messages import Setup
 from fedmocha.protocol.validation import ERROR, LOSS, NAIVE_ERROR, RARE_FOUND, RARE_ROWS, ROWS
 
 _ENOUGH_DEVICES = 5  # For their spread to tell the noise.
+_FLEETS_ROWS = 10
 
 
 def tuning_scores(loss_shares: Array, setup: Setup) -> Array:
@@ -27,6 +28,25 @@ def block_scores(sums: Array, setup: Setup) -> Array:
     """Blocks × devices. Folds that are not blocks of time count as one."""
     shares = sums[..., LOSS]
     return tuning_scores(shares if setup.forward else shares.mean(axis=0, keepdims=True), setup)
+
+
+def error_sums(sums: Array, scores: Array, *, forecasts: bool) -> Array:
+    """Two rows: each device's held-out rows, and their squared errors. 0 where it has none. A
+    forecast's are in its own scale, as its `block_scores` are."""
+    rows, squares = sums[..., [ROWS, ERROR]].sum(axis=0).T
+    squares = rows * (scores**2).mean(axis=0) if forecasts else squares
+    return np.asarray(np.nan_to_num([rows * ~np.isnan(squares), squares]))
+
+
+def spreads_of(sums: Array, gains: Array) -> tuple[Array, float] | None:
+    """Each device's RMSE, drawn towards the fleet's where its rows are few, and that. `sums` are as
+    `error_sums` gives them, and a device's `gains` bring its target to the fleet's size."""
+    rows, squares = sums
+    if not (known := rows > 0).any():
+        return None
+    fleets = np.mean((squares * gains**2)[known] / rows[known])
+    own = (squares + _FLEETS_ROWS * fleets / gains**2) / (rows + _FLEETS_ROWS)
+    return np.sqrt(own), float(np.sqrt(fleets))
 
 
 @dataclass(frozen=True)

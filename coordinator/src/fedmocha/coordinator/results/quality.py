@@ -6,6 +6,7 @@ import numpy as np
 
 from fedmocha.coordinator.plan.validation import Validated
 from fedmocha.coordinator.report import Verdict
+from fedmocha.coordinator.results.horizons import share_held
 from fedmocha.coordinator.results.run import Run
 from fedmocha.core.figures import against_naive, beside_naive, count, error_text, found_text
 from fedmocha.core.metrics import Scores
@@ -31,7 +32,9 @@ def quality(run: Run, tests: Sequence[Scores]) -> Verdict | None:
     if (found := held_out(run, tests)) is None:
         return run.report.quality(run.classes)
     measure = "error" if run.classes else "RMSE"
-    figures = beside_naive(found.error, found.naive_error, measure, found.noise)
+    figures = beside_naive(
+        found.error, found.naive_error, measure, found.noise, forecasts=bool(run.job.forecast)
+    )
     level, details = _LEVELS[against_naive(found.error, found.naive_error, found.noise)[0]], []
     if found.rare_rows:
         details.append(found_text(found.rare_found, found.rare_rows, quote(run.rare_class)))
@@ -53,4 +56,6 @@ def quality(run: Run, tests: Sequence[Scores]) -> Verdict | None:
         details.append(
             f"Over tuning's {len(blocks)} blocks of time{cut}, it ran from {low} to {high}."
         )
+    if (held := share_held(tests)) is not None:
+        details.append(f"Intervals of 90% held {held:.0%} of the values.")
     return Verdict(level, f"{'Test' if tests else 'Held-out'} {figures}", " ".join(details))

@@ -9,6 +9,7 @@ from typing import Any
 from fedmocha.coordinator.member import Member, MemberStatus
 from fedmocha.coordinator.online_metrics import plain_points
 from fedmocha.coordinator.results.comparison import OWN, Comparison, compare
+from fedmocha.coordinator.results.horizons import by_horizon, share_held
 from fedmocha.coordinator.results.quality import held_out, quality
 from fedmocha.coordinator.results.run import Run
 from fedmocha.coordinator.stage import choice_of
@@ -79,6 +80,7 @@ def result(run: Run, training: Training | None, schema: Schema | None) -> dict[s
         "validation_error": run.validated and run.validated.error,
         "naive_error": figures and figures.naive_error,
         "validation": run.validated and asdict(run.validated) | {"blocks": [*run.validated.blocks]},
+        **_of_forecasts(schema, tests),
         "rare_class": run.rare_class,
         "quality": verdict and verdict._asdict(),
         "refitted": refitted,
@@ -97,6 +99,13 @@ def result(run: Run, training: Training | None, schema: Schema | None) -> dict[s
         "verdict": comparison and _verdict(run, comparison),
         "devices": [_describe(device, run) for device in devices],
     }
+
+
+def _of_forecasts(schema: Schema | None, tests: Sequence[Scores]) -> dict[str, Any]:
+    if schema is None or schema.outlook is None:
+        return {}
+    terms = {"steps": schema.outlook.steps, "step": schema.outlook.step, "held": share_held(tests)}
+    return {"forecast": terms | {"horizons": by_horizon(tests, schema.outlook.steps)}}
 
 
 def _missing(run: Run, device: Member) -> bool:

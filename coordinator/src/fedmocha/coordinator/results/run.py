@@ -44,6 +44,8 @@ class Run:
     rare_class: str = ""
     """Of two: the one whose rows are to be found."""
     validated: Validated | None = None
+    steps_ahead: int = 0
+    """Of a forecast."""
     loss_given: bool = False
     fleet_notes: Sequence[str] = ()
     cut_short: Sequence[str] = ()

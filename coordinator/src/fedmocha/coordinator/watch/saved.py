@@ -76,6 +76,7 @@ def _run(methods: Methods, result: dict[str, Any], history: History, model: Mode
         classes=result["classes"],
         rare_class=result.get("rare_class", ""),
         validated=Validated.from_json(result.get("validation")),
+        steps_ahead=result.get("forecast", {}).get("steps", 0),
         fleet_notes=result.get("notes", ()),
         cut_short=result.get("cut_short", ()),
         refitted=result.get("refitted", False),

@@ -9,6 +9,7 @@ import numpy as np
 from fedmocha.coordinator.history import Outcome, RoundRecord
 from fedmocha.coordinator.member import Member
 from fedmocha.coordinator.online_metrics import error_of
+from fedmocha.coordinator.results.horizons import by_horizon
 from fedmocha.coordinator.results.run import Run
 from fedmocha.coordinator.watch import columns, findings, mistakes, wording
 from fedmocha.coordinator.watch.cache import Rationed
@@ -25,6 +26,10 @@ from fedmocha.protos.v1 import status_pb2 as pb
 LARGEST_PAGE = 1_000
 TIMELINE_ROWS = 40
 _ERROR_ROWS = 60
+_HORIZONS_NOTE = (
+    "The RMSE on each device's latest history, by a model that had not seen it, beside repeating "
+    "the last value and the last season. Held is how often the 90% intervals held the value."
+)
 _LETTERS = ".rplm"  # By `Outcome`.
 
 
@@ -168,6 +173,10 @@ class Views:
             hint = "" if run.job.test_fraction else "`test_fraction=0.25` holds some out."
             note = f"No test rows have been scored. {run.report.why_no_test_rows or hint}"
             found.classes_note = found.calibration_note = note.strip()
+        if run.steps_ahead:
+            bands = by_horizon(self.survey().tests, run.steps_ahead)
+            found.horizons.extend(pb.HorizonErrors(**each) for each in bands)
+            found.horizons_note = _HORIZONS_NOTE if bands else "No test rows have been scored yet."
         return found
 
     def details(self, devices: Sequence[Member]) -> list[pb.DeviceDetail]:

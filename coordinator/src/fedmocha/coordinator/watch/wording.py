@@ -33,6 +33,8 @@ def about(run: Run, survey: Survey) -> Iterator[str]:
     if run.phase == "waiting":
         return
     aim = "predicts a quantity"
+    if run.steps_ahead:
+        aim = f"forecasts its next {count(run.steps_ahead, 'step')}"
     if run.classes:
         aim = f"tells {len(run.classes):,} classes apart: {listing(run.classes, 30)}"
     rows = f"{run.report.learned_from(survey.rows)} on {count(survey.members, 'device')}"

@@ -371,7 +371,7 @@ class FollowedRows:
         }
         join = partial(whole_table, parts, files, columns, self.bounds, str(self._path))
         try:
-            return join(self._given)
+            return self._named(join(self._given))
         except Unusable:
             raise
         except InputError as error:
@@ -382,7 +382,11 @@ class FollowedRows:
         for part in kept:
             parts.remove(part)
         self._unsaved = True
-        return join(self._given)
+        return self._named(join(self._given))
+
+    def _named(self, table: Table | None) -> Table | None:
+        """Stored rows do not say what their target was called."""
+        return None if table is None else replace(table, label=self._request.target)
 
     def _live_columns(self) -> frozenset[str] | None:
         """A column that no file has any more goes from the kept rows too. In JSON Lines, any row

@@ -132,6 +132,14 @@ class Daemon(Dialler):
                 self._changed.wait(_POLL_SECONDS / 5)
         return None
 
+    def rows(self) -> Table | None:
+        """All that the source has had so far. It waits for the step that is being computed."""
+        with self._changed:
+            self._pokes = pokes = self._pokes + 1
+            self._wake()
+            self._changed.wait_for(lambda: self.ended or self._answered >= pokes or self._setback)
+        return self._holder.rows()
+
     def _wake(self) -> None:
         if self._loop:
             self._loop.call_soon_threadsafe(self._woken.set)

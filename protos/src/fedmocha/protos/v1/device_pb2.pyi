@@ -557,6 +557,7 @@ class EvaluateRequest(_message.Message):
     FLEET_DEVICES_FIELD_NUMBER: _builtins.int
     TERMS_FIELD_NUMBER: _builtins.int
     DIVIDED_FIELD_NUMBER: _builtins.int
+    SPREAD_FIELD_NUMBER: _builtins.int
     LINEAR_WEIGHTS_FIELD_NUMBER: _builtins.int
     DUAL_STATE_FIELD_NUMBER: _builtins.int
     FOREST_FIELD_NUMBER: _builtins.int
@@ -576,6 +577,8 @@ class EvaluateRequest(_message.Message):
     """Changes with the operator's orders: another job, or a device that is left out."""
     divided: _builtins.bool
     """Many of those rows are of devices whose labels have, or may have, another meaning."""
+    spread: _builtins.float
+    """Of a tuned quantity: the device's RMSE on held-out rows, from which its intervals follow."""
     @_builtins.property
     def linear_weights(self) -> _payloads_pb2.LinearWeights: ...
     @_builtins.property
@@ -596,17 +599,23 @@ class EvaluateRequest(_message.Message):
         fleet_devices: _builtins.int = ...,
         terms: _builtins.int = ...,
         divided: _builtins.bool = ...,
+        spread: _builtins.float | None = ...,
         linear_weights: _payloads_pb2.LinearWeights | None = ...,
         dual_state: _payloads_pb2.DualState | None = ...,
         forest: _payloads_pb2.Forest | None = ...,
         alone: _payloads_pb2.Alone | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["alone", b"alone", "dual_state", b"dual_state", "forest", b"forest", "linear_weights", b"linear_weights", "payload", b"payload"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_spread", b"_spread", "alone", b"alone", "dual_state", b"dual_state", "forest", b"forest", "linear_weights", b"linear_weights", "payload", b"payload", "spread", b"spread"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["alone", b"alone", "challenge", b"challenge", "divided", b"divided", "dual_state", b"dual_state", "fleet_devices", b"fleet_devices", "fleet_rows", b"fleet_rows", "forest", b"forest", "id", b"id", "keep", b"keep", "linear_weights", b"linear_weights", "payload", b"payload", "settled", b"settled", "stage", b"stage", "terms", b"terms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_spread", b"_spread", "alone", b"alone", "challenge", b"challenge", "divided", b"divided", "dual_state", b"dual_state", "fleet_devices", b"fleet_devices", "fleet_rows", b"fleet_rows", "forest", b"forest", "id", b"id", "keep", b"keep", "linear_weights", b"linear_weights", "payload", b"payload", "settled", b"settled", "spread", b"spread", "stage", b"stage", "terms", b"terms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__spread: _TypeAlias = _typing.Literal["spread"]  # noqa: Y015
+    _WhichOneofArgType__spread: _TypeAlias = _typing.Literal["_spread", b"_spread"]  # noqa: Y015
     _WhichOneofReturnType_payload: _TypeAlias = _typing.Literal["linear_weights", "dual_state", "forest", "alone"]  # noqa: Y015
     _WhichOneofArgType_payload: _TypeAlias = _typing.Literal["payload", b"payload"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__spread) -> _WhichOneofReturnType__spread | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType_payload) -> _WhichOneofReturnType_payload | None: ...
 
 Global___EvaluateRequest: _TypeAlias = EvaluateRequest  # noqa: Y015

@@ -40,6 +40,7 @@ class Welcome(_message.Message):
     RETURNING_FIELD_NUMBER: _builtins.int
     WITHOUT_SLOPES_FIELD_NUMBER: _builtins.int
     UNSCALED_FIELD_NUMBER: _builtins.int
+    FORECAST_FIELD_NUMBER: _builtins.int
     seed: _builtins.int
     test_fraction: _builtins.float
     positive: _builtins.str
@@ -66,6 +67,8 @@ class Welcome(_message.Message):
     """The fleet agreed on its windows before they had slopes."""
     unscaled: _builtins.bool
     """The job takes the columns as they are, so only a cell that is very far out is wild."""
+    forecast: _builtins.str
+    """How far ahead the job forecasts, such as "24" or "24h"; empty if it does not."""
     def __init__(
         self,
         *,
@@ -85,16 +88,62 @@ class Welcome(_message.Message):
         returning: _builtins.bool = ...,
         without_slopes: _builtins.bool = ...,
         unscaled: _builtins.bool = ...,
+        forecast: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "positive", b"positive"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "delta", b"delta", "digits", b"digits", "epsilon", b"epsilon", "positive", b"positive", "returning", b"returning", "salt", b"salt", "seed", b"seed", "split", b"split", "target", b"target", "test_fraction", b"test_fraction", "unscaled", b"unscaled", "wants_sketch", b"wants_sketch", "wants_spreads", b"wants_spreads", "wants_summary", b"wants_summary", "window", b"window", "without_slopes", b"without_slopes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "delta", b"delta", "digits", b"digits", "epsilon", b"epsilon", "forecast", b"forecast", "positive", b"positive", "returning", b"returning", "salt", b"salt", "seed", b"seed", "split", b"split", "target", b"target", "test_fraction", b"test_fraction", "unscaled", b"unscaled", "wants_sketch", b"wants_sketch", "wants_spreads", b"wants_spreads", "wants_summary", b"wants_summary", "window", b"window", "without_slopes", b"without_slopes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__positive: _TypeAlias = _typing.Literal["positive"]  # noqa: Y015
     _WhichOneofArgType__positive: _TypeAlias = _typing.Literal["_positive", b"_positive"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__positive) -> _WhichOneofReturnType__positive | None: ...
 
 Global___Welcome: _TypeAlias = Welcome  # noqa: Y015
+
+@_typing.final
+class Outlook(_message.Message):
+    """What is forecast, and how its history is read."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STEPS_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
+    TARGET_FIELD_NUMBER: _builtins.int
+    CLOCK_FIELD_NUMBER: _builtins.int
+    ORDER_FIELD_NUMBER: _builtins.int
+    FORMAT_FIELD_NUMBER: _builtins.int
+    KNOWN_FIELD_NUMBER: _builtins.int
+    steps: _builtins.int
+    step: _builtins.float
+    """In seconds. A month is a twelfth of a year, and is counted by the calendar."""
+    target: _builtins.str
+    """The names of those two columns."""
+    clock: _builtins.str
+    order: _builtins.str
+    """As a TimeColumn has them."""
+    format: _builtins.str
+    @_builtins.property
+    def known(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The columns whose future is known."""
+
+    def __init__(
+        self,
+        *,
+        steps: _builtins.int = ...,
+        step: _builtins.float = ...,
+        target: _builtins.str = ...,
+        clock: _builtins.str = ...,
+        order: _builtins.str = ...,
+        format: _builtins.str = ...,
+        known: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["clock", b"clock", "format", b"format", "known", b"known", "order", b"order", "step", b"step", "steps", b"steps", "target", b"target"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Outlook: _TypeAlias = Outlook  # noqa: Y015
 
 @_typing.final
 class Levels(_message.Message):
@@ -409,6 +458,7 @@ class Summary(_message.Message):
     NEVER_NEGATIVE_FIELD_NUMBER: _builtins.int
     STEP_FIELD_NUMBER: _builtins.int
     HINTS_FIELD_NUMBER: _builtins.int
+    OUTLOOK_FIELD_NUMBER: _builtins.int
     rows: _builtins.int
     sparse: _builtins.bool
     means: _builtins.bytes
@@ -473,6 +523,8 @@ class Summary(_message.Message):
 
     @_builtins.property
     def hints(self) -> _containers.RepeatedCompositeFieldContainer[Global___Hint]: ...
+    @_builtins.property
+    def outlook(self) -> Global___Outlook: ...
     def __init__(
         self,
         *,
@@ -506,10 +558,11 @@ class Summary(_message.Message):
         never_negative: _builtins.bool = ...,
         step: _builtins.float = ...,
         hints: _abc.Iterable[Global___Hint] | None = ...,
+        outlook: Global___Outlook | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "_target_mean", b"_target_mean", "_target_spread", b"_target_spread", "positive", b"positive", "target_mean", b"target_mean", "target_spread", b"target_spread"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "_target_mean", b"_target_mean", "_target_spread", b"_target_spread", "outlook", b"outlook", "positive", b"positive", "target_mean", b"target_mean", "target_spread", b"target_spread"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "_target_mean", b"_target_mean", "_target_spread", b"_target_spread", "class_counts", b"class_counts", "classes", b"classes", "classes_declared", b"classes_declared", "declared_ranges", b"declared_ranges", "empty_cells", b"empty_cells", "free_text", b"free_text", "hints", b"hints", "left_out", b"left_out", "means", b"means", "names", b"names", "never_negative", b"never_negative", "positive", b"positive", "ranges", b"ranges", "rows", b"rows", "sealed_counts", b"sealed_counts", "sealed_labels", b"sealed_labels", "sentinels", b"sentinels", "sketch", b"sketch", "sparse", b"sparse", "spreads", b"spreads", "step", b"step", "target_mean", b"target_mean", "target_size", b"target_size", "target_spread", b"target_spread", "test_rows", b"test_rows", "text", b"text", "times", b"times", "unlabelled_rows", b"unlabelled_rows", "wild", b"wild", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "_target_mean", b"_target_mean", "_target_spread", b"_target_spread", "class_counts", b"class_counts", "classes", b"classes", "classes_declared", b"classes_declared", "declared_ranges", b"declared_ranges", "empty_cells", b"empty_cells", "free_text", b"free_text", "hints", b"hints", "left_out", b"left_out", "means", b"means", "names", b"names", "never_negative", b"never_negative", "outlook", b"outlook", "positive", b"positive", "ranges", b"ranges", "rows", b"rows", "sealed_counts", b"sealed_counts", "sealed_labels", b"sealed_labels", "sentinels", b"sentinels", "sketch", b"sketch", "sparse", b"sparse", "spreads", b"spreads", "step", b"step", "target_mean", b"target_mean", "target_size", b"target_size", "target_spread", b"target_spread", "test_rows", b"test_rows", "text", b"text", "times", b"times", "unlabelled_rows", b"unlabelled_rows", "wild", b"wild", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__positive: _TypeAlias = _typing.Literal["positive"]  # noqa: Y015
     _WhichOneofArgType__positive: _TypeAlias = _typing.Literal["_positive", b"_positive"]  # noqa: Y015
@@ -637,6 +690,7 @@ class Schema(_message.Message):
     STEPS_FIELD_NUMBER: _builtins.int
     UNSHARED_FIELD_NUMBER: _builtins.int
     SOLE_FIELD_NUMBER: _builtins.int
+    OUTLOOK_FIELD_NUMBER: _builtins.int
     means: _builtins.bytes
     """float32."""
     spreads: _builtins.bytes
@@ -703,6 +757,10 @@ class Schema(_message.Message):
         only by a device whose DeviceScaling has its own.
         """
 
+    @_builtins.property
+    def outlook(self) -> Global___Outlook:
+        """Set where the rows are forecasts."""
+
     def __init__(
         self,
         *,
@@ -731,10 +789,11 @@ class Schema(_message.Message):
         steps: _abc.Iterable[_builtins.float] | None = ...,
         unshared: _abc.Iterable[_builtins.int] | None = ...,
         sole: _builtins.bool = ...,
+        outlook: Global___Outlook | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "positive", b"positive", "scaling", b"scaling"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "outlook", b"outlook", "positive", b"positive", "scaling", b"scaling"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "class_shares", b"class_shares", "classes", b"classes", "free_text", b"free_text", "left_out", b"left_out", "means", b"means", "names", b"names", "never_negative", b"never_negative", "optional", b"optional", "positive", b"positive", "quantiles", b"quantiles", "ranges", b"ranges", "rare_labels", b"rare_labels", "scaling", b"scaling", "sentinels", b"sentinels", "sole", b"sole", "sparse", b"sparse", "spreads", b"spreads", "steps", b"steps", "target_mean", b"target_mean", "target_sizes", b"target_sizes", "target_spread", b"target_spread", "text", b"text", "times", b"times", "unshared", b"unshared", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "class_shares", b"class_shares", "classes", b"classes", "free_text", b"free_text", "left_out", b"left_out", "means", b"means", "names", b"names", "never_negative", b"never_negative", "optional", b"optional", "outlook", b"outlook", "positive", b"positive", "quantiles", b"quantiles", "ranges", b"ranges", "rare_labels", b"rare_labels", "scaling", b"scaling", "sentinels", b"sentinels", "sole", b"sole", "sparse", b"sparse", "spreads", b"spreads", "steps", b"steps", "target_mean", b"target_mean", "target_sizes", b"target_sizes", "target_spread", b"target_spread", "text", b"text", "times", b"times", "unshared", b"unshared", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__positive: _TypeAlias = _typing.Literal["positive"]  # noqa: Y015
     _WhichOneofArgType__positive: _TypeAlias = _typing.Literal["_positive", b"_positive"]  # noqa: Y015

@@ -36,6 +36,7 @@ class Scores(_message.Message):
     NAIVE_ERROR_FIELD_NUMBER: _builtins.int
     RARE_ROWS_FIELD_NUMBER: _builtins.int
     RARE_FOUND_FIELD_NUMBER: _builtins.int
+    HORIZONS_FIELD_NUMBER: _builtins.int
     rows: _builtins.int
     error: _builtins.float
     """The share of rows wrong, or their RMSE."""
@@ -64,6 +65,12 @@ class Scores(_message.Message):
         of them came true, and the sum of their probabilities in whole per cent.
         """
 
+    @_builtins.property
+    def horizons(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Of a forecast, six numbers for each of up to six bands of horizons: its rows; the RMSE, and that
+        of the last value and of the last season; the rows that had a 90% interval, and those it held.
+        """
+
     def __init__(
         self,
         *,
@@ -79,10 +86,11 @@ class Scores(_message.Message):
         naive_error: _builtins.float | None = ...,
         rare_rows: _builtins.int = ...,
         rare_found: _builtins.int = ...,
+        horizons: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_auc", b"_auc", "_balanced_error", b"_balanced_error", "_log_loss", b"_log_loss", "_loss", b"_loss", "_loss_spread", b"_loss_spread", "_naive_error", b"_naive_error", "auc", b"auc", "balanced_error", b"balanced_error", "log_loss", b"log_loss", "loss", b"loss", "loss_spread", b"loss_spread", "naive_error", b"naive_error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_auc", b"_auc", "_balanced_error", b"_balanced_error", "_log_loss", b"_log_loss", "_loss", b"_loss", "_loss_spread", b"_loss_spread", "_naive_error", b"_naive_error", "auc", b"auc", "balanced_error", b"balanced_error", "calibration", b"calibration", "confusions", b"confusions", "error", b"error", "log_loss", b"log_loss", "loss", b"loss", "loss_spread", b"loss_spread", "naive_error", b"naive_error", "rare_found", b"rare_found", "rare_rows", b"rare_rows", "rows", b"rows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_auc", b"_auc", "_balanced_error", b"_balanced_error", "_log_loss", b"_log_loss", "_loss", b"_loss", "_loss_spread", b"_loss_spread", "_naive_error", b"_naive_error", "auc", b"auc", "balanced_error", b"balanced_error", "calibration", b"calibration", "confusions", b"confusions", "error", b"error", "horizons", b"horizons", "log_loss", b"log_loss", "loss", b"loss", "loss_spread", b"loss_spread", "naive_error", b"naive_error", "rare_found", b"rare_found", "rare_rows", b"rare_rows", "rows", b"rows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__auc: _TypeAlias = _typing.Literal["auc"]  # noqa: Y015
     _WhichOneofArgType__auc: _TypeAlias = _typing.Literal["_auc", b"_auc"]  # noqa: Y015

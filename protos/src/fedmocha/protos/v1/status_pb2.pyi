@@ -1386,9 +1386,12 @@ class Insights(_message.Message):
     CLASSES_NOTE_FIELD_NUMBER: _builtins.int
     CALIBRATION_FIELD_NUMBER: _builtins.int
     CALIBRATION_NOTE_FIELD_NUMBER: _builtins.int
+    HORIZONS_FIELD_NUMBER: _builtins.int
+    HORIZONS_NOTE_FIELD_NUMBER: _builtins.int
     columns_note: _builtins.str
     classes_note: _builtins.str
     calibration_note: _builtins.str
+    horizons_note: _builtins.str
     @_builtins.property
     def columns(self) -> _containers.RepeatedCompositeFieldContainer[Global___ColumnEffect]:
         """The weightiest first."""
@@ -1401,6 +1404,10 @@ class Insights(_message.Message):
     def calibration(self) -> _containers.RepeatedCompositeFieldContainer[Global___CalibrationBin]:
         """From the lowest probability up."""
 
+    @_builtins.property
+    def horizons(self) -> _containers.RepeatedCompositeFieldContainer[Global___HorizonErrors]:
+        """Of a forecast, from the nearest on."""
+
     def __init__(
         self,
         *,
@@ -1410,14 +1417,58 @@ class Insights(_message.Message):
         classes_note: _builtins.str = ...,
         calibration: _abc.Iterable[Global___CalibrationBin] | None = ...,
         calibration_note: _builtins.str = ...,
+        horizons: _abc.Iterable[Global___HorizonErrors] | None = ...,
+        horizons_note: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["calibration", b"calibration", "calibration_note", b"calibration_note", "classes", b"classes", "classes_note", b"classes_note", "columns", b"columns", "columns_note", b"columns_note"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calibration", b"calibration", "calibration_note", b"calibration_note", "classes", b"classes", "classes_note", b"classes_note", "columns", b"columns", "columns_note", b"columns_note", "horizons", b"horizons", "horizons_note", b"horizons_note"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Insights: _TypeAlias = Insights  # noqa: Y015
+
+@_typing.final
+class HorizonErrors(_message.Message):
+    """On the test rows that lie `first` to `last` steps ahead. Errors are RMSEs, as means over devices."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FIRST_FIELD_NUMBER: _builtins.int
+    LAST_FIELD_NUMBER: _builtins.int
+    ROWS_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    LAST_VALUE_ERROR_FIELD_NUMBER: _builtins.int
+    LAST_SEASON_ERROR_FIELD_NUMBER: _builtins.int
+    HELD_FIELD_NUMBER: _builtins.int
+    first: _builtins.int
+    last: _builtins.int
+    rows: _builtins.int
+    error: _builtins.float
+    last_value_error: _builtins.float
+    last_season_error: _builtins.float
+    held: _builtins.float
+    """The share of values within their 90% intervals."""
+    def __init__(
+        self,
+        *,
+        first: _builtins.int = ...,
+        last: _builtins.int = ...,
+        rows: _builtins.int = ...,
+        error: _builtins.float = ...,
+        last_value_error: _builtins.float = ...,
+        last_season_error: _builtins.float = ...,
+        held: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_held", b"_held", "held", b"held"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_held", b"_held", "error", b"error", "first", b"first", "held", b"held", "last", b"last", "last_season_error", b"last_season_error", "last_value_error", b"last_value_error", "rows", b"rows"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__held: _TypeAlias = _typing.Literal["held"]  # noqa: Y015
+    _WhichOneofArgType__held: _TypeAlias = _typing.Literal["_held", b"_held"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__held) -> _WhichOneofReturnType__held | None: ...
+
+Global___HorizonErrors: _TypeAlias = HorizonErrors  # noqa: Y015
 
 @_typing.final
 class ColumnEffect(_message.Message):

@@ -54,6 +54,20 @@ function showInsights() {
     ["Mostly taken for", "text", ({ taken_for: other, taken, wrong }) =>
       taken ? element("span", "", other, element("small", "", ` ${whole(taken)}${taken < wrong ? " or more" : ""} of ${whole(wrong)}`)) : "–"],
   ], classes);
+  showHorizons(view.insights);
+}
+
+function showHorizons({ horizons, horizons_note: note }) {
+  const rmse = measures()[0][2];
+  const stepsOf = ({ first, last }) => (first === last ? whole(last) : `${whole(first)} to ${whole(last)}`);
+  showTable("horizons", note, [
+    ["Steps ahead", "text", ({ name }) => name],
+    ["Forecast", "number", ({ error }) => rmse(error)],
+    ["Last value", "number", ({ last_value_error: error }) => rmse(error)],
+    ["Last season", "number", ({ last_season_error: error }) => rmse(error)],
+    ["Held", "number", ({ held }) => (held == null ? "–" : percent(held))],
+  ], horizons.map((band) => ({ ...band, name: stepsOf(band) })));
+  find("#horizons").hidden = !note;
 }
 
 function showTable(panel, note, columns, rows) {

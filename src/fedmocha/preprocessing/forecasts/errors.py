@@ -1,0 +1,105 @@
+"""A forecast's errors: in the user's units, by horizon, and as the width of its intervals."""
+
+import math
+from itertools import pairwise
+from statistics import NormalDist
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedmocha.core.arrays import Array, Indices
+from fedmocha.preprocessing.forecasts.features import (
+    FLOOR,
+    LAST_SEASON,
+    LAST_VALUE,
+    SCALE,
+    STEPS_AHEAD,
+)
+
+USUAL_INTERVAL = 0.9
+FIGURES = ROWS, RMSE, OF_LAST_VALUE, OF_LAST_SEASON, JUDGED, HELD = range(6)
+"""Of each band of horizons, in `Scores.horizons`. The last two count rows that had an interval of
+the usual share, and those that it held."""
+_MOST_BANDS = 6
+_ROWS_OF_THE_FLEETS = 12.0  # That the fleet's spread counts for, among a device's own errors.
+_ROWS_OF_ALL_HORIZONS = 20.0  # And those of all horizons, among one band's.
+_STRETCHES = 4
+
+
+def band_ends(steps: int) -> Indices:
+    """The furthest horizon of each band. They widen, as the errors of neighbours grow alike."""
+    ends = np.arange(1, steps + 1) if steps <= _MOST_BANDS else np.geomspace(1, steps, _MOST_BANDS)
+    return np.unique(np.round(ends).astype(np.intp))
+
+
+def misses(predicted: Array, target: Array, origins: Array) -> Array:
+    """As the target is measured. No forecast is below 0 where no reading has been."""
+    return np.asarray(target - np.maximum(predicted, origins[:, FLOOR]))
+
+
+def squared_errors(predicted: Array, target: Array, origins: Array) -> Array:
+    """In the user's units."""
+    return np.asarray((misses(predicted, target, origins) * origins[:, SCALE]) ** 2)
+
+
+def naive_squared_errors(target: Array, origins: Array) -> Array:
+    """Two rows: of repeating the last value, and the last season."""
+    return np.array(
+        [squared_errors(origins[:, c], target, origins) for c in (LAST_VALUE, LAST_SEASON)]
+    )
+
+
+def margins(
+    missed: Array,
+    ahead: Array | Indices,
+    steps: int,
+    share: float,
+    fleets_spread: float,
+    times: int | None = None,
+) -> NDArray[np.float64]:
+    """Two rows, what to add to a forecast for its interval's ends, for each horizon. They are
+    quantiles of the errors that were `missed` at the horizons `ahead`, with some of the fleet's.
+    Errors at one of the `times` that were forecast count as one."""
+    ends, sizes = band_ends(steps), np.abs(missed)
+    bands, overall = ends.searchsorted(ahead), float(sizes.mean()) if sizes.any() else 1.0
+    counts = np.bincount(bands, minlength=len(ends)) + _ROWS_OF_ALL_HORIZONS
+    growth = (np.bincount(bands, sizes, len(ends)) / overall + _ROWS_OF_ALL_HORIZONS) / counts
+    middles = np.sqrt(ends * (np.append(0, ends[:-1]) + 1))
+    by_horizon = np.interp(np.log(np.arange(1, steps + 1)), np.log(middles), growth)
+    tails = np.array([1 - share, 1 + share]) / 2
+    fleets = fleets_spread * np.array([NormalDist().inv_cdf(each) for each in tails])
+    if not len(missed):
+        return np.outer(fleets, by_horizon)
+    own = np.quantile(missed / by_horizon[ahead.astype(np.intp) - 1], tails, method="weibull")
+    # The further out a quantile is, the more errors it takes to know it.
+    fleets_rows = _ROWS_OF_THE_FLEETS * (1 - USUAL_INTERVAL) / (1 - share)
+    weight = (times or len(missed)) / ((times or len(missed)) + fleets_rows)
+    low, high = weight * own + (1 - weight) * fleets
+    return np.outer([min(low, 0.0), max(high, 0.0)], by_horizon)
+
+
+def by_horizon(
+    predicted: Array, target: Array, origins: Array, steps: int, fewest: int
+) -> tuple[float, ...]:
+    """`FIGURES` for each band, end to end, of rows in order of time. Each stretch of the later half
+    is given intervals from the errors before it. A band of under `fewest` rows has zeros."""
+    missed, ahead = misses(predicted, target, origins), origins[:, STEPS_AHEAD]
+    judged, held = np.zeros((2, len(target)))
+    for start, end in pairwise(
+        np.linspace(len(target) / 2, len(target), _STRETCHES + 1).astype(int)
+    ):
+        spread = math.sqrt(np.mean(missed[:start] ** 2)) if start else 1.0  # For the fleet's.
+        widths = margins(missed[:start], ahead[:start], steps, USUAL_INTERVAL, spread)
+        low, high = widths[:, ahead[start:end].astype(np.intp) - 1]
+        judged[start:end] = 1
+        held[start:end] = (low <= missed[start:end]) & (missed[start:end] <= high)
+    squares = [squared_errors(predicted, target, origins), *naive_squared_errors(target, origins)]
+    bands, figures = band_ends(steps).searchsorted(ahead), []
+    for band in range(len(band_ends(steps))):
+        inside = bands == band
+        if (rows := int(inside.sum())) < max(fewest, 1):
+            figures += [0.0] * len(FIGURES)
+            continue
+        errors = (math.sqrt(each[inside].mean()) for each in squares)
+        figures += [rows, *errors, judged[inside].sum(), held[inside].sum()]
+    return tuple(map(float, figures))

@@ -1,0 +1,177 @@
+"""A table's rows on a regular grid of time, whose step comes from its clock."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fedmocha.core.arrays import Array, Indices
+from fedmocha.core.columns import among, without
+from fedmocha.core.horizons import DAY, MONTH, MOST_STEPS, parse_horizon, span_text
+from fedmocha.core.words import quote
+from fedmocha.data.table import Declaration, Table, Text, column_names
+from fedmocha.preprocessing.cleaning import with_targets
+from fedmocha.preprocessing.kinds.dates import AMBIGUOUS, ASK_ORDER
+from fedmocha.preprocessing.kinds.time import read_times, time_columns, when_recorded
+from fedmocha.preprocessing.sound_rows import without_wild_times
+from fedmocha.protocol.outline import Outlook
+
+_PARTS_OF_SIXTY = (1, 2, 5, 10, 15, 20, 30)
+_USUAL_STEPS = np.array(
+    [
+        *(part * unit for unit in (1, 60) for part in _PARTS_OF_SIXTY),
+        *(hours * 3600 for hours in (1, 2, 3, 4, 6, 8, 12)),
+        *(days * DAY for days in (1, 2, 7, 14)),
+        *(months * MONTH for months in (1, 2, 3, 4, 6, 12)),
+    ]
+)
+_UNEVENNESS = 0.12
+_FIRST_STAMPS = 64
+_READINGS_OF_A_LEVEL = 3
+# A history may have so many empty steps, and as many again for each row. Older rows are left out.
+_LONGEST_GAPS, _EMPTY_STEPS_A_ROW = 100_000, 4
+
+
+@dataclass(frozen=True)
+class Series:
+    """From the first labelled row to the last. A step with no reading holds NaN."""
+
+    values: Array
+    first: int
+    """The number of its first step, counted from 1970."""
+    phase: float
+    """The seconds from the start of a step to its stamp."""
+    others: dict[str, Array]
+    """Columns that are known up to the origin."""
+    known: dict[str, Array | Text]
+    """Columns whose future is known. These go on for a horizon after the last labelled row."""
+    last_row: int
+    """Of the table, in the last labelled step."""
+
+
+def outlook_of(table: Table, spec: str) -> Outlook | None:
+    """None until two rows have shown the step."""
+    table = without_wild_times(table)[0]
+    if isinstance(table.target, Text):
+        raise table.error("`forecast=` is for a quantity, and its target is words")
+    read = {name: read_times(table, name) for name in time_columns(table)}
+    if table.sparse or not read:
+        raise table.error(
+            "`forecast=` needs a column of dates or times, and dense numbers: give the clock "
+            '`kind = "time"` in `columns=`'
+        )
+    times = when_recorded({name: each[0] for name, each in read.items()})
+    if times is None:
+        return None
+    clock, order = next((name, each[1]) for name, each in read.items() if each[0] is times)
+    if order == AMBIGUOUS:
+        raise table.error(f"the dates in {quote(clock)} are ambiguous: {ASK_ORDER}")
+    step, horizon = step_of(times), parse_horizon(spec)
+    steps = horizon.steps or round(horizon.seconds / step)
+    if not 0 < steps <= MOST_STEPS:
+        raise table.error(
+            f"its rows are {span_text(step)} apart, so `forecast={spec}` is {steps:,} of them, and "
+            f"it needs 1 to {MOST_STEPS:,}"
+        )
+    said = table.declared.get(clock, Declaration())
+    known = tuple(name for name in table.headings if table.declared.get(name, Declaration()).known)
+    return Outlook(steps, step, table.label or "label", clock, order, said.format, known)
+
+
+def step_of(times: Array) -> float:
+    """The usual time between rows, as the round one that it is near to. Gaps only lengthen some."""
+    between = np.diff(np.unique(times[~np.isnan(times)]))
+    least = np.quantile(between, 0.3, method="lower")
+    usual = float(between[(between > least / 3) & (between < 1.75 * least)].mean())
+    nearest = _USUAL_STEPS[np.abs(np.log(_USUAL_STEPS / usual)).argmin()]
+    return float(nearest if abs(math.log(nearest / usual)) < _UNEVENNESS else f"{usual:.2g}")
+
+
+def months_in(step: float) -> int:
+    """0 unless the step goes by the calendar."""
+    return round(step / MONTH) if step > 27 * DAY and round(step / MONTH, 6) % 1 == 0 else 0
+
+
+def times_of(table: Table, outlook: Outlook) -> Array:
+    if not (clocks := among(table.headings, [outlook.clock]) or time_columns(table)):
+        raise table.error(f"it lacks the clock, {quote(outlook.clock)}")
+    if outlook.format and clocks[0] not in table.declared:
+        table = replace(table, declared={clocks[0]: Declaration("time", format=outlook.format)})
+    times, order = read_times(without_wild_times(table)[0], clocks[0], outlook.order)
+    if order == AMBIGUOUS:
+        raise table.error(f"the dates in {quote(clocks[0])} are ambiguous: {ASK_ORDER}")
+    return times
+
+
+def series_of(table: Table, outlook: Outlook, times: Array) -> Series | None:
+    """None if no row has both a time and a label. Readings of one step are averaged, such as those
+    of the hour that the clocks repeat in autumn."""
+    in_order = np.argsort(times, kind="stable")
+    target = _believed(table.target, in_order, table.declared_target)
+    if not len(rows := np.flatnonzero(~np.isnan(times + target))):
+        return None
+    numbers, phase = _step_numbers(times, rows, outlook.step)
+    last_row = int(np.nanargmax(np.where(np.isnan(table.target), np.nan, times)))
+    last = int(numbers[last_row])
+    rows = rows[numbers[rows] > last - _LONGEST_GAPS - _EMPTY_STEPS_A_ROW * len(rows)]
+    first = int(numbers[rows].min(initial=last))
+    places, length = np.nan_to_num(numbers - first, nan=-1).astype(np.intp), last - first + 1
+
+    def gridded(name: str, length: int) -> Any:
+        if isinstance(column := table.column(name), Text):
+            return _gridded_words(column, places, length)
+        said = table.declared.get(name, Declaration())
+        return _gridded(_believed(column, in_order, said), places, length)
+
+    readings = column_names(table.names, table.numbers.shape[1])
+    others = without(readings, [*time_columns(table), outlook.clock, *outlook.known])
+    return Series(
+        _gridded(target[rows], places[rows], length),
+        first,
+        phase,
+        {name: gridded(name, length) for name in others},
+        {name: gridded(name, length + outlook.steps) for name in outlook.known},
+        last_row,
+    )
+
+
+def _believed(cells: Array, in_order: Indices, said: Declaration) -> Array:
+    """With wild cells and codes such as -9999 emptied. One would spoil hundreds of rows. But a run
+    of wild readings that vary is a change of level, unless a declared range rules it out."""
+    rows, believed = in_order[~np.isnan(cells[in_order])], np.full(len(cells), np.nan)
+    alone = Table(np.empty((len(rows), 0)), (), cells[rows], declared_target=said, places=rows)
+    sound = with_targets(alone, "numbers") if len(rows) else alone
+    believed[sound.places] = sound.target
+    edges = np.flatnonzero(np.diff(np.isnan(believed[rows]), prepend=False, append=False))
+    for start, end in () if said.range else edges.reshape(-1, 2).tolist():
+        run = rows[start:end]
+        if len(np.unique(cells[run])) >= _READINGS_OF_A_LEVEL:
+            believed[run] = cells[run]
+    return believed
+
+
+def _step_numbers(times: Array, labelled: Indices, step: float) -> tuple[Array, float]:
+    """The first stamps set the phase, so that later ones move no row."""
+    if months := months_in(step):
+        stamps = np.nan_to_num(times).astype(np.int64).astype("datetime64[s]")
+        numbers = stamps.astype("datetime64[M]").astype(np.int64) // months
+        return np.where(np.isnan(times), np.nan, numbers), 0.0
+    angles = 2 * np.pi * (np.sort(times[labelled])[:_FIRST_STAMPS] % step / step)
+    phase = float(np.angle(np.exp(1j * angles).sum()) / (2 * np.pi) * step)
+    grain = 10.0 ** min(math.floor(math.log10(step)) - 1, 0) if step < 600 else 60.0
+    phase = round(phase / grain) * grain % step
+    return np.round((times - phase) / step), phase
+
+
+def _gridded(values: Array, places: Indices, length: int) -> Array:
+    inside = (places >= 0) & (places < length) & ~np.isnan(values)
+    counts = np.bincount(places[inside], minlength=length)
+    totals = np.bincount(places[inside], values[inside], length)
+    return np.asarray(totals / np.where(counts > 0, counts, np.nan))
+
+
+def _gridded_words(column: Text, places: Indices, length: int) -> Text:
+    codes, inside = np.full(length, -1), (places >= 0) & (places < length)
+    codes[places[inside]] = column.codes[inside]
+    return Text(column.levels, codes)

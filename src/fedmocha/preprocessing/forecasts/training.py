@@ -1,0 +1,60 @@
+"""The rows that a device learns its forecasts from, and those that they are judged on."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fedmocha.core.arrays import Indices
+from fedmocha.core.horizons import DAY
+from fedmocha.data.table import Table
+from fedmocha.preprocessing.forecasts.features import SCALE, Features, seasons_of
+from fedmocha.preprocessing.forecasts.series import Series, outlook_of, series_of, times_of
+from fedmocha.protocol.outline import Outlook
+
+_MOST_ROWS = 2**15
+_HORIZONS_A_RARE_TARGET = 8
+_SHORTEST_HISTORY = 4  # Steps.
+_WILDEST_TARGET = 30.0  # In the series' own spreads.
+
+
+def training_rows(table: Table, spec: str, outlook: Outlook | None = None) -> Table:
+    """There may be none. A model's `outlook` stands in for the one that the table would give."""
+    outlook = outlook or outlook_of(table, spec)
+    if not (outlook and (series := series_of(table, outlook, times_of(table, outlook)))):
+        return replace(table.take(slice(0)), text={})
+    origins, ahead = trials(series, outlook, _MOST_ROWS)
+    # Rows without a season behind them would teach the fleet to do without its seasons.
+    seasons = seasons_of(outlook.step)
+    for history in (seasons.long + _SHORTEST_HISTORY, seasons.short + _SHORTEST_HISTORY):
+        if 3 * (seasoned := origins + ahead >= history).sum() >= len(origins):
+            origins, ahead = origins[seasoned], ahead[seasoned]
+            break
+    rows = Features(series, outlook).rows(origins, ahead)
+    assert rows.origins is not None
+    sound = (rows.origins[:, SCALE] > 0) & (abs(rows.target) < _WILDEST_TARGET)
+    declared = {name: table.declared[name] for name in rows.text if name in table.declared}
+    rows = replace(rows, source=table.source, unlabelled=table.unlabelled, declared=declared)
+    return rows if sound.all() else rows.take(np.flatnonzero(sound))
+
+
+def trials(series: Series, outlook: Outlook, most: int, since: int = 0) -> tuple[Indices, Indices]:
+    """Origins and horizons for the targets from step `since` on, of which the oldest come first.
+    They follow from each target's own time, so a history that grows keeps those that it had."""
+    targets = since + np.flatnonzero(~np.isnan(series.values[since:]))
+    repeats = min(outlook.steps, _HORIZONS_A_RARE_TARGET) if outlook.step >= DAY else 1
+    chances = _scrambled(targets + series.first)
+    if (stride := 2 ** int(np.ceil(np.log2(max(repeats * len(targets) / most, 1))))) > 1:
+        kept = (chances >> 16) % stride == 0
+        targets, chances = targets[kept], chances[kept]
+    spread_out = np.arange(repeats) * outlook.steps // repeats
+    ahead = ((chances[:, None] + spread_out) % outlook.steps + 1).ravel()
+    origins = targets.repeat(repeats) - ahead
+    usable = (origins >= _SHORTEST_HISTORY - 1) & ~np.isnan(series.values[origins.clip(0)])
+    return origins[usable], ahead[usable]
+
+
+def _scrambled(numbers: Indices) -> Indices:
+    """31 bits that are as good as random, by multiplicative hashing."""
+    mixed = numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
+    return np.asarray(mixed >> np.uint64(33), np.intp)
