@@ -25,6 +25,7 @@ PARTS = {
     "tall_device": "one device with up to a million rows",
     "new_rows": "five new rows on top of 2,000 and of 200,000",
     "league": "accuracy on five real fleets, beside pooled and local rivals",
+    "forecasts": "forecasts on four real fleets, beside MSTL and LightGBM",
     "private": "differential privacy on three data sets, beside DP-SGD",
     "unseen": "recall of a class that a device never labelled",
     "windows": "reading and windowing raw streams, beside pandas",

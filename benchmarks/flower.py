@@ -1,15 +1,11 @@
 """Flower, in an environment of its own and on 127.0.0.1 only."""
 
 import os
-import subprocess
-import sys
-import venv
 
-from benchmarks.data import ROOT
+from benchmarks.environments import python_with
 from benchmarks.processes import free_port, module
 
 _REQUIREMENT = "flwr==1.42.0"
-_FOLDER = ROOT / ".venv-peers"
 _SETTINGS = {
     "FLWR_TELEMETRY_ENABLED": "0",
     "FLWR_DISABLE_UPDATE_CHECK": "1",
@@ -18,19 +14,10 @@ _SETTINGS = {
 }
 
 
-def _python():
-    python, installed = _FOLDER / "bin" / "python", _FOLDER / _REQUIREMENT
-    if not installed.exists():
-        print(f"Installing {_REQUIREMENT} into {_FOLDER}", file=sys.stderr)
-        venv.create(_FOLDER, clear=True, with_pip=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", _REQUIREMENT], check=True)
-        installed.touch()
-    return python
-
-
 def start(processes, name, *arguments):
     env = os.environ | _SETTINGS | {"FLWR_HOME": str(processes.folder / "flower")}
-    return processes.start(*module(f"peer.{name}", _python()), *arguments, env=env)
+    python = python_with("flower", _REQUIREMENT)
+    return processes.start(*module(f"peer.{name}", python), *arguments, env=env)
 
 
 def server(processes, devices, rounds, threads):
