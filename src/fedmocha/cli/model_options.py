@@ -38,7 +38,7 @@ def scoring_model_from(args: argparse.Namespace) -> "Model":
     return model
 
 
-def request_for(args: argparse.Namespace, model: "Model", *, need_target: bool) -> "Request":
+def request_for(args: argparse.Namespace, model: "Model") -> "Request":
     """How to read rows for it, those without a label included. A forecast's columns are not its
     model's, which are made from them."""
     from fedmocha.data.table import Declaration
@@ -51,4 +51,4 @@ def request_for(args: argparse.Namespace, model: "Model", *, need_target: bool) 
         if outlook.format:
             columns.setdefault(outlook.clock, Declaration("time", format=outlook.format))
     device_column, kinds = getattr(args, "device_column", None), None if outlook else schema
-    return Request(label, args.ignore, device_column, need_target, kinds, columns, unlabelled=True)
+    return Request(label, args.ignore, device_column, True, kinds, columns, unlabelled=True)

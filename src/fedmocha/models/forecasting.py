@@ -10,14 +10,13 @@ from fedmocha.core.arrays import Array, Indices
 from fedmocha.core.columns import without
 from fedmocha.core.errors import InputError
 from fedmocha.core.horizons import span_text
-from fedmocha.core.job import Option
 from fedmocha.core.words import listing, quote
 from fedmocha.data.table import Table, Text
-from fedmocha.models.model import Model
+from fedmocha.models.model import Model, check_share
 from fedmocha.preprocessing.forecasts.errors import (
     margins,
     misses,
-    naive_squared_errors,
+    naive_mean_square,
     squared_errors,
 )
 from fedmocha.preprocessing.forecasts.features import FLOOR, LEVEL, SCALE, Features, seasons_of
@@ -73,10 +72,6 @@ def history_of(model: Model, table: Table) -> Series:
     return series
 
 
-def check_share(share: float) -> None:
-    Option(float, "", above=0, below=1).check("`interval=`", share)
-
-
 def forecast(
     model: Model, table: Table, device: str | None, share: float
 ) -> dict[str, NDArray[Any]]:
@@ -103,8 +98,8 @@ def evaluate_forecasts(model: Model, table: Table, device: str | None) -> dict[s
     predicted, bases = model.as_is.scores(rows, device)[0], rows.origins
     assert bases is not None
     error = squared_errors(predicted, rows.target, bases).mean() ** 0.5
-    naive = naive_squared_errors(rows.target, bases).mean(axis=1).min() ** 0.5
-    return {"rows": len(rows), "error": float(error), "naive_error": float(naive)}
+    naive = naive_mean_square(rows.target, bases) ** 0.5
+    return {"rows": len(rows), "error": float(error), "naive_error": naive}
 
 
 def _check_known_future(series: Series, table: Table) -> None:

@@ -46,6 +46,11 @@ class Basis(NamedTuple):
     settled: bool = True
 
 
+def check_share(share: float) -> None:
+    """Of the true values, that an interval is to hold."""
+    Option(float, "", above=0, below=1).check("`interval=`", share)
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     devices: tuple[str, ...]
@@ -212,7 +217,7 @@ class Model:
 
     def interval(self, predicted: Array, device: str | None, share: float) -> Array:
         """Two rows: the ends between which that share of the true values should lie."""
-        Option(float, "", above=0, below=1).check("`interval=`", share)
+        check_share(share)
         model = self.of(device)
         if model.schema.classes:
             raise InputError("intervals are for a quantity, and this model has classes")

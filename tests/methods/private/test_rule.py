@@ -261,15 +261,21 @@ def test_a_window_without_a_budget_is_refused(tmp_path):
         Device(tmp_path, name="d", insecure=True, coordinator="127.0.0.1:7447", window="2s")
 
 
-def test_no_reply_waits_for_the_model_to_be_finished(tmp_path, monkeypatch):
-    """The fit is held up until the coordinator has had its receipt, and a later reply too."""
-    answered, heard, fit = threading.Event(), [], finish.finish
+def hold_up_fits(monkeypatch):
+    """Returns the event that each fit waits for, and a list of whether it came in time."""
+    released, in_time, fit = threading.Event(), [], finish.finish
 
     def held_up(*given):
-        heard.append(answered.wait(20))
+        in_time.append(released.wait(20))
         return fit(*given)
 
     monkeypatch.setattr(finish, "finish", held_up)
+    return released, in_time
+
+
+def test_no_reply_waits_for_the_model_to_be_finished(tmp_path, monkeypatch):
+    """The fit is held up until the coordinator has had its receipt, and a later reply too."""
+    answered, heard = hold_up_fits(monkeypatch)
 
     def train(frames, context):
         context.send_initial_metadata(ADMISSION)
@@ -302,13 +308,7 @@ def test_no_reply_waits_for_the_model_to_be_finished(tmp_path, monkeypatch):
 
 def test_a_visitor_leaves_before_its_model_is_finished(tmp_path, monkeypatch):
     """The fit is held up until the coordinator has seen the stream end."""
-    left, seen, fit = threading.Event(), [], finish.finish
-
-    def held_up(*given):
-        seen.append(left.wait(20))
-        return fit(*given)
-
-    monkeypatch.setattr(finish, "finish", held_up)
+    left, seen = hold_up_fits(monkeypatch)
 
     def train(frames, context):
         context.add_callback(left.set)

@@ -10,7 +10,7 @@ from fedmocha.data.table import Table, Text
 from fedmocha.models.model import Model
 from fedmocha.preprocessing.cleaning import with_targets
 from fedmocha.preprocessing.cover import NO_COVER, Cover
-from fedmocha.preprocessing.forecasts.errors import naive_squared_errors, squared_errors
+from fedmocha.preprocessing.forecasts.errors import naive_mean_square, squared_errors
 from fedmocha.preprocessing.guards import target_limits
 from fedmocha.protocol.messages import Challenge, ErrorSums
 
@@ -67,7 +67,7 @@ def naive_error(model: Model, rows: Table) -> float:
     """Of the rows' commonest class, or of their mean."""
     rows = with_targets(rows, model.target_kind)
     if rows.origins is not None:
-        return float(naive_squared_errors(rows.target, rows.origins).mean(axis=1).min())
+        return naive_mean_square(rows.target, rows.origins)
     if not model.schema.classes:
         return float(rows.target.var())
     classes = choices(model.transform.targets(rows, None))

@@ -52,7 +52,7 @@ def run(args: argparse.Namespace) -> None:
     if args.file is None:
         model = _mean_model(fleet, name)
     elif outlook := fleet.schema.outlook:
-        history = read_device(args.file, request_for(args, fleet, need_target=True))
+        history = read_device(args.file, request_for(args, fleet))
         history_of(fleet, history)  # Refuses another step, or missing columns.
         rows = training_rows(history, str(outlook.steps), outlook)
         model = _adapted(fleet, rows, name) if len(rows) else _mean_model(fleet, name)

@@ -74,7 +74,7 @@ def _tables(args: argparse.Namespace, model: "Model") -> "dict[str, Table]":
     from fedmocha.tables.device import device_name, read_device, read_rows
     from fedmocha.tables.fleet import is_folder_of_devices, read_folder, rows_by_device, split_table
 
-    path, request = args.data, request_for(args, model, need_target=True)
+    path, request = args.data, request_for(args, model)
     if args.device:
         tables = {args.device: read_device(path, request)}
     elif is_folder_of_devices(path, args.device_column):

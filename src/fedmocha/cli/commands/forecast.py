@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> None:
         raise InputError(f"--plot writes a .png, .svg or .pdf, and not {args.plot.name!r}")
     model = model_from(args).of(args.device)
     outlook_of(model), model.weights_of(args.device)  # Before a large file is read.
-    request = request_for(args, model, need_target=True)
+    request = request_for(args, model)
     table = read_device(args.file, request)
     request.check_declared(args.file)
     found = forecast(model, table, args.device, args.interval)

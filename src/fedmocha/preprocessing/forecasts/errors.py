@@ -49,6 +49,11 @@ def naive_squared_errors(target: Array, origins: Array) -> Array:
     )
 
 
+def naive_mean_square(target: Array, origins: Array) -> float:
+    """Of whichever of those two does better."""
+    return float(naive_squared_errors(target, origins).mean(axis=1).min())
+
+
 def margins(
     missed: Array,
     ahead: Array | Indices,

@@ -16,7 +16,7 @@ from fedmocha.data.table import Table, Text
 from fedmocha.preprocessing.forecasts.series import Series
 from fedmocha.protocol.outline import Outlook
 
-ORIGIN = LEVEL, SCALE, STEPS_AHEAD, LAST_VALUE, LAST_SEASON, FLOOR = range(6)
+LEVEL, SCALE, STEPS_AHEAD, LAST_VALUE, LAST_SEASON, FLOOR = range(6)
 """The columns of `Table.origins`. The last three are measured as the target is."""
 
 _LARGEST = 10.0  # Of a feature.
