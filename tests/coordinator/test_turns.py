@@ -277,3 +277,15 @@ def test_a_given_limit_holds_between_visits_that_follow_each_other_closely(table
         fleet.wait(1)
         fleet.visit(name)
     assert [n for n, d in fleet.coordinator.devices.items() if d.status == "forgotten"] == ["d0"]
+
+
+@pytest.mark.parametrize("rounds_together", range(1, 13))
+def test_a_sliver_of_work_that_moves_nothing_is_no_reason_to_rest(rounds_together):
+    """Under the hinge, most rows have nothing to say, and each round here visits one."""
+    job = Job(loss="hinge", lam=1e-6, method="mocha", max_passes=0.001, tol=1e-15)
+    top = Tabletop(random_fleet(2, 4, "hinge", rows=40), job)
+    top.rounds(rounds_together)
+    top.frozen.add("d1")
+    since = top.now
+    top.rounds(60)
+    assert top.now - since < 15

@@ -25,6 +25,8 @@ _LOCAL_SHARE = 1e-5
 # A consensus model doubles a query's size.
 _ROUNDS_BETWEEN_CONSENSUS = 3
 _MOST_REPLIES_REMEMBERED, _MOST_WEIGHTS_REMEMBERED = 16, 2**23
+# Less work than this, in passes, may move nothing by chance. Any round counts for the second.
+_TELLING_WORK, _LEAST_WORK = 0.5, 0.01
 
 
 class Certificate(NamedTuple):
@@ -68,7 +70,9 @@ class Optimizer:
         self.active = tuple(range(len(penalties)))
         """The problems that are still asked about."""
         self.movement = math.inf
-        """How far the last round's updates moved their models, relative to their size."""
+        """How far the last round's updates moved their models, relative to their size. Of rounds
+        that did only slivers of work, it is the furthest of several."""
+        self._round_work = self._recent_work = self._recent_movement = 0.0
         self.consensus_id, self._consensus_age, self._patience = 0, math.inf, 20.0
         self._moved = self._size = 0.0
         self._newcomers: list[Indices] = []
@@ -152,6 +156,7 @@ class Optimizer:
                 scores = updates.consensus_loss[good, j]
                 problem.loss[rows[~np.isnan(scores)]] = scores[~np.isnan(scores)]
         self._size += float(of.uu[good].sum())
+        self._round_work = float(np.maximum(passes, 1 - theta).max(initial=self._round_work))
         self._newcomers.append(rows)
         return rejections
 
@@ -173,10 +178,19 @@ class Optimizer:
         if (members != self._members()).any():
             self._regroup(np.arange(len(members)))
         if self._size > 0:
-            self.movement = math.sqrt(self._moved / self._size)
-        self._moved, self._size, self._newcomers = 0.0, 0.0, []
+            self._note_movement(math.sqrt(self._moved / self._size))
+        self._moved, self._size, self._round_work, self._newcomers = 0.0, 0.0, 0.0, []
         for number in self.active:
             self.problems[number].close()
+
+    def _note_movement(self, movement: float) -> None:
+        self._recent_movement = max(self._recent_movement, movement)
+        self._recent_work += max(self._round_work, _LEAST_WORK)
+        if self._recent_work < _TELLING_WORK:
+            self.movement = max(self.movement, movement)
+        else:
+            self.movement = self._recent_movement
+            self._recent_work = self._recent_movement = 0.0
 
     def take_turns(self, in_turns: bool) -> None:
         """Whether most rows are away in any one round."""
