@@ -23,12 +23,12 @@ from fedmocha.device_agent.solver import Solver, clip_to_domain
 from fedmocha.device_agent.solver.attempt import make_scratch
 from fedmocha.device_agent.solver.design import Design
 from fedmocha.device_agent.solver.schedule import FIRST_FLOPS
-from fedmocha.device_agent.solver.spectral import EIGEN_FLOPS, LEAST_ROWS, move
+from fedmocha.device_agent.solver.spectral import EIGEN_FLOPS, LEAST_ROWS, digest_of, move
 from fedmocha.kernels import SOLVER_STATE, compiled
 from fedmocha.kernels.state import DONE, DOUBLES, RowLayout, Subproblem, pass_flops
 from fedmocha.preprocessing.rows import Rows
 
-MOST_SMALL_CELLS = 20_000
+MOST_SMALL_CELLS = 100_000
 """Of one device's design matrix. Past it, Python is not what takes the time."""
 _CELLS_A_THREAD = 2**19
 
@@ -66,6 +66,7 @@ class GroupSolver:
         self._devices: Indices = np.arange(len(self.sizes))
         """Their places in the whole group, which `take` keeps."""
         self._solvers: dict[int, Solver] = {}
+        self._spectra: dict[bytes, _Spectra] = {}
         self._alone: Solver | None = None
         large = rows.sparse or self.sizes.max() * self._size > MOST_SMALL_CELLS
         if len(self.sizes) == 1 and (large or make_solver is not Solver):
@@ -77,15 +78,15 @@ class GroupSolver:
 
     def pose(self, loss: Loss, targets: Array, weights: Array) -> None:
         self._loss, self._targets, self._weights = loss, targets, weights
-        self._spectra: dict[int, _Spectra] = {}
         self._whole_size = len(self.sizes)
         self._solvers.clear()
         if self._alone:
             self._alone.pose(loss, targets, weights)
         elif loss.quadratic:
-            seen: dict[bytes, int] = {}
-            self._firsts = [seen.setdefault(each.tobytes(), p) for p, each in enumerate(weights)]
+            self._digests = [digest_of(each) for each in weights]
+            self._firsts = [self._digests.index(each) for each in self._digests]
             """For each problem, the first that has the same weights."""
+            self._spectra = {key: x for key, x in self._spectra.items() if key in self._digests}
 
     def take(self, members: Indices) -> Self:
         """The solver of some of the devices, which shares what has been learned of each."""
@@ -243,11 +244,11 @@ class GroupSolver:
         tall = (used > size) & (self.sizes >= LEAST_ROWS)
         if not tall.any():
             return _Spectra(np.empty(0), np.empty(0), tall)
-        if problem not in self._spectra:
+        if (digest := self._digests[problem]) not in self._spectra:
             count = self._whole_size
             blank = np.zeros((count, size)), np.zeros((count, size, size)), np.zeros(count, bool)
-            self._spectra[problem] = _Spectra(*blank)
-        values, vectors, ready = self._spectra[problem]
+            self._spectra[digest] = _Spectra(*blank)
+        values, vectors, ready = self._spectra[digest]
         flops = size**2 * (used + EIGEN_FLOPS * size)
         due = np.flatnonzero(tall & ~ready[devices] & (granted - spent > flops))
         if len(due):

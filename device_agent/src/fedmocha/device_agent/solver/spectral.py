@@ -21,6 +21,11 @@ def move(pull: Array, tau: Array, curvature: float, values: Array, vectors: Arra
     return np.asarray((vectors @ along[..., None])[..., 0])
 
 
+def digest_of(weights: Array) -> bytes:
+    """Problems whose rows have the same weights share a spectrum, from one stage to the next."""
+    return hashlib.blake2b(np.ascontiguousarray(weights).data).digest()
+
+
 class Spectrum:
     """Of X'CX or of √C·XX'·√C, whichever is smaller, for the weights on C's diagonal."""
 
@@ -78,7 +83,7 @@ class Spectra:
         known = earlier._by_digest if earlier else {}
         room = _MOST_CELLS // max(min(design.count, design.size), 1) ** 2
         for row in weights:
-            digest = hashlib.blake2b(row.data).digest()
+            digest = digest_of(row)
             if digest not in self._by_digest and len(self._by_digest) < room:
                 self._by_digest[digest] = known.get(digest) or Spectrum(design, row.copy())
             self.of_problem.append(self._by_digest.get(digest))
