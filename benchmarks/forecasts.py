@@ -23,7 +23,7 @@ from benchmarks.table import header, row
 from fedmocha.api import load_model
 from fedmocha.core.job import Job
 from fedmocha.models.forecasting import Forecaster, history_of
-from fedmocha.preprocessing.forecasts.features import FLOOR, LEVEL, SCALE, Features
+from fedmocha.preprocessing.forecasts.features import BASELINE, FLOOR, SCALE, Features
 from fedmocha.preprocessing.forecasts.training import training_rows
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.world import World
@@ -117,7 +117,7 @@ class Trial:
         targets = np.concatenate([table.target for _, table in learned])
         found, seconds = _rival("lightgbm", pooled(learned), targets, pooled(asked))
         bases = np.vstack([table.origins for _, table in asked])
-        found = bases[:, LEVEL] + bases[:, SCALE] * np.maximum(found, bases[:, FLOOR])
+        found = bases[:, BASELINE] + bases[:, SCALE] * np.maximum(found, bases[:, FLOOR])
         return found.reshape(-1, self.steps), seconds
 
 

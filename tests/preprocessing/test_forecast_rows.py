@@ -8,9 +8,10 @@ from fedmocha.core.errors import InputError
 from fedmocha.core.horizons import DAY, MONTH, parse_horizon
 from fedmocha.preprocessing.forecasts.errors import margins
 from fedmocha.preprocessing.forecasts.features import (
+    ACTUAL,
+    BASELINE,
     LAST_SEASON,
     LAST_VALUE,
-    LEVEL,
     SCALE,
     STEPS_AHEAD,
 )
@@ -50,7 +51,7 @@ def origins_of(rows):
 def by_trial(rows):
     """Each row's features and its basis, by its origin and its target's step."""
     trials = zip(origins_of(rows), rows.groups, strict=True)
-    return dict(zip(trials, np.c_[rows.numbers, rows.origins].tolist(), strict=True))
+    return dict(zip(trials, np.c_[rows.numbers, rows.origins[:, :ACTUAL]].tolist(), strict=True))
 
 
 @pytest.mark.parametrize(("step", "length"), [("h", 400), ("D", 420), ("W", 130), ("MS", 60)])
@@ -79,12 +80,27 @@ def test_a_known_column_is_read_at_the_target(read):
 def test_rows_give_back_the_readings(read):
     frame = history()
     rows, y = training_rows(read(frame), "12h"), frame.label.to_numpy()
-    level, scale = rows.origins[:, LEVEL], rows.origins[:, SCALE]
-    assert level == pytest.approx(frame.label.rolling(24).mean()[origins_of(rows)])
-    assert level + scale * rows.target == pytest.approx(y[rows.groups])
-    assert level + scale * rows.origins[:, LAST_VALUE] == pytest.approx(y[origins_of(rows)])
-    assert level + scale * rows.origins[:, LAST_SEASON] == pytest.approx(y[rows.groups - 24])
+    readings = (rows.origins[:, [BASELINE]] + rows.origins[:, [SCALE]] * rows.origins).T
+    assert readings[ACTUAL] == pytest.approx(y[rows.groups])
+    assert readings[LAST_VALUE] == pytest.approx(y[origins_of(rows)])
+    assert readings[LAST_SEASON] == pytest.approx(y[rows.groups - 24])
+    assert rows.target == pytest.approx(rows.origins[:, ACTUAL].clip(-3, 3))
     assert set(rows.origins[:, STEPS_AHEAD]) == set(range(1, 13))
+
+
+@pytest.mark.parametrize(
+    ("step", "period", "slope"), [("h", 24, 0), ("h", 168, 0), ("h", 24, 0.05), ("MS", 12, 0.5)]
+)
+def test_the_baseline_finds_the_season_that_a_series_repeats(read, step, period, slope):
+    frame = history(6 * period + 400 * (step == "h"), step)
+    pattern = np.random.default_rng(4).normal(size=period)
+    frame["label"] = 20 + np.resize(pattern, len(frame)) + slope * np.arange(len(frame))
+    rows = training_rows(read(frame), "10")
+    # The first trials of a season came before the level of that season was known.
+    latest = rows.groups >= len(frame) - period // 2
+    assert rows.origins[latest, BASELINE] == pytest.approx(
+        frame.label[rows.groups[latest]], abs=0.02
+    )
 
 
 def test_order_jitter_repeats_and_units_change_nothing(read):

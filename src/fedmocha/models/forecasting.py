@@ -19,7 +19,8 @@ from fedmocha.preprocessing.forecasts.errors import (
     naive_mean_square,
     squared_errors,
 )
-from fedmocha.preprocessing.forecasts.features import FLOOR, LEVEL, SCALE, Features, seasons_of
+from fedmocha.preprocessing.forecasts.features import BASELINE, FLOOR, SCALE, Features
+from fedmocha.preprocessing.forecasts.past import seasons_of
 from fedmocha.preprocessing.forecasts.series import Series, series_of, step_of, times_of
 from fedmocha.preprocessing.forecasts.stamps import next_stamps
 from fedmocha.preprocessing.forecasts.training import trials
@@ -97,8 +98,8 @@ def evaluate_forecasts(model: Model, table: Table, device: str | None) -> dict[s
         return {"rows": 0}
     predicted, bases = model.as_is.scores(rows, device)[0], rows.origins
     assert bases is not None
-    error = squared_errors(predicted, rows.target, bases).mean() ** 0.5
-    naive = naive_mean_square(rows.target, bases) ** 0.5
+    error = squared_errors(predicted, bases).mean() ** 0.5
+    naive = naive_mean_square(bases) ** 0.5
     return {"rows": len(rows), "error": float(error), "naive_error": naive}
 
 
@@ -124,7 +125,7 @@ def _steps_judged(outlook: Outlook) -> int:
 
 def history_used(outlook: Outlook) -> int:
     """The steps that bear on a forecast and its intervals."""
-    return seasons_of(outlook.step).memory + _steps_judged(outlook) + outlook.steps
+    return seasons_of(outlook.step).memory + _steps_judged(outlook) + 2 * outlook.steps
 
 
 class Forecaster:
@@ -147,15 +148,15 @@ class Forecaster:
         predicted, bases = self._predict(rows), rows.origins
         assert bases is not None
         judged = steps + np.flatnonzero(bases[steps:, SCALE] > 0)
-        missed = misses(predicted[judged], rows.target[judged], bases[judged])
+        missed = misses(predicted[judged], bases[judged])
         times = len(np.unique((tried_at + tried_ahead)[judged - steps]))
         spread = self._fleets_spread(origin)
         widths = margins(missed, tried_ahead[judged - steps], steps, share, spread, times)
         own = bases[:steps]
-        middle = own[:, LEVEL] + own[:, SCALE] * np.maximum(predicted[:steps], own[:, FLOOR])
+        middle = own[:, BASELINE] + own[:, SCALE] * np.maximum(predicted[:steps], own[:, FLOOR])
         unit = own[:, SCALE]
         if (~np.isnan(self._values[: origin + 1])).sum() < _READINGS_FOR_A_SCALE:
-            unit = np.maximum(unit, abs(own[:, LEVEL]) / 2)
+            unit = np.maximum(unit, abs(own[:, BASELINE]) / 2)
         found = np.vstack([middle, middle + unit * widths])
         return Forecast(*np.where(np.isinf(own[:, FLOOR]), found, found.clip(0)))
 

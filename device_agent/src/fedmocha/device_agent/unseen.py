@@ -35,7 +35,7 @@ def errors(model: Model, rows: Table, judge: Model | None = None) -> Array:
 
 def _squares(predicted: Array, rows: Table, judge: Model) -> Array:
     if rows.origins is not None:
-        return squared_errors(predicted, rows.target, rows.origins)
+        return squared_errors(predicted, rows.origins)
     squares: Array = (predicted - rows.target) ** 2
     if (limits := target_limits(judge.transform.schema)) is None:
         return squares
@@ -67,7 +67,7 @@ def naive_error(model: Model, rows: Table) -> float:
     """Of the rows' commonest class, or of their mean."""
     rows = with_targets(rows, model.target_kind)
     if rows.origins is not None:
-        return naive_mean_square(rows.target, rows.origins)
+        return naive_mean_square(rows.origins)
     if not model.schema.classes:
         return float(rows.target.var())
     classes = choices(model.transform.targets(rows, None))

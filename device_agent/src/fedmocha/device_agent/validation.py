@@ -98,14 +98,12 @@ def beside_naive(
     ]
 
 
-def in_users_units(
-    found: Sequence[Scores], scores: Array, targets: Array, origins: Array | None
-) -> list[Scores]:
+def in_users_units(found: Sequence[Scores], scores: Array, origins: Array | None) -> list[Scores]:
     """Of devices whose rows lie end to end. Each forecast is learned in a scale of its own."""
     if origins is None:
         return list(found)
     sizes = np.array([each.rows for each in found])
-    squares = forecasts.squared_errors(scores[0], targets[0], origins)
+    squares = forecasts.squared_errors(scores[0], origins)
     means = np.bincount(np.arange(len(found)).repeat(sizes), squares, len(found)) / sizes.clip(1)
     return [replace(each, error=float(x)) for each, x in zip(found, np.sqrt(means), strict=True)]
 
@@ -113,11 +111,11 @@ def in_users_units(
 def _with_horizons(
     tests: Sequence[Scores], examples: Examples, predicted: Array, tested: Selected
 ) -> list[Scores]:
-    schema, targets, found = examples.schema, tested.targets()[0], []
+    schema, found = examples.schema, []
     assert schema.outlook is not None and tested.origins is not None
     terms = schema.outlook.steps, examples.cover.fewest_rows
     for test, (start, end) in zip(tests, pairwise(tested.starts.tolist()), strict=True):
-        own = predicted[start:end], targets[start:end], tested.origins[start:end]
+        own = predicted[start:end], tested.origins[start:end]
         found.append(replace(test, horizons=forecasts.by_horizon(*own, *terms)))
     return found
 
@@ -142,7 +140,7 @@ class _RowErrors:
         if self._classes:
             return np.asarray(choices(scores) != choices(rows.targets), np.float64)
         if rows.origins is not None:
-            return forecasts.squared_errors(scores[0], rows.targets[0], rows.origins)
+            return forecasts.squared_errors(scores[0], rows.origins)
         misses = np.maximum(scores[0], self._floors[rows.owners]) - rows.targets[0]
         return np.asarray((misses / self._gains[rows.owners]) ** 2)
 
@@ -151,7 +149,7 @@ class _RowErrors:
         its last season."""
         if rows.origins is None:
             return self.of(_naive_answers(self._examples, used, weights)[:, rows.owners], rows)
-        both = forecasts.naive_squared_errors(rows.targets[0], rows.origins)
+        both = forecasts.naive_squared_errors(rows.origins)
         better = np.argmin([np.bincount(rows.owners, each) for each in both], axis=0)
         return np.asarray(both[better[rows.owners], np.arange(len(rows.owners))])
 

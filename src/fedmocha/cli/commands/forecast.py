@@ -65,7 +65,7 @@ def _plot(args: argparse.Namespace, model: "Model", table: "Table", found: dict[
     from matplotlib.figure import Figure
 
     from fedmocha.models.forecasting import history_of, outlook_of
-    from fedmocha.preprocessing.forecasts.features import seasons_of
+    from fedmocha.preprocessing.forecasts.past import seasons_of
     from fedmocha.storage.atomic import replacing
 
     series, outlook = history_of(model, table), outlook_of(model)

@@ -45,6 +45,9 @@ _NEGLIGIBLE_LOSS = 5e-4
 _SHARING = 30
 # And the shrinkage of an intercept, in rows: a prior with a variance of 2.
 _LEVEL = 0.25
+# A forecast is learned as a correction to its device's own baseline. So the shared model is small
+# too, and an intercept would learn only a passing trend.
+_SHARING_OF_FORECASTS, _LEVEL_OF_FORECASTS = 3, 250.0
 _WIDE_GRID, _FEWEST_IN_GRID, _MOST_FINE_GRIDS = 15, 3, 4
 _WORTH_A_LOOK = 1.1  # Another scaling gets a search of its own if it starts this near the best.
 
@@ -193,7 +196,7 @@ class Search:
             self._line(self._best(), "apart", 2, (-1, 1))
             # Validation would free the intercepts, and a device would learn that a class which it
             # has not labelled never happens.
-            if job.intercept_ridge is None and len(self._schema.classes) <= 2:
+            if job.intercept_ridge is None and len(self._schema.classes) <= 2 and not job.forecast:
                 self._line(self._best(), "level", 1, (-1, 1))
         elif job.regularizer in WITH_RIDGE and job.ridge is None and not self._mixed:
             self._line(self._best(), "ratio", 1, (-1, 1, 2))
@@ -320,13 +323,14 @@ class Search:
     def _mixed_at(self, job: Job, strength: float, point: _Point) -> Job:
         lam = strength * 10 ** (point.apart / 2)
         rows = 1 if job.weighting == "row" else self._size.rows / self._size.devices
-        level = _LEVEL / rows * 30.0**point.level
+        level = (_LEVEL_OF_FORECASTS if job.forecast else _LEVEL) / rows * 30.0**point.level
+        sharing = _SHARING_OF_FORECASTS if job.forecast else _SHARING
         return replace(
             job,
             regularizer="mixed",
             lam=_rounded(lam),
             ridge=_rounded(lam / 10) if job.ridge is None else job.ridge,
-            shared=job.shared or _rounded(strength / _SHARING),
+            shared=job.shared or _rounded(strength / sharing),
             intercept_ridge=job.intercept_ridge or _rounded(level),
         )
 

@@ -59,7 +59,7 @@ class LinearClient(Client):
             starts_of(examples.fitted.sizes[devices]),
         )
         train = self._measure(devices, scores, targets, starts)
-        train, test = in_users_units(train, scores, targets, origins), {}
+        train, test = in_users_units(train, scores, origins), {}
         tested, selected = examples.tested(devices.tolist())
         if tested:
             weights = weights[tested]
@@ -69,7 +69,7 @@ class LinearClient(Client):
             scores, targets = _row_scores(selected, weights), selected.targets()
             found = self._measure(devices[tested], scores, targets, selected.starts, breakdown)
             found, refit = (
-                in_users_units(found, scores, targets, selected.origins),
+                in_users_units(found, scores, selected.origins),
                 self.setup.refit,
             )
             found = beside_naive(found, examples, devices[tested], scores, selected, refit=refit)

@@ -479,7 +479,7 @@ class TreesClient(Client):
             breakdown=breakdown,
             fewest_rows=self.examples.cover.fewest_rows,
         )
-        return in_users_units([found], scores, targets, origins)[0]
+        return in_users_units([found], scores, origins)[0]
 
 
 def _worth_splitting(design: Rows, targets: Array) -> Indices:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fedmocha.core.arrays import Array, Indices
 from fedmocha.preprocessing.forecasts.features import (
+    ACTUAL,
     FLOOR,
     LAST_SEASON,
     LAST_VALUE,
@@ -32,26 +33,24 @@ def band_ends(steps: int) -> Indices:
     return np.unique(np.round(ends).astype(np.intp))
 
 
-def misses(predicted: Array, target: Array, origins: Array) -> Array:
+def misses(predicted: Array, origins: Array) -> Array:
     """As the target is measured. No forecast is below 0 where no reading has been."""
-    return np.asarray(target - np.maximum(predicted, origins[:, FLOOR]))
+    return np.asarray(origins[:, ACTUAL] - np.maximum(predicted, origins[:, FLOOR]))
 
 
-def squared_errors(predicted: Array, target: Array, origins: Array) -> Array:
+def squared_errors(predicted: Array, origins: Array) -> Array:
     """In the user's units."""
-    return np.asarray((misses(predicted, target, origins) * origins[:, SCALE]) ** 2)
+    return np.asarray((misses(predicted, origins) * origins[:, SCALE]) ** 2)
 
 
-def naive_squared_errors(target: Array, origins: Array) -> Array:
+def naive_squared_errors(origins: Array) -> Array:
     """Two rows: of repeating the last value, and the last season."""
-    return np.array(
-        [squared_errors(origins[:, c], target, origins) for c in (LAST_VALUE, LAST_SEASON)]
-    )
+    return np.array([squared_errors(origins[:, c], origins) for c in (LAST_VALUE, LAST_SEASON)])
 
 
-def naive_mean_square(target: Array, origins: Array) -> float:
+def naive_mean_square(origins: Array) -> float:
     """Of whichever of those two does better."""
-    return float(naive_squared_errors(target, origins).mean(axis=1).min())
+    return float(naive_squared_errors(origins).mean(axis=1).min())
 
 
 def margins(
@@ -83,22 +82,20 @@ def margins(
     return np.outer([min(low, 0.0), max(high, 0.0)], by_horizon)
 
 
-def by_horizon(
-    predicted: Array, target: Array, origins: Array, steps: int, fewest: int
-) -> tuple[float, ...]:
+def by_horizon(predicted: Array, origins: Array, steps: int, fewest: int) -> tuple[float, ...]:
     """`FIGURES` for each band, end to end, of rows in order of time. Each stretch of the later half
     is given intervals from the errors before it. A band of under `fewest` rows has zeros."""
-    missed, ahead = misses(predicted, target, origins), origins[:, STEPS_AHEAD]
-    judged, held = np.zeros((2, len(target)))
+    missed, ahead = misses(predicted, origins), origins[:, STEPS_AHEAD]
+    judged, held = np.zeros((2, len(origins)))
     for start, end in pairwise(
-        np.linspace(len(target) / 2, len(target), _STRETCHES + 1).astype(int)
+        np.linspace(len(origins) / 2, len(origins), _STRETCHES + 1).astype(int)
     ):
         spread = math.sqrt(np.mean(missed[:start] ** 2)) if start else 1.0  # For the fleet's.
         widths = margins(missed[:start], ahead[:start], steps, USUAL_INTERVAL, spread)
         low, high = widths[:, ahead[start:end].astype(np.intp) - 1]
         judged[start:end] = 1
         held[start:end] = (low <= missed[start:end]) & (missed[start:end] <= high)
-    squares = [squared_errors(predicted, target, origins), *naive_squared_errors(target, origins)]
+    squares = [squared_errors(predicted, origins), *naive_squared_errors(origins)]
     bands, figures = band_ends(steps).searchsorted(ahead), []
     for band in range(len(band_ends(steps))):
         inside = bands == band

@@ -7,14 +7,14 @@ import numpy as np
 from fedmocha.core.arrays import Indices
 from fedmocha.core.horizons import DAY
 from fedmocha.data.table import Table
-from fedmocha.preprocessing.forecasts.features import SCALE, Features, seasons_of
+from fedmocha.preprocessing.forecasts.features import SCALE, Features
+from fedmocha.preprocessing.forecasts.past import scrambled, seasons_of
 from fedmocha.preprocessing.forecasts.series import Series, outlook_of, series_of, times_of
 from fedmocha.protocol.outline import Outlook
 
 _MOST_ROWS = 2**15
 _HORIZONS_A_RARE_TARGET = 8
 _SHORTEST_HISTORY = 4  # Steps.
-_WILDEST_TARGET = 30.0  # In the series' own spreads.
 
 
 def training_rows(table: Table, spec: str, outlook: Outlook | None = None) -> Table:
@@ -31,7 +31,7 @@ def training_rows(table: Table, spec: str, outlook: Outlook | None = None) -> Ta
             break
     rows = Features(series, outlook).rows(origins, ahead)
     assert rows.origins is not None
-    sound = (rows.origins[:, SCALE] > 0) & (abs(rows.target) < _WILDEST_TARGET)
+    sound = rows.origins[:, SCALE] > 0
     declared = {name: table.declared[name] for name in rows.text if name in table.declared}
     rows = replace(rows, source=table.source, unlabelled=table.unlabelled, declared=declared)
     return rows if sound.all() else rows.take(np.flatnonzero(sound))
@@ -42,7 +42,7 @@ def trials(series: Series, outlook: Outlook, most: int, since: int = 0) -> tuple
     They follow from each target's own time, so a history that grows keeps those that it had."""
     targets = since + np.flatnonzero(~np.isnan(series.values[since:]))
     repeats = min(outlook.steps, _HORIZONS_A_RARE_TARGET) if outlook.step >= DAY else 1
-    chances = _scrambled(targets + series.first)
+    chances = scrambled(targets + series.first)
     if (stride := 2 ** int(np.ceil(np.log2(max(repeats * len(targets) / most, 1))))) > 1:
         kept = (chances >> 16) % stride == 0
         targets, chances = targets[kept], chances[kept]
@@ -51,10 +51,3 @@ def trials(series: Series, outlook: Outlook, most: int, since: int = 0) -> tuple
     origins = targets.repeat(repeats) - ahead
     usable = (origins >= _SHORTEST_HISTORY - 1) & ~np.isnan(series.values[origins.clip(0)])
     return origins[usable], ahead[usable]
-
-
-def _scrambled(numbers: Indices) -> Indices:
-    """31 bits that are as good as random, by multiplicative hashing."""
-    mixed = numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
-    return np.asarray(mixed >> np.uint64(33), np.intp)

@@ -1,0 +1,110 @@
+"""A series' seasons, and what is known of it at an origin."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fedmocha.core.arrays import Array, Indices
+from fedmocha.core.horizons import DAY, MONTH
+
+_FEWEST_FOR_A_SPREAD = 8
+
+
+class Seasons(NamedTuple):
+    """In steps."""
+
+    short: int
+    """A day; for daily rows a week, and for rarer ones a year."""
+    long: int
+    """A week; for daily rows four, and for rarer ones a year again."""
+    year: int
+    """0 where years are too many steps to be of use."""
+
+    @property
+    def are_years(self) -> bool:
+        return self.short == self.year
+
+    @property
+    def recent(self) -> int:
+        """The steps whose mean is the series' level."""
+        return min(self.short, 8) if self.are_years else self.short
+
+    @property
+    def memory(self) -> int:
+        """But for a horizon more, no older step bears on a forecast."""
+        return max(7 * max(self.long, _FEWEST_FOR_A_SPREAD), 4 * self.year)
+
+
+def seasons_of(step: float) -> Seasons:
+    if step < DAY:
+        day = max(round(DAY / step), 1)
+        return Seasons(day, 7 * day, 0)
+    if step == DAY:
+        return Seasons(7, 28, 364)
+    year = max(round(12 * MONTH / step), 1)
+    return Seasons(year, year, year)
+
+
+class Past:
+    """One column, as it is known at each of some origins."""
+
+    def __init__(self, values: Array, origins: Indices) -> None:
+        self._values, self._origins, seen = values, origins, ~np.isnan(values)
+        self._base = float(values[seen.argmax()]) if seen.any() else 0.0
+        centred = np.where(seen, values - self._base, 0.0)
+        self._sums = [np.append(0, each.cumsum()) for each in (seen, centred, centred**2)]
+        self._latest = np.maximum.accumulate(np.arange(len(values)) * seen)
+
+    def from_origins(self, origins: Indices) -> None:
+        self._origins = origins
+
+    def at(self, steps: Indices) -> Array:
+        """NaN before the series' start, and after the origin."""
+        inside = (steps >= 0) & (steps <= self._origins)
+        return np.where(inside, self._values[steps * inside], np.nan)
+
+    def latest(self, lag: int = 0) -> Array:
+        """The last reading that is at least so old, or else the first."""
+        return np.asarray(self._values[self._latest[np.maximum(self._origins - lag, 0)]])
+
+    def _means(self, width: int, lag: int, powers: int) -> list[Array]:
+        end = np.maximum(self._origins + 1 - lag, 0)
+        start = np.maximum(end - width, 0)
+        count, *totals = (each[end] - each[start] for each in self._sums[: powers + 1])
+        return [each / np.where(count > 0, count, np.nan) for each in totals]
+
+    def mean(self, width: int, lag: int = 0) -> Array:
+        return self._means(width, lag, 1)[0] + self._base
+
+    def spread(self, width: int) -> Array:
+        mean, square = self._means(max(width, _FEWEST_FOR_A_SPREAD), 0, 2)
+        variance = square - mean**2
+        return np.sqrt(np.where(variance > 1e-10 * square, variance, 0.0))  # The rest is rounding.
+
+    def same_phase(self, targets: Indices, season: int, count: int, shift: int = 0) -> Array:
+        """Seasons × origins: the last so many that are known, the latest first."""
+        first = -((self._origins - targets - shift) // season)
+        return self.at(targets + shift - (first + np.arange(count)[:, None]) * season)
+
+
+def mean_of(rows: Array) -> Array:
+    """Of the first axis, without its NaNs."""
+    count = (~np.isnan(rows)).sum(axis=0)
+    return np.asarray(np.nansum(rows, axis=0) / np.where(count > 0, count, np.nan))
+
+
+def median_of(rows: Array) -> Array:
+    ordered, count = np.sort(rows, axis=0), (~np.isnan(rows)).sum(axis=0)
+    middle = np.take_along_axis(ordered, np.array([(count - 1) // 2, count // 2]).clip(0), axis=0)
+    return np.asarray(middle.mean(axis=0))
+
+
+def or_else(values: Array, otherwise: Array) -> Array:
+    return np.where(np.isnan(values), otherwise, values)
+
+
+def scrambled(numbers: Indices) -> Indices:
+    """31 bits that are as good as random, by multiplicative hashing."""
+    mixed = numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
+    return np.asarray(mixed >> np.uint64(33), np.intp)
