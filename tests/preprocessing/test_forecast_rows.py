@@ -153,8 +153,8 @@ def test_times_come_back_as_the_file_wrote_them(read, step, form):
     frame["time"] = frame.time.dt.strftime(form)
     table = read(frame[:-5])
     outlook = outlook_of(table, "5")
-    series = series_of(table, outlook, times_of(table, outlook))
-    assert next_stamps(table, series, outlook).tolist() == frame.time[-5:].tolist()
+    series = series_of(table, outlook, times := times_of(table, outlook))
+    assert next_stamps(table, times, series, outlook).tolist() == frame.time[-5:].tolist()
 
 
 def test_horizons_are_steps_or_times():

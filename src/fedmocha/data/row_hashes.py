@@ -56,8 +56,8 @@ def row_hashes(table: Table, spelling: Callable[[str], str] = key) -> RowHashes:
 
 def word_hashes(column: Text, spelling: Callable[[str], str] = key) -> Array:
     """32 bits of each cell, and NaN for an empty one."""
-    hashes = [_crc(spelling(level)) for level in column.levels]
-    return np.array([*hashes, np.nan])[column.codes]
+    hashes = np.fromiter((_crc(spelling(level)) for level in column.levels), np.float64)
+    return np.append(hashes, np.nan)[column.codes]
 
 
 def _crc(text: str) -> int:

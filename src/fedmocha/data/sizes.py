@@ -1,5 +1,8 @@
 """How much memory rows take, and how many of them a device has room for."""
 
+from collections.abc import Sequence
+
+from fedmocha.data.stamps import Stamps
 from fedmocha.data.table import Table, Text
 
 # Preparing and training hold several copies of each cell at their peak, and some numbers a row.
@@ -13,9 +16,13 @@ def row_bytes(table: Table) -> float:
     """Of one row, on average."""
     cells = 1.5 * table.numbers.nnz if table.sparse else table.numbers.size
     columns = [table.target, *table.text.values(), *table.grouped_by.values()]
-    levels = [each.levels for each in columns if isinstance(each, Text)]
-    words = sum(sum(map(len, each)) + _BYTES_A_WORD * len(each) for each in levels)
+    words = sum(_level_bytes(each.levels) for each in columns if isinstance(each, Text))
     return float(8 * len(columns) + (8 * cells + words) / max(len(table), 1))
+
+
+def _level_bytes(levels: Sequence[str]) -> int:
+    letters = len(levels[0]) * len(levels) if isinstance(levels, Stamps) else sum(map(len, levels))
+    return letters + _BYTES_A_WORD * len(levels)
 
 
 def training_bytes(bytes_a_row: float) -> float:

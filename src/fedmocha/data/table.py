@@ -1,6 +1,6 @@
 """One device's rows, as read and before the fleet's transform."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
@@ -11,6 +11,7 @@ from fedmocha.core.arrays import Array, Indices
 from fedmocha.core.columns import positions
 from fedmocha.core.errors import InputError
 from fedmocha.core.words import key
+from fedmocha.data.stamps import Stamps, levels_of
 from fedmocha.protocol.outline import Outlook, Sentinel, Wild
 
 _BLOCK_CELLS = 2**16
@@ -21,7 +22,8 @@ _FIRST_KEYS = 6
 class Text:
     """A column of words, as positions in its list of distinct values."""
 
-    levels: tuple[str, ...]
+    levels: Sequence[str]
+    """A tuple or, for a long clock, `Stamps`."""
     codes: Indices
     """One a row; -1 is an empty cell."""
 
@@ -31,7 +33,12 @@ class Text:
     def compact(self) -> "Text":
         """Without the levels that no row has."""
         used, codes = np.unique(np.append(self.codes, -1), return_inverse=True)
-        return Text(tuple(self.levels[i] for i in used[1:].tolist()), codes[:-1] - 1)
+        return Text(self.levels_at(used[1:]), codes[:-1] - 1)
+
+    def levels_at(self, codes: Indices) -> Sequence[str]:
+        if isinstance(self.levels, Stamps):
+            return levels_of(self.levels.cells[codes])
+        return tuple(self.levels[code] for code in codes.tolist())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[np.str_]:
         """Each row's word, and an empty one for an empty cell."""

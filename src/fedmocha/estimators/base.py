@@ -60,7 +60,7 @@ class MultiTaskEstimator(Keywords, BaseEstimator):  # type: ignore[misc]
         # Python's types have said already whether the target is classes.
         kind = Declaration("category" if isinstance(target, Text) else None)
         if self.epsilon and isinstance(target, Text):
-            kind = replace(kind, values=target.levels)
+            kind = replace(kind, values=tuple(target.levels))
         elif self.epsilon:
             kind = table.declared_target
         target = table_of(table.numbers, target, "", table.names, table.text).target

@@ -21,7 +21,13 @@ from fedmocha.preprocessing.forecasts.errors import (
 )
 from fedmocha.preprocessing.forecasts.features import BASELINE, FLOOR, SCALE, Features
 from fedmocha.preprocessing.forecasts.past import seasons_of
-from fedmocha.preprocessing.forecasts.series import Series, series_of, step_of, times_of
+from fedmocha.preprocessing.forecasts.series import (
+    Series,
+    distinct_times,
+    series_of,
+    step_of,
+    times_of,
+)
 from fedmocha.preprocessing.forecasts.stamps import next_stamps
 from fedmocha.preprocessing.forecasts.training import trials
 from fedmocha.protocol.outline import Outlook
@@ -52,15 +58,15 @@ def outlook_of(model: Model) -> Outlook:
     return model.schema.outlook
 
 
-def history_of(model: Model, table: Table) -> Series:
+def history_of(model: Model, table: Table, times: Array | None = None) -> Series:
     """Refuses rows at another step than the model's, or without its columns."""
     outlook = outlook_of(model)
     if isinstance(table.target, Text):
         raise table.error(f"{quote(outlook.target)} holds words, and the model's is a quantity")
-    times = times_of(table, outlook)
+    times = times_of(table, outlook) if times is None else times
     if (series := series_of(table, outlook, times)) is None:
         raise table.error(f"no row has both a time and a value of {quote(outlook.target)}")
-    distinct = np.unique(times[~np.isnan(times)])
+    distinct = distinct_times(times)
     if len(distinct) >= _ROWS_FOR_A_STEP and (step := step_of(distinct)) != outlook.step:
         raise table.error(
             f"its rows are {span_text(step)} apart, and the model's {span_text(outlook.step)}"
@@ -80,10 +86,22 @@ def forecast(
     check_share(share)
     model = model.of(device)
     model.weights_of(device)  # Refuses an unknown device.
-    series = history_of(model, table)
+    outlook = outlook_of(model)
+    table, times = _latest_rows(table, outlook)
+    series = history_of(model, table, times)
     _check_known_future(series, table)
     found = Forecaster(model, series, device).latest(share)
-    return {"time": next_stamps(table, series, outlook_of(model)), **found._asdict()}
+    return {"time": next_stamps(table, times, series, outlook), **found._asdict()}
+
+
+def _latest_rows(table: Table, outlook: Outlook) -> tuple[Table, Array]:
+    """Those that bear on the next forecast, with their times."""
+    times, steps = times_of(table, outlook), history_used(outlook)
+    if len(table) <= steps or isinstance(table.target, Text):
+        return table, times
+    last = np.fmax.reduce(times, where=~np.isnan(table.target), initial=-np.inf)
+    rows = np.flatnonzero(times > last - steps * outlook.step)
+    return table.take(rows), times[rows]
 
 
 def evaluate_forecasts(model: Model, table: Table, device: str | None) -> dict[str, Any]:

@@ -19,7 +19,7 @@ def pack(table: Table) -> tuple[str, bytes]:
         "names": table.names,
         "text": list(table.text),
         "grouped_by": list(table.grouped_by),
-        "levels": [each.levels if isinstance(each, Text) else None for each in columns],
+        "levels": [tuple(each.levels) if isinstance(each, Text) else None for each in columns],
         "sparse": table.numbers.shape if table.sparse else None,
         "declared": {name: _said(each) for name, each in table.declared.items()},
         "declared_target": _said(table.declared_target),

@@ -12,6 +12,7 @@ import numpy as np
 from fedmocha.core.columns import among, without
 from fedmocha.core.errors import InputError
 from fedmocha.core.words import GAPS, key
+from fedmocha.data.stamps import FEWEST_STAMPS, distinct, packed
 from fedmocha.data.table import Declaration, Table, Text
 from fedmocha.preprocessing.kinds.moments import parse_duration
 from fedmocha.preprocessing.kinds.vector import stacked
@@ -20,9 +21,17 @@ from fedmocha.tables.declarations import Columns, read_columns
 from fedmocha.tables.layout import Request
 from fedmocha.tables.meanings import are_truths, lenient_numbers, numbers_of
 from fedmocha.tables.shaping import empty_cells, shape
-from fedmocha.tables.values import as_text, check_names, is_blank, is_empty, numbers_as_text
+from fedmocha.tables.values import (
+    as_text,
+    check_names,
+    clock_pattern,
+    is_blank,
+    is_empty,
+    numbers_as_text,
+)
 
 _NUMERIC_KINDS = "biuf"
+_LISTS = (list, tuple, np.ndarray)
 _NUMBERS = (Real, Decimal, np.bool_)
 
 
@@ -186,9 +195,11 @@ def _typed(values: Any, said: Declaration | None = None) -> Any:
     def empty(cell: str) -> bool:
         return is_empty(cell) and key(cell) not in allowed
 
+    if values.dtype.kind == "M":
+        return Text(*distinct(values.astype("datetime64[us]")))
     cells = _cells(values)
-    if values.dtype.kind == "M":  # Each time has one spelling.
-        return as_text(cells, str, str, {"NaT"}.__contains__)
+    if len(cells) >= FEWEST_STAMPS and not allowed and (clock := _clock(cells)):
+        return clock
     if values.dtype.kind == "O":
         cells = [None if cell is None or empty(str(cell)) else cell for cell in cells]
         if said.kind is None:
@@ -199,6 +210,13 @@ def _typed(values: Any, said: Declaration | None = None) -> Any:
         if not words or (among_numbers and all(key(word) in GAPS for word in words)):
             return np.array([_as_float(cell) for cell in cells])
     return as_text(["" if cell is None else str(cell) for cell in cells], empty=empty)
+
+
+def _clock(cells: list[Any]) -> Text | None:
+    """If all are strings that give a date and a time in one way."""
+    pattern = set(map(type, cells)) == {str} and clock_pattern(cells)
+    stamps = packed(cells, pattern) if pattern else None
+    return None if stamps is None else Text(*distinct(stamps))
 
 
 def _cells(values: Any) -> list[Any]:
@@ -310,8 +328,8 @@ def _expected(name: str, request: Request, beside_date: bool) -> Declaration:
 def _feature(name: str, values: Any, said: Declaration) -> dict[str, Any]:
     """The column under its name or, if it holds lists, one column for each element."""
     held = values.tolist() if values.dtype == object and said.kind in (None, "vector") else []
-    lists = [cell if isinstance(cell, list | tuple | np.ndarray) else None for cell in held]
-    if values.ndim == 2 or any(cell is not None for cell in lists):
+    if values.ndim == 2 or any(issubclass(kind, _LISTS) for kind in set(map(type, held))):
+        lists = [cell if isinstance(cell, _LISTS) else None for cell in held]
         elements = (values if values.ndim == 2 else stacked(name, lists)).T
         return {f"{name}[{i}]": each for i, each in enumerate(elements)}
     column = _typed(values, said)

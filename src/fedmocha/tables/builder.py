@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain, compress, islice
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from fedmocha.core.arrays import Array, Indices
 from fedmocha.core.columns import among
 from fedmocha.core.errors import InputError
 from fedmocha.core.words import GAPS, is_number, key, quote
+from fedmocha.data.stamps import distinct, packed
 from fedmocha.data.table import Declaration, Table, Text
 from fedmocha.preprocessing.counters import named_clocks
 from fedmocha.preprocessing.kinds.moments import is_time_of_day
@@ -33,7 +34,14 @@ from fedmocha.tables.meanings import (
 )
 from fedmocha.tables.numbers import Number, are_choices, find_mark, parse_number
 from fedmocha.tables.shaping import empty_cells, shape
-from fedmocha.tables.values import UNCOMPUTED, as_name, as_names, is_empty, merge_spellings
+from fedmocha.tables.values import (
+    UNCOMPUTED,
+    as_name,
+    as_names,
+    clock_pattern,
+    is_empty,
+    merge_spellings,
+)
 
 log = logging.getLogger(__name__)
 
@@ -82,6 +90,29 @@ class _Column:
     word_rows: "array[int]" = field(default_factory=lambda: array("i"))
     word_codes: "array[int]" = field(default_factory=lambda: array("i"))
     vectors: list[Any] = field(default_factory=list)
+    pattern: bytes = b""
+    """Of a clock, for as long as every cell has had it."""
+    stamps: bytearray = field(default_factory=bytearray)
+    """Those cells, end to end."""
+
+    def takes_stamps(self, cells: Cells, first_row: int) -> bool:
+        """Once some cells are not stamps, those before are words as any others are."""
+        is_text = not isinstance(cells, np.ndarray | Lists)
+        is_plain = self.kind in ("", "words") and not (self.values or self.missing)
+        if not first_row and is_text and is_plain and not (self.said.lenient or self.beside_date):
+            self.pattern = clock_pattern(cast(Sequence[str], cells))
+        if not self.pattern:
+            return False
+        if is_text and (stamps := packed(cast(Sequence[str], cells), self.pattern)) is not None:
+            self.stamps += stamps.data
+            return True
+        earlier = self.clock()
+        self.note_words(earlier.levels, earlier.codes, 0)
+        self.pattern, self.stamps = b"", bytearray()
+        return False
+
+    def clock(self) -> Text:
+        return Text(*distinct(np.frombuffer(self.stamps, f"S{len(self.pattern)}")))
 
     def note_words(self, words: Sequence[str], codes: Indices, first_row: int) -> None:
         """`codes` are positions in `words`, and -1 for other cells."""
@@ -267,6 +298,7 @@ class Builder:
             self._values, self._row_numbers = bytearray(), array("q")
             for column in self._columns:
                 column.words, column.vectors = {}, []
+                column.pattern, column.stamps = b"", bytearray()
                 column.word_rows, column.word_codes = array("i"), array("i")
         first_row = len(self._row_numbers)
         self._row_numbers.frombytes(np.asarray(row_numbers, np.int64).tobytes())
@@ -334,6 +366,8 @@ class Builder:
         self._mark = "."
 
     def _parse(self, column: _Column, cells: Cells, first_row: int) -> Array:
+        if column.takes_stamps(cells, first_row):
+            return np.full(len(cells), np.nan)
         if isinstance(cells, np.ndarray):
             return cells
         if isinstance(cells, Lists):
@@ -373,6 +407,8 @@ class Builder:
         return np.array(meanings, np.float64)[codes]
 
     def _finish(self, column: _Column, values: Array) -> Text | None:
+        if column.pattern:
+            return column.clock()
         if UNCOMPUTED in column.words and not column.said.lenient:
             raise self._error(
                 column.first_row(UNCOMPUTED),

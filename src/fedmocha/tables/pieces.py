@@ -11,6 +11,7 @@ import numpy as np
 from fedmocha.core.arrays import Indices
 from fedmocha.core.errors import InputError
 from fedmocha.core.words import quote
+from fedmocha.data.stamps import Stamps, distinct, packed
 from fedmocha.data.table import Table, Text
 from fedmocha.preprocessing.kinds.time import read_times, time_columns
 from fedmocha.preprocessing.ranges import widest
@@ -129,7 +130,7 @@ def as_read(table: Table) -> Table:
         order = used[np.lexsort((firsts, -counts))]
         codes = np.full(len(column.levels) + 1, -1, np.int32)  # The last is for empty cells.
         codes[order] = np.arange(len(order))
-        return Text(tuple(column.levels[i] for i in order.tolist()), codes[column.codes])
+        return Text(column.levels_at(order), codes[column.codes])
 
     return _with_each_text(table, renumbered)
 
@@ -229,9 +230,23 @@ def _places(pieces: Sequence[Table]) -> Indices | None:
 def _end_to_end(columns: Sequence[Any]) -> Any:
     if not any(isinstance(column, Text) for column in columns):
         return np.concatenate(columns)
+    words = list(map(as_words, columns))
+    if clock := _clocks_end_to_end(words):
+        return clock
     levels: list[str] = []
     codes = []
-    for column in (as_words(each).compact() for each in columns):
+    for column in map(Text.compact, words):
         codes.append(np.where(column.codes < 0, -1, column.codes + len(levels)))
         levels += column.levels
     return merge_spellings(Text(tuple(levels), np.concatenate(codes)), str)
+
+
+def _clocks_end_to_end(columns: Sequence[Text]) -> Text | None:
+    """If one has `Stamps`, and the others are written in the same way."""
+    pattern = next((x.levels.pattern for x in columns if isinstance(x.levels, Stamps)), b"")
+    parts = []
+    for column in columns:
+        if not pattern or (levels := packed(column.levels, pattern)) is None:
+            return None
+        parts.append(np.append(levels, np.zeros(1, levels.dtype))[column.codes])
+    return Text(*distinct(np.concatenate(parts)))

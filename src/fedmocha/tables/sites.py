@@ -7,6 +7,7 @@ import numpy as np
 
 from fedmocha.core.columns import among
 from fedmocha.core.words import is_number, key
+from fedmocha.data.stamps import Stamps
 from fedmocha.data.table import Declaration, Table, Text
 from fedmocha.preprocessing.summary import as_words
 from fedmocha.tables.meanings import are_codes, as_codes, is_padded, numbers_of
@@ -18,7 +19,8 @@ def of_one_kind(tables: Mapping[str, Table]) -> dict[str, Table]:
     words: defaultdict[str, set[str]] = defaultdict(set)
     for table in tables.values():
         for name, column in table.text.items():
-            if not table.declared.get(name, Declaration()).kind:
+            undeclared = not table.declared.get(name, Declaration()).kind
+            if undeclared and not isinstance(column.levels, Stamps):
                 words[key(name)].update(column.levels)
     for name, levels in words.items():
         if not any(is_number(key(level)) for level in levels):

@@ -9,7 +9,9 @@ import numpy as np
 from fedmocha.core.errors import InputError
 from fedmocha.core.limits import MAX_TEXT_LENGTH
 from fedmocha.core.words import is_number, key, quote, tidy
+from fedmocha.data.stamps import pattern_of
 from fedmocha.data.table import Text
+from fedmocha.preprocessing.kinds.moments import looks_like_date
 
 _EMPTY = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "?"})
 _FORMULA = re.compile(r"'*[=+\-@].")
@@ -54,6 +56,13 @@ def as_text(
     codes = {level: i for i, level in enumerate(levels)}
     column = np.fromiter((codes.get(cell, -1) for cell in cells), np.int32, len(cells))
     return merge_spellings(Text(tuple(levels), column), spelling, same)
+
+
+def clock_pattern(cells: Sequence[str]) -> bytes:
+    """That of the first cell, if it is a date with a time of day and needs no tidying."""
+    first = next(filter(None, cells), "")
+    is_stamp = ":" in first and first.isascii() and unguard(first) == first
+    return pattern_of(first.encode()) if is_stamp and looks_like_date(first) else b""
 
 
 def as_names(cells: Sequence[str]) -> Text:

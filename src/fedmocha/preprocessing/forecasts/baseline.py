@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fedmocha.core.arrays import Array, Indices
-from fedmocha.preprocessing.forecasts.past import Past, Seasons, mean_of, or_else, scrambled
+from fedmocha.preprocessing.forecasts.past import Past, Seasons, mean_of, or_else, sampled
 from fedmocha.preprocessing.forecasts.series import Series
 
 _SHARPNESS = 4  # A forecast that errs twice as much as another has a sixteenth of its weight.
 _DOUBT = 2.0  # A mean error counts for so many standard errors more.
-_MOST_TRIALS_A_LONG_SEASON = 672
+_MOST_TRIALS_A_LONG_SEASON = 168
 _FEWEST_STEPS_JUDGED = 12
 
 
@@ -31,13 +31,11 @@ class Baseline:
 
     def __init__(self, y: Past, series: Series, seasons: Seasons, steps: int) -> None:
         self._y, self._seasons = y, seasons
-        targets = np.flatnonzero(~np.isnan(series.values))
-        chances = scrambled(targets + series.first)
-        origins = targets - chances % steps - 1
         stride = max(seasons.long // _MOST_TRIALS_A_LONG_SEASON, 1)
-        tried = (origins >= 0) & ((chances >> 16) % stride == 0)
-        self._targets = targets[tried]
-        guesses = np.array(list(self._simple(origins[tried], self._targets).values()))
+        targets, chances = sampled(series.values, series.first, stride)
+        origins = targets - chances % steps - 1
+        self._targets, origins = targets[origins >= 0], origins[origins >= 0]
+        guesses = np.array(list(self._simple(origins, self._targets).values()))
         errors = np.pad(abs(guesses - series.values[self._targets]), ((0, 0), (1, 0)))
         self._counts, self._totals = (~np.isnan(errors)).cumsum(1), np.nancumsum(errors, 1)
 

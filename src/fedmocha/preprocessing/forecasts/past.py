@@ -8,6 +8,7 @@ from fedmocha.core.arrays import Array, Indices
 from fedmocha.core.horizons import DAY, MONTH
 
 _FEWEST_FOR_A_SPREAD = 8
+_BLOCK_STEPS = 2**15
 
 
 class Seasons(NamedTuple):
@@ -51,9 +52,13 @@ class Past:
     def __init__(self, values: Array, origins: Indices) -> None:
         self._values, self._origins, seen = values, origins, ~np.isnan(values)
         self._base = float(values[seen.argmax()]) if seen.any() else 0.0
-        centred = np.where(seen, values - self._base, 0.0)
-        self._sums = [np.append(0, each.cumsum()) for each in (seen, centred, centred**2)]
-        self._latest = np.maximum.accumulate(np.arange(len(values)) * seen)
+        counts = np.zeros(len(values) + 1, np.int32)
+        totals, squares = np.zeros((2, len(values) + 1))
+        counts[1:] = seen
+        np.subtract(values, self._base, out=totals[1:], where=seen)
+        np.square(totals, out=squares)
+        self._sums = [np.cumsum(each, out=each) for each in (counts, totals, squares)]
+        self._latest = np.maximum.accumulate(np.arange(len(values), dtype=np.int32) * seen)
 
     def from_origins(self, origins: Indices) -> None:
         self._origins = origins
@@ -103,7 +108,20 @@ def or_else(values: Array, otherwise: Array) -> Array:
     return np.where(np.isnan(values), otherwise, values)
 
 
-def scrambled(numbers: Indices) -> Indices:
+def sampled(values: Array, first: int, stride: int) -> tuple[Indices, Indices]:
+    """About one in `stride` of the steps that have a reading, each with a random number. Both
+    follow from a step's own time, so a history that grows keeps those that it had."""
+    steps, chances = [], []
+    for start in range(0, max(len(values), 1), _BLOCK_STEPS):
+        own = start + np.flatnonzero(~np.isnan(values[start : start + _BLOCK_STEPS]))
+        drawn = _scrambled(own + first)
+        kept = (drawn >> 16) % stride == 0
+        steps.append(own[kept])
+        chances.append(drawn[kept])
+    return np.concatenate(steps), np.concatenate(chances)
+
+
+def _scrambled(numbers: Indices) -> Indices:
     """31 bits that are as good as random, by multiplicative hashing."""
     mixed = numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fedmocha.core.arrays import Array, Indices
+from fedmocha.core.arrays import Array, Indices, Mask
 from fedmocha.core.columns import among, without
 from fedmocha.core.horizons import DAY, MONTH, MOST_STEPS, parse_horizon, span_text
 from fedmocha.core.words import quote
@@ -79,9 +79,14 @@ def outlook_of(table: Table, spec: str) -> Outlook | None:
     return Outlook(steps, step, table.label or "label", clock, order, said.format, known)
 
 
+def distinct_times(times: Array) -> Array:
+    """In order. A log is so already."""
+    return times if (times[1:] > times[:-1]).all() else np.unique(times[~np.isnan(times)])
+
+
 def step_of(times: Array) -> float:
     """The usual time between rows, as the round one that it is near to. Gaps only lengthen some."""
-    between = np.diff(np.unique(times[~np.isnan(times)]))
+    between = np.diff(distinct_times(times))
     least = np.quantile(between, 0.3, method="lower")
     usual = float(between[(between > least / 3) & (between < 1.75 * least)].mean())
     nearest = _USUAL_STEPS[np.abs(np.log(_USUAL_STEPS / usual)).argmin()]
@@ -109,14 +114,11 @@ def series_of(table: Table, outlook: Outlook, times: Array) -> Series | None:
     of the hour that the clocks repeat in autumn."""
     in_order = np.argsort(times, kind="stable")
     target = _believed(table.target, in_order, table.declared_target)
-    if not len(rows := np.flatnonzero(~np.isnan(times + target))):
+    if not (labelled := ~np.isnan(times + target)).any():
         return None
-    numbers, phase = _step_numbers(times, rows, outlook.step)
-    last_row = int(np.nanargmax(np.where(np.isnan(table.target), np.nan, times)))
-    last = int(numbers[last_row])
-    rows = rows[numbers[rows] > last - _LONGEST_GAPS - _EMPTY_STEPS_A_ROW * len(rows)]
-    first = int(numbers[rows].min(initial=last))
-    places, length = np.nan_to_num(numbers - first, nan=-1).astype(np.intp), last - first + 1
+    last_row = int(np.where(np.isnan(table.target + times), -np.inf, times).argmax())
+    places, first, phase = _places(times, labelled, last_row, outlook.step)
+    length = int(places[last_row]) + 1
 
     def gridded(name: str, length: int) -> Any:
         if isinstance(column := table.column(name), Text):
@@ -127,7 +129,7 @@ def series_of(table: Table, outlook: Outlook, times: Array) -> Series | None:
     readings = column_names(table.names, table.numbers.shape[1])
     others = without(readings, [*time_columns(table), outlook.clock, *outlook.known])
     return Series(
-        _gridded(target[rows], places[rows], length),
+        _gridded(target, places, length),
         first,
         phase,
         {name: gridded(name, length) for name in others},
@@ -151,7 +153,17 @@ def _believed(cells: Array, in_order: Indices, said: Declaration) -> Array:
     return believed
 
 
-def _step_numbers(times: Array, labelled: Indices, step: float) -> tuple[Array, float]:
+def _places(times: Array, labelled: Mask, last_row: int, step: float) -> tuple[Indices, int, float]:
+    """Each row's place in the series, which is negative if it has none; and `first` and `phase`."""
+    numbers, phase = _step_numbers(times, labelled, step)
+    last = numbers[last_row]
+    oldest = last - _LONGEST_GAPS - _EMPTY_STEPS_A_ROW * labelled.sum()
+    first = int(numbers.min(where=labelled & (numbers > oldest), initial=last))
+    numbers -= first
+    return np.fmax(numbers, -1, out=numbers).astype(np.intp), first, phase
+
+
+def _step_numbers(times: Array, labelled: Mask, step: float) -> tuple[Array, float]:
     """The first stamps set the phase, so that later ones move no row."""
     if months := months_in(step):
         stamps = np.nan_to_num(times).astype(np.int64).astype("datetime64[s]")
@@ -166,9 +178,12 @@ def _step_numbers(times: Array, labelled: Indices, step: float) -> tuple[Array, 
 
 def _gridded(values: Array, places: Indices, length: int) -> Array:
     inside = (places >= 0) & (places < length) & ~np.isnan(values)
-    counts = np.bincount(places[inside], minlength=length)
-    totals = np.bincount(places[inside], values[inside], length)
-    return np.asarray(totals / np.where(counts > 0, counts, np.nan))
+    if not inside.all():
+        places, values = places[inside], values[inside]
+    totals = np.bincount(places, values, length).astype(np.float64, copy=False)
+    with np.errstate(invalid="ignore"):
+        totals /= np.bincount(places, minlength=length)
+    return totals
 
 
 def _gridded_words(column: Text, places: Indices, length: int) -> Text:

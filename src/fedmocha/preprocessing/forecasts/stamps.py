@@ -13,7 +13,7 @@ from fedmocha.core.arrays import Array
 from fedmocha.core.columns import among
 from fedmocha.core.horizons import DAY
 from fedmocha.data.table import Declaration, Table, Text
-from fedmocha.preprocessing.forecasts.series import Series, months_in, times_of
+from fedmocha.preprocessing.forecasts.series import Series, months_in
 from fedmocha.preprocessing.kinds.dates import since_1970, zone_of
 from fedmocha.preprocessing.kinds.time import time_columns
 from fedmocha.preprocessing.kinds.zones import offset_at
@@ -48,10 +48,10 @@ _UNPORTABLE = re.compile(r"%(-[dmHI]|3f)")
 _ROWS_COMPARED = 40
 
 
-def next_stamps(table: Table, series: Series, outlook: Outlook) -> NDArray[Any]:
+def next_stamps(table: Table, times: Array, series: Series, outlook: Outlook) -> NDArray[Any]:
     """Strings or, of a clock of numbers, numbers. A spelling that is not known becomes ISO 8601."""
     clock = (among(table.headings, [outlook.clock]) or time_columns(table))[0]
-    times, column = times_of(table, outlook), table.column(clock)
+    column = table.column(clock)
     dated = np.flatnonzero(~np.isnan(times) & (times <= times[series.last_row]))
     rows = np.append(dated[:: len(dated) // _ROWS_COMPARED + 1], series.last_row)
     later = _next_times(series, outlook, times[rows])

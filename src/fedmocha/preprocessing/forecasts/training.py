@@ -1,5 +1,6 @@
 """The rows that a device learns its forecasts from, and those that they are judged on."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,7 @@ from fedmocha.core.arrays import Indices
 from fedmocha.core.horizons import DAY
 from fedmocha.data.table import Table
 from fedmocha.preprocessing.forecasts.features import SCALE, Features
-from fedmocha.preprocessing.forecasts.past import scrambled, seasons_of
+from fedmocha.preprocessing.forecasts.past import sampled, seasons_of
 from fedmocha.preprocessing.forecasts.series import Series, outlook_of, series_of, times_of
 from fedmocha.protocol.outline import Outlook
 
@@ -38,14 +39,13 @@ def training_rows(table: Table, spec: str, outlook: Outlook | None = None) -> Ta
 
 
 def trials(series: Series, outlook: Outlook, most: int, since: int = 0) -> tuple[Indices, Indices]:
-    """Origins and horizons for the targets from step `since` on, of which the oldest come first.
-    They follow from each target's own time, so a history that grows keeps those that it had."""
-    targets = since + np.flatnonzero(~np.isnan(series.values[since:]))
+    """Origins and horizons for the targets from step `since` on, the oldest first."""
+    values = series.values[since:]
     repeats = min(outlook.steps, _HORIZONS_A_RARE_TARGET) if outlook.step >= DAY else 1
-    chances = scrambled(targets + series.first)
-    if (stride := 2 ** int(np.ceil(np.log2(max(repeats * len(targets) / most, 1))))) > 1:
-        kept = (chances >> 16) % stride == 0
-        targets, chances = targets[kept], chances[kept]
+    possible = repeats * np.count_nonzero(~np.isnan(values))
+    stride = 2 ** math.ceil(math.log2(max(possible / most, 1)))
+    targets, chances = sampled(values, series.first + since, stride)
+    targets += since
     spread_out = np.arange(repeats) * outlook.steps // repeats
     ahead = ((chances[:, None] + spread_out) % outlook.steps + 1).ravel()
     origins = targets.repeat(repeats) - ahead

@@ -1,6 +1,9 @@
 """A column of dates, or a clock, in seconds since 1970 by the clock on the wall."""
 
 import math
+import re
+from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
 
@@ -9,6 +12,7 @@ import numpy as np
 from fedmocha.core.arrays import Array, Mask
 from fedmocha.core.errors import InputError
 from fedmocha.core.words import GAPS, is_number, name_parts, quote
+from fedmocha.data.stamps import Stamps
 from fedmocha.data.table import Declaration, Text
 from fedmocha.preprocessing.kinds.moments import DAY as DAY
 from fedmocha.preprocessing.kinds.moments import looks_like_date, order_shown, parse_moment
@@ -25,6 +29,7 @@ _EARLIEST, _LATEST = 3e8, 4.2e9  # Seconds since 1970 that are taken for an epoc
 _ZERO = datetime(1970, 1, 1)
 _SPREADSHEETS_1970 = 25_569  # Days.
 _GLANCE = 20
+_PLAIN_ISO = re.compile(r"[12]\d{3}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?")
 _UNSAID = Declaration()
 
 
@@ -104,7 +109,7 @@ def _times(
         return walls, np.where((dated is not None) & (_ticks(column) > 0), 0.0, np.nan), ""
 
     def read(order: str) -> Array:
-        return _read(name, column.levels, order, said.format)[:, column.codes]
+        return _read(name, column.levels, order, said.format).take(column.codes, axis=1)
 
     order = "" if said.format else _order(column.levels)
     if order == AMBIGUOUS or said.format:
@@ -186,7 +191,9 @@ def _wall(moment: datetime) -> float:
 
 
 @lru_cache(maxsize=2)
-def _order(cells: tuple[str, ...]) -> str:
+def _order(cells: Sequence[str]) -> str:
+    if isinstance(cells, Stamps) and cells[0][:4].isdigit():
+        return ""
     order = ""
     for cell in cells:
         if shown := order_shown(cell):
@@ -197,9 +204,13 @@ def _order(cells: tuple[str, ...]) -> str:
 
 
 @lru_cache(maxsize=2)
-def _read(name: str, cells: tuple[str, ...], order: str, form: str) -> Array:
+def _read(name: str, cells: Sequence[str], order: str, form: str) -> Array:
     """Two rows, the times and their offsets, with NaN at the end for an empty cell's code."""
     times = np.full((2, len(cells) + 1), np.nan)
+    if isinstance(cells, Stamps) and not form and _PLAIN_ISO.fullmatch(cells[0]):
+        with suppress(ValueError):  # One may be no date, or 24:00.
+            times[0, :-1] = cells.moments().view(np.int64) / 1e6
+            return times
     numbers = []
     for i, cell in enumerate(cells):
         try:
