@@ -21,19 +21,22 @@ _PATTERN = bytes.maketrans(
 )
 
 
-def pattern_of(cell: bytes) -> bytes:
-    """With each digit and each letter made the first of its kind: `0000-00-00A00:00`."""
-    return cell.translate(_PATTERN)
+def stamp_pattern(cell: str) -> bytes:
+    """Its digits and letters, each as the first of its kind: `0000-00-00A00:00`. Empty unless it
+    has a time of day."""
+    pattern = cell.encode().translate(_PATTERN) if cell.isascii() else b""
+    return pattern if b"0:00" in pattern else b""
 
 
 def packed(cells: Sequence[str], pattern: bytes) -> Cells | None:
     """None unless each cell is empty or has the pattern."""
     if isinstance(cells, Stamps):
-        return cells.cells if cells.pattern == pattern else None
+        fits = stamp_pattern(cells[0]) == pattern
+        return cells.cells.astype(f"S{len(pattern)}", copy=False) if fits else None
     joined = "".join(cells)
     if not (joined.isascii() and set(map(len, cells)) <= {0, len(pattern)}):
         return None
-    fits = pattern_of(joined.encode()) == pattern * (len(joined) // len(pattern))
+    fits = joined.encode().translate(_PATTERN) == pattern * (len(joined) // len(pattern))
     return np.array(cells, f"S{len(pattern)}") if fits else None
 
 
@@ -43,15 +46,12 @@ class Stamps(Sequence[str]):
     def __init__(self, cells: Cells) -> None:
         self.cells = cells
 
-    @property
-    def pattern(self) -> bytes:
-        """Empty for `datetime64`."""
-        return pattern_of(self.cells[:1].tobytes()) if self.cells.dtype.kind == "S" else b""
-
     def moments(self) -> Cells:
         """As `datetime64[us]`. Raises ValueError unless they are in ISO 8601."""
+        if self.cells.dtype.kind == "M":
+            return self.cells
         # NumPy's cast from bytes ends the whole process over a cell such as February 31.
-        return np.fromiter(self, "datetime64[us]", len(self)) if self.pattern else self.cells
+        return np.fromiter(self, "datetime64[us]", len(self))
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -91,3 +91,10 @@ def distinct(cells: Cells) -> tuple[Sequence[str], NDArray[Any]]:
 
 def levels_of(cells: Cells) -> Sequence[str]:
     return Stamps(cells) if len(cells) >= FEWEST_STAMPS else Stamps(cells)[:]
+
+
+def held(levels: Sequence[str]) -> Sequence[str]:
+    """Levels that are distinct and tidy already, in whichever form suits them."""
+    pattern = len(levels) >= FEWEST_STAMPS and stamp_pattern(levels[0])
+    cells = packed(levels, pattern) if pattern else None
+    return tuple(levels) if cells is None else Stamps(cells)

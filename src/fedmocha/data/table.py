@@ -30,6 +30,13 @@ class Text:
     def __getitem__(self, which: Indices | slice) -> "Text":
         return Text(self.levels, self.codes[which])
 
+    @property
+    def has_a_level_a_row(self) -> bool:
+        """In the rows' own order, as a clock has."""
+        codes = self.codes
+        is_whole = len(codes) == len(self.levels) and not codes[:1].any()
+        return is_whole and bool((codes[1:] > codes[:-1]).all())
+
     def compact(self) -> "Text":
         """Without the levels that no row has."""
         used, codes = np.unique(np.append(self.codes, -1), return_inverse=True)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fedmocha.data.stamps import held
 from fedmocha.data.table import Declaration, Table, Text
 
 _SPARSE = ("data", "indices", "indptr")
@@ -40,7 +41,7 @@ def unpack(text: str, data: bytes) -> Table:
     """Version 1 of `rows.db` has only `names`, `text`, `levels` and `sparse` in its headers."""
     header, file = json.loads(text), io.BytesIO(data)
     target, *words = [
-        np.load(file) if levels is None else Text(tuple(levels), np.load(file))
+        np.load(file) if levels is None else Text(held(levels), np.load(file))
         for levels in header["levels"]
     ]
     numbers: Any = np.load(file)

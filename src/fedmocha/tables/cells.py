@@ -28,7 +28,7 @@ WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 HEAD_ROWS = 50  # The separator and the header are looked for in this many.
 _SEPARATORS = "\t;|,"  # On a tie the first wins: commas are the likeliest to be inside cells.
 _ENDED = re.compile(r";(?=[\r\n]*$)")
-_PLAIN_CELLS = 2**17
+_PLAIN_CELLS, _PLAIN_LINES = 2**17, 2**13
 _LEAST_PLAIN = 2**14  # Fewer cells do not repay the import.
 _DECLARED = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 
@@ -158,7 +158,7 @@ class Records:
     ) -> Iterator[tuple[Indices, list[Any]]]:
         """Rows' numbers and their columns, of which the `numeric` are arrays. Those that may be
         `coded` come as text instead wherever they could have lost a leading zero."""
-        while lines := list(islice(self._lines, _PLAIN_CELLS // width + 1)):
+        while lines := list(islice(self._lines, min(_PLAIN_CELLS // width + 1, _PLAIN_LINES))):
             worthwhile = (self._next + len(lines)) * width >= _LEAST_PLAIN
             columns = self._columns(lines, width, set(numeric)) if worthwhile else None
             if not columns:

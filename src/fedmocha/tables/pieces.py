@@ -11,7 +11,7 @@ import numpy as np
 from fedmocha.core.arrays import Indices
 from fedmocha.core.errors import InputError
 from fedmocha.core.words import quote
-from fedmocha.data.stamps import Stamps, distinct, packed
+from fedmocha.data.stamps import FEWEST_STAMPS, distinct, packed
 from fedmocha.data.table import Table, Text
 from fedmocha.preprocessing.kinds.time import read_times, time_columns
 from fedmocha.preprocessing.ranges import widest
@@ -21,7 +21,7 @@ from fedmocha.tables.device import read_device
 from fedmocha.tables.layout import Request
 from fedmocha.tables.overflows import check_overflows, has_overflows
 from fedmocha.tables.shaping import groups_of, labelled
-from fedmocha.tables.values import merge_spellings
+from fedmocha.tables.values import clock_pattern, merge_spellings
 
 Cut = Callable[[Table], Table] | None
 
@@ -125,6 +125,8 @@ def as_read(table: Table) -> Table:
     then the earliest. The fingerprint and the test rows depend on that order."""
 
     def renumbered(column: Text) -> Text:
+        if column.has_a_level_a_row:
+            return column
         filled = column.codes[column.codes >= 0]
         used, firsts, counts = np.unique(filled, return_index=True, return_counts=True)
         order = used[np.lexsort((firsts, -counts))]
@@ -242,11 +244,15 @@ def _end_to_end(columns: Sequence[Any]) -> Any:
 
 
 def _clocks_end_to_end(columns: Sequence[Text]) -> Text | None:
-    """If one has `Stamps`, and the others are written in the same way."""
-    pattern = next((x.levels.pattern for x in columns if isinstance(x.levels, Stamps)), b"")
+    """If they hold many stamps, all written in one way."""
+    if sum(len(each.levels) for each in columns) < FEWEST_STAMPS:
+        return None
+    pattern = clock_pattern([level for each in columns for level in each.levels[:1]])
     parts = []
     for column in columns:
-        if not pattern or (levels := packed(column.levels, pattern)) is None:
+        if not pattern or (cells := packed(column.levels, pattern)) is None:
             return None
-        parts.append(np.append(levels, np.zeros(1, levels.dtype))[column.codes])
+        if not column.has_a_level_a_row:
+            cells = np.append(cells, np.zeros(1, cells.dtype))[column.codes]
+        parts.append(cells)
     return Text(*distinct(np.concatenate(parts)))

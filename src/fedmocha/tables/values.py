@@ -9,7 +9,7 @@ import numpy as np
 from fedmocha.core.errors import InputError
 from fedmocha.core.limits import MAX_TEXT_LENGTH
 from fedmocha.core.words import is_number, key, quote, tidy
-from fedmocha.data.stamps import pattern_of
+from fedmocha.data.stamps import stamp_pattern
 from fedmocha.data.table import Text
 from fedmocha.preprocessing.kinds.moments import looks_like_date
 
@@ -61,8 +61,8 @@ def as_text(
 def clock_pattern(cells: Sequence[str]) -> bytes:
     """That of the first cell, if it is a date with a time of day and needs no tidying."""
     first = next(filter(None, cells), "")
-    is_stamp = ":" in first and first.isascii() and unguard(first) == first
-    return pattern_of(first.encode()) if is_stamp and looks_like_date(first) else b""
+    pattern = stamp_pattern(first)
+    return pattern if pattern and unguard(first) == first and looks_like_date(first) else b""
 
 
 def as_names(cells: Sequence[str]) -> Text:

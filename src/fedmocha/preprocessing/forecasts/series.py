@@ -112,7 +112,7 @@ def times_of(table: Table, outlook: Outlook) -> Array:
 def series_of(table: Table, outlook: Outlook, times: Array) -> Series | None:
     """None if no row has both a time and a label. Readings of one step are averaged, such as those
     of the hour that the clocks repeat in autumn."""
-    in_order = np.argsort(times, kind="stable")
+    in_order = np.argsort(times, kind="stable").astype(np.int32)
     target = _believed(table.target, in_order, table.declared_target)
     if not (labelled := ~np.isnan(times + target)).any():
         return None
@@ -141,9 +141,11 @@ def series_of(table: Table, outlook: Outlook, times: Array) -> Series | None:
 def _believed(cells: Array, in_order: Indices, said: Declaration) -> Array:
     """With wild cells and codes such as -9999 emptied. One would spoil hundreds of rows. But a run
     of wild readings that vary is a change of level, unless a declared range rules it out."""
-    rows, believed = in_order[~np.isnan(cells[in_order])], np.full(len(cells), np.nan)
+    rows = in_order[~np.isnan(cells)[in_order]]
     alone = Table(np.empty((len(rows), 0)), (), cells[rows], declared_target=said, places=rows)
-    sound = with_targets(alone, "numbers") if len(rows) else alone
+    if not len(rows) or (sound := with_targets(alone, "numbers")) is alone:
+        return cells
+    believed = np.full(len(cells), np.nan)
     believed[sound.places] = sound.target
     edges = np.flatnonzero(np.diff(np.isnan(believed[rows]), prepend=False, append=False))
     for start, end in () if said.range else edges.reshape(-1, 2).tolist():
