@@ -35,15 +35,19 @@ def test_living_devices_forecast_from_their_newest_rows_and_score_the_truth(tmp_
         assert len(load_model(tmp_path / "home-01").forecast(logged)["upper"]) == 24
 
 
-def test_a_device_is_given_a_known_future_as_rows_without_labels(tmp_path):
+@pytest.mark.parametrize("follows_a_file", [False, True])
+def test_a_device_is_given_a_known_future_as_rows_without_labels(tmp_path, follows_a_file):
     random = np.random.default_rng(0)
     rows = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=200)})
     rows["offer"] = np.append(random.random(197) < 0.2, [0, 1, 0])
     sales = 100 + 50 * rows.offer + random.normal(0, 3, len(rows))
+    sales, file = sales.mask(rows.index >= 197), tmp_path / "shop.csv" if follows_a_file else None
+    rows.assign(label=sales).to_csv(tmp_path / "shop.csv", index=False)
     with Fleet(tmp_path) as fleet:
         fleet.coordinator("--devices", 1, "--forecast", 3)
         invite, columns = fleet.invite().format(), {"offer": {"known": True}}
-        with Device(tmp_path / "app", invite, "app", columns=columns) as device:
-            device.add(rows, sales.mask(rows.index >= 197))
+        with Device(tmp_path / "app", invite, "app", columns=columns, file=file) as device:
+            if not follows_a_file:
+                device.add(rows, sales)
             device.sync(timeout=60)
             assert device.forecast()["forecast"] == pytest.approx([100, 150, 100], abs=10)

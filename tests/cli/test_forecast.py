@@ -9,7 +9,10 @@ import pytest
 
 from fedmocha.api import InputError, load_model
 from fedmocha.cli.main import main
+from fedmocha.models.forecasting import Forecaster, history_of
 from fedmocha.simulation.synthetic import meters_fleet
+from fedmocha.storage.model_file import model_path, read_model
+from fedmocha.tables.device import read_table
 from fedmocha.tables.writers import write_fleet
 
 TRAINED_ON = 35 * 24
@@ -65,6 +68,25 @@ def test_intervals_follow_the_latest_errors(trained, homes):
     noisy = frame.assign(kwh=frame.kwh + noise * (frame.index > len(frame) - 14 * 24))
     calm, rough = (model.forecast(each, "home-01") for each in (frame, noisy))
     assert (rough["upper"] - rough["lower"]).mean() > 2 * (calm["upper"] - calm["lower"]).mean()
+
+
+def test_an_index_of_times_is_the_clock(trained, homes):
+    model, frame = load_model(trained / "out"), homes["home-01"]
+    expected = model.forecast(frame, "home-01")
+    found = model.forecast(
+        frame.set_index(pd.to_datetime(frame.time)).drop(columns="time"), "home-01"
+    )
+    assert found["forecast"] == pytest.approx(expected["forecast"])
+    assert (found["time"] == pd.to_datetime(expected["time"])).all()
+
+
+def test_history_beyond_what_is_used_changes_nothing(trained):
+    (file,) = write_fleet(trained / "long", meters_fleet(1, days=200), None, "kwh").values()
+    model = read_model(model_path(trained / "out"))
+    whole = Forecaster(model, history_of(model, read_table(file, label="kwh")), "home-01")
+    found = load_model(trained / "out").forecast(pd.read_csv(file), "home-01")
+    for name, column in whole.latest(0.9)._asdict().items():
+        assert found[name] == pytest.approx(column, rel=1e-5)
 
 
 def test_the_command_a_frame_dicts_and_a_stream_agree(trained, homes, capsys):

@@ -146,6 +146,8 @@ def test_the_step_comes_from_a_clock_with_gaps(read, step, seconds):
         ("MS", "%Y-%m"),
         ("ME", "%Y-%m-%d"),
         ("QS", "%Y/%m/%d"),
+        ("MS", "%m/%d/%Y"),
+        ("QS", "%d/%m/%Y"),
     ],
 )
 def test_times_come_back_as_the_file_wrote_them(read, step, form):
@@ -155,6 +157,20 @@ def test_times_come_back_as_the_file_wrote_them(read, step, form):
     outlook = outlook_of(table, "5")
     series = series_of(table, outlook, times := times_of(table, outlook))
     assert next_stamps(table, times, series, outlook).tolist() == frame.time[-5:].tolist()
+
+
+@pytest.mark.parametrize("form", ["%YQ%q", "%Y-Q%q", "Q%q %Y"])
+def test_quarters_are_a_clock(read, form):
+    frame = history(40, "QS")
+    frame["time"] = frame.time.dt.to_period("Q").dt.strftime(form)
+    outlook = outlook_of(table := read(frame[:-4]), "1y")
+    series = series_of(table, outlook, times := times_of(table, outlook))
+    assert next_stamps(table, times, series, outlook).tolist() == frame.time[-4:].tolist()
+
+
+def test_the_target_cannot_be_known(read):
+    with pytest.raises(InputError, match="cannot be `known`"):
+        outlook_of(read(history(), "[label]\nknown = true\n"), "24")
 
 
 def test_horizons_are_steps_or_times():

@@ -40,12 +40,13 @@ from fedmocha.device_agent.link.state import (
 from fedmocha.device_agent.machine import Agent
 from fedmocha.methods.agents import ordinary_agent
 from fedmocha.methods.registry import checked
-from fedmocha.models.forecasting import forecast
+from fedmocha.models.forecasting import forecast, outlook_of
 from fedmocha.models.model import Model
 from fedmocha.preprocessing.windows import parse_window
 from fedmocha.protos.address import Address
 from fedmocha.protos.invite import Invite
 from fedmocha.storage.folder import holding, read_or_create
+from fedmocha.tables.alignment import aligned
 from fedmocha.tables.declarations import Columns, private_columns
 from fedmocha.tables.file_names import FileNames
 
@@ -187,6 +188,7 @@ class Device:
             obedient = Forgetful(source, files, agent.holder, folder)
             self._daemon = Daemon(agent, obedient, invite, folder, max_work)
             self._resources = stack.pop_all()
+        self._files = files
         self._predictor: tuple[Model, Predictor] | None = None
         self._folder, self._give_up_after = folder.absolute(), give_up_after
         self._running: Future[str] | None = None
@@ -299,6 +301,8 @@ class Device:
         model = self._daemon.model
         if table is None or model is None:
             raise FedmochaError("the device has no rows to forecast from")
+        if self._files and outlook_of(model).known:
+            table = aligned([table, *self._files.future()])
         return forecast(model, table, None, interval)
 
     def _latest(self) -> Predictor:

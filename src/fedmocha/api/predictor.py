@@ -110,6 +110,8 @@ class Predictor:
         rows are the history so far, as a data frame or dicts with their clock and their target.
         `label` names that, where it is not called as it was in training."""
         outlook = outlook_of(self._model.of(device))
+        if hasattr(rows, "reset_index") and rows.index.dtype.kind == "M":
+            rows = _with_index_as_clock(rows, outlook.clock)
         found = forecast(self._model, _history(rows, label or outlook.target), device, interval)
         clock = rows[outlook.clock] if outlook.clock in getattr(rows, "columns", ()) else None
         if clock is not None and np.asarray(clock[:1]).dtype.kind == "M":
@@ -193,7 +195,14 @@ def _table(rows: Any, schema: Schema) -> Table:
     return shape(table, request)
 
 
+def _with_index_as_clock(rows: Any, clock: str) -> Any:
+    """Of a frame or a series of pandas."""
+    return rows if clock in getattr(rows, "columns", ()) else rows.rename_axis(clock).reset_index()
+
+
 def _history(rows: Any, label: str) -> Table:
+    if isinstance(rows, Mapping) and all(np.ndim(each) == 1 for each in rows.values()):
+        raise InputError("a history is a data frame or a list of dicts, and not a dict of columns")
     rows = as_rows(rows)
     if not hasattr(rows, "columns") or not len(rows):
         raise InputError("a history is a data frame or a list of dicts, with one row or more")

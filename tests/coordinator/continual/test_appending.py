@@ -278,3 +278,21 @@ def test_added_rows_come_apart_from_the_others_unless_one_has_no_label(tmp_path)
     added.add(x[7:], [1, 2])
     assert added.poll().places.tolist() == [0, 1, 2, 3, 4, 5, 7, 8]
     added.close()
+
+
+def test_a_quantitys_interval_follows_the_errors_on_rows_that_arrive():
+    def rows(seed, later_noise):
+        random = np.random.default_rng(seed)
+        x, noise = random.normal(size=(520, 2)), np.where(np.arange(520) < 400, 1.0, later_noise)
+        return Table(x, ("a", "b"), x @ [3, -2] + noise * random.normal(size=520))
+
+    fleet = {"calm": rows(0, 1.0), "also calm": rows(1, 1.0), "rough": rows(2, 2.0)}
+    top = Tabletop({n: each.take(slice(400)) for n, each in fleet.items()}, Job(), continual=True)
+    top.run()
+    for end in range(430, 521, 30):
+        top.give({name: each.take(slice(end)) for name, each in fleet.items()})
+    widths = {
+        name: np.ptp(agent.model.interval(np.zeros(1), None, 0.9)) / (2 * 1.645)
+        for name, agent in top.agents.items()
+    }
+    assert widths == pytest.approx({"calm": 1, "also calm": 1, "rough": 2}, rel=0.25)

@@ -10,10 +10,12 @@ from fedmocha.coordinator.membership import Membership
 from fedmocha.coordinator.plan.plan import Plan
 from fedmocha.coordinator.plan.validation import spreads_of
 from fedmocha.coordinator.strategy import Strategy
+from fedmocha.core.arrays import Array
 
 # So many of the fleet's rows, with labels of another meaning, can spoil the others' models.
 _SHARE_THAT_DIVIDES = 0.1
 _SHARE_BETWEEN_COUNTS = 0.01
+_ROWS_OF_TUNING = 15  # That its errors count for, at most, beside the latest ones.
 
 
 class Census:
@@ -48,8 +50,20 @@ def held_out_spreads(roster: Roster, plan: Plan) -> dict[str, float]:
         return {}
     sums = np.zeros((2, max(roster.numbers.max() + 1, plan.error_sums.shape[1])))
     sums[:, : plan.error_sums.shape[1]] = plan.error_sums
+    sums = sums[:, roster.numbers]
+    if not plan.job.forecast:
+        sums = _with_live_errors(sums, roster)
     gains = np.array([each.scaling.target_gain if each.scaling else 1 for each in roster.devices])
-    if (found := spreads_of(sums[:, roster.numbers], gains)) is None:
+    if (found := spreads_of(sums, gains)) is None:
         return {}
     own = {} if plan.job.forecast else dict(zip(roster.names, found[0].tolist(), strict=True))
     return own | {"": found[1]}
+
+
+def _with_live_errors(sums: Array, roster: Roster) -> Array:
+    """Rows that have arrived since tuning were scored before any training on them."""
+    for row, device in enumerate(roster.devices):
+        if device.online and (live := device.online.live.recent).rows:
+            sums[:, row] *= _ROWS_OF_TUNING / max(sums[0, row], _ROWS_OF_TUNING)
+            sums[:, row] += live.rows, live.rows * live.mean
+    return sums

@@ -13,6 +13,7 @@ from fedmocha.core.words import quote
 from fedmocha.data.table import Declaration, Table, Text, column_names
 from fedmocha.preprocessing.cleaning import with_targets
 from fedmocha.preprocessing.kinds.dates import AMBIGUOUS, ASK_ORDER
+from fedmocha.preprocessing.kinds.moments import start_of_quarter
 from fedmocha.preprocessing.kinds.time import read_times, time_columns, when_recorded
 from fedmocha.preprocessing.sound_rows import without_wild_times
 from fedmocha.protocol.outline import Outlook
@@ -55,7 +56,9 @@ def outlook_of(table: Table, spec: str) -> Outlook | None:
     table = without_wild_times(table)[0]
     if isinstance(table.target, Text):
         raise table.error("`forecast=` is for a quantity, and its target is words")
-    read = {name: read_times(table, name) for name in time_columns(table)}
+    if table.declared_target.known:
+        raise table.error("its target is what is to be forecast, and cannot be `known`")
+    read = {name: read_times(table, name) for name in _clocks(table)}
     if table.sparse or not read:
         raise table.error(
             "`forecast=` needs a column of dates or times, and dense numbers: give the clock "
@@ -98,14 +101,25 @@ def months_in(step: float) -> int:
     return round(step / MONTH) if step > 27 * DAY and round(step / MONTH, 6) % 1 == 0 else 0
 
 
-def times_of(table: Table, outlook: Outlook) -> Array:
-    if not (clocks := among(table.headings, [outlook.clock]) or time_columns(table)):
+def _clocks(table: Table) -> list[str]:
+    """Quarters are a clock only here. In other jobs they are a category."""
+    firsts = {name: column.levels[0] for name, column in table.text.items() if column.levels}
+    return time_columns(table) or [name for name in firsts if start_of_quarter(firsts[name])]
+
+
+def clock_of(table: Table, outlook: Outlook) -> str:
+    if not (clocks := among(table.headings, [outlook.clock]) or _clocks(table)):
         raise table.error(f"it lacks the clock, {quote(outlook.clock)}")
-    if outlook.format and clocks[0] not in table.declared:
-        table = replace(table, declared={clocks[0]: Declaration("time", format=outlook.format)})
-    times, order = read_times(without_wild_times(table)[0], clocks[0], outlook.order)
+    return clocks[0]
+
+
+def times_of(table: Table, outlook: Outlook) -> Array:
+    clock = clock_of(table, outlook)
+    if outlook.format and clock not in table.declared:
+        table = replace(table, declared={clock: Declaration("time", format=outlook.format)})
+    times, order = read_times(without_wild_times(table)[0], clock, outlook.order)
     if order == AMBIGUOUS:
-        raise table.error(f"the dates in {quote(clocks[0])} are ambiguous: {ASK_ORDER}")
+        raise table.error(f"the dates in {quote(clock)} are ambiguous: {ASK_ORDER}")
     return times
 
 
@@ -127,7 +141,7 @@ def series_of(table: Table, outlook: Outlook, times: Array) -> Series | None:
         return _gridded(_believed(column, in_order, said), places, length)
 
     readings = column_names(table.names, table.numbers.shape[1])
-    others = without(readings, [*time_columns(table), outlook.clock, *outlook.known])
+    others = without(readings, [*_clocks(table), outlook.clock, *outlook.known])
     return Series(
         _gridded(target, places, length),
         first,

@@ -10,19 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedmocha.core.arrays import Array
-from fedmocha.core.columns import among
 from fedmocha.core.horizons import DAY
 from fedmocha.data.table import Declaration, Table, Text
-from fedmocha.preprocessing.forecasts.series import Series, months_in
+from fedmocha.preprocessing.forecasts.series import Series, clock_of, months_in
 from fedmocha.preprocessing.kinds.dates import since_1970, zone_of
-from fedmocha.preprocessing.kinds.time import time_columns
 from fedmocha.preprocessing.kinds.zones import offset_at
 from fedmocha.protocol.outline import Outlook
 
 _ZERO = datetime(1970, 1, 1)
 _OFFSET = re.compile(r"(?<=\d:\d\d)(?:\.\d+)?( ?)([-+]\d\d(:?)\d\d)$")
 _ZONE = re.compile(r" ?(Z|UTC|GMT|[-+]\d\d:?\d\d)$")
-# As `strftime` takes them. `%-d` has no leading zero, here on every system.
+# As `strftime` takes them. `%-d` has no leading zero, here on every system. `%q` is a quarter.
 _PADDINGS = ("%d", "%m"), ("%-d", "%-m"), ("%-d", "%m")
 _DATES = [
     mark.join(order).format(d=day, m=month)
@@ -32,6 +30,7 @@ _DATES = [
 ]
 _DATES += ["%Y%m%d", "%Y-%m", "%Y/%m", "%G-W%V", "%b %Y", "%B %Y", "%b-%Y", "%Y %b"]
 _DATES += ["%a, %d %b %Y"]
+_DATES += [mark.join(order) for mark in ("", *"- /") for order in (("%Y", "Q%q"), ("Q%q", "%Y"))]
 _DATES += [
     form.format(d=day, m=month)
     for day, month in product(("%d", "%-d"), ("%b", "%B"))
@@ -44,13 +43,13 @@ _CLOCKS = [
     )
     for rest in (":%M:%S", ":%M", ":%M:%S.%f", ":%M:%S.%3f")
 ]
-_UNPORTABLE = re.compile(r"%(-[dmHI]|3f)")
+_UNPORTABLE = re.compile(r"%(-[dmHI]|3f|q)")
 _ROWS_COMPARED = 40
 
 
 def next_stamps(table: Table, times: Array, series: Series, outlook: Outlook) -> NDArray[Any]:
     """Strings or, of a clock of numbers, numbers. A spelling that is not known becomes ISO 8601."""
-    clock = (among(table.headings, [outlook.clock]) or time_columns(table))[0]
+    clock = clock_of(table, outlook)
     column = table.column(clock)
     dated = np.flatnonzero(~np.isnan(times) & (times <= times[series.last_row]))
     rows = np.append(dated[:: len(dated) // _ROWS_COMPARED + 1], series.last_row)
@@ -115,6 +114,8 @@ def _format_of(cells: list[str], times: Array, outlook: Outlook) -> str:
 
 def _written(moment: datetime, form: str) -> str:
     def spell(found: re.Match[str]) -> str:
+        if found[1] == "q":
+            return str((moment.month + 2) // 3)
         digits = moment.strftime(f"%{found[1][1]}")
         return digits[:3] if found[1] == "3f" else str(int(digits))
 

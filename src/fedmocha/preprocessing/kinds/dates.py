@@ -133,6 +133,10 @@ def _order_in_file(by_day: Array, by_month: Array) -> tuple[str, str]:
     in_order = [each for each, step in steps.items() if (step >= 0).all() or (step <= 0).all()]
     if len(in_order) == 1 and np.count_nonzero(steps["day"]) >= _GLANCE / 2:
         return in_order[0], in_order[0]
+    # The firsts of the months, or else only the first days of each January.
+    monthly = [each for each in in_order if (abs(steps[each]) >= 28 * DAY).all()]
+    if len(monthly) == 1 and np.ptp(by_day[sound]) > 366 * DAY:
+        return monthly[0], monthly[0]
     return min(steps, key=lambda each: abs(steps[each]).sum()), AMBIGUOUS
 
 

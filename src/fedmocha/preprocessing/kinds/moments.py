@@ -49,6 +49,10 @@ _ISO = re.compile(r"\d{4}-(\d\d-\d\d|W\d\d(-\d)?)([T ]\d\d:\d\d(:\d\d\S*|[-+Z]\S
 _YEAR_AFTER_CLOCK = re.compile(r"(.+?) (\d\d?:\d\d:\d\d(?: \S+)?) (\d{4})")
 _NAME_AND_NUMBER = re.compile(rf"{_NAME}[- /]?\d\d")
 _DURATION = re.compile(r"(?:(\d{1,5}) days?,? )?(?:(\d{1,5}):)?(\d{1,3}):([0-5]\d(?:\.\d+)?)")
+_QUARTERS = (
+    re.compile(r"(?P<year>[12]\d{3})[- /]?Q(?P<quarter>[1-4])", re.IGNORECASE),
+    re.compile(r"Q(?P<quarter>[1-4])[- /]?(?P<year>[12]\d{3})", re.IGNORECASE),
+)
 _EASTERN = str.maketrans("年月", "--", "日")
 _TWO_DIGITS = re.compile(r"\d\d")
 _LONGEST = 100
@@ -65,6 +69,12 @@ def parse_duration(cell: str) -> float | None:
 def is_time_of_day(cell: str) -> bool:
     found = _TIME_OF_DAY.fullmatch(cell.strip())
     return found is not None and int(found["hour"]) <= 24
+
+
+def start_of_quarter(cell: str) -> datetime | None:
+    """Of `2024Q1` or `Q1 2024`."""
+    found = next(filter(None, (each.fullmatch(cell) for each in _QUARTERS)), None)
+    return found and datetime(int(found["year"]), 3 * int(found["quarter"]) - 2, 1)
 
 
 def looks_like_date(cell: str) -> bool:
@@ -104,6 +114,8 @@ def parse_moment(cell: str, order: str = "", form: str = "") -> datetime:
         except ValueError:
             pass  # It may be 24:00.
     if not (parts := _parts(cell)) or "unread" in parts:
+        if quarter := start_of_quarter(cell):
+            return quarter
         raise ValueError(cell)
     day, month = parts.get("day", "1"), parts.get("month") or _month_named(parts.get("name", ""))
     if "first" in parts and order:

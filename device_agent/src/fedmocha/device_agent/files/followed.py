@@ -10,6 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from fedmocha.core.errors import InputError
 from fedmocha.core.limits import FEWEST_ROWS
 from fedmocha.core.words import key
@@ -20,13 +22,13 @@ from fedmocha.device_agent.files.parts import ROWS_TO_A_KIND, Part, Parts
 from fedmocha.device_agent.files.siblings import Sibling, Siblings
 from fedmocha.storage.kept_rows import KeptRows, Unusable
 from fedmocha.tables.declarations import Columns, read_columns
-from fedmocha.tables.device import JSON_LINES
+from fedmocha.tables.device import JSON_LINES, read_device
 from fedmocha.tables.file_names import FileNames, Listing, age_order, suffix_of
 from fedmocha.tables.growing import Change, GrowingFile
 from fedmocha.tables.layout import Header, NoRowsError, Request
 from fedmocha.tables.pieces import Appended
 from fedmocha.tables.readings import Reading, salvage
-from fedmocha.tables.shaping import labelled, shape
+from fedmocha.tables.shaping import empty_cells, labelled, shape
 
 _LOOKS_TO_MISS = 4  # A file may be absent for fewer than these before that is told.
 _LOOKS_BETWEEN_REMINDERS = 120
@@ -124,6 +126,13 @@ class FollowedRows:
 
     def rotated(self) -> list[Table]:
         return self._parts.rotated()
+
+    def future(self) -> list[Table]:
+        """The rows of the newest file that have no label, read now. Any thread may call it."""
+        request = replace(self._request, seen=set(), unlabelled=True)
+        newest = list(self._names.listing().files.values())[-1:]
+        tables = (read_device(path, request) for path in newest)
+        return [each.take(np.flatnonzero(empty_cells(each.target))) for each in tables]
 
     def forget(self) -> None:
         """Erase the kept rows. The next `poll` has only what FILE names, which may be nothing."""
