@@ -1,6 +1,7 @@
 """`run` and `demo`: a whole fleet from one command."""
 
 import json
+import re
 import signal
 import socket
 from contextlib import suppress
@@ -11,6 +12,7 @@ import numpy as np
 import psutil
 import pytest
 
+from fedmocha.cli.main import main
 from fedmocha.protos.invite import OPERATOR_FILE
 from fedmocha.storage.folder import new_secret
 from support.processes import Fleet, fedmocha, wait_until, write_devices
@@ -123,3 +125,13 @@ def test_two_thousand_devices_fit_in_two_processes(tmp_path):
     words = ("--out", tmp_path / "out", "--processes", 2, "--lam", 0.01)
     assert fedmocha("run", tmp_path / "data", *words).returncode == 0
     assert np.load(tmp_path / "out" / "model.npz")["coef"].shape == (2000, 4)
+
+
+def test_help_opens_with_the_common_options_and_ends_with_the_papers(capsys):
+    with pytest.raises(SystemExit):
+        main(["run", "--help"])
+    text = capsys.readouterr().out
+    assert text.startswith("usage: fedmocha run --out DIR DATA [OPTIONS]\n")
+    flags = re.findall(r"^  (--[a-z0-9-]+)", text, re.MULTILINE)
+    assert {"--label", "--out", "--model", "--forecast", "--compare", "--epsilon"} <= {*flags[:12]}
+    assert "--sigma-prime" in text.partition("the paper's methods")[2]

@@ -16,6 +16,11 @@ from fedmocha.core.job import GROUPS, OPTIONS, Graph, Job
 from fedmocha.methods.registry import METHODS, checked, unread_options
 
 _FILES = [name for name, option in OPTIONS.items() if option.kind in (Graph, Mapping)]
+_COMMON = ("model", "forecast", "window", "compare", "test_fraction", "positive", "epsilon")
+_OF_THE_PAPER = (
+    *("method", "gamma", "sigma_prime", "omega_every", "theta", "max_passes", "batch", "step_size"),
+    *("eta", "clusters", "l1", "omega_l1"),
+)
 
 
 def _word_or_number(text: str) -> str | float:
@@ -23,11 +28,21 @@ def _word_or_number(text: str) -> str | float:
 
 
 def add_job_arguments(parser: argparse.ArgumentParser) -> None:
+    """The common ones join the command's own first options."""
+    for name in _COMMON:
+        _add_option(parser, name)
     parser.add_argument(
         "--config", type=Path, metavar="FILE", help="a TOML file of the job's options; flags win"
     )
     for kind in GROUPS:
-        _add_group(parser.add_argument_group(kind.__name__.lower(), kind.__doc__), kind)
+        group = parser.add_argument_group(kind.__name__.lower(), kind.__doc__)
+        for each in fields(kind):
+            if each.name not in (*_COMMON, *_OF_THE_PAPER):
+                _add_option(group, each.name)
+    text = "For repeating its experiments. The defaults are faster, and as accurate."
+    group = parser.add_argument_group("the paper's methods and regularizers", text)
+    for name in _OF_THE_PAPER:
+        _add_option(group, name)
 
 
 def add_budget_arguments(parser: argparse.ArgumentParser) -> Any:
@@ -41,24 +56,23 @@ def add_budget_arguments(parser: argparse.ArgumentParser) -> Any:
     return group
 
 
-def _add_group(group: Any, kind: Any) -> None:
-    for each in fields(kind):
-        option, flag = OPTIONS[each.name], f"--{each.name.replace('_', '-')}"
-        text = option.help if not each.default else f"{option.help} (default: {each.default})"
-        if each.name == "trend":
-            group.add_argument(flag, action=argparse.BooleanOptionalAction, help=text)
-        elif option.kind is bool:
-            group.add_argument(flag, action="store_true", default=None, help=text)
-        elif each.name in _FILES:
-            group.add_argument(flag, type=Path, metavar="FILE", help=text)
-        elif each.name == "method":
-            group.add_argument(flag, choices=selectable(METHODS), help=text)
-        elif option.choices:
-            group.add_argument(flag, choices=option.choices, help=text)
-        else:
-            parse: Any = _word_or_number if option.kind is object else option.kind
-            metavar = {int: "N", float: "X"}.get(option.kind, "VALUE")
-            group.add_argument(flag, type=parse, metavar=metavar, help=text)
+def _add_option(group: Any, name: str) -> None:
+    option, flag, default = OPTIONS[name], f"--{name.replace('_', '-')}", getattr(Job, name)
+    text = f"{option.help} (default: {default})" if default else option.help
+    if name == "trend":
+        group.add_argument(flag, action=argparse.BooleanOptionalAction, help=text)
+    elif option.kind is bool:
+        group.add_argument(flag, action="store_true", default=None, help=text)
+    elif name in _FILES:
+        group.add_argument(flag, type=Path, metavar="FILE", help=text)
+    elif name == "method":
+        group.add_argument(flag, choices=selectable(METHODS), help=text)
+    elif option.choices:
+        group.add_argument(flag, choices=option.choices, help=text)
+    else:
+        parse: Any = _word_or_number if option.kind is object else option.kind
+        metavar = {int: "N", float: "X"}.get(option.kind, "VALUE")
+        group.add_argument(flag, type=parse, metavar=metavar, help=text)
 
 
 def job_from(args: argparse.Namespace, **defaults: Any) -> Job:

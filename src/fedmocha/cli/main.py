@@ -6,8 +6,9 @@ import io
 import logging
 import os
 import sys
+from collections.abc import Iterable
 from concurrent.futures import BrokenExecutor
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from fedmocha.cli.logs import PlainFormatter
 from fedmocha.cli.out_option import check_out
@@ -54,7 +55,22 @@ _EXTRAS = {
 _EXIT_INTERRUPTED = 130
 
 
+class _ShortUsage(argparse.HelpFormatter):
+    """The usage line has only what must be given."""
+
+    def add_usage(
+        self, usage: str | None, actions: Iterable[Any], groups: Any, prefix: str | None = None
+    ) -> None:
+        needed = [each for each in actions if each.required or not each.option_strings]
+        others = argparse.Action([], "", nargs="?", metavar="OPTIONS")
+        is_only_a_stem = prefix == ""  # Of a subcommand's own line.
+        super().add_usage(usage, needed if is_only_a_stem else [*needed, others], (), prefix)
+
+
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, formatter_class=_ShortUsage, **options)
+
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message} (see `{self.prog} --help`)")
 

@@ -1,7 +1,7 @@
 """What the commands that serve a fleet over gRPC have in common."""
 
 import argparse
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fedmocha.cli.values import seconds
 from fedmocha.core.errors import InputError
@@ -15,9 +15,7 @@ _USUAL_PAGE_PORT = 7448
 _BY_RHYTHM = "five of its own absences, or else a week; with --exit-when-done, 1h"
 
 
-def add_serving_arguments(
-    parser: argparse.ArgumentParser, *, page: str, forget_after: str | None
-) -> None:
+def add_serving_arguments(parser: Any, *, page: str, forget_after: str | None) -> None:
     parser.add_argument(
         "--page",
         default=page,

@@ -21,20 +21,21 @@ _MOST_PROCESSES = 256
 
 
 def add_local_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
+    group = parser.add_argument_group("serving")
+    group.add_argument(
         "--processes",
         type=whole_number(1, _MOST_PROCESSES),
         default=min(cores(), _MOST_PROCESSES),
         metavar="N",
         help="workers to pack the agents into (default: the cores, %(default)s)",
     )
-    parser.add_argument(
+    group.add_argument(
         "--listen",
         default="127.0.0.1:0",
         metavar="HOST:PORT",
         help="where the coordinator listens; port 0 picks a free one (default: %(default)s)",
     )
-    add_serving_arguments(parser, page="off", forget_after="30s")
+    add_serving_arguments(group, page="off", forget_after="30s")
     add_log_arguments(parser)
 
 
