@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import time
 
 import numpy as np
 import pytest
@@ -79,3 +80,17 @@ def test_columns_are_judged_over_the_whole_fleet(client, tmp_path, capsys):
     assert "has no column 'remarks'" in capsys.readouterr().err
     assert main([*words[:4], *words[6:], "--epsilon", "1"]) == 2
     assert "lose its ledgers" in capsys.readouterr().err
+
+
+def test_a_busy_worker_keeps_its_devices_from_an_idle_one(client, folder, caplog):
+    client.wait_for_workers(2)
+    busy, chores = next(iter(client.nthreads())), []
+
+    def watch(coordinator):
+        if coordinator.round < 4:
+            chores.extend(client.map(time.sleep, [0.1] * 4, workers=[busy], pure=False))
+
+    with cluster.on_cluster(client, FleetSource(folder), job := Job(lam=0.01)) as devices:
+        ended = simulate_devices(devices, job, World(), watch)
+    assert "a worker was lost" not in caplog.text
+    assert ended.round == simulate(read_fleet(folder), job).round

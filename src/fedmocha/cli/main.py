@@ -68,8 +68,8 @@ class _ShortUsage(argparse.HelpFormatter):
 
 
 class _Parser(argparse.ArgumentParser):
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, formatter_class=_ShortUsage, **options)
+    def __init__(self, **options: Any) -> None:
+        super().__init__(formatter_class=_ShortUsage, **options)
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message} (see `{self.prog} --help`)")

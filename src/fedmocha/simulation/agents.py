@@ -1,8 +1,6 @@
 """The devices of a simulation, or those of them that one process holds."""
 
-import gc
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -16,8 +14,6 @@ from fedmocha.methods.agents import local_agent
 from fedmocha.models.model import Model
 from fedmocha.protocol.messages import Downlink, Uplink
 from fedmocha.simulation.true_theta import MeasuredSolver
-
-_OBJECTS_A_DEVICE = 100
 
 
 class Done(NamedTuple):
@@ -37,17 +33,6 @@ class Devices(Protocol):
 
     def receive(self, devices: Indices, messages: Sequence[Downlink], speeds: Array) -> Done:
         """Give the devices at these places in `names` a message each, all of one kind."""
-
-
-@contextmanager
-def seldom_collecting(devices: int) -> Iterator[None]:
-    """Each device has objects that live long, and the collector would search them many times."""
-    usual = gc.get_threshold()
-    gc.set_threshold(max(usual[0], _OBJECTS_A_DEVICE * devices))
-    try:
-        yield
-    finally:
-        gc.set_threshold(*usual)
 
 
 class Agents:

@@ -28,9 +28,10 @@ from fedmocha.device_agent.machine import Answers
 from fedmocha.preprocessing.kinds.text import free_text_among, glimpses, with_free_text_declared
 from fedmocha.protocol.messages import Downlink, Uplink
 from fedmocha.protocol.stack import positions_by_key, take
-from fedmocha.simulation.agents import Agents, Done, seldom_collecting
+from fedmocha.simulation.agents import Agents, Done
 from fedmocha.tables.fleet import FleetSource
 
+_SECONDS_BETWEEN_ROLL_CALLS = 0.5
 _log = logging.getLogger(__name__)
 
 
@@ -75,8 +76,7 @@ def _receive(share: _Share, call: int, data: bytes) -> tuple[str, bytes]:
         agents = Agents(tables, share.job, nonce=call + 1, **options)
         done = Done([], np.zeros(1), agents.hellos())
     else:
-        with seldom_collecting(len(agents.names)):
-            done = agents.receive(*pickle.loads(data))
+        done = agents.receive(*pickle.loads(data))
     _agents[key] = agents, call + 1
     return get_worker().address, pickle.dumps(done)
 
@@ -136,25 +136,32 @@ class Cluster:
         return {index: pickle.loads(data) for index, data in found.items()}
 
     def _each(self, task: Callable[..., Any], arguments: Mapping[int, Any]) -> dict[int, Any]:
-        futures = [
-            self._client.submit(
-                task,
-                self._shares[index],
-                *own,
-                workers=[self._homes[index]],
-                allow_other_workers=True,
-                pure=False,
-            )
-            for index, own in arguments.items()
-        ]
+        """Each task is tied to its share's worker. Dask would move it to one that is idle."""
+
+        def submit(index: int, workers: list[str] | None) -> Any:
+            own = self._shares[index], *arguments[index]
+            return self._client.submit(task, *own, workers=workers, pure=False)
+
+        def result(index: int, future: Any) -> Any:
+            while not _ends_soon(future):
+                if self._homes[index] not in self._client.nthreads():
+                    future.cancel()
+                    return submit(index, None).result()
+            return future.result()
+
+        futures, found = {index: submit(index, [self._homes[index]]) for index in arguments}, {}
         try:
-            results = self._client.gather(futures)
+            for index, future in futures.items():
+                self._homes[index], found[index] = result(index, future)
         except KilledWorker as error:
             raise FedmochaError(f"the cluster's workers keep dying, {PERHAPS_MEMORY}") from error
-        found = {}
-        for index, (home, result) in zip(arguments, results, strict=True):
-            self._homes[index], found[index] = home, result
         return found
+
+
+def _ends_soon(future: Any) -> bool:
+    with suppress(TimeoutError):
+        future.exception(timeout=_SECONDS_BETWEEN_ROLL_CALLS)
+    return bool(future.done())
 
 
 @contextmanager

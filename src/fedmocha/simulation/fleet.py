@@ -23,7 +23,7 @@ from fedmocha.methods.registry import METHODS
 from fedmocha.protocol.chain import kind_of
 from fedmocha.protocol.messages import Downlink, FitRequest, FitResult, Goodbye, Uplink
 from fedmocha.protocol.stack import Stack, take
-from fedmocha.simulation.agents import Agents, Devices, seldom_collecting
+from fedmocha.simulation.agents import Agents, Devices
 from fedmocha.simulation.network import Network
 from fedmocha.simulation.world import Sleep, World
 
@@ -323,12 +323,11 @@ def simulate(
 ) -> Coordinator:
     """Train the fleet to the end. `Coordinator.seconds` is the simulated time."""
     world = world or World()
-    with seldom_collecting(len(tables)):
-        alone, sleeps = len(tables) == 1, world.sleep is not None
-        agents = Agents(tables, job, alone=alone, true_theta=world.true_theta, keep_models=sleeps)
-        if world.sleep:
-            return _SleepingSimulation(agents, job, world, world.sleep).run(watch)
-        return simulate_devices(agents, job, world, watch)
+    alone, sleeps = len(tables) == 1, world.sleep is not None
+    agents = Agents(tables, job, alone=alone, true_theta=world.true_theta, keep_models=sleeps)
+    if world.sleep:
+        return _SleepingSimulation(agents, job, world, world.sleep).run(watch)
+    return simulate_devices(agents, job, world, watch)
 
 
 def check_start(tables: Mapping[str, Table], job: Job) -> None:
@@ -348,5 +347,4 @@ def check_start(tables: Mapping[str, Table], job: Job) -> None:
 def simulate_devices(devices: Devices, job: Job, world: World, watch: Watch | None) -> Coordinator:
     if job.max_rounds is None:
         job = replace(job, max_rounds=MAX_ROUNDS)
-    with seldom_collecting(len(devices.names)):
-        return _Simulation(devices, job, world).run(watch)
+    return _Simulation(devices, job, world).run(watch)

@@ -1,9 +1,11 @@
 """`fedmocha simulate`."""
 
 import argparse
+import gc
 import signal
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from fedmocha.simulation.fleet import Watch
 
 _MOST_PERIODS = 100_000
+_OBJECTS_A_DEVICE = 100
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,12 +32,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, required=True, metavar="DIR", help="where the results go"
     )
-    parser.add_argument(
+    world = parser.add_argument_group("world")
+    world.add_argument(
         "--dask",
         metavar="ADDRESS",
         help="keep the devices on this Dask scheduler's workers, which read DATA themselves",
     )
-    world = parser.add_argument_group("world")
     world.add_argument("--network", choices=NETWORKS, default="wifi", help="(default: wifi)")
     for flag, metavar, default, text in (
         ("--drop", "P", 0.0, "chance that a result is lost"),
@@ -97,10 +100,9 @@ def run(args: argparse.Namespace) -> int:
     _sleep(args)  # Before any rows are read.
     if args.dask is None:
         tables = fleet_for(job, args)
-        from fedmocha.simulation.agents import seldom_collecting
         from fedmocha.simulation.fleet import simulate
 
-        with seldom_collecting(len(tables)):
+        with _seldom_collecting(len(tables)):
             world = _world(args, list(tables))
             return _train(args, partial(simulate, tables, job, world), tables.values())
     with dask_client(args.dask) as client:
@@ -113,7 +115,20 @@ def run(args: argparse.Namespace) -> int:
         source = FleetSource(args.data.absolute(), *reading)
         with on_cluster(client, source, job, true_theta=args.true_theta) as devices:
             world = _world(args, devices.names)
-            return _train(args, partial(simulate_devices, devices, job, world))
+            with _seldom_collecting(len(devices.names)):
+                return _train(args, partial(simulate_devices, devices, job, world))
+
+
+@contextmanager
+def _seldom_collecting(devices: int) -> Iterator[None]:
+    """Each device has objects that live long, and the collector would search them many times. Only
+    the command does this, since the process is its own."""
+    usual = gc.get_threshold()
+    gc.set_threshold(max(usual[0], _OBJECTS_A_DEVICE * devices))
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def _train(
