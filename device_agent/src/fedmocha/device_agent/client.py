@@ -91,9 +91,10 @@ class Client(ABC):
 
     @property
     def cells(self) -> int:
-        """Of its design matrix if that is dense, or else 0. Large clients get a thread each."""
+        """Of its design matrix, once for each class, if that is dense; or else 0. Large clients get
+        a thread each."""
         transform = self.examples.transforms[0]
-        return 0 if transform.narrows else int(self.examples.starts[-1]) * transform.size
+        return 0 if transform.narrows else self.examples.targets.size * transform.size
 
     def seed(self, serial: int) -> int:
         return self.examples.datasets[0].seed + serial % 2**32

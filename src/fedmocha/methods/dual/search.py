@@ -108,6 +108,8 @@ class Search:
         self._candidate = cache(self._job_at)
         self._better = 1 - (_WORTHWHILE_ERROR if schema.classes else _WORTHWHILE_RMSE)
         self._negligible = _NEGLIGIBLE_LOSS if job.loss in ("logistic", "softmax") else 0.0
+        # A weak penalty takes the softmax far more work, so it is tried only if scores lead there.
+        self._first_strengths = (1,) if job.loss == "softmax" else (-1, 1)
         self._mixed = job.regularizer in ("auto", "mixed")
         self._scales = [job.scale or "standard"]
         # Where the columns are of one size, centring them is as good as scaling them. Where they
@@ -185,7 +187,7 @@ class Search:
 
     def _search_by_lines(self) -> None:
         job = self._job
-        self._line(_Point(self._scales[0]), "strength", 2, (-1, 1))
+        self._line(_Point(self._scales[0]), "strength", 2, self._first_strengths)
         if job.trend is None and has_trend(self._schema):
             self._try(trend=True)
         for scale in self._scales[1:]:
@@ -211,7 +213,7 @@ class Search:
         self._score(starts)
         other = min(starts, key=self._means().__getitem__)
         if self._means()[other] < _WORTH_A_LOOK * self._means()[best]:
-            self._line(other, "strength", 2, (-1, 1))
+            self._line(other, "strength", 2, self._first_strengths)
 
     def trials(self) -> list[dict[str, Any]]:
         best = choice_of(self._candidate(self._best()))
