@@ -78,6 +78,8 @@ def test_an_index_of_times_is_the_clock(trained, homes):
     )
     assert found["forecast"] == pytest.approx(expected["forecast"])
     assert (found["time"] == pd.to_datetime(expected["time"])).all()
+    by_periods = frame.set_index(pd.PeriodIndex(frame.time, freq="h")).drop(columns="time")
+    assert model.forecast(by_periods, "home-01")["forecast"] == pytest.approx(expected["forecast"])
 
 
 def test_history_beyond_what_is_used_changes_nothing(trained):
@@ -254,3 +256,65 @@ def test_windows_of_a_quantity_with_a_clock_point_to_forecasts(trained, tmp_path
     job = ("--label", "kwh", "--window", 24, "--lam", 0.1)
     assert run("simulate", trained / "homes", *job, "--out", tmp_path) == 0
     assert "--forecast" in capsys.readouterr().out
+
+
+def forecast_of_fleet(tmp_path, make, steps, *words, known=None):
+    """`make(random)` gives one device's rows. Returns the model that three such devices train."""
+    frames = {f"d{seed}": make(np.random.default_rng(seed)) for seed in range(3)}
+    (tmp_path / "columns.toml").write_text(f"[{known}]\nknown = true\n" if known else "")
+    job = ("--forecast", steps, "--columns", tmp_path / "columns.toml", *words)
+    assert run("simulate", write(tmp_path / "fleet", frames), *job, "--out", tmp_path / "out") == 0
+    return load_model(tmp_path / "out")
+
+
+def hourly(random, mean, noise, length=1_000):
+    times = pd.date_range("2024-01-01", periods=length, freq="h")
+    label = mean(times.hour.to_numpy()) + noise(times.hour.to_numpy()) * random.normal(size=length)
+    return pd.DataFrame({"time": times, "label": label})
+
+
+def test_a_daily_peak_is_no_wild_cell_and_a_lone_one_is_reported(tmp_path, capsys):
+    def boiler(random):
+        rows = hourly(random, lambda hour: 1 + 20 * (hour == 7), lambda _: 0.2)
+        return rows.assign(label=rows.label.mask(rows.index == 500, 5_000))
+
+    model = forecast_of_fleet(tmp_path, boiler, 24)
+    assert "not learned from: 1 cell in the target" in capsys.readouterr().out
+    found = model.forecast(boiler(np.random.default_rng(9))[:960], "d0")
+    assert found["forecast"] == pytest.approx(1 + 20 * (np.arange(24) == 7), abs=0.5)
+
+
+@pytest.mark.parametrize(("effect", "words"), [(400, False), (-95, False), (400, True)])
+def test_a_rare_known_event_has_its_whole_effect(tmp_path, effect, words):
+    def shop(random):
+        days = pd.date_range("2024-01-01", periods=500)
+        event = np.isin(np.arange(500), [90, 333, 495])
+        sales = 100 + 10 * (days.day_of_week > 4) + effect * event + random.normal(0, 1, 500)
+        event = np.where(event, "fair", "usual") if words else event.astype(int)
+        return pd.DataFrame({"time": days, "event": event, "label": sales})
+
+    model = forecast_of_fleet(tmp_path, lambda random: shop(random)[:480], 7, known="event")
+    rows = shop(np.random.default_rng(9))
+    found = model.forecast(rows.assign(label=rows.label.mask(rows.index >= 493)), "d0")
+    assert found["forecast"] == pytest.approx(rows.label[493:], abs=8)
+
+
+def test_hours_have_their_own_widths_and_neither_a_jump_nor_a_gap_is_a_lasting_harm(tmp_path):
+    def home(random, length=1_000):
+        def mean(hour):
+            return 20 + 5 * np.sin(2 * np.pi * hour / 24)
+
+        return hourly(random, mean, lambda hour: np.where(hour >= 16, 2.0, 0.5), length)
+
+    model, rows = forecast_of_fleet(tmp_path, home, 24), home(np.random.default_rng(9), 2_424)
+    found = model.forecast(rows[:2_400], "d0")
+    widths = found["upper"] - found["lower"]
+    assert widths[16:].mean() > 2.5 * widths[:16].mean()
+    usual = found["forecast"]
+
+    moved = rows.assign(label=rows.label + 100 * (rows.index >= 2_400 - 72))
+    assert model.forecast(moved[:2_400], "d0")["forecast"] == pytest.approx(usual + 100, abs=3)
+
+    found = model.forecast(pd.concat([rows[:900], rows[2_376:2_400]]), "d0")
+    assert found["time"].tolist() == rows.time[2_400:].tolist()
+    assert found["forecast"] == pytest.approx(usual, abs=2.5)

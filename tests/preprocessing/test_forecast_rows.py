@@ -69,6 +69,17 @@ def test_later_rows_change_no_feature_and_no_scale(read, step, length):
         assert after != whole
 
 
+def test_later_rows_change_no_feature_beside_a_known_column_or_after_a_jump(read):
+    frame, columns = history(), "[weather]\nknown = true\n"
+    frame["label"] += 2 * frame.weather + 30 * (frame.index >= 250)
+    whole = by_trial(training_rows(read(frame, columns), "6"))
+    for cut in (249, 250, 251, 252, 260, 400):
+        changed = frame.assign(label=frame.label.mask(frame.index > cut, 1.2 * frame.label))
+        after = by_trial(training_rows(read(changed, columns), "6"))
+        earlier = [trial for trial in whole if trial[0] <= cut]
+        assert [after[trial] for trial in earlier] == [whole[trial] for trial in earlier]
+
+
 def test_a_known_column_is_read_at_the_target(read):
     frame, columns = history(), "[weather]\nknown = true\n"
     changed = frame.assign(weather=frame.weather + 3 * (frame.index == 400))

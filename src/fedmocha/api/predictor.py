@@ -110,6 +110,8 @@ class Predictor:
         rows are the history so far, as a data frame or dicts with their clock and their target.
         `label` names that, where it is not called as it was in training."""
         outlook = outlook_of(self._model.of(device))
+        if hasattr(getattr(rows, "index", None), "to_timestamp"):  # It holds periods.
+            rows = rows.to_timestamp()
         if hasattr(rows, "reset_index") and rows.index.dtype.kind == "M":
             rows = _with_index_as_clock(rows, outlook.clock)
         found = forecast(self._model, _history(rows, label or outlook.target), device, interval)

@@ -14,7 +14,7 @@ from fedmocha.core.words import listing, quote
 from fedmocha.data.table import Table, Text
 from fedmocha.models.model import Model, check_share
 from fedmocha.preprocessing.forecasts.errors import (
-    margins,
+    interval_offsets,
     misses,
     naive_mean_square,
     squared_errors,
@@ -95,13 +95,14 @@ def forecast(
 
 
 def _latest_rows(table: Table, outlook: Outlook) -> tuple[Table, Array]:
-    """Those that bear on the next forecast, with their times."""
+    """Those that bear on the next forecast, with their times. A known column's effect may have been
+    seen long ago, and so may the spread, where there are long gaps."""
     times, steps = times_of(table, outlook), history_used(outlook)
-    if len(table) <= steps or isinstance(table.target, Text):
+    if len(table) <= steps or outlook.known or isinstance(table.target, Text):
         return table, times
     last = np.fmax.reduce(times, where=~np.isnan(table.target), initial=-np.inf)
     rows = np.flatnonzero(times > last - steps * outlook.step)
-    return table.take(rows), times[rows]
+    return (table.take(rows), times[rows]) if len(rows) >= steps // 2 else (table, times)
 
 
 def evaluate_forecasts(model: Model, table: Table, device: str | None) -> dict[str, Any]:
@@ -169,8 +170,8 @@ class Forecaster:
         missed = misses(predicted[judged], bases[judged])
         times = len(np.unique((tried_at + tried_ahead)[judged - steps]))
         spread = self._fleets_spread(origin)
-        widths = margins(missed, tried_ahead[judged - steps], steps, share, spread, times)
         own = bases[:steps]
+        widths = interval_offsets(missed, bases[judged], own, steps, share, spread, times)
         middle = own[:, BASELINE] + own[:, SCALE] * np.maximum(predicted[:steps], own[:, FLOOR])
         unit = own[:, SCALE]
         if (~np.isnan(self._values[: origin + 1])).sum() < _READINGS_FOR_A_SCALE:

@@ -135,18 +135,24 @@ def without_lone_cells(table: Table, which: Indices | None) -> tuple[Table, tupl
 def with_targets(table: Table, asked: str = "auto") -> Table:
     """Without the rows whose target stands for a missing one, or is wild. `asked` is what the job
     takes the target for: `classes`, `numbers` or `auto`."""
-    target, said = table.target, table.declared_target
-    if not isinstance(target, np.ndarray):
+    if not isinstance(table.target, np.ndarray):
         return table
-    if not (said.kind or said.range) and _coded_columns(target[:, None]):
-        known = ~np.isin(target, _sentinels_in(target))
-        table = table if known.all() or not known.any() else table.take(np.flatnonzero(known))
+    table = without_coded_targets(table)
     if not len(wild := wild_in_target(table, asked)):
         return table
     if len(wild) == len(table):
         raise table.error("every target lies outside the `range` that `columns=` gives it")
     table = replace(table, wild=(*table.wild, Wild("", len(wild))))
     return table.take(np.delete(np.arange(len(table)), wild))
+
+
+def without_coded_targets(table: Table) -> Table:
+    """Without the rows whose target is a number, such as -9999, that stands for a missing one."""
+    target, said = table.target, table.declared_target
+    if said.kind or said.range or not _coded_columns(target[:, None]):
+        return table
+    known = ~np.isin(target, _sentinels_in(target))
+    return table if known.all() or not known.any() else table.take(np.flatnonzero(known))
 
 
 def looks_private(counts: dict[str, int], most: int) -> bool:

@@ -69,9 +69,8 @@ def _plot(args: argparse.Namespace, model: "Model", table: "Table", found: dict[
     from fedmocha.storage.atomic import replacing
 
     series, outlook = history_of(model, table), outlook_of(model)
-    past = series.values[
-        -max(_HORIZONS_DRAWN * outlook.steps, 2 * seasons_of(outlook.step).short) :
-    ]
+    drawn = max(_HORIZONS_DRAWN * outlook.steps, 2 * seasons_of(outlook.step).short)
+    past = series.values[series.resumed :][-drawn:]
     steps = series.first + len(series.values) + np.arange(-len(past), outlook.steps)
     times = ((steps * outlook.step + series.phase) * 1e3).astype("datetime64[ms]")
     rcParams["date.converter"] = "concise"

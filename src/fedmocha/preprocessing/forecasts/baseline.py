@@ -10,7 +10,6 @@ import numpy as np
 
 from fedmocha.core.arrays import Array, Indices
 from fedmocha.preprocessing.forecasts.past import Past, Seasons, mean_of, or_else, sampled
-from fedmocha.preprocessing.forecasts.series import Series
 
 _SHARPNESS = 4  # A forecast that errs twice as much as another has a sixteenth of its weight.
 _DOUBT = 2.0  # A mean error counts for so many standard errors more.
@@ -29,14 +28,14 @@ class Blend(NamedTuple):
 class Baseline:
     """Of one series, whose `Past` it moves to the origins that it is asked about."""
 
-    def __init__(self, y: Past, series: Series, seasons: Seasons, steps: int) -> None:
-        self._y, self._seasons = y, seasons
+    def __init__(self, y: Past, first: int, seasons: Seasons, steps: int) -> None:
+        self._y, self._seasons, self._steps = y, seasons, steps
         stride = max(seasons.long // _MOST_TRIALS_A_LONG_SEASON, 1)
-        targets, chances = sampled(series.values, series.first, stride)
+        targets, chances = sampled(y.values, first, stride)
         origins = targets - chances % steps - 1
         self._targets, origins = targets[origins >= 0], origins[origins >= 0]
         guesses = np.array(list(self._simple(origins, self._targets).values()))
-        errors = np.pad(abs(guesses - series.values[self._targets]), ((0, 0), (1, 0)))
+        errors = np.pad(abs(guesses - y.values[self._targets]), ((0, 0), (1, 0)))
         self._counts, self._totals = (~np.isnan(errors)).cumsum(1), np.nancumsum(errors, 1)
 
     def at(self, origins: Indices, targets: Indices) -> Blend:
@@ -57,7 +56,10 @@ class Baseline:
     def _recent_errors(self, origins: Indices) -> Array:
         seasons = self._seasons
         judged = max((3 if seasons.are_years else 2) * seasons.long, _FEWEST_STEPS_JUDGED)
-        start, end = self._targets.searchsorted([origins - judged, origins], side="right")
+        # Every forecast from before a break has missed alike.
+        since = np.where(self._y.starts > 0, self._y.starts + self._steps + 1, 0)
+        oldest = np.minimum(np.maximum(origins - judged, since), origins)
+        start, end = self._targets.searchsorted([oldest, origins], side="right")
         count = self._counts[:, end] - self._counts[:, start]
         total, some = self._totals[:, end] - self._totals[:, start], np.maximum(count, 1)
         return np.where(count > 0, total / some * (1 + _DOUBT / np.sqrt(some)), np.inf)

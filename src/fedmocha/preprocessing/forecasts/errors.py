@@ -13,7 +13,9 @@ from fedmocha.preprocessing.forecasts.features import (
     FLOOR,
     LAST_SEASON,
     LAST_VALUE,
+    MOST_SEASON_PARTS,
     SCALE,
+    SEASON_PART,
     STEPS_AHEAD,
 )
 
@@ -24,6 +26,8 @@ the usual share, and those that it held."""
 _MOST_BANDS = 6
 _ROWS_OF_THE_FLEETS = 12.0  # That the fleet's spread counts for, among a device's own errors.
 _ROWS_OF_ALL_HORIZONS = 20.0  # And those of all horizons, among one band's.
+_ROWS_OF_ALL_PARTS = 8.0  # And those of the whole season, among one part's.
+_QUIET_PART = 0.35  # Of the usual error. The zeros of a closed shop say nothing of its open hours.
 _STRETCHES = 4
 
 
@@ -82,6 +86,28 @@ def margins(
     return np.outer([min(low, 0.0), max(high, 0.0)], by_horizon)
 
 
+def interval_offsets(
+    missed: Array,
+    earlier: Array,
+    later: Array,
+    steps: int,
+    share: float,
+    fleets_spread: float,
+    times: int | None = None,
+) -> Array:
+    """As `margins`, for the rows whose origins are `later`, from those that were `missed` earlier.
+    A home's evenings are less sure than its nights, so each part of a season has its own width."""
+    parts, sizes = earlier[:, SEASON_PART].astype(np.intp), np.abs(missed)
+    usual = float(sizes.mean()) if sizes.any() else 1.0
+    counts, totals = (np.bincount(parts, x, MOST_SEASON_PARTS) for x in (None, sizes / usual))
+    gains = (totals + _ROWS_OF_ALL_PARTS) / (counts + _ROWS_OF_ALL_PARTS)
+    telling = gains[parts] >= min(_QUIET_PART, gains[parts].max(initial=0))
+    evened, ahead = (missed / gains[parts])[telling], earlier[telling, STEPS_AHEAD]
+    widths = margins(evened, ahead, steps, share, fleets_spread, times)
+    later_ahead, later_parts = later[:, [STEPS_AHEAD, SEASON_PART]].astype(np.intp).T
+    return np.asarray(widths[:, later_ahead - 1] * gains[later_parts])
+
+
 def by_horizon(predicted: Array, origins: Array, steps: int, fewest: int) -> tuple[float, ...]:
     """`FIGURES` for each band, end to end, of rows in order of time. Each stretch of the later half
     is given intervals from the errors before it. A band of under `fewest` rows has zeros."""
@@ -91,8 +117,8 @@ def by_horizon(predicted: Array, origins: Array, steps: int, fewest: int) -> tup
         np.linspace(len(origins) / 2, len(origins), _STRETCHES + 1).astype(int)
     ):
         spread = math.sqrt(np.mean(missed[:start] ** 2)) if start else 1.0  # For the fleet's.
-        widths = margins(missed[:start], ahead[:start], steps, USUAL_INTERVAL, spread)
-        low, high = widths[:, ahead[start:end].astype(np.intp) - 1]
+        trials = missed[:start], origins[:start], origins[start:end]
+        low, high = interval_offsets(*trials, steps, USUAL_INTERVAL, spread)
         judged[start:end] = 1
         held[start:end] = (low <= missed[start:end]) & (missed[start:end] <= high)
     squares = [squared_errors(predicted, origins), *naive_squared_errors(origins)]

@@ -12,6 +12,7 @@ import numpy as np
 from fedmocha.core.arrays import Array, Indices
 from fedmocha.data.table import Table, Text
 from fedmocha.preprocessing.forecasts.baseline import Baseline
+from fedmocha.preprocessing.forecasts.effects import KnownEffects
 from fedmocha.preprocessing.forecasts.past import (
     Past,
     Seasons,
@@ -23,8 +24,9 @@ from fedmocha.preprocessing.forecasts.past import (
 from fedmocha.preprocessing.forecasts.series import Series
 from fedmocha.protocol.outline import Outlook
 
-BASELINE, SCALE, STEPS_AHEAD, LAST_VALUE, LAST_SEASON, FLOOR, ACTUAL = range(7)
+BASELINE, SCALE, STEPS_AHEAD, SEASON_PART, LAST_VALUE, LAST_SEASON, FLOOR, ACTUAL = range(8)
 """The columns of `Table.origins`. The last four are measured as the target is."""
+MOST_SEASON_PARTS = 24
 
 _LARGEST = 5.0  # Of a feature.
 # One surprise would outweigh hundreds of other rows, so a target is learned as no larger than this.
@@ -101,11 +103,12 @@ class Features:
 
     def __init__(self, series: Series, outlook: Outlook) -> None:
         self._series, self._outlook, self._seasons = series, outlook, seasons_of(outlook.step)
-        none = np.empty(0, np.intp)
-        self._y = Past(series.values, none)
+        self._effects = KnownEffects(series, 1 if self._seasons.are_years else self._seasons.short)
+        self._y = Past(self._effects.rest)
+        self._y.find_breaks(self._seasons.long)
         numbers = {name: x for name, x in series.known.items() if not isinstance(x, Text)}
-        self._columns = {name: Past(x, none) for name, x in (series.others | numbers).items()}
-        self._baseline = Baseline(self._y, series, self._seasons, outlook.steps)
+        self._columns = {name: Past(x) for name, x in (series.others | numbers).items()}
+        self._baseline = Baseline(self._y, series.first, self._seasons, outlook.steps)
         self._negative = np.maximum.accumulate(series.values < 0)
 
     def rows(self, origins: Indices, ahead: Indices) -> Table:
@@ -117,7 +120,11 @@ class Features:
         numbers, bases = (np.concatenate([each[i] for each in blocks]) for i in (1, 2))
         targets = origins + ahead
         largest = _LARGEST_FORETOLD if self._series.known else _LARGEST_TARGET
-        words = {name: x[targets] for name, x in self._series.known.items() if isinstance(x, Text)}
+        words = {
+            name: self._effects.unexplained(name, column, origins, targets)
+            for name, column in self._series.known.items()
+            if isinstance(column, Text)
+        }
         return Table(
             numbers,
             blocks[0][0],
@@ -149,23 +156,31 @@ class Features:
         fades = {life: np.exp((1 - ahead) / life) for life in {1, *lives}}
         features = {name: _in_units(each - baseline, scale) for name, each in guesses.items()}
         features |= {f"pull of {name}": _in_units(each, scale) for name, each in pulls.items()}
-        departures = _departures(y, origins, level, seasons) | {
-            "surprise": y.at(origins) - expected
-        }
+        departures = _departures(y, origins, level, seasons)
+        departures["surprise"] = y.at(origins) - expected
         for name, each in departures.items():
             each = _in_units(each, scale)
             features |= {f"{name}, fading in {life}": each * fades[life] for life in sorted(fades)}
-        features |= self._of_time(targets, ahead) | self._of_columns(targets, fades)
-        values = self._series.values
+        features |= self._of_time(targets, ahead) | self._of_columns(origins, targets, fades)
+        numbers = np.nan_to_num(np.array(list(features.values()), np.float32).T)
+        baseline = baseline + self._effects.at(origins, targets)
+        bases = self._bases(origins, ahead, baseline, scale)
+        return tuple(features), numbers.clip(-_LARGEST, _LARGEST), bases
+
+    def _bases(self, origins: Indices, ahead: Indices, baseline: Array, scale: Array) -> Array:
+        """The columns of `Table.origins`."""
+        values, targets, season = self._series.values, origins + ahead, self._seasons.short
+        earlier = targets + -ahead // season * season
+        last = values[self._y.latest_step()]
+        last_season = or_else(np.where(earlier >= 0, values[earlier.clip(0)], np.nan), last)
         actual = np.where(targets < len(values), values[targets.clip(max=len(values) - 1)], np.nan)
-        last_season = or_else(y.same_phase(targets, seasons.short, 1)[0], last)
         last, last_season, zero, actual = (
             _in_units(each - baseline, scale) for each in (last, last_season, 0.0, actual)
         )
         floor = np.where(self._negative[origins], -math.inf, zero)
-        bases = baseline, scale, ahead, last, last_season, floor, actual
-        numbers = np.nan_to_num(np.array(list(features.values()), np.float32).T)
-        return tuple(features), numbers.clip(-_LARGEST, _LARGEST), np.column_stack(bases)
+        parts = 1 if self._seasons.are_years else min(season, MOST_SEASON_PARTS)
+        part = (targets + self._series.first) % season * parts // season
+        return np.column_stack([baseline, scale, ahead, part, last, last_season, floor, actual])
 
     def _of_time(self, targets: Indices, ahead: Indices) -> dict[str, Array]:
         features, short = {"horizon": ahead / self._outlook.steps}, self._seasons.short
@@ -174,14 +189,17 @@ class Features:
             features |= {f"season cos{k}": np.cos(k * angle), f"season sin{k}": np.sin(k * angle)}
         return features
 
-    def _of_columns(self, targets: Indices, fades: dict[int, Array]) -> dict[str, Array]:
+    def _of_columns(
+        self, origins: Indices, targets: Indices, fades: dict[int, Array]
+    ) -> dict[str, Array]:
         features, lives, width = {}, sorted(fades)[1:] or [1], self._seasons.recent
         for name, column in self._columns.items():
             usual, spread = column.mean(width), np.nan_to_num(column.spread(self._seasons.memory))
             if isinstance(known := self._series.known.get(name), np.ndarray):
                 # A flag that has never been set has no spread yet.
                 change = known[targets] - usual
-                features[f"{name}: ahead"] = _in_units(change, np.hypot(spread, change / 3))
+                ahead = _in_units(change, np.hypot(spread, change / 3))
+                features[f"{name}: ahead"] = ahead * self._effects.doubt(name, origins)
                 continue
             departure = _in_units(column.latest() - usual, spread)
             features |= {f"{name}: fading in {life}": departure * fades[life] for life in lives}

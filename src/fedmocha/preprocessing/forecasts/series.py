@@ -11,7 +11,7 @@ from fedmocha.core.columns import among, without
 from fedmocha.core.horizons import DAY, MONTH, MOST_STEPS, parse_horizon, span_text
 from fedmocha.core.words import quote
 from fedmocha.data.table import Declaration, Table, Text, column_names
-from fedmocha.preprocessing.cleaning import with_targets
+from fedmocha.preprocessing.forecasts.readings import believed, unusual_rows
 from fedmocha.preprocessing.kinds.dates import AMBIGUOUS, ASK_ORDER
 from fedmocha.preprocessing.kinds.moments import start_of_quarter
 from fedmocha.preprocessing.kinds.time import read_times, time_columns, when_recorded
@@ -29,7 +29,6 @@ _USUAL_STEPS = np.array(
 )
 _UNEVENNESS = 0.12
 _FIRST_STAMPS = 64
-_READINGS_OF_A_LEVEL = 3
 # A history may have so many empty steps, and as many again for each row. Older rows are left out.
 _LONGEST_GAPS, _EMPTY_STEPS_A_ROW = 100_000, 4
 
@@ -49,6 +48,10 @@ class Series:
     """Columns whose future is known. These go on for a horizon after the last labelled row."""
     last_row: int
     """Of the table, in the last labelled step."""
+    disbelieved: int = 0
+    """How many of the target's readings were taken for false, and left out."""
+    resumed: int = 0
+    """The steps before this were earlier than they seem, by the whole weeks of a long gap."""
 
 
 def outlook_of(table: Table, spec: str) -> Outlook | None:
@@ -127,18 +130,21 @@ def series_of(table: Table, outlook: Outlook, times: Array) -> Series | None:
     """None if no row has both a time and a label. Readings of one step are averaged, such as those
     of the hour that the clocks repeat in autumn."""
     in_order = np.argsort(times, kind="stable").astype(np.int32)
-    target = _believed(table.target, in_order, table.declared_target)
+    foretold = unusual_rows(map(table.column, outlook.known), len(table))
+    target = believed(table.target, in_order, table.declared_target, foretold)
     if not (labelled := ~np.isnan(times + target)).any():
         return None
     last_row = int(np.where(np.isnan(table.target + times), -np.inf, times).argmax())
-    places, first, phase = _places(times, labelled, last_row, outlook.step)
+    numbers, phase = _step_numbers(times, labelled, outlook.step)
+    resumed = _shorten_gaps(numbers, in_order[labelled[in_order]], outlook.step)
+    places, first = _places(numbers, labelled, last_row)
     length = int(places[last_row]) + 1
 
     def gridded(name: str, length: int) -> Any:
         if isinstance(column := table.column(name), Text):
             return _gridded_words(column, places, length)
         said = table.declared.get(name, Declaration())
-        return _gridded(_believed(column, in_order, said), places, length)
+        return _gridded(believed(column, in_order, said, foretold), places, length)
 
     readings = column_names(table.names, table.numbers.shape[1])
     others = without(readings, [*_clocks(table), outlook.clock, *outlook.known])
@@ -149,34 +155,34 @@ def series_of(table: Table, outlook: Outlook, times: Array) -> Series | None:
         {name: gridded(name, length) for name in others},
         {name: gridded(name, length + outlook.steps) for name in outlook.known},
         last_row,
+        int(np.isnan(target).sum() - np.isnan(table.target).sum()),
+        int(max(resumed - first, 0)),
     )
 
 
-def _believed(cells: Array, in_order: Indices, said: Declaration) -> Array:
-    """With wild cells and codes such as -9999 emptied. One would spoil hundreds of rows. But a run
-    of wild readings that vary is a change of level, unless a declared range rules it out."""
-    rows = in_order[~np.isnan(cells)[in_order]]
-    alone = Table(np.empty((len(rows), 0)), (), cells[rows], declared_target=said, places=rows)
-    if not len(rows) or (sound := with_targets(alone, "numbers")) is alone:
-        return cells
-    believed = np.full(len(cells), np.nan)
-    believed[sound.places] = sound.target
-    edges = np.flatnonzero(np.diff(np.isnan(believed[rows]), prepend=False, append=False))
-    for start, end in () if said.range else edges.reshape(-1, 2).tolist():
-        run = rows[start:end]
-        if len(np.unique(cells[run])) >= _READINGS_OF_A_LEVEL:
-            believed[run] = cells[run]
-    return believed
+def _shorten_gaps(numbers: Array, labelled_rows: Indices, step: float) -> float:
+    """Move rows on by the whole weeks of the gaps after them, so that a device which was off for a
+    month still knows its days. Returns the number of the step that ended the last such gap."""
+    if step >= DAY:  # Those have years as a season.
+        return -math.inf
+    week, ordered = 7 * round(DAY / step), numbers[labelled_rows]
+    gaps = np.flatnonzero(np.diff(ordered) > week)
+    if not len(gaps):
+        return -math.inf
+    ends, skipped = ordered[gaps + 1], (ordered[gaps + 1] - ordered[gaps] - 1) // week * week
+    begun, ended = ordered[gaps].searchsorted(numbers), ends.searchsorted(numbers, "right")
+    numbers += np.append(skipped[::-1].cumsum()[::-1], 0)[ended]
+    numbers[begun > ended] = np.nan  # Rows within a gap, which have no label.
+    return float(ends[-1])
 
 
-def _places(times: Array, labelled: Mask, last_row: int, step: float) -> tuple[Indices, int, float]:
-    """Each row's place in the series, which is negative if it has none; and `first` and `phase`."""
-    numbers, phase = _step_numbers(times, labelled, step)
+def _places(numbers: Array, labelled: Mask, last_row: int) -> tuple[Indices, int]:
+    """Each row's place in the series, which is negative if it has none; and `first`."""
     last = numbers[last_row]
     oldest = last - _LONGEST_GAPS - _EMPTY_STEPS_A_ROW * labelled.sum()
     first = int(numbers.min(where=labelled & (numbers > oldest), initial=last))
     numbers -= first
-    return np.fmax(numbers, -1, out=numbers).astype(np.intp), first, phase
+    return np.fmax(numbers, -1, out=numbers).astype(np.intp), first
 
 
 def _step_numbers(times: Array, labelled: Mask, step: float) -> tuple[Array, float]:

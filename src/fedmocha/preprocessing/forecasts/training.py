@@ -11,7 +11,7 @@ from fedmocha.data.table import Table
 from fedmocha.preprocessing.forecasts.features import SCALE, Features
 from fedmocha.preprocessing.forecasts.past import sampled, seasons_of
 from fedmocha.preprocessing.forecasts.series import Series, outlook_of, series_of, times_of
-from fedmocha.protocol.outline import Outlook
+from fedmocha.protocol.outline import Outlook, Wild
 
 _MOST_ROWS = 2**15
 _HORIZONS_A_RARE_TARGET = 8
@@ -35,6 +35,8 @@ def training_rows(table: Table, spec: str, outlook: Outlook | None = None) -> Ta
     sound = rows.origins[:, SCALE] > 0
     declared = {name: table.declared[name] for name in rows.text if name in table.declared}
     rows = replace(rows, source=table.source, unlabelled=table.unlabelled, declared=declared)
+    if series.disbelieved:
+        rows = replace(rows, wild=(Wild("", series.disbelieved),))
     return rows if sound.all() else rows.take(np.flatnonzero(sound))
 
 
