@@ -5,7 +5,7 @@ there are, however late, and `step`. `certificate` then bounds the distance to t
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -15,7 +15,6 @@ from numpy.typing import DTypeLike
 from fedmocha.core.arrays import Array, Floats, Indices, Mask
 from fedmocha.core.job import Penalty, Stepping
 from fedmocha.core.snapshot import nest, unnest
-from fedmocha.core.threads import Item, Result, side_by_side
 from fedmocha.optimize.problem import Problem, relative_gap
 from fedmocha.optimize.screening import Known, Move, Products, Queries, Rejections, Updates, screen
 from fedmocha.optimize.steps import STEPS, Step, take_rows
@@ -26,7 +25,6 @@ _LOCAL_SHARE = 1e-5
 # A consensus model doubles a query's size.
 _ROUNDS_BETWEEN_CONSENSUS = 3
 _MOST_REPLIES_REMEMBERED, _MOST_WEIGHTS_REMEMBERED = 16, 2**23
-_WEIGHTS_FOR_A_THREAD = 2**15  # Of one problem. With fewer, threads only wait for each other.
 # Less work than this, in passes, may move nothing by chance. Any round counts for the second.
 _TELLING_WORK, _LEAST_WORK = 0.5, 0.01
 
@@ -121,12 +119,10 @@ class Optimizer:
     def tell(self, updates: Updates) -> Rejections:
         asked, step, tau = updates.asked, self.step_type, updates.asked.tau
         problems, place = [self.problems[n] for n in asked.problems], self._place(asked.rows)
-
-        def move_of(j: int) -> Move:
-            before = problems[j].u[place], problems[j].v[place]
-            return Move.of(asked.w[:, j], tau[:, j], updates.delta_v[:, j], *before)
-
-        moves = self._for_each(move_of, range(len(problems)))
+        moves = [
+            Move.of(asked.w[:, j], tau[:, j], updates.delta_v[:, j], each.u[place], each.v[place])
+            for j, each in enumerate(problems)
+        ]
         said = ([getattr(each, name)[place] for each in problems] for name in Known._fields)
         known = Known(*(np.array(part).T for part in said))
         of = Products(*np.array([each.products for each in moves]).transpose(1, 2, 0))
@@ -184,12 +180,8 @@ class Optimizer:
         if self._size > 0:
             self._note_movement(math.sqrt(self._moved / self._size))
         self._moved, self._size, self._round_work, self._newcomers = 0.0, 0.0, 0.0, []
-        self._for_each(Problem.close, [self.problems[number] for number in self.active])
-
-    def _for_each(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        """Each item is of one problem."""
-        is_large = len(self.names) * self._weights >= _WEIGHTS_FOR_A_THREAD
-        return side_by_side(work, items) if is_large else list(map(work, items))
+        for number in self.active:
+            self.problems[number].close()
 
     def _note_movement(self, movement: float) -> None:
         self._recent_movement = max(self._recent_movement, movement)
