@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from operator import attrgetter
 from typing import Self
 
@@ -40,8 +40,13 @@ class Selected:
         self._parts = list(zip(transforms, tables, rows, strict=True))
         self.origins = _origins(tables, rows)
         """As a `Table` of forecasts has them."""
+        self._joined: Callable[[], Table] | None = None
+        """Of devices that are transformed as one. Only the targets of that are kept."""
         if len(tables) > 1 and len(set(map(id, transforms))) == 1 and _are_plain(tables):
-            self._parts = [(transforms[0], _joined(tables, rows), None)]
+            self._joined = partial(_joined, tables, rows)
+            whole = self._joined()
+            targets = replace(whole, numbers=np.empty((len(whole), 0)), names=())
+            self._parts = [(transforms[0], targets, None)]
         self._batches: tuple[Table, ...] = ()
         """Rows that have been appended to a group of one."""
         self._last_design: Callable[[], Rows | None] = lambda: None
@@ -67,6 +72,8 @@ class Selected:
         earlier, self._earlier_design = self._earlier_design, None
         if earlier and not earlier.sparse:
             design = earlier.plus(self._parts[0][0].rows(self._batches[-1], None))
+        elif self._joined:
+            design = self._parts[0][0].rows(self._joined(), None)
         else:
             design = stacked_rows(
                 [own.rows(table, which) for own, table, which in self._all_parts()]
