@@ -1,5 +1,6 @@
 """A tuned `fit` and a one-row `predict`, beside scikit-learn's, on the same features."""
 
+import multiprocessing
 import tempfile
 import time
 import timeit
@@ -8,9 +9,12 @@ from pathlib import Path
 
 import numpy as np
 from scipy import sparse
+from sklearn.kernel_approximation import RBFSampler
 from sklearn.linear_model import LogisticRegression, LogisticRegressionCV, RidgeCV
+from sklearn.preprocessing import StandardScaler
 
-from benchmarks.data import fleet, shared
+from benchmarks.data import arrays, fleet, shared
+from benchmarks.interfaces import SIZES, made_up_classes
 from benchmarks.league import LEAGUE, as_rows, truth
 from benchmarks.table import header, row
 from fedmocha.api import load_model
@@ -45,7 +49,8 @@ def _fleets():
 
 def _by_scikit_learn(x, y, owner):
     """Each device alone, and once pooled. A class with too few rows to fold is left out."""
-    for rows in (*(np.flatnonzero(owner == each) for each in np.unique(owner)), np.arange(len(y))):
+    alone = [np.flatnonzero(owner == each) for each in np.unique(owner)]
+    for rows in [*alone, np.arange(len(y))] if len(alone) > 1 else alone:
         if y.dtype.kind == "f":
             RidgeCV(np.logspace(-2, 4, 13)).fit(x[rows], y[rows])
             continue
@@ -58,6 +63,27 @@ def _seconds(fit, *inputs):
     start = time.perf_counter()
     fit(*inputs)
     return time.perf_counter() - start
+
+
+def _large_softmaxes():
+    """scikit-learn is stopped once it has taken twice our time."""
+    x, y, _ = arrays("har")
+    fleets = {"One device of 10,299 x 561": ((x, y, np.zeros(len(y), int)), {})}
+    fleets["rbf, on 24 x 1,500 rows"] = made_up_classes(*SIZES["large"]), {"kernel": "rbf"}
+    header("Softmax", "fedmocha, s", "scikit-learn, s", "Times faster")
+    for name, ((x, y, owner), options) in fleets.items():
+        ours = _seconds(MultiTaskClassifier(**options).fit, x, y, owner)
+        x = StandardScaler().fit_transform(x)
+        if options:
+            x = RBFSampler(gamma="scale", n_components=Job.components).fit_transform(x.astype("f"))
+        rival = multiprocessing.get_context("fork").Process(
+            None, _by_scikit_learn, "", (x, y, owner)
+        )
+        rival.start()
+        theirs = _seconds(rival.join, 2 * ours)
+        ended = not rival.is_alive()
+        rival.kill()
+        row(name, ours, *((theirs, theirs / ours) if ended else (f"over {theirs:.0f}", "over 2")))
 
 
 def _predictions():
@@ -84,4 +110,5 @@ def report():
         kind(lam=1.0, max_rounds=1).fit(x, y, owner)  # Loads the kernels.
         ours, theirs = _seconds(kind().fit, x, y, owner), _seconds(_by_scikit_learn, x, y, owner)
         row(name, ours, theirs, theirs / ours)
+    _large_softmaxes()
     _predictions()

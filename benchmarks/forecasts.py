@@ -18,7 +18,7 @@ import pandas as pd
 
 from benchmarks.data import ROOT, shared
 from benchmarks.environments import python_with
-from benchmarks.processes import module
+from benchmarks.processes import Processes, module, peak_megabytes
 from benchmarks.table import header, row
 from fedmocha.api import load_model
 from fedmocha.core.job import Job
@@ -141,6 +141,14 @@ def _short_histories():
         row(title, trial.ratio(trial.ours()[0]))
 
 
+def _agents_peak(file):
+    with Processes() as processes:
+        processes.coordinator(1, "--forecast", "1h")
+        agent, model = processes.agent(file, processes.invite(1))
+        processes.wait_for(model.exists)
+        return peak_megabytes(agent)
+
+
 def _year_of_minutes():
     minutes = np.arange(365 * 1_440)
     noise = np.random.default_rng(0).normal(size=len(minutes))
@@ -151,10 +159,13 @@ def _year_of_minutes():
         rows.to_csv(fleet / "meter.csv", index=False)
         words = "simulate", fleet, "--forecast", "1h", "--out", name
         peak = int(subprocess.check_output([sys.executable, "-c", _PEAK, *words]).split()[-1])
-        model = load_model(name)
+        model, agents_peak = load_model(name), _agents_peak(fleet / "meter.csv")
     header("A year of minutes", "Figure")
-    row("Training's peak, MB", peak * 1024 / 1e6)
-    for title, history in (("all", rows), ("its last day", rows[-1_440:])):
+    row("Training's peak in `simulate`, MB", peak * 1024 / 1e6)
+    row("An agent's peak, MB", agents_peak)
+    written = rows.astype({"time": str})
+    histories = {"all": rows, "all, with times as strings": written, "its last day": rows[-1_440:]}
+    for title, history in histories.items():
         times = []
         for _ in range(5):
             began = time.perf_counter()

@@ -24,7 +24,7 @@ KINDS = {
 _MOST_SECONDS = 60
 
 
-def _rows(devices, rows, columns, classes):
+def made_up_classes(devices, rows, columns, classes):
     """Classes follow a product of two columns as well as a plane that differs by device."""
     random, owner = np.random.default_rng(7), np.arange(devices).repeat(rows)
     x = random.uniform(-1, 1, (len(owner), columns))
@@ -36,9 +36,9 @@ def _rows(devices, rows, columns, classes):
 
 def report(sizes=tuple(SIZES), kinds=tuple(KINDS)):
     header("Fleet", "Model", "Rounds", "`simulate`, s", "`run`, over gRPC, s", "`fit`, s")
-    MultiTaskClassifier(lam=1.0).fit(*_rows(*SIZES["small"]))
+    MultiTaskClassifier(lam=1.0).fit(*made_up_classes(*SIZES["small"]))
     for size in sizes:
-        x, y, owner = _rows(*SIZES[size])
+        x, y, owner = made_up_classes(*SIZES[size])
         with tempfile.TemporaryDirectory() as folder:
             write_fleet(Path(folder, "rows"), from_arrays(x, y, owner))
             declared = Path(folder, "columns.toml")
