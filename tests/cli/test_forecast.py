@@ -131,7 +131,7 @@ def test_a_flat_history_holds_up_nobody(homes, tmp_path, capsys):
     frames = {name: each[:600] for name, each in homes.items()}
     folder = write(tmp_path / "homes", frames | {"empty": frames["home-01"].assign(kwh=0)})
     assert run("simulate", folder, "--label", "kwh", "--forecast", 24, "--out", tmp_path) == 0
-    capsys.readouterr()
+    assert "Held back, with too little to learn from: empty." in capsys.readouterr().out
     assert run("forecast", tmp_path, folder / "empty.csv") == 0
     assert (printed_table(capsys).forecast == 0).all()
     alone = write(tmp_path / "alone", {"empty": frames["home-01"].assign(kwh=0)})

@@ -85,13 +85,21 @@ def _notes(result: Mapping[str, Any]) -> list[str]:
     if cells := result["empty_cells"]:
         notes.append(f"Empty cells filled with the fleet's mean: {cells:,}.")
     if missing := result["missing"]:
-        unnamed = len(missing) - _MOST_NAMES
-        more = f" and {unnamed:,} more" if unnamed > 0 else ""
-        notes.append(f"Missing devices: {', '.join(missing[:_MOST_NAMES])}{more}.")
+        notes.append(f"Missing devices: {_some_of(missing)}.")
+    if held := [each["name"] for each in result["devices"] if each["standing"] == "held-back"]:
+        notes.append(
+            f"Held back, with too little to learn from: {_some_of(held)}. Leave --device out to "
+            "give those the fleet's mean model."
+        )
     is_slow = not (result["converged"] or _sleeps(result))
     if is_slow and result["job"]["scale"] in ("none", "center"):
         notes.append("If the columns differ widely in size, --scale standard converges sooner.")
     return notes
+
+
+def _some_of(names: list[str]) -> str:
+    unnamed = len(names) - _MOST_NAMES
+    return ", ".join(names[:_MOST_NAMES]) + (f" and {unnamed:,} more" if unnamed > 0 else "")
 
 
 def _error(result: Mapping[str, Any], value: float | None) -> str:

@@ -102,7 +102,10 @@ def interval_offsets(
     counts, totals = (np.bincount(parts, x, MOST_SEASON_PARTS) for x in (None, sizes / usual))
     gains = (totals + _ROWS_OF_ALL_PARTS) / (counts + _ROWS_OF_ALL_PARTS)
     telling = gains[parts] >= min(_QUIET_PART, gains[parts].max(initial=0))
-    evened, ahead = (missed / gains[parts])[telling], earlier[telling, STEPS_AHEAD]
+    # An error has no say in its own gain, as a later one will have none.
+    others = totals[parts] - sizes / usual + _ROWS_OF_ALL_PARTS
+    others /= counts[parts] - 1 + _ROWS_OF_ALL_PARTS
+    evened, ahead = (missed / others)[telling], earlier[telling, STEPS_AHEAD]
     widths = margins(evened, ahead, steps, share, fleets_spread, times)
     later_ahead, later_parts = later[:, [STEPS_AHEAD, SEASON_PART]].astype(np.intp).T
     return np.asarray(widths[:, later_ahead - 1] * gains[later_parts])
