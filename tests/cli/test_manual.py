@@ -53,3 +53,13 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_way_to_classify(tmp_path):
+    page = (ROOT / "docs/classify.md").read_text()
+    for line in re.findall(r"^fedmocha (.*)", page, re.MULTILINE):
+        words = shlex.split(line.replace("--model auto --compare ", ""), comments=True)
+        command = [sys.executable, "-m", "fedmocha.cli", *words]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+    assert (tmp_path / "out/report.html").exists()
