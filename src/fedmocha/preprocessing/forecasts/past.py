@@ -82,9 +82,8 @@ class Past:
         self.from_origins(step_of(before))
         least, later = _SPREADS_OF_A_BREAK * self.spread(width), readings[before + 1]
         departures = later - self.mean(width)
-        is_great = (np.minimum(abs(later - readings[before]), abs(departures)) > least) & (
-            least > 0
-        )
+        sizes = np.minimum(abs(later - readings[before]), abs(departures))
+        is_great = (sizes > least) & (least > 0)
         for first, departure in zip(before[is_great] + 1, departures[is_great], strict=True):
             away = _run_beyond(readings[first:], readings[first] - departure / 2, departure)
             if away >= _READINGS_OF_A_BREAK:
