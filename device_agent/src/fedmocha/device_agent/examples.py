@@ -6,7 +6,7 @@ from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
 from operator import attrgetter
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -40,13 +40,11 @@ class Selected:
         self._parts = list(zip(transforms, tables, rows, strict=True))
         self.origins = _origins(tables, rows)
         """As a `Table` of forecasts has them."""
-        self._joined: Callable[[], Table] | None = None
-        """Of devices that are transformed as one. Only the targets of that are kept."""
+        self._join_numbers: Callable[[], Array] | None = None
+        """Of devices that are transformed as one. Only their targets are kept joined."""
         if len(tables) > 1 and len(set(map(id, transforms))) == 1 and _are_plain(tables):
-            self._joined = partial(_joined, tables, rows)
-            whole = self._joined()
-            targets = replace(whole, numbers=np.empty((len(whole), 0)), names=())
-            self._parts = [(transforms[0], targets, None)]
+            self._join_numbers = partial(_end_to_end, [each.numbers for each in tables], rows)
+            self._parts = [(transforms[0], _with_joined_targets(tables, rows), None)]
         self._batches: tuple[Table, ...] = ()
         """Rows that have been appended to a group of one."""
         self._last_design: Callable[[], Rows | None] = lambda: None
@@ -72,8 +70,9 @@ class Selected:
         earlier, self._earlier_design = self._earlier_design, None
         if earlier and not earlier.sparse:
             design = earlier.plus(self._parts[0][0].rows(self._batches[-1], None))
-        elif self._joined:
-            design = self._parts[0][0].rows(self._joined(), None)
+        elif self._join_numbers:
+            transform, targets, _ = self._parts[0]
+            design = transform.rows(replace(targets, numbers=self._join_numbers()), None)
         else:
             design = stacked_rows(
                 [own.rows(table, which) for own, table, which in self._all_parts()]
@@ -119,16 +118,18 @@ def _are_plain(tables: Sequence[Table]) -> bool:
     return len(layouts) == 1 and not any(each.text or each.sparse for each in tables)
 
 
-def _joined(tables: Sequence[Table], rows: Sequence[Indices | None]) -> Table:
-    pairs = zip(tables, rows, strict=True)
-    tables = [table if which is None else table.take(which) for table, which in pairs]
+def _end_to_end(arrays: Sequence[Any], rows: Sequence[Indices | None]) -> Any:
+    pairs = zip(arrays, rows, strict=True)
+    return np.concatenate([each if which is None else each[which] for each, which in pairs])
+
+
+def _with_joined_targets(tables: Sequence[Table], rows: Sequence[Indices | None]) -> Table:
+    """The first table, with the targets of all and none of their numbers."""
     first, targets = tables[0], [each.target for each in tables]
-    target: Text | Array
-    if isinstance(first.target, Text):
-        target = Text(first.target.levels, np.concatenate([each.codes for each in targets]))
-    else:
-        target = np.concatenate(targets)
-    return replace(first, numbers=np.concatenate([each.numbers for each in tables]), target=target)
+    in_words = isinstance(first.target, Text)
+    cells = _end_to_end([each.codes for each in targets] if in_words else targets, rows)
+    target = Text(first.target.levels, cells) if in_words else cells
+    return replace(first, numbers=np.empty((len(cells), 0)), target=target)
 
 
 class Examples:

@@ -40,7 +40,7 @@ def _cycles(y: Past, targets: Indices, seasons: Seasons) -> dict[str, Array]:
     """Guesses at the target from the last days and weeks. One that is not known is their mean."""
     short, long, _ = seasons
     days, weeks = y.same_phase(targets, short, 28), y.same_phase(targets, long, 4)
-    usual = mean_of(days)
+    usual, long_level = mean_of(days), y.mean(4 * long)
     guesses = {f"season {k + 1} back": days[k] for k in range(2)}
     guesses |= {f"mean of {count} seasons": mean_of(days[:count]) for count in (7, 28)}
     guesses |= {f"median of {count} seasons": median_of(days[:count]) for count in (7, 28)}
@@ -53,11 +53,11 @@ def _cycles(y: Past, targets: Indices, seasons: Seasons) -> dict[str, Array]:
         "mean of 4 long seasons": mean_of(weeks),
         "median of 4 long seasons": median_of(weeks),
     }
-    levels = {"level of a long season": y.mean(long), "level of 4 long seasons": y.mean(4 * long)}
+    levels = {"level of a long season": y.mean(long), "level of 4 long seasons": long_level}
     levels |= {"level a season back": y.mean(short, short)}
     levels |= {"level a long season back": y.mean(short, long)}
     guesses = {name: or_else(each, usual) for name, each in guesses.items()}
-    return guesses | {name: or_else(each, y.mean(4 * long)) for name, each in levels.items()}
+    return guesses | {name: or_else(each, long_level) for name, each in levels.items()}
 
 
 def _years(y: Past, origins: Indices, targets: Indices, year: int, width: int) -> dict[str, Array]:
