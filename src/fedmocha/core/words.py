@@ -22,7 +22,9 @@ TRUTH = {"false": "0", "true": "1"}
 
 def tidy(text: str) -> str:
     """One spelling for text that looks the same: composed accents and single spaces."""
-    return " ".join(unicodedata.normalize("NFC", text.translate(_INVISIBLE)).split())
+    if not text.isascii() or "\0" in text:
+        text = unicodedata.normalize("NFC", text.translate(_INVISIBLE))
+    return " ".join(text.split())
 
 
 def is_number(text: str) -> bool:
@@ -39,7 +41,8 @@ def spell(number: float) -> str:
 @lru_cache(maxsize=4096)
 def key(text: str) -> str:
     """Equal for `Walk`, `walk` and `walk.`, and for `1`, `01`, `1.0` and `True`."""
-    text = tidy(text).translate(_FULL_WIDTH).casefold()
+    text = tidy(text)
+    text = (text if text.isascii() else text.translate(_FULL_WIDTH)).casefold()
     if is_number(text):
         return spell(float(text))
     text = text.removesuffix(".") if text[-3:-1].isalpha() else text

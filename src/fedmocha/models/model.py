@@ -150,6 +150,11 @@ class Model:
         return "classes" if self.schema.classes else "numbers"
 
     @property
+    def blocks_at_once(self) -> int:
+        """Of a long table that is scored. One stays in the processor's cache."""
+        return 1
+
+    @property
     def has_coef(self) -> bool:
         return self.features.scale != "rank"
 
@@ -203,15 +208,12 @@ class Model:
         if self.schema.window and not table.window:
             return self._stream_scores(table, device)
         self.check_columns(table)
-        # A column's dates are read as a whole, so such a table is not cut up.
-        if self.schema.times or (
-            (table.sparse or transform.sparse) and not self.features.components
-        ):
+        if (table.sparse or transform.sparse) and not self.features.components:
             scores = self.score_rows(transform.rows(table, None), weights)
         else:
-            scores = np.empty((len(weights), len(table)))
-            for place, piece in table.blocks(None, transform.size):
-                scores[:, place] = self.score_rows(transform.rows(table.take(piece), None), weights)
+            scores, rows = np.empty((len(weights), len(table))), np.arange(len(table))
+            for place, _ in table.blocks(rows, transform.size // self.blocks_at_once):
+                scores[:, place] = self.score_rows(transform.rows(table, rows[place]), weights)
         scores = scores / transform.target_gain + transform.target_centre
         return np.maximum(scores, 0) if never_negative(transform.schema) else scores
 

@@ -1,10 +1,11 @@
 """The fleet's one map from a table to a design matrix and its targets."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from fedmocha.core.arrays import Array, Indices, Mask, Singles
+from fedmocha.core.arrays import Array, Floats, Indices, Mask, Singles
 from fedmocha.core.columns import positions
 from fedmocha.core.errors import InputError, PeerError
 from fedmocha.core.job import SCALES
@@ -22,6 +23,9 @@ from fedmocha.preprocessing.summary import as_labels
 from fedmocha.preprocessing.unshared import without_withheld
 from fedmocha.protocol.outline import Features, Schema
 
+_MOST_FILLED = 0.25  # Of a design's cells, for it to be worth holding without its zeros.
+MOST_SMALL_CELLS = 100_000
+"""Of one device's design matrix. Up to it, what takes the time is Python, and zeros cost little."""
 FORECASTS_ONLY = (
     "this model forecasts from a history, and does not score rows: use `fedmocha forecast`, or "
     "`forecast` in Python"
@@ -82,6 +86,14 @@ class Transform:
         return (self.schema.sparse or self.sparse) and not self.features.components
 
     @cached_property
+    def filled(self) -> int:
+        """The cells that are held of each row, in a large design that does not narrow. A category
+        fills one, however many values it has."""
+        filled = 1 + sum(1 if isinstance(part, CategoryPart) else part.size for part in self.parts)
+        is_thin = filled <= _MOST_FILLED * self.size and not self.features.components
+        return filled if is_thin else self.size
+
+    @cached_property
     def used(self) -> Indices:
         """The design's columns, but for sparse ones that are zero in all of the fleet's rows."""
         schema, used = self.schema, np.ones(self.size, bool)
@@ -122,6 +134,24 @@ class Transform:
             raise table.error("its rows are not cut into the fleet's windows")
         if table.sparse or self.sparse:
             return self._sparse_rows(table, np.arange(len(table)) if which is None else which)
+        count = len(table if which is None else which)
+        if self.filled < self.size and count * self.size > MOST_SMALL_CELLS:
+            return Rows(self._without_zeros(table, np.arange(count) if which is None else which))
+        return Rows(self._dense(table, which))
+
+    def _without_zeros(self, table: Table, which: Indices) -> Any:
+        from scipy.sparse import csr_array, vstack
+
+        blocks = []
+        for place, _ in table.blocks(which, self.size):
+            block = self._dense(table, which[place])
+            cells = np.flatnonzero(block != 0).astype(np.int32)
+            starts = cells.searchsorted(np.arange(len(block) + 1) * self.size).astype(np.int32)
+            values = block.ravel()[cells].astype(np.float64)
+            blocks.append(csr_array((values, cells % self.size, starts), block.shape))
+        return vstack(blocks, format="csr")
+
+    def _dense(self, table: Table, which: Indices | None) -> Floats:
         components = self.features.components
         count = len(table if which is None else which)
         design = np.empty((count, self.size), np.float32 if components else table.numbers.dtype)
@@ -136,7 +166,7 @@ class Transform:
             elif self._numbers.scaled:
                 out *= self.factor.astype(out.dtype, copy=False)
         design[:, -1] = 1
-        return Rows(design)
+        return design
 
     def targets(self, table: Table, which: Indices | None) -> Array:
         """Outputs × rows. A row of a class that the fleet does not know is -1 throughout."""

@@ -68,8 +68,10 @@ class Selected:
     def design(self) -> Rows:
         """Only dense rows can be those of more than one device."""
         earlier, self._earlier_design = self._earlier_design, None
-        if earlier and not earlier.sparse:
-            design = earlier.plus(self._parts[0][0].rows(self._batches[-1], None))
+        if earlier:
+            more = self._parts[0][0].rows(self._batches[-1], None)
+            is_sparse = earlier.sparse or more.sparse
+            design = stacked_rows([earlier, more]) if is_sparse else earlier.plus(more)
         elif self._join_numbers:
             transform, targets, _ = self._parts[0]
             design = transform.rows(replace(targets, numbers=self._join_numbers()), None)
@@ -97,11 +99,11 @@ def stacked_rows(designs: Sequence[Rows]) -> Rows:
     first, matrices = designs[0], [each.matrix for each in designs]
     if len(designs) == 1:
         return first
-    if not first.sparse:
+    if not any(each.sparse for each in designs):
         return Rows(np.concatenate(matrices))
-    from scipy.sparse import vstack
+    from scipy.sparse import csr_array, vstack
 
-    return Rows(vstack(matrices, format="csr"), first.offset)
+    return Rows(vstack(list(map(csr_array, matrices)), format="csr"), first.offset)
 
 
 def _origins(tables: Sequence[Table], rows: Sequence[Indices | None]) -> Array | None:

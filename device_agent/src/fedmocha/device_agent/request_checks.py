@@ -68,7 +68,7 @@ def check_memory(setup: Setup, transform: Transform, table: Table, max_memory: f
     fixed = 8 * _ARRAYS_A_PROBLEM * problems * transform.size + 4 * components * transform.inputs
     a_row = training_bytes(size) + 8 * _ARRAYS_A_PROBLEM * (problems - 1)
     if components or not (table.sparse or transform.sparse):
-        a_row += _DESIGN_COPIES * max((4 if components else 8) * transform.size - size, 0)
+        a_row += _DESIGN_COPIES * max((4 if components else 8) * transform.filled - size, 0)
     if (needed := fixed + len(table) * a_row) > max_memory * _TOLERANCE:
         fitting = int((_SHARE_OF_THE_JOB * max_memory - fixed) / a_row)
         raise TooLarge(

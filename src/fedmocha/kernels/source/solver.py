@@ -5,7 +5,7 @@ from cython import address, bint, cfunc, declare, exceptval, nogil, p_double, po
 from cython.cimports.libc.math import INFINITY
 
 from fedmocha.kernels.source.access import Real, combine_four, dot, score_four
-from fedmocha.kernels.source.arrays import Index, doubles, singles, written_doubles
+from fedmocha.kernels.source.arrays import Index, doubles, int32s, int64s, singles, written_doubles
 from fedmocha.kernels.source.pivots import factorise, newton_steps, pivot, resume
 from fedmocha.kernels.source.structs import (
     DONE,
@@ -66,6 +66,20 @@ def _combine(
         for i in range(0, count, 4):
             for j in range(many):
                 combine_four(matrix, width, i, count, shares + j * count, totals + j * width)
+
+
+def moment(layout: object, which: object, weights: object, upper: object) -> None:
+    """Add weight · x x' of these sparse rows to the upper triangle. Their columns must rise."""
+    values, columns, starts = doubles(layout.values), int32s(layout.columns), int64s(layout.starts)
+    count, rows, weight, sums = len(which), int64s(which), doubles(weights), written_doubles(upper)
+    size: Index = len(upper)
+    with nogil:
+        for i in range(count):
+            end = starts[rows[i] + 1]
+            for at in range(starts[rows[i]], end):
+                scale, line = weight[rows[i]] * values[at], sums + columns[at] * size
+                for other in range(at, end):
+                    line[columns[other]] += scale * values[other]
 
 
 def total(loss: object, targets: object, weights: object, points: object, dual: bint) -> float:

@@ -30,6 +30,7 @@ from fedmocha.kernels.source.arrays import Index, doubles, int32s, int64s, octet
 _BINS = declare(Index, 64)
 # With fewer rows the best threshold fits their noise, and one drawn at random does better.
 _ROWS_TO_SEARCH = declare(Index, 128)
+_OUTSIDE = declare(Index, 255)
 _LEAST_GUESS = declare(double, 1e-100)
 _GREATEST_GUESS = declare(double, 1e100)
 
@@ -45,6 +46,7 @@ Sample = struct(
     total=p_double,  # Of the slopes in the leaf at hand.
     histogram=p_double,  # Of the slopes in each bin, and last their running sums.
     counts=p_longlong,
+    leaf_of=p_uchar,  # Each row's, and `_OUTSIDE` for one that is not in the sample.
 )
 
 
@@ -218,6 +220,28 @@ def _fill_histogram(sample: Sample, cells: p_uchar, rows: p_int, count: Index) -
 @cfunc
 @nogil
 @exceptval(check=False)
+def _fill_from_few(
+    sample: Sample, cells: p_uchar, raised: p_int, many: Index, leaf: Index, held: Index, own: p_int
+) -> void:
+    """Of a leaf of `held` rows, where only the `many` rows `raised` are above the lowest bin. That
+    bin has what the others leave of the total. `own` is room for those rows."""
+    width: Index = sample.outputs + 1
+    count: Index = 0
+    for j in range(many):
+        own[count] = raised[j]
+        count += sample.leaf_of[raised[j]] == leaf
+    _fill_histogram(sample, cells, own, count)
+    sample.counts[0] = held - count
+    for k in range(width):
+        rest = sample.total[k]
+        for b in range(1, _BINS):
+            rest -= sample.histogram[b * width + k]
+        sample.histogram[k] = rest
+
+
+@cfunc
+@nogil
+@exceptval(check=False)
 def _best_split(sample: Sample, count: Index, chance: float) -> tuple[float, Index]:
     """The score and threshold of the column whose histogram is filled."""
     last, least, counts, total = sample.outputs, sample.least, sample.counts, sample.total
@@ -282,6 +306,7 @@ def _partition(rows: p_int, low: Index, high: Index, cells: p_uchar, threshold: 
 
 def grow(
     bins: object,
+    raised: object,
     rows: object,
     columns: object,
     slopes: object,
@@ -290,13 +315,18 @@ def grow(
     leaves: object,
 ) -> int:
     """Write a tree into all but the first row of `leaves`, each a `Leaf`, best split first, and
-    return its size. `rows` are reordered. `chances` are uniform, two for each leaf × `columns`."""
+    return its size. `rows` are reordered. `chances` are uniform, two for each leaf × `columns`.
+    `raised` is as `Raised` in `methods/trees/booster.py`."""
     most, tried, count = len(leaves), len(columns), len(slopes)
     width: Index = slopes.shape[1]
     sums, sizes = np.empty((_BINS + 2, width)), np.empty(_BINS, np.int64)
+    places, room = np.full(count, _OUTSIDE, np.uint8), np.empty(count, np.int32)
+    places[rows] = 0
+    totals, leaf_of, spare = doubles(sums), octets(places), int32s(room)
     sample = Sample(
-        width - 1, doubles(slopes), least, doubles(sums), doubles(sums) + width, int64s(sizes)
+        width - 1, doubles(slopes), least, totals, totals + width, int64s(sizes), leaf_of
     )
+    is_listed, listed, edges = octets(raised.is_listed), int32s(raised.rows), int64s(raised.edges)
     # For each leaf: where its rows start and end, and its best split and what that gains.
     spans, splits, all_gains = np.empty(2 * most, np.int64), np.empty_like(leaves), np.empty(most)
     starts, ends, gains = int64s(spans), int64s(spans) + most, doubles(all_gains)
@@ -314,7 +344,12 @@ def grow(
                     continue
                 whole = _unsplit_score(sample, own, held)
                 for j in range(tried):
-                    _fill_histogram(sample, cells + among[j] * count, own, held)
+                    column, first = cells + among[j] * count, edges[among[j]]
+                    many = edges[among[j] + 1] - first
+                    if is_listed[among[j]] and many < held:
+                        _fill_from_few(sample, column, listed + first, many, leaf, held, spare)
+                    else:
+                        _fill_histogram(sample, column, own, held)
                     chance = draws[(2 * size + side - 2) * tried + j]
                     score, threshold = _best_split(sample, held, chance)
                     if score - whole > gains[leaf]:
@@ -328,5 +363,7 @@ def grow(
                 order, starts[parent], ends[parent], cells + split.column * count, split.threshold
             )
             starts[size], ends[size], ends[parent] = middle, ends[parent], middle
+            for at in range(middle, ends[size]):
+                leaf_of[order[at]] = cast(uchar, size)
             size += 1
     return size

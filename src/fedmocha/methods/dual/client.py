@@ -18,7 +18,7 @@ from fedmocha.device_agent.meter import Meter
 from fedmocha.device_agent.request_checks import MALFORMED_STAGE
 from fedmocha.device_agent.softmax import SoftmaxSolver
 from fedmocha.device_agent.solver import Solver
-from fedmocha.device_agent.solver.group import MOST_SMALL_CELLS, GroupSolver, Limits
+from fedmocha.device_agent.solver.group import GroupSolver, Limits
 from fedmocha.device_agent.validation import Validation
 from fedmocha.methods.dual.compression import UNQUANTISED, Support, models_of, quantised
 from fedmocha.methods.dual.messages import DualRequest, DualResult, DualSettings, DualState
@@ -26,7 +26,7 @@ from fedmocha.methods.dual.states import State, States
 from fedmocha.methods.linear.client import LinearClient
 from fedmocha.methods.linear.messages import LinearWeights
 from fedmocha.preprocessing.rows import Rows
-from fedmocha.preprocessing.transform import Transform
+from fedmocha.preprocessing.transform import MOST_SMALL_CELLS, Transform
 from fedmocha.protocol.messages import FitRequest, FitResult, Setup
 from fedmocha.protocol.stack import Stack, alike, stacked, take
 from fedmocha.protocol.validation import OF_TRIAL

@@ -42,7 +42,7 @@ def batch_of(rows: Table, transform: Transform) -> Batch:
     """Every one of the rows, whatever the transform is."""
     rows = replace(rows, window=transform.schema.window)
     with np.errstate(all="ignore"):
-        inputs: Array = transform.rows(rows, None).matrix[:, :-1].astype(np.float64)
+        inputs: Array = transform.rows(rows, None).dense(slice(None))[:, :-1].copy()
         return Batch(inputs, transform.targets(rows, None).T, not transform.schema.classes)
 
 

@@ -31,6 +31,7 @@ from fedmocha.protocol.outline import Schema
 
 _MOST_ROWS_GROWN_ON = 8192
 _COLUMN_SHARE, _FEWEST_COLUMNS, _MOST_COLUMNS_TRIED = 0.3, 48, 192
+_MOST_RAISED = 0.125
 _FLEETS_ROWS = 2  # What the fleet's scale counts for beside a device's rows.
 _CELL_FLOPS = 8  # For a row, an output and a tree.
 _DEPTH = 5
@@ -50,6 +51,24 @@ def routed(bins: Bins, leaves: Leaves) -> Routed:
     found = np.zeros((len(edges) - 1, bins.shape[1]), np.uint8)
     compiled.route(bins, *splits, edges, found)
     return Routed(found, edges)
+
+
+class Raised(NamedTuple):
+    """For each column that is nearly always in its lowest bin, as a word's or a category's is, the
+    rows where it is not. A tree is grown on those alone."""
+
+    is_listed: Mask
+    rows: Indices
+    edges: Indices
+    """Of each column's part of `rows`."""
+
+
+def _raised(bins: Bins) -> Raised:
+    counts = np.array([np.count_nonzero(column) for column in bins], np.int64)
+    is_listed = counts < _MOST_RAISED * bins.shape[1]
+    rows = [np.flatnonzero(bins[column] > 0) for column in np.flatnonzero(is_listed)]
+    edges = np.append(0, np.cumsum(counts * is_listed))
+    return Raised(is_listed, np.concatenate([edges[:0], *rows]).astype(np.int32), edges)
 
 
 def _pieces(leaves: Leaves) -> list[slice]:
@@ -100,6 +119,7 @@ class Booster:
         self._labelled = self._target[used].any(axis=0) if len(targets) > 1 else self._all
         if self._classes and len(targets) == 1:
             self._labelled = self._all & (0 < self._target[used].sum() < len(self._rows))
+        self._grown_on: Bins | None = None
 
     def first_guess(self) -> Array:
         guess = np.exp(self.start) if self._classes else np.zeros(1)
@@ -180,13 +200,17 @@ class Booster:
         tried = min(max(round(_COLUMN_SHARE * len(bins)), _FEWEST_COLUMNS), _MOST_COLUMNS_TRIED)
         table, trees = np.zeros((MOST_LEAVES, 3), np.int32), b""
         table[0, 0] = ROOT
+        if bins is not self._grown_on:
+            self._grown_on, self._raised = bins, _raised(bins)
         for _ in range(count):
             rows = self._rows.copy()
             if len(rows) > _MOST_ROWS_GROWN_ON:
                 rows = np.sort(random.choice(rows, _MOST_ROWS_GROWN_ON, replace=False))
             columns = random.permutation(len(bins))[:tried].astype(np.int64)
             draws = random.random((2 * MOST_LEAVES, len(columns)))
-            size = compiled.grow(bins, rows, columns, slopes, FEWEST_ROWS, draws, table)
+            size = compiled.grow(
+                bins, self._raised, rows, columns, slopes, FEWEST_ROWS, draws, table
+            )
             if size > 1:
                 trees += np.array(list(map(tuple, table[:size].tolist())), LEAF).tobytes()
             meter.spend(_DEPTH * len(rows) * len(columns) * (slopes.shape[1] + 1))

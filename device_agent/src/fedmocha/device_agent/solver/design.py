@@ -123,17 +123,27 @@ class Design:
         yield self.gram_flops(len(which))
         return gram
 
+    def moment_flops(self, count: int) -> float:
+        """The cost of `moment` for this many rows."""
+        is_plain = self.layout.kind == SPARSE and self._rows.offset is None
+        by_cells = MATRIX_SPEEDUP * self.width**2 / 2 if is_plain else math.inf
+        return count * min(by_cells, float(self.size**2))
+
     def moment(self, which: Indices, weights: Array) -> Task[Array]:
         """The sum of weight · x x' over these rows."""
-        moment = np.zeros((self.size, self.size))
-        height = max(_BLOCK_CELLS // self.size, _BLOCK)
+        moment, layout = np.zeros((self.size, self.size)), self.layout
+        by_cells = self.moment_flops(1) < self.size**2
+        height = max(_BLOCK_CELLS // int(self.width if by_cells else self.size), _BLOCK)
         for start in range(0, len(which), height):
             chosen = which[start : start + height]
-            block = self._rows.dense(chosen)
-            block *= np.sqrt(weights[chosen])[:, None]
-            moment += block.T @ block
-            yield float(block.size * self.size)
-        return moment
+            if by_cells:
+                compiled.moment(layout, chosen.astype(np.int64), doubles(weights), moment)
+            else:
+                block = self._rows.dense(chosen)
+                block *= np.sqrt(weights[chosen])[:, None]
+                moment += block.T @ block
+            yield self.moment_flops(len(chosen))
+        return moment + np.triu(moment, 1).T if by_cells else moment
 
     @property
     def switch_flops(self) -> float:
@@ -165,6 +175,7 @@ def _shaped(array: Array, length: int) -> Array:
 
 def _lay_out_sparse(rows: Rows) -> tuple[RowLayout, Array]:
     matrix = rows.matrix.astype(np.float64, copy=False)
+    matrix.sum_duplicates()  # Which also puts each row's columns in order.
     count, size = matrix.shape
     offset = np.zeros(size) if rows.offset is None else rows.offset
     leans = np.append(matrix @ offset, offset @ offset)

@@ -27,9 +27,8 @@ from fedmocha.device_agent.solver.spectral import EIGEN_FLOPS, LEAST_ROWS, diges
 from fedmocha.kernels import SOLVER_STATE, compiled
 from fedmocha.kernels.state import DONE, DOUBLES, RowLayout, Subproblem, pass_flops
 from fedmocha.preprocessing.rows import Rows
+from fedmocha.preprocessing.transform import MOST_SMALL_CELLS
 
-MOST_SMALL_CELLS = 100_000
-"""Of one device's design matrix. Past it, Python is not what takes the time."""
 _CELLS_A_THREAD = 2**19
 
 

@@ -50,7 +50,7 @@ def _row_system_flops(design: Design, count: int) -> float:
 
 
 def _weight_system_flops(design: Design, count: int) -> float:
-    return (count + design.size) * design.size**2 if design.size <= MOST_UNKNOWNS else math.inf
+    return design.moment_flops(count) + design.size**3 if design.size <= MOST_UNKNOWNS else math.inf
 
 
 def _fixed_flops(design: Design, loss: Loss) -> float:

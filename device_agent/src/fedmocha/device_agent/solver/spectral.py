@@ -36,9 +36,8 @@ class Spectrum:
         self.size = min(len(self._which), design.size)
         self.ready = False
         self.building = self._build()
-        self.flops = self.size**2 * (len(self._which) if self.tall else 0) + (
-            EIGEN_FLOPS * self.size**3 + (0 if self.tall else design.gram_flops(self.size))
-        )
+        matrix_flops = design.moment_flops if self.tall else design.gram_flops
+        self.flops = matrix_flops(len(self._which)) + EIGEN_FLOPS * self.size**3
 
     def _build(self) -> Task[None]:
         if self.tall:
