@@ -51,3 +51,7 @@ def test_a_device_is_given_a_known_future_as_rows_without_labels(tmp_path, follo
                 device.add(rows, sales)
             device.sync(timeout=60)
             assert device.forecast()["forecast"] == pytest.approx([100, 150, 100], abs=10)
+            if follows_a_file:  # As `copytruncate` leaves it: the writer goes on with no header.
+                rest = rows.assign(label=sales)[-3:].assign(offer=[1, 0, 0])
+                rest.to_csv(file, index=False, header=False)
+                assert device.forecast()["forecast"] == pytest.approx([150, 100, 100], abs=10)

@@ -129,10 +129,12 @@ class FollowedRows:
 
     def future(self) -> list[Table]:
         """The rows of the newest file that have no label, read now. Any thread may call it."""
-        request = replace(self._request, seen=set(), unlabelled=True)
-        newest = list(self._names.listing().files.values())[-1:]
-        tables = (read_device(path, request) for path in newest)
-        return [each.take(np.flatnonzero(empty_cells(each.target))) for each in tables]
+        for name, path in list(self._names.listing().files.items())[-1:]:
+            request = replace(self._request, seen=set(), unlabelled=True)
+            with suppress(NoRowsError):
+                table = read_device(path, replace(request, header=self._header_of(name)))
+                return [table.take(np.flatnonzero(empty_cells(table.target)))]
+        return []
 
     def forget(self) -> None:
         """Erase the kept rows. The next `poll` has only what FILE names, which may be nothing."""
@@ -309,8 +311,11 @@ class FollowedRows:
             _log.warning("the rows of a rotated file are left out: %s", error)
         return rotating
 
+    def _header_of(self, name: str) -> Header:
+        """A copy, since reading a file changes it."""
+        return replace(self._headers.get(name) or self._headers.get("") or Header())
+
     def _request_for(self, name: str, path: Path) -> Request:
-        header = self._headers.get(name) or self._headers.get("") or Header()
         size = 0
         with suppress(OSError):  # The reader names the cause.
             size = path.stat().st_size
@@ -320,7 +325,7 @@ class FollowedRows:
             seen=set(self._request.seen),
             piece_cells=self.bounds.piece_cells,
             suffix=suffix_of(path),
-            header=replace(header),
+            header=self._header_of(name),
             rotated=self._parts.latest(name) is not None,
         )
 
