@@ -4,6 +4,7 @@ import os
 
 from benchmarks.environments import python_with
 from benchmarks.processes import free_port, module
+from fedmocha.coordinator.access.authority import OwnAuthority
 
 _REQUIREMENT = "flwr==1.42.0"
 _SETTINGS = {
@@ -14,8 +15,17 @@ _SETTINGS = {
 }
 
 
+def secure(processes):
+    """From now on, Flower's processes here use TLS, with the same kind of keys as a coordinator."""
+    key, certificate = OwnAuthority.kept_in(processes.folder, []).renewal()
+    (processes.folder / "server.key").write_bytes(key)
+    (processes.folder / "server.pem").write_bytes(certificate)
+
+
 def start(processes, name, *arguments):
     env = os.environ | _SETTINGS | {"FLWR_HOME": str(processes.folder / "flower")}
+    if (processes.folder / "server.pem").exists():
+        env["CERTIFICATES"] = str(processes.folder)
     python = python_with("flower", _REQUIREMENT)
     return processes.start(*module(f"peer.{name}", python), *arguments, env=env)
 

@@ -11,8 +11,8 @@ _SEGMENT = 1448
 class Proxy:
     """Carries nothing until `devices` connections are open, so that no start-up is timed."""
 
-    def __init__(self, target, link, devices):
-        self.port = self.opened_at = None
+    def __init__(self, target, link, devices, port=0):
+        self.port, self.opened_at = port, None
         self._target, self._link, self._devices = target, link, devices
         self._connected = 0
         self._deliveries = []
@@ -36,7 +36,7 @@ class Proxy:
     async def _serve(self, listening):
         self._loop = asyncio.get_running_loop()
         self._stop, self._open = asyncio.Event(), asyncio.Event()
-        server = await asyncio.start_server(self._connect, "127.0.0.1", 0)
+        server = await asyncio.start_server(self._connect, "127.0.0.1", self.port)
         self.port = server.sockets[0].getsockname()[1]
         listening.set()
         await self._stop.wait()

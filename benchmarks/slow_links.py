@@ -6,6 +6,8 @@ runs from the first handshake until every device has written its model, and thos
 """
 
 import json
+import time
+from contextlib import ExitStack
 from itertools import product
 
 import numpy as np
@@ -18,6 +20,8 @@ from benchmarks.table import header, row
 from fedmocha.core.job import Job
 from fedmocha.data.table import Table
 from fedmocha.protos.address import Address
+from fedmocha.protos.client import Client
+from fedmocha.protos.invite import OPERATOR_FILE
 from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.world import NETWORKS, World
 from fedmocha.tables.writers import write_fleet
@@ -29,6 +33,7 @@ GRIDS = {
     "Newton": [Recipe("newton", pull) for pull in (0.001, 0.003, 0.01, 0.03, 0.1)],
 }
 _MOST_ROUNDS = 20
+_SECONDS_TO_SUMMARISE = 3
 _LINK = NETWORKS["3g"]
 
 
@@ -76,14 +81,26 @@ def _outcome(phones, proxy, files):
     return done_at - proxy.opened_at, kilobytes, f"{har.error(phones, models):.2%}"
 
 
-def run_fedmocha(phones, rounds):
+def run_fedmocha(phones, rounds, *, joined_before):
+    """Devices that have `joined_before` did so with a coordinator that then waited for one more.
+    It is started again, and asks them all for their summaries anew."""
     port, options = free_port(), JOB | {"max_rounds": rounds}
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
-    with Proxy(port, _LINK, len(phones)).running() as proxy, Processes() as processes:
-        processes.coordinator(len(phones), *flags, port=port)
+    with ExitStack() as link, Processes() as processes:
+        proxy = link.enter_context(Proxy(port, _LINK, len(phones)).running())
+        first = processes.coordinator(len(phones) + joined_before, *flags, port=port)
         invite = processes.invite(len(phones), Address("127.0.0.1", proxy.port))
         paths = write_fleet(processes.folder / "rows", _tables(phones), "npz")
         files = {name: processes.agent(path, invite)[1] for name, path in paths.items()}
+        if joined_before:
+            with Client.from_state(processes.state) as client:
+                processes.wait_for(lambda: client.status(0).connected_devices == len(phones))
+            time.sleep(_SECONDS_TO_SUMMARISE)
+            link.close()
+            processes.kill(first)
+            (processes.state / OPERATOR_FILE).unlink()  # By which it is seen to be up.
+            processes.coordinator(len(phones), *flags, port=port)
+            proxy = link.enter_context(Proxy(port, _LINK, len(phones), proxy.port).running())
         processes.wait_for(lambda: all(file.exists() for file in files.values()), every=0.2)
         return _outcome(phones, proxy, files)
 
@@ -96,8 +113,10 @@ def start_flower_device(processes, port, name, phone, recipe, fits):
     return flower.start(processes, "flower_client", *arguments), model
 
 
-def run_flower(phones, recipe, fits):
+def run_flower(phones, recipe, fits, *, tls):
     with Processes() as processes:
+        if tls:
+            flower.secure(processes)
         _, port = flower.server(processes, len(phones), fits + 1, len(phones))
         with Proxy(port, _LINK, len(phones)).running() as proxy:
             devices = {
@@ -120,10 +139,9 @@ def report(seeds=(0, 1, 2)):
         plans.append((seed, phones, ours, theirs))
     seed, phones, ours, theirs = plans[0]
     header(f"Split {seed}", "Rounds", "Seconds", "kB a device", "Test error")
-    row("fedmocha", ours or never, *run_fedmocha(phones, ours or _MOST_ROUNDS))
-    for recipe, rounds in theirs:
-        row(
-            f"Flower: {recipe}",
-            rounds or never,
-            *run_flower(phones, recipe, rounds or _MOST_ROUNDS),
-        )
+    for name, joined_before in (("fedmocha", False), ("fedmocha, joined before", True)):
+        outcome = run_fedmocha(phones, ours or _MOST_ROUNDS, joined_before=joined_before)
+        row(name, ours or never, *outcome)
+    for (recipe, rounds), tls in product(theirs, (True, False)):
+        outcome = run_flower(phones, recipe, rounds or _MOST_ROUNDS, tls=tls)
+        row(f"Flower, {'with' if tls else 'no'} TLS: {recipe}", rounds or never, *outcome)

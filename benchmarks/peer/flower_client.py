@@ -11,6 +11,7 @@ import numpy as np
 from flwr.client import Client, start_client
 from flwr.common import Code, FitRes, Parameters, Status
 
+from benchmarks.peer.certificates import certificates
 from benchmarks.peer.counting import WEIGHTS, counted
 from benchmarks.peer.personalised import Recipe, Strategy, signed_rows
 
@@ -55,7 +56,8 @@ class Learning(Client):
 
 
 def _join(port, client):
-    start_client(server_address=f"127.0.0.1:{port}", client=client, insecure=True)
+    trust = {"root_certificates": tls[0]} if (tls := certificates()) else {"insecure": True}
+    start_client(server_address=f"127.0.0.1:{port}", client=client, **trust)
 
 
 def idle(port, devices):

@@ -1,4 +1,4 @@
-"""Flower's fastest server: its older gRPC path, raw float32, no TLS, no logs and no evaluation.
+"""Flower's fastest server: its older gRPC path, raw float32, no logs and no evaluation.
 
 Arguments: PORT DEVICES ROUNDS THREADS
 """
@@ -9,6 +9,8 @@ import numpy as np
 from flwr.common import FitIns, Parameters
 from flwr.server import Server, ServerConfig, SimpleClientManager, start_server
 from flwr.server.strategy import FedAvg
+
+from benchmarks.peer.certificates import certificates
 
 
 class Average(FedAvg):
@@ -34,4 +36,9 @@ if __name__ == "__main__":
     port, devices, rounds, threads = map(int, sys.argv[1:])
     server = Server(client_manager=SimpleClientManager(), strategy=Average(devices))
     server.set_max_workers(threads)
-    start_server(server_address=f"127.0.0.1:{port}", server=server, config=ServerConfig(rounds))
+    start_server(
+        server_address=f"127.0.0.1:{port}",
+        server=server,
+        config=ServerConfig(rounds),
+        certificates=certificates(),
+    )

@@ -55,6 +55,9 @@ class Holder(ABC):
     def caught_up(self) -> bool:
         """Whether the model has had all of the rows that it is going to have."""
 
+    def warm_up(self) -> None:  # noqa: B027
+        """Load the code that it is likely to need, while it waits for the coordinator."""
+
     @abstractmethod
     def replace_table(self, table: Table | Appended) -> None:
         """These are all of the device's rows now. After an InputError, nothing has changed."""

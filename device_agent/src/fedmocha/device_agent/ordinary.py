@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from fedmocha.core.errors import FedmochaError, InputError, PeerError
+from fedmocha.core.job import Job
 from fedmocha.core.limits import FEWEST_ROWS
 from fedmocha.core.snapshot import Snapshot
 from fedmocha.data.row_hashes import RowHashes, row_hashes
@@ -106,6 +107,9 @@ class OrdinaryHolder(Holder):
     def caught_up(self) -> bool:
         stuck = self.data.table is None or bool(self._unusable)
         return self.model is not None and (stuck or self.data.learned)
+
+    def warm_up(self) -> None:
+        self._methods[Job.method].client_type()
 
     def replace_table(self, table: Table | Appended) -> None:
         before = self.data.version

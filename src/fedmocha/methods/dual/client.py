@@ -52,11 +52,12 @@ class DualClient(LinearClient):
         """Small, dense devices go together, as many as keep a round's arrays small."""
         size, alone = transforms[0].size, transforms[0].narrows or setup.loss == "softmax"
         rows = np.array([len(each.table) for each in datasets])
-        small = np.flatnonzero((rows * size <= MOST_SMALL_CELLS) & (not alone))
+        is_small = (rows * size <= MOST_SMALL_CELLS) & (not alone)
+        small = np.flatnonzero(is_small)
         group = np.cumsum(rows[small]) * (size + _CELLS_FOR_PROBLEMS) // _MOST_GROUP_CELLS
         edges = [0, *(np.flatnonzero(np.diff(group)) + 1), len(small)]
         together = [small[start:end].tolist() for start, end in pairwise(edges) if end > start]
-        return together + [[each] for each in np.setdiff1d(np.arange(len(rows)), small).tolist()]
+        return together + [[each] for each in np.flatnonzero(~is_small).tolist()]
 
     def __init__(
         self,

@@ -223,6 +223,9 @@ class Daemon(Dialler):
     def dial(self, invite: Invite) -> AbstractAsyncContextManager[Any]:
         return relay.open_channel(invite)
 
+    def called(self) -> None:
+        self._thread.submit(self._holder.warm_up)
+
     async def admitted(self) -> None:
         # One that was sent away may be so again at once, and the log has the cause already.
         sent_away = self._announcement is not None and self._announcement.cancelled()

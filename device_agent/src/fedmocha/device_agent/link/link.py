@@ -38,6 +38,10 @@ def _is_internal(error: Exception) -> bool:
     return isinstance(error, grpc.aio.AioRpcError) and error.code() == grpc.StatusCode.INTERNAL
 
 
+def _is_out_of_reach(error: Exception) -> bool:
+    return isinstance(error, grpc.aio.AioRpcError) and error.code() == grpc.StatusCode.UNAVAILABLE
+
+
 class _OlderCoordinator(ConnectionError):
     pass
 
@@ -86,6 +90,9 @@ class Dialler:
     def dial(self, invite: Invite) -> AbstractAsyncContextManager[grpc.aio.Channel]:
         return wire.open_device_channel(invite)
 
+    def called(self) -> None:
+        """The call is on its way, and its answer is three round trips off."""
+
     async def admitted(self) -> None:
         """The coordinator has accepted this device."""
 
@@ -118,6 +125,7 @@ class Dialler:
             except (grpc.aio.AioRpcError, ConnectionError, TimeoutError) as error:
                 if self._conversation is None and _is_internal(error) and eager:
                     continue
+                self._eager |= _is_out_of_reach(error)
                 trouble = self._diagnose(error)
                 longest = LONGEST_PAUSE if _awaits_upgrade(error) else _LONGEST_REDIAL
                 if isinstance(error, TimeoutError):
@@ -159,6 +167,7 @@ class Dialler:
         call: Any = channel.stream_stream(wire.TRAIN_METHOD)(metadata=self._headers)
         began = time.monotonic()
         try:
+            self.called()
             for message in hello:
                 await write(call, encode(message))
             headers = await call.initial_metadata()
