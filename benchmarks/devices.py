@@ -13,6 +13,7 @@ import numpy as np
 
 from benchmarks.data import made_up
 from benchmarks.peer.counting import WEIGHTS, counted
+from fedmocha.core.threads import wake_without_preempting
 from fedmocha.device_agent.link.link import Dialler
 from fedmocha.device_agent.solver import Progress
 from fedmocha.methods.agents import ordinary_agent
@@ -100,6 +101,7 @@ async def _take_turns(agents, invite, most_connected):
 
 def main(mode, invite, devices, hand, hands):
     logging.disable()
+    wake_without_preempting()  # As `fedmocha agent` does.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     tables, make_solver = (_idle if mode == "idle" else _learning)(int(devices))

@@ -4,7 +4,9 @@ Each system has one server process, and a connection a device. Its devices are p
 process and into two, and the quicker counts.
 """
 
+import os
 import time
+from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -30,10 +32,21 @@ def fedmocha(regularizer, processes, devices, hands):
     return server, [processes.start(*words, hand, hands) for hand in range(hands)]
 
 
-def flower_with(threads, processes, devices, hands):
-    server, port = flower.server(processes, devices, 10**9, threads)
-    words = ("flower_client", "idle", port, devices // hands)
-    return server, [flower.start(processes, *words) for _ in range(hands)]
+def flower_with(threads, policy, processes, devices, hands):
+    with _passing_on(policy):
+        server, port = flower.server(processes, devices, 10**9, threads)
+        words = ("flower_client", "idle", port, devices // hands)
+        return server, [flower.start(processes, *words) for _ in range(hands)]
+
+
+@contextmanager
+def _passing_on(policy):
+    """The processes that are started meanwhile inherit this scheduling policy."""
+    os.sched_setscheduler(0, policy, os.sched_param(0))
+    try:
+        yield
+    finally:
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
 
 def echo(processes, devices, hands):
@@ -72,7 +85,10 @@ def report(fleets=(30, 200)):
         for name, systems in {
             "fedmocha, `mean`": [partial(fedmocha, "mean")],
             "fedmocha, `covariance`": [partial(fedmocha, "covariance")],
-            "Flower": [partial(flower_with, threads) for threads in (6, devices)],
+            "Flower": [partial(flower_with, each, os.SCHED_OTHER) for each in (6, devices)],
+            "Flower, under the batch policy that fedmocha sets": [
+                partial(flower_with, each, os.SCHED_BATCH) for each in (6, devices)
+            ],
             "Bare gRPC echo": [echo],
         }.items():
             row(devices, name, *best(systems, devices))

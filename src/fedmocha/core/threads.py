@@ -1,9 +1,11 @@
-"""Work that lets go of the interpreter, on every core."""
+"""How threads share the cores."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from typing import TypeVar
 
@@ -28,6 +30,17 @@ def _pool(process: int) -> ThreadPoolExecutor:
 
 
 def side_by_side(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """For work that lets go of the interpreter."""
     if len(items) < 2 or cores() == 1:
         return list(map(work, items))
     return list(_pool(os.getpid()).map(work, items))
+
+
+def wake_without_preempting() -> None:
+    """For a process that is ours alone, before it starts threads. Each message wakes several of
+    gRPC's, and on a busy machine each would stop a running thread only to wait for its locks. Under
+    Linux's batch policy they wait their turn, and the process has the same share of the CPU."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))

@@ -1,6 +1,7 @@
-"""The loops of the solver and of the trees, which `deploy/build_kernels.py` compiles from `source`.
+"""The inner loops, which `deploy/build_kernels.py` compiles from `source`.
 
-`compiled` has the functions of `solver.py`, `groups.py` and `trees.py` that are not for C alone.
+`compiled` has the functions of `solver.py`, `groups.py`, `trees.py` and `codes.py` that are not for
+C alone.
 """
 
 from importlib.machinery import ExtensionFileLoader

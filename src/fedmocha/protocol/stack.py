@@ -8,7 +8,9 @@ fields.
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import cache
 from itertools import repeat
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import numpy as np
@@ -51,14 +53,23 @@ def _messages_of(whole: Any) -> Iterator[Any]:
 
 def _by_field(make: Callable[..., Any], first: Any, *others: Any) -> Any:
     """A message like the `first`, with each field that is not shared made from those of all."""
-    fields = []
-    for name in first.__match_args__:
-        value = getattr(first, name)
-        if name not in first.SHARED:
-            rest = [getattr(each, name) for each in others]
-            value = _by_field(make, value, *rest) if name == "payload" else make(value, *rest)
-        fields.append(value)
+    read, own, payload = _fields_of(type(first))
+    fields = list(read(first))
+    columns = list(zip(fields, *map(read, others), strict=True))
+    for place in own:
+        fields[place] = make(*columns[place])
+    if payload is not None:
+        fields[payload] = _by_field(make, *columns[payload])
     return type(first)(*fields)
+
+
+@cache
+def _fields_of(kind: Any) -> tuple[Callable[[Any], tuple[Any, ...]], list[int], int | None]:
+    """What reads them all, the places of those that are each device's own, and the payload's."""
+    names = kind.__match_args__
+    own = [i for i, name in enumerate(names) if name not in (*kind.SHARED, "payload")]
+    read = attrgetter(*names) if len(names) > 1 else lambda each: (getattr(each, names[0]),)
+    return read, own, names.index("payload") if "payload" in names else None
 
 
 def stacked(messages: Sequence[Message]) -> Stack[Message]:

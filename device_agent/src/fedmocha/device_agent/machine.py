@@ -276,7 +276,7 @@ def _fit(
 
     work = list(_by_client(agents, requests).items())
     large = [each for each in work if each[0].cells >= _CELLS_FOR_A_THREAD] if work[1:] else []
-    if len(large) < max(cores(), 2):
+    if len(large) < 2 or len(large) < cores():
         answers = list(map(answer, work))
     else:
         answers = [answer(each) for each in work if each[0].cells < _CELLS_FOR_A_THREAD]

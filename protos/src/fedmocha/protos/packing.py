@@ -7,25 +7,20 @@ else with 0 and the number of floats. The rest is deflated: the lowest byte of e
 the next. Floats leave out their zeros, and have a bit each that says so.
 """
 
-import math
-import operator
 import struct
 import zlib
-from collections.abc import Iterable
 
 import numpy as np
 
 from fedmocha.core.arrays import Singles
 from fedmocha.core.limits import MAX_MESSAGE_BYTES
+from fedmocha.kernels import compiled
 
 _FLOATS = 0
 _SINGLE = np.dtype("<f4")
 _SHORTEST = 8
 _MOST_ROWS = 2**16 - 1
 _MOST_EXPONENT = 112
-_NATURALS = np.arange(2**15, dtype=np.int16)
-_UNFOLDED = np.column_stack([_NATURALS, ~_NATURALS]).ravel().astype(_SINGLE)
-"""The multiple for each code: 0, -1, 1, -2 and so on."""
 
 
 def pack(values: Singles) -> bytes:
@@ -41,25 +36,14 @@ def pack(values: Singles) -> bytes:
 
 
 def _multiples(rows: Singles) -> bytes | None:
-    """Rows are few, so each one's figures are kept in lists, which saves calls to NumPy."""
-    sizes = abs(rows).max(axis=1).tolist()
-    if len(rows) > _MOST_ROWS or not all(size == 0 or 1e-30 < size < 1e30 for size in sizes):
+    if len(rows) > _MOST_ROWS:
         return None
-    exponents = [math.frexp(size)[1] - 15 for size in sizes]
-    scaled = rows * _powers(-each for each in exponents)
-    whole = scaled.astype("<i2")
-    if np.count_nonzero(whole != scaled):
+    exponents, planes = bytearray(len(rows)), bytearray(2 * rows.size)
+    if not (used := compiled.encode_multiples(np.ascontiguousarray(rows), exponents, planes)):
         return None
-    used = np.bitwise_or.reduce(whole, axis=1).tolist()
-    spare = [max((bits & -bits).bit_length() - 1, 0) for bits in used]
-    whole >>= np.array(spare, np.int16)[:, None]
-    # Signs go to the last bit, so that small numbers have no high byte.
-    folded = ((whole << 1) ^ (whole >> 15)).tobytes()
-    planes = [folded[::2]]
-    if (high := folded[1::2]).count(0) < len(high):
-        planes.append(high)
-    powers = map(operator.add, exponents, spare)
-    return struct.pack(f"<BH{len(rows)}b", len(planes), len(rows), *powers) + _deflate(*planes)
+    low, high = memoryview(planes)[: rows.size], memoryview(planes)[rows.size :]
+    body = _deflate(low, high) if used == 2 else _deflate(low)
+    return struct.pack("<BH", used, len(rows)) + exponents + body
 
 
 def _short_floats(values: Singles) -> bytes | None:
@@ -83,11 +67,7 @@ def _floats(data: bytes) -> Singles:
     return values.view(_SINGLE).ravel()
 
 
-def _powers(exponents: Iterable[int]) -> Singles:
-    return np.array([[2.0**each] for each in exponents], _SINGLE)
-
-
-def _deflate(*parts: bytes) -> bytes:
+def _deflate(*parts: bytes | memoryview) -> bytes:
     """Each part gets a code of its own. Noise has no repeats to look for, but for runs of zeros."""
     deflater = zlib.compressobj(1, wbits=-9, memLevel=6, strategy=zlib.Z_RLE)
     blocks = [deflater.compress(part) + deflater.flush(zlib.Z_BLOCK) for part in parts[:-1]]
@@ -103,13 +83,16 @@ def unpack(data: bytes) -> Singles:
     rows = int.from_bytes(data[1:3], "little")
     if planes > 2 or not rows:
         raise ValueError("a vector is packed in no known way")
-    exponents = memoryview(data)[3 : 3 + rows].cast("b")
-    body = np.frombuffer(_inflate(data[3 + rows :], MAX_MESSAGE_BYTES // 4 * planes), np.uint8)
-    if max(exponents) > _MOST_EXPONENT:
+    exponents = data[3 : 3 + rows]
+    body = _inflate(data[3 + rows :], MAX_MESSAGE_BYTES // 4 * planes)
+    if max(memoryview(exponents).cast("b")) > _MOST_EXPONENT:
         raise ValueError("a packed vector is past single precision")
-    low, *high = body.reshape(planes, rows, -1)
-    folded = low + (high[0].astype(np.uint16) << 8) if high else low
-    return (_UNFOLDED[folded] * _powers(exponents)).ravel()
+    width, spare = divmod(len(body), planes * rows)
+    if spare or not width:
+        raise ValueError("a packed vector's rows differ in length")
+    values = np.empty((rows, width), np.float32)
+    compiled.decode_multiples(exponents, body, values)
+    return values.ravel()
 
 
 def _inflate(data: bytes, most: int) -> bytes:

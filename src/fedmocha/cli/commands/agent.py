@@ -14,6 +14,7 @@ from fedmocha.cli.job_options import add_budget_arguments
 from fedmocha.cli.logs import add_log_arguments, set_up_logs
 from fedmocha.cli.values import seconds, whole_number
 from fedmocha.core.errors import EXIT_DONE
+from fedmocha.core.threads import wake_without_preempting
 
 _LOW_PRIORITY = 10
 _KEYWORDS = (
@@ -90,6 +91,7 @@ def _give_way() -> None:
     """Before any thread starts, since on Linux each has a priority of its own."""
     import psutil
 
+    wake_without_preempting()
     process = psutil.Process()
     if sys.platform == "win32":
         process.nice(psutil.BELOW_NORMAL_PRIORITY_CLASS)

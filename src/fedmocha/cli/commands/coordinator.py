@@ -13,6 +13,7 @@ from fedmocha.cli.serving import add_serving_arguments, check_servable, page_add
 from fedmocha.cli.values import whole_number
 from fedmocha.core.errors import EXIT_DONE, InputError
 from fedmocha.core.limits import MAX_DEVICES
+from fedmocha.core.threads import wake_without_preempting
 from fedmocha.methods.registry import METHODS
 
 if TYPE_CHECKING:
@@ -93,6 +94,7 @@ def run(args: argparse.Namespace) -> int:
     import asyncio
 
     set_up_logs(args)
+    wake_without_preempting()
     from fedmocha.coordinator.serve.service import stored_options
 
     job = check_servable(job_from(args, **{} if args.retrain else stored_options(args.state)))

@@ -8,6 +8,7 @@ from fedmocha.cli.job_options import add_job_arguments, job_from
 from fedmocha.cli.local.launch import add_local_arguments, train_locally
 from fedmocha.cli.serving import check_servable
 from fedmocha.coordinator.timing import Timing
+from fedmocha.core.threads import wake_without_preempting
 
 # Packed devices wait for each other's turns on a core, which is no reason to go on without them.
 _PATIENT_DEADLINE = 10.0
@@ -25,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from fedmocha.cli.local.shares import Faults
 
+    wake_without_preempting()
     job = check_servable(job_from(args, max_rounds=10_000))
     tables = fleet_for(job, args)
     fleet = {name: (table, Faults()) for name, table in tables.items()}
