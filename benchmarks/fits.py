@@ -1,6 +1,7 @@
 """A tuned `fit` and a one-row `predict`, beside scikit-learn's, on the same features."""
 
 import multiprocessing
+import pickle
 import tempfile
 import time
 import timeit
@@ -8,14 +9,16 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.kernel_approximation import RBFSampler
 from sklearn.linear_model import LogisticRegression, LogisticRegressionCV, RidgeCV
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from benchmarks.data import arrays, fleet, shared
 from benchmarks.interfaces import SIZES, made_up_classes
 from benchmarks.league import LEAGUE, as_rows, truth
+from benchmarks.release import printed_by
 from benchmarks.table import header, row
 from fedmocha.api import load_model
 from fedmocha.core.job import Job
@@ -26,6 +29,18 @@ from fedmocha.simulation.fleet import simulate
 from fedmocha.simulation.world import World
 from fedmocha.storage.model_file import write_model
 from fedmocha.tables.fleet import read_fleet
+
+_RELEASE = "0.2.0"
+_TIMED_FIT = """
+import pathlib, pickle, sys, time, warnings
+from fedmocha import estimators
+warnings.simplefilter("ignore")
+kind, rows = getattr(estimators, sys.argv[1]), pickle.loads(pathlib.Path(sys.argv[2]).read_bytes())
+kind(lam=1.0, max_rounds=1).fit(*rows)
+start = time.perf_counter()
+kind().fit(*rows)
+print(time.perf_counter() - start)
+"""
 
 
 def _features(tables, options):
@@ -63,6 +78,22 @@ def _seconds(fit, *inputs):
     start = time.perf_counter()
     fit(*inputs)
     return time.perf_counter() - start
+
+
+def _by_the_release(kind, *rows):
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "rows.pickle")).write_bytes(pickle.dumps(rows))
+        return float(printed_by(_TIMED_FIT, kind.__name__, path, release=_RELEASE))
+
+
+def _with_many_values():
+    """Each device has 5,000 rows of 14 numbers, and a category of 300 values."""
+    random, owner = np.random.default_rng(0), np.arange(8).repeat(5_000)
+    x, items = random.normal(size=(len(owner), 14)), random.zipf(1.3, len(owner)) % 300
+    scores = x @ random.normal(size=14) + random.normal(size=300)[items]
+    y = (scores + random.logistic(size=len(x)) > 0).astype(int)
+    frame = pd.DataFrame(x).add_prefix("x").assign(item=[f"item {each}" for each in items])
+    return frame, sparse.hstack([x, OneHotEncoder().fit_transform(items[:, None])], "csr"), y, owner
 
 
 def _large_softmaxes():
@@ -104,11 +135,13 @@ def _predictions():
 
 def report():
     warnings.simplefilter("ignore")
-    header("Fleet", "fedmocha, s", "scikit-learn, s", "Times faster")
-    for name, x, y, owner in _fleets():
+    header("Fleet", "fedmocha, s", "scikit-learn, s", "Times faster", f"{_RELEASE}, s")
+    fleets = [(name, x, x, *rest) for name, x, *rest in _fleets()]
+    for name, x, features, y, owner in [*fleets, ("300 values", *_with_many_values())]:
         kind = MultiTaskRegressor if y.dtype.kind == "f" else MultiTaskClassifier
         kind(lam=1.0, max_rounds=1).fit(x, y, owner)  # Loads the kernels.
-        ours, theirs = _seconds(kind().fit, x, y, owner), _seconds(_by_scikit_learn, x, y, owner)
-        row(name, ours, theirs, theirs / ours)
+        ours = _seconds(kind().fit, x, y, owner)
+        theirs = _seconds(_by_scikit_learn, features, y, owner)
+        row(name, ours, theirs, theirs / ours, _by_the_release(kind, x, y, owner))
     _large_softmaxes()
     _predictions()

@@ -46,6 +46,12 @@ def _released(commit):
     return env
 
 
+def printed_by(script, *words, release):
+    """The output of a Python script, with the release in place of this checkout."""
+    python = [sys.executable, "-P", "-c", script, *map(str, words)]
+    return subprocess.check_output(python, env=_released(_COMMITS[release]), text=True)
+
+
 def command(*words, release=None, most_seconds=900):
     env = _released(_COMMITS[release]) if release else None
     with Processes() as processes:

@@ -34,7 +34,7 @@ spec:
             - /data/rows.csv
             - --name=site-1
             - --join-file=/invite/invite
-            # Half of the limit below. The default is half of the whole node.
+            # Half of the limit below. That is the default too, except under cgroup v1.
             - --max-memory=1024
           env:
             - {name: FEDMOCHA_STATE, value: /device/state}

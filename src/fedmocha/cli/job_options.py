@@ -9,7 +9,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from fedmocha.cli.text import for_terminal
+from fedmocha.cli.text import for_terminal, with_flags
 from fedmocha.coordinator.method import selectable
 from fedmocha.core.errors import InputError
 from fedmocha.core.job import GROUPS, OPTIONS, Graph, Job
@@ -27,10 +27,12 @@ def _word_or_number(text: str) -> str | float:
     return text if text in ("per-task", "shared") else float(text)
 
 
-def add_job_arguments(parser: argparse.ArgumentParser) -> None:
-    """The common ones join the command's own first options."""
+def add_job_arguments(parser: argparse.ArgumentParser, *, privacy: bool = True) -> None:
+    """The common ones join the command's own first options. Without `privacy`, its options are
+    not shown, but are still read, so that `without_privacy` can say where to turn."""
+    hidden = () if privacy else ("epsilon", "delta")
     for name in _COMMON:
-        _add_option(parser, name)
+        _add_option(parser, name, shown=name not in hidden)
     parser.add_argument(
         "--config", type=Path, metavar="FILE", help="a TOML file of the job's options; flags win"
     )
@@ -38,7 +40,7 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
         group = parser.add_argument_group(kind.__name__.lower(), kind.__doc__)
         for each in fields(kind):
             if each.name not in (*_COMMON, *_OF_THE_PAPER):
-                _add_option(group, each.name)
+                _add_option(group, each.name, shown=each.name not in hidden)
     text = "For repeating its experiments. The defaults are faster, and as accurate."
     group = parser.add_argument_group("the paper's methods and regularizers", text)
     for name in _OF_THE_PAPER:
@@ -56,9 +58,10 @@ def add_budget_arguments(parser: argparse.ArgumentParser) -> Any:
     return group
 
 
-def _add_option(group: Any, name: str) -> None:
+def _add_option(group: Any, name: str, *, shown: bool = True) -> None:
     option, flag, default = OPTIONS[name], f"--{name.replace('_', '-')}", getattr(Job, name)
     text = f"{option.help} (default: {default})" if default else option.help
+    text = with_flags(text) if shown else argparse.SUPPRESS
     if name == "trend":
         group.add_argument(flag, action=argparse.BooleanOptionalAction, help=text)
     elif option.kind is bool:

@@ -145,7 +145,7 @@ class Penalty:
     intercept_ridge: float | None = _option(
         None,
         float,
-        "mixed: the pull on each intercept (default: lam, or cross-validated with it)",
+        "mixed: the shrinkage of each intercept (default: lam, or cross-validated with it)",
         above=0,
     )
     eta: float = _option(0.01, float, "clustered: how far a device may leave its cluster", above=0)

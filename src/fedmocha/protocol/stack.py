@@ -53,14 +53,15 @@ def _messages_of(whole: Any) -> Iterator[Any]:
 
 def _by_field(make: Callable[..., Any], first: Any, *others: Any) -> Any:
     """A message like the `first`, with each field that is not shared made from those of all."""
-    read, own, payload = _fields_of(type(first))
+    kind: type = type(first)
+    read, own, payload = _fields_of(kind)
     fields = list(read(first))
     columns = list(zip(fields, *map(read, others), strict=True))
     for place in own:
         fields[place] = make(*columns[place])
     if payload is not None:
         fields[payload] = _by_field(make, *columns[payload])
-    return type(first)(*fields)
+    return kind(*fields)
 
 
 @cache

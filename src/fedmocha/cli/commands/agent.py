@@ -54,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=whole_number(1, 10**9),
         metavar="MIB",
         help="the most for the whole agent, which drops its oldest rows to keep to it "
-        "(default: half of this machine's, and 128 at least)",
+        "(default: half of this machine's or container's, and 128 at least)",
     )
     parser.add_argument(
         "--max-work",

@@ -92,7 +92,7 @@ def _add_up_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="the checkout to build from (default: the one that fedmocha was installed from)",
     )
-    add_job_arguments(parser)
+    add_job_arguments(parser, privacy=False)
     add_log_arguments(parser)
 
 

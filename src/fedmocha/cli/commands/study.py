@@ -50,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="cases to run at once (default: the cores)",
     )
     parser.add_argument("--dask", metavar="ADDRESS", help="run the cases on this Dask scheduler")
-    add_job_arguments(parser)
+    add_job_arguments(parser, privacy=False)
     defaults = " ".join(f"--{k.replace('_', '-')} {v}" for k, v in _SPEED_DEFAULTS.items())
     parser.epilog = f"For networks, stragglers and drops the defaults are {defaults}."
 

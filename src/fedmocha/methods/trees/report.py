@@ -40,10 +40,10 @@ class TreesReport(Report):
         if "trees" not in result:
             return ""
         trees = result["trees"]
-        if (pull := trees["pull"]) is None:
+        if (shrinkage := trees["pull"]) is None:
             text = "Every device has the fleet's values in them"
         else:
-            text = f"Each device has its own values in them, with a pull of {pull:g} to the fleet's"
+            text = f"Each device has its own values in them, shrunk to the fleet's by {shrinkage:g}"
         if apart := trees.get("apart"):
             text += f", except for {listing(apart)}, for which the forest was grown again"
         if underserved := trees.get("underserved"):

@@ -19,6 +19,7 @@ _GROWTH = 3
 _PIVOT_PATIENCE = 8
 _NEWTON_OVERRUN = 8
 _STIFF = 10
+_FAIRLY_TALL = 5
 _FORESIGHT = 6  # A cache serves the rounds to come as well as this one.
 _LEAST_PASSES = 1 / 16  # Made even when there is no time at all.
 _SPECTRAL_PASSES = 2
@@ -115,7 +116,7 @@ class Schedule:
 
     def _try_newton(self, attempt: Attempt, turn: float, share: float) -> None:
         """Run Newton's method, if it is due and the time allowed looks enough."""
-        eager = self._experience.needs_newton or (self._design.tall and attempt.stiffness > _STIFF)
+        eager = self._experience.needs_newton or self._would_sweep_long(attempt)
         if not (eager or attempt.work > 0):
             return
         allowed = min(self._allowance - attempt.work, share)
@@ -136,6 +137,15 @@ class Schedule:
             attempt.work += (spent := self._drive(attempt.newton, turn))
             if spent >= allowed and not attempt.done:
                 attempt.newton = None  # Frees its arrays. Its model is kept among the guesses.
+
+    def _would_sweep_long(self, attempt: Attempt) -> bool:
+        """Under the logistic loss no row comes to rest, so there Newton's method pays sooner."""
+        design = self._design
+        is_fairly_tall = attempt.loss.entropy and design.count > _FAIRLY_TALL * design.size
+        if not (design.tall or is_fairly_tall) or (passes := attempt.stiffness) <= _STIFF:
+            return False
+        cost = expected_flops(design, attempt.loss, design.count)
+        return design.tall or cost < passes * self._pass / 3
 
     def _drive(self, task: Task[None], flops: float) -> float:
         """Carry on with a task for about so many flops, and return those spent."""
