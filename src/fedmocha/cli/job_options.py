@@ -37,7 +37,10 @@ def add_job_arguments(parser: argparse.ArgumentParser, *, privacy: bool = True) 
         "--config", type=Path, metavar="FILE", help="a TOML file of the job's options; flags win"
     )
     for kind in GROUPS:
-        group = parser.add_argument_group(kind.__name__.lower(), kind.__doc__)
+        is_hidden = all(each.name in hidden for each in fields(kind))
+        group = parser.add_argument_group(
+            kind.__name__.lower(), None if is_hidden else kind.__doc__
+        )
         for each in fields(kind):
             if each.name not in (*_COMMON, *_OF_THE_PAPER):
                 _add_option(group, each.name, shown=each.name not in hidden)

@@ -41,6 +41,8 @@ class Client(ABC):
     request_type: type
     model_types: tuple[type, ...]
     """The payloads that it takes in a FitRequest and in an EvaluateRequest, whole models first."""
+    cells_for_a_thread = 2**18
+    """With fewer `cells`, a round is mostly Python, and threads only wait for each other."""
 
     def __init__(
         self,
@@ -91,8 +93,7 @@ class Client(ABC):
 
     @property
     def cells(self) -> int:
-        """Of its design matrix, once for each class, if that is dense; or else 0. Large clients get
-        a thread each."""
+        """Of its design matrix, once for each class, if that is dense; or else 0."""
         transform = self.examples.transforms[0]
         return 0 if transform.narrows else self.examples.targets.size * transform.size
 

@@ -37,7 +37,6 @@ from fedmocha.protocol.outline import Schema, Welcome
 from fedmocha.protocol.stack import positions_by_key, take, values
 from fedmocha.tables.pieces import Appended
 
-_CELLS_FOR_A_THREAD = 2**15  # With fewer, threads only wait for each other.
 _libraries = cache(ThreadpoolController)
 
 
@@ -250,6 +249,10 @@ def _by_client(agents: Sequence[Agent], requests: Sequence[Any]) -> dict[Client,
     return clients
 
 
+def _is_large(client: Client) -> bool:
+    return client.cells >= client.cells_for_a_thread
+
+
 def _fit(
     agents: Sequence[Agent], requests: Sequence[FitRequest], meters: Sequence[Meter]
 ) -> list[Answers]:
@@ -275,11 +278,11 @@ def _fit(
         return Answers(positions, client.fit(members, taken, take(meters, positions), serial))
 
     work = list(_by_client(agents, requests).items())
-    large = [each for each in work if each[0].cells >= _CELLS_FOR_A_THREAD] if work[1:] else []
+    large = [each for each in work if _is_large(each[0])] if work[1:] else []
     if len(large) < 2 or len(large) < cores():
         answers = list(map(answer, work))
     else:
-        answers = [answer(each) for each in work if each[0].cells < _CELLS_FOR_A_THREAD]
+        answers = [answer(each) for each in work if not _is_large(each[0])]
         with _libraries().limit(limits=1):
             answers += side_by_side(answer, large)
     return [each for each in answers if each.positions]

@@ -103,6 +103,7 @@ class _Replay:
 class TreesClient(Client):
     """A group of one."""
 
+    cells_for_a_thread = 2**15  # A round goes over them once for each tree.
     request_type: type = Boosting
     model_types: tuple[type, ...] = (Forest,)
 

@@ -43,7 +43,7 @@ class TreesReport(Report):
         if (shrinkage := trees["pull"]) is None:
             text = "Every device has the fleet's values in them"
         else:
-            text = f"Each device has its own values in them, shrunk to the fleet's by {shrinkage:g}"
+            text = f"Each device has its own values in them, with a shrinkage of {shrinkage:g}"
         if apart := trees.get("apart"):
             text += f", except for {listing(apart)}, for which the forest was grown again"
         if underserved := trees.get("underserved"):
