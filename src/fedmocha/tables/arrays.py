@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import timedelta
 from decimal import Decimal
 from numbers import Real
@@ -198,6 +199,9 @@ def _typed(values: Any, said: Declaration | None = None) -> Any:
     if values.dtype.kind == "M":
         return Text(*distinct(values.astype("datetime64[us]")))
     cells = _cells(values)
+    if values.dtype.kind == "O" and set(map(type, cells)) <= {float, int}:  # As dicts mostly have.
+        with suppress(OverflowError):
+            return np.array(cells, np.float64)
     if len(cells) >= FEWEST_STAMPS and not allowed and (clock := _clock(cells)):
         return clock
     if values.dtype.kind == "O":

@@ -42,7 +42,7 @@ class Outputs:
             (_RESULT, json.dumps(self.result, indent=indent)),
         ):
             with replacing(folder / name) as file:
-                file.write(f"{text}\n".encode())
+                file.writelines([text.encode(), b"\n"])
 
 
 class ResultFolder:
