@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from fedmocha.core.columns import without
+from fedmocha.core.columns import among, without
 from fedmocha.core.figures import count
 from fedmocha.core.horizons import span_text
 from fedmocha.core.words import listing, quote, spell
@@ -19,7 +19,7 @@ _MOST_NAMED = 6
 _WHY = {
     "counter": "as only counting",
     "clock": "as a clock",
-    "identifiers": "as identifiers, free text or values that no two devices share",
+    "identifiers": "as identifiers, free text or values that seldom recur",
 }
 _HINTS = {
     "leak": "the target can be read off {} alone, which may be a leak: if that is not known before "
@@ -141,6 +141,12 @@ def device_notes(schema: Schema, summary: Summary, scaling: DeviceScaling | None
     lone = [each.name for each in summary.left_out if each.reason == "nearly empty"]
     if lone and (lone := without(lone, [each.name for each in schema.left_out])):
         notes.append(f"too few filled cells to send, so read as empty: {listing(lone)}")
+    unsent = [each.name for each in summary.left_out if each.reason == "identifiers"]
+    if unsent := among(unsent, [each.name for each in schema.text]):
+        notes.append(
+            f"its values seldom recur, as identifiers would, so it learns nothing from "
+            f"{listing(unsent)}: if they are kinds, give the `kind` category in `columns=`"
+        )
     new = without(summary.classes, schema.classes + schema.rare_labels)
     if new and schema.classes and schema.positive is None:
         notes.append(f"not among the fleet's classes, so read as unlabelled: {listing(new)}")

@@ -179,7 +179,7 @@ def agree(
     if not features and left_out:
         raise InputError(
             f"there is nothing to learn from: {listing(list(left_out))} can only be identifiers, "
-            "clocks, free text or values that no two devices share. An agent learns from free text "
+            "clocks, free text or values that seldom recur. An agent learns from free text "
             'once its `columns=` says `kind = "text"`'
         )
     if not 0 < features <= MAX_FEATURES:

@@ -435,20 +435,20 @@ class Training:
                 self._attendance.counted_on(self._roster), roster.numbers[present]
             )
         # A device that is about to join changes the problem.
-        if not self._needs_regroup and self._is_over(replied):
+        if not self._needs_regroup and self._is_over(heard):
             return self._conclude(now)
         if self._set_aside_the_silent() or in_turns:
             return self._open(now)
         return self._go_on(heard, resting, Outcome.LATE in outcomes, now)
 
-    def _is_over(self, replied: int) -> bool:
+    def _is_over(self, heard: Mask) -> bool:
         roster, strategy, progress = self._roster, self.strategy, self._progress
         if strategy.in_turns:
             counted_on = self._attendance.counted_on(roster)
             return progress.is_over_in_turns(strategy, roster, counted_on, self._turns.laps)
         if not strategy.stage.final and self._too_few_present():
             return False
-        return progress.is_over(strategy, roster, replied, self.plan.best_score)
+        return progress.is_over(strategy, roster, heard, self.plan.best_score)
 
     def _is_still(self) -> bool:
         """Of the job's own fit: more rounds with the same devices would gain nothing."""

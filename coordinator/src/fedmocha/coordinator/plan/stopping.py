@@ -18,6 +18,7 @@ _HOPELESS_ERRORS = 3.0
 _SWEEPS_TO_SETTLE = 4
 _STILL_LOSS, _STILL_RMSE, _SHARE_OF_LAG = 0.01, 0.001, 0.25
 SECONDS_TO_RETURN = 15.0
+_LEAST_ROWS = 0.5  # The share of them that tuning goes by.
 # In three laps every device has two turns, the second with all of the others' work behind it.
 _TUNING_LAPS, _LAPS_BEFORE_DROPPING, LAPS_TO_SETTLE = 3, 2, 6
 
@@ -31,11 +32,16 @@ class Progress:
         self._means: list[Array] = []
         """In tuning: the candidates' mean scores after each sweep."""
 
-    def is_over(self, strategy: Strategy, roster: Roster, replied: int, best: float) -> bool:
+    def is_over(self, strategy: Strategy, roster: Roster, heard: Mask, best: float) -> bool:
         """After a round. `best` is the score to beat, from the stages before."""
-        stage, present = strategy.stage, int(roster.present().sum())
+        stage, present, replied = strategy.stage, int(roster.present().sum()), int(heard.sum())
         if not awaits_a_first_result(strategy, roster):
-            self.sweeps += replied / max(present, replied)
+            sweep = replied / max(present, replied)
+            # Small devices answer many times while a large one answers once.
+            by_rows = _share_of_rows(roster, heard) / _LEAST_ROWS if stage.tuning else 1.0
+            self.sweeps += min(sweep, by_rows)
+        elif stage.tuning and not strategy.stops_itself:
+            return False
         most = _MOST_TUNING_SWEEPS if stage.tuning else _MOST_BASELINE_SWEEPS
         has_own_limit = stage.final or (strategy.stops_itself and stage.tuning)
         if self.sweeps >= most and not has_own_limit:
@@ -77,12 +83,23 @@ def _has_finished(strategy: Strategy, taking_part: int, needless: Callable[[], l
 
 
 def awaits_a_first_result(strategy: Strategy, roster: Roster) -> bool:
-    """Of a baseline's fit. A large device may be at work on one request for as long as the others
-    would take to use up its rounds."""
-    if strategy.stage.tuning or strategy.stage.final:
-        return False
-    awaited = roster.present() & ~strategy.entered
-    return bool((roster.column("silence")[awaited] < SECONDS_TO_RETURN).any())
+    """A large device may be at work on one request for as long as the others would take to use up
+    the stage's rounds. A baseline's fit needs every device, and tuning half of the rows."""
+    if strategy.stage.tuning:
+        return _share_of_rows(roster, strategy.entered) < _LEAST_ROWS
+    return not strategy.stage.final and bool((_answering(roster) & ~strategy.entered).any())
+
+
+def _answering(roster: Roster) -> Mask:
+    return roster.present() & (roster.column("silence") < SECONDS_TO_RETURN)
+
+
+def _share_of_rows(roster: Roster, these: Mask) -> float:
+    """Among those of the devices that may be expected to answer."""
+    if these.all():
+        return 1.0
+    rows = np.array([each.rows for each in roster.devices]) * _answering(roster)
+    return float(rows[these].sum() / rows.sum()) if rows.any() else 1.0
 
 
 def may_be_judged(stage: Stage, entered: Mask, present: int) -> bool:
