@@ -91,7 +91,7 @@ def awaits_a_first_result(strategy: Strategy, roster: Roster) -> bool:
 
 
 def _answering(roster: Roster) -> Mask:
-    return roster.present() & (roster.column("silence") < SECONDS_TO_RETURN)
+    return np.asarray(roster.present() & (roster.column("silence") < SECONDS_TO_RETURN))
 
 
 def _share_of_rows(roster: Roster, these: Mask) -> float:
