@@ -146,10 +146,6 @@ class TreeModel(Model):
         return self.transform.input_names()
 
     @property
-    def blocks_at_once(self) -> int:
-        return 32  # Each time, Python goes through every column.
-
-    @property
     def has_coef(self) -> bool:
         return False
 

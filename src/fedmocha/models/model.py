@@ -150,11 +150,6 @@ class Model:
         return "classes" if self.schema.classes else "numbers"
 
     @property
-    def blocks_at_once(self) -> int:
-        """Of a long table that is scored. One stays in the processor's cache."""
-        return 1
-
-    @property
     def has_coef(self) -> bool:
         return self.features.scale != "rank"
 
@@ -212,7 +207,7 @@ class Model:
             scores = self.score_rows(transform.rows(table, None), weights)
         else:
             scores, rows = np.empty((len(weights), len(table))), np.arange(len(table))
-            for place, _ in table.blocks(rows, transform.size // self.blocks_at_once):
+            for place, _ in table.blocks(rows, transform.size):
                 scores[:, place] = self.score_rows(transform.rows(table, rows[place]), weights)
         scores = scores / transform.target_gain + transform.target_centre
         return np.maximum(scores, 0) if never_negative(transform.schema) else scores

@@ -34,12 +34,8 @@ def check_parting(goodbye: Goodbye) -> None:
         raise kind(f"the coordinator says: {goodbye.reason[:2000]}")
 
 
-def _is_internal(error: Exception) -> bool:
-    return isinstance(error, grpc.aio.AioRpcError) and error.code() == grpc.StatusCode.INTERNAL
-
-
-def _is_out_of_reach(error: Exception) -> bool:
-    return isinstance(error, grpc.aio.AioRpcError) and error.code() == grpc.StatusCode.UNAVAILABLE
+def _code_of(error: Exception) -> grpc.StatusCode | None:
+    return error.code() if isinstance(error, grpc.aio.AioRpcError) else None
 
 
 class _OlderCoordinator(ConnectionError):
@@ -48,9 +44,8 @@ class _OlderCoordinator(ConnectionError):
 
 def _awaits_upgrade(error: Exception) -> bool:
     """That may take weeks, and an older coordinator logs each attempt."""
-    if isinstance(error, grpc.aio.AioRpcError):
-        return error.code() == grpc.StatusCode.FAILED_PRECONDITION
-    return isinstance(error, _OlderCoordinator)
+    is_refused = _code_of(error) == grpc.StatusCode.FAILED_PRECONDITION
+    return is_refused or isinstance(error, _OlderCoordinator)
 
 
 class Dialler:
@@ -123,9 +118,10 @@ class Dialler:
                 async with patience, dial(self._invite) as channel:
                     return await self._attempt(channel, patience, alone)
             except (grpc.aio.AioRpcError, ConnectionError, TimeoutError) as error:
-                if self._conversation is None and _is_internal(error) and eager:
+                code = _code_of(error)
+                if self._conversation is None and code == grpc.StatusCode.INTERNAL and eager:
                     continue
-                self._eager |= _is_out_of_reach(error)
+                self._eager |= code == grpc.StatusCode.UNAVAILABLE  # That is no refusal.
                 trouble = self._diagnose(error)
                 longest = LONGEST_PAUSE if _awaits_upgrade(error) else _LONGEST_REDIAL
                 if isinstance(error, TimeoutError):

@@ -144,8 +144,9 @@ class Schedule:
         is_fairly_tall = attempt.loss.entropy and design.count > _FAIRLY_TALL * design.size
         if not (design.tall or is_fairly_tall) or (passes := attempt.stiffness) <= _STIFF:
             return False
-        cost = expected_flops(design, attempt.loss, design.count)
-        return design.tall or cost < passes * self._pass / 3
+        if design.tall:
+            return True
+        return expected_flops(design, attempt.loss, design.count) < passes * self._pass / 3
 
     def _drive(self, task: Task[None], flops: float) -> float:
         """Carry on with a task for about so many flops, and return those spent."""
